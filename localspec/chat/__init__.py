@@ -1,0 +1,1 @@
+"""Conversations over the engine: templates, history and reasoning."""

@@ -1,0 +1,1 @@
+"""The commands. Each imports its work lazily, so that --help stays instant."""

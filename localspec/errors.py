@@ -1,0 +1,23 @@
+"""The errors that users see."""
+
+
+class LocalspecError(Exception):
+    """A failure that the user can act on: shown as its cause and its fix, with no traceback."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause} {fix}")
+        self.cause = cause
+        self.fix = fix
+
+
+class SourceUnavailableError(LocalspecError):
+    """One place does not give a model. Another may."""
+
+
+class PromptTooLongError(LocalspecError):
+    def __init__(self, prompt_tokens: int, context: int) -> None:
+        super().__init__(
+            f"The prompt is {prompt_tokens:,} tokens long, which leaves no room for a reply "
+            f"in a context of {context:,}.",
+            "Shorten it, or raise --ctx.",
+        )

@@ -1,0 +1,38 @@
+"""How long work talks to the user without knowing about terminals."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from localspec.errors import LocalspecError
+
+Advance = Callable[[float], None]
+"""Takes how much of a task is done so far, in the unit of its total."""
+
+
+class Reporter:
+    """Shows nothing and cannot ask. The terminal's subclass does both."""
+
+    def __init__(self, *, assume_yes: bool = False) -> None:
+        self.assume_yes = assume_yes
+
+    def notice(self, message: str) -> None:
+        """Tell the user something that is no error."""
+
+    @contextmanager
+    def task(self, label: str, *, total_bytes: int | None = None) -> Iterator[Advance]:
+        """Show progress, in bytes if a total is given and otherwise from 0 to 1."""
+        yield lambda done: None
+
+    def confirm(self, action: str) -> None:
+        """Return only if the user agrees to `action`, a phrase such as "download 5 GB"."""
+        if not self.assume_yes:
+            raise LocalspecError(
+                f"localspec would {action}, and has no terminal to ask on.", "Add --yes to agree."
+            )
+
+
+def format_size(size: float) -> str:
+    """Decimal units, as the Hub shows them."""
+    if size >= 1e9:
+        return f"{size / 1e9:.1f} GB"
+    return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"

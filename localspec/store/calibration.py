@@ -1,0 +1,32 @@
+"""What the scheduler has measured, kept between runs."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from localspec.store.files import Format
+from localspec.store.home import home
+
+_FORMAT = Format("localspec-calibration", 1)
+
+T = TypeVar("T")
+
+
+def load(subject: str, restore: Callable[[Any], T]) -> T | None:
+    """What was saved about `subject`, or None if it has to be measured (again)."""
+    fields = _FORMAT.read(_path(subject))
+    if fields is None:
+        return None
+    try:
+        return restore(fields["measured"])
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
+        return None
+
+
+def save(subject: str, measured: object) -> None:
+    _FORMAT.write(_path(subject), {"subject": subject, "measured": measured})
+
+
+def _path(subject: str) -> Path:
+    return home() / "calibration" / f"{hashlib.sha256(subject.encode()).hexdigest()[:20]}.json"

@@ -1,0 +1,70 @@
+"""Files that appear whole or not at all, and JSON documents that name their format."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from localspec.reporting import Reporter
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.tmp")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def exclusive(lock_path: Path, reporter: Reporter) -> Iterator[None]:
+    """Keep other processes out of the block, saying so when we are the one kept out."""
+    lock_path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(lock_path)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        reporter.notice("Another process is fetching this model. Waiting for it.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of JSON document. Raising `version` needs a migration from every earlier one."""
+
+    name: str
+    version: int
+
+    def write(self, path: Path, fields: dict[str, Any]) -> None:
+        document = {"format": self.name, "version": self.version, **fields}
+        text = json.dumps(document, indent=1, ensure_ascii=False) + "\n"
+        with replacing(path) as scratch:
+            # A lone surrogate, as in an undecodable file name, becomes its own JSON escape.
+            scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+    def read(self, path: Path) -> dict[str, Any] | None:
+        """The fields, or None if the file is missing, damaged or in another format."""
+        try:
+            document = json.loads(path.read_bytes())
+        except (OSError, ValueError, RecursionError):
+            return None
+        if not isinstance(document, dict):
+            return None
+        label = document.pop("format", None), document.pop("version", None)
+        return document if label == (self.name, self.version) else None

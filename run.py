@@ -1,0 +1,122 @@
+#!/usr/bin/env python3
+"""Set up localspec in .venv, then run it or its checks.
+
+    python3 run.py chat smollm2-1.7b    any localspec command
+    python3 run.py check                lint, types, import rules and tests
+
+Needs only Python 3.11 or later and a C++ compiler.
+"""
+
+import hashlib
+import os
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+LOCK = ROOT / "requirements.lock"
+ENVIRONMENT = ROOT / ".venv"
+PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+PIP = [PROGRAMS / "python", "-m", "pip", "--disable-pip-version-check"]
+CHECKS = [
+    ["ruff", "check", "."],
+    ["ruff", "format", "--check", "."],
+    ["mypy", "--strict", "localspec"],
+    ["lint-imports"],
+    ["pytest"],
+]
+
+
+def say(message):
+    print(message, file=sys.stderr, flush=True)
+
+
+def digest(*parts):
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def pip(*arguments, **options):
+    # Standard input and output belong to the command that follows.
+    command = [*PIP, *arguments]
+    if subprocess.call(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, **options):
+        sys.exit("Setting up failed: see pip's message above, and docs/install.md.")
+
+
+def build_options():
+    """The user's CMAKE_ARGS; otherwise CUDA where there is a GPU and a toolkit."""
+    options = os.environ.get("CMAKE_ARGS")
+    if options is None:
+        has_cuda = shutil.which("nvcc") and shutil.which("nvidia-smi")
+        has_gpu = has_cuda and "GPU 0" in subprocess.getoutput("nvidia-smi -L")
+        options = "-DGGML_CUDA=on" if has_gpu else ""
+    return f"-DLLAVA_BUILD=OFF {options}".strip()
+
+
+def processor():
+    """The build is tuned to this processor, so another must not reuse it."""
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    features = (line for line in lines if line.startswith(("flags", "Features")))
+    return next(features, platform.processor())
+
+
+def llama_wheel(options):
+    """Compile llama-cpp-python once for each version, set of options and processor."""
+    pin = next(
+        line for line in LOCK.read_text().splitlines() if line.startswith("llama-cpp-python")
+    )
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    key = digest(pin, options, sysconfig.get_platform(), processor())
+    folder = cache / "localspec" / "wheels" / key
+    if not any(folder.glob("*.whl")):
+        say(f"Compiling llama.cpp ({options}). This happens once and takes several minutes.")
+        jobs = str(os.cpu_count() or 1)
+        environment = {"CMAKE_BUILD_PARALLEL_LEVEL": jobs, **os.environ, "CMAKE_ARGS": options}
+        # pip's own cache would hand back a wheel built with other options.
+        pip("wheel", "--no-deps", "--no-cache-dir", "--wheel-dir", folder, pin, env=environment)
+    return next(folder.glob("*.whl"))
+
+
+def set_up():
+    stamp = ENVIRONMENT / "localspec-setup"
+    options = build_options()
+    wanted = digest(LOCK.read_bytes(), (ROOT / "pyproject.toml").read_bytes(), options, ROOT)
+    if stamp.exists() and stamp.read_text() == wanted:
+        return
+    say(f"Setting up {ENVIRONMENT}")
+    stamp.unlink(missing_ok=True)
+    venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+    pip("install", "--quiet", "--no-deps", "--force-reinstall", llama_wheel(options))
+    pip("install", "--quiet", "--requirement", LOCK)
+    pip("install", "--quiet", "--no-deps", "--editable", ROOT)
+    stamp.write_text(wanted)
+
+
+def check():
+    for program, *arguments in CHECKS:
+        say(f"== {' '.join([program, *arguments])}")
+        if status := subprocess.call([PROGRAMS / program, *arguments], cwd=ROOT):
+            return status
+    return 0
+
+
+def main(arguments):
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("localspec needs Python 3.11 or later. Run this script with a newer Python.")
+    set_up()
+    if arguments == ["check"]:
+        return check()
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for localspec to handle.
+    return subprocess.call([PROGRAMS / "localspec", *arguments])
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)
