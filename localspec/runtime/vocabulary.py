@@ -1,0 +1,70 @@
+"""A loaded model's tokenizer."""
+
+import ctypes
+from functools import cached_property
+
+import llama_cpp
+
+_CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+
+
+class Vocabulary:
+    """Valid for as long as its model is open."""
+
+    def __init__(self, handle: llama_cpp.llama_vocab_p) -> None:
+        self._handle = handle
+        self.size: int = llama_cpp.llama_vocab_n_tokens(handle)
+        self.bos = self._optional(llama_cpp.llama_vocab_bos(handle))
+        self.eos = self._optional(llama_cpp.llama_vocab_eos(handle))
+        self.wants_bos: bool = llama_cpp.llama_vocab_get_add_bos(handle)
+
+    def tokenize(self, text: str, *, parse_control: bool) -> list[int]:
+        """Adds no BOS. Without `parse_control`, the spelling of a control token is plain text."""
+        data = text.encode(errors="replace")
+        room = len(data) + 8
+        while True:
+            tokens = (llama_cpp.llama_token * room)()
+            count = llama_cpp.llama_tokenize(
+                self._handle, data, len(data), tokens, room, False, parse_control
+            )
+            if count >= 0:
+                return list(tokens[:count])
+            room = -count
+
+    def piece(self, token: int) -> bytes:
+        """The token's bytes, which may be part of a character. Control tokens are spelled out."""
+        if not 0 <= token < self.size:  # llama.cpp would abort
+            raise IndexError(f"token {token} is outside a vocabulary of {self.size}")
+        room = 64
+        while True:
+            buffer = ctypes.create_string_buffer(room)
+            length = llama_cpp.llama_token_to_piece(self._handle, token, buffer, room, 0, True)
+            if length >= 0:
+                return buffer.raw[:length]
+            room = -length
+
+    def spelling(self, token: int | None) -> str:
+        return "" if token is None else self.piece(token).decode(errors="replace")
+
+    def ends_reply(self, token: int) -> bool:
+        return bool(llama_cpp.llama_vocab_is_eog(self._handle, token))
+
+    @cached_property
+    def control_tokens(self) -> dict[str, int]:
+        """The tokens that only `parse_control` produces, by their spelling."""
+        return {
+            spelling: token
+            for token in range(self.size)
+            if llama_cpp.llama_vocab_get_attr(self._handle, token) & _CONTROL
+            and (spelling := self.spelling(token))
+        }
+
+    @cached_property
+    def suppressed(self) -> tuple[int, ...]:
+        """Tokens that the publisher says must never be generated."""
+        count = ctypes.c_int32()
+        tokens = llama_cpp.llama_vocab_get_suppress_tokens(self._handle, ctypes.pointer(count))
+        return tuple(tokens[index] for index in range(count.value))
+
+    def _optional(self, token: int) -> int | None:
+        return token if 0 <= token < self.size else None
