@@ -1,0 +1,162 @@
+"""What a Hub repository holds, with the local cache standing in when the Hub does not answer."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx2
+import huggingface_hub as hub
+from huggingface_hub import constants, errors
+from huggingface_hub.file_download import repo_folder_name
+
+from localspec.errors import SourceUnavailableError
+
+_TIMEOUT_SECONDS = 20
+_PLAIN_ID = re.compile(r"[\w-]+")
+_LOG_IN = "run `hf auth login` or set HF_TOKEN"
+
+
+@dataclass(frozen=True)
+class HubFile:
+    repo: str
+    revision: str
+    name: str
+    size: int
+    path: Path
+    """Where the cache holds the file, or will."""
+    blob: Path
+    """The content behind `path`, named after its hash."""
+
+    @property
+    def missing_bytes(self) -> int:
+        if self.path.exists() or self.blob.exists():
+            return 0
+        partial = partial_path(self.blob)
+        return max(0, self.size - (partial.stat().st_size if partial.exists() else 0))
+
+
+def partial_path(blob: Path) -> Path:
+    return blob.with_name(f"{blob.name}.localspec.incomplete")
+
+
+class Repository:
+    def __init__(self, repo: str, revision: str) -> None:
+        self.repo = repo
+        self.revision = revision
+        self._cached: dict[str, HubFile] = {}
+        self.failure: SourceUnavailableError | None = None
+        """Why the Hub gave no listing, if `names` are only those in the cache."""
+        try:
+            with explained_failures(repo):
+                info = hub.model_info(repo, revision=revision, timeout=_TIMEOUT_SECONDS)
+            self.names = [file.rfilename for file in info.siblings or ()]
+        except SourceUnavailableError as failure:
+            self.failure = failure
+            self._cached = self._scan_cache()
+            self.names = list(self._cached)
+
+    def file(self, name: str) -> HubFile:
+        if name in self._cached:
+            return self._cached[name]
+        if "\\" in name or ":" in name or {"", ".", ".."} & set(name.split("/")):
+            raise self._malformed(f"lists a file that would leave the cache: {name}")
+        with explained_failures(self.repo):
+            url = hub.hf_hub_url(self.repo, name, revision=self.revision)
+            found = hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS)
+        commit, etag = found.commit_hash or "", found.etag or ""
+        if found.size is None or not (_PLAIN_ID.fullmatch(commit) and _PLAIN_ID.fullmatch(etag)):
+            raise self._malformed(f"gives no size, hash or commit for {name}")
+        folder = _cache_folder() / repo_folder_name(repo_id=self.repo, repo_type="model")
+        path, blob = folder / "snapshots" / commit / name, folder / "blobs" / etag
+        return HubFile(self.repo, self.revision, name, found.size, path, blob)
+
+    def _malformed(self, problem: str) -> SourceUnavailableError:
+        return SourceUnavailableError(
+            f"{self.repo} {problem}.", "Check HF_ENDPOINT, or choose another repository."
+        )
+
+    def _scan_cache(self) -> dict[str, HubFile]:
+        snapshots = [
+            snapshot
+            for repo in cached_repositories().repos
+            if repo.repo_type == "model" and repo.repo_id.lower() == self.repo.lower()
+            for snapshot in repo.revisions
+            if self.revision in (*snapshot.refs, snapshot.commit_hash)
+        ]
+        files = {}
+        for snapshot in snapshots:
+            for file in snapshot.files:
+                name = file.file_path.relative_to(snapshot.snapshot_path).as_posix()
+                files[name] = HubFile(
+                    self.repo,
+                    self.revision,
+                    name,
+                    file.size_on_disk,
+                    file.file_path,
+                    file.blob_path,
+                )
+        return files
+
+
+def _cache_folder() -> Path:
+    return Path(constants.HF_HUB_CACHE).expanduser().resolve()
+
+
+def cached_repositories() -> hub.HFCacheInfo:
+    try:
+        return hub.scan_cache_dir(_cache_folder())
+    except errors.CacheNotFound:
+        return hub.HFCacheInfo(
+            size_on_disk=0, repos=frozenset(), incomplete_files=frozenset(), warnings=[]
+        )
+
+
+@contextmanager
+def explained_failures(repo: str) -> Iterator[None]:
+    """Turn the client's exceptions into a cause and a fix."""
+    try:
+        yield
+    except (
+        httpx2.HTTPError,
+        errors.OfflineModeIsEnabled,
+        errors.LocalEntryNotFoundError,
+        errors.XetDownloadError,
+        ValueError,  # an invalid name, or an answer that is not JSON
+    ) as error:
+        raise SourceUnavailableError(*_explain(repo, error)) from error
+
+
+def _explain(repo: str, error: Exception) -> tuple[str, str]:
+    match error:
+        case errors.GatedRepoError():
+            return (
+                f"{repo} is gated.",
+                f"Accept its terms at https://huggingface.co/{repo}, then {_LOG_IN}.",
+            )
+        case errors.RepositoryNotFoundError() | errors.HFValidationError():
+            return (
+                f"The repository {repo} does not exist, or is private.",
+                f"Check the name. For a private one, {_LOG_IN}.",
+            )
+        case errors.RevisionNotFoundError():
+            return f"{repo} has no such revision.", "Check the branch or commit."
+        case errors.OfflineModeIsEnabled():
+            return (
+                f"This file of {repo} is not downloaded, and HF_HUB_OFFLINE is set.",
+                "Unset it to download.",
+            )
+        case errors.HfHubHTTPError():
+            status = error.response.status_code
+            fixes = {
+                401: f"To log in, {_LOG_IN}.",
+                403: "Check that your token and your network allow it.",
+                404: "Check the name.",
+            }
+            return f"The Hub refused {repo} (HTTP {status}).", fixes.get(status, "Try again later.")
+    detail = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    return (
+        f"Cannot reach {repo} at {constants.ENDPOINT}: {detail}.",
+        "Check your connection and HF_ENDPOINT, then run the command again.",
+    )

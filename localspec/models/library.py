@@ -1,0 +1,128 @@
+"""The record of what localspec fetched or made: what works offline, and what `rm` may delete."""
+
+import hashlib
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from localspec.store.files import Format
+from localspec.store.home import home
+
+_FORMAT = Format("localspec-model", 1)
+
+
+@dataclass(frozen=True)
+class Download:
+    """A file in the Hugging Face cache."""
+
+    path: str
+    blob: str
+    ours: bool
+    """False if another program had already put it there."""
+
+
+@dataclass(frozen=True)
+class Installed:
+    """Saved before the first byte is fetched, so that an unfinished model is known too."""
+
+    name: str
+    """A catalog name or a repository."""
+    selector: str
+    """A quant tag, or a file's path where no tag picks that file."""
+    repo: str
+    downloads: tuple[Download, ...]
+    converted: str | None = None
+    """The file made from the downloads. Without one, the downloads are the model's shards."""
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}:{self.selector}"
+
+    @property
+    def shards(self) -> list[Path]:
+        if self.converted:
+            return [home() / self.converted]
+        return [Path(download.path) for download in self.downloads]
+
+    @property
+    def complete(self) -> bool:
+        return all(shard.exists() for shard in self.shards)
+
+    @property
+    def model_bytes(self) -> int:
+        return _bytes_on_disk(self.shards)
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        """What the source of a conversion still takes."""
+        paths = [Path(download.path) for download in self.downloads]
+        return _bytes_on_disk(paths) if self.converted else 0
+
+
+def installed_models() -> list[Installed]:
+    models = []
+    for path in (home() / "library").glob("*.json"):
+        try:
+            fields = _FORMAT.read(path) or {}
+            downloads = tuple(Download(**download) for download in fields.pop("downloads"))
+            models.append(Installed(**fields, downloads=downloads))
+        except (KeyError, TypeError):
+            continue  # The next pull of that model finds its files and writes the record again.
+    return sorted(models, key=lambda model: model.reference)
+
+
+def record(model: Installed) -> Installed:
+    """Save the record. A file that an earlier record calls ours stays ours."""
+    ours = {file.blob for other in installed_models() for file in other.downloads if file.ours}
+    downloads = tuple(
+        replace(file, ours=file.ours or file.blob in ours) for file in model.downloads
+    )
+    model = replace(model, downloads=downloads)
+    _FORMAT.write(_record_path(model), asdict(model))
+    return model
+
+
+def remove(models: Sequence[Installed]) -> int:
+    """Delete the files that are ours and that no other model uses. Return the bytes freed."""
+    from localspec.models.convert import work_folder
+    from localspec.models.hub import cached_repositories, partial_path
+
+    others = [other for other in installed_models() if other not in models]
+    in_use = {file.blob for other in others for file in other.downloads}
+    unused = [
+        file
+        for model in models
+        for file in model.downloads
+        if file.ours and file.blob not in in_use
+    ]
+    paths = {Path(file.path) for file in unused}
+    cache = cached_repositories()
+    deletion = cache.delete_files(
+        *(
+            file
+            for repo in cache.repos
+            for snapshot in repo.revisions
+            for file in snapshot.files
+            if file.file_path in paths
+        )
+    )
+    converted = [model.shards[0] for model in models if model.converted]
+    loose = {*converted, *(partial_path(Path(file.blob)) for file in unused)}
+    freed = deletion.expected_freed_size + _bytes_on_disk(list(loose))
+
+    deletion.execute()
+    for path in converted:
+        shutil.rmtree(work_folder(path), ignore_errors=True)
+    for path in (*loose, *map(_record_path, models)):
+        path.unlink(missing_ok=True)
+    return freed
+
+
+def _record_path(model: Installed) -> Path:
+    digest = hashlib.sha256(f"{model.reference} {model.repo}".lower().encode()).hexdigest()
+    return home() / "library" / f"{digest[:20]}.json"
+
+
+def _bytes_on_disk(paths: Sequence[Path]) -> int:
+    return sum(path.stat().st_size for path in paths if path.exists())
