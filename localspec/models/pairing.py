@@ -85,4 +85,7 @@ def _first_difference(target: list[bytes], draft: list[bytes]) -> str:
         repr(tokens[token].decode(errors="replace")) if token < len(tokens) else "missing"
         for tokens in (target, draft)
     )
-    return f"The first difference is token {token}: {in_target} in the target, {in_draft} in the draft."
+    return (
+        f"The first difference is token {token}: {in_target} in the target, {in_draft} in the "
+        "draft."
+    )

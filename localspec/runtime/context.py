@@ -17,7 +17,7 @@ _KV_TYPES = {
     "q4_0": llama_cpp.GGML_TYPE_Q4_0,
 }
 # A batch cannot be interrupted, and a CPU gains nothing from a longer one.
-_CPU_BATCH, _GPU_BATCH = 256, 512
+_CPU_BATCH, _GPU_BATCH = 128, 512
 
 
 class Context:
@@ -39,6 +39,10 @@ class Context:
         params.n_threads = params.n_threads_batch = threads
         params.type_k = params.type_v = _KV_TYPES[kv_type]
         params.offload_kqv = params.op_offload = model.on_gpu
+        if not model.on_gpu and kv_type == "f16":
+            # The CPU's flash attention is slower for the short batches of decoding, the more so
+            # the deeper the context. A quantized cache cannot do without it.
+            params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
         native.take_error()
         with deferred_interrupt() as interrupted:
             handle = llama_cpp.llama_init_from_model(model.handle, params)

@@ -55,7 +55,7 @@ def _load(shards: Sequence[Path], gpu_layers: int, advance: Advance) -> llama_cp
             return not interrupted.is_set()
 
         params.progress_callback = llama_cpp.llama_progress_callback(on_progress)
-        handle = llama_cpp.llama_model_load_from_splits(paths, len(shards), params)  # type: ignore[arg-type]
+        handle = llama_cpp.llama_model_load_from_splits(paths, len(shards), params)
     if interrupted.is_set():
         if handle:
             llama_cpp.llama_model_free(handle)
@@ -69,4 +69,4 @@ def _load(shards: Sequence[Path], gpu_layers: int, advance: Advance) -> llama_cp
             else "The file is damaged or newer than this llama.cpp: fetch it again, or choose "
             "another model.",
         )
-    return handle
+    return llama_cpp.llama_model_p(handle)

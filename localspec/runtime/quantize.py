@@ -57,9 +57,10 @@ def _quantize_here(source: str, destination: str, quant: str) -> int:
         llama_cpp, "LLAMA_FTYPE_ALL_F32" if quant == "F32" else f"LLAMA_FTYPE_MOSTLY_{quant}"
     )
     params.max_buf_size = _WORKING_BYTES
-    return llama_cpp.llama_model_quantize(
+    status: int = llama_cpp.llama_model_quantize(
         os.fsencode(source), os.fsencode(destination), ctypes.pointer(params)
     )
+    return status
 
 
 if __name__ == "__main__":

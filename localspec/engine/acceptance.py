@@ -1,0 +1,89 @@
+"""How often a drafter's guesses come true, by how confident it was."""
+
+import math
+from bisect import bisect
+from typing import Any, Self
+
+from localspec.engine.drafters.base import Guess
+
+Outlook = list[tuple[float, float]]
+"""What a guess that is not made yet may be: (share of guesses, probability of acceptance)."""
+
+_EDGES = (0.3, 0.45, 0.55, 0.7, 0.8, 0.9, 0.97)
+_MIDPOINTS = [(low + high) / 2 for low, high in zip((0.1, *_EDGES), (*_EDGES, 1.0), strict=True)]
+# A cell for each range of confidence, and another for the seconded guesses in that range.
+_CONFIDENCES = _MIDPOINTS * 2
+# Until it is known, a drafter is assumed to be sure about half of the time.
+_ASSUMED_GUESSES = [1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 2.0, 4.0] + [0.0] * len(_MIDPOINTS)
+
+_PRIOR_TRIALS = 4.0
+_LONG_MEMORY = 0.999  # kept a guess
+_SHORT_MEMORY = 0.97  # kept a guess, or a token that passed without one
+_LONG_TERM_WEIGHT = 12.0  # in recent guesses
+
+
+class Acceptance:
+    """Two memories: what each confidence is worth, and which confidences this text brings."""
+
+    def __init__(self) -> None:
+        self._hits = [0.0] * len(_CONFIDENCES)
+        self._trials = [0.0] * len(_CONFIDENCES)
+        self._recent = [0.0] * len(_CONFIDENCES)
+        self._probabilities: list[float] | None = None
+
+    def probability(self, guess: Guess) -> float:
+        """That the target accepts it, given that it accepts the guesses before it."""
+        return self._by_cell()[_cell(guess)]
+
+    def outlook(self) -> Outlook:
+        usual = [
+            seen + assumed for seen, assumed in zip(self._trials, _ASSUMED_GUESSES, strict=True)
+        ]
+        scale, total = _LONG_TERM_WEIGHT / sum(usual), _LONG_TERM_WEIGHT + sum(self._recent)
+        return [
+            ((recent + scale * count) / total, probability)
+            for recent, count, probability in zip(self._recent, usual, self._by_cell(), strict=True)
+            if count
+        ]
+
+    def record(self, guess: Guess, accepted: bool) -> None:
+        self.forget_recent(1)
+        self._hits = [hits * _LONG_MEMORY for hits in self._hits]
+        self._trials = [trials * _LONG_MEMORY for trials in self._trials]
+        cell = _cell(guess)
+        self._hits[cell] += accepted
+        self._trials[cell] += 1
+        self._recent[cell] += 1
+        self._probabilities = None
+
+    def forget_recent(self, tokens: float = math.inf) -> None:
+        """The text has moved on by so many tokens."""
+        kept = _SHORT_MEMORY**tokens
+        self._recent = [count * kept for count in self._recent]
+
+    def to_json(self) -> list[tuple[float, float]]:
+        return list(zip(self._hits, self._trials, strict=True))
+
+    @classmethod
+    def from_json(cls, stored: Any) -> Self:
+        if len(stored) != len(_CONFIDENCES) or not all(0 <= a <= b < 1e6 for a, b in stored):
+            raise ValueError("impossible acceptance counts")
+        acceptance = cls()
+        acceptance._hits, acceptance._trials = map(list, zip(*stored, strict=True))
+        return acceptance
+
+    def _by_cell(self) -> list[float]:
+        if self._probabilities is None:
+            # A cell with few trials leans on its confidence, discounted by how the drafter's
+            # claims have fared overall. A useless drafter is then found out in a few guesses.
+            claimed = sum(n * claim for n, claim in zip(self._trials, _CONFIDENCES, strict=True))
+            honesty = min(1.0, (sum(self._hits) + 2) / (claimed + 2))
+            self._probabilities = [
+                (hits + _PRIOR_TRIALS * honesty * claim) / (trials + _PRIOR_TRIALS)
+                for hits, trials, claim in zip(self._hits, self._trials, _CONFIDENCES, strict=True)
+            ]
+        return self._probabilities
+
+
+def _cell(guess: Guess) -> int:
+    return bisect(_EDGES, guess.confidence) + guess.seconded * len(_MIDPOINTS)

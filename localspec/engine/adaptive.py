@@ -1,0 +1,134 @@
+"""The cost-aware scheduler: each step, the draft with the best expected tokens per second."""
+
+from collections.abc import Mapping, Sequence
+
+from localspec.engine.costs import StepCosts
+from localspec.engine.drafters.base import CostlyDrafter, Draft, Drafter, Guess
+from localspec.engine.gate import Gate, TrackRecord
+from localspec.engine.payoff import Payoff, Prospect
+from localspec.engine.sampler import Sampler
+from localspec.engine.scheduler import Room, Timing
+
+_EXPECTED_REPLY = 256  # tokens
+_RATE_MEMORY = 0.95  # kept a step
+# Steps between plain ones, which keep the cost that everything is compared with true.
+_PLAIN_EVERY, _PLAIN_EVERY_WHEN_UNSURE = 48, 4
+
+
+class AdaptiveScheduler:
+    def __init__(
+        self,
+        costs: StepCosts,
+        lookup: Drafter | None,
+        models: Sequence[CostlyDrafter],
+        records: Mapping[str, TrackRecord],
+    ) -> None:
+        """`records` has one for each drafter's name, and is kept up to date."""
+        self.costs: StepCosts | None = costs
+        self._costs = costs
+        self._lookup = lookup
+        self._records = records
+        self._gates = [Gate(model, records[model.name]) for model in models]
+        self._since_plain = 0
+        self._prompt_length = 0
+        # Recent totals, with time counted in plain steps so that the machine's pace drops out.
+        self._tokens = self._plain_steps = 1.0
+        self._guesses: list[tuple[int, Guess]] = []
+        """Every guess of this step, sent or not, with its position in the draft."""
+        self._draft: list[Guess] = []
+
+    def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
+        self._prompt_length = len(tokens)
+        self._tokens = self._plain_steps = 4.0
+        for record in self._records.values():
+            record.acceptance.forget_recent()
+        if self._lookup:
+            self._lookup.start(tokens, sampler)
+        for gate in self._gates:
+            gate.drafter.start(tokens, sampler)
+            gate.awake = gate.probing = False
+
+    def wake(self, tokens: Sequence[int], room: Room) -> Sequence[CostlyDrafter]:
+        if not self._gates:
+            return ()
+        written = len(tokens) - self._prompt_length
+        # A reply that has run long is expected to run as long again.
+        horizon = min(room.tokens, max(_EXPECTED_REPLY - written, written))
+        payoff, plain = self._payoff(tokens, room, speedup=1), self._costs.seconds(1, len(tokens))
+        paused = [gate for gate in self._gates if not gate.awake]
+        for gate in self._gates:
+            gate.review(tokens, payoff, plain, horizon)
+        return [gate.drafter for gate in paused if gate.awake or gate.probing]
+
+    def draft(self, tokens: Sequence[int], room: Room) -> Draft:
+        self._guesses, self._draft = [], []
+        known = self._costs.knows_plain_cost(len(tokens))
+        if self._since_plain >= (_PLAIN_EVERY if known else _PLAIN_EVERY_WHEN_UNSURE):
+            return Draft()
+        payoff = self._payoff(tokens, room, speedup=max(1.0, self._tokens / self._plain_steps))
+        prospect = payoff.plain
+        while more := self._next_guesses(tokens, payoff, prospect):
+            prospect = payoff.extended(prospect, map(self._probability, more))
+            self._draft += more
+        rows = payoff.rows[prospect.best_length] if prospect.best_length else 1
+        guesses = self._draft[: rows - 1]  # Spare rows are better filled with guesses than padded.
+        return Draft(guesses, padding=rows - 1 - len(guesses))
+
+    def observe(self, produced: Sequence[int], timing: Timing) -> None:
+        self._costs.observe(timing.rows, timing.depth, timing.target_seconds)
+        self._since_plain = 0 if timing.rows == 1 else self._since_plain + 1
+        plain_steps = timing.step_seconds / self._costs.seconds(1, timing.depth)
+        self._tokens = _RATE_MEMORY * self._tokens + len(produced)
+        self._plain_steps = _RATE_MEMORY * self._plain_steps + plain_steps
+        # A guess need not be sent to be judged, as long as all before it came true.
+        for position, guess in self._guesses:
+            if position < len(produced):
+                accepted = guess.token == produced[position]
+                self._records[guess.drafter].acceptance.record(guess, accepted)
+        for gate in self._gates:
+            gate.passed(len(produced), timing.step_seconds)
+
+    def _next_guesses(
+        self, tokens: Sequence[int], payoff: Payoff, prospect: Prospect
+    ) -> list[Guess]:
+        """Choose between lookup's guesses, a model's, and ending the draft here."""
+        position, limit = prospect.length, payoff.max_guesses - prospect.length
+        if limit == 0:
+            return []
+        draft = [guess.token for guess in self._draft]
+        copied = self._lookup.propose(tokens, draft, limit) if self._lookup else []
+        odds = [self._probability(guess) for guess in copied]
+        copying = payoff.extended(prospect, odds)
+        best, take, chosen = copying.value, copying.best_length - position, None
+
+        for gate in self._gates:
+            if gate.probing and position == 0:
+                chosen = gate
+                break
+            if not gate.awake:
+                continue
+            seconds = gate.drafter.guess_seconds(len(tokens))
+            if (value := payoff.of_asking(prospect, gate.outlook, seconds)) > best:
+                best, chosen = value, gate
+            after_one_copy = payoff.extended(prospect, odds[:1])
+            if odds and (value := payoff.of_asking(after_one_copy, gate.outlook, seconds)) > best:
+                best, take, chosen = value, 1, None
+
+        if chosen is None:
+            # Guesses that fill rows which would be padding cost nothing.
+            spare = payoff.rows[prospect.best_length] - 1 - position if prospect.best_length else 0
+            guesses = copied[: max(take, spare, 0)]
+            self._guesses += enumerate(guesses or copied[:1], position)
+            return guesses
+        guesses = chosen.drafter.propose(tokens, draft, limit)
+        if guesses and copied and guesses[0].token == copied[0].token:
+            guesses[0] = guesses[0]._replace(seconded=True)
+        self._guesses += [*enumerate(copied[:1], position), *enumerate(guesses, position)]
+        return guesses
+
+    def _probability(self, guess: Guess) -> float:
+        return self._records[guess.drafter].acceptance.probability(guess)
+
+    def _payoff(self, tokens: Sequence[int], room: Room, *, speedup: float) -> Payoff:
+        table = self._costs.table(len(tokens))
+        return Payoff(table, speedup / table[1], room.tokens - 1, room.rows)

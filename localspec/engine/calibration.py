@@ -1,0 +1,64 @@
+"""The brief first measurement of a model's step costs."""
+
+import random
+import statistics
+import time
+
+from localspec.engine.costs import StepCosts
+from localspec.engine.decoder import Clock, Decoder
+from localspec.reporting import Advance
+
+# The most useful first: a slow machine does not get to the end.
+TARGET_SIZES = (1, 2, 3, 4, 8, 16, 6, 12, 5, 7, 32, 24)
+DRAFTER_SIZES = (1, 2, 3, 4, 8, 32)
+
+_ROUNDS = 5
+_ROUND_SECONDS = 1.0
+_TOTAL_SECONDS = 6.0
+_ALWAYS_MEASURED = 4  # rows
+# CUDA reuses a graph from the third equal call in a row, so quick steps are repeated.
+_REPEATS, _REPEAT_SECONDS = 3, 0.04
+
+
+def measure_costs(
+    decoder: Decoder, *, as_drafter: bool, advance: Advance, clock: Clock = time.perf_counter
+) -> StepCosts:
+    """Time batches on top of what the cache holds. Sizes take turns, so drift hits all alike."""
+    sizes = DRAFTER_SIZES if as_drafter else TARGET_SIZES
+    timings: dict[int, list[float]] = {rows: [] for rows in sizes if rows <= decoder.max_outputs}
+    decoder.rewind(min(len(decoder.tokens), decoder.capacity - max(timings)))
+    _time_step(decoder, 1, 1, clock)  # The first call pages the weights in.
+    started = clock()
+    for round_number in range(_ROUNDS):
+        for index, rows in enumerate(list(timings)):
+            elapsed = clock() - started
+            if round_number == 0 and rows > _ALWAYS_MEASURED and elapsed > _ROUND_SECONDS:
+                del timings[rows]
+                continue
+            timings[rows].append(_time_step(decoder, rows, 1 if as_drafter else rows, clock))
+            done = (round_number + index / len(timings)) / _ROUNDS
+            advance(min(1.0, max(done, elapsed / _TOTAL_SECONDS)))
+        if (clock() - started) * (round_number + 2) / (round_number + 1) > _TOTAL_SECONDS:
+            break
+    # Of an even number, the lower: a size that is thought too dear is never tried again.
+    medians = {rows: statistics.median_low(seconds) for rows, seconds in timings.items()}
+    return StepCosts.measured(medians, len(decoder.tokens))
+
+
+def refresh_pace(costs: StepCosts, decoder: Decoder, clock: Clock = time.perf_counter) -> None:
+    """Warm the model up, and adjust stored costs to how busy the machine is today."""
+    decoder.rewind(min(len(decoder.tokens), decoder.capacity - 1))
+    seconds = min(_time_step(decoder, 1, 1, clock) for _ in range(3))
+    costs.set_pace(seconds, len(decoder.tokens))
+
+
+def _time_step(decoder: Decoder, rows: int, outputs: int, clock: Clock) -> float:
+    # Varied tokens, because equal ones would share the experts of a mixture.
+    tokens = random.Random(rows).choices(range(decoder.vocabulary_size), k=rows)
+    depth, timings = len(decoder.tokens), list[float]()
+    while len(timings) < _REPEATS and sum(timings) < _REPEAT_SECONDS:
+        started = clock()
+        decoder.decode(tokens, outputs)
+        timings.append(clock() - started)
+        decoder.rewind(depth)
+    return max(min(timings), 1e-6)

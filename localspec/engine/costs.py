@@ -1,0 +1,115 @@
+"""What a step costs, by rows in the batch and by depth in the context."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+_FIRST_BAND = 512  # tokens; each later band is as deep as all before it
+_MAX_ERROR = math.log(1.4)  # one stalled step must not move an estimate far
+_PACE_RATE = 0.2
+_MIN_RATIO_RATE = 0.02
+_TRUSTED_AFTER = 3  # comparisons, which is what a calibration counts for
+
+
+@dataclass
+class _Band:
+    seconds: dict[int, float]
+    comparisons: dict[int, int]
+
+
+class StepCosts:
+    """A table for each band of depth, corrected by every step that is taken.
+
+    A machine's pace drifts with heat and load, while the scheduler depends on the ratios between
+    sizes. So a step on its own moves the whole table, and only two neighbouring steps of different
+    sizes, taken at the same pace, move a ratio.
+    """
+
+    def __init__(self, bands: dict[int, _Band]) -> None:
+        self._bands = bands
+        self._previous: tuple[_Band, int, float] | None = None
+
+    @classmethod
+    def measured(cls, seconds_by_rows: Mapping[int, float], depth: int = 0) -> Self:
+        seconds = dict(sorted(seconds_by_rows.items()))
+        return cls({_band_number(depth): _Band(seconds, dict.fromkeys(seconds, _TRUSTED_AFTER))})
+
+    def table(self, depth: int) -> Mapping[int, float]:
+        """Seconds for each measured batch size, smallest first. 1 is always among them."""
+        return self._band(depth).seconds
+
+    def seconds(self, rows: int, depth: int) -> float:
+        table = self.table(depth)
+        if rows in table:
+            return table[rows]
+        largest = max(table)
+        if rows > largest:
+            return table[largest] * rows / largest
+        return float(np.interp(rows, list(table), list(table.values())))
+
+    def knows_plain_cost(self, depth: int) -> bool:
+        return self._band(depth).comparisons[1] >= _TRUSTED_AFTER
+
+    def observe(self, rows: int, depth: int, seconds: float) -> None:
+        band, previous, self._previous = self._band(depth), self._previous, None
+        if rows not in band.seconds or seconds <= 0:
+            return
+        self._previous = band, rows, seconds
+        if previous is not None and previous[0] is band and previous[1] != rows:
+            _, other_rows, other_seconds = previous
+            error = _log_error(
+                seconds / other_seconds, band.seconds[rows] / band.seconds[other_rows]
+            )
+            for size, sign in ((rows, 1), (other_rows, -1)):
+                band.comparisons[size] += 1
+                rate = max(_MIN_RATIO_RATE, 0.5 / band.comparisons[size])
+                band.seconds[size] *= math.exp(sign * rate * error)
+        _scale(band, math.exp(_PACE_RATE * _log_error(seconds, band.seconds[rows])))
+
+    def set_pace(self, plain_seconds: float, depth: int) -> None:
+        """Carry stored ratios over to a machine on which one row now takes this long."""
+        factor = plain_seconds / self.seconds(1, depth)
+        for band in self._bands.values():
+            _scale(band, factor)
+
+    def to_json(self) -> dict[int, list[tuple[int, float, int]]]:
+        return {
+            number: [(rows, cost, band.comparisons[rows]) for rows, cost in band.seconds.items()]
+            for number, band in self._bands.items()
+        }
+
+    @classmethod
+    def from_json(cls, stored: Any) -> Self:
+        bands = {}
+        for number, entries in stored.items():
+            seconds = {int(rows): float(cost) for rows, cost, _ in sorted(entries)}
+            comparisons = {int(rows): max(0, int(count)) for rows, _, count in entries}
+            if min(seconds) != 1 or not all(1e-9 < cost < 1e6 for cost in seconds.values()):
+                raise ValueError("impossible step costs")
+            bands[int(number)] = _Band(seconds, comparisons)
+        if not bands:
+            raise ValueError("no step costs")
+        return cls(bands)
+
+    def _band(self, depth: int) -> _Band:
+        number = _band_number(depth)
+        if number not in self._bands:
+            nearest = self._bands[min(self._bands, key=lambda known: abs(known - number))]
+            self._bands[number] = _Band(dict(nearest.seconds), dict.fromkeys(nearest.seconds, 0))
+        return self._bands[number]
+
+
+def _band_number(depth: int) -> int:
+    return (depth // _FIRST_BAND).bit_length()
+
+
+def _log_error(observed: float, expected: float) -> float:
+    return max(-_MAX_ERROR, min(_MAX_ERROR, math.log(observed / expected)))
+
+
+def _scale(band: _Band, factor: float) -> None:
+    for rows in band.seconds:
+        band.seconds[rows] *= factor

@@ -1,0 +1,46 @@
+"""What the engine needs from a model. llama.cpp provides it, and so can a script."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Logits = NDArray[np.float32]
+Clock = Callable[[], float]
+
+
+class Decoder(Protocol):
+    tokens: list[int]
+    """What the cache holds, by position. Only `decode` and `rewind` change it."""
+    capacity: int
+    max_batch: int
+    max_outputs: int
+    vocabulary_size: int
+
+    def decode(self, tokens: Sequence[int], outputs: int) -> Logits:
+        """Append `tokens`; return the last `outputs` rows, valid until the next call."""
+
+    def rewind(self, length: int) -> None:
+        """Keep at most the first `length` tokens."""
+
+
+class Detokenizer(Protocol):
+    def piece(self, token: int) -> bytes: ...
+
+    def ends_reply(self, token: int) -> bool: ...
+
+    @property
+    def suppressed(self) -> Sequence[int]: ...
+
+
+def shared_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+    differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
+
+
+def feed(decoder: Decoder, tokens: Sequence[int]) -> Iterator[int]:
+    """Decode without outputs. Yield the number done before each batch, so a caller can stop."""
+    for start in range(0, len(tokens), decoder.max_batch):
+        yield start
+        decoder.decode(tokens[start : start + decoder.max_batch], 0)

@@ -1,0 +1,49 @@
+"""What a drafter is. Throughout, `tokens` is the settled text and `draft` follows it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from localspec.engine.sampler import Sampler
+
+
+class Guess(NamedTuple):
+    token: int
+    drafter: str
+    confidence: float
+    """The drafter's own figure, from 0 to 1. The scheduler learns what it is worth."""
+    seconded: bool = False
+    """Lookup guessed the same."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    guesses: Sequence[Guess] = ()
+    padding: int = 0
+    """Rows added to reach a cheaper batch size. They are never accepted."""
+
+
+class Drafter(Protocol):
+    name: str
+
+    def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
+        """A request begins with this prompt. Until the next, `tokens` only ever grows."""
+
+    def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[Guess]:
+        """Up to `limit` guesses that follow `tokens + draft`: as many as come at one go."""
+
+
+class CostlyDrafter(Drafter, Protocol):
+    """A drafter that runs a model, and so is worth asking only some of the time."""
+
+    def reaches(self, length: int) -> bool:
+        """Whether its context holds `length` tokens."""
+
+    def guess_seconds(self, depth: int) -> float:
+        """The cost of one `propose` when it is up to date."""
+
+    def backlog_seconds(self, tokens: Sequence[int]) -> float:
+        """The cost of reading the part of `tokens` that it has skipped."""
+
+    def catch_up(self, tokens: Sequence[int]) -> Iterator[tuple[int, int]]:
+        """Read a long backlog ahead of `propose`, yielding (done, total) between batches."""

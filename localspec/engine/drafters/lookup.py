@@ -1,0 +1,106 @@
+"""Guessing that the text goes on as it did the last time it ended this way."""
+
+from collections.abc import Sequence
+
+from localspec.engine.decoder import shared_prefix
+from localspec.engine.drafters.base import Guess
+from localspec.engine.sampler import Sampler
+
+NAME = "lookup"
+_EVEN_ODDS_LENGTH = 3  # the match length whose confidence is one half
+_MAX_FALLBACKS = 32  # a draft's walk is thrown away, so its cost is not amortised
+
+
+class SuffixIndex:
+    """A suffix automaton: the longest repeated suffix, in amortised O(1) a token.
+
+    A state stands for the substrings that end at the same positions. `_longest` is the length of
+    its longest, `_link` the state of that one's next shorter suffixes, and `_end` the position
+    just after one of its occurrences. State 0 is the empty string.
+    """
+
+    def __init__(self) -> None:
+        self.tokens: list[int] = []
+        self._next: list[dict[int, int]] = [{}]
+        self._link = [-1]
+        self._longest = [0]
+        self._end = [0]
+        self._last = 0
+
+    def append(self, token: int) -> None:
+        # The match that is about to be left behind becomes its state's most recent occurrence.
+        if self.tokens:
+            self._end[self._link[self._last]] = len(self.tokens)
+        self.tokens.append(token)
+        state, self._last = self._last, self._add({}, 0, len(self.tokens), len(self.tokens))
+        while state >= 0 and token not in self._next[state]:
+            self._next[state][token] = self._last
+            state = self._link[state]
+        if state >= 0:
+            self._link[self._last] = self._split(state, token)
+
+    def match(self, draft: Sequence[int]) -> tuple[int, int]:
+        """(length, end) of the longest suffix of `tokens + draft` that occurs in `tokens`.
+
+        Without a draft, the occurrence that ends `tokens` does not count.
+        """
+        state = max(self._link[self._last], 0)
+        length = self._longest[state]
+        for token in draft:
+            for fallbacks in range(_MAX_FALLBACKS + 1):
+                if state == 0 or token in self._next[state]:
+                    break
+                state = self._link[state] if fallbacks < _MAX_FALLBACKS else 0
+                length = self._longest[state]
+            state = self._next[state].get(token, 0)
+            length = length + 1 if state else 0
+        return length, self._end[state]
+
+    def _split(self, state: int, token: int) -> int:
+        """The state whose longest string is that of `state` followed by `token`."""
+        old, longest = self._next[state][token], self._longest[state] + 1
+        if self._longest[old] == longest:
+            return old
+        new = self._add(dict(self._next[old]), self._link[old], longest, self._end[old])
+        self._link[old] = new
+        while state >= 0 and self._next[state].get(token) == old:
+            self._next[state][token] = new
+            state = self._link[state]
+        return new
+
+    def _add(self, transitions: dict[int, int], link: int, longest: int, end: int) -> int:
+        self._next.append(transitions)
+        self._link.append(link)
+        self._longest.append(longest)
+        self._end.append(end)
+        return len(self._link) - 1
+
+
+class LookupDrafter:
+    name = NAME
+
+    def __init__(self) -> None:
+        self._index = SuffixIndex()
+
+    def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
+        if shared_prefix(self._index.tokens, tokens) < len(self._index.tokens):
+            self._index = SuffixIndex()
+        self._read(tokens)
+
+    def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[Guess]:
+        self._read(tokens)
+        length, end = self._index.match(draft)
+        if length == 0:
+            return []
+        # A copy that runs off the end goes on through the draft and itself, as a repeat does.
+        copied = [*tokens[end : end + limit], *draft]
+        for index in range(limit - len(copied)):
+            copied.append(copied[index])
+        return [
+            Guess(token, NAME, matched / (matched + _EVEN_ODDS_LENGTH))
+            for matched, token in enumerate(copied[:limit], length)
+        ]
+
+    def _read(self, tokens: Sequence[int]) -> None:
+        for token in tokens[len(self._index.tokens) :]:
+            self._index.append(token)

@@ -1,0 +1,130 @@
+"""What the engine reports while it writes a reply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Literal, NamedTuple, Self
+
+FinishReason = Literal["stop", "length", "interrupted"]
+
+
+class Piece(NamedTuple):
+    text: str
+    drafter: str | None = None
+    """Who guessed it. None if the target produced it unaided."""
+    reasoning: bool = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A long input is being evaluated, by the target or by a drafter that is catching up."""
+
+    done: int
+    total: int
+    drafter: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call of the target."""
+
+    pieces: tuple[Piece, ...]
+    tokens: int
+    """How many the reply gained."""
+    drafted: tuple[str, ...]
+    """The drafter of each token sent to the target, padding aside."""
+    accepted: int
+    elapsed: float
+    """Seconds since the request began."""
+    plain_seconds: float | None
+    """The measured cost of one token without a draft, here and now."""
+    context_used: int
+
+
+@dataclass
+class Statistics:
+    """Of one reply, or the totals of several."""
+
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    """Of the prompt: those that an earlier request had evaluated already."""
+    tokens: int = 0
+    steps: int = 0
+    time_to_first_token: float = 0.0
+    seconds: float = 0.0
+    later_tokens: int = 0
+    """Those after the first, whose time is the prompt's. Rates count only these."""
+    plain_seconds: float = 0.0
+    """What they would have cost without drafts."""
+    by_drafter: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """(accepted, drafted)"""
+
+    def add(self, step: Step) -> None:
+        if self.steps == 0:
+            self.time_to_first_token = step.elapsed
+        else:
+            self.later_tokens += step.tokens
+            # Where nothing drafts, nothing is measured, and a step is its own plain cost.
+            plain = step.plain_seconds or step.elapsed - self.seconds
+            self.plain_seconds += plain * max(step.tokens, 1)
+        self.steps += 1
+        self.tokens += step.tokens
+        self.seconds = step.elapsed
+        for position, drafter in enumerate(step.drafted):
+            self._count(drafter, position < step.accepted, 1)
+
+    @classmethod
+    def total(cls, replies: Sequence[Self]) -> Self:
+        names = [each.name for each in fields(cls) if each.name != "by_drafter"]
+        total = cls()
+        for name in names:
+            setattr(total, name, sum(getattr(reply, name) for reply in replies))
+        for reply in replies:
+            for drafter, counts in reply.by_drafter.items():
+                total._count(drafter, *counts)
+        return total
+
+    @property
+    def accepted(self) -> int:
+        return sum(accepted for accepted, _ in self.by_drafter.values())
+
+    @property
+    def drafted(self) -> int:
+        return sum(drafted for _, drafted in self.by_drafter.values())
+
+    @property
+    def acceptance_rate(self) -> float | None:
+        return self.accepted / self.drafted if self.drafted else None
+
+    @property
+    def tokens_per_step(self) -> float:
+        return self.tokens / self.steps if self.steps else 0.0
+
+    @property
+    def tokens_per_second(self) -> float:
+        return self._over_writing_time(self.later_tokens) or 0.0
+
+    @property
+    def estimated_speedup(self) -> float | None:
+        return self._over_writing_time(self.plain_seconds)
+
+    def _over_writing_time(self, amount: float) -> float | None:
+        seconds = self.seconds - self.time_to_first_token
+        return amount / seconds if self.later_tokens and seconds > 0 else None
+
+    def _count(self, drafter: str, accepted: int, drafted: int) -> None:
+        before = self.by_drafter.get(drafter, (0, 0))
+        self.by_drafter[drafter] = before[0] + accepted, before[1] + drafted
+
+
+@dataclass(frozen=True)
+class Finished:
+    reason: FinishReason
+    tokens: tuple[int, ...]
+    """Without the end token, and up to the one that completed a stop string."""
+    pieces: tuple[Piece, ...]
+    """Text that was still held back."""
+    statistics: Statistics
+    seed: int
+
+
+Event = Reading | Step | Finished

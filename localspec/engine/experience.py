@@ -1,0 +1,64 @@
+"""What this machine has measured about the loaded models, read from and saved to the store."""
+
+import platform
+import time
+
+from localspec.engine.calibration import measure_costs, refresh_pace
+from localspec.engine.costs import StepCosts
+from localspec.engine.decoder import Decoder
+from localspec.engine.gate import TrackRecord
+from localspec.models.local import LocalModel
+from localspec.plan.settings import Settings
+from localspec.reporting import Reporter
+from localspec.runtime import native
+from localspec.store import calibration
+
+
+class Experience:
+    def __init__(self, target: LocalModel, settings: Settings, *, start_afresh: bool) -> None:
+        self._target = target
+        self._start_afresh = start_afresh
+        self._machine = (
+            f"{platform.node()} {platform.machine()} {native.gpus()}, llama {native.VERSION}, "
+            f"{settings.threads} threads, {settings.gpu_layers} GPU layers, {settings.kv_type}"
+        )
+        self._costs: dict[str, StepCosts] = {}
+        self._records: dict[str, TrackRecord] = {}
+        self.calibration_seconds = 0.0
+
+    def costs(
+        self, model: LocalModel, decoder: Decoder, reporter: Reporter, *, as_drafter: bool
+    ) -> StepCosts:
+        role = "drafter" if as_drafter else "target"
+        subject = f"steps of {role} {model.header.fingerprint} on {self._machine}"
+        if subject in self._costs:
+            return self._costs[subject]
+        if not self._start_afresh and (costs := calibration.load(subject, StepCosts.from_json)):
+            refresh_pace(costs, decoder)
+        else:
+            started = time.perf_counter()
+            with reporter.task(f"Timing {model.name} on this machine") as advance:
+                costs = measure_costs(decoder, as_drafter=as_drafter, advance=advance)
+            seconds = time.perf_counter() - started
+            self.calibration_seconds += seconds
+            reporter.notice(f"Timed {model.name} in {seconds:.1f} s. Later runs reuse this.")
+        self._costs[subject] = costs
+        return costs
+
+    def record(self, drafter_id: str) -> TrackRecord:
+        subject = f"guesses of {drafter_id} for {self._target.header.fingerprint}"
+        if subject not in self._records:
+            stored = (
+                None if self._start_afresh else calibration.load(subject, TrackRecord.from_json)
+            )
+            self._records[subject] = stored or TrackRecord()
+        return self._records[subject]
+
+    def save(self, reporter: Reporter) -> None:
+        try:
+            for subject, costs in self._costs.items():
+                calibration.save(subject, costs.to_json())
+            for subject, record in self._records.items():
+                calibration.save(subject, record.to_json())
+        except OSError as error:
+            reporter.notice(f"The timings could not be saved ({error}). Check LOCALSPEC_HOME.")

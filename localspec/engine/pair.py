@@ -1,0 +1,166 @@
+"""A target and its drafters, loaded in llama.cpp and joined to an engine."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Self
+
+from localspec.engine.adaptive import AdaptiveScheduler
+from localspec.engine.calibration import TARGET_SIZES
+from localspec.engine.drafters.lookup import LookupDrafter
+from localspec.engine.drafters.model import ModelDrafter
+from localspec.engine.experience import Experience
+from localspec.engine.loop import Engine
+from localspec.engine.scheduler import FixedScheduler, Scheduler
+from localspec.errors import LocalspecError
+from localspec.models.local import LocalModel
+from localspec.plan.drafting import Drafting, DraftModel
+from localspec.plan.settings import Settings
+from localspec.reporting import Reporter
+from localspec.runtime import native
+from localspec.runtime.context import Context
+from localspec.runtime.model import Model
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    model: Model
+    context: Context
+
+    def close(self) -> None:
+        self.context.close()
+        self.model.close()
+
+
+class Pair:
+    """Use as a context manager: leaving it saves what was measured and frees the models."""
+
+    def __init__(
+        self,
+        target: LocalModel,
+        drafting: Drafting,
+        settings: Settings,
+        reporter: Reporter,
+        *,
+        recalibrate: bool = False,
+    ) -> None:
+        self.target = target
+        self.settings = settings
+        self._reporter = reporter
+        self._max_outputs = max(*TARGET_SIZES, (drafting.length or 0) + 1)
+        self._experience = Experience(target, settings, start_afresh=recalibrate)
+        self._drafts: dict[str, _Loaded] = {}  # by fingerprint
+        self._target = self._load(target)
+        self.vocabulary = self._target.model.vocabulary
+        self.engine = Engine(self._target.context, self.vocabulary, FixedScheduler())
+        self.drafting = Drafting()
+        self.drafter_names: tuple[str, ...] = ()
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self.use(drafting)
+            on_failure.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._experience.save(self._reporter)
+        for loaded in (*self._drafts.values(), self._target):
+            loaded.close()
+
+    @property
+    def backend(self) -> str:
+        if self._target.model.on_gpu:
+            return " + ".join(native.gpus())
+        return f"CPU, {self.settings.threads} thread{'s' * (self.settings.threads != 1)}"
+
+    @property
+    def calibration_seconds(self) -> float:
+        return self._experience.calibration_seconds
+
+    @property
+    def max_draft_tokens(self) -> int:
+        return self._max_outputs - 1
+
+    def use(self, drafting: Drafting) -> None:
+        """Switch drafters. The target and its cache stay, and on failure so do the old drafters."""
+        wanted = drafting.length != 0 and bool(drafting.lookup or drafting.models)
+        if wanted and not self._target.model.can_rewind:
+            self._reporter.notice(
+                f"{self.target.name} has recurrent state, which this version cannot roll back "
+                "after a wrong guess. Decoding plainly."
+            )
+            wanted = False
+        drafters = self._open_drafters(drafting.models) if wanted else {}
+        lookup = LookupDrafter() if wanted and drafting.lookup else None
+        self.engine.scheduler = self._scheduler(drafting.length, lookup, drafters)
+        self.drafting = drafting
+        self.drafter_names = tuple(each.name for each in (*drafters.values(), lookup) if each)
+        for unused in self._drafts.keys() - drafters.keys():
+            self._drafts.pop(unused).close()
+        self._experience.save(self._reporter)
+
+    def _scheduler(
+        self, length: int | None, lookup: LookupDrafter | None, drafters: dict[str, ModelDrafter]
+    ) -> Scheduler:
+        if lookup is None and not drafters:
+            return FixedScheduler()
+        experience, models = self._experience, list(drafters.values())
+        costs = experience.costs(
+            self.target, self._target.context, self._reporter, as_drafter=False
+        )
+        if length is not None:
+            return FixedScheduler(length, lookup, models, costs)
+        records = {each.name: experience.record(key) for key, each in drafters.items()}
+        if lookup:
+            records[lookup.name] = experience.record(lookup.name)
+        return AdaptiveScheduler(costs, lookup, models, records)
+
+    def _open_drafters(self, drafts: tuple[DraftModel, ...]) -> dict[str, ModelDrafter]:
+        drafters: dict[str, ModelDrafter] = {}
+        for draft in drafts:
+            model, key = draft.model, draft.model.header.fingerprint
+            try:
+                context = self._open_draft(model)
+            except LocalspecError as error:
+                if draft.required:
+                    raise
+                self._reporter.notice(f"Going on without the draft {model.name}. {error}")
+                continue
+            costs = self._experience.costs(model, context, self._reporter, as_drafter=True)
+            taken = {LookupDrafter.name, *(drafter.name for drafter in drafters.values())}
+            name = f"{model.name} ({len(taken)})" if model.name in taken else model.name
+            drafters[key] = ModelDrafter(name, context, costs, draft.token_map)
+        return drafters
+
+    def _open_draft(self, model: LocalModel) -> Context:
+        key = model.header.fingerprint
+        if key not in self._drafts:
+            loaded = self._load(model)
+            if not loaded.model.can_rewind:
+                loaded.close()
+                raise LocalspecError(
+                    f"{model.name} has recurrent state, which this version cannot roll back "
+                    "after a wrong guess.",
+                    "Choose another draft, or use --draft lookup.",
+                )
+            self._drafts[key] = loaded
+            if loaded.context.capacity < self.settings.context:
+                self._reporter.notice(
+                    f"{model.name} drafts only in the first {loaded.context.capacity:,} tokens."
+                )
+        return self._drafts[key].context
+
+    def _load(self, files: LocalModel) -> _Loaded:
+        settings = self.settings
+        with self._reporter.task(f"Loading {files.name}") as advance, ExitStack() as on_failure:
+            model = Model(files.shards, gpu_layers=settings.gpu_layers, advance=advance)
+            on_failure.callback(model.close)
+            context = Context(
+                model,
+                capacity=min(settings.context, files.trained_context),
+                max_outputs=self._max_outputs,
+                kv_type=settings.kv_type,
+                threads=settings.threads,
+            )
+            on_failure.pop_all()
+        return _Loaded(model, context)

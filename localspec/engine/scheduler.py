@@ -1,0 +1,86 @@
+"""What the loop asks of a scheduler, and the one that drafts a fixed length."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from localspec.engine.costs import StepCosts
+from localspec.engine.drafters.base import CostlyDrafter, Draft, Drafter, Guess
+from localspec.engine.sampler import Sampler
+
+_TRUSTED_LOOKUP = 0.6  # the confidence from which a free guess goes before a model's
+
+
+class Room(NamedTuple):
+    tokens: int
+    """That the reply may still gain."""
+    rows: int
+    """That the next batch may have, padding included."""
+
+
+class Timing(NamedTuple):
+    rows: int
+    depth: int
+    target_seconds: float
+    step_seconds: float
+    """Drafting and sampling included."""
+
+
+class Scheduler(Protocol):
+    """Its methods are called in this order, all but `start` once a step."""
+
+    costs: StepCosts | None
+    """The target's, if they have been measured."""
+
+    def start(self, tokens: Sequence[int], sampler: Sampler) -> None: ...
+
+    def wake(self, tokens: Sequence[int], room: Room) -> Sequence[CostlyDrafter]:
+        """The drafters that should catch up before this step."""
+
+    def draft(self, tokens: Sequence[int], room: Room) -> Draft: ...
+
+    def observe(self, produced: Sequence[int], timing: Timing) -> None:
+        """`produced` are the target's own samples, up to the first that the draft missed."""
+
+
+class FixedScheduler:
+    """Never looks at the clock, so its batches repeat from run to run. Length 0 is plain."""
+
+    def __init__(
+        self,
+        length: int = 0,
+        lookup: Drafter | None = None,
+        models: Sequence[CostlyDrafter] = (),
+        costs: StepCosts | None = None,
+    ) -> None:
+        self._length = length
+        self._lookup = lookup
+        self._models = models
+        self.costs = costs
+
+    def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
+        for drafter in filter(None, (self._lookup, *self._models)):
+            drafter.start(tokens, sampler)
+
+    def wake(self, tokens: Sequence[int], room: Room) -> Sequence[CostlyDrafter]:
+        return [model for model in self._models if model.reaches(len(tokens))][:1]
+
+    def draft(self, tokens: Sequence[int], room: Room) -> Draft:
+        length = min(self._length, room.tokens - 1, room.rows - 1)
+        guesses: list[Guess] = []
+        while len(guesses) < length:
+            more = self._propose(tokens, [guess.token for guess in guesses], length - len(guesses))
+            if not more:
+                break
+            guesses += more
+        return Draft(guesses)
+
+    def observe(self, produced: Sequence[int], timing: Timing) -> None:
+        if self.costs is not None:
+            self.costs.observe(timing.rows, timing.depth, timing.target_seconds)
+
+    def _propose(self, tokens: Sequence[int], draft: list[int], limit: int) -> list[Guess]:
+        copied = self._lookup.propose(tokens, draft, limit) if self._lookup else []
+        if copied and copied[0].confidence >= _TRUSTED_LOOKUP:
+            return copied
+        proposals = (model.propose(tokens, draft, limit) for model in self._models)
+        return next(filter(None, proposals), copied)
