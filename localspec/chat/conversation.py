@@ -1,0 +1,44 @@
+"""The messages of a chat."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Role = Literal["system", "user", "assistant"]
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Role
+    content: str
+    reasoning: str = ""
+
+
+@dataclass(frozen=True)
+class Turn:
+    question: str
+    answer: str = ""
+    """Empty if the reply was stopped before it began, or while the model was reasoning."""
+    reasoning: str = ""
+
+
+@dataclass
+class Conversation:
+    system: str | None = None
+    turns: list[Turn] = field(default_factory=list)
+    forgotten: int = 0
+    """How many of the oldest turns no longer fit the context. Saving keeps them."""
+
+    def messages(self) -> list[Message]:
+        return self._flatten(self.turns)
+
+    def messages_for(self, question: str, *, skip: int) -> list[Message]:
+        """What the model is shown. Unanswered turns are left out: many templates refuse them."""
+        answered = [turn for turn in self.turns[skip:] if turn.answer]
+        return [*self._flatten(answered), Message("user", question)]
+
+    def _flatten(self, turns: list[Turn]) -> list[Message]:
+        messages = [] if self.system is None else [Message("system", self.system)]
+        for turn in turns:
+            messages.append(Message("user", turn.question))
+            messages.append(Message("assistant", turn.answer, turn.reasoning))
+        return messages

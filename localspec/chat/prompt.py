@@ -1,0 +1,50 @@
+"""From messages to tokens, so that only the template can write control tokens."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from localspec.chat.conversation import Message
+from localspec.chat.template import ChatTemplate
+from localspec.runtime.vocabulary import Vocabulary
+
+
+class Prompt(NamedTuple):
+    text: str
+    tokens: list[int]
+
+
+class PromptBuilder:
+    def __init__(self, template: ChatTemplate, vocabulary: Vocabulary) -> None:
+        self._template = template
+        self._vocabulary = vocabulary
+        spellings = sorted(vocabulary.control_tokens, key=len, reverse=True)
+        self._control = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
+        # While the template runs, a control token in a message is hidden as MARK, its id, MARK.
+        self._mark = f"x{secrets.token_hex(8)}x"
+        self._hidden = re.compile(rf"{self._mark}(\d+){self._mark}")
+
+    def build(self, messages: Sequence[Message], reasoning: str | None = None) -> Prompt:
+        vocabulary = self._vocabulary
+        hidden = [Message(m.role, self._hide(m.content), self._hide(m.reasoning)) for m in messages]
+        text = self._template.render(hidden, reasoning)
+        if self._mark not in text:
+            tokens = vocabulary.tokenize(text, parse_control=True)
+        else:
+            # Splitting leaves the template's control tokens at the odd places.
+            tokens = [
+                token
+                for place, part in enumerate(self._control.split(text))
+                for token in vocabulary.tokenize(self._reveal(part), parse_control=place % 2 == 1)
+            ]
+        if vocabulary.wants_bos and vocabulary.bos is not None and tokens[:1] != [vocabulary.bos]:
+            tokens.insert(0, vocabulary.bos)
+        return Prompt(self._reveal(text), tokens)
+
+    def _hide(self, text: str) -> str:
+        ids = self._vocabulary.control_tokens
+        return self._control.sub(lambda found: f"{self._mark}{ids[found[0]]}{self._mark}", text)
+
+    def _reveal(self, text: str) -> str:
+        return self._hidden.sub(lambda found: self._vocabulary.spelling(int(found[1])), text)

@@ -1,0 +1,76 @@
+"""Telling a model's reasoning from its answer while both stream."""
+
+from collections.abc import Iterable, Iterator
+
+from localspec.engine.events import Piece
+from localspec.engine.reply import dangling_length
+
+# What opens reasoning, and what then closes it.
+_BRACKETS = {
+    "<think>": "</think>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "<|channel>thought": "<channel|>",  # Gemma 4
+    "<|channel|>analysis<|message|>": "<|end|>",  # gpt-oss
+}
+_FRAMING = ("<|start|>assistant", "<|channel|>final<|message|>")  # before gpt-oss's answer
+_LEADING = (*_BRACKETS, *_FRAMING)
+
+
+class ReasoningSplitter:
+    """Markers count only before the answer begins. Inside it they are the model's own words."""
+
+    def __init__(self, prompt: str) -> None:
+        ending = prompt.rstrip()
+        # Some templates open the reasoning themselves.
+        self._closer = next((end for start, end in _BRACKETS.items() if ending.endswith(start)), "")
+        self._after_marker = bool(self._closer)
+        self._answering = False
+        self._held = ""
+
+    def split(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        for piece in pieces:
+            self._held += piece.text
+            for text, reasoning in self._release():
+                if text:
+                    yield Piece(text, piece.drafter, reasoning)
+
+    def flush(self) -> Iterator[Piece]:
+        held, self._held = self._held, ""
+        if held:
+            yield Piece(held, reasoning=bool(self._closer))
+
+    def _release(self) -> Iterator[tuple[str, bool]]:
+        while self._held:
+            if self._after_marker:  # White space after a marker is part of it.
+                self._held = self._held.lstrip()
+                self._after_marker = not self._held
+            elif self._answering:
+                yield self._take(len(self._held)), False
+            elif self._closer and self._closer in self._held:
+                thought, _, self._held = self._held.partition(self._closer)
+                self._closer, self._after_marker = "", True
+                yield thought, True
+            elif self._closer:
+                yield (
+                    self._take(len(self._held) - dangling_length(self._held, [self._closer])),
+                    True,
+                )
+                return
+            elif not self._read_opening():
+                return
+
+    def _read_opening(self) -> bool:
+        """Consume a marker, or begin the answer. False if it is too early to tell."""
+        start = self._held.lstrip()
+        for marker in _LEADING:
+            if start.startswith(marker):
+                self._held, self._after_marker = start.removeprefix(marker), True
+                self._closer = _BRACKETS.get(marker, "")
+                return True
+        self._answering = not any(marker.startswith(start) for marker in _LEADING)
+        return self._answering
+
+    def _take(self, length: int) -> str:
+        taken, self._held = self._held[:length], self._held[length:]
+        return taken

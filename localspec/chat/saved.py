@@ -1,0 +1,95 @@
+"""Conversations on disk."""
+
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from localspec.chat.conversation import Conversation, Turn
+from localspec.errors import LocalspecError
+from localspec.store.files import Format
+from localspec.store.home import home, user_path
+from localspec.store.records import read_json_values
+
+_FORMAT = Format("localspec-chat", 1)
+_SHAPE = 'A saved chat holds "messages", each with a "role" and a "content".'
+
+
+def chat_path(name: str) -> Path:
+    """A bare name is a file in the home folder's chats; anything else is a path."""
+    if name.lower().endswith((".json", ".jsonl")) or "/" in name or "\\" in name:
+        return user_path(name)
+    return home() / "chats" / f"{name or datetime.now().strftime('%Y-%m-%d-%H%M%S')}.json"
+
+
+def saved_names() -> list[str]:
+    """Newest first."""
+    files = (home() / "chats").glob("*.json")
+    return [file.stem for file in sorted(files, key=lambda file: -file.stat().st_mtime)]
+
+
+def save_chat(conversation: Conversation, model: str, path: Path) -> None:
+    if path.exists() and _FORMAT.read(path) is None:
+        raise LocalspecError(f"{path} exists and is not a saved chat.", "Choose another name.")
+    messages = [
+        {"role": message.role, "content": message.content}
+        | ({"reasoning": message.reasoning} if message.reasoning else {})
+        for message in conversation.messages()
+    ]
+    try:
+        _FORMAT.write(path, {"model": model, "messages": messages})
+    except OSError as error:
+        raise LocalspecError(
+            f"Cannot write {path}: {error.strerror}.", "Choose another place."
+        ) from error
+
+
+def load_chat(path: Path) -> Conversation:
+    conversation = Conversation()
+    turns, previous = conversation.turns, ""
+    for number, message in enumerate(_messages(path), 1):
+        place = f"{path}, message {number}"
+        role, content, reasoning = _fields(message, place)
+        if role == "system" and number == 1:
+            conversation.system = content
+        elif role == "user" and previous == "user":
+            turns[-1] = Turn(f"{turns[-1].question}\n\n{content}")
+        elif role == "user":
+            turns.append(Turn(content))
+        elif role == "assistant" and previous == "user":
+            turns[-1] = replace(turns[-1], answer=content, reasoning=reasoning)
+        else:
+            raise LocalspecError(
+                f'{place}: the role "{role}" cannot come here.',
+                "After an optional system message, user and assistant take turns.",
+            )
+        previous = role
+    return conversation
+
+
+def _messages(path: Path) -> list[Any]:
+    """From our own document, a bare list of messages, or one message a line."""
+    match read_json_values(path):
+        case [{"messages": list(messages)} as document] | [
+            [{"messages": list(messages)} as document]
+        ]:
+            version = document.get("version")
+            if isinstance(version, int) and version > _FORMAT.version:
+                raise LocalspecError(
+                    f"{path} was saved by a newer localspec (format {version}).",
+                    "Upgrade to open it.",
+                )
+            return messages
+        case [list(messages)]:
+            return messages
+        case [{"role": _}, *_] as messages:
+            return messages
+    raise LocalspecError(f"{path} is not a saved chat.", _SHAPE)
+
+
+def _fields(message: Any, place: str) -> tuple[str, str, str]:
+    match message:
+        case {"role": str(role), "content": str(content)}:
+            reasoning = message.get("reasoning") or message.get("reasoning_content") or ""
+            return role.strip().lower(), content, str(reasoning)
+    raise LocalspecError(f"{place}: its role or its content is missing, or is not text.", _SHAPE)

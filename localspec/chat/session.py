@@ -1,0 +1,138 @@
+"""A conversation with a loaded pair: prompts that fit the context, and replies that are kept."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from localspec.chat.conversation import Conversation, Turn
+from localspec.chat.prompt import Prompt, PromptBuilder
+from localspec.chat.reasoning import ReasoningSplitter
+from localspec.chat.template import CHATML, CHATML_END, ChatTemplate
+from localspec.engine.events import Event, Finished, Piece, Statistics, Step
+from localspec.engine.pair import Pair
+from localspec.engine.request import Request
+from localspec.errors import PromptTooLongError
+from localspec.reporting import Reporter
+
+Cancelled = Callable[[], bool]
+
+_REPLY_SHARE = 0.25  # of the context, kept free for the reply
+# Dropping a turn makes the model read all later ones again, so it is done seldom and by a lot.
+_SHARE_AFTER_DROPPING = 0.5
+
+
+class ChatSession:
+    def __init__(
+        self,
+        pair: Pair,
+        request: Request,
+        reporter: Reporter,
+        *,
+        system: str | None = None,
+        reasoning: str | None = None,
+        template: tuple[str, str] | None = None,
+    ) -> None:
+        """`template` is the (source, origin) of one to use in place of the model's own."""
+        self.pair = pair
+        self.conversation = Conversation(system)
+        self.statistics: list[Statistics] = []
+        self._request = request
+        self._reporter = reporter
+        self._reasoning = reasoning
+        self._retries = 0
+        self._prompts = PromptBuilder(self._open_template(template), pair.vocabulary)
+
+    def send(self, question: str, cancelled: Cancelled = lambda: False) -> Iterator[Event]:
+        """The turn joins the conversation when its reply ends, for whatever reason."""
+        self._retries = 0
+        return self._answer(self.conversation, question, cancelled)
+
+    def retry(self, cancelled: Cancelled = lambda: False) -> Iterator[Event]:
+        """Answer the last question again. The old answer stays until there is a new one."""
+        *earlier, last = self.conversation.turns
+        self._retries += 1
+        forgotten = min(self.conversation.forgotten, len(earlier))
+        before = Conversation(self.conversation.system, earlier, forgotten)
+        return self._answer(before, last.question, cancelled)
+
+    def _answer(self, before: Conversation, question: str, cancelled: Cancelled) -> Iterator[Event]:
+        # Not a generator, so that a prompt that cannot be made fails before anything is drawn.
+        prompt, forgotten = self._fit(before, question)
+        if forgotten > before.forgotten:
+            count = forgotten - before.forgotten
+            turns = "turn" if count == 1 else f"{count} turns"
+            self._reporter.notice(
+                f"The context is full: dropped the oldest {turns} from what the model sees."
+            )
+        return self._stream(replace(before, forgotten=forgotten), question, prompt, cancelled)
+
+    def _stream(
+        self, before: Conversation, question: str, prompt: Prompt, cancelled: Cancelled
+    ) -> Iterator[Event]:
+        request = self._request
+        if (seed := request.sampling.seed) is not None:  # A retry should not repeat itself.
+            request = replace(
+                request, sampling=replace(request.sampling, seed=seed + self._retries)
+            )
+        splitter, pieces = ReasoningSplitter(prompt.text), list[Piece]()
+        try:
+            for event in self.pair.engine.generate(prompt.tokens, request, cancelled):
+                if isinstance(event, Step | Finished):
+                    split = list(splitter.split(event.pieces))
+                    if isinstance(event, Finished):
+                        split += splitter.flush()
+                        self.statistics.append(event.statistics)
+                    pieces += split
+                    event = replace(event, pieces=tuple(split))
+                yield event
+        finally:
+            turn = Turn(question, _join(pieces, reasoning=False), _join(pieces, reasoning=True))
+            if turn.answer or not self._retries:
+                self.conversation = replace(before, turns=[*before.turns, turn])
+
+    def _fit(self, conversation: Conversation, question: str) -> tuple[Prompt, int]:
+        """The prompt, and how many of the oldest turns it leaves out."""
+
+        def build(skip: int) -> Prompt:
+            messages = conversation.messages_for(question, skip=skip)
+            return self._prompts.build(messages, self._reasoning)
+
+        context, skip = self.pair.settings.context, conversation.forgotten
+        reserve = min(self._request.max_tokens or context, int(context * _REPLY_SHARE))
+        prompt = build(skip)
+        if len(prompt.tokens) + reserve <= context:
+            return prompt, skip
+
+        last = len(conversation.turns)
+        if (shortest := len(build(last).tokens)) >= context:
+            raise PromptTooLongError(shortest, context)
+        # The latest turn is worth more than the slack, so it goes only if it really has to.
+        if skip < last and len(build(last - 1).tokens) + reserve <= context:
+            last -= 1
+        slack = context * _SHARE_AFTER_DROPPING
+        skip = bisect_left(range(last), True, skip, key=lambda n: len(build(n).tokens) <= slack)
+        return build(skip), skip
+
+    def _open_template(self, chosen: tuple[str, str] | None) -> ChatTemplate:
+        target, vocabulary = self.pair.target, self.pair.vocabulary
+        source, origin = chosen or (target.chat_template, target.name)
+        if source is None:
+            self._reporter.notice(
+                f"{target.name} has no chat template, so ChatML is used. --chat-template FILE "
+                "gives another."
+            )
+            source = CHATML
+            self._request = replace(self._request, stop=(*self._request.stop, CHATML_END))
+        bos, eos = vocabulary.spelling(vocabulary.bos), vocabulary.spelling(vocabulary.eos)
+        template = ChatTemplate(source, origin, bos=bos, eos=eos)
+        template.check()
+        if self._reasoning and not template.obeys(self._reasoning):
+            switch = (
+                "reasoning levels" if template.obeys("on") else f"--reasoning {self._reasoning}"
+            )
+            self._reporter.notice(f"The chat template of {origin} has no switch for {switch}.")
+        return template
+
+
+def _join(pieces: Iterable[Piece], *, reasoning: bool) -> str:
+    return "".join(piece.text for piece in pieces if piece.reasoning == reasoning)

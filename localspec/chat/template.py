@@ -1,0 +1,121 @@
+"""A model's Jinja chat template, run in a sandbox with the helpers that publishers expect."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, NoReturn
+
+import jinja2
+import jinja2.ext
+import jinja2.nodes
+import jinja2.parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from localspec.chat.conversation import Message
+from localspec.errors import LocalspecError
+
+CHATML = (
+    "{% for message in messages %}"
+    "<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
+    "{% endfor %}<|im_start|>assistant{{ '\\n' }}"
+)
+CHATML_END = "<|im_end|>"
+
+_FIX = "Correct it, or give another with --chat-template FILE."
+
+
+class _GenerationTag(jinja2.ext.Extension):
+    """{% generation %} marks the assistant's text for training, and changes no output."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: jinja2.parser.Parser) -> list[jinja2.nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
+    """Jinja's own filter escapes HTML, which no model was trained on."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _reasoning_variables(reasoning: str | None) -> dict[str, object]:
+    """Each family has its own name for the switch, and ignores those of the others."""
+    if reasoning is None:
+        return {}
+    on = reasoning != "off"
+    variables: dict[str, object] = {"enable_thinking": on, "thinking": on}
+    if not on:
+        variables["thinking_budget"] = 0
+    elif reasoning != "on":
+        variables["reasoning_effort"] = reasoning
+    return variables
+
+
+class ChatTemplate:
+    def __init__(self, source: str, origin: str, *, bos: str = "", eos: str = "") -> None:
+        self._origin = origin
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[jinja2.ext.loopcontrols, _GenerationTag],
+        )
+        environment.filters["tojson"] = _to_json
+        environment.globals.update(
+            bos_token=bos,
+            eos_token=eos,
+            raise_exception=_refuse,
+            strftime_now=lambda pattern: datetime.now().strftime(pattern),
+        )
+        try:
+            self._template = environment.from_string(source)
+        except jinja2.TemplateSyntaxError as error:
+            raise LocalspecError(
+                f"The chat template of {origin} is invalid at line {error.lineno}: "
+                f"{str(error.message).rstrip('.')}.",
+                _FIX,
+            ) from error
+
+    def render(self, messages: Sequence[Message], reasoning: str | None = None) -> str:
+        """The prompt, ending where the assistant's reply begins."""
+        try:
+            return self._render(messages, reasoning)
+        except LocalspecError:
+            if len(messages) < 2 or messages[0].role != "system":
+                raise
+        # Some templates refuse the system role. Their models take it as part of the first message.
+        system, first, *rest = messages
+        merged = Message(first.role, f"{system.content}\n\n{first.content}")
+        return self._render([merged, *rest], reasoning)
+
+    def check(self) -> None:
+        """Raise now, rather than at the user's first message, if it cannot write a prompt."""
+        probe = "Is this message part of the prompt?"
+        if probe not in self.render([Message("user", probe)]):
+            raise LocalspecError(
+                f"The chat template of {self._origin} leaves out the user's message.", _FIX
+            )
+
+    def obeys(self, reasoning: str) -> bool:
+        """Whether the template has the switch, or the level, that --reasoning asks for."""
+        pair = ("on", "off") if reasoning in ("on", "off") else ("low", "high")
+        return len({self.render([Message("user", "Hello")], setting) for setting in pair}) > 1
+
+    def _render(self, messages: Sequence[Message], reasoning: str | None) -> str:
+        records = [
+            {"role": message.role, "content": message.content}
+            | ({"reasoning_content": message.reasoning} if message.reasoning else {})
+            for message in messages
+        ]
+        try:
+            return self._template.render(
+                messages=records, add_generation_prompt=True, **_reasoning_variables(reasoning)
+            )
+        except Exception as error:  # A template is a program, and can fail in any way.
+            raise LocalspecError(
+                f"The chat template of {self._origin} failed: {str(error).rstrip('.')}.", _FIX
+            ) from error
