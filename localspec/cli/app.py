@@ -1,0 +1,44 @@
+"""The `localspec` program."""
+
+from typing import Annotated
+
+import typer
+
+from localspec import __version__
+from localspec.cli import chat, list_models, pull, rm
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Importing rich's help renderer would double the time of --help.
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(chat.chat)
+app.command()(pull.pull)
+app.command("list")(list_models.list_models)
+app.command()(rm.rm)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"localspec {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Speculative decoding for local GGUF models: the same answer, sooner.
+
+    To begin: localspec chat
+    """
+
+
+def main() -> None:
+    app(prog_name="localspec")

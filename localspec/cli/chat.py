@@ -1,0 +1,138 @@
+"""localspec chat"""
+
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from localspec.cli import options
+from localspec.cli.running import command
+from localspec.engine.request import Request, Sampling
+
+
+class Reasoning(StrEnum):
+    on = "on"
+    off = "off"
+    low = "low"
+    medium = "medium"
+    high = "high"
+
+
+def chat(
+    model: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[MODEL]", help=f"{options.MODEL_HELP} The default is the last one."
+        ),
+    ] = None,
+    prompt: Annotated[
+        str | None,
+        Option("--prompt", "-p", metavar="TEXT", help="Give one reply, to piped input and TEXT."),
+    ] = None,
+    system: Annotated[str | None, Option(metavar="TEXT", help="The system message.")] = None,
+    max_tokens: Annotated[int | None, Option(min=1, metavar="N", help="Of each reply.")] = None,
+    temperature: Annotated[
+        float, Option(min=0, metavar="X", help="0 takes the likeliest token.")
+    ] = Sampling.temperature,
+    top_k: Annotated[int, Option(min=0, metavar="N", help="0 is off.")] = Sampling.top_k,
+    top_p: Annotated[float, Option(min=0, max=1, metavar="X", help="1 is off.")] = Sampling.top_p,
+    min_p: Annotated[float, Option(min=0, max=1, metavar="X", help="0 is off.")] = Sampling.min_p,
+    repeat_penalty: Annotated[
+        float, Option(min=0.01, max=100, metavar="X", help="1 is off.")
+    ] = Sampling.repeat_penalty,
+    presence_penalty: Annotated[
+        float, Option(min=-100, max=100, metavar="X", help="0 is off.")
+    ] = Sampling.presence_penalty,
+    frequency_penalty: Annotated[
+        float, Option(min=-100, max=100, metavar="X", help="0 is off.")
+    ] = Sampling.frequency_penalty,
+    repeat_last_n: Annotated[
+        int, Option(min=0, metavar="N", help="How many tokens the penalties look back.")
+    ] = Sampling.repeat_last_n,
+    seed: Annotated[int | None, Option(metavar="N", help="The default is random.")] = None,
+    stop: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="End the reply before TEXT. Repeatable.")
+    ] = None,
+    chat_template: Annotated[
+        str | None, Option(metavar="FILE", help="A Jinja template in place of the model's.")
+    ] = None,
+    reasoning: Annotated[
+        Reasoning | None, Option(case_sensitive=False, help="Where the template has a switch.")
+    ] = None,
+    draft: options.Draft = None,
+    draft_tokens: options.DraftTokens = None,
+    recalibrate: options.Recalibrate = False,
+    ctx: options.Context = None,
+    kv_type: options.Kv = options.KvType.f16,
+    gpu_layers: options.GpuLayers = None,
+    threads: options.Threads = None,
+    meter: Annotated[bool, Option(help="Show the live meter.")] = True,
+    tint: Annotated[bool, Option("--tint", help="Colour accepted guesses by drafter.")] = False,
+    yes: options.Yes = False,
+    json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Chat with a model, speculatively, under a live meter.
+
+    \b
+    Examples:
+      localspec chat smollm2-1.7b
+      localspec chat ./target.gguf --draft ./small.gguf --draft lookup
+      cat app.py | localspec chat -p "Add type hints." > typed.txt
+    """
+    interactive = prompt is None and sys.stdin is not None and sys.stdin.isatty()
+    if json and interactive:
+        raise typer.BadParameter("it describes one reply, so add -p TEXT.", param_hint="--json")
+    with command(yes=yes, verbose=verbose) as reporter:
+        from localspec.chat.session import ChatSession
+        from localspec.cli.one_reply import give_one_reply, read_question
+        from localspec.engine.pair import Pair
+        from localspec.models.resolve import obtain
+        from localspec.plan.default_pair import last_or_starter
+        from localspec.plan.drafting import AUTO, plan_drafting
+        from localspec.plan.settings import plan_settings
+        from localspec.store import last_pair
+        from localspec.store.home import user_path
+        from localspec.store.text import read_text
+        from localspec.ui.reply_view import ReplyView
+
+        sampling = Sampling(
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
+            repeat_penalty=repeat_penalty,
+            presence_penalty=presence_penalty,
+            frequency_penalty=frequency_penalty,
+            repeat_last_n=repeat_last_n,
+            seed=seed,
+        )
+        request = Request(sampling=sampling, max_tokens=max_tokens, stop=tuple(stop or ()))
+        question = None if interactive else read_question(prompt)
+        template = (read_text(user_path(chat_template)), chat_template) if chat_template else None
+
+        model, drafts = last_or_starter(reporter) if model is None else (model, [AUTO])
+        target = obtain(model, reporter)
+        drafting = plan_drafting(target, draft or drafts, reporter, length=draft_tokens)
+        settings = plan_settings(
+            target,
+            reporter,
+            context=ctx,
+            kv_type=kv_type.value,
+            gpu_layers=gpu_layers,
+            threads=threads,
+        )
+        with Pair(target, drafting, settings, reporter, recalibrate=recalibrate) as pair:
+            session = ChatSession(
+                pair, request, reporter, system=system, reasoning=reasoning, template=template
+            )
+            last_pair.remember(target.reference, list(drafting.choices))
+            view = ReplyView(pair, meter=meter, tinted=tint, text=not json)
+            if question is None:
+                from localspec.cli.repl import Repl
+
+                Repl(session, view, reporter).run()
+            else:
+                give_one_reply(session, view, question, as_json=json)

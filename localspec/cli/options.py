@@ -1,0 +1,76 @@
+"""Arguments and flags that several commands share."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+MODEL_HELP = (
+    "A catalog name (NAME[:QUANT]), owner/repo[:QUANT], a huggingface.co URL or a .gguf file."
+)
+MAX_DRAFT_TOKENS = 127  # with the target's own token, one CPU batch
+
+
+class KvType(StrEnum):
+    f16 = "f16"
+    q8_0 = "q8_0"
+    q4_0 = "q4_0"
+
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)]
+Draft = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--draft",
+        metavar="METHOD",
+        help="auto (the default: the best known drafter plus lookup), none, lookup or a MODEL. "
+        "Repeat to combine.",
+    ),
+]
+DraftTokens = Annotated[
+    int | None,
+    typer.Option(
+        min=0,
+        max=MAX_DRAFT_TOKENS,
+        metavar="N",
+        help="Draft this many tokens a step, with the scheduler off.",
+    ),
+]
+Recalibrate = Annotated[
+    bool,
+    typer.Option("--recalibrate", help="Measure costs and acceptance afresh."),
+]
+Context = Annotated[
+    int | None,
+    typer.Option(
+        "--ctx",
+        min=32,
+        metavar="N",
+        help="Tokens of context. The default is 8192, or the model's limit if lower.",
+    ),
+]
+Kv = Annotated[
+    KvType,
+    typer.Option(case_sensitive=False, help="The cache's number type."),
+]
+GpuLayers = Annotated[
+    int | None,
+    typer.Option(
+        min=-1,
+        max=99_999,
+        metavar="N",
+        help="Layers of each model to put on the GPU. The default, -1, is all.",
+    ),
+]
+Threads = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        max=512,
+        metavar="N",
+        help="The default is one for each physical core.",
+    ),
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Agree to any question.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show llama.cpp's log, and tracebacks.")]

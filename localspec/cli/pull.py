@@ -1,0 +1,34 @@
+"""localspec pull"""
+
+from localspec.cli import options
+from localspec.cli.running import command, print_json
+
+
+def pull(
+    model: options.Model,
+    draft: options.Draft = None,
+    yes: options.Yes = False,
+    json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Download a model and its draft, to use them offline.
+
+    \b
+    Examples:
+      localspec pull smollm2-1.7b
+      localspec pull Qwen/Qwen3-8B-GGUF:Q4_K_M --draft ggml-org/Qwen3-0.6B-GGUF:Q8_0
+    """
+    with command(yes=yes, verbose=verbose) as reporter:
+        from localspec.models.resolve import obtain
+        from localspec.plan.drafting import AUTO, plan_drafting
+        from localspec.ui.terminal import printable
+
+        target = obtain(model, reporter)
+        drafting = plan_drafting(target, draft or [AUTO], reporter)
+        models = [target, *(each.model for each in drafting.models)]
+        if json:
+            records = [{"name": m.reference, "files": list(map(str, m.shards))} for m in models]
+            print_json({"models": records})
+        else:
+            for each in models:
+                print(printable(f"{each.reference} is ready: {each.shards[0]}"))

@@ -1,0 +1,72 @@
+"""Notices, progress bars and questions, on standard error."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress
+from rich.prompt import Confirm
+from rich.table import Column
+
+from localspec.errors import LocalspecError
+from localspec.reporting import Advance, Reporter, format_size
+from localspec.ui.terminal import make_console, plain, printable
+
+_FRAME_SECONDS = 0.1
+
+
+class TerminalReporter(Reporter):
+    def __init__(self, *, assume_yes: bool = False) -> None:
+        super().__init__(assume_yes=assume_yes)
+        self.console = make_console(stderr=True)
+
+    @property
+    def can_ask(self) -> bool:
+        return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+    def notice(self, message: str) -> None:
+        self.console.print(plain(message, "dim"), soft_wrap=not self.console.is_terminal)
+
+    @contextmanager
+    def task(self, label: str, *, total_bytes: int | None = None) -> Iterator[Advance]:
+        if not self.console.is_interactive:
+            self.notice(f"{label} ({format_size(total_bytes)})" if total_bytes else label)
+            yield lambda done: None
+            return
+        amounts = (
+            (progress.DownloadColumn(), progress.TransferSpeedColumn())
+            if total_bytes
+            else (progress.TaskProgressColumn(),)
+        )
+        shortened = Column(no_wrap=True, overflow="ellipsis", max_width=self.console.width // 2)
+        with progress.Progress(
+            progress.TextColumn("{task.description}", markup=False, table_column=shortened),
+            progress.BarColumn(bar_width=24),
+            *amounts,
+            progress.TimeRemainingColumn(compact=True),
+            console=self.console,
+            auto_refresh=False,  # A thread that draws would disturb the timing of steps.
+            transient=True,
+            redirect_stdout=False,
+        ) as bar:
+            task = bar.add_task(printable(label), total=total_bytes or 1)
+            drawn = 0.0
+
+            def advance(done: float) -> None:
+                nonlocal drawn
+                due = bar.get_time() - drawn > _FRAME_SECONDS
+                bar.update(task, completed=done, refresh=due)
+                drawn = bar.get_time() if due else drawn
+
+            yield advance
+
+    def confirm(self, action: str) -> None:
+        if self.assume_yes or not self.can_ask:
+            return super().confirm(action)
+        question = plain(f"{action[0].upper()}{action[1:]}?")
+        try:
+            if Confirm.ask(question, console=self.console, default=True):
+                return None
+        except EOFError:
+            self.console.line()
+        raise LocalspecError(f"Did not {action}.", "Run the command again if you change your mind.")

@@ -1,0 +1,30 @@
+"""The consoles, and making other people's text safe to show on them."""
+
+import re
+
+from rich.console import Console
+from rich.style import StyleType
+from rich.text import Text
+
+from localspec.errors import LocalspecError
+
+# Everything that a terminal would obey rather than show, tabs and newlines aside.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    return _CONTROLS.sub("\ufffd", text.replace("\r", ""))
+
+
+def plain(text: str, style: StyleType = "") -> Text:
+    """Text that is shown as it is: no markup, no escape sequences."""
+    return Text(printable(text), style)
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def show_error(console: Console, error: LocalspecError) -> None:
+    message = Text.assemble(("error: ", "bold red"), plain(str(error)))
+    console.print(message, soft_wrap=True)
