@@ -16,7 +16,7 @@ _CONFIDENCES = _MIDPOINTS * 2
 # Until it is known, a drafter is assumed to be sure about half of the time.
 _ASSUMED_GUESSES = [1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 2.0, 4.0] + [0.0] * len(_MIDPOINTS)
 
-_PRIOR_TRIALS = 4.0
+_PRIOR_TRIALS = 10.0
 _LONG_MEMORY = 0.999  # kept a guess
 _SHORT_MEMORY = 0.97  # kept a guess, or a token that passed without one
 _LONG_TERM_WEIGHT = 12.0  # in recent guesses

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from localspec.engine.acceptance import Outlook
 from localspec.engine.costs import StepCosts
 from localspec.engine.drafters.base import CostlyDrafter, Draft, Drafter, Guess
 from localspec.engine.gate import Gate, TrackRecord
@@ -108,7 +109,8 @@ class AdaptiveScheduler:
             if not gate.awake:
                 continue
             seconds = gate.drafter.guess_seconds(len(tokens))
-            if (value := payoff.of_asking(prospect, gate.outlook, seconds)) > best:
+            outlook = _beside_lookup(gate.outlook, odds[0]) if odds else gate.outlook
+            if (value := payoff.of_asking(prospect, outlook, seconds)) > best:
                 best, chosen = value, gate
             after_one_copy = payoff.extended(prospect, odds[:1])
             if odds and (value := payoff.of_asking(after_one_copy, gate.outlook, seconds)) > best:
@@ -132,3 +134,10 @@ class AdaptiveScheduler:
     def _payoff(self, tokens: Sequence[int], room: Room, *, speedup: float) -> Payoff:
         table = self._costs.table(len(tokens))
         return Payoff(table, speedup / table[1], room.tokens - 1, room.rows)
+
+
+def _beside_lookup(outlook: Outlook, lookup_odds: float) -> Outlook:
+    """Where lookup is probably right the text is predictable, so a model does better as well."""
+    if lookup_odds < 0.5:
+        return outlook
+    return [(share, 1 - (1 - odds) * (1 - lookup_odds)) for share, odds in outlook]

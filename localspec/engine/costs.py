@@ -10,8 +10,8 @@ import numpy as np
 _FIRST_BAND = 512  # tokens; each later band is as deep as all before it
 _MAX_ERROR = math.log(1.4)  # one stalled step must not move an estimate far
 _PACE_RATE = 0.2
-_MIN_RATIO_RATE = 0.02
-_TRUSTED_AFTER = 3  # comparisons, which is what a calibration counts for
+_MIN_RATIO_RATE = 0.01
+_TRUSTED_AFTER = 6  # comparisons, which is what a calibration counts for
 
 
 @dataclass

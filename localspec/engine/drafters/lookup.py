@@ -7,7 +7,7 @@ from localspec.engine.drafters.base import Guess
 from localspec.engine.sampler import Sampler
 
 NAME = "lookup"
-_EVEN_ODDS_LENGTH = 3  # the match length whose confidence is one half
+_EVEN_ODDS_LENGTH = 4  # the match length whose confidence is one half
 _MAX_FALLBACKS = 32  # a draft's walk is thrown away, so its cost is not amortised
 
 
