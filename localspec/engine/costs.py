@@ -10,7 +10,7 @@ import numpy as np
 _FIRST_BAND = 512  # tokens; each later band is as deep as all before it
 _MAX_ERROR = math.log(1.4)  # one stalled step must not move an estimate far
 _PACE_RATE = 0.2
-_MIN_RATIO_RATE = 0.01
+_MAX_COMPARISONS = 50
 _TRUSTED_AFTER = 6  # comparisons, which is what a calibration counts for
 
 
@@ -64,9 +64,10 @@ class StepCosts:
                 seconds / other_seconds, band.seconds[rows] / band.seconds[other_rows]
             )
             for size, sign in ((rows, 1), (other_rows, -1)):
-                band.comparisons[size] += 1
-                rate = max(_MIN_RATIO_RATE, 0.5 / band.comparisons[size])
-                band.seconds[size] *= math.exp(sign * rate * error)
+                count = min(band.comparisons[size] + 1, _MAX_COMPARISONS)
+                band.seconds[size] *= math.exp(sign * error / (2 * count))
+                # A figure that is far off loses trust, so it is checked sooner and moves faster.
+                band.comparisons[size] = count // 2 if abs(error) == _MAX_ERROR else count
         _scale(band, math.exp(_PACE_RATE * _log_error(seconds, band.seconds[rows])))
 
     def set_pace(self, plain_seconds: float, depth: int) -> None:
