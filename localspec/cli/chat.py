@@ -23,9 +23,7 @@ class Reasoning(StrEnum):
 def chat(
     model: Annotated[
         str | None,
-        typer.Argument(
-            metavar="[MODEL]", help=f"{options.MODEL_HELP} The default is the last one."
-        ),
+        typer.Argument(metavar="MODEL", help=f"{options.MODEL_HELP} The default is the last one."),
     ] = None,
     prompt: Annotated[
         str | None,

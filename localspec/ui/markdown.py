@@ -77,6 +77,9 @@ class MarkdownStream:
             self._end_table()
             if is_markdown and (fence := self._fence_mark()):
                 self._toggle_code(fence)
+            elif self._code:
+                self._done += self._rows(complete=True)
+                self._blank = False
             else:
                 self._emit(self._rows(complete=True))
         self._line, self._drafters = "", []
@@ -127,10 +130,10 @@ class MarkdownStream:
             start = end
 
     def _emit(self, rows: list[Text]) -> None:
-        """Outside code, blank rows never come first or in twos."""
+        """Blank rows never come first or in twos."""
         for row in rows:
             blank = not row.plain.strip()
-            if not (blank and self._blank) or (self._code and not self._fence_mark()):
+            if not (blank and self._blank):
                 self._done.append(row)
             self._blank = blank
 

@@ -1,17 +1,19 @@
 """A reply on its way to the user: the text on standard output, the meter under it."""
 
+import math
 import os
 import stat
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich.console import Console, ConsoleOptions
 from rich.live import Live
 from rich.segment import Segment
 from rich.text import Text
 
-from localspec.engine.events import Event, Finished, Piece, Reading, Step
+from localspec.engine.events import Event, Finished, Piece, Reading
 from localspec.engine.pair import Pair
 from localspec.ui.markdown import MarkdownStream
 from localspec.ui.meter import Meter
@@ -20,7 +22,7 @@ from localspec.ui.summary import summary_line
 from localspec.ui.terminal import make_console
 
 _DRAWING_SHARE = 0.015  # of the time, at most
-_MIN_FRAME_SECONDS = 1 / 30
+_MIN_FRAME_SECONDS, _MAX_FRAME_SECONDS = 1 / 30, 0.5
 _UNLIMITED_WIDTH = 10**6
 
 
@@ -39,76 +41,95 @@ class _Rows:
         yield Segment(self._end)
 
 
+class _Pacer:
+    """Work earns a pause in proportion to its cost, so drawing takes a fixed share of the time."""
+
+    def __init__(self) -> None:
+        self._last_frame = -math.inf
+        self._debt = 0.0
+
+    def take_frame(self, now: float) -> bool:
+        pause = min(max(self._debt / _DRAWING_SHARE, _MIN_FRAME_SECONDS), _MAX_FRAME_SECONDS)
+        if now - self._last_frame < pause:
+            return False
+        self._last_frame, self._debt = now, 0.0
+        return True
+
+    def charge(self, seconds: float) -> None:
+        self._debt += seconds
+
+
 class ReplyView:
     """Chooses, by where the two streams lead, between Markdown and raw text, and meter or none."""
 
     def __init__(self, pair: Pair, *, meter: bool, tinted: bool, text: bool = True) -> None:
         self.tinted = tinted
         self._pair = pair
-        self._output, self._status = make_console(), make_console(stderr=True)
+        self._status = make_console(stderr=True)
         self._formats = text and sys.stdout.isatty()
         self._pipes = text and not self._formats
         # What is piped may come back to this terminal, as through `tee`, and tear the meter.
-        may_return = self._pipes and not _is_file(sys.stdout.fileno())
+        may_return = self._pipes and not stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
         self._shows_meter = meter and self._status.is_interactive and not may_return
-        self._screen = self._output if self._formats else self._status
-        self.drawing_seconds = 0.0
+        # Text and meter share one console when both are shown, since one redraws around the other.
+        self._screen = make_console() if self._formats else self._status
+        self._line_is_open = False
 
     def toggle_tint(self) -> None:
         self.tinted = not self.tinted
 
     def show(self, events: Iterable[Event]) -> Finished:
-        pair, screen = self._pair, self._screen
-        palette = Palette(pair.drafter_names, color=not screen.no_color)
+        pair, pacer = self._pair, _Pacer()
+        palette = Palette(pair.drafter_names, color=not self._screen.no_color)
         meter = Meter(pair.target.name, pair.backend, pair.settings.context, palette)
-        markdown, next_frame, line_is_open = MarkdownStream(screen), 0.0, False
+        markdown = MarkdownStream(self._screen)
+        with self._live_area(markdown) as live:
+            for event in events:
+                started = time.perf_counter()
+                markdown.tint = palette.tint if self.tinted else None
+                if not isinstance(event, Reading):
+                    self._write(event.pieces, markdown)
+                if isinstance(event, Finished):
+                    finished = event
+                    continue
+                meter.update(event)
+                if isinstance(event, Reading) or pacer.take_frame(started):
+                    self._draw(live, markdown, meter)
+                pacer.charge(time.perf_counter() - started)
+        width = self._status.width if self._status.is_terminal else _UNLIMITED_WIDTH
+        self._status.print(summary_line(finished, width), soft_wrap=True)
+        return finished
+
+    @contextmanager
+    def _live_area(self, markdown: MarkdownStream) -> Iterator[Live]:
+        """However the reply ends, its text is left on the screen and the meter is not."""
         live = Live(
-            console=screen,
+            console=self._screen,
             auto_refresh=False,
             transient=True,
             redirect_stdout=False,
             redirect_stderr=False,
         )
+        if self._screen.is_interactive and (self._formats or self._shows_meter):
+            live.start()
         try:
-            if screen.is_interactive and (self._formats or self._shows_meter):
-                live.start()
-            for event in events:
-                started = time.perf_counter()
-                markdown.tint = palette.tint if self.tinted else None
-                if isinstance(event, Finished):
-                    finished = event
-                else:
-                    meter.update(event)
-                for piece in () if isinstance(event, Reading) else event.pieces:
-                    line_is_open = self._write(piece, markdown, line_is_open)
-                # Each frame earns a pause in proportion to its cost. The text so far is never lost.
-                due = started >= next_frame or not isinstance(event, Step)
-                if due:
-                    self._draw(live, markdown, meter)
-                spent = time.perf_counter() - started
-                self.drawing_seconds += spent
-                next_frame = (started if due else next_frame) + spent / _DRAWING_SHARE
-                if due:
-                    next_frame = max(next_frame, started + _MIN_FRAME_SECONDS)
+            yield live
         finally:
             markdown.close()
             live.update(_Rows([]))
             self._print(markdown.take_finished())
             live.stop()
-            if line_is_open:
+            if self._line_is_open:
+                self._line_is_open = False
                 print(flush=True)
-        width = self._status.width if self._status.is_terminal else _UNLIMITED_WIDTH
-        self._status.print(summary_line(finished, width), soft_wrap=True)
-        return finished
 
-    def _write(self, piece: Piece, markdown: MarkdownStream, line_is_open: bool) -> bool:
-        """Return whether piped output now ends in the middle of a line."""
-        if self._formats:
-            markdown.add(piece)
-        elif self._pipes and not piece.reasoning:
-            print(piece.text, end="", flush=True)
-            return not piece.text.endswith("\n")
-        return line_is_open
+    def _write(self, pieces: Sequence[Piece], markdown: MarkdownStream) -> None:
+        for piece in pieces:
+            if self._formats:
+                markdown.add(piece)
+            elif self._pipes and not piece.reasoning:
+                print(piece.text, end="", flush=True)
+                self._line_is_open = not piece.text.endswith("\n")
 
     def _draw(self, live: Live, markdown: MarkdownStream, meter: Meter) -> None:
         finished = markdown.take_finished()
@@ -123,7 +144,3 @@ class ReplyView:
     def _print(self, rows: list[Text]) -> None:
         if rows:
             self._screen.print(_Rows(rows, end="\n"))
-
-
-def _is_file(descriptor: int) -> bool:
-    return stat.S_ISREG(os.fstat(descriptor).st_mode)
