@@ -1,0 +1,62 @@
+import json
+
+import pytest
+
+from localspec.chat.conversation import Conversation, Turn
+from localspec.chat.saved import load_chat, save_chat
+from localspec.errors import LocalspecError
+
+CHAT = Conversation("Sé breve", [Turn("Hi\nthere", "Hello 🦊", "hm"), Turn("Stopped")])
+MESSAGES = [
+    {"role": "system", "content": "Sé breve"},
+    {"role": "user", "content": "Hi\nthere"},
+    {"role": "assistant", "content": "Hello 🦊", "reasoning": "hm"},
+    {"role": "user", "content": "Stopped"},
+    {"role": "assistant", "content": ""},
+]
+VERSION_1 = {"format": "localspec-chat", "version": 1, "model": "m", "messages": MESSAGES}
+
+
+def test_what_is_saved_is_format_1_and_loads_whole(tmp_path):
+    save_chat(CHAT, "m", tmp_path / "c.json")
+    assert json.loads((tmp_path / "c.json").read_bytes()) == VERSION_1
+    assert load_chat(tmp_path / "c.json") == CHAT
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps(VERSION_1, indent=2).replace("\n", "\r\n").encode("utf-16"),
+        json.dumps(VERSION_1).replace('"role": "user"', '"Role": "User"').encode("utf-8-sig"),
+        json.dumps(MESSAGES).encode(),
+        "\n\n".join(map(json.dumps, MESSAGES[:-1])).encode(),
+    ],
+)
+def test_other_ways_of_saving_it_read_the_same(tmp_path, content):
+    (tmp_path / "c.json").write_bytes(content)
+    assert load_chat(tmp_path / "c.json") == CHAT
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{\n"messages": [,', "line 2: not JSON"),
+        ("[" * 100_000, "nested too deeply"),
+        ('{"a": 1}', "is not a saved chat"),
+        ('[{"role": "user"}]', "message 1: its role or its content is missing"),
+        ('[{"role": "tool", "content": ""}]', 'the role "tool"'),
+        (json.dumps(VERSION_1 | {"version": 2}), "newer localspec"),
+    ],
+    ids=range(6),
+)
+def test_a_file_that_is_no_chat_is_explained(tmp_path, content, message):
+    (tmp_path / "c.json").write_text(content)
+    with pytest.raises(LocalspecError, match=message):
+        load_chat(tmp_path / "c.json")
+
+
+def test_saving_never_replaces_another_kind_of_file(tmp_path):
+    (tmp_path / "package.json").write_text("{}")
+    with pytest.raises(LocalspecError, match="exists and is not a saved chat"):
+        save_chat(CHAT, "m", tmp_path / "package.json")
+    assert (tmp_path / "package.json").read_text() == "{}"

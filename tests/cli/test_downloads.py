@@ -1,0 +1,210 @@
+"""pull, list and rm, with the real Hub client against a loopback Hub."""
+
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import PROGRAM, Terminal, error_of, run, run_json
+from tests.support.pairs import published
+from tests.support.tiny import write_tiny_model
+
+REPO = "maker/tiny-GGUF"
+MIB = 2**20
+
+
+@pytest.fixture
+def served(hub, tiny):
+    model = tiny.read_bytes()
+    hub.repos[REPO] = {
+        "mmproj-tiny-Q8_0.gguf": b"a projector",
+        "mtp-tiny-Q8_0.gguf": b"a head",
+        "tiny-Q4_K_M.gguf": model,
+        "tiny-Q8_0.gguf": model + bytes(25 * MIB),  # The client writes in pieces of 10 MiB.
+    }
+    return hub
+
+
+def listed():
+    return {model["name"]: model["complete"] for model in run_json("list")["models"]}
+
+
+def cached_bytes(tmp_path):
+    return sum(file.stat().st_size for file in (tmp_path / "hf").glob("hub/*/blobs/*"))
+
+
+def test_what_is_pulled_is_listed_works_offline_and_is_removed(served, tmp_path):
+    (model,) = run_json("pull", f"{REPO}:q8_0")["models"]
+    assert Path(model["files"][0]).read_bytes() == served.repos[REPO]["tiny-Q8_0.gguf"]
+    assert served.downloads == [("tiny-Q8_0.gguf", 0)]
+    assert f"{REPO}:Q8_0" in run("list").stdout
+
+    requests = served.requests
+    for name in (f"{REPO}:Q8_0", REPO, f"https://huggingface.co/{REPO}/blob/main/tiny-Q8_0.gguf"):
+        assert len(run_json("chat", name, "-p", "Hi", "--max-tokens", 3)["tokens"]) == 3
+    assert served.requests == requests
+
+    assert run_json("rm", REPO)["freed_bytes"] > 25 * MIB
+    assert (listed(), cached_bytes(tmp_path)) == ({}, 0)
+    assert "is not downloaded" in error_of("rm", REPO)
+
+
+def test_every_shard_is_fetched(hub, tmp_path):
+    write_tiny_model(tmp_path / "m-F32.gguf", shard_tensors=5)
+    hub.repos[REPO] = {f"F32/{file.name}": file.read_bytes() for file in tmp_path.glob("*.gguf")}
+    assert run_json("chat", f"{REPO}:F32", "-p", "Hi", "--max-tokens", 3)["text"]
+    assert [name for name, _ in hub.downloads] == sorted(hub.repos[REPO])
+    assert len(hub.downloads) == 3
+
+
+def test_a_dropped_connection_is_resumed(served):
+    served.cut_after = 15 * MIB
+    run_json("pull", f"{REPO}:Q8_0")
+    assert [start for _, start in served.downloads] == [0, 10 * MIB]
+
+
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_an_interrupted_pull_goes_on_where_it_stopped(served, tmp_path, how, status):
+    served.cut_after, served.stall = 15 * MIB, True
+    with subprocess.Popen([*PROGRAM, "pull", f"{REPO}:Q8_0"], stderr=subprocess.PIPE) as pull:
+        while cached_bytes(tmp_path) < 10 * MIB and pull.poll() is None:
+            time.sleep(0.02)
+        pull.send_signal(how)
+        assert b"Traceback" not in pull.stderr.read()
+        assert pull.wait() == status
+    assert listed() == {f"{REPO}:Q8_0": False}
+    run_json("pull", f"{REPO}:Q8_0")
+    assert served.downloads[-1] == ("tiny-Q8_0.gguf", 10 * MIB)
+    assert listed() == {f"{REPO}:Q8_0": True}
+
+
+def test_two_pulls_at_once_download_once(served):
+    pulls = [subprocess.Popen([*PROGRAM, "pull", f"{REPO}:Q8_0"]) for _ in range(2)]
+    assert [pull.wait() for pull in pulls] == [0, 0]
+    assert len(served.downloads) == 1
+
+
+def test_a_download_with_the_wrong_hash_is_not_kept(served, tmp_path):
+    served.corrupt = True
+    assert "arrived damaged" in error_of("pull", REPO)
+    assert cached_bytes(tmp_path) == 0
+    served.corrupt = False
+    assert run("pull", REPO).returncode == 0
+
+
+def test_the_disk_is_checked_before_anything_is_fetched(served, tmp_path):
+    served.claimed_size = 2 * shutil.disk_usage(tmp_path).total
+    assert "of disk space" in error_of("pull", REPO, "--yes")
+    assert served.downloads == []
+
+
+def test_a_large_download_needs_consent(served):
+    served.claimed_size = 2_100_000_000
+    assert "download 2.1 GB from maker/tiny-GGUF" in error_of("pull", REPO)
+    with Terminal("pull", REPO) as terminal:
+        terminal.wait_for("Download 2.1 GB")
+        terminal.child.send("n\r")
+        assert terminal.exit_status() == 1
+    assert served.downloads == []
+    assert "arrived damaged" in error_of("pull", REPO, "--yes")  # It was tried, and fell short.
+
+
+def test_a_terminal_gets_a_progress_bar(served):
+    with Terminal("pull", f"{REPO}:Q8_0") as terminal:
+        assert terminal.exit_status() == 0
+    assert "Downloading tiny-Q8_0.gguf" in terminal.raw
+    assert "/26.5 MB" in terminal.raw
+
+
+def test_a_gated_repository_is_explained_and_opens_with_a_token(served, monkeypatch):
+    served.gated.add(REPO)
+    assert f"is gated. Accept its terms at https://huggingface.co/{REPO}" in error_of("pull", REPO)
+    monkeypatch.setenv("HF_TOKEN", "hf_allowed")
+    assert run("pull", REPO).returncode == 0
+
+
+def test_each_way_of_not_getting_a_repository_has_its_message(served, monkeypatch):
+    assert "does not exist, or is private" in error_of("pull", "maker/other")
+    assert "Choose from: Q4_K_M, Q8_0" in error_of("pull", f"{REPO}:Q2_K")
+    served.close()
+    assert f"Cannot reach {REPO} at {served.url}" in error_of("chat", REPO, "-p", "Hi")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert "HF_HUB_OFFLINE is set" in error_of("pull", REPO)
+
+
+def test_a_file_name_cannot_leave_the_cache(hub, tiny):
+    hub.repos[REPO] = {"../../escape-Q4_0.gguf": tiny.read_bytes()}
+    assert "would leave the cache" in error_of("pull", REPO)
+
+
+def test_another_programs_download_is_used_offline_and_not_deleted(served, tmp_path):
+    fetch = f"import huggingface_hub as hub; hub.hf_hub_download({REPO!r}, 'tiny-Q4_K_M.gguf')"
+    subprocess.run([sys.executable, "-c", fetch], check=True)
+    served.close()
+    run_json("pull", REPO)
+    assert run_json("rm", REPO)["freed_bytes"] == 0
+    assert cached_bytes(tmp_path) > 0
+
+
+def test_rm_never_deletes_a_path(tiny):
+    assert "removes only what it fetched" in error_of("rm", tiny, "--yes")
+    assert tiny.exists()
+
+
+def serve_starter(hub, tiny):
+    for size in ("1.7B", "135M"):
+        name = f"SmolLM2-{size}-Instruct"
+        hub.repos[f"bartowski/{name}-GGUF"] = {f"{name}-Q4_0.gguf": tiny.read_bytes()}
+
+
+def test_a_catalog_name_takes_its_first_source_and_brings_its_draft(hub, tiny):
+    serve_starter(hub, tiny)
+    run_json("pull", "smollm2-1.7b")
+    assert listed() == {"smollm2-1.7b:Q4_0": True, "smollm2-135m:Q4_0": True}
+
+
+def test_auto_goes_on_without_a_draft_that_cannot_be_had(hub, tiny):
+    serve_starter(hub, tiny)
+    del hub.repos["bartowski/SmolLM2-135M-Instruct-GGUF"]
+    result = run("chat", "smollm2-1.7b", "-p", "Hi", "--max-tokens", 3)
+    assert result.returncode == 0
+    assert "Going on without the draft smollm2-135m" in result.stderr
+
+
+def test_bare_chat_offers_the_starter_and_then_reopens_it(hub, tiny):
+    serve_starter(hub, tiny)
+    assert "start with smollm2-1.7b" in error_of("chat", "-p", "Hi")
+    for first_time in (True, False):
+        with Terminal("chat") as terminal:
+            if first_time:
+                terminal.wait_for("Start with smollm2-1.7b")
+                terminal.child.send("\r")
+            assert "Drafting with smollm2-135m:Q4_0 and lookup" in terminal.enter("/draft")
+
+
+def test_the_second_source_is_converted_and_shared_between_quants(
+    smollm2_files, hub, home, tmp_path
+):
+    hub.repos["HuggingFaceTB/SmolLM2-135M-Instruct"] = smollm2_files
+    reply = run_json(
+        "chat", "smollm2-135m", "-p", "What is the capital of France?", "--temperature", 0
+    )
+    assert "Paris" in reply["text"]
+    hub.close()
+    run_json("pull", "smollm2-135m:Q8_0")
+    run_json("rm", "smollm2-135m:Q4_0")
+    assert [file.name for file in (home / "models").iterdir()] == ["smollm2-135m-Q8_0.gguf"]
+    assert cached_bytes(tmp_path) > 200 * MIB
+    run_json("rm", "smollm2-135m")
+    assert cached_bytes(tmp_path) == 0
+
+
+@pytest.fixture(scope="module")
+def smollm2_files():
+    """Of module scope, so that it runs before `hub` redirects anything."""
+    names = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+    return {name: published(name).read_bytes() for name in names}

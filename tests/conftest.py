@@ -1,0 +1,49 @@
+import pytest
+from hypothesis import settings
+
+from localspec.models.resolve import obtain
+from localspec.reporting import Reporter
+from tests.support.hub import LoopbackHub
+from tests.support.tiny import write_tiny_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOCALSPEC_HOME", str(tmp_path / "home"))
+    for variable in ("NO_COLOR", "FORCE_COLOR", "COLUMNS", "LINES"):
+        monkeypatch.delenv(variable, raising=False)
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def smollm2(tmp_path_factory):
+    """smollm2("135M", "F16"): the publisher's weights, converted by the code under test."""
+    shared_home = tmp_path_factory.mktemp("smollm2")
+
+    def convert(size, quant):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("LOCALSPEC_HOME", str(shared_home))
+            reference = f"HuggingFaceTB/SmolLM2-{size}-Instruct:{quant}"
+            return obtain(reference, Reporter(assume_yes=True)).shards[0]
+
+    return convert
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return write_tiny_model(tmp_path_factory.mktemp("tiny") / "tiny.gguf")
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """The Hub of the commands that a test starts, with an empty cache."""
+    with LoopbackHub() as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        for variable in ("HF_HUB_CACHE", "HF_TOKEN", "HF_HUB_OFFLINE"):
+            monkeypatch.delenv(variable, raising=False)
+        yield server

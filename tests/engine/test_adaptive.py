@@ -1,0 +1,142 @@
+"""The scheduler against a scripted clock: these times are exact, and the same on any machine."""
+
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from localspec.engine.drafters.lookup import LookupDrafter
+from localspec.engine.gate import PROBE_SHARE
+from localspec.engine.scheduler import FixedScheduler
+from tests.support.scripted import (
+    CHEAP,
+    FLAT,
+    LINEAR,
+    STAIRCASE,
+    ErraticDrafter,
+    Outcome,
+    ScriptedModel,
+    adaptive,
+    make_engine,
+    model_drafter,
+    random_script,
+    reciting,
+)
+
+SCRIPT = random_script(0, sharpness=8)
+USELESS = random_script(1, sharpness=8)
+PROMPT = [1, 2, 3, 4]
+
+
+def honest(context):
+    """Sure and right four times in five; otherwise unsure and wrong."""
+    sure = random.Random(len(context)).random() < 0.8
+    return 20 * SCRIPT(context) if sure else USELESS(context) / 40
+
+
+class Race:
+    def __init__(self, curve, draft=None, draft_curve=CHEAP, *, script=SCRIPT, lookup=None, **how):
+        self.target = ScriptedModel(script, curve)
+        self.draft = ScriptedModel(draft, draft_curve, self.target.clock)
+        models = [model_drafter(self.draft)] if draft else []
+        if "length" in how:
+            scheduler = FixedScheduler(how["length"], lookup, models)
+        else:
+            scheduler = adaptive(self.target, lookup, models, **how)
+        self.engine = make_engine(self.target, scheduler)
+        self.plain = make_engine(ScriptedModel(script, curve), FixedScheduler())
+
+    def speedup(self, prompt=PROMPT, tokens=300):
+        """Of the whole request."""
+        self.outcome = Outcome(self.engine, prompt, max_tokens=tokens)
+        plain = Outcome(self.plain, prompt, max_tokens=tokens)
+        assert self.outcome.tokens == plain.tokens
+        return plain.statistics.seconds / self.outcome.statistics.seconds
+
+
+@pytest.mark.parametrize("curve", [STAIRCASE, FLAT])
+def test_it_beats_every_fixed_length(curve):
+    best_fixed = max(Race(curve, honest, length=length).speedup() for length in range(1, 9))
+    assert Race(curve, honest).speedup() > best_fixed > 1.1
+
+
+def test_it_keeps_to_the_cheap_steps_of_a_staircase():
+    race = Race(STAIRCASE, honest)
+    race.speedup()
+    sizes = Counter(map(len, race.target.batches))
+    assert sizes[4] > 30
+    assert sizes[3] == sizes[7] == 0
+
+
+def test_padding_is_not_counted_accepted_or_fed_to_a_drafter():
+    race = Race(STAIRCASE, SCRIPT, script=reciting(PROMPT, [5] * 9))
+    race.draft.script = race.target.script
+    race.speedup(tokens=4)
+    assert race.target.batches[-1] == [5, 5, 5, 5]  # The padding happens to be right.
+    assert (race.outcome.statistics.drafted, race.outcome.statistics.accepted) == (2, 2)
+    assert race.draft.tokens == [*PROMPT, 5, 5]
+
+
+@pytest.mark.parametrize("curve", [STAIRCASE, FLAT, LINEAR])
+def test_a_confident_but_useless_drafter_is_paused(curve):
+    race = Race(curve, USELESS, {rows: 4 * cost for rows, cost in CHEAP.items()})
+    assert race.speedup(tokens=600) > 0.97
+    assert sum(bool(step.drafted) for step in race.outcome.steps[100:]) < 15
+
+
+def test_erratic_free_guesses_are_soon_ignored():
+    assert Race(STAIRCASE, lookup=ErraticDrafter(0)).speedup(tokens=600) > 0.97
+
+
+@pytest.mark.parametrize(("curve", "draft_curve"), [(LINEAR, CHEAP), (FLAT, FLAT)])
+def test_a_drafter_that_cannot_pay_at_full_acceptance_is_never_fed(curve, draft_curve):
+    race = Race(curve, SCRIPT, draft_curve)
+    assert race.speedup(PROMPT * 10, tokens=1000) == pytest.approx(1)
+    assert race.draft.batches == []
+
+
+def test_probes_keep_to_their_share_and_notice_a_drafter_that_became_good():
+    race = Race(STAIRCASE, USELESS)
+    race.speedup()
+    clock, spent = race.target.clock, race.draft.seconds
+    paused_at = clock.now
+    for _ in range(5):
+        race.speedup()
+    assert 0 < race.draft.seconds - spent <= PROBE_SHARE * (clock.now - paused_at) + 0.25
+
+    race.draft.script = SCRIPT
+    assert [race.speedup() for _ in range(12)][-1] > 1.5
+
+
+def test_a_long_prompt_is_read_by_the_drafter_only_if_the_reply_can_repay_it():
+    prompt = random.Random(0).choices(range(1, 12), k=3000)
+    short, long = Race(FLAT, honest), Race(FLAT, honest)
+    assert short.speedup(prompt, tokens=20) == pytest.approx(1)
+    assert short.draft.batches == []
+    assert long.speedup(prompt, tokens=400) > 1.4
+
+
+def test_lookup_and_a_model_together_beat_either_alone():
+    random_text = random.Random(1).choices(range(1, 12), k=260)
+    prompt, reply = random_text[:60], [*random_text[60:160], *random_text[:60] * 2]
+    script = reciting(prompt, reply)
+
+    def draft(context):
+        return script(context) if len(context) % 6 else np.zeros(12)
+
+    def speedup(draft, lookup):
+        return Race(FLAT, draft, script=script, lookup=lookup).speedup(prompt)
+
+    together = speedup(draft, LookupDrafter())
+    assert together > 1.1 * max(speedup(draft, None), speedup(None, LookupDrafter()))
+
+
+def test_a_wrong_calibration_is_corrected_by_the_steps_taken():
+    race = Race(LINEAR, honest, believed={rows: 40 + rows for rows in LINEAR})
+    assert [race.speedup() for _ in range(4)][-1] > 0.97
+
+
+def test_the_estimated_speedup_is_close_to_the_true_one():
+    race = Race(STAIRCASE, honest)
+    assert race.speedup() == pytest.approx(race.outcome.statistics.estimated_speedup, rel=0.03)

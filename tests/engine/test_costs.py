@@ -1,0 +1,71 @@
+import json
+
+import pytest
+
+from localspec.engine.calibration import measure_costs, refresh_pace
+from localspec.engine.costs import StepCosts
+from tests.support.scripted import STAIRCASE, ScriptedModel, costs, random_script
+
+
+def ratio(table, depth=0):
+    return table.seconds(4, depth) / table.seconds(1, depth)
+
+
+def test_a_busy_machine_changes_the_pace_and_not_the_ratios():
+    table = costs(STAIRCASE)
+    for _ in range(50):
+        table.observe(4, 0, 2 * 0.069)
+    assert table.seconds(1, 0) == pytest.approx(2 * 0.038, rel=0.01)
+    assert ratio(table) == pytest.approx(69 / 38)
+
+
+def test_each_depth_learns_its_own_ratios():
+    table = costs(STAIRCASE)
+    assert not table.knows_plain_cost(3000)
+    for _ in range(20):
+        table.observe(1, 3000, 0.05)
+        table.observe(4, 3000, 0.125)
+    assert table.knows_plain_cost(3000)
+    assert ratio(table, 3000) == pytest.approx(2.5, rel=0.02)
+    assert ratio(table) == pytest.approx(69 / 38)
+
+
+def test_one_stalled_step_barely_matters():
+    table = costs(STAIRCASE)
+    table.observe(1, 0, 0.038)
+    table.observe(4, 0, 30.0)
+    assert ratio(table) == pytest.approx(69 / 38, rel=0.06)
+    assert table.seconds(1, 0) < 0.042
+
+
+def test_costs_survive_json():
+    table = costs(STAIRCASE)
+    table.observe(1, 3000, 0.05)
+    restored = StepCosts.from_json(json.loads(json.dumps(table.to_json())))
+    assert (restored.table(0), restored.table(3000)) == (table.table(0), table.table(3000))
+
+
+def calibrate(milliseconds):
+    model = ScriptedModel(random_script(0), milliseconds)
+    model.decode([1, 2, 3], 0)
+    return model, measure_costs(model, as_drafter=False, advance=lambda _: None, clock=model.clock)
+
+
+def test_calibration_finds_the_staircase_and_leaves_the_cache_alone():
+    model, table = calibrate(STAIRCASE)
+    assert table.seconds(4, 0) == pytest.approx(0.069)
+    assert table.seconds(3, 0) == pytest.approx(0.087)
+    assert model.tokens == [1, 2, 3]
+    assert model.seconds < 6.5
+
+
+def test_calibration_stays_brief_on_a_slow_machine():
+    model, table = calibrate({rows: 10 * cost for rows, cost in STAIRCASE.items()})
+    assert list(table.table(0)) == [1, 2, 3, 4]
+    assert model.seconds < 8
+
+
+def test_stored_costs_are_brought_to_todays_pace():
+    table, model = costs(STAIRCASE), ScriptedModel(random_script(0), {1: 19})
+    refresh_pace(table, model, model.clock)
+    assert table.seconds(4, 0) == pytest.approx(0.069 / 2)

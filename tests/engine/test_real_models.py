@@ -1,0 +1,101 @@
+"""The engine on llama.cpp and SmolLM2."""
+
+import llama_cpp
+import numpy as np
+import pytest
+
+from localspec.engine.decoder import feed, shared_prefix
+from localspec.engine.request import Sampling
+from localspec.engine.sampler import gumbel_noise
+from tests.support.pairs import chat_prompt, load_pair, switch
+from tests.support.scripted import GREEDY, Outcome
+
+SEEDED = Sampling(temperature=0.8, top_k=0, top_p=1, min_p=0, seed=11)
+QUESTIONS = (
+    "Rename x to total in this function:\n\ndef add(items):\n    x = 0\n    for item in items:\n"
+    "        x += item\n    return x",
+    "Describe a harbour at dawn.",
+)
+TOKENS = 48
+NEAR_TIE = 0.02
+
+
+@pytest.fixture(scope="module")
+def pair(smollm2, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOCALSPEC_HOME", str(tmp_path_factory.mktemp("home")))
+        with load_pair(smollm2("360M", "F16")) as loaded:
+            yield loaded
+
+
+@pytest.fixture(scope="module")
+def plain_replies(pair):
+    switch(pair, "none")
+    return {
+        (question, sampling): reply(pair, question, sampling).tokens
+        for question in QUESTIONS
+        for sampling in (GREEDY, SEEDED)
+    }
+
+
+def reply(pair, question, sampling):
+    return Outcome(pair.engine, chat_prompt(pair, question), sampling, max_tokens=TOKENS)
+
+
+def assert_equal_to_plain(pair, question, sampling, tokens, plain):
+    """Equal, or first differing where plain's top two scores, noise included, nearly tie."""
+    if tokens == plain:
+        return
+    context = [*chat_prompt(pair, question), *plain[: shared_prefix(tokens, plain)]]
+    target = pair.engine.target
+    target.rewind(0)
+    list(feed(target, context[:-1]))
+    scores = target.decode(context[-1:], 1)[0].astype(float)
+    if sampling.temperature:
+        noise = gumbel_noise(sampling.seed, len(context), np.arange(len(scores)))
+        scores = scores / sampling.temperature + noise
+    second, first = np.sort(scores)[-2:]
+    assert first - second < NEAR_TIE
+
+
+@pytest.mark.parametrize(
+    ("drafters", "length"),
+    [(["lookup"], 5), (["model"], 3), (["model", "lookup"], 7), (["model", "lookup"], None)],
+)
+def test_every_drafter_gives_the_plain_reply(pair, plain_replies, smollm2, drafters, length):
+    small = smollm2("135M", "Q4_0")
+    switch(pair, *(small if each == "model" else each for each in drafters), length=length)
+    used = set()
+    for (question, sampling), plain in plain_replies.items():
+        outcome = reply(pair, question, sampling)
+        assert_equal_to_plain(pair, question, sampling, outcome.tokens, plain)
+        used |= {name for name, (accepted, _) in outcome.statistics.by_drafter.items() if accepted}
+    assert used == set(pair.drafter_names) or length is None
+
+
+def test_sampling_departs_from_greedy(plain_replies):
+    assert plain_replies[QUESTIONS[1], SEEDED] != plain_replies[QUESTIONS[1], GREEDY]
+
+
+@pytest.mark.parametrize("sampling", [GREEDY, SEEDED, Sampling(seed=3, repeat_penalty=1.2)])
+def test_the_target_as_its_own_draft_is_nearly_always_accepted(smollm2, sampling):
+    path = smollm2("135M", "F16")
+    with load_pair(path, path, length=4) as pair:
+        statistics = Outcome(
+            pair.engine, chat_prompt(pair, "Write a long story."), sampling, max_tokens=120
+        ).statistics
+    assert statistics.drafted > 40
+    assert statistics.acceptance_rate > 0.95
+
+
+def test_plain_greedy_equals_llama_cpp_python(pair, plain_replies):
+    llama = llama_cpp.Llama(str(pair.target.shards[0]), n_ctx=512, verbose=False)
+    for question in QUESTIONS:
+        theirs = []
+        for token in llama.generate(chat_prompt(pair, question), temp=0, repeat_penalty=1):
+            if token == llama.token_eos() or len(theirs) == TOKENS:
+                break
+            theirs.append(token)
+        assert len(theirs) > 10
+        assert_equal_to_plain(pair, question, GREEDY, theirs, plain_replies[question, GREEDY])
+    llama.close()

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from localspec.engine.request import Sampling
+from localspec.engine.sampler import Sampler, gumbel_noise
+from localspec.errors import LocalspecError
+
+OFF = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
+
+
+def logits_of(*probabilities):
+    return np.log(probabilities).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("settings", "weights"),
+    [
+        ({}, [0.4, 0.3, 0.15, 0.1, 0.05]),
+        ({"temperature": 0.5}, [0.16, 0.09, 0.0225, 0.01, 0.0025]),
+        ({"top_k": 2}, [0.4, 0.3, 0, 0, 0]),
+        ({"top_p": 0.8}, [0.4, 0.3, 0.15, 0, 0]),
+        ({"min_p": 0.2}, [0.4, 0.3, 0.15, 0.1, 0]),
+        ({"top_k": 3, "top_p": 0.8}, [0.4, 0.3, 0, 0, 0]),
+    ],
+)
+def test_frequencies_over_positions_match_the_distribution(settings, weights):
+    sampler, trials = Sampler(Sampling(**OFF | settings, seed=1)), 6000
+    logits = logits_of(0.4, 0.3, 0.15, 0.1, 0.05)
+    counts = np.bincount([sampler.sample(logits, range(n)) for n in range(trials)], minlength=5)
+    expected = trials * np.array(weights) / sum(weights)
+    assert (abs(counts - expected) <= 4 * np.sqrt(expected)).all()
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    spread=st.sampled_from([0.5, 3, 30]),
+    temperature=st.sampled_from([0.1, 0.8, 5.0]),
+    top_k=st.sampled_from([0, 1, 40, 999, 5000]),
+    top_p=st.sampled_from([0.0, 0.5, 0.95, 1.0]),
+    min_p=st.sampled_from([0.0, 0.05, 1.0]),
+)
+def test_the_shortcuts_equal_sorting_everything(seed, spread, temperature, top_k, top_p, min_p):
+    logits = np.random.default_rng(seed).normal(0, spread, 1000).astype(np.float32)
+    ids = np.argsort(-logits)[: top_k or None]
+    weights = np.exp(logits[ids].astype(float) - logits.max())
+    kept = (weights >= min_p) & (
+        (weights.cumsum() - weights < top_p * weights.sum()) | (top_p == 1)
+    )
+    ids = ids[: max(1, kept.sum())]
+    expected = ids[(logits[ids] / temperature + gumbel_noise(seed, 3, ids)).argmax()]
+    sampling = Sampling(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p, seed=seed)
+    assert Sampler(sampling).sample(logits, [1, 2], [3]) == expected
+
+
+def test_noise_depends_on_seed_position_and_token_alone():
+    everything = gumbel_noise(7, 3, np.arange(50_000))
+    assert (gumbel_noise(7, 3, np.array([900, 4])) == everything[[900, 4]]).all()
+    assert everything.mean() == pytest.approx(np.euler_gamma, abs=0.02)
+    for seed, position in [(8, 3), (7, 4), (8, 2), (3, 7)]:
+        other = gumbel_noise(seed, position, np.arange(50_000))
+        assert abs(np.corrcoef(everything, other)[0, 1]) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("penalty", "logits", "expected"),
+    [
+        ({"repeat_penalty": 1.3}, [5, 4, 0], 1),
+        ({"repeat_penalty": 1.2}, [5, 4, 0], 0),
+        ({"repeat_penalty": 1.3}, [-4, -5, -9], 1),
+        ({"presence_penalty": 0.6}, [5, 4, 0], 0),
+        ({"presence_penalty": 1.1}, [5, 4, 0], 1),
+        ({"frequency_penalty": 0.6}, [5, 4, 0], 1),
+        ({"frequency_penalty": 0.6, "repeat_last_n": 2}, [5, 4, 0], 0),
+    ],
+)
+def test_penalties_count_the_window_and_the_draft(penalty, logits, expected):
+    sampler = Sampler(Sampling(temperature=0, **penalty))
+    assert sampler.sample(np.array(logits, np.float32), [0, 2], [0]) == expected
+
+
+def test_a_suppressed_token_is_never_sampled():
+    assert Sampler(Sampling(temperature=0), [0]).sample(logits_of(0.9, 0.1), [1]) == 1
+
+
+def test_greedy_confidence_is_the_top_probability():
+    guess = Sampler(Sampling(temperature=0)).guess(logits_of(0.2, 0.7, 0.1), [1], [])
+    assert guess == (1, pytest.approx(0.7))
+
+
+def test_scores_that_are_not_numbers_are_an_error():
+    with pytest.raises(LocalspecError, match="not finite"):
+        Sampler(Sampling()).sample(np.array([1, np.nan], np.float32), [0])

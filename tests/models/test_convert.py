@@ -1,0 +1,78 @@
+"""The converted SmolLM2 against its publisher's files."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tokenizers import Tokenizer
+
+from localspec.models.safetensors import list_tensors
+from tests.support.pairs import load_pair, published
+
+TEXTS = [
+    "Hello, world! It's 2026; we've paid $1,234.50 (or 12345678).",
+    "def f(x):\n\tif x:\n        return {'a': [1, 2]}  # note\r\n\n\n",
+    "  leading, double  and trailing spaces   ",
+    "naïve café Ærø Straße 東京都 Привет مرحبا 👩‍👩‍👧 🦊",
+    "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n<|endoftext|>",
+    Path(__file__).read_text(encoding="utf-8"),
+]
+
+
+@pytest.mark.parametrize("size", ["135M", "360M"])
+def test_the_tokenizer_and_template_agree_with_the_publishers(smollm2, size):
+    theirs = Tokenizer.from_file(str(published("tokenizer.json", size))).compile()
+    config = json.loads(published("tokenizer_config.json", size).read_bytes())
+    with load_pair(smollm2(size, "F16")) as pair:
+        ours = pair.vocabulary
+        for text in TEXTS:
+            tokens = ours.tokenize(text, parse_control=True)
+            assert tokens == list(theirs.encode(text).ids)
+            assert b"".join(map(ours.piece, tokens)).decode() == text
+        assert ours.spelling(ours.eos) == config["eos_token"]
+        assert pair.target.chat_template == config["chat_template"]
+
+
+def reference_logits(tokens):
+    """The checkpoint's forward pass, in its own layout: RoPE rotates the halves of a head."""
+    config = json.loads(published("config.json").read_bytes())
+    tensors = list_tensors(published("model.safetensors"))
+    heads, count = config["num_attention_heads"], len(tokens)
+    size = config["hidden_size"] // heads
+    angles = np.arange(count)[:, None] * config["rope_theta"] ** (-np.arange(0, size, 2) / size)
+
+    def weight(name):
+        return tensors[f"model.{name}.weight"].as_float32()
+
+    def norm(x, name):
+        return x / np.sqrt((x**2).mean(-1, keepdims=True) + config["rms_norm_eps"]) * weight(name)
+
+    def by_head(x):  # [head, token, size], with shared heads repeated
+        x = x.reshape(count, -1, size).swapaxes(0, 1)
+        return x.repeat(heads // len(x), axis=0)
+
+    def rotate(x):
+        turned = (x[..., : size // 2] + 1j * x[..., size // 2 :]) * np.exp(1j * angles)
+        return np.concatenate([turned.real, turned.imag], -1)
+
+    x = weight("embed_tokens")[tokens]
+    for layer in (f"layers.{n}" for n in range(config["num_hidden_layers"])):
+        h = norm(x, f"{layer}.input_layernorm")
+        q, k, v = (by_head(h @ weight(f"{layer}.self_attn.{n}_proj").T) for n in "qkv")
+        scores = np.tril(np.exp(rotate(q) @ rotate(k).swapaxes(1, 2) / size**0.5))
+        mixed = (scores / scores.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(count, -1)
+        x = x + mixed @ weight(f"{layer}.self_attn.o_proj").T
+        h = norm(x, f"{layer}.post_attention_layernorm")
+        gate, up = (h @ weight(f"{layer}.mlp.{n}_proj").T for n in ("gate", "up"))
+        x = x + (gate * (1 + np.tanh(gate / 2)) / 2 * up) @ weight(f"{layer}.mlp.down_proj").T
+    return norm(x, "norm") @ weight("embed_tokens").T
+
+
+def test_the_weights_compute_what_the_checkpoint_does(smollm2):
+    with load_pair(smollm2("135M", "F16")) as pair:
+        text = "Rome is in Italy, Madrid is in Spain, and Paris is in"
+        tokens = pair.vocabulary.tokenize(text, parse_control=False)
+        logits = pair.engine.target.decode(tokens, len(tokens))
+        assert pair.vocabulary.piece(int(logits[-1].argmax())) == b" France"
+        assert abs(logits - reference_logits(tokens)).max() < 0.25

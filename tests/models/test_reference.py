@@ -1,0 +1,50 @@
+from pathlib import Path
+
+import pytest
+
+from localspec.errors import LocalspecError
+from localspec.models.catalog import load_catalog
+from localspec.models.reference import CatalogReference, HubReference, parse_reference
+
+SITE = "https://huggingface.co/"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("smollm2-1.7b", CatalogReference("smollm2-1.7b")),
+        (" SmolLM2-1.7B:q8_0 ", CatalogReference("smollm2-1.7b", "Q8_0")),
+        ("a/b-GGUF", HubReference("a/b-GGUF")),
+        ("a/b:Q4_K_M", HubReference("a/b", "Q4_K_M")),
+        ("a/b:Q8_0/m.gguf", HubReference("a/b", "Q8_0/m.gguf")),
+        ("a/b@v2:Q8_0", HubReference("a/b", "Q8_0", "v2")),
+        ("hf.co/a/b:Q4_0", HubReference("a/b", "Q4_0")),
+        (SITE + "a/b/", HubReference("a/b")),
+        (SITE + "a/b/tree/main", HubReference("a/b")),
+        (SITE + "a/b/tree/main/Q6_K", HubReference("a/b", "Q6_K")),
+        (SITE + "a/b/blob/v2/x/m%20n.gguf", HubReference("a/b", "x/m n.gguf", "v2")),
+        (SITE + "a/b/resolve/main/m.gguf?download=true", HubReference("a/b", "m.gguf")),
+        (SITE + "a/b?show_file_info=m.gguf", HubReference("a/b", "m.gguf")),
+        ("models/My Model.GGUF", Path.cwd() / "models/My Model.GGUF"),
+        ("./weights", Path.cwd() / "weights"),
+        ("~/m.gguf", Path.home() / "m.gguf"),
+    ],
+)
+def test_every_form_of_model(text, expected):
+    assert parse_reference(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["", "https://example.com/a/b", SITE + "a", SITE + "a/b/discussions"]
+)
+def test_what_is_no_model_is_refused(text):
+    with pytest.raises(LocalspecError, match="catalog name"):
+        parse_reference(text)
+
+
+def test_the_starter_has_a_draft_and_both_kinds_of_source():
+    catalog = load_catalog()
+    starter = catalog.entry(catalog.starter)
+    for entry in (starter, catalog.entry(starter.drafts[0])):
+        assert [source.format for source in entry.sources] == ["gguf", "safetensors"]
+        assert entry.quant == "Q4_0"

@@ -1,0 +1,91 @@
+"""A Hugging Face Hub on loopback, for the real client to talk to."""
+
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+COMMIT = "c" * 40
+
+
+class LoopbackHub(ThreadingHTTPServer):
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.repos = {}  # repo -> name -> bytes
+        self.gated = set()
+        self.claimed_size = None
+        self.corrupt = False
+        self.cut_after = None  # bytes of the next download
+        self.stall = False  # at the cut, in place of hanging up
+        self.closing = threading.Event()
+        self.requests = 0
+        self.downloads = []  # (name, first byte)
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def close(self):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        pass  # Clients hang up on purpose.
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        hub, path = self.server, unquote(urlsplit(self.path).path)
+        hub.requests += 1
+        listing = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/revision/.+)?", path)
+        file = re.fullmatch(r"/([^/]+/[^/]+)/resolve/[^/]+/(.+)", path)
+        repo = (listing or file or [None, None])[1]
+        if repo not in hub.repos:
+            self._answer(401, {"X-Error-Code": "RepoNotFound"})
+        elif listing:
+            siblings = [{"rfilename": name} for name in hub.repos[repo]]
+            self._answer(
+                200, {}, json.dumps({"id": repo, "sha": COMMIT, "siblings": siblings}).encode()
+            )
+        elif repo in hub.gated and self.headers.get("Authorization") != "Bearer hf_allowed":
+            self._answer(401, {"X-Error-Code": "GatedRepo"})
+        else:
+            self._send_file(file[2], hub.repos[repo][file[2]])
+
+    do_HEAD = do_GET  # noqa: N815
+
+    def _send_file(self, name, content):
+        hub = self.server
+        headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{hashlib.sha256(content).hexdigest()}"'}
+        if self.command == "HEAD":
+            return self._answer(200, headers, length=hub.claimed_size or len(content))
+        start = int(re.search(r"\d+", self.headers.get("Range", "0"))[0])
+        hub.downloads.append((name, start))
+        body = content[start:-1] + bytes([content[-1] ^ hub.corrupt])
+        if start:
+            headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+        cut, hub.cut_after = hub.cut_after, None
+        self._answer(206 if start else 200, headers, body[:cut], length=len(body))
+        if cut and hub.stall:
+            hub.closing.wait(60)
+        return None
+
+    def _answer(self, status, headers, body=b"", length=None):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": length or len(body)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)

@@ -1,0 +1,141 @@
+"""A scripted model and a scripted clock, for the loop's logic."""
+
+import random
+
+import numpy as np
+
+from localspec.engine.adaptive import AdaptiveScheduler
+from localspec.engine.costs import StepCosts
+from localspec.engine.drafters.base import Guess
+from localspec.engine.drafters.model import ModelDrafter
+from localspec.engine.events import Step
+from localspec.engine.gate import TrackRecord
+from localspec.engine.loop import Engine
+from localspec.engine.request import Request, Sampling
+
+VOCABULARY = 12
+END = 0
+GREEDY = Sampling(temperature=0)
+
+# Milliseconds by rows.
+STAIRCASE = {1: 38, 2: 66, 3: 87, 4: 69, 5: 106, 7: 152, 8: 132, 12: 204, 16: 205}
+FLAT = {1: 100, 2: 102, 3: 104, 4: 106, 8: 115, 16: 130}
+LINEAR = {rows: 40 * rows for rows in (1, 2, 3, 4, 8, 16)}
+CHEAP = {1: 4, 2: 5, 4: 7, 8: 10, 32: 30}
+
+
+def costs(milliseconds):
+    return StepCosts.measured({rows: cost / 1000 for rows, cost in milliseconds.items()})
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+def random_script(seed, *, memory=None, sharpness=3.0, ends=False):
+    """Logits that depend on the last `memory` tokens, or on all, so a stale cache shows."""
+
+    def script(context):
+        key = hash((seed, *context[-memory if memory else 0 :])) % 2**32
+        logits = np.random.default_rng(key).normal(0, sharpness, VOCABULARY)
+        logits[END] -= sharpness if ends else 1000
+        return logits
+
+    return script
+
+
+def reciting(prompt, reply):
+    """Says `reply` after `prompt`, and then ends."""
+
+    def script(context):
+        position = len(context) - len(prompt)
+        logits = np.zeros(VOCABULARY)
+        logits[reply[position] if 0 <= position < len(reply) else END] = 50
+        return logits
+
+    return script
+
+
+class ScriptedModel:
+    """Enforces the limits that llama.cpp does, and keeps every batch."""
+
+    vocabulary_size = VOCABULARY
+
+    def __init__(self, script, milliseconds=FLAT, clock=None, capacity=4096, max_batch=32):
+        self.script, self.milliseconds, self.clock = script, milliseconds, clock or Clock()
+        self.capacity = capacity
+        self.max_batch = self.max_outputs = min(max_batch, capacity)
+        self.tokens, self.batches, self.seconds = [], [], 0.0
+
+    def decode(self, tokens, outputs):
+        assert 0 < len(tokens) <= self.max_batch
+        assert len(self.tokens) + len(tokens) <= self.capacity
+        self.tokens += tokens
+        self.batches.append(list(tokens))
+        seconds = costs(self.milliseconds).seconds(len(tokens), 0)
+        self.seconds += seconds
+        self.clock.now += seconds
+        ends = range(len(self.tokens) - outputs + 1, len(self.tokens) + 1)
+        return np.array([self.script(self.tokens[:end]) for end in ends], np.float32)
+
+    def rewind(self, length):
+        del self.tokens[length:]
+
+
+class Letters:
+    """Token n is the nth letter, unless `pieces` says otherwise."""
+
+    suppressed = ()
+
+    def __init__(self, pieces=()):
+        self.pieces = dict(pieces)
+
+    def piece(self, token):
+        return self.pieces.get(token, bytes([96 + token]))
+
+    def ends_reply(self, token):
+        return token == END
+
+
+class ErraticDrafter:
+    """Any tokens, in any number, with any confidence."""
+
+    name = "erratic"
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+
+    def start(self, tokens, sampler):
+        pass
+
+    def propose(self, tokens, draft, limit):
+        return [
+            Guess(self.random.randrange(VOCABULARY), self.name, self.random.random())
+            for _ in range(self.random.randint(0, limit))
+        ]
+
+
+def model_drafter(model, name="draft"):
+    return ModelDrafter(name, model, costs(model.milliseconds), clock=model.clock)
+
+
+def adaptive(target, lookup=None, models=(), believed=None):
+    records = {drafter.name: TrackRecord() for drafter in (lookup, *models) if drafter}
+    return AdaptiveScheduler(costs(believed or target.milliseconds), lookup, models, records)
+
+
+def make_engine(target, scheduler, pieces=()):
+    return Engine(target, Letters(pieces), scheduler, target.clock)
+
+
+class Outcome:
+    def __init__(self, engine, prompt, sampling=GREEDY, **limits):
+        *events, self.finished = engine.generate(prompt, Request(sampling=sampling, **limits))
+        self.steps = [event for event in events if isinstance(event, Step)]
+        self.pieces = [piece for event in (*self.steps, self.finished) for piece in event.pieces]
+        self.text = "".join(piece.text for piece in self.pieces)
+        self.tokens = list(self.finished.tokens)
+        self.statistics = self.finished.statistics
