@@ -1,0 +1,28 @@
+"""The workload that the benchmarks share: eight model-written prompts, greedy, 128 tokens."""
+
+import json
+from pathlib import Path
+
+from localspec.chat.session import ChatSession
+from localspec.engine.pair import Pair
+from localspec.engine.request import Request, Sampling
+from localspec.models.resolve import obtain
+from localspec.plan.drafting import AUTO, plan_drafting
+from localspec.plan.settings import plan_settings
+from localspec.ui.reporter import TerminalReporter
+
+_LINES = Path(__file__).with_name("prompts.jsonl").read_text(encoding="utf-8").splitlines()
+PROMPTS = [json.loads(line) for line in _LINES]
+
+
+def open_pair(model):
+    """As `localspec chat MODEL` does the first time, with nothing measured yet."""
+    reporter = TerminalReporter()
+    target = obtain(model, reporter)
+    drafting = plan_drafting(target, [AUTO], reporter)
+    return Pair(target, drafting, plan_settings(target, reporter), reporter, recalibrate=True)
+
+
+def ask(pair, prompt, max_tokens=128):
+    request = Request(sampling=Sampling(temperature=0), max_tokens=max_tokens)
+    return ChatSession(pair, request, TerminalReporter()).send(prompt)
