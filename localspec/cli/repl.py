@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from textwrap import shorten
 from typing import NamedTuple
 
+from prompt_toolkit import PromptSession
 from rich.table import Table
 
 from localspec.chat import saved
@@ -66,12 +67,12 @@ class Repl:
         self._say(f"{self._session.pair.target.name}. {self._drafting()} /help lists the commands.")
         while True:
             try:
-                self._handle(editor.prompt())
+                self._handle(_read_line(editor))
             except EOFError:
                 return
             except KeyboardInterrupt:
                 self._say("/exit or Ctrl-D leaves.")
-            except LocalspecError as error:
+            except (LocalspecError, OSError) as error:  # The conversation outlives either.
                 show_error(self._reporter.console, error)
 
     def _handle(self, line: str) -> None:
@@ -161,6 +162,13 @@ class Repl:
 
     def _exit(self, _: str) -> None:
         raise EOFError
+
+
+def _read_line(editor: PromptSession[str]) -> str:
+    try:
+        return editor.prompt()
+    except OSError as error:  # The terminal is gone.
+        raise EOFError from error
 
 
 def _unquote(text: str) -> str:

@@ -21,14 +21,16 @@ FAILED, INTERRUPTED = 1, 130
 @contextmanager
 def command(*, yes: bool = False, verbose: bool = False) -> Iterator["TerminalReporter"]:
     from localspec.ui.reporter import TerminalReporter
-    from localspec.ui.terminal import show_error
+    from localspec.ui.terminal import PrintableFormatter, show_error
 
     _prepare_streams()
     # The Hub client warns of each retry. What matters of that arrives as an exception.
     os.environ.setdefault("HF_HUB_VERBOSITY", "warning" if verbose else "critical")
     if verbose:
-        logging.basicConfig(format="%(message)s")
-        logging.getLogger("localspec").setLevel(logging.DEBUG)
+        handler, log = logging.StreamHandler(), logging.getLogger("localspec")
+        handler.setFormatter(PrintableFormatter())
+        log.addHandler(handler)
+        log.setLevel(logging.DEBUG)
     reporter = TerminalReporter(assume_yes=yes)
     try:
         yield reporter
@@ -40,7 +42,7 @@ def command(*, yes: bool = False, verbose: bool = False) -> Iterator["TerminalRe
     except (LocalspecError, OSError) as error:
         if verbose:
             raise
-        show_error(reporter.console, _explained(error))
+        show_error(reporter.console, error)
         raise typer.Exit(FAILED) from None
 
 
@@ -48,16 +50,6 @@ def print_json(result: object) -> None:
     import json
 
     print(json.dumps(result), flush=True)
-
-
-def _explained(error: LocalspecError | OSError) -> LocalspecError:
-    if isinstance(error, LocalspecError):
-        return error
-    place = f": {error.filename}" if error.filename else ""
-    return LocalspecError(
-        f"{error.strerror or error}{place}.",
-        "Check the path, its permissions and the free disk space, and run the command again.",
-    )
 
 
 def _prepare_streams() -> None:

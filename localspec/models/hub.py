@@ -144,7 +144,7 @@ def _explain(repo: str, error: Exception) -> tuple[str, str]:
             return f"{repo} has no such revision.", "Check the branch or commit."
         case errors.OfflineModeIsEnabled():
             return (
-                f"This file of {repo} is not downloaded, and HF_HUB_OFFLINE is set.",
+                f"Cannot fetch from {repo} while HF_HUB_OFFLINE is set.",
                 "Unset it to download.",
             )
         case errors.HfHubHTTPError():

@@ -1,8 +1,8 @@
-"""Getting one model from one source."""
+"""Getting a model from the first of its sources that has it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from localspec.errors import SourceUnavailableError
 from localspec.models import convert, library
@@ -15,38 +15,35 @@ from localspec.runtime.quantize import QUANT_BITS
 from localspec.store.files import exclusive
 from localspec.store.home import home
 
+_Found = tuple[library.Installed, list[HubFile]]
+
 
 def install(
-    name: str, selector: str | None, source: Source, revision: str, reporter: Reporter
+    name: str, selector: str | None, sources: Sequence[Source], revision: str, reporter: Reporter
 ) -> library.Installed:
-    repository = Repository(source.repo, revision)
-    if source.format == "gguf":
-        return _install_gguf(name, selector, repository, reporter)
-    assert selector is not None, "catalog entries have a default quant"
-    return _install_converted(name, selector.upper(), repository, source.pretokenizer, reporter)
+    failures: list[SourceUnavailableError] = []
+    for source in sources:
+        try:
+            find = _find_gguf if source.format == "gguf" else _find_checkpoint
+            model, files = find(name, selector, Repository(source.repo, revision))
+            if failures:
+                reporter.notice(f"{failures[-1].cause} Using {source.repo} instead.")
+            return _fetch(model, files, source, reporter)
+        except SourceUnavailableError as failure:
+            failures.append(failure)
+    raise SourceUnavailableError(" ".join(each.cause for each in failures), failures[-1].fix)
 
 
-def _install_gguf(
-    name: str, selector: str | None, repository: Repository, reporter: Reporter
-) -> library.Installed:
+def _find_gguf(name: str, selector: str | None, repository: Repository) -> _Found:
     with _blaming_the_hub_first(repository):
-        names = choose_files(repository.repo, repository.names, selector)
-    files = [repository.file(shard) for shard in names]
-    approve_download(files, reporter)
-    model = library.record(
-        library.Installed(
-            name, _short_selector(repository, names), repository.repo, _downloads(files)
-        )
-    )
-    for file in files:
-        download(file, reporter)
-    return model
+        shards = choose_files(repository.repo, repository.names, selector)
+    files = [repository.file(shard) for shard in shards]
+    selector = _short_selector(repository, shards)
+    return library.Installed(name, selector, repository.repo, _downloads(files)), files
 
 
-def _install_converted(
-    name: str, quant: str, repository: Repository, pretokenizer: str, reporter: Reporter
-) -> library.Installed:
-    if quant not in QUANT_BITS:
+def _find_checkpoint(name: str, selector: str | None, repository: Repository) -> _Found:
+    if (quant := str(selector).upper()) not in QUANT_BITS:
         raise SourceUnavailableError(
             f"{repository.repo} cannot be quantized to {quant} here.",
             f"Choose from: {', '.join(QUANT_BITS)}.",
@@ -57,19 +54,26 @@ def _install_converted(
                 f"{repository.repo} holds no whole checkpoint.", "Use a GGUF build of the model."
             )
     files = [repository.file(file) for file in names]
-    relative = f"models/{name.replace('/', '--')}-{quant}.gguf"
-    destination = home() / relative
-    written = convert.peak_disk_bytes(sum(file.size for file in files), quant)
-    approve_download(files, reporter, also_writes=(destination, written))
-    model = library.record(
-        library.Installed(name, quant, repository.repo, _downloads(files), relative)
-    )
+    converted = f"models/{re.sub(r'[^A-Za-z0-9._-]', '--', name)}-{quant}.gguf"
+    return library.Installed(name, quant, repository.repo, _downloads(files), converted), files
+
+
+def _fetch(
+    model: library.Installed, files: list[HubFile], source: Source, reporter: Reporter
+) -> library.Installed:
+    result, also_writes = model.shards[0], None
+    if model.converted:
+        checkpoint_bytes = sum(file.size for file in files)
+        also_writes = result, convert.peak_disk_bytes(checkpoint_bytes, model.selector)
+    approve_download(files, reporter, also_writes=also_writes)
+    model = library.record(model)
     for file in files:
         download(file, reporter)
-    with exclusive(home() / "locks" / f"{destination.stem}.lock", reporter):
-        if not destination.exists():
-            paths: dict[str, Path] = {file.name: file.path for file in files}
-            convert.convert(paths, destination, quant, pretokenizer, reporter)
+    if model.converted:
+        with exclusive(home() / "locks" / f"{result.stem}.lock", reporter):
+            if not result.exists():
+                paths = {file.name: file.path for file in files}
+                convert.convert(paths, result, model.selector, source.pretokenizer, reporter)
     return model
 
 

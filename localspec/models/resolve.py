@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from localspec.errors import LocalspecError, SourceUnavailableError
+from localspec.errors import LocalspecError
 from localspec.models.catalog import Source, load_catalog
 from localspec.models.filenames import DEFAULT_QUANTS
 from localspec.models.library import Installed, installed_models
@@ -23,32 +23,14 @@ def obtain(model: str, reporter: Reporter) -> LocalModel:
     if isinstance(reference, Path):
         return open_model(reference)
 
-    catalog = load_catalog()
-    selector: str | None
-    if isinstance(reference, CatalogReference):
-        entry = catalog.entry(reference.name)
-        selector, sources, revision = (
-            reference.quant or entry.quant,
-            entry.sources,
-            DEFAULT_REVISION,
-        )
-    elif known := catalog.find_repo(reference.repo):
-        entry, source = known
-        selector, sources, revision = (
-            reference.selector or entry.quant,
-            (source,),
-            reference.revision,
-        )
+    selector, sources = _where_to_look(reference)
+    if present := [found for found in _matching(reference.name, selector) if found.complete]:
+        installed = min(present, key=_preference)
     else:
-        sources = (Source("gguf", reference.repo),)
-        selector, revision = reference.selector, reference.revision
+        from localspec.models.install import install  # The Hub client is slow to import.
 
-    present = [found for found in _matching(reference.name, selector) if found.complete]
-    installed = (
-        min(present, key=_preference)
-        if present
-        else _install(reference.name, selector, sources, revision, reporter)
-    )
+        revision = reference.revision if isinstance(reference, HubReference) else DEFAULT_REVISION
+        installed = install(reference.name, selector, sources, revision, reporter)
     return open_model(installed.shards[0], installed.reference)
 
 
@@ -79,6 +61,20 @@ def find_installed(model: str) -> list[Installed]:
     raise LocalspecError(f"{model} is not downloaded.", "`localspec list` shows what is.")
 
 
+def _where_to_look(
+    reference: CatalogReference | HubReference,
+) -> tuple[str | None, Sequence[Source]]:
+    """The quant or file that is meant, and the sources to try."""
+    catalog = load_catalog()
+    if isinstance(reference, CatalogReference):
+        entry = catalog.entry(reference.name)
+        return reference.quant or entry.quant, entry.sources
+    if known := catalog.find_repo(reference.repo):
+        entry, source = known
+        return reference.selector or entry.quant, [source]
+    return reference.selector, [Source("gguf", reference.repo)]
+
+
 def _matching(name: str, selector: str | None) -> list[Installed]:
     def selected(model: Installed) -> bool:
         return (
@@ -101,18 +97,3 @@ def _path_in_repo(model: Installed) -> str:
 
 def _preference(model: Installed) -> int:
     return (*DEFAULT_QUANTS, model.selector).index(model.selector)
-
-
-def _install(
-    name: str, selector: str | None, sources: Sequence[Source], revision: str, reporter: Reporter
-) -> Installed:
-    from localspec.models.install import install  # The Hub client is slow to import.
-
-    failures: list[SourceUnavailableError] = []
-    for source in sources:
-        try:
-            return install(name, selector, source, revision, reporter)
-        except SourceUnavailableError as failure:
-            failures.append(failure)
-    causes = dict.fromkeys(failure.cause for failure in failures)
-    raise SourceUnavailableError(" ".join(causes), failures[-1].fix)

@@ -1,5 +1,6 @@
 """The consoles, and making other people's text safe to show on them."""
 
+import logging
 import re
 
 from rich.console import Console
@@ -25,6 +26,19 @@ def make_console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def show_error(console: Console, error: LocalspecError) -> None:
+class PrintableFormatter(logging.Formatter):
+    """llama.cpp's log quotes a model's metadata."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def show_error(console: Console, error: LocalspecError | OSError) -> None:
+    if isinstance(error, OSError):
+        place = f": {error.filename}" if error.filename else ""
+        error = LocalspecError(
+            f"{error.strerror or error}{place}.",
+            "Check the path, its permissions and the free disk space, and try again.",
+        )
     message = Text.assemble(("error: ", "bold red"), plain(str(error)))
     console.print(message, soft_wrap=True)
