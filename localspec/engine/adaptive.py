@@ -41,6 +41,7 @@ class AdaptiveScheduler:
     def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
         self._prompt_length = len(tokens)
         self._tokens = self._plain_steps = 4.0
+        self._since_plain = max(self._since_plain, _PLAIN_EVERY_WHEN_UNSURE)
         for record in self._records.values():
             record.acceptance.forget_recent()
         if self._lookup:

@@ -18,6 +18,8 @@ _TRUSTED_AFTER = 6  # comparisons, which is what a calibration counts for
 class _Band:
     seconds: dict[int, float]
     comparisons: dict[int, int]
+    borrowed: bool = False
+    """Copied from another depth, and not yet met by any step."""
 
 
 class StepCosts:
@@ -58,6 +60,9 @@ class StepCosts:
         if rows not in band.seconds or seconds <= 0:
             return
         self._previous = band, rows, seconds
+        if band.borrowed:
+            band.borrowed = False
+            _scale(band, seconds / band.seconds[rows])
         if previous is not None and previous[0] is band and previous[1] != rows:
             _, other_rows, other_seconds = previous
             error = _log_error(
@@ -80,6 +85,7 @@ class StepCosts:
         return {
             number: [(rows, cost, band.comparisons[rows]) for rows, cost in band.seconds.items()]
             for number, band in self._bands.items()
+            if not band.borrowed
         }
 
     @classmethod
@@ -99,7 +105,8 @@ class StepCosts:
         number = _band_number(depth)
         if number not in self._bands:
             nearest = self._bands[min(self._bands, key=lambda known: abs(known - number))]
-            self._bands[number] = _Band(dict(nearest.seconds), dict.fromkeys(nearest.seconds, 0))
+            untried = dict.fromkeys(nearest.seconds, 0)
+            self._bands[number] = _Band(dict(nearest.seconds), untried, borrowed=True)
         return self._bands[number]
 
 

@@ -22,6 +22,8 @@ def test_a_busy_machine_changes_the_pace_and_not_the_ratios():
 def test_each_depth_learns_its_own_ratios():
     table = costs(STAIRCASE)
     assert not table.knows_plain_cost(3000)
+    table.observe(1, 3000, 0.05)
+    assert table.seconds(1, 3000) == pytest.approx(0.05)
     for _ in range(20):
         table.observe(1, 3000, 0.05)
         table.observe(4, 3000, 0.125)
