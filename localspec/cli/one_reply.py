@@ -15,7 +15,7 @@ def read_question(prompt: str | None) -> str:
     piped = ""
     if sys.stdin is not None and not sys.stdin.isatty():
         piped = decode_text(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "Standard input")
-    parts = [part for part in (piped.strip("\n"), prompt or "") if part.strip()]
+    parts = [part for part in (piped.lstrip("\n").rstrip(), prompt or "") if part.strip()]
     if not parts:
         raise LocalspecError("The prompt is empty.", "Give -p TEXT, or pipe some text in.")
     return "\n\n".join(parts)

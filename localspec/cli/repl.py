@@ -86,6 +86,7 @@ class Repl:
             self._reply(lambda cancelled: self._session.send(line, cancelled))
 
     def _reply(self, begin: Callable[[Cancelled], Iterator[Event]]) -> None:
+        self._reporter.console.line()
         with watching_keys(self._view.toggle_tint) as cancelled:
             finished = self._view.show(begin(cancelled))
         statistics = finished.statistics

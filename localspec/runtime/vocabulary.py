@@ -8,6 +8,14 @@ import llama_cpp
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 
 
+def _utf8(text: str) -> bytes:
+    """Always valid. In an ASCII locale, the UTF-8 of an argument arrives as escaped bytes."""
+    try:
+        return text.encode(errors="surrogateescape").decode(errors="replace").encode()
+    except UnicodeEncodeError:
+        return text.encode(errors="replace")
+
+
 class Vocabulary:
     """Valid for as long as its model is open."""
 
@@ -20,7 +28,7 @@ class Vocabulary:
 
     def tokenize(self, text: str, *, parse_control: bool) -> list[int]:
         """Adds no BOS. Without `parse_control`, the spelling of a control token is plain text."""
-        data = text.encode(errors="replace")
+        data = _utf8(text)
         room = len(data) + 8
         while True:
             tokens = (llama_cpp.llama_token * room)()

@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 import subprocess
@@ -33,6 +34,13 @@ def test_piped_input_comes_before_the_prompt_however_it_was_saved(tiny):
     piped = "a\r\nb\r\n".encode("utf-16")
     assert run_json("chat", tiny, "-p", "Go", *SHORT, stdin=piped)["tokens"] == expected
     assert run_json("chat", tiny, *SHORT, stdin=b"a\nb\n\nGo\n")["tokens"] == expected
+
+
+def test_an_ascii_locale_changes_nothing(tiny):
+    arguments = ("chat", tiny, "-p", "Café 東京", *SHORT)
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    there, here = run_json(*arguments, env=ascii_only), run_json(*arguments)
+    assert (there["prompt_tokens"], there["tokens"]) == (here["prompt_tokens"], here["tokens"])
 
 
 def test_stop_system_and_template_flags_take_effect(tiny, tmp_path):
