@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +7,9 @@ from localspec.models.resolve import obtain
 from localspec.reporting import Reporter
 from tests.support.hub import LoopbackHub
 from tests.support.tiny import write_tiny_model
+
+# Started in the background, pytest inherits an ignored SIGINT, and so would the commands it runs.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -25,8 +25,7 @@ class AdaptiveScheduler:
         records: Mapping[str, TrackRecord],
     ) -> None:
         """`records` has one for each drafter's name, and is kept up to date."""
-        self.costs: StepCosts | None = costs
-        self._costs = costs
+        self.costs = costs
         self._lookup = lookup
         self._records = records
         self._gates = [Gate(model, records[model.name]) for model in models]
@@ -56,7 +55,7 @@ class AdaptiveScheduler:
         written = len(tokens) - self._prompt_length
         # A reply that has run long is expected to run as long again.
         horizon = min(room.tokens, max(_EXPECTED_REPLY - written, written))
-        payoff, plain = self._payoff(tokens, room, speedup=1), self._costs.seconds(1, len(tokens))
+        payoff, plain = self._payoff(tokens, room, speedup=1), self.costs.seconds(1, len(tokens))
         paused = [gate for gate in self._gates if not gate.awake]
         for gate in self._gates:
             gate.review(tokens, payoff, plain, horizon)
@@ -64,7 +63,7 @@ class AdaptiveScheduler:
 
     def draft(self, tokens: Sequence[int], room: Room) -> Draft:
         self._guesses, self._draft = [], []
-        known = self._costs.knows_plain_cost(len(tokens))
+        known = self.costs.knows_plain_cost(len(tokens))
         if self._since_plain >= (_PLAIN_EVERY if known else _PLAIN_EVERY_WHEN_UNSURE):
             return Draft()
         payoff = self._payoff(tokens, room, speedup=max(1.0, self._tokens / self._plain_steps))
@@ -77,9 +76,9 @@ class AdaptiveScheduler:
         return Draft(guesses, padding=rows - 1 - len(guesses))
 
     def observe(self, produced: Sequence[int], timing: Timing) -> None:
-        self._costs.observe(timing.rows, timing.depth, timing.target_seconds)
+        self.costs.observe(timing.rows, timing.depth, timing.target_seconds)
         self._since_plain = 0 if timing.rows == 1 else self._since_plain + 1
-        plain_steps = timing.step_seconds / self._costs.seconds(1, timing.depth)
+        plain_steps = timing.step_seconds / self.costs.seconds(1, timing.depth)
         self._tokens = _RATE_MEMORY * self._tokens + len(produced)
         self._plain_steps = _RATE_MEMORY * self._plain_steps + plain_steps
         # A guess need not be sent to be judged, as long as all before it came true.
@@ -133,7 +132,7 @@ class AdaptiveScheduler:
         return self._records[guess.drafter].acceptance.probability(guess)
 
     def _payoff(self, tokens: Sequence[int], room: Room, *, speedup: float) -> Payoff:
-        table = self._costs.table(len(tokens))
+        table = self.costs.table(len(tokens))
         return Payoff(table, speedup / table[1], room.tokens - 1, room.rows)
 
 

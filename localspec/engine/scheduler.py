@@ -28,8 +28,9 @@ class Timing(NamedTuple):
 class Scheduler(Protocol):
     """Its methods are called in this order, all but `start` once a step."""
 
-    costs: StepCosts | None
-    """The target's, if they have been measured."""
+    @property
+    def costs(self) -> StepCosts | None:
+        """The target's, if they have been measured."""
 
     def start(self, tokens: Sequence[int], sampler: Sampler) -> None: ...
 
