@@ -40,14 +40,14 @@ def quant_tag(name: str) -> str | None:
     return tags[-1].replace("FP16", "F16").replace("FP32", "F32") if tags else None
 
 
-def is_file_selector(selector: str) -> bool:
-    return selector.lower().endswith(".gguf")
+def is_gguf_name(name: str) -> bool:
+    return name.lower().endswith(".gguf")
 
 
 def choose_files(repo: str, names: Iterable[str], selector: str | None) -> list[str]:
     """The shards of the one model among `names` that a quant tag or a file's path selects."""
-    ggufs = sorted(name for name in names if is_file_selector(name))
-    if selector and is_file_selector(selector):
+    ggufs = sorted(name for name in names if is_gguf_name(name))
+    if selector and is_gguf_name(selector):
         matches = [name for name in ggufs if name == selector]
         matches = matches or [name for name in ggufs if name.lower() == selector.lower()]
         if not matches:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from localspec.errors import LocalspecError
-from localspec.models.filenames import is_file_selector, model_stem, shard_names
+from localspec.models.filenames import is_gguf_name, model_stem, shard_names
 from localspec.models.header import Header, read_header
 
 _NOT_MODELS = {
@@ -38,7 +38,7 @@ class LocalModel:
 def open_model(path: Path, reference: str | None = None) -> LocalModel:
     """Check the model that `path`, which may be any of its shards, belongs to."""
     if path.is_dir():
-        inside = sorted(file for file in path.iterdir() if is_file_selector(file.name))
+        inside = sorted(file for file in path.iterdir() if is_gguf_name(file.name))
         example = f", such as {inside[0]}" if inside else ""
         raise LocalspecError(f"{path} is a folder.", f"Give the path of a .gguf file{example}.")
     if not path.exists():

@@ -3,9 +3,11 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from localspec.errors import LocalspecError
+from localspec.models.filenames import is_gguf_name
 from localspec.store.home import user_path
 
 DEFAULT_REVISION = "main"
@@ -24,7 +26,9 @@ _FORMS = "Give a catalog name, owner/repo[:QUANT], a huggingface.co address or a
 @dataclass(frozen=True)
 class CatalogReference:
     name: str
-    quant: str | None = None
+    selector: str | None = None
+    """A quant tag."""
+    revision: ClassVar[str] = DEFAULT_REVISION
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def parse_reference(text: str) -> Reference:
     if path.is_file() or _PATH_START.match(text):
         return path
     name, _, quant = text.partition(":")
-    if name.lower().endswith(".gguf"):
+    if is_gguf_name(name):
         return path
     if hub := _HUB_NAME.fullmatch(text):
         return HubReference(hub["repo"], hub["selector"], hub["revision"] or DEFAULT_REVISION)

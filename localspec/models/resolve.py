@@ -8,12 +8,7 @@ from localspec.models.catalog import Source, load_catalog
 from localspec.models.filenames import DEFAULT_QUANTS
 from localspec.models.library import Installed, installed_models
 from localspec.models.local import LocalModel, open_model
-from localspec.models.reference import (
-    DEFAULT_REVISION,
-    CatalogReference,
-    HubReference,
-    parse_reference,
-)
+from localspec.models.reference import CatalogReference, HubReference, parse_reference
 from localspec.reporting import Reporter
 
 
@@ -29,8 +24,7 @@ def obtain(model: str, reporter: Reporter) -> LocalModel:
     else:
         from localspec.models.install import install  # The Hub client is slow to import.
 
-        revision = reference.revision if isinstance(reference, HubReference) else DEFAULT_REVISION
-        installed = install(reference.name, selector, sources, revision, reporter)
+        installed = install(reference.name, selector, sources, reference.revision, reporter)
     return open_model(installed.shards[0], installed.reference)
 
 
@@ -53,8 +47,7 @@ def find_installed(model: str) -> list[Installed]:
             f"{reference} is a path, and localspec removes only what it fetched.",
             "Give a name from `localspec list`.",
         )
-    selector = reference.quant if isinstance(reference, CatalogReference) else reference.selector
-    if found := _matching(reference.name, selector):
+    if found := _matching(reference.name, reference.selector):
         return found
     if isinstance(reference, CatalogReference):
         load_catalog().entry(reference.name)  # A misspelt name gets its suggestion.
@@ -68,7 +61,7 @@ def _where_to_look(
     catalog = load_catalog()
     if isinstance(reference, CatalogReference):
         entry = catalog.entry(reference.name)
-        return reference.quant or entry.quant, entry.sources
+        return reference.selector or entry.quant, entry.sources
     if known := catalog.find_repo(reference.repo):
         entry, source = known
         return reference.selector or entry.quant, [source]
