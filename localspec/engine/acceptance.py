@@ -22,6 +22,10 @@ _SHORT_MEMORY = 0.97  # kept a guess, or a token that passed without one
 _LONG_TERM_WEIGHT = 12.0  # in recent guesses
 
 
+def mean_acceptance(outlook: Outlook) -> float:
+    return sum(share * probability for share, probability in outlook)
+
+
 class Acceptance:
     """Two memories: what each confidence is worth, and which confidences this text brings."""
 

@@ -12,6 +12,7 @@ from localspec.engine.scheduler import Room, Timing
 
 _EXPECTED_REPLY = 256  # tokens
 _RATE_MEMORY = 0.95  # kept a step
+_STARTING_STEPS = 4.0  # the rate of a new reply starts as that of so many plain steps
 # Steps between plain ones, which keep the cost that everything is compared with true.
 _PLAIN_EVERY, _PLAIN_EVERY_WHEN_UNSURE = 48, 4
 
@@ -32,14 +33,14 @@ class AdaptiveScheduler:
         self._since_plain = 0
         self._prompt_length = 0
         # Recent totals, with time counted in plain steps so that the machine's pace drops out.
-        self._tokens = self._plain_steps = 1.0
+        self._tokens = self._plain_steps = _STARTING_STEPS
         self._guesses: list[tuple[int, Guess]] = []
         """Every guess of this step, sent or not, with its position in the draft."""
         self._draft: list[Guess] = []
 
     def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
         self._prompt_length = len(tokens)
-        self._tokens = self._plain_steps = 4.0
+        self._tokens = self._plain_steps = _STARTING_STEPS
         self._since_plain = max(self._since_plain, _PLAIN_EVERY_WHEN_UNSURE)
         for record in self._records.values():
             record.acceptance.forget_recent()
@@ -71,7 +72,7 @@ class AdaptiveScheduler:
         while more := self._next_guesses(tokens, payoff, prospect):
             prospect = payoff.extended(prospect, map(self._probability, more))
             self._draft += more
-        rows = payoff.rows[prospect.best_length] if prospect.best_length else 1
+        rows = payoff.rows(prospect)
         guesses = self._draft[: rows - 1]  # Spare rows are better filled with guesses than padded.
         return Draft(guesses, padding=rows - 1 - len(guesses))
 
@@ -118,7 +119,7 @@ class AdaptiveScheduler:
 
         if chosen is None:
             # Guesses that fill rows which would be padding cost nothing.
-            spare = payoff.rows[prospect.best_length] - 1 - position if prospect.best_length else 0
+            spare = payoff.rows(prospect) - 1 - position
             guesses = copied[: max(take, spare, 0)]
             self._guesses += enumerate(guesses or copied[:1], position)
             return guesses

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from localspec.engine.acceptance import Acceptance
+from localspec.engine.acceptance import Acceptance, mean_acceptance
 from localspec.engine.drafters.base import CostlyDrafter
 from localspec.engine.payoff import Payoff
 
@@ -60,7 +60,7 @@ class Gate:
         gain = payoff.of_asking(payoff.plain, self.outlook, guess) - payoff.plain.value
         backlog = drafter.backlog_seconds(tokens)
         if gain > 0:
-            miss = 1 - sum(share * probability for share, probability in self.outlook)
+            miss = 1 - mean_acceptance(self.outlook)
             steps = horizon * max(miss, 1 / _MAX_TOKENS_A_STEP)
             self.awake = gain * plain * steps > _CATCH_UP_MARGIN * backlog
         elif payoff.of_asking(payoff.plain, _CERTAIN, guess) > payoff.plain.value:

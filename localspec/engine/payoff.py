@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from localspec.engine.acceptance import Outlook
+from localspec.engine.acceptance import Outlook, mean_acceptance
 
 _LOOKAHEAD = 7  # guesses
 
@@ -31,17 +31,21 @@ class Payoff:
     ) -> None:
         self._rate = rate
         # For each draft length, the cheapest batch that holds it, which may be a padded one.
-        self.rows: list[int] = []
+        self._rows: list[int] = []
         self._prices: list[float] = []
         cheapest, seconds = 0, math.inf
         for rows in range(min(max_rows, max(seconds_by_rows)), 0, -1):
             if seconds_by_rows.get(rows, math.inf) <= seconds:
                 cheapest, seconds = rows, seconds_by_rows.get(rows, math.inf)
             if seconds < math.inf and rows <= max_guesses + 1:
-                self.rows.insert(0, cheapest)
+                self._rows.insert(0, cheapest)
                 self._prices.insert(0, rate * seconds)
-        self.max_guesses = len(self.rows) - 1
+        self.max_guesses = len(self._rows) - 1
         self.plain = Prospect(0, 1.0, 1.0, 0, 1.0 - self._prices[0])
+
+    def rows(self, prospect: Prospect) -> int:
+        """The batch to send. An empty draft is never padded."""
+        return self._rows[prospect.best_length] if prospect.best_length else 1
 
     def extended(self, prospect: Prospect, probabilities: Iterable[float]) -> Prospect:
         """With guesses that are already made."""
@@ -59,7 +63,7 @@ class Payoff:
         if not prices:
             return -math.inf
         fee = self._rate * guess_seconds
-        usual = sum(share * probability for share, probability in outlook)
+        usual = mean_acceptance(outlook)
         total = 0.0
         for share, probability in outlook:
             survival = prospect.survival * probability

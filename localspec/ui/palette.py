@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.style import Style
 
-from localspec.engine.drafters.lookup import NAME as LOOKUP
+from localspec.plan.drafting import LOOKUP
 
 # (for labels, behind text)
 _LOOKUP_COLORS = ("magenta", "#5f005f")

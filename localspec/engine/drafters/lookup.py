@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from localspec.engine.decoder import shared_prefix
 from localspec.engine.drafters.base import Guess
 from localspec.engine.sampler import Sampler
+from localspec.plan.drafting import LOOKUP
 
-NAME = "lookup"
 _EVEN_ODDS_LENGTH = 4  # the match length whose confidence is one half
 _MAX_FALLBACKS = 32  # a draft's walk is thrown away, so its cost is not amortised
 
@@ -77,7 +77,7 @@ class SuffixIndex:
 
 
 class LookupDrafter:
-    name = NAME
+    name = LOOKUP
 
     def __init__(self) -> None:
         self._index = SuffixIndex()
@@ -97,7 +97,7 @@ class LookupDrafter:
         for index in range(limit - len(copied)):
             copied.append(copied[index])
         return [
-            Guess(token, NAME, matched / (matched + _EVEN_ODDS_LENGTH))
+            Guess(token, LOOKUP, matched / (matched + _EVEN_ODDS_LENGTH))
             for matched, token in enumerate(copied[:limit], length)
         ]
 
