@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 
 from localspec.chat.conversation import Conversation, Turn
 from localspec.chat.prompt import Prompt, PromptBuilder
@@ -93,6 +94,7 @@ class ChatSession:
     def _fit(self, conversation: Conversation, question: str) -> tuple[Prompt, int]:
         """The prompt, and how many of the oldest turns it leaves out."""
 
+        @cache
         def build(skip: int) -> Prompt:
             messages = conversation.messages_for(question, skip=skip)
             return self._prompts.build(messages, self._reasoning)
