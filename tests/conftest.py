@@ -6,6 +6,7 @@ from hypothesis import settings
 from localspec.models.resolve import obtain
 from localspec.reporting import Reporter
 from tests.support.hub import LoopbackHub
+from tests.support.pairs import home_at
 from tests.support.tiny import write_tiny_model
 
 # Started in the background, pytest inherits an ignored SIGINT, and so would the commands it runs.
@@ -29,8 +30,7 @@ def smollm2(tmp_path_factory):
     shared_home = tmp_path_factory.mktemp("smollm2")
 
     def convert(size, quant):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("LOCALSPEC_HOME", str(shared_home))
+        with home_at(shared_home):
             reference = f"HuggingFaceTB/SmolLM2-{size}-Instruct:{quant}"
             return obtain(reference, Reporter(assume_yes=True)).shards[0]
 

@@ -6,7 +6,7 @@ import pytest
 
 from localspec.engine.request import Sampling
 from localspec.errors import LocalspecError
-from tests.support.pairs import Notices, chat_prompt, load_pair, switch
+from tests.support.pairs import Notices, chat_prompt, home_at, load_pair, switch
 from tests.support.scripted import Outcome
 from tests.support.tiny import TOKENS, write_tiny_model
 
@@ -19,10 +19,8 @@ def reply(pair, question="Hello", tokens=60):
 
 @pytest.fixture(scope="module")
 def plain(tiny, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LOCALSPEC_HOME", str(tmp_path_factory.mktemp("home")))
-        with load_pair(tiny) as pair:
-            return reply(pair).tokens
+    with home_at(tmp_path_factory.mktemp("home")), load_pair(tiny) as pair:
+        return reply(pair).tokens
 
 
 def test_a_draft_with_other_ids_and_padding_works_through_the_map(tiny, plain, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from localspec.engine.decoder import feed, shared_prefix
 from localspec.engine.request import Sampling
 from localspec.engine.sampler import gumbel_noise
-from tests.support.pairs import chat_prompt, load_pair, switch
+from tests.support.pairs import chat_prompt, home_at, load_pair, switch
 from tests.support.scripted import GREEDY, Outcome
 
 SEEDED = Sampling(temperature=0.8, top_k=0, top_p=1, min_p=0, seed=11)
@@ -22,10 +22,8 @@ NEAR_TIE = 0.02
 
 @pytest.fixture(scope="module")
 def pair(smollm2, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LOCALSPEC_HOME", str(tmp_path_factory.mktemp("home")))
-        with load_pair(smollm2("360M", "F16")) as loaded:
-            yield loaded
+    with home_at(tmp_path_factory.mktemp("home")), load_pair(smollm2("360M", "F16")) as loaded:
+        yield loaded
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,9 @@
 """Loading real models in the test's own process."""
 
+from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 from huggingface_hub import hf_hub_download
 
 from localspec.engine.pair import Pair
@@ -13,6 +15,14 @@ from localspec.reporting import Reporter
 
 def published(name, size="135M"):
     return Path(hf_hub_download(f"HuggingFaceTB/SmolLM2-{size}-Instruct", name))
+
+
+@contextmanager
+def home_at(folder):
+    """For fixtures of a wider scope, which run before each test gets its own home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOCALSPEC_HOME", str(folder))
+        yield
 
 
 class Notices(Reporter):
