@@ -14,6 +14,15 @@ class SourceUnavailableError(LocalspecError):
     """One place does not give a model. Another may."""
 
 
+class CacheTypeError(LocalspecError):
+    """A model cannot keep its cache in this type."""
+
+
+class AllocationError(LocalspecError):
+    def __init__(self, cause: str, fix: str = "Lower --ctx, or choose a smaller quant.") -> None:
+        super().__init__(cause, fix)
+
+
 class PromptTooLongError(LocalspecError):
     def __init__(self, prompt_tokens: int, context: int) -> None:
         super().__init__(

@@ -10,7 +10,7 @@ from localspec.engine.gate import TrackRecord
 from localspec.models.local import LocalModel
 from localspec.plan.settings import Settings
 from localspec.reporting import Reporter
-from localspec.runtime import native
+from localspec.runtime import devices, native
 from localspec.store import calibration
 
 
@@ -18,10 +18,14 @@ class Experience:
     def __init__(self, target: LocalModel, settings: Settings, *, start_afresh: bool) -> None:
         self._target = target
         self._start_afresh = start_afresh
+        placement = settings.placement
         self._machine = (
-            f"{platform.node()} {platform.machine()} {native.gpus()}, llama {native.VERSION}, "
-            f"{settings.threads} threads, {settings.gpu_layers} GPU layers, {settings.kv_type}"
+            f"{platform.node()} {platform.machine()} {devices.gpu_names()}, "
+            f"llama {native.VERSION}, {settings.threads} threads, "
+            f"{placement.gpu_layers} GPU layers, {settings.kv_type}"
         )
+        if placement.cpu_experts:
+            self._machine += f", {placement.cpu_experts} layers of experts on the CPU"
         self._costs: dict[str, StepCosts] = {}
         self._records: dict[str, TrackRecord] = {}
         self.calibration_seconds = 0.0

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Self
 
 from localspec.engine.adaptive import AdaptiveScheduler
-from localspec.engine.calibration import TARGET_SIZES
 from localspec.engine.drafters.lookup import LookupDrafter
 from localspec.engine.drafters.model import ModelDrafter
 from localspec.engine.experience import Experience
@@ -16,8 +15,9 @@ from localspec.models.local import LocalModel
 from localspec.plan.drafting import Drafting, DraftModel
 from localspec.plan.settings import Settings
 from localspec.reporting import Reporter
-from localspec.runtime import native
+from localspec.runtime import devices
 from localspec.runtime.context import Context
+from localspec.runtime.layout import Placement, outputs_for
 from localspec.runtime.model import Model
 
 
@@ -46,10 +46,10 @@ class Pair:
         self.target = target
         self.settings = settings
         self._reporter = reporter
-        self._max_outputs = max(*TARGET_SIZES, (drafting.length or 0) + 1)
+        self._max_outputs = outputs_for(drafting.length)
         self._experience = Experience(target, settings, start_afresh=recalibrate)
         self._drafts: dict[str, _Loaded] = {}  # by fingerprint
-        self._target = self._load(target)
+        self._target = self._load(target, settings.placement)
         self.vocabulary = self._target.model.vocabulary
         self.engine = Engine(self._target.context, self.vocabulary, FixedScheduler())
         self.drafting = Drafting()
@@ -70,7 +70,7 @@ class Pair:
     @property
     def backend(self) -> str:
         if self._target.model.on_gpu:
-            return " + ".join(native.gpus())
+            return " + ".join(devices.gpu_names())
         return f"CPU, {self.settings.threads} thread{'s' * (self.settings.threads != 1)}"
 
     @property
@@ -135,7 +135,7 @@ class Pair:
     def _open_draft(self, model: LocalModel) -> Context:
         key = model.header.fingerprint
         if key not in self._drafts:
-            loaded = self._load(model)
+            loaded = self._load(model, self.settings.placement.for_draft)
             if not loaded.model.can_rewind:
                 loaded.close()
                 raise LocalspecError(
@@ -150,14 +150,16 @@ class Pair:
                 )
         return self._drafts[key].context
 
-    def _load(self, files: LocalModel) -> _Loaded:
+    def _load(self, files: LocalModel, placement: Placement) -> _Loaded:
         settings = self.settings
         with self._reporter.task(f"Loading {files.name}") as advance, ExitStack() as on_failure:
-            model = Model(files.shards, gpu_layers=settings.gpu_layers, advance=advance)
+            # Weights that the CPU works on may be repacked, and a map would hold them twice.
+            mapped = bool(devices.gpus()) and placement.is_whole(files.shape.layers)
+            model = Model(files.shards, placement, name=files.name, mapped=mapped, advance=advance)
             on_failure.callback(model.close)
             context = Context(
                 model,
-                capacity=min(settings.context, files.trained_context),
+                capacity=min(settings.context, files.shape.context),
                 max_outputs=self._max_outputs,
                 kv_type=settings.kv_type,
                 threads=settings.threads,

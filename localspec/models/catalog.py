@@ -1,32 +1,79 @@
-"""The models that localspec knows by name, from models.toml."""
+"""The models that localspec knows by name. docs/catalog.md describes the fields."""
 
 import difflib
 import functools
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
 
 from localspec.errors import LocalspecError
+from localspec.models.catalog_file import read_catalog_file
+from localspec.models.filenames import DEFAULT_QUANTS
+from localspec.models.shape import Amount, Record, Shape
+from localspec.store.home import home
+
+_Repo = Annotated[str, Meta(pattern=r"^\w[\w.-]*/\w[\w.-]*$")]
+_Month = Annotated[str, Meta(pattern=r"^\d{4}-(0[1-9]|1[0-2])(-\d\d)?$")]
 
 
-@dataclass(frozen=True)
-class Source:
-    format: Literal["gguf", "safetensors"]
-    repo: str
+class Source(Record, frozen=True):
+    repo: _Repo
+    format: Literal["gguf", "safetensors"] = "gguf"
     pretokenizer: str = ""
     """llama.cpp's name for the tokenizer's splitting rule; conversion needs it."""
+    gib: dict[str, Amount] = msgspec.field(default_factory=dict)
+    """The size of each quant when it was last listed."""
 
 
-@dataclass(frozen=True)
-class Entry:
+class Head(Record, frozen=True):
+    """A drafter that reads the target's hidden states."""
+
+    kind: Literal["mtp", "eagle3", "dflash", "dspark"]
+    repo: _Repo
+    file: str = ""
+    """Empty if the repository's model files contain the head."""
+    gib: Annotated[float, Meta(ge=0, le=1e5)] = 0
+    own_cache: bool = True
+
+    @property
+    def reference(self) -> str:
+        return f"{self.repo}:{self.file}" if self.file else self.kind
+
+
+class Entry(Record, frozen=True):
     name: str
-    title: str
-    license: str
-    quant: str
-    sources: tuple[Source, ...]
-    drafts: tuple[str, ...]
+    sources: Annotated[tuple[Source, ...], Meta(min_length=1)]
+    title: str = ""
+    license: str = "unknown"
+    released: _Month | None = None
+    status: Literal["run", "listed"] = "listed"
+    quant: str | None = None
+    drafts: tuple[str, ...] = ()
     """Model references, best first."""
+    heads: tuple[Head, ...] = ()
+    shape: Shape | None = None
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Bytes by quant, from the first source that lists it."""
+        sources = reversed(self.sources)
+        return {quant: round(gib * 2**30) for each in sources for quant, gib in each.gib.items()}
+
+    def quant_for(self, asked: str | None) -> str | None:
+        """As the catalog spells it: Q4_K_M also means UD-Q4_K_M where that is all there is."""
+        quant, sizes = asked or self.quant, self.sizes
+        spellings = (quant, f"UD-{quant}") if quant else (*DEFAULT_QUANTS, *sizes)
+        return next((each for each in spellings if each in sizes), quant)
+
+    def sources_for(self, quant: str | None) -> list[Source]:
+        """A GGUF source that is known to lack the quant goes last."""
+        return sorted(
+            self.sources,
+            key=lambda each: each.format == "gguf" and bool(each.gib) and quant not in each.gib,
+        )
 
 
 @dataclass(frozen=True)
@@ -53,21 +100,41 @@ class Catalog:
         return None
 
 
-@functools.cache
-def load_catalog() -> Catalog:
+def bundled_path() -> Path:
     package = Path(__file__).parents[1]
     # A wheel holds the file inside the package; a checkout holds it beside the package.
-    folder = package if (package / "models.toml").exists() else package.parent
-    document = tomllib.loads((folder / "models.toml").read_text(encoding="utf-8"))
-    entries = {
-        name: Entry(
-            name=name,
-            title=fields["title"],
-            license=fields["license"],
-            quant=fields["quant"],
-            sources=tuple(Source(**source) for source in fields["sources"]),
-            drafts=tuple(fields.get("drafts", ())),
-        )
-        for name, fields in document["models"].items()
-    }
-    return Catalog(document["starter"], entries)
+    return (package if (package / "models.toml").exists() else package.parent) / "models.toml"
+
+
+def user_catalog_path() -> Path:
+    return home() / "models.toml"
+
+
+def load_catalog() -> Catalog:
+    own = user_catalog_path()
+    return _load(bundled_path(), *([own] if own.exists() else []))
+
+
+@functools.cache
+def _load(*paths: Path) -> Catalog:
+    """Each file adds entries to those before it, and overrides their fields."""
+    starter, tables, entries = "", dict[str, dict[str, Any]](), dict[str, Entry]()
+    for path in paths:
+        file = read_catalog_file(path)
+        for name, fields in file.models.items():
+            tables[name] = _overridden(tables.get(name, {}), fields)
+            try:
+                entries[name] = msgspec.convert(tables[name] | {"name": name}, Entry, strict=False)
+            except msgspec.ValidationError as error:
+                raise file.complaint(error, name) from None
+        starter = file.starter or starter
+        if starter not in entries:
+            raise LocalspecError(f'{path}: the starter "{starter}" has no entry.', "Name another.")
+    return Catalog(starter, entries)
+
+
+def _overridden(table: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    merged = table | fields
+    if isinstance(fields.get("shape"), dict):
+        merged["shape"] = table.get("shape", {}) | fields["shape"]
+    return merged

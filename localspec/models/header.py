@@ -8,9 +8,11 @@ import hashlib
 import math
 import mmap
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,13 +32,43 @@ _OTHER_FILES = (
 )
 
 
+class Tensor(NamedTuple):
+    name: str
+    type: str
+    """Such as Q4_K. Empty if unknown."""
+    elements: int
+    offset: int
+    """From the start of all tensors' data."""
+    size: int
+
+
 @dataclass(frozen=True)
 class Header:
     metadata: dict[str, Any]
     """Strings in an array stay bytes, and arrays of numbers are NumPy arrays."""
-    tensor_count: int
+    tensors: tuple[Tensor, ...]
     fingerprint: str
     """Tells models and quants apart, without reading the weights."""
+
+    @property
+    def architecture(self) -> str:
+        return str(self.metadata.get("general.architecture"))
+
+    def value(self, key: str) -> Any:
+        """Of one of the architecture's own keys."""
+        return self.metadata.get(f"{self.architecture}.{key}")
+
+    def number(self, key: str) -> int:
+        """0 unless the key holds a count."""
+        value = self.value(key)
+        return max(0, value) if isinstance(value, int) else 0
+
+    def by_layer(self, key: str, layers: int, otherwise: list[int] | None = None) -> list[int]:
+        """A key may hold one count for all layers, or one for each."""
+        value = self.value(key)
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biu" and len(value) >= layers:
+            return [max(0, int(count)) for count in value[:layers]]
+        return otherwise if value is None and otherwise else [self.number(key)] * layers
 
 
 class _CutOffError(Exception):
@@ -44,18 +76,23 @@ class _CutOffError(Exception):
 
 
 class _Cursor:
-    def __init__(self, data: mmap.mmap) -> None:
-        self._data = data
-        self._size = len(data)
+    """Over a whole file, or over its start and a way to `extend` that to a given length."""
+
+    def __init__(
+        self, data: mmap.mmap | bytes, size: int, extend: Callable[[int], bytes] | None = None
+    ) -> None:
+        self.data, self.size, self._extend = data, size, extend
         self.offset = 0
 
     def take(self, count: int) -> bytes:
         start, self.offset = self.offset, self.offset + count
         if self.offset > _MAX_HEADER_BYTES:
             raise ValueError(f"a field of {count:,} bytes")
-        if self.offset > self._size:
-            raise _CutOffError
-        return self._data[start : self.offset]
+        if self.offset > len(self.data):
+            if self.offset > self.size or self._extend is None:
+                raise _CutOffError
+            self.data = self._extend(self.offset)
+        return self.data[start : self.offset]
 
     def scalar(self, code: str) -> Any:
         return struct.unpack("<" + code, self.take(struct.calcsize(code)))[0]
@@ -92,62 +129,88 @@ def read_header(path: Path) -> Header:
     """Also checks that the file is as long as its tensors need."""
     try:
         with path.open("rb") as file:
-            _check_magic(path, file.read(64))
+            _check_magic(str(path), file.read(64))
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                return _parse(path, data)
+                # Fine-tunes of one model may share a whole header, but not their last weights.
+                return _read(str(path), _Cursor(data, len(data)), ending=data[-4096:])
     except OSError as error:
         raise LocalspecError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+
+
+def read_distant_header(name: str, size: int, start_of: Callable[[int], bytes]) -> Header:
+    """`start_of(length)` gives the file's first `length` bytes, or more."""
+    start = start_of(min(size, 64))
+    _check_magic(name, start[:64])
+    return _read(name, _Cursor(start, size, start_of), ending=b"")
+
+
+def _read(name: str, cursor: _Cursor, ending: bytes) -> Header:
+    try:
+        metadata, tensors = _parse(name, cursor)
     except _CutOffError:
-        raise LocalspecError(f"{path} is truncated inside its header.", _FETCH_AGAIN) from None
+        raise LocalspecError(f"{name} is truncated inside its header.", _FETCH_AGAIN) from None
     except ValueError as error:
-        raise LocalspecError(f"{path} is damaged: its header has {error}.", _FETCH_AGAIN) from error
+        raise LocalspecError(f"{name} is damaged: its header has {error}.", _FETCH_AGAIN) from error
+    digest = hashlib.sha256(cursor.data[: cursor.offset])
+    digest.update(ending)
+    return Header(metadata, tensors, digest.hexdigest()[:16])
 
 
-def _check_magic(path: Path, start: bytes) -> None:
+def _check_magic(name: str, start: bytes) -> None:
     if start.startswith(b"GGUF"):
         return
     if not start:
-        raise LocalspecError(f"{path} is empty, not a GGUF file.", _FETCH_AGAIN)
+        raise LocalspecError(f"{name} is empty, not a GGUF file.", _FETCH_AGAIN)
     for signature, description, fix in _OTHER_FILES:
         if start.lstrip().lower().startswith(signature):
-            raise LocalspecError(f"{path} is {description}, not a GGUF file.", fix)
+            raise LocalspecError(f"{name} is {description}, not a GGUF file.", fix)
     actual = "a safetensors file, " if start[8:10] == b'{"' else ""
-    raise LocalspecError(f"{path} is {actual}not a GGUF file.", "Get a GGUF build of the model.")
+    raise LocalspecError(f"{name} is {actual}not a GGUF file.", "Get a GGUF build of the model.")
 
 
-def _parse(path: Path, data: mmap.mmap) -> Header:
-    cursor = _Cursor(data)
+def _parse(name: str, cursor: _Cursor) -> tuple[dict[str, Any], tuple[Tensor, ...]]:
     cursor.take(4)
     if (version := cursor.scalar("I")) not in (2, 3):
         raise LocalspecError(
-            f"{path} is in GGUF version {version}, which llama.cpp does not read.",
+            f"{name} is in GGUF version {version}, which llama.cpp does not read.",
             "Get a current build of the model.",
         )
     tensor_count, key_count = cursor.count(), cursor.count()
     metadata = {cursor.string().decode(errors="replace"): cursor.value() for _ in range(key_count)}
-    data_bytes = max((_tensor_end(cursor) for _ in range(tensor_count)), default=0)
+    tensors = tuple(_read_tensor(cursor) for _ in range(tensor_count))
 
     alignment = metadata.get("general.alignment", 32)
     if not isinstance(alignment, int) or alignment <= 0:
         raise ValueError(f"an alignment of {alignment}")
+    data_bytes = max((tensor.offset + tensor.size for tensor in tensors), default=0)
     needed = cursor.offset + -cursor.offset % alignment + data_bytes
-    if tensor_count and len(data) < needed:
+    if tensors and cursor.size < needed:
         raise LocalspecError(
-            f"{path} is truncated: it has {len(data):,} of {needed:,} bytes.", _FETCH_AGAIN
+            f"{name} is truncated: it has {cursor.size:,} of {needed:,} bytes.", _FETCH_AGAIN
         )
-    digest = hashlib.sha256(data[: cursor.offset])
-    digest.update(data[-4096:])  # fine-tunes of one model may share a whole header
-    return Header(metadata, tensor_count, digest.hexdigest()[:16])
+    return metadata, _with_unknown_sizes(tensors, data_bytes + cursor.size - needed)
 
 
-def _tensor_end(cursor: _Cursor) -> int:
-    """Read one tensor's record; return where its data ends, from the start of all data."""
-    from gguf import GGML_QUANT_SIZES
+def _with_unknown_sizes(tensors: tuple[Tensor, ...], data_bytes: int) -> tuple[Tensor, ...]:
+    """A tensor of a type newer than the `gguf` package is taken to end where the next begins."""
+    offsets = sorted({tensor.offset for tensor in tensors})
+    ends = dict(pairwise([*offsets, data_bytes]))
+    return tuple(
+        tensor._replace(size=ends[tensor.offset] - tensor.offset) if not tensor.type else tensor
+        for tensor in tensors
+    )
 
-    cursor.string()
+
+def _read_tensor(cursor: _Cursor) -> Tensor:
+    from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
+
+    name = cursor.string().decode(errors="replace")
     if (rank := cursor.scalar("I")) > 4:
         raise ValueError(f"a tensor of {rank:,} dimensions")
     elements = math.prod(cursor.scalar("Q") for _ in range(rank))
-    # A type newer than the `gguf` package counts as empty, and llama.cpp checks it instead.
-    block_elements, block_bytes = GGML_QUANT_SIZES.get(cursor.scalar("I"), (1, 0))
-    return int(cursor.scalar("Q") + elements // block_elements * block_bytes)
+    kind, offset = cursor.scalar("I"), cursor.scalar("Q")
+    if kind not in GGML_QUANT_SIZES:
+        return Tensor(name, "", elements, offset, 0)
+    block_elements, block_bytes = GGML_QUANT_SIZES[kind]
+    size = elements // block_elements * block_bytes
+    return Tensor(name, GGMLQuantizationType(kind).name, elements, offset, size)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from localspec.errors import LocalspecError
-from localspec.models.local import LocalModel
+from localspec.models.checked import Gguf
 
 MAX_DIFFERING_SHARE = 0.01
 """Of either vocabulary, padding aside. Beyond it the two split text differently."""
@@ -23,7 +23,7 @@ class TokenMap:
     to_target: NDArray[np.int64]  # [draft vocabulary]
 
 
-def match_vocabularies(target: LocalModel, draft: LocalModel) -> TokenMap | None:
+def match_vocabularies(target: Gguf, draft: Gguf) -> TokenMap | None:
     """None if the vocabularies are identical. Raises if they are too far apart to map."""
     refusal = f"{draft.name} cannot draft for {target.name}"
     target_kind, draft_kind = (
@@ -51,12 +51,12 @@ def match_vocabularies(target: LocalModel, draft: LocalModel) -> TokenMap | None
     return token_map
 
 
-def _tokens(model: LocalModel) -> list[bytes]:
+def _tokens(model: Gguf) -> list[bytes]:
     tokens: list[bytes] = model.header.metadata["tokenizer.ggml.tokens"]
     return tokens
 
 
-def _is_padding(model: LocalModel) -> NDArray[np.bool_]:
+def _is_padding(model: Gguf) -> NDArray[np.bool_]:
     types, size = model.header.metadata.get("tokenizer.ggml.token_type"), len(_tokens(model))
     if isinstance(types, np.ndarray) and len(types) == size:
         return np.asarray(types == _UNUSED_TOKEN)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from localspec.errors import LocalspecError
-from localspec.models.catalog import Source, load_catalog
+from localspec.models.catalog import Entry, Source, load_catalog
 from localspec.models.filenames import DEFAULT_QUANTS
 from localspec.models.library import Installed, installed_models
 from localspec.models.local import LocalModel, open_model
@@ -14,29 +14,35 @@ from localspec.reporting import Reporter
 
 def obtain(model: str, reporter: Reporter) -> LocalModel:
     """Fetches the model if need be. One that is already here costs no request."""
+    if here := open_if_here(model):
+        return here
+    from localspec.models.install import install  # The Hub client is slow to import.
+
     reference = parse_reference(model)
-    if isinstance(reference, Path):
-        return open_model(reference)
-
-    selector, sources = _where_to_look(reference)
-    if present := [found for found in _matching(reference.name, selector) if found.complete]:
-        installed = min(present, key=_preference)
-    else:
-        from localspec.models.install import install  # The Hub client is slow to import.
-
-        installed = install(reference.name, selector, sources, reference.revision, reporter)
+    assert not isinstance(reference, Path)
+    installed = install(reference.name, *where_to_look(reference), reference.revision, reporter)
     return open_model(installed.shards[0], installed.reference)
 
 
-def known_drafts(model: LocalModel) -> tuple[str, ...]:
-    """The catalog's drafts for a model, best first."""
-    catalog = load_catalog()
-    match parse_reference(model.reference):
+def open_if_here(model: str) -> LocalModel | None:
+    reference = parse_reference(model)
+    if isinstance(reference, Path):
+        return open_model(reference)
+    selector, _ = where_to_look(reference)
+    if present := [found for found in _matching(reference.name, selector) if found.complete]:
+        installed = min(present, key=_preference)
+        return open_model(installed.shards[0], installed.reference)
+    return None
+
+
+def catalog_entry(model: str) -> Entry | None:
+    """The entry that a name stands for, or that lists a repository."""
+    match parse_reference(model):
         case CatalogReference(name):
-            return catalog.entry(name).drafts
-        case HubReference(repo) if known := catalog.find_repo(repo):
-            return known[0].drafts
-    return ()
+            return load_catalog().entry(name)
+        case HubReference(repo) if known := load_catalog().find_repo(repo):
+            return known[0]
+    return None
 
 
 def find_installed(model: str) -> list[Installed]:
@@ -54,18 +60,21 @@ def find_installed(model: str) -> list[Installed]:
     raise LocalspecError(f"{model} is not downloaded.", "`localspec list` shows what is.")
 
 
-def _where_to_look(
+def where_to_look(
     reference: CatalogReference | HubReference,
 ) -> tuple[str | None, Sequence[Source]]:
     """The quant or file that is meant, and the sources to try."""
     catalog = load_catalog()
     if isinstance(reference, CatalogReference):
         entry = catalog.entry(reference.name)
-        return reference.selector or entry.quant, entry.sources
+        quant = entry.quant_for(reference.selector)
+        return quant, entry.sources_for(quant)
     if known := catalog.find_repo(reference.repo):
         entry, source = known
-        return reference.selector or entry.quant, [source]
-    return reference.selector, [Source("gguf", reference.repo)]
+        # A checkpoint has no quants of its own to choose from.
+        has_usual = source.format != "gguf" or entry.quant in source.gib
+        return reference.selector or (entry.quant if has_usual else None), [source]
+    return reference.selector, [Source(reference.repo)]
 
 
 def _matching(name: str, selector: str | None) -> list[Installed]:

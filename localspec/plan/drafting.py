@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from localspec.errors import LocalspecError
 from localspec.models.local import LocalModel
 from localspec.models.pairing import TokenMap, match_vocabularies
-from localspec.models.resolve import known_drafts, obtain
+from localspec.models.resolve import catalog_entry, obtain
 from localspec.reporting import Reporter
 
 AUTO, NONE, LOOKUP, MTP = METHODS = ("auto", "none", "lookup", "mtp")
@@ -61,7 +61,8 @@ def plan_drafting(
 
 
 def _best_known(target: LocalModel, reporter: Reporter) -> list[DraftModel]:
-    for reference in known_drafts(target):
+    entry = catalog_entry(target.reference)
+    for reference in entry.drafts if entry and not target.shape.recurrent else ():
         try:
             return [_pair(target, reference, reporter, required=False)]
         except LocalspecError as error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from localspec.models.local import LocalModel
 from localspec.plan.hardware import default_threads
 from localspec.reporting import Reporter
+from localspec.runtime.layout import Placement
 
 DEFAULT_CONTEXT = 8192
 
@@ -13,8 +14,7 @@ DEFAULT_CONTEXT = 8192
 class Settings:
     context: int
     kv_type: str
-    gpu_layers: int
-    """Negative for all of them."""
+    placement: Placement
     threads: int
 
 
@@ -27,14 +27,14 @@ def plan_settings(
     gpu_layers: int | None = None,
     threads: int | None = None,
 ) -> Settings:
-    if context is not None and context > target.trained_context:
+    if context is not None and context > target.shape.context:
         reporter.notice(
-            f"{target.name} was trained for {target.trained_context:,} tokens, so that is the "
+            f"{target.name} was trained for {target.shape.context:,} tokens, so that is the "
             f"context, not {context:,}."
         )
     return Settings(
-        context=min(context or DEFAULT_CONTEXT, target.trained_context),
+        context=min(context or DEFAULT_CONTEXT, target.shape.context),
         kv_type=kv_type,
-        gpu_layers=-1 if gpu_layers is None else gpu_layers,
+        placement=Placement(-1 if gpu_layers is None else gpu_layers),
         threads=threads or default_threads(),
     )

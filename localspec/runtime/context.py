@@ -6,9 +6,10 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from localspec.errors import LocalspecError
+from localspec.errors import AllocationError, CacheTypeError, LocalspecError
 from localspec.runtime import native
 from localspec.runtime.interrupts import deferred_interrupt
+from localspec.runtime.layout import Layout
 from localspec.runtime.model import Model
 
 _KV_TYPES = {
@@ -16,41 +17,47 @@ _KV_TYPES = {
     "q8_0": llama_cpp.GGML_TYPE_Q8_0,
     "q4_0": llama_cpp.GGML_TYPE_Q4_0,
 }
-# A batch cannot be interrupted, and a CPU gains nothing from a longer one.
-_CPU_BATCH, _GPU_BATCH = 128, 512
+
+
+def make_context(model: Model, layout: Layout, threads: int) -> llama_cpp.llama_context_p:
+    params = llama_cpp.llama_context_default_params()
+    params.n_ctx = layout.capacity
+    params.n_batch = params.n_ubatch = layout.batch
+    params.n_outputs_max = layout.outputs
+    params.n_seq_max, params.kv_unified = layout.sequences, layout.shared_cache
+    params.n_rs_seq = layout.snapshots
+    params.n_threads = params.n_threads_batch = threads
+    params.type_k = params.type_v = _KV_TYPES[layout.kv_type]
+    params.offload_kqv = params.op_offload = model.on_gpu
+    params.swa_full = False  # Sliding-window layers keep their window and one batch.
+    if not layout.flash_attention:
+        params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
+    native.take_error()
+    if handle := llama_cpp.llama_init_from_model(model.handle, params):
+        return llama_cpp.llama_context_p(handle)
+    reason = native.take_error()
+    cause = f"llama.cpp cannot make a context of {layout.capacity:,} tokens for {model.name}"
+    if native.means_out_of_memory(reason):
+        raise AllocationError(f"{cause}: {reason}.")
+    if layout.kv_type != "f16":
+        raise CacheTypeError(f"{cause}: {reason}.", "Use --kv-type f16.")
+    raise LocalspecError(f"{cause}: {reason}.", "Choose another model.")
 
 
 class Context:
-    """Invariant: position i of the cache holds `tokens[i]`."""
+    """Invariant: position i of the cache holds `tokens[i]`, unless it has left a sliding window."""
 
     def __init__(
         self, model: Model, *, capacity: int, max_outputs: int, kv_type: str, threads: int
     ) -> None:
-        self.capacity = capacity
-        self.max_batch = min(capacity, _GPU_BATCH if model.on_gpu else _CPU_BATCH)
-        self.max_outputs = min(max_outputs, self.max_batch)
+        layout = Layout.choose(capacity, kv_type, max_outputs, on_gpu=model.on_gpu)
+        self.capacity, self.max_batch, self.max_outputs = capacity, layout.batch, layout.outputs
         self.vocabulary_size = model.vocabulary.size
         self.tokens: list[int] = []
+        self._window = model.window
 
-        params = llama_cpp.llama_context_default_params()
-        params.n_ctx = capacity
-        params.n_batch = params.n_ubatch = self.max_batch
-        params.n_outputs_max = self.max_outputs
-        params.n_threads = params.n_threads_batch = threads
-        params.type_k = params.type_v = _KV_TYPES[kv_type]
-        params.offload_kqv = params.op_offload = model.on_gpu
-        if not model.on_gpu and kv_type == "f16":
-            # The CPU's flash attention is slower for the short batches of decoding, the more so
-            # the deeper the context. A quantized cache cannot do without it.
-            params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
-        native.take_error()
         with deferred_interrupt() as interrupted:
-            handle = llama_cpp.llama_init_from_model(model.handle, params)
-        if not handle:
-            raise LocalspecError(
-                f"llama.cpp cannot make a context of {capacity:,} tokens: {native.take_error()}.",
-                "Lower --ctx or --gpu-layers, or choose another --kv-type.",
-            )
+            handle = make_context(model, layout, threads)
         self._handle = handle
         memory = llama_cpp.llama_get_memory(handle)
         assert memory is not None, "models without a cache are refused before this point"
@@ -100,11 +107,22 @@ class Context:
         return np.ctypeslib.as_array(logits, (outputs, self.vocabulary_size))
 
     def rewind(self, length: int) -> None:
-        """Keep at most `length` tokens. Recurrent state cannot be cut, so it keeps none."""
+        """Keep at most `length` tokens.
+
+        None are kept if recurrent state would have to be cut, or a sliding window would have to
+        move back by more than a batch.
+        """
         del self.tokens[length:]
-        if not llama_cpp.llama_memory_seq_rm(self._memory, 0, len(self.tokens), -1):
+        was_cut = llama_cpp.llama_memory_seq_rm(self._memory, 0, len(self.tokens), -1)
+        if not was_cut or self._has_lost_window():
             self.tokens.clear()
             llama_cpp.llama_memory_clear(self._memory, True)
+
+    def _has_lost_window(self) -> bool:
+        if not self._window or not self.tokens:
+            return False
+        oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, 0)  # -1 if none is left
+        return not 0 <= oldest <= max(0, len(self.tokens) - self._window + 1)
 
     def close(self) -> None:
         """Call once."""

@@ -7,22 +7,47 @@ from pathlib import Path
 
 import llama_cpp
 
-from localspec.errors import LocalspecError
+from localspec.errors import AllocationError, LocalspecError
 from localspec.reporting import Advance
-from localspec.runtime import native
+from localspec.runtime import devices, native
 from localspec.runtime.interrupts import deferred_interrupt
+from localspec.runtime.layout import EXPERT_TENSORS, Placement
 from localspec.runtime.vocabulary import Vocabulary
 
 
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
+
+
 class Model:
-    def __init__(self, shards: Sequence[Path], *, gpu_layers: int, advance: Advance) -> None:
-        """Load a GGUF file or its shards. Negative `gpu_layers` offloads every layer."""
+    def __init__(
+        self,
+        shards: Sequence[Path],
+        placement: Placement,
+        *,
+        name: str,
+        mapped: bool = False,
+        dry: bool = False,
+        advance: Advance = lambda done: None,
+    ) -> None:
+        """Load a GGUF file or its shards. A `dry` model has no weights, and cannot decode."""
         native.start()
-        self.handle = _load(shards, gpu_layers, advance)
+        self.name = name
+        self.on_gpu = placement.gpu_layers != 0 and bool(devices.gpus())
+        params = llama_cpp.llama_model_default_params()
+        params.n_gpu_layers = placement.gpu_layers
+        params.no_alloc = dry
+        params.no_host = not self.on_gpu  # A GPU's pinned memory would keep weights unpacked.
+        if dry or not mapped:
+            params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
+        if placement.cpu_experts:
+            self._overrides = _experts_on_cpu(placement.cpu_experts)  # must outlive the model
+            params.tensor_buft_overrides = ctypes.addressof(self._overrides)
+        self.handle = _load(name, shards, params, advance)
         vocabulary = llama_cpp.llama_model_get_vocab(self.handle)
         assert vocabulary is not None
         self.vocabulary = Vocabulary(vocabulary)
-        self.on_gpu = gpu_layers != 0 and bool(native.gpus())
+        self.window: int = llama_cpp.llama_model_n_swa(self.handle)
         # Recurrent state is overwritten token by token, so a rejected draft cannot be undone.
         self.can_rewind = not (
             llama_cpp.llama_model_is_recurrent(self.handle)
@@ -33,8 +58,7 @@ class Model:
         ):
             self.close()
             raise LocalspecError(
-                f"{shards[0]} is an encoder or diffusion model, which does not write token by "
-                "token.",
+                f"{name} is an encoder or diffusion model, which does not write token by token.",
                 "Choose a chat model.",
             )
 
@@ -43,10 +67,16 @@ class Model:
         llama_cpp.llama_model_free(self.handle)
 
 
-def _load(shards: Sequence[Path], gpu_layers: int, advance: Advance) -> llama_cpp.llama_model_p:
+def _experts_on_cpu(layers: int) -> ctypes.Array[_Override]:
+    numbers = "|".join(map(str, range(layers)))
+    pattern = rf"^blk\.({numbers})\.{EXPERT_TENSORS}"
+    return (_Override * 2)(_Override(pattern.encode(), devices.cpu_buffer_type()), _Override())
+
+
+def _load(
+    name: str, shards: Sequence[Path], params: llama_cpp.llama_model_params, advance: Advance
+) -> llama_cpp.llama_model_p:
     paths = (ctypes.c_char_p * len(shards))(*map(os.fsencode, shards))
-    params = llama_cpp.llama_model_default_params()
-    params.n_gpu_layers = gpu_layers
     native.take_error()
     with deferred_interrupt() as interrupted:
 
@@ -62,11 +92,11 @@ def _load(shards: Sequence[Path], gpu_layers: int, advance: Advance) -> llama_cp
         raise KeyboardInterrupt
     if not handle:
         reason = native.take_error()
+        if native.means_out_of_memory(reason):
+            raise AllocationError(f"The weights of {name} do not fit in memory: {reason}.")
         raise LocalspecError(
-            f"llama.cpp cannot load {shards[0]}: {reason}.",
-            "Choose a smaller quant, or lower --gpu-layers."
-            if "alloc" in reason
-            else "The file is damaged or newer than this llama.cpp: fetch it again, or choose "
-            "another model.",
+            f"llama.cpp cannot load {name}: {reason}.",
+            "The file is damaged or newer than this llama.cpp: fetch it again, or choose another "
+            "model.",
         )
     return llama_cpp.llama_model_p(handle)

@@ -14,7 +14,9 @@ from tests.support.tiny import write_tiny_model
 
 def test_the_header_agrees_with_the_gguf_package(tiny):
     header, reader = read_header(tiny), gguf.GGUFReader(tiny)
-    assert header.tensor_count == len(reader.tensors)
+    assert [(each.name, each.type, each.size) for each in header.tensors] == [
+        (each.name, each.tensor_type.name, each.n_bytes) for each in reader.tensors
+    ]
     assert set(header.metadata) == {key for key in reader.fields if not key.startswith("GGUF.")}
     for key, value in header.metadata.items():
         if isinstance(value, list):
@@ -58,7 +60,7 @@ def test_a_damaged_header_raises_nothing_but_our_error(tiny, changes):
         content[offset] = byte
     path.write_bytes(content)
     with contextlib.suppress(LocalspecError):
-        assert open_model(path).trained_context > 0
+        assert open_model(path).shape.context > 0
 
 
 @pytest.mark.parametrize(

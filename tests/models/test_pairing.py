@@ -1,8 +1,8 @@
 import pytest
 
 from localspec.errors import LocalspecError
+from localspec.models.checked import Gguf
 from localspec.models.header import Header
-from localspec.models.local import LocalModel
 from localspec.models.pairing import match_vocabularies
 
 WORDS = [f"w{n}".encode() for n in range(1000)]
@@ -10,7 +10,7 @@ WORDS = [f"w{n}".encode() for n in range(1000)]
 
 def model(name, tokens, kind="gpt2"):
     metadata = {"tokenizer.ggml.model": kind, "tokenizer.ggml.tokens": tokens}
-    return LocalModel(name, name, (), Header(metadata, 1, name))
+    return Gguf(name, name, Header(metadata, (), name), ())
 
 
 def match(draft_tokens, target_tokens=WORDS, **options):

@@ -32,7 +32,7 @@ def write_tiny_model(
     for key, value in (numbers | dict(metadata)).items():
         writer.add_uint32(f"{architecture}.{key}", value)
     writer.add_layer_norm_rms_eps(1e-5)
-    _add_tokenizer(writer, tokens)
+    add_tokenizer(writer, tokens)
     if template:
         writer.add_chat_template(template)
 
@@ -58,7 +58,7 @@ def write_tiny_model(
     return writer.format_shard_names(path)[0]
 
 
-def _add_tokenizer(writer, tokens):
+def add_tokenizer(writer, tokens):
     kinds = gguf.TokenType
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")

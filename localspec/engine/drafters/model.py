@@ -86,6 +86,9 @@ class ModelDrafter:
         wanted = self._translate([*tokens[settled:], *draft])
         kept = shared_prefix(self._decoder.tokens[settled:], wanted[:-1])
         self._decoder.rewind(settled + kept)
+        if len(self._decoder.tokens) < settled + kept:  # A sliding window had moved too far on.
+            self._settled = 0
+            return self._translate([*tokens, *draft])
         return wanted[kept:]
 
     def _translate(self, tokens: Sequence[int]) -> Sequence[int]:

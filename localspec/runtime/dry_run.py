@@ -1,0 +1,116 @@
+"""llama.cpp's own account of a context's buffers, without allocating them or reading weights.
+
+It runs in a child process, so that a file that aborts llama.cpp costs only that process, and
+nothing that it loaded stays in our memory. Requests and answers are lines of JSON.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from localspec.errors import CacheTypeError, LocalspecError
+from localspec.runtime.layout import Buffers, Layout, Placement
+
+# The "buffer size" lines of caches read 0 in a dry run. These do not.
+_CACHE_LINE = re.compile(r"size = +([\d.]+) MiB \( *\d+ cells, +\d+ layers,.*?(rs_seq|, K )")
+_COMPUTE_LINE = re.compile(r": +(\S.*?) compute buffer size = +([\d.]+) MiB")
+_ERRORS = {error.__name__: error for error in (LocalspecError, CacheTypeError)}
+
+
+class DryRun:
+    def __init__(self) -> None:
+        self._complaints = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],  # -P keeps the working directory off its path.
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._complaints,
+            text=True,
+            env=os.environ | {"GGML_NO_BACKTRACE": "1"},
+        )
+
+    def measure(
+        self, name: str, shards: Sequence[Path], layout: Layout, *, on_gpu: bool
+    ) -> Buffers:
+        assert self._child.stdin is not None and self._child.stdout is not None
+        request = [name, list(map(str, shards)), asdict(layout), on_gpu]
+        with suppress(OSError):  # A child that has died is explained below.
+            print(json.dumps(request), file=self._child.stdin, flush=True)
+        match json.loads(self._child.stdout.readline() or "null"):
+            case {"buffers": buffers}:
+                return Buffers(**buffers)
+            case {"error": error, "cause": cause, "fix": fix}:
+                raise _ERRORS[error](cause, fix)
+        self._complaints.seek(0)
+        last_line = self._complaints.read().strip().rpartition("\n")[2]
+        reason = re.sub(r"^\S+:\d+: ", "", last_line) or f"status {self._child.wait()}"
+        raise LocalspecError(
+            f"llama.cpp crashes on {name}: {reason}.",
+            "The file is damaged or of a kind that it cannot run: choose another build.",
+        )
+
+    @property
+    def alive(self) -> bool:
+        return self._child.poll() is None
+
+    def close(self) -> None:
+        self._child.kill()
+        self._child.communicate()
+        self._complaints.close()
+
+
+def read_buffers(log: Sequence[str]) -> Buffers:
+    """From the lines that llama.cpp logs as it makes a context."""
+    kv_cache = recurrent_state = 0.0
+    compute: dict[str, float] = {}  # by device
+    for line in log:
+        if (cache := _CACHE_LINE.search(line)) and cache[2] == "rs_seq":
+            recurrent_state += float(cache[1])
+        elif cache:
+            kv_cache += float(cache[1])
+        elif buffer := _COMPUTE_LINE.search(line):
+            compute[buffer[1]] = float(buffer[2])
+    on_gpus = [size for name, size in compute.items() if not re.match(r"CPU|.*_Host", name)]
+    on_host = sum(compute.values()) - sum(on_gpus)
+    device, host = (max(on_gpus), on_host) if on_gpus else (on_host, 0)
+    return Buffers(*(round(mib * 2**20) for mib in (kv_cache, recurrent_state, device, host)))
+
+
+def _serve() -> None:
+    import functools
+
+    import llama_cpp
+
+    from localspec.runtime import native
+    from localspec.runtime.context import make_context
+    from localspec.runtime.model import Model
+
+    @functools.cache
+    def load(name: str, shards: tuple[str, ...], on_gpu: bool) -> Model:
+        placement = Placement(gpu_layers=-1 if on_gpu else 0)
+        return Model(list(map(Path, shards)), placement, name=name, dry=True)
+
+    # A backend that prints must not spoil an answer.
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    for line in sys.stdin:
+        name, shards, layout, on_gpu = json.loads(line)
+        try:
+            model = load(name, tuple(shards), on_gpu)
+            with native.captured_log() as log:
+                llama_cpp.llama_free(make_context(model, Layout(**layout), threads=1))
+            answer: object = {"buffers": asdict(read_buffers(log))}
+        except LocalspecError as error:
+            answer = {"error": type(error).__name__, "cause": error.cause, "fix": error.fix}
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,69 @@
+"""The settings that decide how much memory llama.cpp takes, shared by loading and planning."""
+
+from dataclasses import dataclass
+from typing import Self
+
+EXPERT_TENSORS = r"ffn_(up|down|gate|gate_up)_(ch|)exps"
+
+# A batch cannot be interrupted, and a CPU gains nothing from a longer one.
+_CPU_BATCH, _GPU_BATCH = 128, 512
+_SCHEDULED_ROWS = 32  # the most that the scheduler verifies in a step
+
+
+def outputs_for(draft_tokens: int | None) -> int:
+    return max(_SCHEDULED_ROWS, (draft_tokens or 0) + 1)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a model's weights go when there is a GPU."""
+
+    gpu_layers: int = -1
+    """Counted back from the output, which is one of them. Negative for all."""
+    cpu_experts: int = 0
+    """So many of the first layers keep their experts on the CPU."""
+
+    @property
+    def for_draft(self) -> "Placement":
+        return Placement(self.gpu_layers)
+
+    def is_whole(self, layers: int) -> bool:
+        """Whether a model of so many layers is all on the GPU."""
+        return not self.cpu_experts and not 0 <= self.gpu_layers <= layers
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Of a context."""
+
+    capacity: int
+    kv_type: str
+    batch: int
+    outputs: int
+    """Rows of logits that one batch may ask for."""
+    flash_attention: bool = True
+    sequences: int = 1
+    shared_cache: bool = False
+    """Whether the sequences share all cells, rather than each having its part."""
+    snapshots: int = 0
+    """Copies of each recurrent state, kept to roll back a rejected draft."""
+
+    @classmethod
+    def choose(cls, capacity: int, kv_type: str, outputs: int, *, on_gpu: bool) -> Self:
+        batch = min(capacity, _GPU_BATCH if on_gpu else _CPU_BATCH)
+        # The CPU's flash attention is slower for the short batches of decoding, the more so the
+        # deeper the context. A quantized cache cannot do without it.
+        flash_attention = on_gpu or kv_type != "f16"
+        return cls(capacity, kv_type, batch, min(outputs, batch), flash_attention)
+
+
+@dataclass(frozen=True)
+class Buffers:
+    """The bytes that a context allocates."""
+
+    kv_cache: int
+    recurrent_state: int
+    compute: int
+    """On each device that holds layers."""
+    host_compute: int = 0
+    """Beside a GPU: the batch's inputs, on their way there."""
