@@ -6,9 +6,8 @@ from pathlib import Path
 from localspec.chat.session import ChatSession
 from localspec.engine.pair import Pair
 from localspec.engine.request import Request, Sampling
-from localspec.models.resolve import obtain
-from localspec.plan.drafting import AUTO, plan_drafting
-from localspec.plan.settings import plan_settings
+from localspec.plan.launch import prepare
+from localspec.plan.settings import Wish
 from localspec.ui.reporter import TerminalReporter
 
 _LINES = Path(__file__).with_name("prompts.jsonl").read_text(encoding="utf-8").splitlines()
@@ -18,9 +17,7 @@ PROMPTS = [json.loads(line) for line in _LINES]
 def open_pair(model):
     """As `localspec chat MODEL` does the first time, with nothing measured yet."""
     reporter = TerminalReporter()
-    target = obtain(model, reporter)
-    drafting = plan_drafting(target, [AUTO], reporter)
-    return Pair(target, drafting, plan_settings(target, reporter), reporter, recalibrate=True)
+    return Pair(prepare(model, Wish(), reporter), reporter, recalibrate=True)
 
 
 def ask(pair, prompt, max_tokens=128):

@@ -1,9 +1,11 @@
 """How long work talks to the user without knowing about terminals."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from localspec.errors import LocalspecError
+
+MIB, GIB = 2**20, 2**30
 
 Advance = Callable[[float], None]
 """Takes how much of a task is done so far, in the unit of its total."""
@@ -15,20 +17,28 @@ class Reporter:
     def __init__(self, *, assume_yes: bool = False) -> None:
         self.assume_yes = assume_yes
 
-    def notice(self, message: str) -> None:
-        """Tell the user something that is no error."""
+    @property
+    def can_ask(self) -> bool:
+        return False
+
+    def notice(self, message: str, *, command: str | None = None) -> None:
+        """Tell the user something that is no error, and perhaps a command to copy."""
 
     @contextmanager
     def task(self, label: str, *, total_bytes: int | None = None) -> Iterator[Advance]:
         """Show progress, in bytes if a total is given and otherwise from 0 to 1."""
         yield lambda done: None
 
-    def confirm(self, action: str) -> None:
+    def confirm(self, action: str, *, default: bool = True) -> None:
         """Return only if the user agrees to `action`, a phrase such as "download 5 GB"."""
         if not self.assume_yes:
             raise LocalspecError(
                 f"localspec would {action}, and has no terminal to ask on.", "Add --yes to agree."
             )
+
+    def choose(self, question: str, options: Sequence[str]) -> int:
+        """The index of the user's choice. The first is the default."""
+        return 0
 
 
 def format_size(size: float) -> str:
@@ -36,3 +46,8 @@ def format_size(size: float) -> str:
     if size >= 1e9:
         return f"{size / 1e9:.1f} GB"
     return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
+
+
+def format_memory(size: float) -> str:
+    """Binary units, as memory is sold."""
+    return f"{size / GIB:.1f} GiB" if size >= 1000 * MIB else f"{size / MIB:.0f} MiB"

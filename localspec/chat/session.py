@@ -83,6 +83,7 @@ class ChatSession:
                     if isinstance(event, Finished):
                         split += splitter.flush()
                         self.statistics.append(event.statistics)
+                        self.pair.note_reply(event.statistics)
                     pieces += split
                     event = replace(event, pieces=tuple(split))
                 yield event

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from localspec import __version__
-from localspec.cli import chat, list_models, pull, rm
+from localspec.cli import chat, doctor, drafts, fit, list_models, pull, rm
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -14,9 +14,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command()(chat.chat)
+app.command()(fit.fit)
+app.command()(drafts.drafts)
 app.command()(pull.pull)
 app.command("list")(list_models.list_models)
 app.command()(rm.rm)
+app.command()(doctor.doctor)
 
 
 def _print_version(wanted: bool) -> None:
@@ -36,7 +39,7 @@ def _root(
 ) -> None:
     """Speculative decoding for local GGUF models: the same answer, sooner.
 
-    To begin: localspec chat
+    To begin: localspec fit, then localspec chat
     """
 
 

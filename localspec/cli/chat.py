@@ -1,6 +1,7 @@
 """localspec chat"""
 
 import sys
+from dataclasses import replace
 from enum import StrEnum
 from typing import Annotated
 
@@ -63,8 +64,9 @@ def chat(
     draft_tokens: options.DraftTokens = None,
     recalibrate: options.Recalibrate = False,
     ctx: options.Context = None,
-    kv_type: options.Kv = options.KvType.f16,
+    kv_type: options.Kv = None,
     gpu_layers: options.GpuLayers = None,
+    cpu_experts: options.CpuExperts = None,
     threads: options.Threads = None,
     meter: Annotated[bool, Option(help="Show the live meter.")] = True,
     tint: Annotated[bool, Option("--tint", help="Colour accepted guesses by drafter.")] = False,
@@ -87,10 +89,9 @@ def chat(
         from localspec.chat.session import ChatSession
         from localspec.cli.one_reply import give_one_reply, read_question
         from localspec.engine.pair import Pair
-        from localspec.models.resolve import obtain
-        from localspec.plan.default_pair import last_or_starter
-        from localspec.plan.drafting import AUTO, plan_drafting
-        from localspec.plan.settings import plan_settings
+        from localspec.plan.default_pair import last_or_chosen
+        from localspec.plan.launch import prepare
+        from localspec.plan.settings import Wish
         from localspec.store import last_pair
         from localspec.store.home import user_path
         from localspec.store.text import read_text
@@ -111,22 +112,17 @@ def chat(
         question = None if interactive else read_question(prompt)
         template = (read_text(user_path(chat_template)), chat_template) if chat_template else None
 
-        model, drafts = last_or_starter(reporter) if model is None else (model, [AUTO])
-        target = obtain(model, reporter)
-        drafting = plan_drafting(target, draft or drafts, reporter, length=draft_tokens)
-        settings = plan_settings(
-            target,
-            reporter,
-            context=ctx,
-            kv_type=kv_type.value,
-            gpu_layers=gpu_layers,
-            threads=threads,
-        )
-        with Pair(target, drafting, settings, reporter, recalibrate=recalibrate) as pair:
+        drafts = tuple(draft or Wish.drafts)
+        wish = Wish(drafts, draft_tokens, ctx, kv_type, gpu_layers, cpu_experts, threads)
+        if model is None:
+            model, its_drafts = last_or_chosen(wish, reporter)
+            wish = replace(wish, drafts=tuple(draft or its_drafts))
+        launch = prepare(model, wish, reporter)
+        with Pair(launch, reporter, recalibrate=recalibrate) as pair:
             session = ChatSession(
                 pair, request, reporter, system=system, reasoning=reasoning, template=template
             )
-            last_pair.remember(target.reference, list(drafting.choices))
+            last_pair.remember(launch.target.reference, list(launch.drafting.choices))
             view = ReplyView(pair, meter=meter, tinted=tint, text=not json)
             if question is None:
                 from localspec.cli.repl import Repl

@@ -46,12 +46,12 @@ Context = Annotated[
         "--ctx",
         min=32,
         metavar="N",
-        help="Tokens of context. The default is 8192, or the model's limit if lower.",
+        help="Tokens of context. The default is 8192, or less if the model or memory requires.",
     ),
 ]
 Kv = Annotated[
-    KvType,
-    typer.Option(case_sensitive=False, help="The cache's number type."),
+    KvType | None,
+    typer.Option(case_sensitive=False, help="The cache's number type. The default is f16."),
 ]
 GpuLayers = Annotated[
     int | None,
@@ -59,7 +59,13 @@ GpuLayers = Annotated[
         min=-1,
         max=99_999,
         metavar="N",
-        help="Layers of each model to put on the GPU. The default, -1, is all.",
+        help="Layers of each model to put on the GPU; -1 is all. The default is as many as fit.",
+    ),
+]
+CpuExperts = Annotated[
+    int | None,
+    typer.Option(
+        min=0, max=99_999, metavar="N", help="Keep the experts of the first N layers on the CPU."
     ),
 ]
 Threads = Annotated[

@@ -15,6 +15,7 @@ from localspec.chat.session import Cancelled, ChatSession
 from localspec.engine.events import Event
 from localspec.errors import LocalspecError
 from localspec.plan.drafting import NONE, plan_drafting
+from localspec.plan.launch import check_room
 from localspec.store import last_pair
 from localspec.store.home import home
 from localspec.ui.editor import make_editor
@@ -132,7 +133,9 @@ class Repl:
                     "For more, start it with --draft-tokens.",
                 )
             choices = words or pair.drafting.choices
-            pair.use(plan_drafting(pair.target, choices, self._reporter, length=length))
+            drafting = plan_drafting(pair.target, choices, self._reporter, length=length)
+            check_room(pair.target, drafting, pair.settings, self._reporter)
+            pair.use(drafting)
             last_pair.remember(pair.target.reference, list(pair.drafting.choices))
         self._say(self._drafting())
 

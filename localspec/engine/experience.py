@@ -2,16 +2,21 @@
 
 import platform
 import time
+from collections.abc import Sequence
 
 from localspec.engine.calibration import measure_costs, refresh_pace
 from localspec.engine.costs import StepCosts
 from localspec.engine.decoder import Decoder
+from localspec.engine.events import Statistics
 from localspec.engine.gate import TrackRecord
 from localspec.models.local import LocalModel
 from localspec.plan.settings import Settings
+from localspec.plan.speed.measured import MeasuredSpeeds
 from localspec.reporting import Reporter
 from localspec.runtime import devices, native
 from localspec.store import calibration
+
+_TELLING_TOKENS = 16
 
 
 class Experience:
@@ -28,6 +33,8 @@ class Experience:
             self._machine += f", {placement.cpu_experts} layers of experts on the CPU"
         self._costs: dict[str, StepCosts] = {}
         self._records: dict[str, TrackRecord] = {}
+        self._placement = placement
+        self._speeds = MeasuredSpeeds(settings.machine)
         self.calibration_seconds = 0.0
 
     def costs(
@@ -58,8 +65,16 @@ class Experience:
             self._records[subject] = stored or TrackRecord()
         return self._records[subject]
 
+    def note_reply(self, statistics: Statistics, drafters: Sequence[str]) -> None:
+        """For `fit`, which shows measured speeds in place of its estimates."""
+        if statistics.later_tokens >= _TELLING_TOKENS:
+            plain = statistics.later_tokens / statistics.plain_seconds
+            rate = statistics.tokens_per_second
+            self._speeds.record(self._target, self._placement, plain, drafters, rate)
+
     def save(self, reporter: Reporter) -> None:
         try:
+            self._speeds.save()
             for subject, costs in self._costs.items():
                 calibration.save(subject, costs.to_json())
             for subject, record in self._records.items():

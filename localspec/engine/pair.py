@@ -7,13 +7,15 @@ from typing import Self
 from localspec.engine.adaptive import AdaptiveScheduler
 from localspec.engine.drafters.lookup import LookupDrafter
 from localspec.engine.drafters.model import ModelDrafter
+from localspec.engine.events import Statistics
 from localspec.engine.experience import Experience
 from localspec.engine.loop import Engine
 from localspec.engine.scheduler import FixedScheduler, Scheduler
-from localspec.errors import LocalspecError
+from localspec.errors import AllocationError, LocalspecError
 from localspec.models.local import LocalModel
 from localspec.plan.drafting import Drafting, DraftModel
-from localspec.plan.settings import Settings
+from localspec.plan.launch import Launch
+from localspec.plan.verdicts import what_to_lower
 from localspec.reporting import Reporter
 from localspec.runtime import devices
 from localspec.runtime.context import Context
@@ -34,15 +36,8 @@ class _Loaded:
 class Pair:
     """Use as a context manager: leaving it saves what was measured and frees the models."""
 
-    def __init__(
-        self,
-        target: LocalModel,
-        drafting: Drafting,
-        settings: Settings,
-        reporter: Reporter,
-        *,
-        recalibrate: bool = False,
-    ) -> None:
+    def __init__(self, launch: Launch, reporter: Reporter, *, recalibrate: bool = False) -> None:
+        target, drafting, settings = launch.target, launch.drafting, launch.settings
         self.target = target
         self.settings = settings
         self._reporter = reporter
@@ -80,6 +75,10 @@ class Pair:
     @property
     def max_draft_tokens(self) -> int:
         return self._max_outputs - 1
+
+    def note_reply(self, statistics: Statistics) -> None:
+        is_scheduled = self.drafting.length is None
+        self._experience.note_reply(statistics, self.drafter_names if is_scheduled else ())
 
     def use(self, drafting: Drafting) -> None:
         """Switch drafters. The target and its cache stay, and on failure so do the old drafters."""
@@ -151,6 +150,13 @@ class Pair:
         return self._drafts[key].context
 
     def _load(self, files: LocalModel, placement: Placement) -> _Loaded:
+        try:
+            return self._allocate(files, placement)
+        except AllocationError as error:
+            fix = what_to_lower(self.target.shape, self.settings, is_draft=files is not self.target)
+            raise AllocationError(error.cause, fix) from error
+
+    def _allocate(self, files: LocalModel, placement: Placement) -> _Loaded:
         settings = self.settings
         with self._reporter.task(f"Loading {files.name}") as advance, ExitStack() as on_failure:
             # Weights that the CPU works on may be repacked, and a map would hold them twice.

@@ -15,7 +15,9 @@ _QUANT = re.compile(
     r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|BF16|FP?16|FP?32|(?:MX|NV)FP4)(?![A-Z0-9])"
 )
 _HEAD = r"(?:mtp|dflash|eagle3|dspark)"
-_SIDECAR = re.compile(rf"mmproj|(?:^|/){_HEAD}[-_/]")
+_HEAD_PREFIX = re.compile(rf"(?:^|/)({_HEAD})[-_/]")
+_SIDECAR = re.compile(rf"mmproj|{_HEAD_PREFIX.pattern}")
+_MENTIONS_DRAFT = re.compile(r"(?:^|[-_./])draft[-_./]", re.IGNORECASE)
 # Inside a name, the word marks either a head or a whole model that contains one.
 _MENTIONS_HEAD = re.compile(rf"[-_.](?:{_HEAD}\d?|draft)[-_.]", re.IGNORECASE)
 
@@ -42,6 +44,15 @@ def quant_tag(name: str) -> str | None:
 
 def is_gguf_name(name: str) -> bool:
     return name.lower().endswith(".gguf")
+
+
+def draft_kind_by_name(name: str) -> str | None:
+    """The kind of head that a sidecar's name announces, or "model" for a draft model."""
+    if not is_gguf_name(name) or "mmproj" in name.lower():
+        return None
+    if head := _HEAD_PREFIX.search(name.lower()):
+        return head[1]
+    return "model" if _MENTIONS_DRAFT.search(name) else None
 
 
 def choose_files(repo: str, names: Iterable[str], selector: str | None) -> list[str]:

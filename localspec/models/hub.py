@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from huggingface_hub import constants, errors
 from huggingface_hub.file_download import repo_folder_name
 
 from localspec.errors import SourceUnavailableError
+from localspec.models.filenames import choose_files, quant_tag
 
-_TIMEOUT_SECONDS = 20
+TIMEOUT_SECONDS = 20
 _PLAIN_ID = re.compile(r"[\w-]+")
 _LOG_IN = "run `hf auth login` or set HF_TOKEN"
 
@@ -46,16 +47,43 @@ class Repository:
         self.repo = repo
         self.revision = revision
         self._cached: dict[str, HubFile] = {}
+        self.license: str | None = None
         self.failure: SourceUnavailableError | None = None
         """Why the Hub gave no listing, if `names` are only those in the cache."""
         try:
             with explained_failures(repo):
-                info = hub.model_info(repo, revision=revision, timeout=_TIMEOUT_SECONDS)
+                info = hub.model_info(
+                    repo, revision=revision, timeout=TIMEOUT_SECONDS, files_metadata=True
+                )
             self.names = [file.rfilename for file in info.siblings or ()]
+            self.sizes = {file.rfilename: file.size for file in info.siblings or () if file.size}
+            self.license = info.card_data.license if info.card_data else None
         except SourceUnavailableError as failure:
             self.failure = failure
             self._cached = self._scan_cache()
             self.names = list(self._cached)
+            self.sizes = {name: file.size for name, file in self._cached.items()}
+
+    def choose(self, selector: str | None) -> list[str]:
+        """The shards of the model that a quant tag or a file's path selects."""
+        with self.blaming_the_hub_first():
+            return choose_files(self.repo, self.names, selector)
+
+    def selector_for(self, shards: list[str]) -> str:
+        """The quant tag if that selects these shards, and otherwise the path of the first."""
+        tag = quant_tag(shards[0])
+        with suppress(SourceUnavailableError):
+            if tag and self.choose(tag) == shards:
+                return tag
+        return shards[0]
+
+    @contextmanager
+    def blaming_the_hub_first(self) -> Iterator[None]:
+        """A file lacking from a listing of the cache is no news; why the Hub gave none is."""
+        try:
+            yield
+        except SourceUnavailableError as lacking:
+            raise self.failure or lacking from None
 
     def file(self, name: str) -> HubFile:
         if name in self._cached:
@@ -64,7 +92,7 @@ class Repository:
             raise self._malformed(f"lists a file that would leave the cache: {name}")
         with explained_failures(self.repo):
             url = hub.hf_hub_url(self.repo, name, revision=self.revision)
-            found = hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS)
+            found = hub.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
         commit, etag = found.commit_hash or "", found.etag or ""
         if found.size is None or not (_PLAIN_ID.fullmatch(commit) and _PLAIN_ID.fullmatch(etag)):
             raise self._malformed(f"gives no size, hash or commit for {name}")

@@ -1,14 +1,12 @@
 """Getting a model from the first of its sources that has it."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 
 from localspec.errors import SourceUnavailableError
 from localspec.models import convert, library
 from localspec.models.catalog import Source
 from localspec.models.download import approve_download, download
-from localspec.models.filenames import choose_files, quant_tag
 from localspec.models.hub import HubFile, Repository
 from localspec.reporting import Reporter
 from localspec.runtime.quantize import QUANT_BITS
@@ -35,10 +33,9 @@ def install(
 
 
 def _find_gguf(name: str, selector: str | None, repository: Repository) -> _Found:
-    with _blaming_the_hub_first(repository):
-        shards = choose_files(repository.repo, repository.names, selector)
+    shards = repository.choose(selector)
     files = [repository.file(shard) for shard in shards]
-    selector = _short_selector(repository, shards)
+    selector = repository.selector_for(shards)
     return library.Installed(name, selector, repository.repo, _downloads(files)), files
 
 
@@ -48,7 +45,7 @@ def _find_checkpoint(name: str, selector: str | None, repository: Repository) ->
             f"{repository.repo} cannot be quantized to {quant} here.",
             f"Choose from: {', '.join(QUANT_BITS)}.",
         )
-    with _blaming_the_hub_first(repository):
+    with repository.blaming_the_hub_first():
         if not (names := convert.checkpoint_files(repository.names)):
             raise SourceUnavailableError(
                 f"{repository.repo} holds no whole checkpoint.", "Use a GGUF build of the model."
@@ -75,23 +72,6 @@ def _fetch(
                 paths = {file.name: file.path for file in files}
                 convert.convert(paths, result, model.selector, source.pretokenizer, reporter)
     return model
-
-
-@contextmanager
-def _blaming_the_hub_first(repository: Repository) -> Iterator[None]:
-    """A file lacking from a listing of the cache is no news; why the Hub gave none is."""
-    try:
-        yield
-    except SourceUnavailableError as lacking:
-        raise repository.failure or lacking from None
-
-
-def _short_selector(repository: Repository, shards: list[str]) -> str:
-    tag = quant_tag(shards[0])
-    with suppress(SourceUnavailableError):
-        if tag and choose_files(repository.repo, repository.names, tag) == shards:
-            return tag
-    return shards[0]
 
 
 def _downloads(files: Sequence[HubFile]) -> tuple[library.Download, ...]:

@@ -43,7 +43,8 @@ class HubReference:
         return self.repo if self.revision == DEFAULT_REVISION else f"{self.repo}@{self.revision}"
 
 
-Reference = CatalogReference | HubReference | Path
+NamedReference = CatalogReference | HubReference
+Reference = NamedReference | Path
 
 
 def parse_reference(text: str) -> Reference:
@@ -63,6 +64,13 @@ def parse_reference(text: str) -> Reference:
     if "/" in text or "\\" in text:
         return path
     return CatalogReference(name.lower(), quant.upper() or None)
+
+
+def parse_named(text: str) -> NamedReference:
+    """Of a model that is known not to be on disk, and so is no path."""
+    reference = parse_reference(text)
+    assert not isinstance(reference, Path)
+    return reference
 
 
 def _parse_url(text: str, after_host: str) -> HubReference:

@@ -8,7 +8,13 @@ from localspec.models.catalog import Entry, Source, load_catalog
 from localspec.models.filenames import DEFAULT_QUANTS
 from localspec.models.library import Installed, installed_models
 from localspec.models.local import LocalModel, open_model
-from localspec.models.reference import CatalogReference, HubReference, parse_reference
+from localspec.models.reference import (
+    CatalogReference,
+    HubReference,
+    NamedReference,
+    parse_named,
+    parse_reference,
+)
 from localspec.reporting import Reporter
 
 
@@ -18,8 +24,7 @@ def obtain(model: str, reporter: Reporter) -> LocalModel:
         return here
     from localspec.models.install import install  # The Hub client is slow to import.
 
-    reference = parse_reference(model)
-    assert not isinstance(reference, Path)
+    reference = parse_named(model)
     installed = install(reference.name, *where_to_look(reference), reference.revision, reporter)
     return open_model(installed.shards[0], installed.reference)
 
@@ -60,9 +65,7 @@ def find_installed(model: str) -> list[Installed]:
     raise LocalspecError(f"{model} is not downloaded.", "`localspec list` shows what is.")
 
 
-def where_to_look(
-    reference: CatalogReference | HubReference,
-) -> tuple[str | None, Sequence[Source]]:
+def where_to_look(reference: NamedReference) -> tuple[str | None, Sequence[Source]]:
     """The quant or file that is meant, and the sources to try."""
     catalog = load_catalog()
     if isinstance(reference, CatalogReference):

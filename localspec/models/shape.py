@@ -61,6 +61,11 @@ class Experts(Record, frozen=True):
     used: Positive
     feed_forward: Positive
 
+    @property
+    def idle_share(self) -> float:
+        """Of the experts, for one token."""
+        return max(0.0, 1 - self.used / self.count)
+
 
 class Shape(Record, frozen=True):
     billions: Amount

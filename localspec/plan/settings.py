@@ -1,13 +1,26 @@
-"""How to load a model: what the user asked for, with the gaps filled."""
+"""How to load a model: what the user asked for, and what was settled."""
 
 from dataclasses import dataclass
 
-from localspec.models.local import LocalModel
-from localspec.plan.hardware import default_threads
-from localspec.reporting import Reporter
+from localspec.plan.drafting import AUTO
+from localspec.plan.hardware.machine import Machine
 from localspec.runtime.layout import Placement
 
 DEFAULT_CONTEXT = 8192
+DEFAULT_KV_TYPE = "f16"
+
+
+@dataclass(frozen=True)
+class Wish:
+    """The user's flags. None leaves one to the planner."""
+
+    drafts: tuple[str, ...] = (AUTO,)
+    draft_tokens: int | None = None
+    context: int | None = None
+    kv_type: str | None = None
+    gpu_layers: int | None = None
+    cpu_experts: int | None = None
+    threads: int | None = None
 
 
 @dataclass(frozen=True)
@@ -15,26 +28,8 @@ class Settings:
     context: int
     kv_type: str
     placement: Placement
-    threads: int
+    machine: Machine
 
-
-def plan_settings(
-    target: LocalModel,
-    reporter: Reporter,
-    *,
-    context: int | None = None,
-    kv_type: str = "f16",
-    gpu_layers: int | None = None,
-    threads: int | None = None,
-) -> Settings:
-    if context is not None and context > target.shape.context:
-        reporter.notice(
-            f"{target.name} was trained for {target.shape.context:,} tokens, so that is the "
-            f"context, not {context:,}."
-        )
-    return Settings(
-        context=min(context or DEFAULT_CONTEXT, target.shape.context),
-        kv_type=kv_type,
-        placement=Placement(-1 if gpu_layers is None else gpu_layers),
-        threads=threads or default_threads(),
-    )
+    @property
+    def threads(self) -> int:
+        return self.machine.threads

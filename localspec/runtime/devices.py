@@ -42,8 +42,8 @@ class _Properties(ctypes.Structure):
 def gpus() -> tuple[Device, ...]:
     """Those that llama.cpp spreads a model over, with their memory as it was at the first call."""
     native.start()
-    count = ctypes.CFUNCTYPE(ctypes.c_size_t)(("ggml_backend_dev_count", _ggml.libggml))
-    get = ctypes.CFUNCTYPE(_POINTER, ctypes.c_size_t)(("ggml_backend_dev_get", _ggml.libggml))
+    count = _registry_function("ggml_backend_dev_count", ctypes.c_size_t)
+    get = _registry_function("ggml_backend_dev_get", _POINTER, ctypes.c_size_t)
     describe = _base_function("ggml_backend_dev_get_props", None, _POINTER, _POINTER)
 
     found: dict[str, Device] = {}
@@ -61,19 +61,36 @@ def gpu_names() -> tuple[str, ...]:
     return tuple(f"{device.backend} {device.name}" for device in gpus())
 
 
+def backends() -> tuple[str, ...]:
+    """Those compiled in, with or without a device."""
+    native.start()
+    count = _registry_function("ggml_backend_reg_count", ctypes.c_size_t)
+    get = _registry_function("ggml_backend_reg_get", _POINTER, ctypes.c_size_t)
+    name = _base_function("ggml_backend_reg_name", ctypes.c_char_p, _POINTER)
+    return tuple(_backend(name(get(index))) for index in range(count()))
+
+
 def cpu_buffer_type() -> int:
     return int(_base_function("ggml_backend_cpu_buffer_type", _POINTER)())
 
 
 def _device(properties: _Properties) -> Device:
     return Device(
-        backend=properties.name.decode().rstrip("0123456789").replace("MTL", "Metal"),
+        backend=_backend(properties.name),
         name=properties.description.decode(errors="replace"),
         integrated=properties.type == _INTEGRATED,
         total=properties.total,
         free=properties.free,
         bus_id=properties.bus_id.decode() if properties.bus_id else None,
     )
+
+
+def _backend(name: bytes) -> str:
+    return name.decode().rstrip("0123456789").replace("MTL", "Metal")
+
+
+def _registry_function(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.CFUNCTYPE(result, *arguments)((name, _ggml.libggml))
 
 
 def _base_function(name: str, result: Any, *arguments: Any) -> Any:

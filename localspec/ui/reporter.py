@@ -1,16 +1,16 @@
 """Notices, progress bars and questions, on standard error."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import progress
-from rich.prompt import Confirm
+from rich.prompt import Confirm, Prompt
 from rich.table import Column
 
 from localspec.errors import LocalspecError
 from localspec.reporting import Advance, Reporter, format_size
-from localspec.ui.terminal import make_console, plain, printable
+from localspec.ui.terminal import make_console, plain, print_command, printable
 
 _FRAME_SECONDS = 0.1
 
@@ -24,8 +24,10 @@ class TerminalReporter(Reporter):
     def can_ask(self) -> bool:
         return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
-    def notice(self, message: str) -> None:
+    def notice(self, message: str, *, command: str | None = None) -> None:
         self.console.print(plain(message, "dim"), soft_wrap=not self.console.is_terminal)
+        if command:
+            print_command(self.console, command)
 
     @contextmanager
     def task(self, label: str, *, total_bytes: int | None = None) -> Iterator[Advance]:
@@ -60,13 +62,24 @@ class TerminalReporter(Reporter):
 
             yield advance
 
-    def confirm(self, action: str) -> None:
+    def confirm(self, action: str, *, default: bool = True) -> None:
         if self.assume_yes or not self.can_ask:
             return super().confirm(action)
         question = plain(f"{action[0].upper()}{action[1:]}?")
         try:
-            if Confirm.ask(question, console=self.console, default=True):
+            if Confirm.ask(question, console=self.console, default=default):
                 return None
         except EOFError:
             self.console.line()
         raise LocalspecError(f"Did not {action}.", "Run the command again if you change your mind.")
+
+    def choose(self, question: str, options: Sequence[str]) -> int:
+        self.console.print(plain(question))
+        for number, option in enumerate(options, 1):
+            self.console.print(plain(f"  {number}. {option}"))
+        numbers = [str(number) for number in range(1, len(options) + 1)]
+        try:
+            return int(Prompt.ask("Number", console=self.console, choices=numbers, default="1")) - 1
+        except EOFError:
+            self.console.line()
+        raise LocalspecError("Nothing was chosen.", "Run the command again, or name a MODEL.")

@@ -1,10 +1,13 @@
 """A Hugging Face Hub on loopback, for the real client to talk to."""
 
 import hashlib
+import io
 import json
 import re
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 COMMIT = "c" * 40
@@ -16,7 +19,10 @@ class LoopbackHub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.repos = {}  # repo -> name -> bytes
+        self.repos = {}  # repo -> name -> bytes, or the Path of a file too large to hold
+        self.licenses = {}
+        self.ignores_ranges = False
+        self.bytes_sent = 0
         self.gated = set()
         self.claimed_size = None
         self.corrupt = False
@@ -42,6 +48,10 @@ class LoopbackHub(ThreadingHTTPServer):
         pass  # Clients hang up on purpose.
 
 
+def _size(content):
+    return content.stat().st_size if isinstance(content, Path) else len(content)
+
+
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
@@ -55,10 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
         if repo not in hub.repos:
             self._answer(401, {"X-Error-Code": "RepoNotFound"})
         elif listing:
-            siblings = [{"rfilename": name} for name in hub.repos[repo]]
-            self._answer(
-                200, {}, json.dumps({"id": repo, "sha": COMMIT, "siblings": siblings}).encode()
-            )
+            self._send_listing(repo)
         elif repo in hub.gated and self.headers.get("Authorization") != "Bearer hf_allowed":
             self._answer(401, {"X-Error-Code": "GatedRepo"})
         else:
@@ -66,11 +73,24 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET  # noqa: N815
 
+    def _send_listing(self, repo):
+        hub, with_sizes = self.server, "blobs=true" in self.path.lower()
+        siblings = [
+            {"rfilename": name} | ({"size": _size(content)} if with_sizes else {})
+            for name, content in hub.repos[repo].items()
+        ]
+        card = {"cardData": {"license": hub.licenses[repo]}} if repo in hub.licenses else {}
+        listing = {"id": repo, "sha": COMMIT, "siblings": siblings} | card
+        self._answer(200, {}, json.dumps(listing).encode())
+
     def _send_file(self, name, content):
         hub = self.server
-        headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{hashlib.sha256(content).hexdigest()}"'}
+        digest = hashlib.sha256(name.encode() if isinstance(content, Path) else content)
+        headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{digest.hexdigest()}"'}
         if self.command == "HEAD":
-            return self._answer(200, headers, length=hub.claimed_size or len(content))
+            return self._answer(200, headers, length=hub.claimed_size or _size(content))
+        if part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+            return self._send_part(content, int(part[1]), int(part[2]), headers)
         start = int(re.search(r"\d+", self.headers.get("Range", "0"))[0])
         hub.downloads.append((name, start))
         body = content[start:-1] + bytes([content[-1] ^ hub.corrupt])
@@ -81,6 +101,18 @@ class _Handler(BaseHTTPRequestHandler):
         if cut and hub.stall:
             hub.closing.wait(60)
         return None
+
+    def _send_part(self, content, first, last, headers):
+        hub = self.server
+        with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+            if hub.ignores_ranges:
+                self._answer(200, headers, length=_size(content))
+                shutil.copyfileobj(file, self.wfile)  # until the client hangs up
+                return
+            file.seek(first)
+            body = file.read(last + 1 - first)
+        hub.bytes_sent += len(body)
+        self._answer(206, headers | {"Content-Range": f"bytes {first}-{last}/*"}, body)
 
     def _answer(self, status, headers, body=b"", length=None):
         self.send_response(status)

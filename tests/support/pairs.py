@@ -7,9 +7,9 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from localspec.engine.pair import Pair
-from localspec.models.local import open_model
 from localspec.plan.drafting import plan_drafting
-from localspec.plan.settings import plan_settings
+from localspec.plan.launch import prepare
+from localspec.plan.settings import Wish
 from localspec.reporting import Reporter
 
 
@@ -30,16 +30,14 @@ class Notices(Reporter):
         super().__init__()
         self.text = ""
 
-    def notice(self, message):
-        self.text += message + "\n"
+    def notice(self, message, *, command=None):
+        self.text += f"{message} {command or ''}\n"
 
 
 def load_pair(path, *drafts, length=None, reporter=None, context=512, **settings):
-    target, reporter = open_model(path), reporter or Reporter()
-    drafting = plan_drafting(target, list(map(str, drafts or ["none"])), reporter, length=length)
-    return Pair(
-        target, drafting, plan_settings(target, reporter, context=context, **settings), reporter
-    )
+    wish = Wish(tuple(map(str, drafts or ["none"])), length, context, **settings)
+    reporter = reporter or Reporter()
+    return Pair(prepare(str(path), wish, reporter), reporter)
 
 
 def switch(pair, *drafts, length=None):

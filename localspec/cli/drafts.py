@@ -1,0 +1,39 @@
+"""localspec drafts"""
+
+from localspec.cli import options
+from localspec.cli.running import command, print_json
+
+
+def drafts(
+    model: options.Model, json: options.Json = False, verbose: options.Verbose = False
+) -> None:
+    """List the drafters that work with a model, and say why others do not.
+
+    Looks in the catalog, the model's repository, and the folders of Hugging Face, llama.cpp,
+    LM Studio and Ollama. It changes nothing in them, and downloads only headers.
+    """
+    with command(verbose=verbose) as reporter:
+        from localspec.plan.candidate import find_candidate
+        from localspec.plan.draft_search import find_drafters
+        from localspec.ui.drafts_table import show_drafters
+        from localspec.ui.terminal import make_report_console
+
+        target = find_candidate(model, reporter, prefer_header=True)
+        findings = find_drafters(target, reporter)
+        if json:
+            records = [
+                {
+                    "name": finding.name,
+                    "draft": finding.draft,
+                    "kind": finding.kind,
+                    "origin": finding.origin,
+                    "bytes": finding.size,
+                    "works": finding.problem is None,
+                    "reason": finding.problem,
+                    "checked": finding.checked,
+                }
+                for finding in findings
+            ]
+            print_json({"target": target.reference, "drafters": records})
+        else:
+            show_drafters(make_report_console(), target.name, findings)

@@ -1,0 +1,1 @@
+"""The machine to plan for: this one, or one that the user describes."""

@@ -1,0 +1,52 @@
+"""This machine: what ggml can use, with the memory that the drivers say is free."""
+
+import functools
+import platform
+from collections.abc import Sequence
+
+from localspec.plan.hardware import limits
+from localspec.plan.hardware.cards import Card, amd_cards, nvidia_cards
+from localspec.plan.hardware.known import bandwidth
+from localspec.plan.hardware.machine import METAL, Gpu, Machine, spare_mac_memory
+from localspec.runtime import devices
+from localspec.runtime.devices import Device
+
+
+@functools.cache
+def detect() -> Machine:
+    """As it was at the first call, which comes before anything is loaded."""
+    nvidia = nvidia_cards()  # First, because asking ggml takes memory on each card.
+    usable, ram = devices.gpus(), limits.ram()
+    if usable:
+        gpus = tuple(_usable_gpu(device, nvidia, ram) for device in usable)
+        idle: tuple[Gpu, ...] = ()
+    else:
+        present = [(card, "CUDA") for card in nvidia] or [(card, "Vulkan") for card in amd_cards()]
+        if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
+            present = [(Card("Apple GPU", None), METAL)]
+        gpus, idle = (), tuple(_gpu(card.name, kind, card.memory, ram) for card, kind in present)
+    # macOS keeps little memory free, and makes room when asked.
+    is_mac = any(gpu.unified and gpu.backend == METAL for gpu in gpus)
+    free = max(gpus[0].free, spare_mac_memory(ram[0])) if is_mac else ram[1]
+    return Machine(gpus, free, limits.default_threads(), detected=True, idle_gpus=idle)
+
+
+def _usable_gpu(device: Device, nvidia: Sequence[Card], ram: tuple[int, int]) -> Gpu:
+    total, available = ram
+    if device.backend == METAL and device.name.startswith("Apple"):
+        return _gpu(device.name, METAL, None, (total, device.free))
+    card = next((card for card in nvidia if card.bus_id and card.bus_id == device.bus_id), None)
+    if device.integrated or (card and card.memory is None) or not (card or device.total):
+        free = min(available, device.free or available)
+        return _gpu(device.name, device.backend, None, (total, free))
+    memory = device.total, device.free
+    # CUDA on Windows does not see what other programs hold. A slice of a card is not the card.
+    if card and card.memory and (not device.total or device.total > card.memory[0] * 0.9):
+        memory = card.memory
+    return _gpu(device.name, device.backend, memory, ram)
+
+
+def _gpu(name: str, backend: str, own: tuple[int, int] | None, shared: tuple[int, int]) -> Gpu:
+    total, free = own or shared
+    speed = bandwidth(name, total, unified=own is None, apple=backend == METAL)
+    return Gpu(name, backend, total, free, speed, unified=own is None)

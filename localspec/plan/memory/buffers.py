@@ -1,0 +1,89 @@
+"""Formulas for what llama.cpp allocates for a context. The tests hold them to its dry run."""
+
+import math
+
+from localspec.errors import CacheTypeError
+from localspec.models.shape import Cache, Shape
+from localspec.reporting import MIB
+from localspec.runtime.layout import Buffers, Layout
+
+CELL_STEP = 256
+
+_BYTES_PER_VALUE = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
+_QUANT_BLOCK = 32
+_FLOAT = 4
+_FRAGMENTATION = 6 * MIB
+_PIPELINE_COPIES = 4  # of the inputs, when several GPUs take turns
+
+
+def estimate_buffers(shape: Shape, layout: Layout, *, gpus: int, streamed: int = 0) -> Buffers:
+    """`streamed` is how much of a layer lives on the CPU. Long batches copy it to the GPU."""
+    state = shape.recurrent
+    copies = layout.sequences * (1 + layout.snapshots)
+    inputs = _inputs(shape, layout)
+    in_flight = inputs * (_PIPELINE_COPIES if gpus > 1 and not streamed else 1)
+    return Buffers(
+        kv_cache=sum(_cache_bytes(cache, shape, layout) for cache in shape.caches),
+        recurrent_state=state.layers * state.state_values * _FLOAT * copies if state else 0,
+        compute=in_flight + _widest_stage(shape, layout, gpus, streamed) + _FRAGMENTATION,
+        host_compute=in_flight if gpus else 0,
+    )
+
+
+def _cache_bytes(cache: Cache, shape: Shape, layout: Layout) -> int:
+    if layout.kv_type != "f16" and any(size % _QUANT_BLOCK for size in cache.head_sizes):
+        raise CacheTypeError(
+            f"A {layout.kv_type} cache needs a head size that the block size, {_QUANT_BLOCK}, "
+            f"divides, and this model's is {cache.head_size}.",
+            "Use --kv-type f16.",
+        )
+    # Without flash attention, every layer's values are as wide as the widest's.
+    alike = (cache,) if layout.flash_attention else shape.caches
+    values = cache.kv_heads * cache.head_size + max(c.kv_heads * c.head_sizes[1] for c in alike)
+    cells = _cells(cache, layout) * _streams(layout)
+    return round(cache.layers * cells * values * _BYTES_PER_VALUE[layout.kv_type])
+
+
+def _streams(layout: Layout) -> int:
+    return 1 if layout.shared_cache else layout.sequences
+
+
+def _cells(cache: Cache, layout: Layout) -> int:
+    """In each stream."""
+    cells = _rounded(_rounded(layout.capacity) // _streams(layout))
+    if not cache.window:
+        return cells
+    return _rounded(min(cells, cache.window * layout.sequences // _streams(layout) + layout.batch))
+
+
+def _rounded(cells: int) -> int:
+    return math.ceil(cells / CELL_STEP) * CELL_STEP
+
+
+def _inputs(shape: Shape, layout: Layout) -> int:
+    """A batch's embeddings, and its attention masks."""
+    masks = sum(_cells(cache, layout) for cache in shape.caches)
+    return layout.batch * (2 * shape.width * _FLOAT + masks * (2 if layout.flash_attention else 4))
+
+
+def _widest_stage(shape: Shape, layout: Layout, gpus: int, streamed: int) -> int:
+    """The stages of a step reuse one buffer, beside a few copies of the hidden state."""
+    row = layout.batch * _FLOAT  # the bytes of one value for each token
+    widths = [3 * shape.feed_forward]
+    if experts := shape.experts:
+        widths.append(experts.used * (3 * experts.feed_forward + shape.width))
+    if shape.recurrent:
+        widths.append(3 * shape.recurrent.channels)
+    layer_stages = [max(widths) * row + streamed]
+    for cache in shape.caches:
+        cells, attention = _cells(cache, layout), 4 * shape.heads * cache.head_size * row
+        if not layout.flash_attention:
+            attention += shape.heads * cells * row  # every score
+            attention += cells * cache.head_size * 2 * (cache.value_size == 0)  # MLA's, transposed
+        elif gpus and layout.kv_type != "f16":
+            attention += round(cells * cache.values_per_token * 2)  # one layer's cache, as F16
+        layer_stages.append(attention)
+    per_layer_embeddings = shape.per_layer_width * shape.layers * row
+    logits = layout.outputs * shape.vocabulary * _FLOAT
+    widest = max(max(layer_stages) + 2 * per_layer_embeddings, logits)
+    return widest + per_layer_embeddings + 3 * shape.width * row

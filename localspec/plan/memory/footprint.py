@@ -1,0 +1,148 @@
+"""A model's memory on a machine: what counts against the budget, and what lies outside it."""
+
+import math
+from bisect import bisect
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from localspec.models.shape import Shape
+from localspec.plan.hardware.machine import METAL, Machine
+from localspec.plan.memory.weights import Weights
+from localspec.reporting import MIB
+from localspec.runtime.layout import Buffers, Layout, Placement
+
+# On each GPU: CUDA's context, kernels and pools. Metal's are smaller, and outside its buffers.
+_GPU_BYTES, _METAL_BYTES = 768 * MIB, 256 * MIB
+# In RAM, from benchmarks/memory.py: graphs, work buffers, and the record of each cell and token.
+_PROCESS_BYTES = 4 * MIB
+_BYTES_PER_LAYER = 32 * 1024
+_BYTES_PER_CELL = 256
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """In bytes. The first four are the target's."""
+
+    weights: int
+    kv_cache: int
+    recurrent_state: int
+    compute: int
+    draft: int = 0
+    overhead: int = 0
+    host: int = 0
+    """The part of all these that lies outside the budget."""
+    ram: int = 0
+    """What a model that is split between a GPU and the CPU needs of the machine's RAM."""
+
+    @property
+    def total(self) -> int:
+        own = self.weights + self.kv_cache + self.recurrent_state + self.compute
+        return own + self.draft + self.overhead - self.host
+
+    @property
+    def within_budget(self) -> tuple[int, int, int, int]:
+        """(weights, caches, draft, the rest), roughly: what lies outside comes off the weights."""
+        caches, rest = self.kv_cache + self.recurrent_state, self.compute + self.overhead
+        return max(1, self.weights - self.host), caches, self.draft, rest
+
+    def with_draft(self, draft: "Footprint") -> "Footprint":
+        return replace(
+            self,
+            draft=self.draft + draft.total + draft.host,
+            host=self.host + draft.host,
+            ram=self.ram + draft.ram,
+        )
+
+    def with_backend(self, machine: Machine) -> "Footprint":
+        """Add what is taken once, however many models are loaded."""
+        on_gpus = sum(_METAL_BYTES if gpu.backend == METAL else _GPU_BYTES for gpu in machine.gpus)
+        outside = _PROCESS_BYTES if machine.gpus and not machine.unified else 0
+        return replace(
+            self, overhead=self.overhead + on_gpus + _PROCESS_BYTES, host=self.host + outside
+        )
+
+    def ram_needed(self, machine: Machine) -> int:
+        return self.ram + (self.total if self.ram and machine.unified else 0)
+
+    def fits(self, machine: Machine) -> bool:
+        has_ram = machine.ram is None or self.ram_needed(machine) <= machine.ram
+        return has_ram and self.total <= machine.budget
+
+
+def first_gpu_layer(layers: int, placement: Placement) -> int:
+    return max(0, layers + 1 - placement.gpu_layers) if placement.gpu_layers > 0 else 0
+
+
+def weights_on_cpu(weights: Weights, placement: Placement) -> list[int]:
+    """Of each layer, when there is a GPU."""
+    first = first_gpu_layer(len(weights.layers), placement)
+    return [
+        size if layer < first else experts if layer < placement.cpu_experts else 0
+        for layer, (size, experts) in enumerate(zip(weights.layers, weights.experts, strict=True))
+    ]
+
+
+def place(
+    shape: Shape,
+    weights: Weights,
+    layout: Layout,
+    buffers: Buffers,
+    placement: Placement,
+    machine: Machine,
+) -> Footprint:
+    logits = layout.outputs * shape.vocabulary * 4
+    beside = buffers.host_compute + logits
+    bookkeeping = (
+        weights.tokenizer + _BYTES_PER_LAYER * shape.layers + _BYTES_PER_CELL * layout.capacity
+    )
+    whole = Footprint(
+        weights=weights.total,
+        kv_cache=buffers.kv_cache,
+        recurrent_state=buffers.recurrent_state,
+        compute=buffers.compute * max(1, len(machine.gpus)) + beside,
+        overhead=bookkeeping + weights.uncertainty,
+        host=weights.unused,
+    )
+    if not machine.gpus:
+        return replace(whole, overhead=whole.overhead + weights.repacked_copy)
+
+    loads = _gpu_loads(shape, weights, buffers, placement)
+    on_cpu = sum(weights.layers) + buffers.kv_cache + buffers.recurrent_state - sum(loads[:-1])
+    is_mapped = placement.is_whole(shape.layers)
+    if machine.unified:
+        # Metal works on the mapped file itself, so tied embeddings need no second copy.
+        copy = 0 if is_mapped and machine.is_mac else weights.tied
+        return replace(whole, overhead=whole.overhead + copy, host=whole.host + on_cpu, ram=on_cpu)
+    outside = on_cpu + weights.inputs + beside + bookkeeping
+    return replace(
+        whole,
+        overhead=whole.overhead + _lost_to_splitting(loads, buffers.compute, machine),
+        host=whole.host + outside,
+        ram=0 if is_mapped else outside + weights.tied + _PROCESS_BYTES,
+    )
+
+
+def _gpu_loads(shape: Shape, weights: Weights, buffers: Buffers, placement: Placement) -> list[int]:
+    """Each offloaded layer with its cache or state, and last the output."""
+    first = first_gpu_layer(shape.layers, placement)
+    count = shape.layers - first
+    # Layers with a full cache come at intervals, and the last layer is one of them.
+    cached = min((cache.layers for cache in shape.caches), default=shape.layers)
+    memory = buffers.kv_cache * math.ceil(cached * count / shape.layers) // cached
+    memory += buffers.recurrent_state * count // shape.layers
+    shares = [memory * (n + 1) // count - memory * n // count for n in range(count)]
+    layers = zip(weights.layers[first:], weights_on_cpu(weights, placement)[first:], strict=True)
+    loads = [size - on_cpu + share for (size, on_cpu), share in zip(layers, shares, strict=True)]
+    return [*loads, weights.output]
+
+
+def _lost_to_splitting(loads: list[int], compute: int, machine: Machine) -> int:
+    """llama.cpp deals layers out by count, in proportion to free memory, so one GPU fills first."""
+    if len(machine.gpus) == 1 or not all(gpu.free for gpu in machine.gpus):
+        return 0
+    shares = [gpu.free / machine.budget for gpu in machine.gpus]
+    ends, used = list(accumulate(shares)), [compute + _GPU_BYTES] * len(shares)
+    for index, load in enumerate(loads):
+        used[bisect(ends, index / len(loads))] += load
+    if_all_were_as_full = max(size / share for size, share in zip(used, shares, strict=True))
+    return max(0, round(if_all_were_as_full) - sum(used))

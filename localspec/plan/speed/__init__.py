@@ -1,0 +1,1 @@
+"""Tokens per second: estimated from published figures, or measured here."""

@@ -1,0 +1,92 @@
+"""The speeds of this machine's last replies, which take the place of estimates."""
+
+import platform
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from localspec.models.checked import Gguf
+from localspec.plan.candidate import Candidate
+from localspec.plan.hardware.machine import Machine
+from localspec.plan.speed.plain import Range, bytes_read, plain_speed
+from localspec.runtime.layout import Placement
+from localspec.store import calibration
+
+_REPLIES_KEPT = 10
+_TELLING_BYTES = 3e8  # A smaller model's speed says little about the machine's bandwidth.
+
+_Rate = Annotated[float, msgspec.Meta(gt=0, lt=1e9)]
+
+
+class Speed(NamedTuple):
+    range: Range
+    """In tokens per second."""
+    measured: bool
+
+
+class _Speeds(msgspec.Struct):
+    """Of one model in one placement."""
+
+    plain: list[_Rate] = msgspec.field(default_factory=list)
+    drafted: dict[str, list[_Rate]] = msgspec.field(default_factory=dict)
+    """By drafters."""
+    bytes_read: float = 0
+    """For a token, if all of the model was on one kind of processor."""
+    estimate: _Rate = 1
+
+
+class MeasuredSpeeds:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        gpus = [gpu.name for gpu in machine.gpus]
+        self._subject = f"replies on {platform.node()} {gpus}, {machine.threads} threads"
+        stored = calibration.load(self._subject, _restore) if machine.detected else None
+        self._models = stored or {}
+
+    def plain(self, reference: str, placement: Placement, estimate: Range) -> Speed:
+        """Of a model not yet run: the estimate, corrected as the largest one run would have it."""
+        if (own := self._models.get(_key(reference, placement))) and own.plain:
+            return _span(own.plain)
+        telling = [each for each in self._models.values() if each.bytes_read > _TELLING_BYTES]
+        largest = max(telling, key=lambda each: each.bytes_read, default=None)
+        pace = _span(largest.plain).range.middle / largest.estimate if largest else 1
+        return Speed(estimate.times(Range(pace, pace)), measured=False)
+
+    def drafted(
+        self, reference: str, placement: Placement, drafters: Sequence[str]
+    ) -> Speed | None:
+        own = self._models.get(_key(reference, placement), _Speeds())
+        rates = own.drafted.get(" + ".join(drafters))
+        return _span(rates) if rates else None
+
+    def record(
+        self, model: Gguf, placement: Placement, plain: float, drafters: Sequence[str], rate: float
+    ) -> None:
+        """One reply's tokens per second: as it would have been plainly, and as it was."""
+        own = self._models.setdefault(_key(model.reference, placement), _Speeds())
+        own.plain = [*own.plain, plain][-_REPLIES_KEPT:]
+        if key := " + ".join(drafters):
+            own.drafted[key] = [*own.drafted.get(key, []), rate][-_REPLIES_KEPT:]
+        if not self._machine.gpus or placement.is_whole(model.shape.layers):
+            read = Candidate.read(model)
+            own.bytes_read = bytes_read(read.shape, read.weights)
+            estimate = plain_speed(read.shape, read.weights, read.quant, placement, self._machine)
+            own.estimate = estimate.middle
+
+    def save(self) -> None:
+        if self._models:
+            calibration.save(self._subject, msgspec.to_builtins(self._models))
+
+
+def _restore(stored: object) -> dict[str, _Speeds]:
+    models = msgspec.convert(stored, dict[str, _Speeds])
+    return {key: speeds for key, speeds in models.items() if speeds.plain}
+
+
+def _key(reference: str, placement: Placement) -> str:
+    return f"{reference}, {placement.gpu_layers} GPU layers, {placement.cpu_experts} on the CPU"
+
+
+def _span(rates: Sequence[float]) -> Speed:
+    return Speed(Range(min(rates), max(rates)), measured=True)

@@ -1,0 +1,134 @@
+"""The time of a plain step: its active weights over the bandwidth, and a cost for each layer."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from localspec.models.shape import Shape
+from localspec.plan.hardware.known import find_device
+from localspec.plan.hardware.machine import METAL, Gpu, Machine
+from localspec.plan.memory.footprint import first_gpu_layer, weights_on_cpu
+from localspec.plan.memory.weights import Weights
+from localspec.plan.speed.published import Family, published
+from localspec.reporting import GIB
+from localspec.runtime.layout import Placement
+
+_GPU_SPREAD, _CPU_SPREAD = 1.2, 1.5
+# No scoreboard covers CPUs. A core streams about this much, until two memory channels are full.
+_CORE_GBPS, _RAM_GBPS = 10.0, 50.0
+_CPU_LAYER_SECONDS = 5e-5
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+
+    @property
+    def middle(self) -> float:
+        return math.sqrt(self.low * self.high)
+
+    def __str__(self) -> str:
+        """To two figures, which is more than an estimate knows."""
+        low, high = (f"{float(f'{end:.2g}'):g}" for end in self)
+        return low if low == high else f"{low}–{high}"
+
+    def times(self, other: "Range") -> "Range":
+        return Range(self.low * other.low, self.high * other.high)
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one processor does for a token."""
+
+    bytes_read: float
+    layers: float
+    k_quant: bool = False
+    """K- and I-quants take more arithmetic to unpack."""
+    experts: bool = False
+    """Routing adds to the cost of a layer."""
+
+    def terms(self, gbps: float) -> tuple[float, ...]:
+        streaming = self.bytes_read / (gbps * 1e9)
+        return streaming, streaming * self.k_quant, self.layers, self.layers * self.experts
+
+
+class Score(NamedTuple):
+    device: str
+    family: Family
+    gbps: float
+    work: Work
+    tokens_per_second: float
+
+
+def scores() -> Iterator[Score]:
+    for board in published().boards:
+        work = Work(board.gib_read * GIB, board.layers, board.k_quant, board.experts)
+        for name, gbps, speed in board.rows:
+            device = find_device(name)
+            assert device is not None, name
+            yield Score(name, "apple" if device.vendor == "apple" else "gpu", gbps, work, speed)
+
+
+@functools.cache
+def _coefficients(family: Family, without: str | None) -> tuple[float, ...]:
+    """Least squares on the relative error of the step's time."""
+    terms = [
+        np.multiply(score.work.terms(score.gbps), score.tokens_per_second)
+        for score in scores()
+        if score.family == family and score.device != without
+    ]
+    return tuple(np.linalg.lstsq(np.array(terms), np.ones(len(terms)))[0].tolist())
+
+
+def gpu_seconds(work: Work, family: Family, gbps: float, *, without: str | None = None) -> float:
+    """`without` leaves one device's scores out of the fit, to test the prediction on them."""
+    factors = _coefficients(family, without)
+    return sum(factor * term for factor, term in zip(factors, work.terms(gbps), strict=True))
+
+
+def gpu_family(gpu: Gpu) -> Family:
+    return "apple" if gpu.backend == METAL else "gpu"
+
+
+def plain_speed(
+    shape: Shape, weights: Weights, quant: str, placement: Placement, machine: Machine
+) -> Range:
+    """Tokens per second, in a short context."""
+    on_gpus, on_cpu = _divide_work(shape, weights, quant, placement, has_gpu=bool(machine.gpus))
+    cpu_gbps = min(_CORE_GBPS * machine.threads, _RAM_GBPS)
+    cpu = on_cpu.bytes_read / (cpu_gbps * 1e9) + on_cpu.layers * _CPU_LAYER_SECONDS
+    slowest, fastest = cpu * _CPU_SPREAD, cpu / _CPU_SPREAD
+    for gpu in machine.gpus:  # They take turns, each with layers in proportion to its free memory.
+        share = (gpu.free + 1) / (machine.budget + len(machine.gpus))
+        low, high = (share * gpu_seconds(on_gpus, gpu_family(gpu), gbps) for gbps in gpu.bandwidth)
+        slowest, fastest = slowest + low * _GPU_SPREAD, fastest + high / _GPU_SPREAD
+    return Range(1 / slowest, 1 / fastest)
+
+
+def bytes_read(shape: Shape, weights: Weights) -> float:
+    return weights.output + sum(weights.layers) - _idle_share(shape) * sum(weights.experts)
+
+
+def _divide_work(
+    shape: Shape, weights: Weights, quant: str, placement: Placement, *, has_gpu: bool
+) -> tuple[Work, Work]:
+    """(the GPUs' part, the CPU's)"""
+    everything, k_quant = bytes_read(shape, weights), "_K" in quant or "IQ" in quant
+    if not has_gpu:
+        return Work(0, 0), Work(everything, shape.layers)
+    on_cpu = [
+        size - _idle_share(shape) * experts
+        for size, experts in zip(weights_on_cpu(weights, placement), weights.experts, strict=True)
+        if size
+    ]
+    gpu_layers = shape.layers - first_gpu_layer(shape.layers, placement)
+    on_gpus = Work(everything - sum(on_cpu), gpu_layers, k_quant, bool(shape.experts))
+    return on_gpus, Work(sum(on_cpu), len(on_cpu))
+
+
+def _idle_share(shape: Shape) -> float:
+    return shape.experts.idle_share if shape.experts else 0.0

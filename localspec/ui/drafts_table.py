@@ -1,0 +1,34 @@
+"""`localspec drafts`."""
+
+import shlex
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from localspec.plan.draft_search import Finding
+from localspec.reporting import format_size
+from localspec.ui.terminal import plain
+
+
+def show_drafters(console: Console, target: str, findings: Sequence[Finding]) -> None:
+    working = [finding for finding in findings if finding.problem is None]
+    heading = f"These draft for {target}:" if working else f"Nothing drafts for {target}."
+    console.print(plain(heading, "bold"))
+    for finding in working:
+        size = f", {format_size(finding.size)}" if finding.size else ""
+        doubt = "" if finding.checked else "; only the size of its vocabulary was compared"
+        flag = plain(f"  --draft {shlex.quote(finding.draft)}")
+        # On one line, so that a long path can be copied.
+        console.print(flag, plain(f"({finding.origin}{size}{doubt})", "dim"), soft_wrap=True)
+    if others := findings[len(working) :]:
+        table = Table(
+            *(Column(heading, overflow="fold") for heading in ("Does not work", "From", "Why")),
+            box=box.SIMPLE_HEAD,
+            show_edge=False,
+        )
+        for finding in others:
+            table.add_row(plain(finding.name), finding.origin, plain(str(finding.problem)))
+        console.line()
+        console.print(table)
