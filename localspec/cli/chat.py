@@ -68,6 +68,9 @@ def chat(
     gpu_layers: options.GpuLayers = None,
     cpu_experts: options.CpuExperts = None,
     threads: options.Threads = None,
+    fit: Annotated[
+        bool, Option(help="Check memory first, and adjust what no flag has set.")
+    ] = True,
     meter: Annotated[bool, Option(help="Show the live meter.")] = True,
     tint: Annotated[bool, Option("--tint", help="Colour accepted guesses by drafter.")] = False,
     yes: options.Yes = False,
@@ -113,7 +116,7 @@ def chat(
         template = (read_text(user_path(chat_template)), chat_template) if chat_template else None
 
         drafts = tuple(draft or Wish.drafts)
-        wish = Wish(drafts, draft_tokens, ctx, kv_type, gpu_layers, cpu_experts, threads)
+        wish = Wish(drafts, draft_tokens, ctx, kv_type, gpu_layers, cpu_experts, threads, fit)
         if model is None:
             model, its_drafts = last_or_chosen(wish, reporter)
             wish = replace(wish, drafts=tuple(draft or its_drafts))

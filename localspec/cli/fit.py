@@ -74,15 +74,12 @@ def fit(
     if model is None and {each.lower() for each in draft or ()} - {"auto", "none", "lookup"}:
         raise typer.BadParameter("a particular drafter needs a MODEL.", param_hint="--draft")
     with command(yes=yes, verbose=verbose) as reporter:
-        from localspec.plan.candidate import find_candidate, quant_is_open
         from localspec.plan.comparison import compare
         from localspec.plan.fit_record import fit_record
         from localspec.plan.hardware.choose import choose_machine
-        from localspec.plan.memory.sizer import Sizer
         from localspec.plan.planner import Planner
         from localspec.plan.ranking import best_with_wired_limit, rank
         from localspec.plan.settings import Wish
-        from localspec.plan.setup import preview_setup
         from localspec.ui.comparison_table import show_comparison
         from localspec.ui.ranking_table import show_ranking
         from localspec.ui.terminal import make_report_console
@@ -100,10 +97,7 @@ def fit(
                 show_ranking(make_report_console(), machine, ranking, raised)
             return
 
-        asked = preview_setup(find_candidate(model, reporter), wish, reporter)
-        with Sizer() as sizer:
-            may_requant = quant_is_open(model, asked.target)
-            plans = compare(Planner(machine, sizer), asked, wish, may_requant=may_requant)
+        plans = compare(model, wish, machine, reporter)
         if json:
             print_json(fit_record(machine, plans))
         else:

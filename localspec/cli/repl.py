@@ -134,7 +134,7 @@ class Repl:
                 )
             choices = words or pair.drafting.choices
             drafting = plan_drafting(pair.target, choices, self._reporter, length=length)
-            check_room(pair.target, drafting, pair.settings, self._reporter)
+            check_room(pair.target, drafting, pair.settings)
             pair.use(drafting)
             last_pair.remember(pair.target.reference, list(pair.drafting.choices))
         self._say(self._drafting())

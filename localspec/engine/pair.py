@@ -160,7 +160,7 @@ class Pair:
         settings = self.settings
         with self._reporter.task(f"Loading {files.name}") as advance, ExitStack() as on_failure:
             # Weights that the CPU works on may be repacked, and a map would hold them twice.
-            mapped = bool(devices.gpus()) and placement.is_whole(files.shape.layers)
+            mapped = bool(settings.machine.gpus) and placement.is_whole(files.shape.layers)
             model = Model(files.shards, placement, name=files.name, mapped=mapped, advance=advance)
             on_failure.callback(model.close)
             context = Context(

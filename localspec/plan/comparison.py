@@ -3,24 +3,33 @@
 from dataclasses import replace
 from itertools import islice
 
+from localspec.plan.candidate import find_candidate, quant_is_open
+from localspec.plan.hardware.machine import Machine
+from localspec.plan.memory.sizer import Sizer
 from localspec.plan.memory.weights import quant_bits
 from localspec.plan.planner import Plan, Planner
-from localspec.plan.remedies import pinned_by, remedies
+from localspec.plan.remedies import pinned_by, remedies, without_broken_draft
 from localspec.plan.settings import Wish
-from localspec.plan.setup import Setup
+from localspec.plan.setup import Setup, preview_setup, warn_of_short_training
+from localspec.reporting import Reporter
 
 _MOST_USEFUL_BITS = 8
 
 
-def compare(planner: Planner, asked: Setup, wish: Wish, *, may_requant: bool) -> list[Plan]:
+def compare(model: str, wish: Wish, machine: Machine, reporter: Reporter) -> list[Plan]:
     """The first is what was asked. If that does not fit, `chat` would take the second."""
-    if planner.fits(asked):
-        others = _trade_offs(planner, asked)
-    else:
-        pinned = pinned_by(wish, may_requant=may_requant)
-        others = [*islice(remedies(planner, asked, pinned), 1), *remedies(planner, asked)]
-    distinct = {(setup.command, setup.head_kind): setup for setup in (asked, *others)}
-    return [planner.plan(setup) for setup in distinct.values()]
+    target = find_candidate(model, reporter)
+    warn_of_short_training(target.name, target.shape, wish, reporter)
+    with Sizer() as sizer:
+        planner = Planner(machine, sizer)
+        asked = without_broken_draft(planner, preview_setup(target, wish, reporter), reporter)
+        if planner.fits(asked):
+            others = _trade_offs(planner, asked)
+        else:
+            pinned = pinned_by(wish, may_requant=quant_is_open(model, target))
+            others = [*islice(remedies(planner, asked, pinned), 1), *remedies(planner, asked)]
+        distinct = {setup.identity: setup for setup in (asked, *others)}
+        return [planner.plan(setup) for setup in distinct.values()]
 
 
 def _trade_offs(planner: Planner, asked: Setup) -> list[Setup]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from localspec.models.catalog import load_catalog
 from localspec.models.reference import parse_reference
 from localspec.plan.drafting import AUTO
-from localspec.plan.hardware.detect import detect
+from localspec.plan.hardware.choose import choose_machine
 from localspec.plan.planner import Planner
 from localspec.plan.ranking import Ranked, rank
 from localspec.plan.settings import Wish
@@ -39,7 +39,7 @@ def _choose(wish: Wish, reporter: Reporter) -> tuple[str, list[str]]:
     if reporter.assume_yes or not reporter.can_ask:
         reporter.confirm(f"start with {starter.name} ({starter.title}) and its draft")
         return starter.name, [AUTO]
-    planner = Planner(detect().as_wished(wish.gpu_layers, wish.threads))
+    planner = Planner(choose_machine(wish, Reporter()))
     ranking = rank(planner, replace(wish, drafts=(AUTO,)))
     offered = [ranked for ranked in ranking if ranked.entry is not starter][:_OFFERED_PLANS]
     options = [f"Start with {starter.name} ({starter.title}): small, and quick to fetch"]

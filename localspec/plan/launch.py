@@ -1,6 +1,5 @@
 """From MODEL and flags to files and settings that fit this machine."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from localspec.errors import LocalspecError, SourceUnavailableError
@@ -11,11 +10,11 @@ from localspec.plan.drafting import Drafting, head_error, plan_drafting
 from localspec.plan.hardware.choose import choose_machine
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.memory.sizer import Sizer
-from localspec.plan.planner import Planner
-from localspec.plan.remedies import describe_change, pinned_by, remedies
+from localspec.plan.planner import Plan, Planner
+from localspec.plan.remedies import describe_change, pinned_by, remedies, without_broken_draft
 from localspec.plan.settings import Settings, Wish
-from localspec.plan.setup import Setup, preview_setup
-from localspec.plan.verdicts import shortfall, speed_cost
+from localspec.plan.setup import Setup, preview_setup, warn_of_short_training
+from localspec.plan.verdicts import WIRED_LIMIT_HELPS, shortfall, speed_cost
 from localspec.reporting import Reporter
 
 
@@ -32,40 +31,29 @@ def prepare(model: str, wish: Wish, reporter: Reporter, machine: Machine | None 
     with Sizer() as sizer:
         settler = _Settler(Planner(machine, sizer), wish, reporter)
         if (target := open_if_here(model)) is None:
-            with suppress(SourceUnavailableError):  # Fetching it explains that, or gets round it.
-                asked = preview_setup(find_candidate(model, reporter), wish, Reporter())
-                if asked.head_kind:
-                    raise head_error(asked.head_kind)
-                may_requant = quant_is_open(model, asked.target)
-                planned = settler.settle(asked, "download it anyway", may_requant=may_requant)
-                if planned.target is not asked.target:
-                    model = planned.target.reference
-                wish = replace(wish, drafts=planned.choices)
+            if wish.check_fit:
+                model, wish = _before_download(model, wish, settler, reporter)
             target = obtain(model, reporter)
-        if (wish.context or 0) > target.shape.context:
-            reporter.notice(
-                f"{target.name} was trained for {target.shape.context:,} tokens, so that is the "
-                f"context, not {wish.context:,}."
-            )
+        warn_of_short_training(target.name, target.shape, wish, reporter)
         drafting = plan_drafting(target, wish.drafts, reporter, length=wish.draft_tokens)
         asked = _setup_of(target, drafting, wish)
-        setup = settler.settle(asked, "load it anyway", may_requant=False)
+        setup = settler.settle(asked, may_requant=False) if wish.check_fit else asked
     if asked.drafts and not setup.drafts:
         drafting = replace(drafting, models=())
-    placement = setup.placement if machine.gpus else replace(setup.placement, cpu_experts=0)
-    return Launch(target, drafting, Settings(setup.context, setup.kv_type, placement, machine))
+    settings = Settings(setup.context, setup.kv_type, setup.placement, machine, wish.check_fit)
+    return Launch(target, drafting, settings)
 
 
-def check_room(
-    target: LocalModel, drafting: Drafting, settings: Settings, reporter: Reporter
-) -> None:
+def check_room(target: LocalModel, drafting: Drafting, settings: Settings) -> None:
     """For other drafters beside a target that is loaded, and leaves no room for a dry run."""
     wish = Wish(drafting.choices, drafting.length, settings.context, settings.kv_type)
     setup = replace(_setup_of(target, drafting, wish), placement=settings.placement)
     planner = Planner(settings.machine)
-    if setup.drafts and not planner.fits(setup):
-        reporter.notice(shortfall(planner.plan(setup), settings.machine))
-        reporter.confirm("load the draft anyway", default=False)
+    if settings.check_fit and setup.drafts and not planner.fits(setup):
+        raise LocalspecError(
+            shortfall(planner.plan(setup), settings.machine),
+            "Start the chat with that --draft, and it will make room.",
+        )
 
 
 def _setup_of(target: LocalModel, drafting: Drafting, wish: Wish) -> Setup:
@@ -73,36 +61,48 @@ def _setup_of(target: LocalModel, drafting: Drafting, wish: Wish) -> Setup:
     return Setup.wished(Candidate.read(target), drafts, wish)
 
 
+def _before_download(
+    model: str, wish: Wish, settler: "_Settler", reporter: Reporter
+) -> tuple[str, Wish]:
+    """The quant and the drafters to fetch."""
+    try:
+        asked = preview_setup(find_candidate(model, reporter), wish, Reporter())
+    except SourceUnavailableError:  # Fetching the model explains that, or gets round it.
+        return model, wish
+    if asked.head_kind:
+        raise head_error(asked.head_kind)
+    planned = settler.settle(asked, may_requant=quant_is_open(model, asked.target))
+    chosen = model if planned.target is asked.target else planned.target.reference
+    return chosen, replace(wish, drafts=planned.choices)
+
+
 class _Settler:
-    """Makes the mildest change that the user's flags allow, and says each thing once."""
+    """Makes the mildest change that the user's flags allow, and announces it once."""
 
     def __init__(self, planner: Planner, wish: Wish, reporter: Reporter) -> None:
         self._planner, self._wish, self._reporter = planner, wish, reporter
-        self._announced: str | None = None
-        self._overruled = False
+        self._announced: object = None
 
-    def settle(self, asked: Setup, otherwise: str, *, may_requant: bool) -> Setup:
-        planner, reporter = self._planner, self._reporter
+    def settle(self, asked: Setup, *, may_requant: bool) -> Setup:
+        planner = self._planner
+        asked = without_broken_draft(planner, asked, self._reporter)
         if planner.fits(asked):
             return asked
         plan, pinned = planner.plan(asked), pinned_by(self._wish, may_requant=may_requant)
         problem = shortfall(plan, planner.machine)
-        if command := plan.wired_limit_command:
-            reporter.notice("To fit as it is, the GPU needs more of the memory:", command=command)
-        if remedy := next(remedies(planner, asked, pinned), None):
-            if remedy.command != self._announced:
-                cost = speed_cost(planner.speeds(asked)[0], planner.speeds(remedy)[0])
-                reporter.notice(f"{problem} Using {describe_change(asked, remedy)}{cost}.")
-            self._announced = remedy.command
-            return remedy
-        if not self._overruled:
-            other = next(remedies(planner, asked), None)
-            fix = "`localspec fit` shows what does."
-            if other and other.command:
-                fix = f"It fits with {describe_change(asked, other)}: {other.command}"
-            if not (reporter.can_ask or reporter.assume_yes):
-                raise LocalspecError(problem, f"--yes would {otherwise}. {fix}")
-            reporter.notice(f"{problem} {fix}")
-            reporter.confirm(otherwise, default=False)
-            self._overruled = True
-        return asked
+        if (remedy := next(remedies(planner, asked, pinned), None)) is None:
+            raise LocalspecError(problem, f"--no-fit tries anyway. {self._way_out(plan)}")
+        if remedy.identity != self._announced:
+            self._announced = remedy.identity
+            cost = speed_cost(plan.plain, planner.speeds(remedy)[0])
+            self._reporter.notice(f"{problem} Using {describe_change(asked, remedy)}{cost}.")
+            if plan.wired_limit_command:
+                self._reporter.notice(WIRED_LIMIT_HELPS, command=plan.wired_limit_command)
+        return remedy
+
+    def _way_out(self, plan: Plan) -> str:
+        if plan.wired_limit_command:
+            return f"{WIRED_LIMIT_HELPS} {plan.wired_limit_command}"
+        if other := next(remedies(self._planner, plan.setup), None):
+            return f"It fits with {describe_change(plan.setup, other)}: {other.command}"
+        return "`localspec fit` lists the models that fit."

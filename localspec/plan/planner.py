@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from localspec.plan.candidate import Candidate
 from localspec.plan.hardware.machine import Machine, wired_limit_command
 from localspec.plan.heads import ROLLBACK_SNAPSHOTS
-from localspec.plan.memory.buffers import CELL_STEP, estimate_buffers
+from localspec.plan.memory.buffers import CELL_STEP, LONGEST_CONTEXT, estimate_buffers
 from localspec.plan.memory.footprint import Footprint, place, weights_on_cpu
 from localspec.plan.memory.sizer import Sizer
 from localspec.plan.setup import Setup
@@ -15,8 +15,6 @@ from localspec.plan.speed.measured import MeasuredSpeeds, Speed
 from localspec.plan.speed.plain import Range, gpu_family, plain_speed
 from localspec.plan.speed.published import CurveKind
 from localspec.runtime.layout import Layout, Placement, outputs_for
-
-_LONGEST_TRIED = 2**20  # Even a dry run keeps a record of every cell.
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Planner:
             fits,
             self.max_context(setup),
             *self.speeds(setup),
-            dry_run=bool(gguf and self._sizer and self._sizer.can_dry_run(gguf)),
+            dry_run=bool(gguf and self._sizer and self._sizer.can_dry_run(gguf, setup.context)),
             wired_limit_command=wired_limit_command(footprint.total) if would_fit else None,
         )
 
@@ -68,7 +66,7 @@ class Planner:
         return footprint.with_backend(self.machine)
 
     def max_context(self, setup: Setup) -> int:
-        longest = min(setup.target.shape.context, max(setup.context, _LONGEST_TRIED))
+        longest = min(setup.target.shape.context, max(setup.context, LONGEST_CONTEXT))
         contexts = range(CELL_STEP, longest, CELL_STEP)
 
         def is_too_long(context: int) -> bool:

@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from localspec.errors import CacheTypeError
+from localspec.errors import CacheTypeError, LocalspecError
 from localspec.plan.drafting import AUTO
-from localspec.plan.memory.buffers import CELL_STEP
+from localspec.plan.memory.buffers import CELL_STEP, LONGEST_CONTEXT
 from localspec.plan.planner import Planner
 from localspec.plan.settings import DEFAULT_KV_TYPE, Wish
 from localspec.plan.setup import Setup
+from localspec.reporting import Reporter
 
 _QUANT = "quant"
 _USEFUL_CONTEXT = 4096
-_LONGEST_OFFERED = 2**20
 
 
 class _Step(NamedTuple):
@@ -34,7 +34,7 @@ def _lookup_alone(setup: Setup) -> list[Setup]:
 
 def _contexts_down_to(shortest: int) -> Callable[[Setup], list[Setup]]:
     def options(setup: Setup) -> list[Setup]:
-        contexts = range(shortest, min(setup.context, _LONGEST_OFFERED), CELL_STEP)
+        contexts = range(shortest, min(setup.context, LONGEST_CONTEXT), CELL_STEP)
         return [replace(setup, context=context) for context in reversed(contexts)]
 
     return options
@@ -78,6 +78,18 @@ def pinned_by(wish: Wish, *, may_requant: bool) -> set[str]:
     pinned = {name for name, value in vars(wish).items() if value is not None}
     pinned |= set() if may_requant else {_QUANT}
     return pinned - {"drafts"} if wish.drafts == (AUTO,) else pinned
+
+
+def without_broken_draft(planner: Planner, setup: Setup, reporter: Reporter) -> Setup:
+    """`auto` goes on without a draft that llama.cpp refuses. One that was named must work."""
+    if setup.choices == (AUTO,) and setup.drafts:
+        planner.footprint(setup.with_lookup_alone())  # The target's own failure is an error.
+        try:
+            planner.footprint(setup)
+        except LocalspecError as error:
+            reporter.notice(f"Going on without the draft {setup.drafts[0].name}. {error}")
+            return setup.with_lookup_alone()
+    return setup
 
 
 def remedies(planner: Planner, asked: Setup, pinned: Collection[str] = ()) -> Iterator[Setup]:

@@ -21,6 +21,7 @@ class Wish:
     gpu_layers: int | None = None
     cpu_experts: int | None = None
     threads: int | None = None
+    check_fit: bool = True
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Settings:
     kv_type: str
     placement: Placement
     machine: Machine
+    check_fit: bool
 
     @property
     def threads(self) -> int:

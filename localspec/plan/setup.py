@@ -8,6 +8,7 @@ from typing import Self
 
 from localspec.errors import LocalspecError
 from localspec.models.pairing import MAX_DIFFERING_SHARE, match_vocabularies
+from localspec.models.shape import Shape
 from localspec.plan.candidate import Candidate, find_candidate
 from localspec.plan.drafting import AUTO, LOOKUP, MTP, NONE, auto_drafts, split_choices
 from localspec.plan.heads import find_head
@@ -62,6 +63,10 @@ class Setup:
     def head_kind(self) -> str | None:
         return next((draft.head_kind for draft in self.drafts if draft.head_kind), None)
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.target.reference, self.drafters, self.context, self.kv_type, self.placement
+
     def with_lookup_alone(self) -> Self:
         choices = (AUTO if self.target.shape.recurrent else LOOKUP,)
         return replace(self, choices=choices, drafts=()) if self.drafts else self
@@ -83,6 +88,14 @@ class Setup:
         ):
             words += [flag, str(value)] if value != usual else []
         return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def warn_of_short_training(name: str, shape: Shape, wish: Wish, reporter: Reporter) -> None:
+    if (wish.context or 0) > shape.context:
+        reporter.notice(
+            f"{name} was trained for {shape.context:,} tokens, so that is the context, not "
+            f"{wish.context:,}."
+        )
 
 
 def preview_setup(target: Candidate, wish: Wish, reporter: Reporter) -> Setup:

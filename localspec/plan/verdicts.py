@@ -11,6 +11,7 @@ from localspec.plan.settings import DEFAULT_KV_TYPE, Settings
 from localspec.plan.speed.measured import Speed
 from localspec.reporting import format_memory
 
+WIRED_LIMIT_HELPS = "It fits as it is if macOS lets the GPU have more, until a restart:"
 _NOTABLE_SLOWDOWN = 0.9
 _SHORT_CONTEXT = 512
 

@@ -10,7 +10,7 @@ from localspec.plan.drafting import head_refusal
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.planner import Plan
 from localspec.plan.remedies import describe_change
-from localspec.plan.verdicts import shortfall, speed_cost
+from localspec.plan.verdicts import WIRED_LIMIT_HELPS, shortfall, speed_cost
 from localspec.reporting import format_memory
 from localspec.ui.fit_text import machine_line, speed_cell, speed_note
 from localspec.ui.memory_bar import legend, memory_bar
@@ -55,7 +55,7 @@ def _show_fitting(console: Console, machine: Machine, asked: Plan, others: Seque
 def _show_remedies(console: Console, machine: Machine, asked: Plan, others: Sequence[Plan]) -> None:
     console.print(plain("It does not fit. ", "bold red"), plain(shortfall(asked, machine)), sep="")
     if asked.wired_limit_command:
-        console.print("It fits if macOS lets the GPU have more, until a restart:")
+        console.print(WIRED_LIMIT_HELPS)
         print_command(console, asked.wired_limit_command)
     for plan in others:
         change, speed = describe_change(asked.setup, plan.setup), plan.speculative or plan.plain

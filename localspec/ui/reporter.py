@@ -62,12 +62,12 @@ class TerminalReporter(Reporter):
 
             yield advance
 
-    def confirm(self, action: str, *, default: bool = True) -> None:
+    def confirm(self, action: str) -> None:
         if self.assume_yes or not self.can_ask:
             return super().confirm(action)
         question = plain(f"{action[0].upper()}{action[1:]}?")
         try:
-            if Confirm.ask(question, console=self.console, default=default):
+            if Confirm.ask(question, console=self.console, default=True):
                 return None
         except EOFError:
             self.console.line()

@@ -175,6 +175,30 @@ def test_auto_goes_on_without_a_draft_that_cannot_be_had(hub, tiny):
     assert "Going on without the draft smollm2-135m" in result.stderr
 
 
+def test_a_draft_that_llama_cpp_refuses_leaves_auto_with_lookup(hub, tiny, tmp_path):
+    serve_starter(hub, tiny)
+    novel = write_tiny_model(tmp_path / "novel.gguf", architecture="novel")
+    hub.repos["bartowski/SmolLM2-135M-Instruct-GGUF"] = {"draft-Q4_0.gguf": novel.read_bytes()}
+    result = run("chat", "smollm2-1.7b", "-p", "Hi", "--max-tokens", 3)
+    assert result.returncode == 0
+    assert "Going on without the draft smollm2-135m:Q4_0. llama.cpp cannot load" in result.stderr
+
+
+def test_the_first_chat_offers_the_plans_that_fit(hub, tiny, home):
+    hub.repos[REPO] = {"tiny-Q6_K.gguf": tiny.read_bytes()}
+    home.mkdir()
+    (home / "models.toml").write_text(
+        f'[models.mine]\nsources = [{{ repo = "{REPO}", gib = {{ Q6_K = 0.1 }} }}]\n'
+        "shape = { billions = 900, layers = 1, width = 64, heads = 2, vocabulary = 9, context = 64 }"
+    )
+    with Terminal("chat") as terminal:
+        terminal.wait_for("Number")
+        assert "1. Start with smollm2-1.7b" in terminal.text and "5. " in terminal.text
+        assert "2. mine:Q6_K: 107 MB, about" in terminal.text
+        terminal.child.send("2\r")
+        assert "mine:Q6_K on CPU" in terminal.enter("/stats")
+
+
 def test_bare_chat_offers_the_starter_and_then_reopens_it(hub, tiny):
     serve_starter(hub, tiny)
     assert "start with smollm2-1.7b" in error_of("chat", "-p", "Hi")

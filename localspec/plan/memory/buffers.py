@@ -8,6 +8,8 @@ from localspec.reporting import MIB
 from localspec.runtime.layout import Buffers, Layout
 
 CELL_STEP = 256
+LONGEST_CONTEXT = 2**20
+"""That is searched or dry-run: even a dry run keeps a record of every cell."""
 
 _BYTES_PER_VALUE = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
 _QUANT_BLOCK = 32

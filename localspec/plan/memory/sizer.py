@@ -9,7 +9,7 @@ from localspec.models.checked import Gguf
 from localspec.models.local import LocalModel
 from localspec.models.stand_in import DistantModel
 from localspec.plan.hardware.machine import Machine
-from localspec.plan.memory.buffers import estimate_buffers
+from localspec.plan.memory.buffers import LONGEST_CONTEXT, estimate_buffers
 from localspec.runtime.dry_run import DryRun
 from localspec.runtime.layout import Buffers, Layout
 
@@ -23,14 +23,14 @@ class Sizer(ExitStack):
         self._shards: dict[str, tuple[Path, ...] | None] = {}  # by fingerprint
         self._measured: dict[tuple[str, Layout, bool], Buffers] = {}
 
-    def can_dry_run(self, model: Gguf) -> bool:
-        return self._files(model) is not None
+    def can_dry_run(self, model: Gguf, context: int) -> bool:
+        return self._files(model, context) is not None
 
     def buffers(self, model: Gguf, layout: Layout, machine: Machine, streamed: int) -> Buffers:
         def by_formula() -> Buffers:
             return estimate_buffers(model.shape, layout, gpus=len(machine.gpus), streamed=streamed)
 
-        if (shards := self._files(model)) is None:
+        if (shards := self._files(model, layout.capacity)) is None:
             return by_formula()
         on_gpu = machine.detected and bool(machine.gpus)
         key = model.header.fingerprint, layout, on_gpu
@@ -53,7 +53,9 @@ class Sizer(ExitStack):
             self.callback(self._dry_run.close)
         return self._dry_run
 
-    def _files(self, model: Gguf) -> tuple[Path, ...] | None:
+    def _files(self, model: Gguf, context: int) -> tuple[Path, ...] | None:
+        if context > LONGEST_CONTEXT:
+            return None
         if isinstance(model, LocalModel):
             return model.shards
         assert isinstance(model, DistantModel)

@@ -1,0 +1,117 @@
+import json
+import shutil
+
+import pytest
+
+from localspec.models.shape import Cache, Shape
+from tests.support.commands import run, run_json
+from tests.support.skeleton import write_skeleton
+from tests.support.tiny import TOKENS, write_tiny_model
+
+DIGEST = "ab" * 32
+
+
+@pytest.fixture(autouse=True)
+def user(tmp_path, monkeypatch, hub):
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    for variable in ("XDG_CACHE_HOME", "OLLAMA_MODELS", "LLAMA_CACHE"):
+        monkeypatch.delenv(variable, raising=False)
+    return tmp_path / "user"
+
+
+def place(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+@pytest.fixture
+def target(tmp_path):
+    shape = Shape(1, 8, 64, 2, len(TOKENS), 1024, (Cache(8, 2, 32),), feed_forward=256)
+    return write_skeleton(place(tmp_path / "own/target.gguf"), "llama", shape, random_weights=True)
+
+
+def drafters(model):
+    return {each["name"]: each for each in run_json("drafts", model)["drafters"]}
+
+
+def test_other_programs_files_are_found_and_left_as_they_are(target, tiny, user, tmp_path):
+    homes = {
+        "Hugging Face": tmp_path / "hf/hub/models--a--b/snapshots/c/Q4/from-hub.gguf",
+        "llama.cpp": user / ".cache/llama.cpp/from-llama.gguf",
+        "LM Studio": tmp_path / "elsewhere/maker/repo/from-studio.GGUF",
+        "Ollama": user / f".ollama/models/blobs/sha256-{DIGEST}",
+        "its folder": target.with_name("beside.gguf"),
+    }
+    for path in homes.values():
+        shutil.copy(tiny, place(path))
+    settings = {"downloadsFolder": str(tmp_path / "elsewhere")}
+    place(user / ".lmstudio/settings.json").write_text(json.dumps(settings))
+    (tmp_path / "elsewhere/loop").symlink_to(tmp_path / "elsewhere")
+    manifests = user / ".ollama/models/manifests/registry.ollama.ai/library/tiny"
+    layer = {"mediaType": "application/vnd.ollama.image.model", "digest": f"sha256:{DIGEST}"}
+    place(manifests / "1b").write_text(json.dumps({"layers": [layer]}))
+    (manifests / "broken").write_text("{")
+    before = {path: path.lstat().st_mtime_ns for path in user.rglob("*")}
+
+    found = drafters(target)
+    assert all(each["works"] for each in found.values())
+    assert {each["origin"]: each["draft"] for each in found.values()} == {
+        "built in": "lookup",
+        **{origin: str(path) for origin, path in homes.items()},
+    }
+    assert before == {path: path.lstat().st_mtime_ns for path in user.rglob("*")}
+    flags = ("--draft", found["tiny:1b"]["draft"], "--draft-tokens", 2, "--max-tokens", 9)
+    assert run_json("chat", target, "-p", "Hi", *flags)["drafted"] > 0
+
+
+def test_each_candidate_that_does_not_work_has_its_reason(target, tiny):
+    def write(name, **options):
+        write_tiny_model(target.with_name(f"{name}.gguf"), **options)
+
+    write("foreign", tokens=[*TOKENS[:3], *(f"word{n}" for n in range(300))])
+    write("recurrent", architecture="mamba")
+    write("projector", architecture="clip")
+    write("head", architecture="eagle3")
+    write("wide head [red]", architecture="eagle3", metadata={"target_hidden_size": 4096})
+    shutil.copy(target, target.with_name("twin.gguf"))
+    target.with_name("cut.gguf").write_bytes(tiny.read_bytes()[:-100])
+    target.with_name("dangling.gguf").symlink_to("nowhere")
+    reasons = {
+        "foreign": "have no match",
+        "recurrent": "recurrent state",
+        "projector": "mmproj",
+        "head": "cannot draft with EAGLE-3 heads",
+        "wide head [red]": "a model 4,096 wide",
+        "twin": "too large to pay",
+        "cut": "truncated",
+        "dangling": "There is no file",
+    }
+    found = drafters(target)
+    assert set(found) == {"lookup", *reasons}
+    for name, reason in reasons.items():
+        assert not found[name]["works"] and reason in found[name]["reason"], name
+    assert "wide head [red]" in run("drafts", target).stdout
+
+
+def test_sidecars_come_from_the_repositorys_listing(hub, target, tiny):
+    hub.repos["maker/m"] = {
+        "m-Q8_0.gguf": target.read_bytes(),
+        "m-DRAFT-Q8_0.gguf": tiny.read_bytes(),
+        "MTP/mtp-m-Q8_0.gguf": b"a head",
+        "mmproj-m.gguf": b"a projector",
+    }
+    found = [(each["draft"], each["kind"], each["works"]) for each in drafters("maker/m").values()]
+    assert found == [
+        ("lookup", "lookup", True),
+        ("maker/m:m-DRAFT-Q8_0.gguf", "model", True),
+        ("maker/m:MTP/mtp-m-Q8_0.gguf", "mtp", False),
+    ]
+    assert hub.downloads == []
+
+
+def test_the_catalog_answers_without_the_hub(hub):
+    hub.close()
+    found = drafters("qwen3-8b")
+    assert [name for name, each in found.items() if each["works"]] == ["lookup", "qwen3-0.6b:Q8_0"]
+    assert {each["kind"] for each in found.values()} == {"lookup", "model", "dflash", "dspark"}
+    assert not any(each["works"] for each in drafters("qwen3.6-27b").values())

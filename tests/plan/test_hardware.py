@@ -1,0 +1,229 @@
+"""Detection, on values that NVML, CUDA and Metal have reported on real machines."""
+
+import ctypes
+import platform
+import sys
+
+import psutil
+import pynvml
+import pytest
+
+from localspec.errors import LocalspecError
+from localspec.plan.hardware import build_advice, detect, limits
+from localspec.plan.hardware.cards import amd_cards
+from localspec.plan.hardware.known import find_device, known_devices
+from localspec.reporting import GIB, MIB
+from localspec.runtime import devices
+from localspec.runtime.devices import Device
+from tests.support.nvml import Card, build_nvml, bus_id
+from tests.support.plans import machine
+
+
+@pytest.fixture
+def detected(tmp_path, monkeypatch):
+    def detect_with(*usable, cards=(), ram=(64 * GIB, 50 * GIB)):
+        if cards:
+            monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(build_nvml(tmp_path, *cards)))
+            monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
+        monkeypatch.setattr(devices, "gpus", lambda: usable)
+        monkeypatch.setattr(limits, "ram", lambda: ram)
+        return detect.detect.__wrapped__()
+
+    return detect_with
+
+
+def cuda(name, total_mib, free_mib, index=0, integrated=False):
+    return Device("CUDA", name, integrated, total_mib * MIB, free_mib * MIB, bus_id(index))
+
+
+@pytest.mark.parametrize(
+    ("card", "gbps"),
+    [
+        (Card("NVIDIA GeForce RTX 4090", 24564, 24090), (1008, 1008)),
+        (Card("NVIDIA GeForce RTX 5090", 32607, 32119), (1792, 1792)),  # used: 1 MiB
+        (Card("NVIDIA GeForce RTX 5090", 32607, 30850), (1792, 1792)),  # Windows, with a display
+        (Card("NVIDIA GeForce RTX 4060 Laptop GPU", 8188, 7411), (272, 608.3)),  # any 8 GB card
+    ],
+)
+def test_the_budget_is_what_nvml_calls_free(detected, card, gbps):
+    found = detected(cuda(card.name, card.total_mib - 480, card.total_mib - 900), cards=[card])
+    assert (found.budget, found.ram, found.unified) == (card.free_mib * MIB, 50 * GIB, False)
+    assert found.gpus[0].bandwidth == gbps
+
+
+def test_several_cards_are_told_apart_by_their_bus(detected):
+    name = "GeForce GTX 1080 Ti"
+    cards = [Card(name, 11178, 10403), Card(name, 11176, 3551)]
+    both = detected(cuda(name, 11176, 3400, 1), cuda(name, 11178, 10250, 0), cards=cards)
+    assert [gpu.free // MIB for gpu in both.gpus] == [3551, 10403]
+    assert detected(cuda(name, 11176, 3400, 1), cards=cards).budget == 3551 * MIB
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        Card("NVIDIA GB10", None, None),
+        Card("NVIDIA Thor", None, None, ats=True),
+        Card("Orin (nvgpu)", None, None),
+        Card("NVIDIA N1X", 8128, 8000, ats=True),
+    ],
+)
+@pytest.mark.parametrize("integrated", [True, False])
+def test_a_unified_device_gets_the_free_ram(detected, card, integrated):
+    device = cuda(card.name, 124609, 117596, integrated=integrated)
+    found = detected(device, cards=[card], ram=(124609 * MIB, 110 * GIB))
+    assert (found.unified, found.is_mac, found.budget) == (True, False, 110 * GIB)
+
+
+def test_without_nvml_ggmls_figures_stand(detected):
+    found = detected(Device("Vulkan", "AMD Radeon RX 7900 XTX (RADV NAVI31)", False, 24 * GIB, GIB))
+    assert (found.budget, found.gpus[0].bandwidth) == (GIB, (960, 960))
+
+
+# (RAM in GiB, Metal's working set in bytes, whether it was logged before macOS 26)
+WORKING_SETS = [
+    *[(ram, mb * 1e6, True) for ram, mb in [(8, 5726.63), (16, 11453.25), (48, 38654.71)]],
+    *[(ram, mb * 1e6, True) for ram, mb in [(64, 51539.61), (192, 154618.82)]],
+    *[(32, 21845.34 * MIB, True), (96, 73728 * MIB, True), (32, 25559 * MIB, False)],
+    *[(ram, mb * 1e6, False) for ram, mb in [(16, 12713.12), (24, 19069.67), (48, 40200.9)]],
+    *[(ram, mb * 1e6, False) for ram, mb in [(64, 55662.79), (128, 115448.73)]],
+]
+
+
+@pytest.mark.parametrize(("ram", "limit", "older"), WORKING_SETS)
+def test_a_macs_budget_is_its_working_set(detected, ram, limit, older):
+    metal = Device("Metal", "Apple M3 Max", False, round(limit), round(limit))
+    found = detected(metal, ram=(ram * GIB, GIB))
+    assert (found.is_mac, found.budget) == (True, round(limit))
+    assert found.gpus[0].bandwidth == (300, 400)
+    described = machine(unified=ram).budget
+    assert described == pytest.approx(limit, rel=1e-5) if older else described < limit
+
+
+def test_a_limit_that_was_raised_counts(detected):
+    found = detected(
+        Device("Metal", "Apple M4", False, 14000 * MIB, 14000 * MIB), ram=(16 * GIB, 0)
+    )
+    assert (found.budget, found.with_highest_wired_limit()) == (14000 * MIB, None)
+
+
+def test_an_idle_gpu_leaves_the_cpu_and_a_command(detected, monkeypatch, tmp_path):
+    found = detected(cards=[Card("NVIDIA GeForce RTX 4090", 24564, 24090)])
+    assert (found.gpus, found.budget) == ((), 50 * GIB)
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    command = build_advice.advise(found).command
+    assert command.startswith("CMAKE_ARGS=-DGGML_CUDA=on ")
+    assert "--no-cache" in command and command.endswith("llama-cpp-python==0.3.38")
+    (tmp_path / "localspec-setup").touch()
+    assert build_advice.advise(found).command.endswith(f"{tmp_path.parent}/run.py doctor")
+
+    monkeypatch.setattr(devices, "backends", lambda: ("CUDA", "CPU"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
+    advice = build_advice.advise(found)
+    assert ("CUDA_VISIBLE_DEVICES" in advice.problem, advice.command) == (True, None)
+
+
+def test_a_mac_without_metal_is_told_to_build_it(detected, monkeypatch):
+    monkeypatch.setattr(platform, "system", lambda: "Darwin")
+    monkeypatch.setattr(platform, "machine", lambda: "arm64")
+    assert "-DGGML_METAL=on" in build_advice.advise(detected()).command
+
+
+def write_files(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+    return root
+
+
+def test_amd_cards_are_found_and_built_in_graphics_are_not(tmp_path):
+    for card, total in (("card0", 512 * MIB), ("card1", 20 * GIB)):
+        files = {"vendor": "0x1002", "mem_info_vram_total": total, "mem_info_vram_used": GIB // 4}
+        write_files(tmp_path / card / "device", files)
+    assert [card.memory for card in amd_cards(tmp_path)] == [(20 * GIB, 20 * GIB - GIB // 4)]
+
+
+CONTROL_GROUPS = {
+    "version 2": {
+        "proc/self/cgroup": "0::/",
+        "sys/fs/cgroup/memory.max": 600 * MIB,
+        "sys/fs/cgroup/memory.current": 500 * MIB,
+        "sys/fs/cgroup/memory.stat": f"anon 1\nactive_file {100 * MIB}\ninactive_file {200 * MIB}",
+        "sys/fs/cgroup/cpu.max": "150000 100000",
+    },
+    "version 2, limited above": {
+        "proc/self/cgroup": "0::/pod/job",
+        "sys/fs/cgroup/pod/job/memory.max": "max",
+        "sys/fs/cgroup/pod/job/cpu.max": "max 100000",
+        "sys/fs/cgroup/pod/memory.max": 600 * MIB,
+        "sys/fs/cgroup/pod/memory.current": 200 * MIB,
+        "sys/fs/cgroup/pod/memory.stat": "anon 1",
+        "sys/fs/cgroup/pod/cpu.max": "50000 100000",
+    },
+    "version 1": {
+        "proc/self/cgroup": "4:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc",
+        "sys/fs/cgroup/memory/memory.limit_in_bytes": 600 * MIB,
+        "sys/fs/cgroup/memory/memory.usage_in_bytes": 300 * MIB,
+        "sys/fs/cgroup/memory/memory.stat": f"total_inactive_file {100 * MIB}",
+        "sys/fs/cgroup/cpu/cpu.cfs_quota_us": 100000,
+        "sys/fs/cgroup/cpu/cpu.cfs_period_us": 100000,
+    },
+}
+
+
+@pytest.fixture
+def eight_cores(monkeypatch):
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical: 8)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
+
+
+@pytest.mark.parametrize("kind", CONTROL_GROUPS)
+def test_a_containers_limits_count(tmp_path, eight_cores, kind):
+    root = write_files(tmp_path, CONTROL_GROUPS[kind])
+    assert (limits.ram(root), limits.default_threads(root)) == ((600 * MIB, 400 * MIB), 1)
+
+
+def test_no_limit_leaves_the_machines_own(tmp_path, eight_cores):
+    files = CONTROL_GROUPS["version 1"] | {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": -1}
+    root = write_files(tmp_path, files | {"sys/fs/cgroup/memory/memory.limit_in_bytes": 2**63})
+    assert (limits.ram(root)[0], limits.default_threads(root)) == (psutil.virtual_memory().total, 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "known"),
+    [
+        ("4090", "RTX 4090"),
+        ("rtx4070ti super", "RTX 4070 Ti SUPER"),
+        ("NVIDIA GeForce RTX 4070", "RTX 4070"),
+        ("m1max", "Apple M1 Max"),
+        ("NVIDIA GB10", "DGX Spark"),
+        ("AMD Radeon 8060S Graphics", "Ryzen AI Max+ 395"),
+    ],
+)
+def test_a_device_is_known_however_it_is_written(name, known):
+    assert find_device(name).name == known
+
+
+def test_no_two_devices_share_a_name():
+    assert all(find_device(device.name) is device for device in known_devices())
+
+
+def test_a_device_brings_its_memory_unless_that_is_given():
+    assert machine(device="RTX 4090").gpus[0].total == 24 * GIB
+    assert machine(device="RTX 4060 Ti").gpus[0].total == 8 * GIB
+    assert machine(16, device="RTX 4060 Ti").gpus[0].total == 16 * GIB
+    assert machine(device="M1 Max", unified=64).budget == 48 * GIB
+    assert machine(11, device="RTX 2080 Ti").gpus[0].name == "RTX 2080 Ti"
+    with pytest.raises(LocalspecError, match="nearest name is RTX 4090"):
+        machine(device="RTX 4o90")
+    with pytest.raises(LocalspecError, match="--unified"):
+        machine(32, device="M1 Max")
+
+
+@pytest.mark.parametrize(
+    ("gib", "free_mib"),
+    [(16, 15849), (24, 23860), (24, 23040), (32, 30991), (32, 30850), (8, 7411)],
+)
+def test_a_described_card_promises_no_more_than_real_ones_had(gib, free_mib):
+    """Less the plan's own overhead, since most of these were read inside a CUDA context."""
+    assert free_mib - 1500 < machine(gib).budget / MIB - 768 < free_mib

@@ -1,0 +1,164 @@
+"""Placement, remedies and ranking, on the catalog's figures."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from localspec.models.catalog import load_catalog
+from localspec.plan.comparison import compare
+from localspec.plan.planner import Planner
+from localspec.plan.ranking import best_with_wired_limit, rank
+from localspec.plan.remedies import describe_change, remedies
+from localspec.plan.settings import Wish
+from localspec.reporting import GIB, MIB, Reporter
+from tests.support.plans import machine, setup_for
+
+MACHINES = st.one_of(
+    st.builds(machine, st.integers(2, 96), ram=st.none() | st.integers(8, 128)),
+    st.builds(machine, st.integers(6, 24), st.integers(6, 24), ram=st.integers(8, 128)),
+    st.builds(machine, unified=st.integers(8, 128)),
+    st.builds(machine, ram=st.integers(2, 128)),
+)
+
+
+def footprint(on, model, *drafts, **wish):
+    return Planner(on).footprint(setup_for(model, *drafts, **wish))
+
+
+def changes(on, model, **wish):
+    asked = setup_for(model, **wish)
+    return [describe_change(asked, remedy) for remedy in remedies(Planner(on), asked)]
+
+
+@settings(max_examples=150)
+@given(MACHINES, st.sampled_from(sorted(load_catalog().entries)), st.integers(256, 200_000))
+def test_every_answer_is_consistent(on, model, context):
+    planner = Planner(on)
+    asked, *others = compare(model, Wish(context=context), on, Reporter())
+    assert all(plan.fits for plan in others)
+    for plan in (asked, *others):
+        setup, longest = plan.setup, plan.max_context
+        assert not plan.fits or 0 < plan.footprint.total <= on.budget
+        assert not longest or planner.fits(replace(setup, context=longest))
+        if longest < setup.target.shape.context:
+            assert not planner.fits(replace(setup, context=longest + 256))
+        assert 0 < plan.plain.range.low <= plan.plain.range.high
+        assert not plan.speculative or plan.speculative.range.low >= plan.plain.range.low
+
+
+def test_input_embeddings_stay_off_a_card_unless_they_are_its_output_too():
+    table = 128256 * 4096 * 8.5 / 8
+    assert table < footprint(machine(24), "llama-3.1-8b:Q8_0", "none").host < table + 150 * MIB
+    assert footprint(machine(24), "llama-3.2-3b:Q8_0", "none").host < 150 * MIB
+
+
+def test_unified_memory_is_counted_once():
+    on_mac = footprint(machine(unified=32), "gemma-3-12b:Q8_0", "none")
+    assert (on_mac.host, on_mac.weights) == (0, round(11.7 * GIB))
+    assert on_mac.overhead < 0.5 * GIB
+
+
+def test_a_draft_adds_its_weights_and_its_own_cache():
+    alone, paired = (footprint(machine(24), "qwen3-8b", draft) for draft in ("lookup", "auto"))
+    own = footprint(machine(24), "qwen3-0.6b:Q8_0", "none")
+    assert own.weights + own.kv_cache + own.compute < paired.draft < 1.7 * GIB
+    assert paired.total - alone.total == paired.draft - (paired.host - alone.host)
+    assert replace(paired, draft=0, host=alone.host) == alone
+
+
+def test_a_head_adds_its_cache_and_the_targets_rollback_copies():
+    plain, headed = (footprint(machine(24), "qwen3.6-27b", draft) for draft in ("none", "mtp"))
+    assert headed.recurrent_state == 4 * plain.recurrent_state
+    assert headed.draft > plain.kv_cache / 16
+    assert setup_for("qwen3.6-27b", "mtp").command is None
+
+
+def test_two_cards_hold_less_than_one_of_their_sum():
+    one, even, uneven = (
+        footprint(machine(*cards, ram=64), "gpt-oss-120b", "none", cpu_experts=experts).total
+        for cards, experts in (((48,), 18), ((24, 24), 0), ((24, 24), 18))
+    )
+    # The first card gets the layers whose experts are on the CPU, and the second all the heavy ones.
+    assert one < 32 * GIB and 0.9 * even < uneven
+
+
+def test_remedies_go_from_the_mildest_and_each_is_the_smallest_of_its_kind():
+    on = machine(22, ram=32)
+    assert changes(on, "qwen3-32b", context=16384) == [
+        "lookup alone, a context of 8,192",
+        "lookup alone, a q8_0 cache",
+        "lookup alone, a q4_0 cache",
+        "lookup alone, 7 of 64 layers on the CPU",
+    ]
+    offloaded = setup_for("qwen3-32b", "lookup", context=16384, gpu_layers=59)
+    assert not Planner(on).fits(offloaded)
+
+
+def test_the_largest_quant_that_fits_is_offered():
+    assert changes(machine(12), "qwen3-14b:Q8_0")[0] == "the quant Q4_K_M, lookup alone"
+
+
+def test_experts_go_to_the_cpu_before_whole_layers_and_cost_less_speed():
+    _, experts, layers = compare("gpt-oss-120b", Wish(), machine(16, ram=96), Reporter())
+    assert experts.setup.placement.cpu_experts and layers.setup.placement.gpu_layers > 0
+    assert experts.plain.range.low > layers.plain.range.low
+    assert changes(machine(16, ram=32), "gpt-oss-120b") == []
+
+
+def test_the_second_plan_keeps_what_the_flags_have_set():
+    wish = Wish(drafts=("lookup",), context=16384)
+    _, first, second, *_ = compare("qwen3-32b", wish, machine(22), Reporter())
+    assert (first.setup.context, first.setup.kv_type) == (16384, "q8_0")
+    assert second.setup.context < 16384
+
+
+def test_the_drafts_memory_is_set_against_a_larger_quant_and_a_longer_context():
+    paired, alone, same_memory, largest = compare("qwen3-14b", Wish(), machine(16), Reporter())
+    assert paired.setup.draft == "qwen3-0.6b:Q8_0"
+    assert alone.max_context > paired.max_context
+    assert same_memory.footprint.total <= paired.footprint.total < largest.footprint.total
+    assert [plan.setup.target.quant for plan in (same_memory, largest)] == ["Q5_K_M", "Q6_K"]
+
+
+def test_the_wired_limit_is_offered_only_where_it_helps():
+    def command(model):
+        return Planner(machine(unified=32)).plan(setup_for(model, "lookup")).wired_limit_command
+
+    needed = footprint(machine(unified=32), "qwen3-32b:Q5_K_M", "lookup").total / MIB
+    prefix, _, limit = command("qwen3-32b:Q5_K_M").partition("=")
+    assert prefix == "sudo sysctl iogpu.wired_limit_mb" and 0 <= int(limit) - needed < 256
+    assert command("qwen3-8b") is None and command("qwen3-32b:Q8_0") is None
+    raised = best_with_wired_limit(Planner(machine(unified=18, device="M3 Max")), Wish())
+    assert raised.wired_limit_command and not raised.fits
+    assert best_with_wired_limit(Planner(machine(24)), Wish()) is None
+
+
+@pytest.mark.parametrize("gib", [8, 12, 16, 24, 32, 64, 128])
+@pytest.mark.parametrize("is_mac", [False, True])
+def test_every_size_of_machine_gets_plans_that_fit_and_can_be_run(gib, is_mac):
+    on = machine(unified=gib) if is_mac else machine(gib)
+    plans = [ranked.plan for ranked in rank(Planner(on), Wish())]
+    assert len({plan.setup.target.model for plan in plans}) == len(plans) >= 8
+    assert all(plan.fits and plan.setup.command for plan in plans)
+    assert plans[0].setup.target.shape.billions > 4
+
+
+def test_a_slow_machine_is_steered_to_few_active_weights():
+    def best(device):
+        return rank(Planner(machine(unified=32, device=device)), Wish())[0].plan.setup.target
+
+    assert best("M4").shape.experts and not best("M1 Max").shape.experts
+
+
+def test_experts_are_offloaded_in_the_table_only_when_the_ram_is_known():
+    def offloaded(on):
+        return any(each.plan.setup.placement.cpu_experts for each in rank(Planner(on), Wish()))
+
+    assert offloaded(machine(12, ram=64)) and not offloaded(machine(12))
+
+
+def test_a_long_context_leaves_out_models_that_were_not_trained_for_it():
+    ranking = rank(Planner(machine(80)), Wish(context=100_000))
+    assert {ranked.plan.setup.context for ranked in ranking} == {100_000}

@@ -1,0 +1,71 @@
+import pytest
+
+from benchmarks.accuracy import speed_errors
+from localspec.models.local import open_model
+from localspec.plan.planner import Planner
+from localspec.plan.speed import drafted
+from localspec.plan.speed.measured import MeasuredSpeeds
+from localspec.plan.speed.plain import Work, bytes_read, gpu_seconds
+from localspec.plan.speed.published import published
+from localspec.reporting import GIB
+from localspec.runtime.layout import Placement
+from tests.support.plans import cpu_with, machine, setup_for
+
+
+def test_four_in_five_devices_are_predicted_within_a_quarter_by_the_others():
+    worst = [max(map(abs, errors)) for errors in speed_errors().values()]
+    assert len(worst) > 30
+    assert sum(error <= 0.25 for error in worst) >= 0.8 * len(worst)
+
+
+def test_leaving_a_device_out_changes_the_fit():
+    work = Work(4 * GIB, 32, k_quant=True)
+    assert gpu_seconds(work, "apple", 400, without="M1 Max") < gpu_seconds(work, "apple", 400)
+
+
+@pytest.mark.parametrize(
+    ("board", "model"),
+    [
+        ("gpt-oss 20B MXFP4", "gpt-oss-20b:MXFP4"),
+        ("Llama 3 8B Q4_K_M", "llama-3.1-8b:Q4_K_M"),
+        ("Llama 3 70B Q4_K_M", "llama-3.3-70b:Q4_K_M"),
+    ],
+)
+def test_the_catalog_leads_to_the_speeds_on_the_boards(board, model):
+    board, setup = next(b for b in published().boards if b.model == board), setup_for(model)
+    read = bytes_read(setup.target.shape, setup.target.weights)
+    assert read == pytest.approx(board.gib_read * GIB, rel=0.03)
+    (speed,) = (speed for device, _, speed in board.rows if device == "RTX 4090")
+    low, high = Planner(machine(48, device="RTX 4090")).speeds(setup)[0].range
+    assert low < speed < high < 1.5 * low
+
+
+def test_metals_curves_alone_do_not_rule_a_drafter_out():
+    on_metal, on_cuda = (
+        drafted.expected_gain(family, "experts", lookup=False, draft_cost=0.2)
+        for family in ("apple", "gpu")
+    )
+    assert on_metal.low == 1
+    assert on_metal.high >= on_cuda.high > 1
+
+
+def test_a_draft_as_slow_as_its_target_gains_nothing():
+    assert drafted.expected_gain("gpu", "dense", lookup=False, draft_cost=1) == (1, 1)
+
+
+def test_measurements_replace_estimates_and_correct_those_of_other_models(smollm2):
+    here, path = cpu_with(64 * GIB), smollm2("360M", "F16")
+    own, other = setup_for(path, "lookup"), setup_for("qwen3-8b")
+    estimate, other_estimate = (Planner(here).speeds(setup)[0].range for setup in (own, other))
+    rates, speeds = (0.4 * estimate.middle, 0.625 * estimate.middle), MeasuredSpeeds(here)
+    for rate in rates:
+        speeds.record(open_model(path), Placement(), rate, ["lookup"], 2 * rate)
+    speeds.save()
+
+    plain, speculative = Planner(here).speeds(own)
+    assert plain == (rates, True)
+    assert speculative == ((2 * rates[0], 2 * rates[1]), True)
+    corrected = Planner(here).speeds(other)[0]
+    assert not corrected.measured
+    assert corrected.range.low == pytest.approx(other_estimate.low / 2)
+    assert not Planner(machine(ram=64).as_wished(None, 2)).speeds(own)[0].measured
