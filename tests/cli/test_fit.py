@@ -197,7 +197,7 @@ def test_doctor_reports_a_sound_installation_and_a_broken_catalog(home):
     assert report["budget_bytes"] > 0 and report["home"] == str(home)
     home.mkdir()
     (home / "models.toml").write_text("[models")
-    assert "is not valid TOML" in run("doctor").stdout
+    assert "is not valid TOML" in " ".join(run("doctor").stdout.split())
 
 
 def test_an_idle_gpu_is_reported_with_its_fix(tiny, tmp_path, monkeypatch):

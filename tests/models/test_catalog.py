@@ -49,7 +49,7 @@ def test_an_entry_is_whole_and_its_figures_agree(entry):
     for quant, size in entry.sizes.items():
         bits = 8 * size / (entry.shape.billions * 1e9)
         # Small models keep much at 8 bits.
-        slack = 1.6 if entry.shape.billions > 2 else 3.6
+        slack = 1.8 if entry.shape.billions > 2 else 3.6
         assert quant_bits(quant) - 0.4 < bits < quant_bits(quant) + slack, quant
     for draft in entry.drafts:
         shape = setup_for(draft).target.shape

@@ -75,10 +75,10 @@ def test_the_formulas_agree_with_the_dry_run(skeleton, dry_run):
 
 
 def test_a_files_size_alone_places_the_weights_nearly_as_its_tensors_do(skeleton):
-    shape, model = skeleton
+    _, model = skeleton
     real = weigh(model)
     assert real.total == sum(tensor.size for tensor in model.tensors)
-    estimate = estimate_weights(shape, "Q8_0", real.total)
+    estimate = estimate_weights(model.shape, "Q8_0", real.total)
     assert estimate.total == real.total
     assert (estimate.inputs, estimate.tied) == (real.inputs, real.tied)
     assert 0.95 * sum(real.experts) <= sum(estimate.experts) <= sum(real.experts)

@@ -81,7 +81,7 @@ def fetching(monkeypatch):
 def test_a_model_that_cannot_fit_is_refused_before_its_download(fetching):
     with pytest.raises(LocalspecError, match="lists the models that fit"):
         prepare("llama-3.3-70b", Wish(), Reporter(), machine(ram=16))
-    with pytest.raises(LocalspecError, match="localspec chat qwen3-14b:Q5_K_M --draft lookup"):
+    with pytest.raises(LocalspecError, match=r"localspec chat qwen3-14b:Q4_K_M$"):
         prepare("qwen3-14b:Q8_0", Wish(), Reporter(), machine(ram=14))
 
 

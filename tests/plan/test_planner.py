@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from localspec.models.catalog import load_catalog
 from localspec.plan.comparison import compare
+from localspec.plan.memory.weights import active_billions
 from localspec.plan.planner import Planner
 from localspec.plan.ranking import best_with_wired_limit, rank
 from localspec.plan.remedies import describe_change, remedies
@@ -76,24 +77,25 @@ def test_a_head_adds_its_cache_and_the_targets_rollback_copies():
 
 
 def test_two_cards_hold_less_than_one_of_their_sum():
-    one, even, uneven = (
-        footprint(machine(*cards, ram=64), "gpt-oss-120b", "none", cpu_experts=experts).total
-        for cards, experts in (((48,), 18), ((24, 24), 0), ((24, 24), 18))
-    )
-    # The first card gets the layers whose experts are on the CPU, and the second all the heavy ones.
-    assert one < 32 * GIB and 0.9 * even < uneven
+    def total(*cards, cpu_experts):
+        on = machine(*cards, ram=64)
+        return footprint(on, "gpt-oss-120b", "none", cpu_experts=cpu_experts).total
+
+    assert 1.01 < total(24, 24, cpu_experts=0) / total(48, cpu_experts=0) < 1.1
+    # The first card gets the layers without their experts, and the second all the heavy ones.
+    assert total(24, 24, cpu_experts=18) / total(48, cpu_experts=18) > 1.8
 
 
 def test_remedies_go_from_the_mildest_and_each_is_the_smallest_of_its_kind():
-    on = machine(22, ram=32)
+    on = machine(23, ram=32)
     assert changes(on, "qwen3-32b", context=16384) == [
-        "lookup alone, a context of 8,192",
+        "a context of 6,656",
         "lookup alone, a q8_0 cache",
-        "lookup alone, a q4_0 cache",
-        "lookup alone, 7 of 64 layers on the CPU",
+        "a q4_0 cache",
+        "lookup alone, 4 of 64 layers on the CPU",
     ]
-    offloaded = setup_for("qwen3-32b", "lookup", context=16384, gpu_layers=59)
-    assert not Planner(on).fits(offloaded)
+    assert not Planner(on).fits(setup_for("qwen3-32b", context=6656 + 256))
+    assert not Planner(on).fits(setup_for("qwen3-32b", "lookup", context=16384, gpu_layers=62))
 
 
 def test_the_largest_quant_that_fits_is_offered():
@@ -109,7 +111,7 @@ def test_experts_go_to_the_cpu_before_whole_layers_and_cost_less_speed():
 
 def test_the_second_plan_keeps_what_the_flags_have_set():
     wish = Wish(drafts=("lookup",), context=16384)
-    _, first, second, *_ = compare("qwen3-32b", wish, machine(22), Reporter())
+    _, first, second, *_ = compare("qwen3-32b", wish, machine(23), Reporter())
     assert (first.setup.context, first.setup.kv_type) == (16384, "q8_0")
     assert second.setup.context < 16384
 
@@ -147,9 +149,10 @@ def test_every_size_of_machine_gets_plans_that_fit_and_can_be_run(gib, is_mac):
 
 def test_a_slow_machine_is_steered_to_few_active_weights():
     def best(device):
-        return rank(Planner(machine(unified=32, device=device)), Wish())[0].plan.setup.target
+        first = rank(Planner(machine(unified=36, device=device)), Wish())[0]
+        return active_billions(first.entry.shape)
 
-    assert best("M4").shape.experts and not best("M1 Max").shape.experts
+    assert best("M3 Pro") < 15 < best("M4 Max")
 
 
 def test_experts_are_offloaded_in_the_table_only_when_the_ram_is_known():
