@@ -2,11 +2,11 @@
 
 import ctypes
 import functools
+import os
 from dataclasses import dataclass
 from typing import Any
 
 import llama_cpp
-from llama_cpp import _ggml
 
 from localspec.runtime import native
 
@@ -42,9 +42,9 @@ class _Properties(ctypes.Structure):
 def gpus() -> tuple[Device, ...]:
     """Those that llama.cpp spreads a model over, with their memory as it was at the first call."""
     native.start()
-    count = _registry_function("ggml_backend_dev_count", ctypes.c_size_t)
-    get = _registry_function("ggml_backend_dev_get", _POINTER, ctypes.c_size_t)
-    describe = _base_function("ggml_backend_dev_get_props", None, _POINTER, _POINTER)
+    count = _function("ggml_backend_dev_count", ctypes.c_size_t)
+    get = _function("ggml_backend_dev_get", _POINTER, ctypes.c_size_t)
+    describe = _function("ggml_backend_dev_get_props", None, _POINTER, _POINTER)
 
     found: dict[str, Device] = {}
     for index in range(count()):
@@ -64,14 +64,14 @@ def gpu_names() -> tuple[str, ...]:
 def backends() -> tuple[str, ...]:
     """Those compiled in, with or without a device."""
     native.start()
-    count = _registry_function("ggml_backend_reg_count", ctypes.c_size_t)
-    get = _registry_function("ggml_backend_reg_get", _POINTER, ctypes.c_size_t)
-    name = _base_function("ggml_backend_reg_name", ctypes.c_char_p, _POINTER)
+    count = _function("ggml_backend_reg_count", ctypes.c_size_t)
+    get = _function("ggml_backend_reg_get", _POINTER, ctypes.c_size_t)
+    name = _function("ggml_backend_reg_name", ctypes.c_char_p, _POINTER)
     return tuple(_backend(name(get(index))) for index in range(count()))
 
 
 def cpu_buffer_type() -> int:
-    return int(_base_function("ggml_backend_cpu_buffer_type", _POINTER)())
+    return int(_function("ggml_backend_cpu_buffer_type", _POINTER)())
 
 
 def _device(properties: _Properties) -> Device:
@@ -89,10 +89,12 @@ def _backend(name: bytes) -> str:
     return name.decode().rstrip("0123456789").replace("MTL", "Metal")
 
 
-def _registry_function(name: str, result: Any, *arguments: Any) -> Any:
-    return ctypes.CFUNCTYPE(result, *arguments)((name, _ggml.libggml))
-
-
-def _base_function(name: str, result: Any, *arguments: Any) -> Any:
-    base = llama_cpp._ctypes_extensions.load_shared_library("ggml-base", _ggml.libggml_base_path)
-    return ctypes.CFUNCTYPE(result, *arguments)((name, base))
+def _function(name: str, result: Any, *arguments: Any) -> Any:
+    """Through libllama: the wheel has several copies of ggml, and each has its own registry."""
+    bindings = llama_cpp.llama_cpp
+    libraries = [bindings._lib]
+    if os.name == "nt":  # There a library does not answer for those that it links, nor has copies.
+        load = llama_cpp._ctypes_extensions.load_shared_library
+        libraries = [load(each, bindings._base_path) for each in ("ggml", "ggml-base")]
+    library = next(each for each in libraries if hasattr(each, name))
+    return ctypes.CFUNCTYPE(result, *arguments)((name, library))

@@ -1,6 +1,7 @@
 """Sliding windows and experts, on tiny models of real architectures."""
 
 import numpy as np
+import psutil
 import pytest
 
 from localspec.engine.decoder import feed
@@ -63,3 +64,6 @@ def test_the_experts_of_just_the_first_layers_go_to_the_cpu(tmp_path):
     moved = {line.split()[1] for line in log if "overridden to CPU" in line}
     parts = ("gate", "up", "down")
     assert moved == {f"blk.{n}.ffn_{part}_exps.weight" for n in (0, 1) for part in parts}
+    # llama.cpp repacks them only if it is given the CPU buffer type of its own copy of ggml.
+    libraries = {each.path for each in psutil.Process().memory_maps() if "ggml-base" in each.path}
+    assert len(libraries) == 1
