@@ -12,9 +12,9 @@ from localspec.reporting import MIB
 from localspec.runtime.layout import Buffers, Layout, Placement
 
 # On each GPU: CUDA's context, kernels and pools. Metal's are smaller, and outside its buffers.
-_GPU_BYTES, _METAL_BYTES = 768 * MIB, 256 * MIB
+GPU_BYTES, _METAL_BYTES = 768 * MIB, 256 * MIB
 # In RAM, from benchmarks/memory.py: graphs, work buffers, and the record of each cell and token.
-_PROCESS_BYTES = 4 * MIB
+_PROCESS_BYTES = 8 * MIB
 _BYTES_PER_LAYER = 32 * 1024
 _BYTES_PER_CELL = 256
 
@@ -55,7 +55,7 @@ class Footprint:
 
     def with_backend(self, machine: Machine) -> "Footprint":
         """Add what is taken once, however many models are loaded."""
-        on_gpus = sum(_METAL_BYTES if gpu.backend == METAL else _GPU_BYTES for gpu in machine.gpus)
+        on_gpus = sum(_METAL_BYTES if gpu.backend == METAL else GPU_BYTES for gpu in machine.gpus)
         outside = _PROCESS_BYTES if machine.gpus and not machine.unified else 0
         return replace(
             self, overhead=self.overhead + on_gpus + _PROCESS_BYTES, host=self.host + outside
@@ -141,7 +141,7 @@ def _lost_to_splitting(loads: list[int], compute: int, machine: Machine) -> int:
     if len(machine.gpus) == 1 or not all(gpu.free for gpu in machine.gpus):
         return 0
     shares = [gpu.free / machine.budget for gpu in machine.gpus]
-    ends, used = list(accumulate(shares)), [compute + _GPU_BYTES] * len(shares)
+    ends, used = list(accumulate(shares)), [compute + GPU_BYTES] * len(shares)
     for index, load in enumerate(loads):
         used[bisect(ends, index / len(loads))] += load
     if_all_were_as_full = max(size / share for size, share in zip(used, shares, strict=True))
