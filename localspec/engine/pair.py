@@ -160,7 +160,9 @@ class Pair:
         settings = self.settings
         with self._reporter.task(f"Loading {files.name}") as advance, ExitStack() as on_failure:
             # Weights that the CPU works on may be repacked, and a map would hold them twice.
-            mapped = bool(settings.machine.gpus) and placement.is_whole(files.shape.layers)
+            # But only a map lets a model that does not fit be paged.
+            all_on_gpu = bool(settings.machine.gpus) and placement.is_whole(files.shape.layers)
+            mapped = all_on_gpu or not settings.check_fit
             model = Model(files.shards, placement, name=files.name, mapped=mapped, advance=advance)
             on_failure.callback(model.close)
             context = Context(

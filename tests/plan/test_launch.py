@@ -2,6 +2,7 @@
 
 import resource
 
+import psutil
 import pytest
 
 from localspec.engine.pair import Pair
@@ -13,7 +14,7 @@ from localspec.plan.launch import check_room, prepare
 from localspec.plan.settings import Wish
 from localspec.reporting import GIB, MIB, Reporter
 from tests.support.commands import error_of
-from tests.support.pairs import Notices
+from tests.support.pairs import Notices, load_pair
 from tests.support.plans import cpu_with, machine
 from tests.support.tiny import write_tiny_model
 
@@ -56,6 +57,13 @@ def test_flags_are_never_overruled(roomy):
         prepare(roomy, wish, Reporter(assume_yes=True), here)
     unchecked = Wish(context=8192, kv_type="f16", check_fit=False)
     assert prepare(roomy, unchecked, Reporter(), here).settings.context == 8192
+
+
+@pytest.mark.parametrize("check_fit", [True, False])
+def test_weights_are_resident_once_unless_they_may_have_to_be_paged(roomy, check_fit):
+    with load_pair(roomy, check_fit=check_fit):
+        is_mapped = any(each.path == roomy for each in psutil.Process().memory_maps())
+    assert is_mapped != check_fit
 
 
 def test_a_draft_that_is_added_later_must_have_room(roomy):
