@@ -30,7 +30,8 @@ def show_ranking(
         console.print(legend())
         console.print(_notes(plans, len(ranking)), style="dim")
         best = ranking[0]
-        heading = plain(f"\nRecommended: {best.entry.title or best.entry.name}. ", "bold")
+        title = f"{best.entry.title or best.entry.name} (licence: {best.entry.license})"
+        heading = plain(f"\nRecommended: {title}. ", "bold")
         console.print(heading, plain(reason(ranking)), sep="")
         print_command(console, str(best.plan.setup.command))
     else:

@@ -188,7 +188,10 @@ def test_a_users_entry_joins_the_table_as_text(home):
         "vocabulary = 32000\ncontext = 8192\n"
     )
     shown = run("fit", "--vram", 96).stdout
-    assert "Recommended: [red]Mine\ufffd[2J" in shown and "localspec chat mine:Q6_K" in shown
+    assert (
+        "Recommended: [red]Mine\ufffd[2J (licence: unknown)" in shown
+        and "localspec chat mine:Q6_K" in shown
+    )
 
 
 def test_doctor_reports_a_sound_installation_and_a_broken_catalog(home):
