@@ -1,4 +1,4 @@
-"""What the terminal costs: the share of a reply spent drawing, and the time of --help.
+"""What the terminal costs: the share of a reply spent drawing, and the time of --help and fit.
 
 Drawing and decoding share one thread, so the share is timed directly. Comparing runs with and
 without the meter would bury it in their noise. Needs a system with pseudo-terminals.
@@ -47,11 +47,11 @@ def timed(events, totals):
             resumed = time.perf_counter()
 
 
-def help_seconds():
+def command_seconds(arguments):
     program, timings = Path(sys.executable).with_name("localspec"), []
     for _ in range(20):
         started = time.perf_counter()
-        subprocess.run([program, "--help"], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([program, *arguments.split()], check=True, stdout=subprocess.DEVNULL)
         timings.append(time.perf_counter() - started)
     return median(timings), max(timings)
 
@@ -66,7 +66,9 @@ def main():
             for prompt in PROMPTS:
                 view.show(timed(ask(pair, prompt["prompt"]), totals))
         print(f"{model}: meter, Markdown and tint add {totals['drawing'] / totals['engine']:.1%}")
-    print("--help: median {:.2f} s, slowest {:.2f} s of 20".format(*help_seconds()))
+    for arguments in ("--help", "fit --vram 32", "fit --unified 32", "fit", "fit smollm2-1.7b"):
+        usual, slowest = command_seconds(arguments)
+        print(f"{arguments}: median {usual:.2f} s, slowest {slowest:.2f} s of 20")
 
 
 if __name__ == "__main__":
