@@ -65,6 +65,7 @@ def bandwidth(name: str, memory: int, *, unified: bool, apple: bool) -> tuple[fl
     return min(figures), max(figures)
 
 
+@functools.cache
 def _by_key() -> dict[str, KnownDevice]:
     return {_key(name): each for each in known_devices() for name in (each.name, *each.aliases)}
 
