@@ -8,12 +8,12 @@ from typer import Option
 
 from localspec.cli import options
 from localspec.cli.running import command, print_json
-from localspec.reporting import GIB
+from localspec.reporting import GIB, MIB
 
 DOES_NOT_FIT = 3
 
 _SIZE = re.compile(r"(\d{1,15}(?:[.,]\d{1,2}|\.\d+)?|\.\d+) ?(?:([mgt])i?b?)?", re.IGNORECASE)
-_UNITS = {"m": 2**20, "g": 2**30, "t": 2**40}  # Memory is sold in binary units, however spelt.
+_UNITS = {"m": MIB, "g": GIB, "t": 1024 * GIB}  # Memory is sold in binary units, however spelt.
 _LARGEST = 4096 * GIB
 
 

@@ -13,6 +13,7 @@ from localspec.errors import LocalspecError
 from localspec.models.catalog_file import read_catalog_file
 from localspec.models.filenames import DEFAULT_QUANTS
 from localspec.models.shape import Amount, Record, Shape
+from localspec.reporting import GIB
 from localspec.store.home import home
 
 _Repo = Annotated[str, Meta(pattern=r"^\w[\w.-]*/\w[\w.-]*$")]
@@ -60,7 +61,7 @@ class Entry(Record, frozen=True):
     def sizes(self) -> dict[str, int]:
         """Bytes by quant, from the first source that lists it."""
         sources = reversed(self.sources)
-        return {quant: round(gib * 2**30) for each in sources for quant, gib in each.gib.items()}
+        return {quant: round(gib * GIB) for each in sources for quant, gib in each.gib.items()}
 
     def quant_for(self, asked: str | None) -> str | None:
         """As the catalog spells it: Q4_K_M also means UD-Q4_K_M where that is all there is."""

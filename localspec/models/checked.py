@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from localspec.errors import LocalspecError
 from localspec.models.dimensions import read_shape
 from localspec.models.header import Header, Tensor
-from localspec.models.shape import Shape
+from localspec.models.shape import MAX_LAYERS, Shape
 
 HEAD_ARCHITECTURES = {"eagle3": "eagle3", "dflash": "dflash", "gemma4-assistant": "mtp"}
 HEAD_KINDS = {"mtp": "MTP", "eagle3": "EAGLE-3", "dflash": "DFlash", "dspark": "DSpark"}
-_MAX_LAYERS = 512  # llama.cpp asserts this
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def check_chat_model(origin: str, headers: Sequence[Header]) -> tuple[Tensor, ..
             f"{origin} is {description}, not a language model that can run alone.",
             "Choose a chat model's main GGUF file.",
         )
-    for key, most in (("block_count", _MAX_LAYERS), ("context_length", 2**31)):
+    for key, most in (("block_count", MAX_LAYERS), ("context_length", 2**31)):
         if not 0 < headers[0].number(key) <= most:
             value = headers[0].value(key)
             raise LocalspecError(

@@ -4,9 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+MAX_LAYERS = 512  # llama.cpp asserts this
+
 Count = Annotated[int, Meta(ge=0, le=2**31)]
 Positive = Annotated[int, Meta(gt=0, le=2**31)]
-Layers = Annotated[int, Meta(gt=0, le=512)]
+Layers = Annotated[int, Meta(gt=0, le=MAX_LAYERS)]
 Amount = Annotated[float, Meta(gt=0, le=1e5)]
 
 

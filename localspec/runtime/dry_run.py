@@ -16,6 +16,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from localspec.errors import CacheTypeError, LocalspecError
+from localspec.reporting import MIB
 from localspec.runtime.layout import Buffers, Layout, Placement
 
 # The "buffer size" lines of caches read 0 in a dry run. These do not.
@@ -80,7 +81,7 @@ def read_buffers(log: Sequence[str]) -> Buffers:
     on_gpus = [size for name, size in compute.items() if not re.match(r"CPU|.*_Host", name)]
     on_host = sum(compute.values()) - sum(on_gpus)
     device, host = (max(on_gpus), on_host) if on_gpus else (on_host, 0)
-    return Buffers(*(round(mib * 2**20) for mib in (kv_cache, recurrent_state, device, host)))
+    return Buffers(*(round(mib * MIB) for mib in (kv_cache, recurrent_state, device, host)))
 
 
 def _serve() -> None:
