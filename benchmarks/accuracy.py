@@ -10,11 +10,11 @@ from pathlib import Path
 
 import msgspec
 
-from localspec.models.catalog import Head, load_catalog
+from localspec.models.catalog import load_catalog
 from localspec.models.shape import Shape
 from localspec.plan.candidate import Candidate
 from localspec.plan.hardware.machine import METAL, Gpu, Machine
-from localspec.plan.heads import head_candidate
+from localspec.plan.heads import inner_head
 from localspec.plan.memory.buffers import estimate_buffers
 from localspec.plan.memory.footprint import place, weights_on_cpu
 from localspec.plan.speed.plain import gpu_seconds, scores
@@ -35,7 +35,7 @@ def memory_errors(log):
     own, total = _predict(target, layout, log)
     predicted = {"kv": own.kv_cache, "recurrent": own.recurrent_state, "total": total}
     if "mtp_kv_mib" in log:
-        head = head_candidate(Head("mtp", "the/target"), target)
+        head = inner_head(target)
         layout = replace(layout, kv_type=log.get("mtp_kv_type", layout.kv_type))
         buffers, total = _predict(head, layout, log)
         predicted |= {"mtp_kv": buffers.kv_cache, "total": predicted["total"] + total}

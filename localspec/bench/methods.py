@@ -65,8 +65,7 @@ def at_lengths(launch: Launch, lengths: Sequence[int]) -> list[Method]:
 
 def _can_draft(launch: Launch) -> bool:
     asked = launch.drafting
-    wanted = asked.length != 0 and bool(asked.lookup or asked.models)
-    return wanted and not launch.target.shape.recurrent
+    return asked.length != 0 and bool(asked.lookup or asked.models)
 
 
 def _as_asked(drafting: Drafting) -> Method:
@@ -81,8 +80,7 @@ def _found_drafts(launch: Launch, reporter: Reporter) -> list[DraftModel]:
     for finding in drafts_on_disk(Candidate.read(target), reporter):
         try:
             (draft,) = plan_drafting(target, [finding.draft], reporter).models
-            fingerprints = {each.model.header.fingerprint for each in (*loaded, *found)}
-            if draft.model.header.fingerprint in fingerprints:
+            if draft.key in {each.key for each in (*loaded, *found)}:
                 continue
             together = replace(launch.drafting, models=(*loaded, *found, draft))
             check_room(target, together, launch.settings)

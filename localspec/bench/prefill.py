@@ -24,4 +24,5 @@ class Prefill:
             target.decode(batch, 0)
             self._seconds += [(time.perf_counter() - started) / len(batch)] * len(batch)
             on_batch(len(batch))
+        target.keep()  # Each method starts from here.
         return sum(self._seconds[known:])

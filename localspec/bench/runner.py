@@ -127,6 +127,7 @@ class Runner:
             self._order.rotate()
             trials = {}
             for name in self._order:
+                self._pair.context.rewind(len(prompt.tokens) - 1)
                 self._pair.rewind_drafts(known)
                 trials[name] = self._trial(name, prompt.tokens, request, reading, progress)
             yield Heat(case.category, number, turn, round_number, trials)
@@ -150,7 +151,7 @@ class Runner:
                 progress.add(event.tokens)
             self._clock.set_back(paused)
         assert isinstance(event, Finished)
-        # A sliding window or a recurrent state may have made the engine read the prompt again.
+        # If a checkpoint failed, the engine read the prompt again.
         reading = reading if event.statistics.cached_tokens else 0.0
         return Trial(event.tokens, text, event.statistics, tuple(steps), reading, tuple(margins))
 

@@ -46,8 +46,8 @@ Draft = Annotated[
     typer.Option(
         "--draft",
         metavar="METHOD",
-        help="auto (the default: the best known drafter plus lookup), none, lookup or a MODEL. "
-        "Repeat to combine.",
+        help="auto (the default: the best known drafter plus lookup), none, lookup, mtp, or "
+        "a MODEL, which may be a draft head or an EAGLE checkpoint. Repeat to combine.",
     ),
 ]
 DraftTokens = Annotated[

@@ -25,7 +25,7 @@ def pull(
 
         target = obtain(model, reporter)
         drafting = plan_drafting(target, draft or [AUTO], reporter)
-        models = [target, *(each.model for each in drafting.models)]
+        models = [target, *(each.model for each in drafting.models if not each.is_inside)]
         if json:
             records = [{"name": m.reference, "files": list(map(str, m.shards))} for m in models]
             print_json({"models": records})

@@ -54,7 +54,9 @@ class Repl:
             "/retry": _Command(self._retry, "", "Answer the last message again"),
             "/stats": _Command(self._stats, "", "Show speed and acceptance"),
             "/draft": _Command(
-                self._draft, "[METHOD...] [N]", "auto, off, lookup or a MODEL; N fixes the length"
+                self._draft,
+                "[METHOD...] [N]",
+                "auto, off, lookup, mtp or MODEL; N fixes the length",
             ),
             "/tint": _Command(self._tint, "", "Colour accepted guesses by drafter, or stop"),
             "/save": _Command(self._save, "[NAME|FILE]", "Save the conversation"),

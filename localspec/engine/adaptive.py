@@ -7,6 +7,7 @@ from localspec.engine.costs import StepCosts
 from localspec.engine.drafters.base import Branch, CostlyDrafter, Draft, Drafter, Guess
 from localspec.engine.gate import Gate, TrackRecord
 from localspec.engine.payoff import Payoff, Prospect
+from localspec.engine.rollback import RollbackCosts
 from localspec.engine.sampler import Sampler
 from localspec.engine.scheduler import Room, Timing
 
@@ -34,6 +35,7 @@ class AdaptiveScheduler:
     ) -> None:
         """`records` has one for each drafter's name, and is kept up to date."""
         self.costs = costs
+        self._rollback = RollbackCosts(costs)
         self._lookup = lookup
         self._records = records
         self._gates = [Gate(model, records[model.name]) for model in models]
@@ -65,7 +67,8 @@ class AdaptiveScheduler:
         written = len(tokens) - self._prompt_length
         # A reply that has run long is expected to run as long again.
         horizon = min(room.tokens, max(_EXPECTED_REPLY - written, written))
-        payoff, plain = self._payoff(tokens, room, speedup=1), self.costs.seconds(1, len(tokens))
+        payoff = self._payoff(tokens, room._replace(owed=0), speedup=1)
+        plain = self.costs.seconds(1, len(tokens))
         paused = [gate for gate in self._gates if not gate.awake]
         for gate in self._gates:
             gate.review(tokens, payoff, plain, horizon)
@@ -87,6 +90,7 @@ class AdaptiveScheduler:
 
     def observe(self, produced: Sequence[int], timing: Timing) -> None:
         self.costs.observe(timing.rows, timing.depth, timing.target_seconds)
+        self._rollback.observe(timing.checkpoint_seconds)
         self._since_plain = 0 if timing.rows == 1 else self._since_plain + 1
         plain_steps = timing.step_seconds / self.costs.seconds(1, timing.depth)
         self._tokens = _RATE_MEMORY * self._tokens + len(produced)
@@ -122,12 +126,15 @@ class AdaptiveScheduler:
                 break
             if not gate.awake:
                 continue
-            seconds = gate.drafter.guess_seconds(len(tokens))
+            quote = gate.drafter.quote(len(tokens), draft)
             outlook = _beside_lookup(gate.outlook, odds[0]) if odds else gate.outlook
-            if (value := payoff.of_asking(prospect, outlook, seconds)) > best:
+            if (value := payoff.of_asking(prospect, outlook, quote)) > best:
                 best, chosen = value, gate
+            if not copied:
+                continue
             after_one_copy = payoff.extended(prospect, odds[:1])
-            if odds and (value := payoff.of_asking(after_one_copy, gate.outlook, seconds)) > best:
+            quote = gate.drafter.quote(len(tokens), [*draft, copied[0].token])
+            if (value := payoff.of_asking(after_one_copy, gate.outlook, quote)) > best:
                 best, take, chosen = value, 1, None
 
         if chosen is None:
@@ -163,10 +170,10 @@ class AdaptiveScheduler:
         return self._records[guess.drafter].acceptance.probability(guess)
 
     def _payoff(self, tokens: Sequence[int], room: Room, *, speedup: float) -> Payoff:
-        table = self.costs.table(len(tokens))
+        prices, plain = self._rollback.prices(len(tokens), room), self.costs.seconds(1, len(tokens))
         loss = max(0.0, self._behind - _LOSS_TOLERATED)
         least = 1 + min(_WIDEST_MARGIN, _MARGIN_A_LOST_STEP * loss)
-        return Payoff(table, max(speedup, least) / table[1], room)
+        return Payoff(prices, max(speedup, least) / plain, room)
 
 
 def _likeliest(nodes: list[_Node], count: int) -> list[_Node]:

@@ -65,6 +65,7 @@ def _time_step(decoder: Decoder, rows: int, outputs: int, clock: Clock) -> float
     # Varied tokens, because equal ones would share the experts of a mixture.
     tokens = random.Random(rows).choices(range(decoder.vocabulary_size), k=rows)
     depth, timings = len(decoder.tokens), list[float]()
+    decoder.mark()
     while len(timings) < _REPEATS and sum(timings) < _REPEAT_SECONDS:
         started = clock()
         decoder.decode(tokens, outputs)

@@ -12,6 +12,7 @@ from localspec.models.shape import Shape
 _FIRST_BAND = 512  # tokens; each later band is as deep as all before it
 _MAX_ERROR = math.log(1.4)  # one stalled step must not move an estimate far
 _PACE_RATE = 0.2
+_SHORTEST = 1e-5  # seconds
 _MAX_COMPARISONS = 50
 _TRUSTED_AFTER = 6  # comparisons, which is what a calibration counts for
 # Of a multiply-add in attention on a CPU, against one with a 4-bit weight. Measured on SmolLM2.
@@ -120,6 +121,18 @@ class StepCosts:
             )
             _scale(self._bands[number], here / there)
         return self._bands[number]
+
+
+@dataclass
+class Estimate:
+    """The time of something that is done again and again."""
+
+    seconds: float = 0.0
+
+    def observe(self, seconds: float) -> None:
+        expected = max(self.seconds, _SHORTEST)
+        error = _log_error(max(seconds, _SHORTEST), expected)
+        self.seconds = expected * math.exp(_PACE_RATE * error)
 
 
 def attention_share_on_cpu(shape: Shape) -> float:

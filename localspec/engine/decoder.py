@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 Logits = NDArray[np.float32]
 Clock = Callable[[], float]
 
+# Templates end a prompt with a few tokens, such as "<think>", that they leave out of the history.
+_UNSETTLED_ENDING = 8
+
 
 class Decoder(Protocol):
     tokens: list[int]
@@ -18,6 +21,10 @@ class Decoder(Protocol):
     max_outputs: int
     max_branches: int
     vocabulary_size: int
+    free_rows: int
+    """A batch of up to so many can be cut back to any of its tokens, without a `mark`."""
+    forgets: bool
+    """Whether `rewind` may keep less than it is asked to, as recurrent state and windows do."""
 
     def decode(
         self, tokens: Sequence[int], outputs: int, branches: Sequence[tuple[int, int]] = ()
@@ -33,6 +40,12 @@ class Decoder(Protocol):
 
     def take_branch(self, index: int) -> None:
         """Make the text end with that branch of the last batch."""
+
+    def mark(self) -> None:
+        """Guesses follow. Until the next mark, a rewind into them keeps all up to here."""
+
+    def keep(self) -> None:
+        """The same, but for a whole reply, which the next prompt may leave out."""
 
     def rewind(self, length: int) -> None:
         """Keep at most the first `length` tokens."""
@@ -57,3 +70,17 @@ def feed(decoder: Decoder, tokens: Sequence[int]) -> Iterator[int]:
     for start in range(0, len(tokens), decoder.max_batch):
         yield start
         decoder.decode(tokens[start : start + decoder.max_batch], 0)
+
+
+def unread_batches(
+    decoder: Decoder, tokens: Sequence[int], prompt_length: int
+) -> Iterator[Sequence[int]]:
+    """What the cache lacks of `tokens`, for the caller to decode. Keeps the prompt on the way."""
+    landmark = -1
+    if decoder.forgets and len(decoder.tokens) < prompt_length:
+        landmark = max(len(decoder.tokens), prompt_length - _UNSETTLED_ENDING)
+    while (start := len(decoder.tokens)) < len(tokens):
+        if start == landmark:
+            decoder.keep()
+        end = start + decoder.max_batch
+        yield tokens[start : min(end, landmark) if start < landmark else end]

@@ -31,6 +31,8 @@ class Experience:
         )
         if placement.cpu_experts:
             self._machine += f", {placement.cpu_experts} layers of experts on the CPU"
+        if settings.snapshots:
+            self._machine += f", {settings.snapshots} snapshots"
         self._costs: dict[str, StepCosts] = {}
         self._records: dict[str, TrackRecord] = {}
         self._placement = placement

@@ -59,20 +59,20 @@ class Gate:
         """
         drafter, record = self.drafter, self._record
         was_probing, self.awake, self.probing, self._may_probe = self.probing, False, False, False
-        guess = drafter.guess_seconds(len(tokens))
+        quote = drafter.quote(len(tokens))
         if not drafter.reaches(len(tokens)):
             return
         self.outlook = record.acceptance.outlook()
-        gain = payoff.of_asking(payoff.plain, self.outlook, guess) - payoff.plain.value
+        gain = payoff.of_asking(payoff.plain, self.outlook, quote) - payoff.plain.value
         backlog = drafter.backlog_seconds(tokens)
         if gain > 0:
             miss = 1 - mean_acceptance(self.outlook)
             steps = horizon * max(miss, 1 / _MAX_TOKENS_A_STEP)
             self.awake = gain * plain * steps > _CATCH_UP_MARGIN * backlog
-        elif payoff.of_asking(payoff.plain, _CERTAIN, guess) > payoff.plain.value:
+        elif payoff.of_asking(payoff.plain, _CERTAIN, quote) > payoff.plain.value:
             self._may_probe = True
-            cost = backlog + guess
-            reserve = 0 if was_probing else (_PROBE_GUESSES - 1) * guess
+            cost = backlog + quote.first_seconds
+            reserve = 0 if was_probing else (_PROBE_GUESSES - 1) * quote.first_seconds
             if record.probe_seconds >= cost + reserve:
                 self.probing = True
                 record.probe_seconds -= cost

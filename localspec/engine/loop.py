@@ -3,11 +3,19 @@
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 
-from localspec.engine.decoder import Clock, Decoder, Detokenizer, feed, shared_prefix
-from localspec.engine.drafters.base import Draft
+from localspec.engine.decoder import (
+    Clock,
+    Decoder,
+    Detokenizer,
+    feed,
+    shared_prefix,
+    unread_batches,
+)
+from localspec.engine.drafters.base import CostlyDrafter, Draft
 from localspec.engine.events import Event, Finished, Reading, Statistics, Step
 from localspec.engine.reply import Reply
 from localspec.engine.request import Request
+from localspec.engine.rollback import MAX_OWED
 from localspec.engine.sampler import Sampler
 from localspec.engine.scheduler import Room, Scheduler, Timing
 from localspec.errors import LocalspecError, PromptTooLongError
@@ -45,7 +53,11 @@ class Engine:
 
 
 class _Run:
-    """One request. Between steps, the target's cache holds all of `_tokens` but the last."""
+    """One request.
+
+    Between steps, the target's cache holds all of `_tokens` but the last. If it had to go back to
+    a checkpoint it owes a few more, which ride along with the next batch.
+    """
 
     def __init__(self, engine: Engine, prompt: Sequence[int], request: Request) -> None:
         self._target, self._scheduler, self._clock = engine.target, engine.scheduler, engine.clock
@@ -62,7 +74,7 @@ class _Run:
         if self._reply.reason is None:
             yield from self._read_prompt()
         while self._reply.reason is None:
-            yield from self._wake_drafters()
+            yield from self._catch_up(self._scheduler.wake(self._tokens, self._room()))
             yield self._step()
 
     def finish(self) -> Finished:
@@ -78,13 +90,19 @@ class _Run:
 
     def _step(self) -> Step:
         target, tokens, started = self._target, self._tokens, self._clock()
-        draft = self._scheduler.draft(tokens, self._room())
+        room = self._room()
+        if self._owed() > room.owed:
+            for _ in feed(target, tokens[len(target.tokens) : -1]):
+                pass
+        draft = self._scheduler.draft(tokens, room)
         depth, guessed = len(tokens), [guess.token for guess in draft.guesses]
         # Row i holds the logits that follow the first i guesses. The branches' rows come last.
-        batch = [tokens[-1], *guessed, *[tokens[-1]] * draft.padding]
+        rows = [tokens[-1], *guessed, *[tokens[-1]] * draft.padding]
+        batch = [*tokens[len(target.tokens) : -1], *rows]
         branches = [(depth + branch.position, branch.token) for branch in draft.branches]
+        saving = self._mark() if len(rows) > 1 and len(batch) > target.free_rows else None
         sent = self._clock()
-        logits = target.decode(batch, len(batch), branches)
+        logits = target.decode(batch, len(rows), branches)
         target_seconds = self._clock() - sent
 
         produced: list[int] = []
@@ -100,40 +118,58 @@ class _Run:
             self._reply.add(produced[-1], drafter)
 
         tokens += produced
-        if row >= len(batch):
-            target.take_branch(row - len(batch))
-        target.rewind(len(tokens) - 1)
-        timing = Timing(len(logits), depth, target_seconds, self._clock() - started)
-        self._scheduler.observe(produced, timing)
+        if row >= len(rows):
+            target.take_branch(row - len(rows))
+        copying = self._rewind() or saving
+        size, seconds = len(batch) + len(branches), self._clock() - started
+        self._scheduler.observe(produced, Timing(size, depth, target_seconds, seconds, copying))
         return self._report(draft, accepted, len(self._reply.tokens) - before)
+
+    def _mark(self) -> float | None:
+        """The time that it took to save a checkpoint. One that was just restored serves again."""
+        started = self._clock()
+        self._target.mark()
+        return None if self._owed() else self._clock() - started
+
+    def _rewind(self) -> float | None:
+        """The time that it took to restore a checkpoint, if it came to that."""
+        started = self._clock()
+        self._target.rewind(len(self._tokens) - 1)
+        return self._clock() - started if self._owed() else None
+
+    def _owed(self) -> int:
+        return len(self._tokens) - 1 - len(self._target.tokens)
 
     def _read_prompt(self) -> Iterator[Event]:
         """Evaluate what the cache lacks, and sample the first token from its last row."""
         target, tokens = self._target, self._tokens
         target.rewind(shared_prefix(target.tokens, tokens[:-1]))
         target.expect(len(tokens))
-        self._statistics.cached_tokens = len(target.tokens)
-        unread = tokens[len(target.tokens) :]
-        last_batch = (len(unread) - 1) // target.max_batch * target.max_batch
+        cached = self._statistics.cached_tokens = len(target.tokens)
 
         self._scheduler.start(tokens, self._sampler)
-        yield from self._wake_drafters()
-        for done in feed(target, unread[:last_batch]):
-            yield Reading(done, len(unread))
-        yield Reading(last_batch, len(unread))
-        tokens.append(self._sampler.sample(target.decode(unread[last_batch:], 1)[0], tokens))
+        awake = self._scheduler.wake(tokens, self._room())
+        for batch in unread_batches(target, tokens, len(tokens)):
+            yield from self._catch_up(awake)  # A head can read only as far as the target has.
+            yield Reading(len(target.tokens) - cached, len(tokens) - cached)
+            logits = target.decode(batch, int(len(target.tokens) + len(batch) == len(tokens)))
+        tokens.append(self._sampler.sample(logits[0], tokens))
         self._reply.add(tokens[-1], None)
         yield self._report(Draft(), (), len(self._reply.tokens))
+        if self._reply.reason is None:
+            yield from self._catch_up(awake)
 
-    def _wake_drafters(self) -> Iterator[Reading]:
-        for drafter in self._scheduler.wake(self._tokens, self._room()):
+    def _catch_up(self, drafters: Sequence[CostlyDrafter]) -> Iterator[Reading]:
+        for drafter in drafters:
             for done, total in drafter.catch_up(self._tokens):
                 yield Reading(done, total, drafter.name)
 
     def _room(self) -> Room:
-        target = self._target
-        rows = min(target.capacity - len(self._tokens), target.max_outputs)
-        return Room(self._reply.remaining, rows, target.max_branches)
+        target, owed = self._target, self._owed()
+        if owed > min(MAX_OWED, target.max_batch - 1):  # They get a batch of their own.
+            owed = 0
+        rows = min(target.capacity - len(self._tokens), target.max_outputs, target.max_batch - owed)
+        return Room(self._reply.remaining, rows, target.max_branches, target.free_rows, owed)
 
     def _report(self, draft: Draft, accepted: Sequence[str], gained: int) -> Step:
         costs, depth = self._scheduler.costs, len(self._tokens)

@@ -5,11 +5,13 @@ each step maximises tokens per second over all of them.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
 from localspec.engine.acceptance import Outlook, mean_acceptance
+from localspec.engine.drafters.base import Quote
+from localspec.engine.rollback import Prices
 from localspec.engine.scheduler import Room
 
 _LOOKAHEAD = 7  # guesses
@@ -31,20 +33,24 @@ class Prospect(NamedTuple):
 
 
 class Payoff:
-    def __init__(self, seconds_by_rows: Mapping[int, float], rate: float, room: Room) -> None:
+    def __init__(self, prices: Prices, rate: float, room: Room) -> None:
+        seconds_by_rows, setbacks = prices
         self._rate, self._max_branches = rate, room.branches
         # For each number of drafted tokens, the cheapest batch that holds them, padded or not.
         self._rows: list[int] = []
         self._prices: list[float] = []
         cheapest, seconds = 0, math.inf
         for rows in range(min(room.rows, max(seconds_by_rows)), 0, -1):
-            if rows in seconds_by_rows and (seconds_by_rows[rows] <= seconds or rows == 1):
+            may_pad = rows > 1 and cheapest not in setbacks  # Padding is always taken back.
+            if rows in seconds_by_rows and (seconds_by_rows[rows] <= seconds or not may_pad):
                 cheapest, seconds = rows, seconds_by_rows[rows]
             if cheapest:
                 self._rows.append(cheapest)
                 self._prices.append(rate * seconds)
         self._rows.reverse()
         self._prices.reverse()
+        self._penalties = [rate * setbacks.get(rows, 0.0) for rows in self._rows]
+        """Paid unless every guess is right."""
         self.max_guesses = min(len(self._rows), room.tokens) - 1
         self.plain = Prospect(0, 1.0, 1.0, 0, 1, 1.0 - self._prices[0])
 
@@ -61,24 +67,26 @@ class Payoff:
             length, survival = length + 1, survival * probability
             expected += survival
             price, rows = self._cheapest(length, gains)
+            price += (1 - survival) * self._penalties[length]
             if expected - price > value:
                 best_length, best_rows, value = length, rows, expected - price
         return Prospect(length, survival, expected, best_length, best_rows, value, branches)
 
-    def of_asking(self, prospect: Prospect, outlook: Outlook, guess_seconds: float) -> float:
+    def of_asking(self, prospect: Prospect, outlook: Outlook, quote: Quote) -> float:
         """The value of paying for one more guess, and for further ones if it is promising."""
-        lengths = range(prospect.length + 1, self.max_guesses + 1)[:_LOOKAHEAD]
+        lengths = range(prospect.length + 1, self.max_guesses + 1)
+        lengths = lengths[: min(_LOOKAHEAD, quote.guesses)]
         if not lengths:
             return -math.inf
         gains = list(accumulate(prospect.branches, initial=0.0))
-        fee, usual = self._rate * guess_seconds, mean_acceptance(outlook)
+        fee, usual = self._rate * quote.later_seconds, mean_acceptance(outlook)
         # At each length, the value is a line in the probability that the next guess is right.
-        lines, slope = [], 0.0
+        lines, gained = [], 0.0
         for later, length in enumerate(lengths):
-            slope += prospect.survival * usual**later
-            lines.append(
-                (slope, prospect.expected - later * fee - self._cheapest(length, gains)[0])
-            )
+            survival, penalty = prospect.survival * usual**later, self._penalties[length]
+            gained += survival
+            price = later * fee + self._cheapest(length, gains)[0] + penalty
+            lines.append((gained + survival * penalty, prospect.expected - price))
         total = 0.0
         for share, probability in outlook:
             best = prospect.value
@@ -86,7 +94,7 @@ class Payoff:
                 if (value := slope * probability + intercept) > best:
                     best = value
             total += share * best
-        return total - fee
+        return total - self._rate * quote.first_seconds
 
     def _cheapest(self, length: int, gains: list[float]) -> tuple[float, int]:
         """(price, rows) of the best batch for `length` guesses, net of its branches' gains."""

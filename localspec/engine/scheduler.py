@@ -16,6 +16,10 @@ class Room(NamedTuple):
     rows: int
     """That the next batch may have, padding and branches included."""
     branches: int
+    free_rows: int
+    """Beyond so many, a wrong guess sends the target back to where the batch began."""
+    owed: int
+    """Settled tokens that such a step took back. They lead the batch, on top of its rows."""
 
 
 class Timing(NamedTuple):
@@ -24,6 +28,8 @@ class Timing(NamedTuple):
     target_seconds: float
     step_seconds: float
     """Drafting and sampling included."""
+    checkpoint_seconds: float | None
+    """Of saving or restoring a checkpoint, if the step did."""
 
 
 class Scheduler(Protocol):

@@ -9,8 +9,10 @@ from localspec.models.dimensions import read_shape
 from localspec.models.header import Header, Tensor
 from localspec.models.shape import MAX_LAYERS, Shape
 
-HEAD_ARCHITECTURES = {"eagle3": "eagle3", "dflash": "dflash", "gemma4-assistant": "mtp"}
-HEAD_KINDS = {"mtp": "MTP", "eagle3": "EAGLE-3", "dflash": "DFlash", "dspark": "DSpark"}
+MTP, EAGLE3, DFLASH = "mtp", "eagle3", "dflash"
+ASSISTANT = "gemma4-assistant"  # an architecture
+HEAD_KINDS = {MTP: "MTP", EAGLE3: "EAGLE-3", DFLASH: "DFlash", "dspark": "DSpark",
+              "lilicorr": "LiliCorr"}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,24 @@ class Gguf:
     def has_mtp_head(self) -> bool:
         return any(".nextn.eh_proj" in tensor.name for tensor in self.tensors)
 
+    @property
+    def is_head(self) -> bool:
+        return head_kind(self.header, self.tensors) is not None
 
-def check_chat_model(origin: str, headers: Sequence[Header]) -> tuple[Tensor, ...]:
-    """Return the tensors of all shards."""
+    def tensor(self, name: str) -> Tensor | None:
+        return next((tensor for tensor in self.tensors if tensor.name == name), None)
+
+
+def check_chat_model(
+    origin: str, headers: Sequence[Header], *, as_draft: bool = False
+) -> tuple[Tensor, ...]:
+    """Return the tensors of all shards. A draft may also be a head."""
     tensors = tuple(tensor for header in headers for tensor in header.tensors)
-    if description := describe_other_kind(headers[0], tensors):
+    is_head = head_kind(headers[0], tensors) is not None
+    if not (is_head and as_draft) and (description := describe_other_kind(headers[0], tensors)):
         raise LocalspecError(
             f"{origin} is {description}, not a language model that can run alone.",
-            "Choose a chat model's main GGUF file.",
+            "Choose a chat model's main GGUF file" + ", and give this to --draft" * is_head + ".",
         )
     for key, most in (("block_count", MAX_LAYERS), ("context_length", 2**31)):
         if not 0 < headers[0].number(key) <= most:
@@ -60,13 +72,18 @@ def head_kind(header: Header, tensors: Sequence[Tensor]) -> str | None:
     """If the file is a draft head and nothing else."""
     names = [tensor.name for tensor in tensors]
     if any(".nextn." in name for name in names) and not any("blk.0." in name for name in names):
-        return "mtp"
-    return HEAD_ARCHITECTURES.get(header.architecture)
+        return MTP
+    if header.architecture != DFLASH:
+        return {EAGLE3: EAGLE3, ASSISTANT: MTP}.get(header.architecture)
+    if "markov_w1.weight" in names:
+        return "dspark"
+    is_lilicorr = "lilicorr.hidden_size" in header.metadata
+    return "lilicorr" if is_lilicorr and "selector_hidden.weight" not in names else DFLASH
 
 
 def describe_other_kind(header: Header, tensors: Sequence[Tensor]) -> str | None:
     if kind := head_kind(header, tensors):
-        return f"{'a' if kind == 'dflash' else 'an'} {HEAD_KINDS[kind]} draft head"
+        return f"{'an' if kind in (MTP, EAGLE3) else 'a'} {HEAD_KINDS[kind]} draft head"
     if header.architecture == "clip":
         return "a vision or audio projector (mmproj)"
     if (kind := str(header.metadata.get("general.type"))) in ("adapter", "imatrix"):

@@ -107,10 +107,13 @@ def _tensor_data(name: str, tensor: StoredTensor, config: dict[str, Any]) -> NDA
     if _is_gain(tensor):
         return tensor.as_float32()
     rows = tensor.raw_rows()
-    if not name.endswith(("attn_q.weight", "attn_k.weight")):
-        return rows
-    # The checkpoint's RoPE pairs row i of a head with row i + half; llama.cpp pairs neighbours.
-    halves = rows.reshape(-1, 2, _head_size(config) // 2, rows.shape[1])  # [head, 2, half, bytes]
+    is_rotated = name.endswith(("attn_q.weight", "attn_k.weight"))
+    return pair_neighbours(rows, _head_size(config)) if is_rotated else rows
+
+
+def pair_neighbours(rows: NDArray[Any], head_size: int) -> NDArray[Any]:
+    """A checkpoint's RoPE pairs row i of a head with row i + half; llama.cpp pairs neighbours."""
+    halves = rows.reshape(-1, 2, head_size // 2, rows.shape[1])  # [head, 2, half, bytes]
     return halves.swapaxes(1, 2).reshape(rows.shape)
 
 

@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
+from localspec.models.architectures import WITH_SNAPSHOTS
 from localspec.models.header import Header, Tensor
 from localspec.models.shape import Cache, Experts, Recurrent, Shape
 
@@ -20,12 +22,13 @@ def read_shape(header: Header, tensors: Sequence[Tensor]) -> Shape:
     layers = max(1, header.number("block_count") - header.number("nextn_predict_layers"))
     heads = header.by_layer("attention.head_count", layers)
     recurrent = {int(match[1]) for name in names if (match := _RECURRENT_TENSOR.match(name))}
+    tokens = header.metadata.get("tokenizer.ggml.tokens")  # A head may have none.
     return Shape(
         billions=sum(tensor.elements for tensor in tensors) / 1e9,
         layers=layers,
         width=header.number("embedding_length"),
         heads=max(heads),
-        vocabulary=len(header.metadata["tokenizer.ggml.tokens"]),
+        vocabulary=len(tokens) if isinstance(tokens, list) else header.number("vocab_size"),
         context=header.number("context_length"),
         # Some hybrids do both in one layer.
         caches=_caches(
@@ -75,6 +78,11 @@ def _sliding_layers(header: Header, layers: int) -> list[bool]:
 
 
 def _recurrent(header: Header, layers: int, heads: int) -> Recurrent:
+    state = _state_sizes(header, layers, heads)
+    return replace(state, snapshots=header.architecture in WITH_SNAPSHOTS)
+
+
+def _state_sizes(header: Header, layers: int, heads: int) -> Recurrent:
     number, width = header.number, header.number("embedding_length")
     if head_size := number("wkv.head_size"):  # RWKV
         return Recurrent(layers, width, head_size, 0, (number("token_shift_count") or 2) + 1)
@@ -85,7 +93,8 @@ def _recurrent(header: Header, layers: int, heads: int) -> Recurrent:
             layers, heads * head_size, head_size, heads, number("ssm.conv_kernel") or 4
         )
     keys = ("inner_size", "state_size", "group_count", "conv_kernel")
-    return Recurrent(layers, *(number(f"ssm.{key}") for key in keys))
+    inner_size, state_size, groups, kernel = (number(f"ssm.{key}") for key in keys)
+    return Recurrent(layers, inner_size, state_size, groups, kernel)
 
 
 def _experts(header: Header, layers: int) -> Experts | None:

@@ -10,7 +10,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 
 from localspec.errors import SourceUnavailableError
 from localspec.models.checked import check_chat_model
-from localspec.models.filenames import choose_files, quant_tag
+from localspec.models.filenames import choose_files, mtp_sidecars, quant_tag
 from localspec.models.header import read_distant_header
 from localspec.models.hub import TIMEOUT_SECONDS, HubFile, Repository, explained_failures
 from localspec.models.stand_in import DistantModel
@@ -19,7 +19,7 @@ from localspec.reporting import Reporter
 _FIRST_REQUEST = 2**20  # Each later one doubles what has been read.
 
 
-class _Start:
+class FileStart:
     """The first bytes of a file, fetched as they are needed."""
 
     def __init__(self, file: HubFile) -> None:
@@ -27,7 +27,7 @@ class _Start:
         self.data = b""
 
     def at_least(self, length: int) -> bytes:
-        if length > len(self.data):
+        if min(length, self._file.size) > len(self.data):
             end = min(self._file.size, max(length, 2 * len(self.data), _FIRST_REQUEST))
             self.data += self._fetch(len(self.data), end)
         return self.data
@@ -59,7 +59,12 @@ class _Start:
 
 
 def read_distant_model(
-    name: str, selector: str | None, repository: Repository, reporter: Reporter
+    name: str,
+    selector: str | None,
+    repository: Repository,
+    reporter: Reporter,
+    *,
+    as_draft: bool = False,
 ) -> DistantModel:
     """`name` is the catalog's or the repository's."""
     shards = repository.choose(selector)
@@ -67,7 +72,7 @@ def read_distant_model(
     headers, starts = [], []
     with reporter.task(f"Reading the header of {shards[0]}") as advance:
         for file in files:
-            start = _Start(file)
+            start = FileStart(file)
             headers.append(read_distant_header(f"{name}:{file.name}", file.size, start.at_least))
             starts.append(start.data)
             advance(len(starts) / len(files))
@@ -76,9 +81,11 @@ def read_distant_model(
         name=reference.split("/", 1)[-1],
         reference=reference,
         header=headers[0],
-        tensors=check_chat_model(reference, headers),
+        tensors=check_chat_model(reference, headers, as_draft=as_draft),
         starts=tuple(starts),
         sizes=tuple(file.size for file in files),
+        repo=repository.repo,
+        sidecars=tuple(mtp_sidecars(repository.names)),
     )
 
 

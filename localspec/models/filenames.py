@@ -55,6 +55,13 @@ def draft_kind_by_name(name: str) -> str | None:
     return "model" if _MENTIONS_DRAFT.search(name) else None
 
 
+def mtp_sidecars(names: Iterable[str]) -> list[str]:
+    """The first shard of each, in the usual quant for a head first."""
+    firsts = {shard_names(name)[0] for name in names if draft_kind_by_name(name) == "mtp"}
+    order = ("Q8_0", *DEFAULT_QUANTS)
+    return sorted(firsts, key=lambda name: ((*order, quant_tag(name)).index(quant_tag(name)), name))
+
+
 def choose_files(repo: str, names: Iterable[str], selector: str | None) -> list[str]:
     """The shards of the one model among `names` that a quant tag or a file's path selects."""
     ggufs = sorted(name for name in names if is_gguf_name(name))
@@ -74,7 +81,8 @@ def choose_files(repo: str, names: Iterable[str], selector: str | None) -> list[
 
 
 def _with_quant(repo: str, ggufs: list[str], quant: str | None) -> list[str]:
-    models = _models(ggufs)
+    # A repository may be a head's own.
+    models = _models(ggufs) or [name for name in ggufs if draft_kind_by_name(name)]
     if not models:
         raise SourceUnavailableError(
             f"{repo} holds no GGUF model.", "Look for a repository whose name ends in -GGUF."

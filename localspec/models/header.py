@@ -36,10 +36,15 @@ class Tensor(NamedTuple):
     name: str
     type: str
     """Such as Q4_K. Empty if unknown."""
-    elements: int
+    shape: tuple[int, ...]
+    """With the innermost size last, as in NumPy."""
     offset: int
     """From the start of all tensors' data."""
     size: int
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class Header:
     tensors: tuple[Tensor, ...]
     fingerprint: str
     """Tells models and quants apart, without reading the weights."""
+    data_start: int = 0
 
     @property
     def architecture(self) -> str:
@@ -146,14 +152,14 @@ def read_distant_header(name: str, size: int, start_of: Callable[[int], bytes]) 
 
 def _read(name: str, cursor: _Cursor, ending: bytes) -> Header:
     try:
-        metadata, tensors = _parse(name, cursor)
+        metadata, tensors, data_start = _parse(name, cursor)
     except _CutOffError:
         raise LocalspecError(f"{name} is truncated inside its header.", _FETCH_AGAIN) from None
     except ValueError as error:
         raise LocalspecError(f"{name} is damaged: its header has {error}.", _FETCH_AGAIN) from error
     digest = hashlib.sha256(cursor.data[: cursor.offset])
     digest.update(ending)
-    return Header(metadata, tensors, digest.hexdigest()[:16])
+    return Header(metadata, tensors, digest.hexdigest()[:16], data_start)
 
 
 def _check_magic(name: str, start: bytes) -> None:
@@ -168,7 +174,7 @@ def _check_magic(name: str, start: bytes) -> None:
     raise LocalspecError(f"{name} is {actual}not a GGUF file.", "Get a GGUF build of the model.")
 
 
-def _parse(name: str, cursor: _Cursor) -> tuple[dict[str, Any], tuple[Tensor, ...]]:
+def _parse(name: str, cursor: _Cursor) -> tuple[dict[str, Any], tuple[Tensor, ...], int]:
     cursor.take(4)
     if (version := cursor.scalar("I")) not in (2, 3):
         raise LocalspecError(
@@ -183,12 +189,13 @@ def _parse(name: str, cursor: _Cursor) -> tuple[dict[str, Any], tuple[Tensor, ..
     if not isinstance(alignment, int) or alignment <= 0:
         raise ValueError(f"an alignment of {alignment}")
     data_bytes = max((tensor.offset + tensor.size for tensor in tensors), default=0)
-    needed = cursor.offset + -cursor.offset % alignment + data_bytes
+    data_start = cursor.offset + -cursor.offset % alignment
+    needed = data_start + data_bytes
     if tensors and cursor.size < needed:
         raise LocalspecError(
             f"{name} is truncated: it has {cursor.size:,} of {needed:,} bytes.", _FETCH_AGAIN
         )
-    return metadata, _with_unknown_sizes(tensors, data_bytes + cursor.size - needed)
+    return metadata, _with_unknown_sizes(tensors, cursor.size - data_start), data_start
 
 
 def _with_unknown_sizes(tensors: tuple[Tensor, ...], data_bytes: int) -> tuple[Tensor, ...]:
@@ -207,10 +214,10 @@ def _read_tensor(cursor: _Cursor) -> Tensor:
     name = cursor.string().decode(errors="replace")
     if (rank := cursor.scalar("I")) > 4:
         raise ValueError(f"a tensor of {rank:,} dimensions")
-    elements = math.prod(cursor.scalar("Q") for _ in range(rank))
+    shape = tuple(cursor.scalar("Q") for _ in range(rank))[::-1] or (1,)
     kind, offset = cursor.scalar("I"), cursor.scalar("Q")
     if kind not in GGML_QUANT_SIZES:
-        return Tensor(name, "", elements, offset, 0)
+        return Tensor(name, "", shape, offset, 0)
     block_elements, block_bytes = GGML_QUANT_SIZES[kind]
-    size = elements // block_elements * block_bytes
-    return Tensor(name, GGMLQuantizationType(kind).name, elements, offset, size)
+    size = math.prod(shape) // block_elements * block_bytes
+    return Tensor(name, GGMLQuantizationType(kind).name, shape, offset, size)

@@ -7,6 +7,7 @@ from localspec.errors import SourceUnavailableError
 from localspec.models import convert, library
 from localspec.models.catalog import Source
 from localspec.models.download import approve_download, download
+from localspec.models.filenames import mtp_sidecars
 from localspec.models.hub import HubFile, Repository
 from localspec.reporting import Reporter
 from localspec.runtime.quantize import QUANT_BITS
@@ -36,7 +37,9 @@ def _find_gguf(name: str, selector: str | None, repository: Repository) -> _Foun
     shards = repository.choose(selector)
     files = [repository.file(shard) for shard in shards]
     selector = repository.selector_for(shards)
-    return library.Installed(name, selector, repository.repo, _downloads(files)), files
+    sidecars = mtp_sidecars(repository.names)
+    model = library.Installed(name, selector, repository.repo, downloads_of(files), None, sidecars)
+    return model, files
 
 
 def _find_checkpoint(name: str, selector: str | None, repository: Repository) -> _Found:
@@ -51,8 +54,8 @@ def _find_checkpoint(name: str, selector: str | None, repository: Repository) ->
                 f"{repository.repo} holds no whole checkpoint.", "Use a GGUF build of the model."
             )
     files = [repository.file(file) for file in names]
-    converted = f"models/{re.sub(r'[^A-Za-z0-9._-]', '--', name)}-{quant}.gguf"
-    return library.Installed(name, quant, repository.repo, _downloads(files), converted), files
+    converted = converted_name(name, quant)
+    return library.Installed(name, quant, repository.repo, downloads_of(files), converted), files
 
 
 def _fetch(
@@ -74,7 +77,11 @@ def _fetch(
     return model
 
 
-def _downloads(files: Sequence[HubFile]) -> tuple[library.Download, ...]:
+def converted_name(name: str, quant: str) -> str:
+    return f"models/{re.sub(r'[^A-Za-z0-9._-]', '--', name)}-{quant}.gguf"
+
+
+def downloads_of(files: Sequence[HubFile]) -> tuple[library.Download, ...]:
     return tuple(
         library.Download(str(file.path), str(file.blob), ours=not file.path.exists())
         for file in files

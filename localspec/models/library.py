@@ -34,6 +34,8 @@ class Installed:
     downloads: tuple[Download, ...]
     converted: str | None = None
     """The file made from the downloads. Without one, the downloads are the model's shards."""
+    sidecars: Sequence[str] = ()
+    """The repository's MTP heads at the time, best first."""
 
     @property
     def reference(self) -> str:
@@ -81,6 +83,13 @@ def record(model: Installed) -> Installed:
     model = replace(model, downloads=downloads)
     _FORMAT.write(_record_path(model), asdict(model))
     return model
+
+
+def forget_sidecar(target: str, sidecar: str) -> None:
+    """It does not suit its model, so no later start should ask the Hub about it."""
+    for model in installed_models():
+        if model.reference == target and sidecar in (f"{model.repo}:{n}" for n in model.sidecars):
+            record(replace(model, sidecars=()))  # The others are its other quants.
 
 
 def remove(models: Sequence[Installed]) -> int:

@@ -45,7 +45,7 @@ def match_vocabularies(target: Gguf, draft: Gguf) -> TokenMap | None:
         if unmatched > MAX_DIFFERING_SHARE * len(ids):
             raise LocalspecError(
                 f"{refusal}: {unmatched:,} of the {len(ids):,} tokens of {model.name} have no "
-                f"match. {_first_difference(target_tokens, draft_tokens)}",
+                f"match. {first_difference(target_tokens, draft_tokens)}",
                 _FIX,
             )
     return token_map
@@ -75,7 +75,7 @@ def _ids_in(vocabulary: list[bytes], texts: list[bytes]) -> NDArray[np.int64]:
     )
 
 
-def _first_difference(target: list[bytes], draft: list[bytes]) -> str:
+def first_difference(target: list[bytes], draft: list[bytes]) -> str:
     token = next(
         token
         for token in range(max(len(target), len(draft)))

@@ -18,25 +18,25 @@ from localspec.models.reference import (
 from localspec.reporting import Reporter
 
 
-def obtain(model: str, reporter: Reporter) -> LocalModel:
+def obtain(model: str, reporter: Reporter, *, as_draft: bool = False) -> LocalModel:
     """Fetches the model if need be. One that is already here costs no request."""
-    if here := open_if_here(model):
+    if here := open_if_here(model, as_draft=as_draft):
         return here
     from localspec.models.install import install  # The Hub client is slow to import.
 
     reference = parse_named(model)
     installed = install(reference.name, *where_to_look(reference), reference.revision, reporter)
-    return open_model(installed.shards[0], installed.reference)
+    return open_model(installed.shards[0], installed.reference, as_draft=as_draft)
 
 
-def open_if_here(model: str) -> LocalModel | None:
+def open_if_here(model: str, *, as_draft: bool = False) -> LocalModel | None:
     reference = parse_reference(model)
     if isinstance(reference, Path):
-        return open_model(reference)
+        return open_model(reference, as_draft=as_draft)
     selector, _ = where_to_look(reference)
     if present := [found for found in _matching(reference.name, selector) if found.complete]:
         installed = min(present, key=_preference)
-        return open_model(installed.shards[0], installed.reference)
+        return open_model(installed.shards[0], installed.reference, as_draft=as_draft)
     return None
 
 

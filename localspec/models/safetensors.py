@@ -1,11 +1,27 @@
 """Reading a safetensors file one tensor at a time. NumPy has no BF16, so values stay bytes."""
 
 import json
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+from localspec.errors import LocalspecError
+
+_MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+_VALUE_BYTES = {"F32": 4, "F16": 2, "BF16": 2, "I64": 8, "I32": 4}
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class _Record(msgspec.Struct):
+    dtype: str
+    shape: tuple[_Count, ...]
+    data_offsets: tuple[_Count, _Count]
 
 
 @dataclass(frozen=True)
@@ -28,18 +44,59 @@ class StoredTensor:
         values = data.view({"F16": "<f2", "F32": "<f4"}[self.dtype])
         return values.astype(np.float32).reshape(self.shape)
 
+    def as_int64(self) -> NDArray[np.int64]:
+        values = self.raw_rows().ravel().view({"I64": "<i8", "I32": "<i4"}[self.dtype])
+        return values.astype(np.int64).reshape(self.shape)
+
+    def split(self, values: int) -> Iterator[Self]:
+        """Runs of whole rows, each of about so many values."""
+        (rows, *rest), row_bytes = self.shape, self.size // self.shape[0]
+        step = max(1, values // math.prod(rest))
+        for start in range(0, rows, step):
+            count, offset = min(step, rows - start), self.offset + start * row_bytes
+            yield replace(self, shape=(count, *rest), offset=offset, size=count * row_bytes)
+
 
 def list_tensors(path: Path) -> dict[str, StoredTensor]:
-    with path.open("rb") as file:
-        header_size = int.from_bytes(file.read(8), "little")
-        if header_size > path.stat().st_size:
-            raise ValueError(f"{path.name} is not a safetensors file")
-        records = json.loads(file.read(header_size))
-    records.pop("__metadata__", None)
+    def start_of(length: int) -> bytes:
+        with path.open("rb") as file:
+            return file.read(length)
+
+    try:
+        return read_listing(path, path.stat().st_size, start_of)
+    except OSError as error:
+        raise LocalspecError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+
+
+def read_listing(
+    path: Path, size: int, start_of: Callable[[int], bytes]
+) -> dict[str, StoredTensor]:
+    """`start_of(length)` gives the file's first `length` bytes, or more."""
+    if (start := start_of(64)).startswith(b"version https://git-lfs"):
+        raise LocalspecError(
+            f"{path} is a Git LFS pointer, not a safetensors file.",
+            "Run `git lfs pull` to get the weights.",
+        )
+    data_start = 8 + int.from_bytes(start[:8], "little")
+    damaged = LocalspecError(f"{path} is damaged, or no safetensors file.", "Download it again.")
+    if data_start > min(size, _MAX_HEADER_BYTES):
+        raise damaged
+    try:
+        listed = json.loads(start_of(data_start)[8:data_start])
+        listed.pop("__metadata__", None)
+        records = msgspec.convert(listed, dict[str, _Record])
+    except (AttributeError, TypeError, ValueError, RecursionError, msgspec.ValidationError):
+        raise damaged from None
     tensors = {}
     for name, record in records.items():
-        start, end = record["data_offsets"]
+        begin, end = record.data_offsets
+        if (each := _VALUE_BYTES.get(record.dtype)) and end - begin != each * math.prod(
+            record.shape
+        ):
+            raise damaged
+        if data_start + end > size:
+            raise LocalspecError(f"{path} is truncated, at {size:,} bytes.", "Download it again.")
         tensors[name] = StoredTensor(
-            path, record["dtype"], tuple(record["shape"]), 8 + header_size + start, end - start
+            path, record.dtype, record.shape, data_start + begin, end - begin
         )
     return tensors

@@ -47,6 +47,8 @@ class Recurrent(Record, frozen=True):
     state_size: Count
     groups: Count
     conv_kernel: Positive
+    snapshots: bool = True
+    """Whether llama.cpp can keep a copy for each token of a batch, to roll back to."""
 
     @property
     def channels(self) -> int:

@@ -14,6 +14,9 @@ class DistantModel(Gguf):
     starts: tuple[bytes, ...]
     """Of each shard: its header at least."""
     sizes: tuple[int, ...]
+    repo: str
+    sidecars: tuple[str, ...]
+    """The repository's MTP heads, best first."""
 
     def write_stand_in(self, folder: Path) -> tuple[Path, ...] | None:
         """None where the holes would take disk space, as on NTFS and exFAT."""

@@ -8,6 +8,7 @@ from typing import Self
 from localspec.errors import LocalspecError, SourceUnavailableError
 from localspec.models.checked import Gguf
 from localspec.models.filenames import quant_tag
+from localspec.models.heads import HeadSpec
 from localspec.models.local import LocalModel
 from localspec.models.reference import (
     HubReference,
@@ -36,7 +37,7 @@ class Candidate:
     """The header of this or another quant of it, for a dry run."""
     sizes: dict[str, int] = field(default_factory=dict)
     """Of the quants on offer."""
-    head_kind: str | None = None
+    head: HeadSpec | None = None
 
     @classmethod
     def listed(cls, model: str, quant: str, shape: Shape, sizes: dict[str, int]) -> Self:
@@ -73,9 +74,11 @@ class Candidate:
         return replace(self.listed(self.model, quant, self.shape, self.sizes), gguf=self.gguf)
 
 
-def find_candidate(model: str, reporter: Reporter, *, prefer_header: bool = False) -> Candidate:
+def find_candidate(
+    model: str, reporter: Reporter, *, prefer_header: bool = False, as_draft: bool = False
+) -> Candidate:
     """Downloads nothing but a header, and not even that for a name in the catalog."""
-    if here := open_if_here(model):
+    if here := open_if_here(model, as_draft=as_draft):
         return Candidate.read(here)
     reference = parse_named(model)
     listed = listed_candidate(reference)
@@ -84,7 +87,7 @@ def find_candidate(model: str, reporter: Reporter, *, prefer_header: bool = Fals
     if listed and not (wants_header and has_gguf):
         return listed
     try:
-        return _from_hub(reference, reporter)
+        return _from_hub(reference, reporter, as_draft=as_draft)
     except SourceUnavailableError as failure:
         if listed:
             reporter.notice(f"{failure.cause} Using the catalog's figures instead.")
@@ -117,7 +120,7 @@ def _listed_sizes(reference: NamedReference) -> dict[str, int]:
     return entry.sizes  # A checkpoint converts to any of them.
 
 
-def _from_hub(reference: NamedReference, reporter: Reporter) -> Candidate:
+def _from_hub(reference: NamedReference, reporter: Reporter, *, as_draft: bool) -> Candidate:
     from localspec.models.distant import quant_sizes, read_distant_model  # slow to import
     from localspec.models.hub import Repository
 
@@ -129,7 +132,9 @@ def _from_hub(reference: NamedReference, reporter: Reporter) -> Candidate:
     for source in [source for source in sources if source.format == "gguf"]:
         try:
             repository = Repository(source.repo, reference.revision)
-            model = read_distant_model(reference.name, selector, repository, reporter)
+            model = read_distant_model(
+                reference.name, selector, repository, reporter, as_draft=as_draft
+            )
             return Candidate.read(model, quant_sizes(repository))
         except SourceUnavailableError as error:
             failure = error
@@ -140,4 +145,4 @@ def _commonest_type(gguf: Gguf) -> str:
     sizes = Counter[str]()
     for tensor in gguf.tensors:
         sizes[tensor.type] += tensor.size
-    return sizes.most_common(1)[0][0]
+    return max(sizes, key=sizes.__getitem__, default="")

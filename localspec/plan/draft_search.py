@@ -1,31 +1,31 @@
 """Every drafter that can be found for a target, and why each does not work, if it does not."""
 
 import os
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from localspec.errors import LocalspecError
-from localspec.models.checked import describe_other_kind, head_kind
+from localspec.models.checked import MTP, describe_other_kind, head_kind
 from localspec.models.filenames import draft_kind_by_name, shard_names
-from localspec.models.header import Header, read_header
+from localspec.models.header import read_header
 from localspec.models.hub import Repository
 from localspec.models.library import installed_models
 from localspec.models.local import LocalModel, find_shards, open_model
 from localspec.models.on_disk import FoundFile, files_of_other_programs, files_under
 from localspec.models.reference import parse_reference
 from localspec.models.resolve import catalog_entry, where_to_look
-from localspec.plan.candidate import Candidate, find_candidate
-from localspec.plan.drafting import LOOKUP, head_refusal
-from localspec.plan.heads import known_heads
-from localspec.plan.setup import check_draft
+from localspec.plan.candidate import Candidate
+from localspec.plan.draft_choice import check_draft, find_draft
+from localspec.plan.drafting import LOOKUP
+from localspec.plan.heads import catalog_heads, has_inner_head, read_head
 from localspec.plan.speed.plain import bytes_read
 from localspec.reporting import GIB, Reporter
 
 MODEL, OTHER = "model", "other"
-_OURS = "downloaded"
+_OURS, _CATALOG = "downloaded", "catalog"
 _LARGEST_SHARE = 0.5  # of the target's work for a token. Beyond it even right guesses gain little.
-_RECURRENT_TARGET = "The target has recurrent state, which this version cannot roll back."
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,12 @@ class Finding:
     size: int | None = None
     problem: str | None = None
     checked: bool = True
-    """False if only the sizes of the two vocabularies could be compared."""
+    """False if only dimensions could be compared, for want of a header."""
 
 
 def find_drafters(target: Candidate, reporter: Reporter) -> list[Finding]:
     """Those that work come first."""
-    problem = _RECURRENT_TARGET if target.shape.recurrent else None
-    found = [Finding(LOOKUP, LOOKUP, LOOKUP, "built in", 0, problem)]
+    found = [Finding(LOOKUP, LOOKUP, LOOKUP, "built in", 0), *_inside(target, reporter)]
     found += [*_in_catalog(target, reporter), *_in_repository(target, reporter)]
     found += _on_disk(target, reporter)
     distinct: dict[str, Finding] = {}
@@ -55,19 +54,27 @@ def find_drafters(target: Candidate, reporter: Reporter) -> list[Finding]:
 
 
 def drafts_on_disk(target: Candidate, reporter: Reporter) -> list[Finding]:
-    """The models on this machine that work, the smallest first."""
+    """The models and heads on this machine that work, the smallest first."""
     working = [finding for finding in _on_disk(target, reporter) if finding.problem is None]
     return sorted(working, key=lambda finding: finding.size or 0)
 
 
+def _inside(target: Candidate, reporter: Reporter) -> Iterator[Finding]:
+    name, size = "its own MTP head", target.weights.unused or None
+    listed = Finding(name, MTP, MTP, "its file", size)
+    if has_inner_head(target):
+        yield _judge_named(target, listed, reporter)
+    elif target.gguf and target.gguf.header.number("nextn_predict_layers"):
+        yield replace(listed, problem="Its header declares MTP layers, but not their weights.")
+
+
 def _in_catalog(target: Candidate, reporter: Reporter) -> Iterator[Finding]:
+    for head in catalog_heads(target):
+        listed = Finding(head.file, head.reference, head.kind, _CATALOG, round(head.gib * GIB))
+        yield _judge_named(target, listed, reporter)
     entry = catalog_entry(target.reference)
     for reference in entry.drafts if entry else ():
-        yield _judge_named(target, reference, "catalog", reporter)
-    for head in known_heads(target):
-        name, origin = (head.file, "catalog") if head.file else ("its own MTP layer", "its file")
-        size = round(head.gib * GIB) or target.weights.unused or None
-        yield Finding(name, head.reference, head.kind, origin, size, head_refusal(head.kind))
+        yield _judge_named(target, Finding(reference, reference, MODEL, _CATALOG), reporter)
 
 
 def _in_repository(target: Candidate, reporter: Reporter) -> Iterator[Finding]:
@@ -78,12 +85,10 @@ def _in_repository(target: Candidate, reporter: Reporter) -> Iterator[Finding]:
     if repository.failure:
         reporter.notice(f"{repository.failure.cause} Its sidecars may be missing from this list.")
     for name in dict.fromkeys(shard_names(name)[0] for name in repository.names):
-        kind, draft = draft_kind_by_name(name), f"{source.repo}:{name}"
-        if kind == MODEL:
-            yield _judge_named(target, draft, "its repository", reporter)
-        elif kind:
+        if kind := draft_kind_by_name(name):
             size = repository.sizes.get(name)
-            yield Finding(name, draft, kind, "its repository", size, head_refusal(kind))
+            listed = Finding(name, f"{source.repo}:{name}", kind, "its repository", size)
+            yield _judge_named(target, listed, reporter)
 
 
 def _on_disk(target: Candidate, reporter: Reporter) -> Iterator[Finding]:
@@ -102,54 +107,59 @@ def _on_disk(target: Candidate, reporter: Reporter) -> Iterator[Finding]:
                 yield _judge_file(target, file)
 
 
-def _judge_named(target: Candidate, reference: str, origin: str, reporter: Reporter) -> Finding:
+def _judge_named(target: Candidate, listed: Finding, reporter: Reporter) -> Finding:
     try:
-        draft = find_candidate(reference, reporter)
+        draft = find_draft(target, listed.draft, reporter)
     except LocalspecError as error:
-        return Finding(reference, reference, MODEL, origin, None, error.cause)
-    return _judge_model(target, draft, draft.name, origin)
+        return replace(listed, problem=_reason(error))
+    return _judge_working(target, draft, listed if draft.head else replace(listed, name=draft.name))
 
 
 def _judge_file(target: Candidate, file: FoundFile) -> Finding:
     name, path, origin = file
+    size = path.stat().st_size if os.path.exists(path) else None  # noqa: PTH110
     try:
-        model = open_model(path, name if origin == _OURS else None)
-        return _judge_model(target, Candidate.read(model), name, origin)
+        model = open_model(path, name if origin == _OURS else None, as_draft=True)
     except LocalspecError as error:
-        kind, problem = _explain_non_model(target, path) or (OTHER, error.cause)
-        size = path.stat().st_size if os.path.exists(path) else None  # noqa: PTH110
-        return Finding(name, str(path), kind, origin, size, problem)
+        return Finding(name, str(path), OTHER, origin, size, _other_kind(path) or error.cause)
+    kind = head_kind(model.header, model.tensors) or MODEL
+    listed = Finding(name, model.reference, kind, origin, size)
+    try:
+        draft = Candidate.read(model)
+        draft = read_head(model, target) if model.is_head else check_draft(target, draft)
+    except LocalspecError as error:
+        return replace(listed, problem=_reason(error))
+    return _judge_working(target, draft, listed)
 
 
-def _judge_model(target: Candidate, draft: Candidate, name: str, origin: str) -> Finding:
+def _judge_working(target: Candidate, draft: Candidate, listed: Finding) -> Finding:
     share = bytes_read(draft.shape, draft.weights) / bytes_read(target.shape, target.weights)
-    try:
-        check_draft(target, draft)
-        problem = _RECURRENT_TARGET if target.shape.recurrent else None
-    except LocalspecError as error:
-        reason = error.cause.removeprefix(f"{draft.name} cannot draft for {target.name}: ")
-        problem = reason[0].upper() + reason[1:]
-    if problem is None and share > _LARGEST_SHARE:
+    problem = None
+    if share > _LARGEST_SHARE and not draft.head:
         problem = f"It is too large to pay: a guess costs {share:.0%} of a step of the target."
-    checked = bool(target.gguf and draft.gguf) or origin == "catalog"
-    return Finding(name, draft.reference, MODEL, origin, draft.weights.total, problem, checked)
+    return replace(
+        listed,
+        draft=draft.reference,
+        kind=draft.head.kind if draft.head else MODEL,
+        size=draft.weights.total or None,
+        problem=problem,
+        checked=bool(target.gguf and draft.gguf)
+        or listed.origin == _CATALOG
+        or listed.draft == MTP,
+    )
 
 
-def _explain_non_model(target: Candidate, path: Path) -> tuple[str, str] | None:
-    """(kind, problem), if the file is whole but of another kind."""
+def _reason(error: LocalspecError) -> str:
+    """Without the two names, which the listing gives."""
+    reason = re.sub(r"^.* cannot draft( for .*?)?: ", "", error.cause, count=1)
+    return reason if reason == error.cause else reason[0].upper() + reason[1:]
+
+
+def _other_kind(path: Path) -> str | None:
+    """What the file is, if it is whole but no model."""
     try:
         header = read_header(find_shards(path)[0])
     except (LocalspecError, OSError):
         return None
-    if kind := head_kind(header, header.tensors):
-        return kind, _mismatch(target, header) or head_refusal(kind)
     description = describe_other_kind(header, header.tensors)
-    return (OTHER, f"It is {description}.") if description else None
-
-
-def _mismatch(target: Candidate, head: Header) -> str | None:
-    keys = ("target_hidden_size", "embedding_length_out", "embedding_length")
-    width = next(filter(None, map(head.number, keys)), target.shape.width)
-    if width == target.shape.width:
-        return None
-    return f"It is a head for a model {width:,} wide, and the target is {target.shape.width:,}."
+    return description and f"It is {description}."

@@ -1,25 +1,43 @@
 """From --draft values to checked drafters, before anything is loaded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from localspec.errors import LocalspecError
-from localspec.models.checked import HEAD_KINDS
+from localspec.errors import LocalspecError, SourceUnavailableError
+from localspec.models.checked import MTP
+from localspec.models.drafts import unconverted
+from localspec.models.filenames import is_gguf_name
+from localspec.models.head_pairing import check_head
+from localspec.models.heads import HeadSpec
+from localspec.models.library import forget_sidecar
 from localspec.models.local import LocalModel
 from localspec.models.pairing import TokenMap, match_vocabularies
-from localspec.models.resolve import catalog_entry, obtain
-from localspec.models.shape import Shape
+from localspec.models.resolve import catalog_entry, obtain, open_if_here
+from localspec.plan.candidate import Candidate
+from localspec.plan.draft_choice import auto_drafts, best_mtp_head, find_draft
 from localspec.reporting import Reporter
 
-AUTO, NONE, LOOKUP, MTP = METHODS = ("auto", "none", "lookup", "mtp")
+AUTO, NONE, LOOKUP = "auto", "none", "lookup"
+METHODS = (AUTO, NONE, LOOKUP, MTP)
 
 
 @dataclass(frozen=True)
 class DraftModel:
+    """A smaller model, or a head. For a head inside the target, `model` has the target's files."""
+
     model: LocalModel
     token_map: TokenMap | None
     required: bool
     """Named by the user, so failing to load it is an error. `auto` goes on without it."""
+    head: HeadSpec | None = None
+
+    @property
+    def is_inside(self) -> bool:
+        return self.head is not None and self.head.inside
+
+    @property
+    def key(self) -> str:
+        return self.model.header.fingerprint + " mtp" * self.is_inside
 
 
 @dataclass(frozen=True)
@@ -43,42 +61,33 @@ def split_choices(choices: Sequence[str]) -> tuple[set[str], list[str]]:
     return methods, references
 
 
-def auto_drafts(target: str, shape: Shape) -> tuple[str, ...]:
-    """The models that `auto` tries, best first."""
-    entry = catalog_entry(target)
-    return entry.drafts if entry and not shape.recurrent else ()
-
-
-def head_refusal(kind: str) -> str:
-    return f"This version cannot draft with {HEAD_KINDS[kind]} heads."
-
-
-def head_error(kind: str) -> LocalspecError:
-    return LocalspecError(head_refusal(kind), "Use --draft auto, lookup or a model.")
+def named_drafts(target: Candidate, choices: Sequence[str]) -> list[str]:
+    methods, references = split_choices(choices)
+    return [best_mtp_head(target), *references] if MTP in methods else references
 
 
 def plan_drafting(
     target: LocalModel, choices: Sequence[str], reporter: Reporter, *, length: int | None = None
 ) -> Drafting:
     methods, references = split_choices(choices)
-    if MTP in methods:
-        raise head_error(MTP)
     if NONE in methods:
         return Drafting()
-
-    named = [_pair(target, reference, reporter, required=True) for reference in references]
+    named = [
+        _pair(target, reference, reporter, required=True)
+        for reference in named_drafts(Candidate.read(target), choices)
+    ]
     found = _best_known(target, reporter) if AUTO in methods else []
-    models = {draft.model.header.fingerprint: draft for draft in (*found, *named)}
+    by_reference = named[len(named) - len(references) :]
     return Drafting(
-        choices=(*sorted(methods), *(draft.model.reference for draft in named)),
-        lookup=bool(methods),
-        models=tuple(models.values()),
+        choices=(*sorted(methods), *(draft.model.reference for draft in by_reference)),
+        lookup=bool(methods & {AUTO, LOOKUP}),
+        models=tuple({draft.key: draft for draft in (*found, *named)}.values()),
         length=length,
     )
 
 
 def _best_known(target: LocalModel, reporter: Reporter) -> list[DraftModel]:
-    for reference in auto_drafts(target.reference, target.shape):
+    for reference in auto_drafts(Candidate.read(target)):
         try:
             return [_pair(target, reference, reporter, required=False)]
         except LocalspecError as error:
@@ -87,5 +96,32 @@ def _best_known(target: LocalModel, reporter: Reporter) -> list[DraftModel]:
 
 
 def _pair(target: LocalModel, reference: str, reporter: Reporter, *, required: bool) -> DraftModel:
-    model = obtain(reference, reporter)
+    is_inside = reference == MTP
+    model = (
+        replace(target, name=MTP, reference=MTP)
+        if is_inside
+        else _fetch(target, reference, reporter)
+    )
+    if is_inside or model.is_head:
+        return DraftModel(
+            model, None, required, check_head(model, target.name, target.shape, target)
+        )
     return DraftModel(model, match_vocabularies(target, model), required)
+
+
+def _fetch(target: LocalModel, reference: str, reporter: Reporter) -> LocalModel:
+    """What may be a head is checked before it is downloaded or converted."""
+    if source := unconverted(reference, target.shape.layers):
+        check_head(source.preview(target.shape.layers), target.name, target.shape, target)
+        return source.convert(target.shape.layers, reporter)
+    if here := open_if_here(reference, as_draft=True):
+        return here
+    if is_gguf_name(reference) or not catalog_entry(reference):
+        try:
+            find_draft(Candidate.read(target), reference, reporter, prefer_header=True)
+        except SourceUnavailableError:
+            pass  # Fetching it explains that.
+        except LocalspecError:
+            forget_sidecar(target.reference, reference)
+            raise
+    return obtain(reference, reporter, as_draft=True)

@@ -42,6 +42,7 @@ def _plan_record(plan: Plan) -> dict[str, object]:
         "kv_type": setup.kv_type,
         "gpu_layers": setup.placement.gpu_layers,
         "cpu_experts": setup.placement.cpu_experts,
+        "snapshots": plan.snapshots,
         "dry_run": plan.dry_run,
         "plain": _speed_record(plan.plain),
         "speculative": _speed_record(plan.speculative),

@@ -6,9 +6,10 @@ from localspec.errors import LocalspecError, SourceUnavailableError
 from localspec.models.local import LocalModel
 from localspec.models.resolve import obtain, open_if_here
 from localspec.plan.candidate import Candidate, find_candidate, quant_is_open
-from localspec.plan.drafting import Drafting, head_error, plan_drafting
+from localspec.plan.drafting import Drafting, DraftModel, plan_drafting
 from localspec.plan.hardware.choose import choose_machine
 from localspec.plan.hardware.machine import Machine
+from localspec.plan.heads import inner_head, read_head
 from localspec.plan.memory.sizer import Sizer
 from localspec.plan.planner import Plan, Planner
 from localspec.plan.remedies import describe_change, pinned_by, remedies, without_broken_draft
@@ -29,7 +30,8 @@ def prepare(model: str, wish: Wish, reporter: Reporter, machine: Machine | None 
     """Plans before a download, so as not to waste it, and again on the real files."""
     machine = machine or choose_machine(wish, reporter)
     with Sizer() as sizer:
-        settler = _Settler(Planner(machine, sizer), wish, reporter)
+        planner = Planner(machine, sizer if wish.check_fit else None)
+        settler = _Settler(planner, wish, reporter)
         if (target := open_if_here(model)) is None:
             if wish.check_fit:
                 model, wish = _before_download(model, wish, settler, reporter)
@@ -38,9 +40,12 @@ def prepare(model: str, wish: Wish, reporter: Reporter, machine: Machine | None 
         drafting = plan_drafting(target, wish.drafts, reporter, length=wish.draft_tokens)
         asked = _setup_of(target, drafting, wish)
         setup = settler.settle(asked, may_requant=False) if wish.check_fit else asked
+        snapshots = planner.snapshots(setup)
     if asked.drafts and not setup.drafts:
         drafting = replace(drafting, models=())
-    settings = Settings(setup.context, setup.kv_type, setup.placement, machine, wish.check_fit)
+    settings = Settings(
+        setup.context, setup.kv_type, setup.placement, machine, wish.check_fit, snapshots
+    )
     return Launch(target, drafting, settings)
 
 
@@ -56,17 +61,28 @@ def check_room(target: LocalModel, drafting: Drafting, settings: Settings) -> No
 
 def added_bytes(target: LocalModel, drafting: Drafting, settings: Settings) -> int:
     """What the planner expects these drafters to take, beyond plain decoding."""
-    return Planner(settings.machine).footprint(_settled(target, drafting, settings)).draft
+    planner, setup = Planner(settings.machine), _settled(target, drafting, settings)
+    if not setup.drafters:
+        return 0
+    drafted, plain = planner.footprint(setup), planner.footprint(replace(setup, snapshots=0))
+    return drafted.draft + drafted.recurrent_state - plain.recurrent_state
 
 
 def _settled(target: LocalModel, drafting: Drafting, settings: Settings) -> Setup:
     wish = Wish(drafting.choices, drafting.length, settings.context, settings.kv_type)
-    return replace(_setup_of(target, drafting, wish), placement=settings.placement)
+    setup = _setup_of(target, drafting, wish)
+    return replace(setup, placement=settings.placement, snapshots=settings.snapshots)
 
 
 def _setup_of(target: LocalModel, drafting: Drafting, wish: Wish) -> Setup:
-    drafts = [Candidate.read(each.model) for each in drafting.models]
-    return Setup.wished(Candidate.read(target), drafts, wish)
+    read = Candidate.read(target)
+    return Setup.wished(read, [_candidate(draft, read) for draft in drafting.models], wish)
+
+
+def _candidate(draft: DraftModel, target: Candidate) -> Candidate:
+    if draft.head is None:
+        return Candidate.read(draft.model)
+    return inner_head(target) if draft.is_inside else read_head(draft.model, target)
 
 
 def _before_download(
@@ -77,8 +93,6 @@ def _before_download(
         asked = preview_setup(find_candidate(model, reporter), wish, Reporter())
     except SourceUnavailableError:  # Fetching the model explains that, or gets round it.
         return model, wish
-    if asked.head_kind:
-        raise head_error(asked.head_kind)
     planned = settler.settle(asked, may_requant=quant_is_open(model, asked.target))
     chosen = model if planned.target is asked.target else planned.target.reference
     return chosen, replace(wish, drafts=planned.choices)

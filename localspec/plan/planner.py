@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from localspec.plan.candidate import Candidate
 from localspec.plan.hardware.machine import Machine, wired_limit_command
-from localspec.plan.heads import ROLLBACK_SNAPSHOTS
 from localspec.plan.memory.buffers import CELL_STEP, LONGEST_CONTEXT, estimate_buffers
+from localspec.plan.memory.extras import state_bytes, with_kept_prompt, with_taps
 from localspec.plan.memory.footprint import Footprint, place, weights_on_cpu
 from localspec.plan.memory.sizer import Sizer
 from localspec.plan.setup import Setup
-from localspec.plan.speed.drafted import expected_gain
+from localspec.plan.speed.drafted import DraftCost, expected_gain, head_cost
 from localspec.plan.speed.measured import MeasuredSpeeds, Speed
 from localspec.plan.speed.plain import Range, gpu_family, plain_speed
 from localspec.plan.speed.published import CurveKind
@@ -21,6 +21,7 @@ from localspec.runtime.layout import Layout, Placement, outputs_for
 class Plan:
     setup: Setup
     footprint: Footprint
+    snapshots: int
     fits: bool
     max_context: int
     """With the other settings as they are. 0 if none fits."""
@@ -47,6 +48,7 @@ class Planner:
         return Plan(
             setup,
             footprint,
+            self.snapshots(setup),
             fits,
             self.max_context(setup),
             *self.speeds(setup),
@@ -58,10 +60,17 @@ class Planner:
         return self.footprint(setup).fits(self.machine)
 
     def footprint(self, setup: Setup) -> Footprint:
-        snapshots = ROLLBACK_SNAPSHOTS if setup.head_kind else 0
-        footprint = self._of_model(setup.target, setup, setup.placement, snapshots)
+        return self._footprint(setup, self.snapshots(setup))
+
+    def snapshots(self, setup: Setup) -> int:
+        """Of the target's recurrent state: the most that fit, or else the fewest that will do."""
+        *more, fewest = setup.snapshot_options
+        return next((n for n in more if self._footprint(setup, n).fits(self.machine)), fewest)
+
+    def _footprint(self, setup: Setup, snapshots: int) -> Footprint:
+        footprint = self._of_model(setup.target, setup, snapshots)
         for draft in setup.drafts:
-            added = self._of_model(draft, setup, setup.placement.for_draft)
+            added = self._of_head(draft, setup) if draft.head else self._of_model(draft, setup)
             footprint = footprint.with_draft(added)
         return footprint.with_backend(self.machine)
 
@@ -82,42 +91,66 @@ class Planner:
         target, placement = setup.target, setup.placement
         estimate = self._estimate(target, placement)
         plain = self._measured.plain(target.reference, placement, estimate)
-        if not setup.drafters or setup.head_kind:
+        if not setup.drafters:
             return plain, None
         if measured := self._measured.drafted(target.reference, placement, setup.drafters):
             return plain, measured
-        drafts = [self._estimate(draft, placement.for_draft) for draft in setup.drafts]
+        costs = [self._draft_cost(draft, setup, estimate) for draft in setup.drafts]
         all_on_gpu = self.machine.gpus and placement.is_whole(target.shape.layers)
         gain = expected_gain(
             gpu_family(self.machine.gpus[0]) if all_on_gpu else "cpu",
             _curve_kind(target),
             lookup=setup.lookup,
-            draft_cost=min((estimate.middle / draft.middle for draft in drafts), default=None),
+            draft_cost=min(costs, key=sum, default=None),
+            snapshots=self.snapshots(setup) if target.shape.recurrent else None,
         )
         return plain, Speed(plain.range.times(gain), measured=False)
 
     def _estimate(self, model: Candidate, placement: Placement) -> Range:
         return plain_speed(model.shape, model.weights, model.quant, placement, self.machine)
 
-    def _of_model(
-        self, model: Candidate, setup: Setup, placement: Placement, snapshots: int = 0
-    ) -> Footprint:
-        machine, capacity = self.machine, min(setup.context, model.shape.context)
-        layout = Layout.choose(
-            capacity,
+    def _draft_cost(self, draft: Candidate, setup: Setup, target: Range) -> DraftCost:
+        if draft.head:
+            return head_cost(draft.head, setup.target.shape, setup.target.weights)
+        return DraftCost(target.middle / self._estimate(draft, setup.placement.for_draft).middle)
+
+    def _layout(self, model: Candidate, setup: Setup, snapshots: int = 0) -> Layout:
+        return Layout.choose(
+            min(setup.context, model.shape.context),
             setup.kv_type,
             outputs_for(setup.draft_tokens),
-            on_gpu=bool(machine.gpus),
+            on_gpu=bool(self.machine.gpus),
             branching=model is setup.target and model.shape.can_branch,
+            snapshots=snapshots,
         )
-        layout = replace(layout, snapshots=snapshots)
+
+    def _of_model(self, model: Candidate, setup: Setup, snapshots: int = 0) -> Footprint:
+        machine, layout = self.machine, self._layout(model, setup, snapshots)
+        placement = setup.placement if model is setup.target else setup.placement.for_draft
         streamed = max(weights_on_cpu(model.weights, placement)) if machine.gpus else 0
         if model.gguf and self._sizer:
             buffers = self._sizer.buffers(model.gguf, layout, machine, streamed)
         else:
             gpus = len(machine.gpus)
             buffers = estimate_buffers(model.shape, layout, gpus=gpus, streamed=streamed)
-        return place(model.shape, model.weights, layout, buffers, placement, machine)
+        footprint = place(model.shape, model.weights, layout, buffers, placement, machine)
+        if setup.drafters:  # The checkpoint that guesses are taken back to lies beside the state.
+            footprint = replace(footprint, draft=state_bytes(buffers, layout))
+        return with_kept_prompt(footprint, model.shape, layout, buffers, machine)
+
+    def _of_head(self, head: Candidate, setup: Setup) -> Footprint:
+        assert head.head is not None
+        machine, target, wiring = self.machine, setup.target, head.head.wiring
+        joined_to = self._layout(target, setup)
+        layout = wiring.layout(joined_to)
+        buffers = estimate_buffers(head.shape, layout, gpus=len(machine.gpus))
+        if self._sizer and target.gguf and head.gguf:
+            buffers = self._sizer.head_buffers(
+                target.gguf, head.gguf, head.head, joined_to, machine, buffers
+            )
+        placement = setup.placement.for_draft
+        footprint = place(head.shape, head.weights, layout, buffers, placement, machine)
+        return with_taps(footprint, target.shape, joined_to, wiring, machine)
 
 
 def _curve_kind(target: Candidate) -> CurveKind:

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 
 from localspec.errors import CacheTypeError
 from localspec.models.catalog import Entry, load_catalog
+from localspec.models.checked import MTP
 from localspec.models.reference import CatalogReference, parse_reference
 from localspec.plan.candidate import Candidate, listed_candidate
-from localspec.plan.drafting import AUTO, auto_drafts, split_choices
+from localspec.plan.draft_choice import auto_drafts
+from localspec.plan.drafting import AUTO, split_choices
+from localspec.plan.heads import catalog_heads, inner_head, listed_head, lists_inner_head
 from localspec.plan.memory.weights import active_billions, quant_bits
 from localspec.plan.planner import Plan, Planner
 from localspec.plan.remedies import experts_on_cpu, first_fitting
@@ -62,20 +65,22 @@ def _merit(planner: Planner, setup: Setup) -> float:
     speed, quant = (speculative or plain).range.middle, setup.target.quant
     by_bits = _QUALITY_BY_BITS.get(quant_bits(quant), 1.0)
     quality = _QUALITY_BY_NAME.get(quant.removeprefix("UD-"), by_bits)
-    return quality * math.pow(speed, 0.25) * min(1.0, speed / READING_SPEED) ** 2
+    # Hard text gains nothing from drafting, and must still be readable.
+    return quality * math.pow(speed, 0.25) * min(1.0, plain.range.middle / READING_SPEED) ** 2
 
 
 def _fitting(planner: Planner, entry: Entry, wish: Wish) -> Iterator[Setup]:
-    """Each quant with lookup alone, which wins a tie, and with its draft."""
+    """Each quant with lookup alone, which wins a tie, and with its head or draft."""
     assert entry.shape is not None
     machine, sizes = planner.machine, entry.sizes
     may_offload = machine.gpus and machine.ram and not machine.unified and wish.cpu_experts is None
     is_auto = AUTO in split_choices(wish.drafts)[0]
-    references = auto_drafts(entry.name, entry.shape)[:1] if is_auto else ()
-    drafts = list(filter(None, map(_listed_draft, references)))
+    drafts: dict[bool, Candidate | None] = {}  # by whether the quant's files hold a head
     for quant in sizes:
         target = Candidate.listed(entry.name, quant, entry.shape, sizes)
-        drafted = Setup.wished(target, drafts, wish)
+        if (is_inside := lists_inner_head(entry, quant)) not in drafts:
+            drafts[is_inside] = _listed_draft(target) if is_auto else None
+        drafted = Setup.wished(target, list(filter(None, [drafts[is_inside]])), wish)
         lean = drafted.with_lookup_alone()
         if planner.fits(lean):
             yield lean
@@ -85,7 +90,13 @@ def _fitting(planner: Planner, entry: Entry, wish: Wish) -> Iterator[Setup]:
             yield offloaded
 
 
-def _listed_draft(reference: str) -> Candidate | None:
+def _listed_draft(target: Candidate) -> Candidate | None:
+    if (reference := next(iter(auto_drafts(target)), None)) is None:
+        return None
+    if reference == MTP:
+        return inner_head(target)
+    if head := next((each for each in catalog_heads(target) if each.reference == reference), None):
+        return listed_head(head, target)
     named = parse_reference(reference)
     return listed_candidate(named) if isinstance(named, CatalogReference) else None
 

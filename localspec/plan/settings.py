@@ -31,6 +31,8 @@ class Settings:
     placement: Placement
     machine: Machine
     check_fit: bool
+    snapshots: int
+    """Of the target's recurrent state."""
 
     @property
     def threads(self) -> int:

@@ -7,14 +7,17 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from localspec.errors import LocalspecError
-from localspec.models.pairing import MAX_DIFFERING_SHARE, match_vocabularies
 from localspec.models.shape import Shape
-from localspec.plan.candidate import Candidate, find_candidate
-from localspec.plan.drafting import AUTO, LOOKUP, MTP, NONE, auto_drafts, split_choices
-from localspec.plan.heads import find_head
+from localspec.plan.candidate import Candidate
+from localspec.plan.draft_choice import auto_drafts, find_draft
+from localspec.plan.drafting import AUTO, LOOKUP, NONE, named_drafts, split_choices
 from localspec.plan.settings import DEFAULT_CONTEXT, DEFAULT_KV_TYPE, Wish
 from localspec.reporting import Reporter
 from localspec.runtime.layout import Placement
+
+# Of recurrent state. Each lets one more guess be taken back for nothing.
+_SNAPSHOTS = (7, 3, 1, 0)
+_FEWEST_FOR_A_MODEL = 3  # Without them a head or a model would not be worth its memory.
 
 
 @dataclass(frozen=True)
@@ -27,17 +30,17 @@ class Setup:
     kv_type: str
     placement: Placement
     draft_tokens: int | None
+    snapshots: int | None = None
+    """None leaves it to the planner."""
 
     @classmethod
     def wished(cls, target: Candidate, drafts: list[Candidate], wish: Wish) -> Self:
-        # The engine loads no draft that it could not use.
-        usable = [each for each in drafts if each.head_kind or not target.shape.recurrent]
         gpu_layers = -1 if wish.gpu_layers is None else wish.gpu_layers
         cpu_experts = min(wish.cpu_experts or 0, target.shape.layers if target.shape.experts else 0)
         return cls(
             target=target,
             choices=wish.drafts,
-            drafts=tuple(usable) if wish.draft_tokens != 0 else (),
+            drafts=tuple(drafts) if wish.draft_tokens != 0 else (),
             context=min(wish.context or DEFAULT_CONTEXT, target.shape.context),
             kv_type=wish.kv_type or DEFAULT_KV_TYPE,
             placement=Placement(gpu_layers, cpu_experts),
@@ -46,8 +49,7 @@ class Setup:
 
     @property
     def lookup(self) -> bool:
-        wanted = {AUTO, LOOKUP} & split_choices(self.choices)[0] and self.draft_tokens != 0
-        return bool(wanted) and not self.target.shape.recurrent
+        return bool({AUTO, LOOKUP} & split_choices(self.choices)[0]) and self.draft_tokens != 0
 
     @property
     def drafters(self) -> tuple[str, ...]:
@@ -60,22 +62,24 @@ class Setup:
         return self.drafts[0].reference if self.drafts else LOOKUP if self.lookup else NONE
 
     @property
-    def head_kind(self) -> str | None:
-        return next((draft.head_kind for draft in self.drafts if draft.head_kind), None)
+    def snapshot_options(self) -> list[int]:
+        """The most first."""
+        state = self.target.shape.recurrent
+        if self.snapshots is not None or not (state and state.snapshots and self.drafters):
+            return [self.snapshots or 0]
+        most = min(self.draft_tokens or _SNAPSHOTS[0], _SNAPSHOTS[0])
+        fewest = _FEWEST_FOR_A_MODEL if self.drafts else 0
+        return [most, *(count for count in _SNAPSHOTS if fewest <= count < most)]
 
     @property
     def identity(self) -> tuple[object, ...]:
         return self.target.reference, self.drafters, self.context, self.kv_type, self.placement
 
     def with_lookup_alone(self) -> Self:
-        choices = (AUTO if self.target.shape.recurrent else LOOKUP,)
-        return replace(self, choices=choices, drafts=()) if self.drafts else self
+        return replace(self, choices=(LOOKUP,), drafts=()) if self.drafts else self
 
     @property
-    def command(self) -> str | None:
-        """None if this version cannot run it."""
-        if self.head_kind:
-            return None
+    def command(self) -> str:
         words = ["localspec", "chat", self.target.reference]
         for choice in self.choices if self.choices != (AUTO,) else ():
             words += ["--draft", choice]
@@ -100,34 +104,11 @@ def warn_of_short_training(name: str, shape: Shape, wish: Wish, reporter: Report
 
 def preview_setup(target: Candidate, wish: Wish, reporter: Reporter) -> Setup:
     """What `wish` would load, found without downloading any draft."""
-    methods, named = split_choices(wish.drafts)
-    drafts = [
-        find_head(target, choice) or check_draft(target, find_candidate(choice, reporter))
-        for choice in [*named, *[MTP] * (MTP in methods)]
-    ]
-    for reference in auto_drafts(target.reference, target.shape) if AUTO in methods else ():
+    drafts = [find_draft(target, each, reporter) for each in named_drafts(target, wish.drafts)]
+    for reference in auto_drafts(target) if AUTO in split_choices(wish.drafts)[0] else ():
         try:
-            drafts.insert(0, check_draft(target, find_candidate(reference, reporter)))
+            drafts.insert(0, find_draft(target, reference, reporter))
             break
         except LocalspecError as error:
             reporter.notice(f"Planning without the draft {reference}. {error}")
     return Setup.wished(target, list({each.reference: each for each in drafts}.values()), wish)
-
-
-def check_draft(target: Candidate, draft: Candidate) -> Candidate:
-    """Without both headers, only the sizes of the vocabularies can be compared."""
-    refusal = f"{draft.name} cannot draft for {target.name}"
-    ours, theirs = target.shape.vocabulary, draft.shape.vocabulary
-    if target.gguf and draft.gguf:
-        match_vocabularies(target.gguf, draft.gguf)
-    elif abs(ours - theirs) > MAX_DIFFERING_SHARE * ours:
-        raise LocalspecError(
-            f"{refusal}: its tokenizer has {theirs:,} tokens, and the target's {ours:,}.",
-            "`localspec drafts` lists those that can.",
-        )
-    if draft.shape.recurrent:
-        raise LocalspecError(
-            f"{refusal}: it has recurrent state, which this version cannot roll back.",
-            "Choose another draft, or use --draft lookup.",
-        )
-    return draft

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from localspec.models.checked import HEAD_KINDS
 from localspec.models.shape import Shape
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.memory.footprint import first_gpu_layer
@@ -53,8 +54,8 @@ def reason(ranking: Sequence[Ranked]) -> str:
     if ablest is best:
         model = "Of the models that fit, it ranks highest by size and age."
     else:
-        speed = (ablest.plan.speculative or ablest.plan.plain).range
-        drawback = f"at {speed} tokens/s"
+        speed = ablest.plan.plain.range
+        drawback = f"at {speed} tokens/s without drafts"
         if speed.middle >= READING_SPEED:
             drawback = f"as {ablest.plan.setup.target.quant} and {drawback}"
         model = f"{ablest.entry.name} is larger or newer and fits too, but {drawback}."
@@ -68,12 +69,12 @@ def _quant_reason(ranked: Ranked) -> str:
 
 def _drafter_reason(ranked: Ranked) -> str:
     setup = ranked.plan.setup
-    if setup.target.shape.recurrent:
-        return "This version decodes it plainly, because it has recurrent state."
     if setup.drafts:
-        return f"The draft takes {format_memory(ranked.plan.footprint.draft)}, and should pay."
+        head, size = setup.drafts[0].head, format_memory(ranked.plan.footprint.draft)
+        drafter = f"Its {HEAD_KINDS[head.kind]} head" if head else "The draft"
+        return f"{drafter} adds {size}, and should pay."
     if not setup.lookup:
         return "Drafting is off."
-    if ranked.entry.drafts:
-        return "Lookup drafts alone: a draft model would not be worth its memory."
-    return "Lookup drafts for it, and takes no memory."
+    if ranked.entry.drafts or ranked.entry.heads:
+        return "Lookup drafts alone: another drafter would not be worth its memory."
+    return "Lookup drafts for it, and needs no download."

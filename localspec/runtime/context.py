@@ -1,6 +1,6 @@
 """One text's cache in llama.cpp."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,42 +9,13 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from localspec.errors import AllocationError, CacheTypeError, LocalspecError
 from localspec.runtime import native, saved_cache
+from localspec.runtime.checkpoint import Checkpoint
+from localspec.runtime.handles import cut, make_context
 from localspec.runtime.interrupts import deferred_interrupt
-from localspec.runtime.layout import SHALLOW_TOKENS, Layout
+from localspec.runtime.layout import SHALLOW_TOKENS, Layout, Wiring
 from localspec.runtime.model import Model
-
-_KV_TYPES = {
-    "f16": llama_cpp.GGML_TYPE_F16,
-    "q8_0": llama_cpp.GGML_TYPE_Q8_0,
-    "q4_0": llama_cpp.GGML_TYPE_Q4_0,
-}
-
-
-def make_context(model: Model, layout: Layout, threads: int) -> llama_cpp.llama_context_p:
-    params = llama_cpp.llama_context_default_params()
-    params.n_ctx = layout.capacity
-    params.n_batch = params.n_ubatch = layout.batch
-    params.n_outputs_max = layout.outputs
-    params.n_seq_max, params.kv_unified = layout.sequences, layout.shared_cache
-    params.n_rs_seq = layout.snapshots
-    params.n_threads = params.n_threads_batch = threads
-    params.type_k = params.type_v = _KV_TYPES[layout.kv_type]
-    params.offload_kqv = params.op_offload = model.on_gpu
-    params.swa_full = False  # Sliding-window layers keep their window and one batch.
-    if not layout.flash_attention:
-        params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
-    native.take_error()
-    if handle := llama_cpp.llama_init_from_model(model.handle, params):
-        return llama_cpp.llama_context_p(handle)
-    reason = native.take_error()
-    cause = f"llama.cpp cannot make a context of {layout.capacity:,} tokens for {model.name}"
-    if native.means_out_of_memory(reason):
-        raise AllocationError(f"{cause}: {reason}.")
-    if layout.kv_type != "f16":
-        raise CacheTypeError(f"{cause}: {reason}.", "Use --kv-type f16.")
-    raise LocalspecError(f"{cause}: {reason}.", "Choose another model.")
+from localspec.runtime.taps import Tap
 
 
 class Context:
@@ -62,24 +33,47 @@ class Context:
         self.logits: NDArray[np.float32] = np.empty((0, self.vocabulary_size), np.float32)
         """What `decode` last returned."""
         self._model, self._layout, self._threads = model, layout, threads
-        self._window = model.window
+        self.forgets = model.has_state or 0 < model.window < layout.capacity
+        self._marked, self._kept = Checkpoint(on_device=True), Checkpoint(on_device=False)
+        self._taps: list[Tap] = []
+        self.on_reopen: list[Callable[[], None]] = []
+        """Called when `handle` has changed."""
         self._shared = [0] * self.max_branches
         self._branches: Sequence[tuple[int, int]] = ()
         # Other kinds of cache could not be carried over when the text grows deep.
-        self._shallow = not layout.flash_attention and model.can_rewind and not model.window
+        self._shallow = not (layout.flash_attention or model.has_state or model.window)
 
         with deferred_interrupt() as interrupted:
             self._open(replace(layout, flash_attention=True) if self._shallow else layout)
+        snapshots = llama_cpp.llama_n_rs_seq(self.handle)  # 0 where the architecture has none
+        self.free_rows: int = 1 + snapshots if model.has_state else layout.batch
         self._allocate_batch()
         if interrupted.is_set():
             self.close()
             raise KeyboardInterrupt
 
     def _open(self, layout: Layout) -> None:
-        self._handle = make_context(self._model, layout, self._threads)
-        memory = llama_cpp.llama_get_memory(self._handle)
+        self.handle = make_context(self._model, layout, self._threads)
+        memory = llama_cpp.llama_get_memory(self.handle)
         assert memory is not None, "models without a cache are refused before this point"
         self._memory = memory
+        self._switch_taps_on()
+
+    def tap(self, wiring: Wiring) -> Tap:
+        """Log the hidden states that a head reads, from the next batch on."""
+        self._taps.append(Tap(self._model, self._layout, wiring))
+        self._switch_taps_on()
+        return self._taps[-1]
+
+    def untap(self, tap: Tap) -> None:
+        self._taps.remove(tap)
+        if self.capacity:
+            tap.switch(self.handle, on=False)
+            self._switch_taps_on()  # Two heads may read one layer.
+
+    def _switch_taps_on(self) -> None:
+        for tap in self._taps:
+            tap.switch(self.handle, on=True)
 
     def expect(self, length: int) -> None:
         """The text is about to be so long. Once it is deep, a CPU changes its attention for good.
@@ -92,15 +86,17 @@ class Context:
         self._shallow, self._shared = False, [0] * self.max_branches
         with deferred_interrupt() as interrupted, TemporaryDirectory(prefix="localspec-") as folder:
             path = Path(folder, "cache")
-            saved = saved_cache.save_transposed(self._handle, len(self.tokens), path)
-            llama_cpp.llama_free(self._handle)  # The plan has room for only one.
+            saved = saved_cache.save_transposed(self.handle, len(self.tokens), path)
+            llama_cpp.llama_free(self.handle)  # The plan has room for only one.
             # Should the new one fail to open, nothing may reach the old: no text fits any more.
-            self._handle, self._memory = llama_cpp.llama_context_p(0), llama_cpp.llama_memory_t(0)
+            self.handle, self._memory = llama_cpp.llama_context_p(0), llama_cpp.llama_memory_t(0)
             self.capacity = 0
             self._open(self._layout)
             self.capacity = self._layout.capacity
-            if not (saved and saved_cache.load(self._handle, path)):
+            if not (saved and saved_cache.load(self.handle, path)):
                 self.rewind(0)
+            for reopen in self.on_reopen:
+                reopen()
         if interrupted.is_set():
             raise KeyboardInterrupt
 
@@ -138,20 +134,18 @@ class Context:
         self._wanted[count - outputs : count] = 1
         self._sequence_counts[:count] = 1
         self._grow_branches(branches, start, end)
-        status = llama_cpp.llama_decode(self._handle, self._batch)
+        status = llama_cpp.llama_decode(self.handle, self._batch)
         for row in range(len(tokens), count):
             self._batch.seq_id[row][0] = 0
-        if status:
-            raise LocalspecError(
-                f"llama.cpp failed to evaluate a batch (status {status}): {native.take_error()}.",
-                "If memory is short, lower --ctx or --gpu-layers.",
-            )
+        native.check(status)
         self.tokens.extend(tokens)
+        for tap in self._taps:
+            tap.record(self.handle, end, count, outputs, len(branches))
         # Both branches wait for the GPU, so that timing this call times the work.
         if outputs == 0:
-            llama_cpp.llama_synchronize(self._handle)
+            llama_cpp.llama_synchronize(self.handle)
             return np.empty((0, self.vocabulary_size), np.float32)
-        logits = llama_cpp.llama_get_logits(self._handle)
+        logits = llama_cpp.llama_get_logits(self.handle)
         self.logits = np.ctypeslib.as_array(logits, (outputs, self.vocabulary_size))
         return self.logits
 
@@ -159,25 +153,49 @@ class Context:
         """Make the text end with that branch of the last batch."""
         position, token = self._branches[index]
         self.tokens[position:] = [token]
+        for tap in self._taps:
+            tap.take_branch(index, position)
         llama_cpp.llama_memory_seq_rm(self._memory, 0, position, -1)
         llama_cpp.llama_memory_seq_cp(self._memory, index + 1, 0, position, -1)
+
+    def mark(self) -> None:
+        """Guesses follow, more than `free_rows` can take back."""
+        if self._model.has_state:  # A window has a batch of cells to spare.
+            self._marked.save(self.handle, len(self.tokens))
+
+    def keep(self) -> None:
+        """A later text may part from this one soon after here."""
+        if self.forgets:
+            self._kept.save(self.handle, len(self.tokens))
 
     def rewind(self, length: int) -> None:
         """Keep at most `length` tokens.
 
-        None are kept if recurrent state would have to be cut, or a sliding window would have to
-        move back by more than a batch.
+        Where recurrent state cannot be cut, or a window has moved on too far, that is those up to
+        the last `mark` or `keep`, or else none.
         """
-        del self.tokens[length:]
         self._drop_branches()
+        for tap in self._taps:  # States stay true even if the cache goes further back.
+            tap.log.truncate(length)
+        if length >= len(self.tokens):
+            return
         for index, shared in enumerate(self._shared):
             if shared > length:
                 self._shared[index] = length
                 llama_cpp.llama_memory_seq_rm(self._memory, index + 1, length, -1)
-        was_cut = llama_cpp.llama_memory_seq_rm(self._memory, 0, len(self.tokens), -1)
-        if not was_cut or self._has_lost_window():
+        for checkpoint in (self._marked, self._kept):
+            checkpoint.forget_beyond(length)
+        if self._cut(length):
+            return
+        latest = max(self._marked, self._kept, key=lambda checkpoint: checkpoint.length)
+        if not (latest.restore(self.handle) and self._cut(latest.length)):
+            self._marked.length = self._kept.length = 0
             self.tokens.clear()
-            llama_cpp.llama_memory_clear(self._memory, True)
+            llama_cpp.llama_memory_clear(self._memory, False)
+
+    def _cut(self, length: int) -> bool:
+        del self.tokens[length:]
+        return cut(self._memory, length, self._model)
 
     def _grow_branches(self, branches: Sequence[tuple[int, int]], start: int, end: int) -> None:
         """A row attends to the cells of its first sequence, so a branch joins all before it."""
@@ -195,13 +213,7 @@ class Context:
             llama_cpp.llama_memory_seq_rm(self._memory, index + 1, self._shared[index], -1)
         self._branches = ()
 
-    def _has_lost_window(self) -> bool:
-        if not self._window or not self.tokens:
-            return False
-        oldest = llama_cpp.llama_memory_seq_pos_min(self._memory, 0)  # -1 if none is left
-        return not 0 <= oldest <= max(0, len(self.tokens) - self._window + 1)
-
     def close(self) -> None:
         """Call once."""
         llama_cpp.llama_batch_free(self._batch)
-        llama_cpp.llama_free(self._handle)
+        llama_cpp.llama_free(self.handle)

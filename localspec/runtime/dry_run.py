@@ -11,18 +11,27 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import asdict
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from localspec.errors import CacheTypeError, LocalspecError
 from localspec.reporting import MIB
-from localspec.runtime.layout import Buffers, Layout, Placement
+from localspec.runtime.layout import Buffers, Layout, Placement, Wiring
 
 # The "buffer size" lines of caches read 0 in a dry run. These do not.
 _CACHE_LINE = re.compile(r"size = +([\d.]+) MiB \( *\d+ cells, +\d+ layers,.*?(rs_seq|, K )")
 _COMPUTE_LINE = re.compile(r": +(\S.*?) compute buffer size = +([\d.]+) MiB")
 _ERRORS = {error.__name__: error for error in (LocalspecError, CacheTypeError)}
+
+
+@dataclass(frozen=True)
+class DryHead:
+    name: str
+    shards: tuple[str, ...]
+    """Empty if it is inside the target's."""
+    wiring: Wiring
 
 
 class DryRun:
@@ -38,10 +47,17 @@ class DryRun:
         )
 
     def measure(
-        self, name: str, shards: Sequence[Path], layout: Layout, *, on_gpu: bool
+        self,
+        name: str,
+        shards: Sequence[Path],
+        layout: Layout,
+        *,
+        on_gpu: bool,
+        head: DryHead | None = None,
     ) -> Buffers:
+        """Of the model, or of the `head` that is joined to it."""
         assert self._child.stdin is not None and self._child.stdout is not None
-        request = [name, list(map(str, shards)), asdict(layout), on_gpu]
+        request = [name, list(map(str, shards)), asdict(layout), on_gpu, head and asdict(head)]
         with suppress(OSError):  # A child that has died is explained below.
             print(json.dumps(request), file=self._child.stdin, flush=True)
         match json.loads(self._child.stdout.readline() or "null"):
@@ -53,7 +69,7 @@ class DryRun:
         last_line = self._complaints.read().strip().rpartition("\n")[2]
         reason = re.sub(r"^\S+:\d+: ", "", last_line) or f"status {self._child.wait()}"
         raise LocalspecError(
-            f"llama.cpp crashes on {name}: {reason}.",
+            f"llama.cpp crashes on {head.name if head else name}: {reason}.",
             "The file is damaged or of a kind that it cannot run: choose another build.",
         )
 
@@ -90,24 +106,37 @@ def _serve() -> None:
     import llama_cpp
 
     from localspec.runtime import native
-    from localspec.runtime.context import make_context
+    from localspec.runtime.handles import make_context
     from localspec.runtime.model import Model
 
     @functools.cache
-    def load(name: str, shards: tuple[str, ...], on_gpu: bool) -> Model:
+    def load(name: str, shards: tuple[str, ...], on_gpu: bool, with_head: bool) -> Model:
         placement = Placement(gpu_layers=-1 if on_gpu else 0)
-        return Model(list(map(Path, shards)), placement, name=name, dry=True)
+        return Model(list(map(Path, shards)), placement, name=name, dry=True, with_head=with_head)
+
+    def measure(name: str, shards: list[str], layout: Layout, on_gpu: bool, head: Any) -> Buffers:
+        model = load(name, tuple(shards), on_gpu, bool(head and not head["shards"]))
+        with ExitStack() as contexts:
+            with native.captured_log() as log:
+                target = make_context(model, layout, threads=1)
+            contexts.callback(llama_cpp.llama_free, target)
+            if head:
+                wiring = Wiring(**head["wiring"])
+                if head["shards"]:
+                    model = load(head["name"], tuple(head["shards"]), on_gpu, True)
+                with native.captured_log() as log:
+                    joined = make_context(model, wiring.layout(layout), 1, (wiring, target))
+                contexts.callback(llama_cpp.llama_free, joined)
+        return read_buffers(log)
 
     # A backend that prints must not spoil an answer.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     for line in sys.stdin:
-        name, shards, layout, on_gpu = json.loads(line)
+        name, shards, layout, on_gpu, head = json.loads(line)
         try:
-            model = load(name, tuple(shards), on_gpu)
-            with native.captured_log() as log:
-                llama_cpp.llama_free(make_context(model, Layout(**layout), threads=1))
-            answer: object = {"buffers": asdict(read_buffers(log))}
+            buffers = measure(name, shards, Layout(**layout), on_gpu, head)
+            answer: object = {"buffers": asdict(buffers)}
         except LocalspecError as error:
             answer = {"error": type(error).__name__, "cause": error.cause, "fix": error.fix}
         print(json.dumps(answer), file=answers, flush=True)

@@ -1,6 +1,6 @@
 """The settings that decide how much memory llama.cpp takes, shared by loading and planning."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 EXPERT_TENSORS = r"ffn_(up|down|gate|gate_up)_(ch|)exps"
@@ -9,6 +9,8 @@ EXPERT_TENSORS = r"ffn_(up|down|gate|gate_up)_(ch|)exps"
 _CPU_BATCH, _GPU_BATCH = 128, 512
 _SCHEDULED_ROWS = 32  # the most that the scheduler verifies in a step
 SHALLOW_TOKENS = 1024  # Up to about here, flash attention is the faster on a CPU too.
+_HEAD_BATCH = 64  # for a head that computes logits for every row
+_LOG_BYTES = 128 * 2**20  # of the target's hidden states, for each head
 MAX_BRANCHES = 4  # second choices in one batch, each of which needs a sequence of its own
 
 
@@ -52,14 +54,54 @@ class Layout:
 
     @classmethod
     def choose(
-        cls, capacity: int, kv_type: str, outputs: int, *, on_gpu: bool, branching: bool = False
+        cls,
+        capacity: int,
+        kv_type: str,
+        outputs: int,
+        *,
+        on_gpu: bool,
+        branching: bool = False,
+        snapshots: int = 0,
     ) -> Self:
         batch = min(capacity, _GPU_BATCH if on_gpu else _CPU_BATCH)
         # In a deep context, the CPU's flash attention is slower for the short batches of decoding.
         # A quantized cache cannot do without it.
         flash_attention = on_gpu or kv_type != "f16"
+        # llama.cpp aborts if a batch is too short for the sequences or the snapshots.
+        branching, snapshots = branching and batch > MAX_BRANCHES, max(0, min(snapshots, batch - 2))
         outputs, sequences = min(outputs, batch), 1 + MAX_BRANCHES * branching
-        return cls(capacity, kv_type, batch, outputs, flash_attention, sequences, branching)
+        return cls(
+            capacity, kv_type, batch, outputs, flash_attention, sequences, branching, snapshots
+        )
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """How a draft head is joined to its target."""
+
+    layers: tuple[int, ...] = ()
+    """Those whose inputs it reads. MTP has none, and reads the last layer's output."""
+    shares_cache: bool = False
+    """It attends to the target's keys and values, so it needs only the newest state."""
+    causal: bool = True
+
+    @property
+    def is_mtp(self) -> bool:
+        return not self.layers
+
+    def layout(self, target: Layout) -> Layout:
+        """Of the head's context."""
+        is_long = self.is_mtp and not self.shares_cache
+        batch = target.batch if is_long else min(target.batch, _HEAD_BATCH)
+        outputs = 1 if self.is_mtp else batch
+        return replace(
+            target, batch=batch, outputs=outputs, sequences=1, shared_cache=False, snapshots=0
+        )
+
+    def logged_tokens(self, width: int, target: Layout) -> int:
+        """How far behind the target the head may fall, reading `width` values a token."""
+        most = 0 if self.shares_cache else _LOG_BYTES // (4 * width)
+        return min(target.capacity, max(most, 2 * target.batch))
 
 
 @dataclass(frozen=True)

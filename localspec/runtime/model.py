@@ -28,15 +28,19 @@ class Model:
         name: str,
         mapped: bool = False,
         dry: bool = False,
+        with_head: bool = False,
         advance: Advance = lambda done: None,
     ) -> None:
-        """Load a GGUF file or its shards. A `dry` model has no weights, and cannot decode."""
+        """Load a GGUF file or its shards. A `dry` model has no weights, and cannot decode.
+
+        `with_head` is for a draft head, and for a model whose own MTP layers are to be used.
+        """
         native.start()
         self.name = name
         self.on_gpu = placement.gpu_layers != 0 and bool(devices.gpus())
         params = llama_cpp.llama_model_default_params()
         params.n_gpu_layers = placement.gpu_layers
-        params.no_alloc = dry
+        params.no_alloc, params.load_mtp = dry, with_head
         params.no_host = not self.on_gpu  # A GPU's pinned memory would keep weights unpacked.
         if dry or not mapped:
             params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
@@ -48,14 +52,13 @@ class Model:
         assert vocabulary is not None
         self.vocabulary = Vocabulary(vocabulary)
         self.window: int = llama_cpp.llama_model_n_swa(self.handle)
-        # Recurrent state is overwritten token by token, so a rejected draft cannot be undone.
-        self.can_rewind = not (
+        # Recurrent state is overwritten token by token, so it cannot be cut like a cache.
+        self.has_state = bool(
             llama_cpp.llama_model_is_recurrent(self.handle)
             or llama_cpp.llama_model_is_hybrid(self.handle)
         )
-        if llama_cpp.llama_model_has_encoder(self.handle) or llama_cpp.llama_model_is_diffusion(
-            self.handle
-        ):
+        is_encoder = llama_cpp.llama_model_has_encoder(self.handle) and not with_head
+        if is_encoder or llama_cpp.llama_model_is_diffusion(self.handle):
             self.close()
             raise LocalspecError(
                 f"{name} is an encoder or diffusion model, which does not write token by token.",

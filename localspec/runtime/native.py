@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 import llama_cpp
 
+from localspec.errors import LocalspecError
+
 VERSION: str = llama_cpp.__version__
 
 _ERROR_LEVEL = 4  # ggml's number; llama_cpp's own logger has the levels in another order
@@ -41,6 +43,15 @@ def take_error() -> str:
     first = _errors[0] if _errors else "no reason given"
     _errors.clear()
     return first.split(": ", 1)[-1].removeprefix("error loading model: ").rstrip(".")
+
+
+def check(status: int) -> None:
+    """Of a batch."""
+    if status:
+        raise LocalspecError(
+            f"llama.cpp failed to evaluate a batch (status {status}): {take_error()}.",
+            "If memory is short, lower --ctx or --gpu-layers.",
+        )
 
 
 def means_out_of_memory(error: str) -> bool:

@@ -6,7 +6,6 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from localspec.plan.drafting import head_refusal
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.planner import Plan
 from localspec.plan.remedies import describe_change
@@ -46,10 +45,10 @@ def show_comparison(console: Console, machine: Machine, plans: Sequence[Plan]) -
 def _show_fitting(console: Console, machine: Machine, asked: Plan, others: Sequence[Plan]) -> None:
     spare = format_memory(machine.budget - asked.footprint.total)
     console.print(f"It fits, with {spare} to spare{_ram_note(asked)}.", style="bold green")
-    _show_command(console, asked)
+    print_command(console, asked.setup.command)
     for plan in others:
         console.print(plain(f"Or with {describe_change(asked.setup, plan.setup)}:"))
-        _show_command(console, plan)
+        print_command(console, plan.setup.command)
 
 
 def _show_remedies(console: Console, machine: Machine, asked: Plan, others: Sequence[Plan]) -> None:
@@ -62,16 +61,9 @@ def _show_remedies(console: Console, machine: Machine, asked: Plan, others: Sequ
         cost = f"{speed_cell(speed)} tokens/s{speed_cost(asked.plain, plan.plain)}"
         memory = f"{format_memory(plan.footprint.total)}{_ram_note(plan)}"
         console.print(plain(f"With {change} ({memory}; {cost}):"))
-        _show_command(console, plan)
+        print_command(console, plan.setup.command)
     if not others and not asked.wired_limit_command:
         console.print("No setting makes it fit. `localspec fit` lists the models that do.")
-
-
-def _show_command(console: Console, plan: Plan) -> None:
-    if command := plan.setup.command:
-        print_command(console, command)
-    else:
-        console.print(f"  {head_refusal(str(plan.setup.head_kind))}")
 
 
 def _signed(size: int) -> str:
@@ -102,6 +94,8 @@ def _breakdown(plans: Sequence[Plan], machine: Machine) -> Table:
             table.add_row(label, *(_signed(size(plan)) for plan in plans))
     add("Total", lambda plan: format_memory(plan.footprint.total), "bold")
     table.add_row("", *(memory_bar(plan.footprint, machine.budget, _BAR) for plan in plans))
+    if any(plan.snapshots for plan in plans):
+        add("State snapshots", lambda plan: str(plan.snapshots or "–"))
     add("Longest context", lambda plan: f"{plan.max_context:,}" if plan.max_context else "–")
     add("Plain", lambda plan: speed_cell(plan.plain))
     add("Speculative", lambda plan: speed_cell(plan.speculative))

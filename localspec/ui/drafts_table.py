@@ -14,11 +14,10 @@ from localspec.ui.terminal import plain
 
 def show_drafters(console: Console, target: str, findings: Sequence[Finding]) -> None:
     working = [finding for finding in findings if finding.problem is None]
-    heading = f"These draft for {target}:" if working else f"Nothing drafts for {target}."
-    console.print(plain(heading, "bold"))
+    console.print(plain(f"These draft for {target}:", "bold"))
     for finding in working:
         size = f", {format_size(finding.size)}" if finding.size else ""
-        doubt = "" if finding.checked else "; only the size of its vocabulary was compared"
+        doubt = "" if finding.checked else "; only dimensions were compared"
         flag = plain(f"  --draft {shlex.quote(finding.draft)}")
         # On one line, so that a long path can be copied.
         console.print(flag, plain(f"({finding.origin}{size}{doubt})", "dim"), soft_wrap=True)

@@ -48,7 +48,7 @@ def _table(plans: Sequence[Plan], budget: int, width: int) -> Table:
         (
             plan.setup.target.model,
             plan.setup.target.quant,
-            plan.setup.draft.partition(":")[0],
+            plan.setup.drafts[0].model if plan.setup.drafts else plan.setup.draft,
             f"{plan.footprint.total / GIB:.1f}{_OFFLOADED * bool(plan.footprint.ram)}",
             context_cell(plan.max_context),
             speed_cell(plan.plain),

@@ -129,9 +129,8 @@ def test_prompts_that_are_too_long_are_skipped_and_counted(target, tmp_path):
     assert "Raise --ctx" in error_of(*arguments, "--ctx", 32)
 
 
-def test_a_target_that_nothing_drafts_for_is_measured_plainly(tmp_path, prompts):
-    mamba = write_tiny_model(tmp_path / "mamba.gguf", architecture="mamba")
-    found = run_json("bench", mamba, "--prompts", prompts, *BRIEFLY)
+def test_without_drafters_it_measures_plain_decoding(target, prompts):
+    found = run_json("bench", target, "--draft", "none", "--prompts", prompts, *BRIEFLY)
     assert column(found["results"], "method") == ["none"]
     assert found["verdict"].startswith("Nothing drafted")
 

@@ -69,18 +69,16 @@ def test_each_candidate_that_does_not_work_has_its_reason(target, tiny):
         write_tiny_model(target.with_name(f"{name}.gguf"), **options)
 
     write("foreign", tokens=[*TOKENS[:3], *(f"word{n}" for n in range(300))])
-    write("recurrent", architecture="mamba")
     write("projector", architecture="clip")
-    write("head", architecture="eagle3")
+    write("head", architecture="eagle3", metadata={"target_hidden_size": 64})
     write("wide head [red]", architecture="eagle3", metadata={"target_hidden_size": 4096})
     shutil.copy(target, target.with_name("twin.gguf"))
     target.with_name("cut.gguf").write_bytes(tiny.read_bytes()[:-100])
     target.with_name("dangling.gguf").symlink_to("nowhere")
     reasons = {
         "foreign": "have no match",
-        "recurrent": "recurrent state",
         "projector": "mmproj",
-        "head": "cannot draft with EAGLE-3 heads",
+        "head": "names no layers",
         "wide head [red]": "a model 4,096 wide",
         "twin": "too large to pay",
         "cut": "truncated",
@@ -112,6 +110,8 @@ def test_sidecars_come_from_the_repositorys_listing(hub, target, tiny):
 def test_the_catalog_answers_without_the_hub(hub):
     hub.close()
     found = drafters("qwen3-8b")
-    assert [name for name, each in found.items() if each["works"]] == ["lookup", "qwen3-0.6b:Q8_0"]
-    assert {each["kind"] for each in found.values()} == {"lookup", "model", "dflash", "dspark"}
-    assert not any(each["works"] for each in drafters("qwen3.6-27b").values())
+    works = {each["kind"]: each["works"] for each in found.values()}
+    assert works == {"lookup": True, "dflash": True, "model": True, "dspark": False}
+    assert "DSpark" in found["dspark-Qwen3-8B-Q8_0.gguf"]["reason"]
+    found = [(each["kind"], each["works"]) for each in drafters("qwen3.6-27b").values()]
+    assert found == [(kind, True) for kind in ("lookup", "mtp", "mtp", "dflash", "model")]

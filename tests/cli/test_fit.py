@@ -120,7 +120,9 @@ def test_a_repository_is_sized_from_its_header(hub, big, tmp_path, ignores_range
     assert (distant["target"], distant["quant"], distant["dry_run"]) == (REPO, "Q8_0", True)
     assert distant["bytes"] == local["bytes"]
     assert distant["bytes"]["kv_cache"] == 256 * MIB
-    assert distant["bytes"]["recurrent_state"] == 50.25 * MIB
+    assert (
+        distant["bytes"]["recurrent_state"] == 50.25 * MIB * (1 + distant["snapshots"]) > 200 * MIB
+    )
     assert hub.bytes_sent <= 8 * MIB and hub.downloads == []
     assert not list((tmp_path / "hf").rglob("*.gguf"))
 

@@ -17,6 +17,7 @@ from tests.support.scripted import (
     STAIRCASE,
     ErraticDrafter,
     Outcome,
+    RecurrentModel,
     ScriptedModel,
     adaptive,
     costs,
@@ -29,6 +30,7 @@ from tests.support.scripted import (
 SCRIPT = random_script(0, sharpness=8)
 USELESS = random_script(1, sharpness=8)
 PROMPT = [1, 2, 3, 4]
+SLOPED = {rows: 88 + 12 * rows for rows in (1, 2, 3, 4, 8, 16)}
 
 
 def honest(context):
@@ -39,7 +41,10 @@ def honest(context):
 
 class Race:
     def __init__(self, curve, draft=None, draft_curve=CHEAP, *, script=SCRIPT, lookup=None, **how):
-        self.target = ScriptedModel(script, curve)
+        state = how.pop("state", None)
+        self.target = (
+            RecurrentModel(script, curve, **state) if state else ScriptedModel(script, curve)
+        )
         self.draft = ScriptedModel(draft, draft_curve, self.target.clock)
         models = [model_drafter(self.draft)] if draft else []
         if "length" in how:
@@ -195,3 +200,45 @@ def test_success_at_copying_in_one_reply_does_not_slow_the_next():
     # Pieces of five tokens: each match breaks off just as it begins to look good.
     starts = random.Random(3).choices(range(195), k=50)
     assert speedup(text, [token for start in starts for token in text[start : start + 5]]) > 0.97
+
+
+def fair(context):
+    """Right two times in three, and as sure when it is wrong."""
+    is_right = random.Random(len(context)).random() < 2 / 3
+    return SCRIPT(context) if is_right else USELESS(context)
+
+
+@pytest.mark.parametrize("free_rows", [1, 4])
+@pytest.mark.parametrize("curve", [FLAT, SLOPED])
+def test_with_recurrent_state_it_beats_every_fixed_length(curve, free_rows):
+    state = {"free_rows": free_rows, "copy_milliseconds": 5}
+    fixed = (Race(curve, honest, length=length, state=state).speedup() for length in range(1, 9))
+    assert Race(curve, honest, state=state).speedup() > max(fixed) > 1.1
+
+
+def test_dear_checkpoints_keep_drafts_within_the_snapshots():
+    def beyond(state):
+        race = Race(FLAT, fair, state=state)
+        assert race.speedup(tokens=600) > 1.5
+        return np.mean([len(batch) > 4 for batch in race.target.batches])
+
+    assert beyond({"free_rows": 4, "copy_milliseconds": 80}) < 0.1 < 0.5 < beyond(None)
+
+
+def test_long_sure_drafts_are_worth_a_checkpoint():
+    race = Race(FLAT, SCRIPT, state={"free_rows": 4, "copy_milliseconds": 20})
+    assert race.speedup() > 4.5  # more than batches of four could give
+
+
+@pytest.mark.parametrize("copy_milliseconds", [0, 30])
+def test_it_stops_where_reading_again_eats_the_gain(copy_milliseconds):
+    state = {"free_rows": 1, "copy_milliseconds": copy_milliseconds}
+    assert Race(STAIRCASE, fair, length=3).speedup() > 1
+    assert Race(STAIRCASE, fair, length=3, state=state).speedup() < 0.8
+    assert Race(STAIRCASE, fair, state=state).speedup(tokens=600) > 0.97
+
+
+def test_what_a_checkpoint_took_back_rides_along_with_the_next_batch():
+    race = Race(FLAT, lambda context: -SCRIPT(context), length=2, state={"free_rows": 1})
+    race.speedup(tokens=14)
+    assert list(map(len, race.target.batches[1:13])) == [3, 4, 5, 6, 7, 8, 9, 10, 11, 9, 3, 4]

@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from tests.support.scripted import (
     VOCABULARY,
     ErraticDrafter,
     Outcome,
+    RecurrentModel,
     ScriptedModel,
     adaptive,
     make_engine,
@@ -68,17 +70,30 @@ def without_an_engine(script, prompt, sampling, limit):
     capacity=st.integers(24, 120),
     max_batch=st.sampled_from([5, 32]),
     max_tokens=st.integers(1, 50),
+    free_rows=st.sampled_from([None, None, 1, 4]),
 )
 def test_no_drafter_or_schedule_changes_the_tokens(
-    seed, memory, sampling, turns, free, models, length, curve, capacity, max_batch, max_tokens
+    seed,
+    memory,
+    sampling,
+    turns,
+    free,
+    models,
+    length,
+    curve,
+    capacity,
+    max_batch,
+    max_tokens,
+    free_rows,
 ):
     script, other = random_script(seed, memory=memory, ends=True), random_script(seed + 1)
     scripts = {"wrong": other, "noisy": lambda context: script(context) + other(context) / 2}
-    target = ScriptedModel(script, curve, capacity=capacity, max_batch=max_batch)
+    make = partial(RecurrentModel, free_rows=free_rows) if free_rows else ScriptedModel
+    target = make(script, curve, capacity=capacity, max_batch=max_batch)
     drafters = []
     for kind in models:
         room = 16 if kind == "short" else capacity
-        model = ScriptedModel(scripts.get(kind, script), CHEAP, target.clock, room, max_batch)
+        model = make(scripts.get(kind, script), CHEAP, target.clock, room, max_batch)
         drafters.append(model_drafter(model, kind))
     lookup = {None: None, "lookup": LookupDrafter(), "erratic": ErraticDrafter(seed)}[free]
     fixed = FixedScheduler(length or 0, lookup, drafters)
@@ -92,7 +107,8 @@ def test_no_drafter_or_schedule_changes_the_tokens(
         assert outcome.tokens == without_an_engine(script, prompt, sampling, limit)
         assert outcome.finished.reason == ("length" if len(outcome.tokens) == limit else "stop")
         history = prompt + outcome.tokens
-        assert target.tokens in (history, history[:-1])
+        assert target.tokens == history[: len(target.tokens)]
+        assert free_rows or len(target.tokens) >= len(history) - 1
 
 
 def test_sampled_frequencies_follow_the_target_whatever_the_draft_prefers():

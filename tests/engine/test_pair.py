@@ -6,7 +6,6 @@ import pytest
 
 from localspec.engine.gate import TrackRecord
 from localspec.engine.request import Sampling
-from localspec.errors import LocalspecError
 from tests.support.pairs import Notices, chat_prompt, home_at, load_pair, switch
 from tests.support.scripted import Outcome
 from tests.support.tiny import TOKENS, write_tiny_model
@@ -60,7 +59,7 @@ def test_switching_keeps_the_target_and_its_cache(tiny, plain):
 def test_a_draft_on_a_cpu_is_expected_to_slow_with_depth(tiny):
     with load_pair(tiny, tiny, gpu_layers=0) as pair:
         (gate,) = pair.engine.scheduler._gates
-        assert gate.drafter.guess_seconds(4000) > 2 * gate.drafter.guess_seconds(0)
+        assert gate.drafter.quote(4000).first_seconds > 2 * gate.drafter.quote(0).first_seconds
 
 
 def test_a_draft_with_a_shorter_context_stops_there(tiny, plain, tmp_path):
@@ -79,16 +78,15 @@ def test_a_split_model_reads_as_the_whole_one(plain, tmp_path):
         assert reply(pair).tokens == plain
 
 
-def test_a_recurrent_target_decodes_plainly_and_says_so(tiny, tmp_path):
-    mamba, notices = write_tiny_model(tmp_path / "mamba.gguf", architecture="mamba"), Notices()
-    with load_pair(mamba, "lookup", length=3, reporter=notices) as pair:
-        first = reply(pair)
-        reply(pair, "Something else")
-        assert reply(pair).tokens == first.tokens
-    assert first.statistics.drafted == 0
-    assert "recurrent state" in notices.text
-    with pytest.raises(LocalspecError, match="recurrent state"):
-        load_pair(tiny, mamba)
+def test_a_model_that_is_all_recurrent_can_be_a_target_or_a_draft(tiny, tmp_path):
+    mamba = write_tiny_model(tmp_path / "mamba.gguf", architecture="mamba")
+    for target, draft in ((mamba, tiny), (tiny, mamba)):
+        with load_pair(target, draft, length=3) as pair:
+            reply(pair, "Something else")
+            drafted = reply(pair)
+            switch(pair, "none")
+            assert reply(pair).tokens == drafted.tokens
+        assert drafted.statistics.accepted < drafted.statistics.drafted
 
 
 @pytest.mark.parametrize("kv_type", ["q8_0", "q4_0"])

@@ -96,7 +96,7 @@ def test_a_model_that_cannot_fit_is_refused_before_its_download(fetching):
 def test_without_a_quant_the_download_is_of_one_that_fits(fetching):
     notices = Notices()
     with pytest.raises(FetchedError, match=r"qwen3\.6-27b:IQ4_XS"):
-        prepare("qwen3.6-27b", Wish(), notices, machine(ram=18))
+        prepare("qwen3.6-27b", Wish(("lookup",)), notices, machine(ram=18))
     assert "Using the quant IQ4_XS" in notices.text
 
 

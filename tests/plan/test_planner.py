@@ -58,7 +58,7 @@ def test_input_embeddings_stay_off_a_card_unless_they_are_its_output_too():
 def test_unified_memory_is_counted_once():
     on_mac = footprint(machine(unified=32), "gemma-3-12b:Q8_0", "none")
     assert (on_mac.host, on_mac.weights) == (0, round(11.7 * GIB))
-    assert on_mac.overhead < 0.5 * GIB
+    assert 320 * MIB < on_mac.overhead < 320 * MIB + 0.5 * GIB  # A copy of its windows is kept.
 
 
 def test_a_draft_adds_its_weights_and_its_own_cache():
@@ -71,9 +71,43 @@ def test_a_draft_adds_its_weights_and_its_own_cache():
 
 def test_a_head_adds_its_cache_and_the_targets_rollback_copies():
     plain, headed = (footprint(machine(24), "qwen3.6-27b", draft) for draft in ("none", "mtp"))
-    assert headed.recurrent_state == 4 * plain.recurrent_state
-    assert headed.draft > plain.kv_cache / 16
-    assert setup_for("qwen3.6-27b", "mtp").command is None
+    assert headed.recurrent_state == 8 * plain.recurrent_state
+    assert headed.draft > plain.kv_cache / 16 + plain.recurrent_state
+    assert setup_for("qwen3.6-27b", "mtp").command.endswith("--draft mtp")
+
+
+@pytest.mark.parametrize(
+    ("model", "draft", "length", "counts"),
+    [
+        ("qwen3.6-27b", "lookup", None, [0, 1, 3, 7]),
+        ("qwen3.6-27b", "mtp", None, [3, 7]),
+        ("qwen3.6-27b", "mtp", 2, [2]),
+        ("qwen3.6-27b", "none", None, [0]),
+        ("qwen3-coder-next", "lookup", None, [0]),
+    ],
+)
+def test_snapshots_take_what_memory_is_left(model, draft, length, counts):
+    setup = setup_for(model, draft, draft_tokens=length)
+    sizes = [16 + tenths / 10 for tenths in range(50)] + [80]
+    plans = [Planner(machine(size)).plan(setup) for size in sizes]
+    chosen = [plan.snapshots for plan in plans if plan.fits]
+    assert chosen == sorted(chosen) and sorted(set(chosen)) == counts
+
+
+@pytest.mark.parametrize(
+    ("model", "draft"),
+    [
+        ("qwen3.8-27b", "mtp"),
+        ("qwen3.8-27b:Q4_K_M", "ggml-org/Qwen3.8-27B-GGUF:mtp-Qwen3.8-27B-Q8_0.gguf"),
+        ("gemma-4-12b", "ggml-org/gemma-4-12B-it-GGUF:mtp-gemma-4-12B-it-Q8_0.gguf"),
+        ("gpt-oss-20b", "ggml-org/gpt-oss-20b-GGUF:eagle3-gpt-oss-20b-Q8_0.gguf"),
+        ("qwen3-8b", "ggml-org/Qwen3-8B-GGUF:dflash-Qwen3-8B-Q8_0.gguf"),
+    ],
+)
+def test_auto_plans_with_the_best_head_that_the_catalog_knows(model, draft):
+    plan = Planner(machine(32)).plan(setup_for(model))
+    assert plan.setup.draft == draft and plan.setup.lookup
+    assert plan.footprint.draft > 0 and plan.speculative.range.high > plan.plain.range.high
 
 
 def test_two_cards_hold_less_than_one_of_their_sum():

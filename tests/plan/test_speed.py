@@ -42,7 +42,7 @@ def test_the_catalog_leads_to_the_speeds_on_the_boards(board, model):
 
 def test_metals_curves_alone_do_not_rule_a_drafter_out():
     on_metal, on_cuda = (
-        drafted.expected_gain(family, "experts", lookup=False, draft_cost=0.2)
+        drafted.expected_gain(family, "experts", lookup=False, draft_cost=drafted.DraftCost(0.2))
         for family in ("apple", "gpu")
     )
     assert on_metal.low == 1
@@ -50,7 +50,10 @@ def test_metals_curves_alone_do_not_rule_a_drafter_out():
 
 
 def test_a_draft_as_slow_as_its_target_gains_nothing():
-    assert drafted.expected_gain("gpu", "dense", lookup=False, draft_cost=1) == (1, 1)
+    assert drafted.expected_gain("gpu", "dense", lookup=False, draft_cost=drafted.DraftCost(1)) == (
+        1,
+        1,
+    )
 
 
 def test_measurements_replace_estimates_and_correct_those_of_other_models(smollm2):
@@ -69,3 +72,11 @@ def test_measurements_replace_estimates_and_correct_those_of_other_models(smollm
     assert not corrected.measured
     assert corrected.range.low == pytest.approx(other_estimate.low / 2)
     assert not Planner(machine(ram=64).as_wished(None, 2)).speeds(own)[0].measured
+
+
+def test_a_target_without_snapshots_is_expected_to_gain_less():
+    free, replaying = (
+        drafted.expected_gain("gpu", "dense", lookup=True, draft_cost=None, snapshots=count)
+        for count in (7, 0)
+    )
+    assert 1 < replaying.high < free.high

@@ -62,7 +62,7 @@ def reciting(prompt, reply):
 class ScriptedModel:
     """Enforces the limits that llama.cpp does, and keeps every batch."""
 
-    vocabulary_size, max_branches = VOCABULARY, 4
+    vocabulary_size, max_branches, free_rows, forgets = VOCABULARY, 4, 32, False
 
     def __init__(self, script, milliseconds=FLAT, clock=None, capacity=4096, max_batch=32):
         self.script, self.milliseconds, self.clock = script, milliseconds, clock or Clock()
@@ -91,7 +91,47 @@ class ScriptedModel:
     def take_branch(self, index):
         self.tokens = self.branches[index]
 
+    def mark(self):
+        pass
+
+    def keep(self):
+        pass
+
     def rewind(self, length):
+        del self.tokens[length:]
+
+
+class RecurrentModel(ScriptedModel):
+    """Cuts back once, within a last batch of `free_rows`. Otherwise it needs a checkpoint."""
+
+    max_branches, forgets = 0, True
+
+    def __init__(self, *arguments, free_rows=1, copy_milliseconds=0, **options):
+        super().__init__(*arguments, **options)
+        self.free_rows, self.copy_seconds = free_rows, copy_milliseconds / 1000
+        self.checkpoints, self.spare, self.restores = {}, 0, 0
+
+    def decode(self, tokens, outputs, branches=()):
+        self.spare = len(tokens) - 1 if len(tokens) <= self.free_rows else 0
+        return super().decode(tokens, outputs, branches)
+
+    def mark(self, kind="mark"):
+        if self.checkpoints.get(kind) != len(self.tokens):
+            self.checkpoints[kind] = len(self.tokens)
+            self.clock.now += self.copy_seconds
+
+    def keep(self):
+        self.mark("keep")
+
+    def rewind(self, length):
+        if length >= len(self.tokens):
+            return
+        self.checkpoints = {kind: at for kind, at in self.checkpoints.items() if at <= length}
+        if len(self.tokens) - length > self.spare:
+            length = max(self.checkpoints.values(), default=0)
+            self.restores += 1
+            self.clock.now += self.copy_seconds
+        self.spare = 0
         del self.tokens[length:]
 
 

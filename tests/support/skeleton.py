@@ -32,7 +32,7 @@ def architecture_of(entry):
 
 def write_skeleton(path, architecture, shape, *, random_weights=False):
     writer = gguf.GGUFWriter(path, architecture)
-    for key, value in _metadata(architecture, shape).items():
+    for key, value in metadata_of(architecture, shape).items():
         (writer.add_array if isinstance(value, list) else writer.add_uint32)(
             f"{architecture}.{key}", value
         )
@@ -41,8 +41,8 @@ def write_skeleton(path, architecture, shape, *, random_weights=False):
     add_tokenizer(writer, [*TOKENS, *(f"word{n}" for n in range(len(TOKENS), shape.vocabulary))])
 
     random, hole = np.random.default_rng(0), 0
-    for name, sizes in _tensors(architecture, shape).items():  # with the innermost size first
-        name = name if name.endswith((".bias", ".scale", "ssm_a")) else f"{name}.weight"
+    for name, sizes in tensors_of(architecture, shape).items():  # with the innermost size first
+        name = full_name(name)
         if random_weights:
             values = random.normal("norm" in name, 0.2, sizes[::-1])
             writer.add_tensor(name, values.astype(np.float32))
@@ -62,6 +62,11 @@ def write_skeleton(path, architecture, shape, *, random_weights=False):
     return path
 
 
+def full_name(tensor):
+    is_whole = tensor.endswith((".bias", ".scale", "ssm_a", "_base", "d2t"))
+    return tensor if is_whole else f"{tensor}.weight"
+
+
 def _cache_of(shape, layer):
     """None for a recurrent layer."""
     full, *sliding = shape.caches
@@ -71,7 +76,7 @@ def _cache_of(shape, layer):
     return sliding[0] if sliding and (layer + 1) % period else full
 
 
-def _metadata(architecture, shape):
+def metadata_of(architecture, shape):
     full, *sliding = shape.caches
     keys = {
         "block_count": shape.layers,
@@ -100,6 +105,7 @@ def _metadata(architecture, shape):
         keys["attention.head_count_kv"] = [int(cache.kv_heads) for cache in caches]
         keys["attention.shared_kv_layers"] = shape.layers - full.layers - sliding[0].layers
         keys["embedding_length_per_layer_input"] = shape.per_layer_width
+        keys["rope.dimension_count_swa"] = sliding[0].head_size
         keys |= {f"attention.{part}_length_swa": sliding[0].head_size for part in ("key", "value")}
     if architecture == "deepseek2":
         keys |= {"attention.value_length": 512, "attention.kv_lora_rank": 512}
@@ -108,7 +114,7 @@ def _metadata(architecture, shape):
     return keys
 
 
-def _tensors(architecture, shape):
+def tensors_of(architecture, shape):
     width, extra = shape.width, shape.per_layer_width
     tensors = {"token_embd": (width, shape.vocabulary), "output_norm": (width,)}
     if not shape.tied:
@@ -157,7 +163,7 @@ def _attention(architecture, shape, cache):
     queries, keys = heads * cache.head_size, int(cache.kv_heads) * cache.head_size
     block = {"attn_q": (width, queries * (2 if architecture in HYBRIDS else 1))}
     block |= {"attn_k": (width, keys), "attn_v": (width, keys), "attn_output": (queries, width)}
-    if architecture.startswith(("qwen3", "gemma")):
+    if architecture.startswith(("qwen3", "gemma", "hy_v3")):
         block |= dict.fromkeys(("attn_q_norm", "attn_k_norm"), (cache.head_size,))
     if architecture == "gpt-oss":
         block |= {"attn_sinks": (heads,), "attn_output.bias": (width,)}

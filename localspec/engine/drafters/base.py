@@ -1,10 +1,14 @@
 """What a drafter is. Throughout, `tokens` is the settled text and `draft` follows it."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from localspec.engine.sampler import Sampler
+
+SHORT_BACKLOG = 8  # tokens that ride along with the next guess instead of taking a batch
+RIVALS = 2  # for each guess of a model
 
 
 class Guess(NamedTuple):
@@ -47,6 +51,16 @@ class Draft:
         return None
 
 
+class Quote(NamedTuple):
+    """What further guesses would cost."""
+
+    first_seconds: float
+    later_seconds: float
+    """For each after the first."""
+    guesses: int = sys.maxsize
+    """The most that it can still make."""
+
+
 class Drafter(Protocol):
     name: str
 
@@ -63,8 +77,8 @@ class CostlyDrafter(Drafter, Protocol):
     def reaches(self, length: int) -> bool:
         """Whether its context holds `length` tokens."""
 
-    def guess_seconds(self, depth: int) -> float:
-        """The cost of one `propose` when it is up to date."""
+    def quote(self, depth: int, draft: Sequence[int] = ()) -> Quote:
+        """For guesses that follow `depth` tokens and `draft`, when it is up to date."""
 
     def backlog_seconds(self, tokens: Sequence[int]) -> float:
         """The cost of reading the part of `tokens` that it has skipped."""

@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from localspec.engine.costs import StepCosts
-from localspec.engine.decoder import Clock, Decoder, Logits, feed, shared_prefix
-from localspec.engine.drafters.base import Guess
+from localspec.engine.decoder import Clock, Decoder, Logits, feed, shared_prefix, unread_batches
+from localspec.engine.drafters.base import RIVALS, SHORT_BACKLOG, Guess, Quote
 from localspec.engine.sampler import Sampler
 from localspec.models.pairing import TokenMap
 
-_SHORT_BACKLOG = 8  # rides along with the next guess instead of taking a batch of its own
-_RIVALS = 2
+_SURCHARGE_RATE = 0.1
 
 
 class ModelDrafter:
@@ -35,21 +34,26 @@ class ModelDrafter:
         self._costs = costs
         self._map = token_map
         self._clock = clock
-        self._settled = 0
+        self._settled = self._prompt_length = 0
+        self._surcharge = 0.0
+        """What checkpoints, and reading again after them, add to the average guess."""
         if token_map is not None:
             # Any token can stand in for one that the draft lacks. It only costs acceptance.
             self._to_draft = np.maximum(token_map.to_draft, 0)
             self._unknown = np.flatnonzero(token_map.to_draft < 0)
 
     def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
-        self._sampler = sampler
+        self._sampler, self._prompt_length = sampler, len(tokens)
         self._settled = shared_prefix(self._decoder.tokens, self._translate(tokens))
+        if self._decoder.forgets:  # Only this tells how long its backlog is.
+            self._rewind_to_text(tokens, ())
 
     def reaches(self, length: int) -> bool:
         return length <= self._decoder.capacity
 
-    def guess_seconds(self, depth: int) -> float:
-        return self._costs.seconds(1, depth)
+    def quote(self, depth: int, draft: Sequence[int] = ()) -> Quote:
+        seconds = self._costs.seconds(1, depth) + self._surcharge
+        return Quote(seconds, seconds)
 
     def backlog_seconds(self, tokens: Sequence[int]) -> float:
         read = self._settle(tokens)
@@ -57,22 +61,34 @@ class ModelDrafter:
         return max(0.0, self._costs.seconds(rows, depth) - self._costs.seconds(1, depth))
 
     def catch_up(self, tokens: Sequence[int]) -> Iterator[tuple[int, int]]:
-        if len(tokens) - self._settle(tokens) > _SHORT_BACKLOG:
-            self._decoder.expect(len(tokens))
-            unread = self._rewind_to_text(tokens, ())[:-1]
-            for done in feed(self._decoder, unread):
-                yield done, len(unread)
+        decoder = self._decoder
+        if len(tokens) - self._settle(tokens) > SHORT_BACKLOG:
+            decoder.expect(len(tokens))
+            self._rewind_to_text(tokens, ())
+            text, read = self._translate(tokens[:-1]), len(decoder.tokens)
+            for batch in unread_batches(decoder, text, self._prompt_length):
+                yield len(decoder.tokens) - read, len(text) - read
+                decoder.decode(batch, 0)
 
     def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[Guess]:
         if not self.reaches(len(tokens) + len(draft)):
             return []
-        unread, batch = self._rewind_to_text(tokens, draft), self._decoder.max_batch
-        for _ in feed(self._decoder, unread[:-batch]):
+        decoder, began = self._decoder, self._clock()
+        unread = self._rewind_to_text(tokens, draft)
+        backlog, ahead = len(unread) - len(draft), max(0, len(unread) - decoder.max_batch)
+        if decoder.forgets and draft and backlog > SHORT_BACKLOG:
+            ahead = max(ahead, backlog)  # so that the mark moves on
+        for _ in feed(decoder, unread[:ahead]):
             pass
-        unread, started = unread[-batch:], self._clock()
-        logits = self._decoder.decode(unread, 1)[0]
-        self._costs.observe(len(unread), len(tokens), self._clock() - started)
-        choice, *rivals = self._sampler.guess(self._in_target_ids(logits), tokens, draft, _RIVALS)
+        if draft and len(decoder.tokens) <= len(tokens):
+            decoder.mark()
+        started = self._clock()
+        logits = decoder.decode(unread[ahead:], 1)[0]
+        self._costs.observe(len(unread) - ahead, len(tokens), self._clock() - started)
+        if decoder.forgets and not ahead:
+            extra = max(0.0, self._clock() - began - self._costs.seconds(1, len(tokens)))
+            self._surcharge += _SURCHARGE_RATE * (extra - self._surcharge)
+        choice, *rivals = self._sampler.guess(self._in_target_ids(logits), tokens, draft, RIVALS)
         return [Guess(choice[0], self.name, choice[1], rivals=rivals)]
 
     def _settle(self, tokens: Sequence[int]) -> int:
@@ -89,9 +105,9 @@ class ModelDrafter:
         wanted = self._translate([*tokens[settled:], *draft])
         kept = shared_prefix(self._decoder.tokens[settled:], wanted[:-1])
         self._decoder.rewind(settled + kept)
-        if len(self._decoder.tokens) < settled + kept:  # A sliding window had moved too far on.
-            self._settled = 0
-            return self._translate([*tokens, *draft])
+        if (held := len(self._decoder.tokens)) < settled + kept:  # It went back to a checkpoint.
+            self._settled = min(settled, held)
+            return self._translate([*tokens[held:], *draft])
         return wanted[kept:]
 
     def _translate(self, tokens: Sequence[int]) -> Sequence[int]:

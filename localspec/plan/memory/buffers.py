@@ -11,9 +11,9 @@ CELL_STEP = 256
 LONGEST_CONTEXT = 2**20
 """That is searched or dry-run: even a dry run keeps a record of every cell."""
 
-_BYTES_PER_VALUE = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
+BYTES_PER_VALUE = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
 _QUANT_BLOCK = 32
-_FLOAT = 4
+FLOAT = 4
 _FRAGMENTATION = 6 * MIB
 _PIPELINE_COPIES = 4  # of the inputs, when several GPUs take turns
 
@@ -26,7 +26,7 @@ def estimate_buffers(shape: Shape, layout: Layout, *, gpus: int, streamed: int =
     in_flight = inputs * (_PIPELINE_COPIES if gpus > 1 and not streamed else 1)
     return Buffers(
         kv_cache=sum(_cache_bytes(cache, shape, layout) for cache in shape.caches),
-        recurrent_state=state.layers * state.state_values * _FLOAT * copies if state else 0,
+        recurrent_state=state.layers * state.state_values * FLOAT * copies if state else 0,
         compute=in_flight + _widest_stage(shape, layout, gpus, streamed) + _FRAGMENTATION,
         host_compute=in_flight if gpus else 0,
     )
@@ -43,7 +43,7 @@ def _cache_bytes(cache: Cache, shape: Shape, layout: Layout) -> int:
     alike = (cache,) if layout.flash_attention else shape.caches
     values = cache.kv_heads * cache.head_size + max(c.kv_heads * c.head_sizes[1] for c in alike)
     cells = _cells(cache, layout) * _streams(layout)
-    return round(cache.layers * cells * values * _BYTES_PER_VALUE[layout.kv_type])
+    return round(cache.layers * cells * values * BYTES_PER_VALUE[layout.kv_type])
 
 
 def _streams(layout: Layout) -> int:
@@ -65,18 +65,20 @@ def _rounded(cells: int) -> int:
 def _inputs(shape: Shape, layout: Layout) -> int:
     """A batch's embeddings, and its attention masks."""
     masks = sum(_cells(cache, layout) for cache in shape.caches)
-    return layout.batch * (2 * shape.width * _FLOAT + masks * (2 if layout.flash_attention else 4))
+    return layout.batch * (2 * shape.width * FLOAT + masks * (2 if layout.flash_attention else 4))
 
 
 def _widest_stage(shape: Shape, layout: Layout, gpus: int, streamed: int) -> int:
     """The stages of a step reuse one buffer, beside a few copies of the hidden state."""
-    row = layout.batch * _FLOAT  # the bytes of one value for each token
+    row = layout.batch * FLOAT  # the bytes of one value for each token
     widths = [3 * shape.feed_forward]
     if experts := shape.experts:
         widths.append(experts.used * (3 * experts.feed_forward + shape.width))
     if shape.recurrent:
         widths.append(3 * shape.recurrent.channels)
-    layer_stages = [max(widths) * row + streamed]
+    # A recurrent layer works on its state, and puts out each snapshot of it.
+    states = FLOAT * shape.recurrent.state_values * layout.snapshots if shape.recurrent else 0
+    layer_stages = [max(widths) * row + streamed + states]
     for cache in shape.caches:
         cells, attention = _cells(cache, layout), 4 * shape.heads * cache.head_size * row
         if not layout.flash_attention:
@@ -86,6 +88,6 @@ def _widest_stage(shape: Shape, layout: Layout, gpus: int, streamed: int) -> int
             attention += round(cells * cache.values_per_token * 2)  # one layer's cache, as F16
         layer_stages.append(attention)
     per_layer_embeddings = shape.per_layer_width * shape.layers * row
-    logits = layout.outputs * shape.vocabulary * _FLOAT
+    logits = layout.outputs * shape.vocabulary * FLOAT
     widest = max(max(layer_stages) + 2 * per_layer_embeddings, logits)
     return widest + per_layer_embeddings + 3 * shape.width * row

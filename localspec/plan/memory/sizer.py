@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from localspec.models.checked import Gguf
+from localspec.models.heads import HeadSpec
 from localspec.models.local import LocalModel
 from localspec.models.stand_in import DistantModel
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.memory.buffers import LONGEST_CONTEXT, estimate_buffers
-from localspec.runtime.dry_run import DryRun
+from localspec.runtime.dry_run import DryHead, DryRun
 from localspec.runtime.layout import Buffers, Layout
 
 
@@ -21,7 +22,7 @@ class Sizer(ExitStack):
         super().__init__()
         self._dry_run: DryRun | None = None
         self._shards: dict[str, tuple[Path, ...] | None] = {}  # by fingerprint
-        self._measured: dict[tuple[str, Layout, bool], Buffers] = {}
+        self._measured: dict[tuple[str, Layout, bool, DryHead | None], Buffers] = {}
 
     def can_dry_run(self, model: Gguf, context: int) -> bool:
         return self._files(model, context) is not None
@@ -30,22 +31,42 @@ class Sizer(ExitStack):
         def by_formula() -> Buffers:
             return estimate_buffers(model.shape, layout, gpus=len(machine.gpus), streamed=streamed)
 
-        if (shards := self._files(model, layout.capacity)) is None:
+        if (measured := self._measure(model, layout, machine)) is None:
             return by_formula()
+        return measured if _is_faithful(machine, streamed) else _corrected(measured, by_formula())
+
+    def head_buffers(
+        self,
+        target: Gguf,
+        head: Gguf,
+        spec: HeadSpec,
+        layout: Layout,
+        machine: Machine,
+        by_formula: Buffers,
+    ) -> Buffers:
+        """`layout` is the target's."""
+        if (shards := () if spec.inside else self._files(head, layout.capacity)) is None:
+            return by_formula
+        joined = DryHead(head.name, tuple(map(str, shards)), spec.wiring)
+        if (measured := self._measure(target, layout, machine, joined)) is None:
+            return by_formula
+        if spec.wiring.shares_cache:  # It reports the target's.
+            measured = replace(measured, kv_cache=0)
+        return measured if _is_faithful(machine, 0) else _corrected(measured, by_formula)
+
+    def _measure(
+        self, model: Gguf, layout: Layout, machine: Machine, head: DryHead | None = None
+    ) -> Buffers | None:
+        if (shards := self._files(model, layout.capacity)) is None:
+            return None
         on_gpu = machine.detected and bool(machine.gpus)
-        key = model.header.fingerprint, layout, on_gpu
+        key = model.header.fingerprint, layout, on_gpu, head
         if key not in self._measured:
-            self._measured[key] = self._child().measure(model.name, shards, layout, on_gpu=on_gpu)
-        measured = self._measured[key]
-        if not machine.gpus or (on_gpu and not streamed):
-            return measured
-        # The run was on the CPU, or with no weights on the CPU. The formula knows the difference.
-        estimated = by_formula()
-        return replace(
-            measured,
-            compute=max(measured.compute, estimated.compute),
-            host_compute=max(measured.host_compute, estimated.host_compute),
-        )
+            child = self._child()
+            self._measured[key] = child.measure(
+                model.name, shards, layout, on_gpu=on_gpu, head=head
+            )
+        return self._measured[key]
 
     def _child(self) -> DryRun:
         if self._dry_run is None or not self._dry_run.alive:
@@ -58,8 +79,22 @@ class Sizer(ExitStack):
             return None
         if isinstance(model, LocalModel):
             return model.shards
-        assert isinstance(model, DistantModel)
+        if not isinstance(model, DistantModel):  # a checkpoint that is yet to be converted
+            return None
         if (key := model.header.fingerprint) not in self._shards:
             folder = self.enter_context(tempfile.TemporaryDirectory(prefix="localspec-"))
             self._shards[key] = model.write_stand_in(Path(folder))
         return self._shards[key]
+
+
+def _is_faithful(machine: Machine, streamed: int) -> bool:
+    """A dry run is on the CPU if the GPU is only described, and never splits the weights."""
+    return not machine.gpus or (machine.detected and not streamed)
+
+
+def _corrected(measured: Buffers, estimated: Buffers) -> Buffers:
+    return replace(
+        measured,
+        compute=max(measured.compute, estimated.compute),
+        host_compute=max(measured.host_compute, estimated.host_compute),
+    )

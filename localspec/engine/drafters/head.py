@@ -1,0 +1,181 @@
+"""What all drafters that read the target's hidden states have in common.
+
+Row t of a head is made from token t and the target's state at position t - 1, which is the state
+that chose that token. So the newest token, which the target has not read yet, already has a row.
+"""
+
+import sys
+import time
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from localspec.engine.costs import Estimate
+from localspec.engine.decoder import Clock, Logits, shared_prefix
+from localspec.engine.drafters.base import RIVALS, SHORT_BACKLOG, Guess, Quote
+from localspec.engine.sampler import Sampler
+from localspec.errors import LocalspecError
+from localspec.runtime.state_log import StateLog, States
+
+_REHEARSALS = 3
+_REHEARSED_ROWS = 16
+
+
+class Head(Protocol):
+    """runtime/head.py describes it."""
+
+    capacity: int
+    max_batch: int
+    states: StateLog
+
+    @property
+    def length(self) -> int: ...
+
+    def decode(self, tokens: Sequence[int] | None, states: States | None, outputs: int) -> None: ...
+
+    def encode(self, states: States) -> States: ...
+
+    def logits(self, output: int) -> Logits: ...
+
+    def own_states(self, rows: int) -> States: ...
+
+    def select_layer(self, layer: int) -> None: ...
+
+    def rewind(self, length: int) -> None: ...
+
+
+class HeadDrafter(ABC):
+    """The head's cache holds the rows `_rows`, and after them those of this step's guesses.
+
+    A head that falls further behind than the log of states reaches skips the rows that are lost.
+    Its own positions stay consecutive. That costs acceptance, and nothing else.
+    """
+
+    max_guesses = sys.maxsize
+    """In one step."""
+
+    def __init__(self, name: str, head: Head, clock: Clock = time.perf_counter) -> None:
+        self.name = name
+        self._head, self._clock = head, clock
+        self._text: list[int] = []
+        self._rows: list[int] = []
+        self._depth = 0
+        """The length of the text that this step's guesses follow."""
+        self._path: list[int] = []
+        """The part of the draft that it has been told."""
+        self._row_cost, self._first_cost, self._later_cost = Estimate(), Estimate(), Estimate()
+
+    @abstractmethod
+    def _read(self, tokens: Sequence[int], states: States) -> None:
+        """Add rows to the cache."""
+
+    @abstractmethod
+    def _begin(self, tokens: Sequence[int], states: States) -> Logits:
+        """Add the last rows of the text, and score the token after it."""
+
+    @abstractmethod
+    def _extend(self, token: int) -> Logits | None:
+        """Score the token after this one, which follows those given so far. None if it cannot."""
+
+    def rehearse(self) -> None:
+        """Page the weights in and time them, on made-up states."""
+        head, rows = self._head, _REHEARSED_ROWS
+        if not self.reaches(rows + 3):
+            return
+        states = np.random.default_rng(0).standard_normal((rows, head.states.width), np.float32)
+        timings = []
+        for _ in range(_REHEARSALS):
+            head.rewind(0)
+            marks = [self._clock()]
+            self._read(range(rows), states)
+            marks.append(self._clock())
+            token = int(self._begin(range(2), states[:2]).argmax())
+            marks.append(self._clock())
+            self._extend(token)
+            timings.append(np.diff([*marks, self._clock()]) / (rows, 1, 1))
+        self.rewind(0)
+        least = np.min(timings, axis=0).tolist()
+        self._row_cost, self._first_cost, self._later_cost = map(Estimate, least)
+
+    def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
+        self._sampler = sampler
+        self.rewind(shared_prefix(self._text, tokens))
+
+    def rewind(self, length: int) -> None:
+        """Keep what it has read of the first `length` tokens."""
+        del self._text[length:]
+        del self._rows[bisect_left(self._rows, length) :]
+        self._head.rewind(len(self._rows))
+        del self._rows[self._head.length :]
+        self._depth = 0
+
+    def reaches(self, length: int) -> bool:
+        return length <= self._head.capacity
+
+    def quote(self, depth: int, draft: Sequence[int] = ()) -> Quote:
+        later = self._later_cost.seconds
+        if depth == self._depth:
+            first = later * (len(draft) - len(self._path))
+        else:  # It has to walk through a draft that others began.
+            first = self._first_cost.seconds + later * len(draft)
+        return Quote(first, later, max(0, self.max_guesses - len(draft)))
+
+    def backlog_seconds(self, tokens: Sequence[int]) -> float:
+        rows = min(len(tokens) - self._next_row(), self._head.states.capacity)
+        return max(0, rows - SHORT_BACKLOG) * self._row_cost.seconds
+
+    def catch_up(self, tokens: Sequence[int]) -> Iterator[tuple[int, int]]:
+        self.rewind(len(tokens) - 1)
+        unread = range(self._next_row(), min(len(tokens) - 1, self._head.states.end + 1))
+        if len(unread) > SHORT_BACKLOG:
+            for done in range(0, len(unread), self._head.max_batch):
+                if len(unread) > 2 * self._head.max_batch:
+                    yield done, len(unread)
+                rows, started = unread[done : done + self._head.max_batch], self._clock()
+                self._read(*self._take(tokens, rows))
+                self._row_cost.observe((self._clock() - started) / len(rows))
+
+    def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[Guess]:
+        if len(draft) >= self.max_guesses or not self.reaches(len(tokens) + len(draft)):
+            return []
+        told = len(self._path)
+        is_begun = len(tokens) == self._depth and told < len(draft) and draft[:told] == self._path
+        if not is_begun:
+            for _ in self.catch_up(tokens):
+                pass
+            if not self._head.states.start < len(tokens) - 1 <= self._head.states.end:
+                return []
+        started, logits = self._clock(), None
+        if not is_begun:
+            logits = self._begin(*self._take(tokens, range(self._next_row(), len(tokens))))
+            self._depth, self._path, told = len(tokens), [], 0
+        for token in draft[told:]:
+            self._path.append(token)
+            logits = self._extend(token)
+        if logits is None:
+            return []
+        guess = self._guess(logits, tokens, draft)
+        if is_begun:
+            self._later_cost.observe((self._clock() - started) / (len(draft) - told))
+        elif not draft:
+            self._first_cost.observe(self._clock() - started)
+        return [guess]
+
+    def _guess(self, logits: Logits, tokens: Sequence[int], draft: Sequence[int]) -> Guess:
+        try:
+            (token, confidence), *rivals = self._sampler.guess(logits, tokens, draft, RIVALS)
+        except LocalspecError:  # A head that overflows is useless, but the reply goes on.
+            return Guess(tokens[-1], self.name, 0.0)
+        return Guess(token, self.name, confidence, rivals=rivals)
+
+    def _next_row(self) -> int:
+        return max(self._rows[-1] if self._rows else 0, self._head.states.start) + 1
+
+    def _take(self, tokens: Sequence[int], rows: range) -> tuple[Sequence[int], States]:
+        """The inputs of rows that are about to join the cache."""
+        self._text += tokens[len(self._text) : rows.stop]
+        self._rows += rows
+        return tokens[rows.start : rows.stop], self._head.states.read(rows.start - 1, rows.stop - 1)

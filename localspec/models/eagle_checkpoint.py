@@ -1,0 +1,206 @@
+"""An EAGLE-3 or 3.1 safetensors checkpoint, and the GGUF file that it becomes."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from localspec.errors import LocalspecError
+from localspec.models.checked import EAGLE3, Gguf
+from localspec.models.convert import pair_neighbours
+from localspec.models.eagle_config import EagleConfig
+from localspec.models.head_pairing import id_map_problems
+from localspec.models.header import Header, Tensor
+from localspec.models.heads import ASSUMED_LAYERS, EAGLE_TAPS
+from localspec.models.safetensors import StoredTensor
+from localspec.reporting import Advance
+
+HEAD_QUANTS = ("Q8_0", "Q4_0", "F16", "F32")
+
+_NAMES = {
+    "fc": "fc", "input_norm": "enc.output_norm", "norm": "output_norm", "lm_head": "output",
+    "embed_tokens": "token_embd", "input_layernorm": "blk.0.attn_norm",
+    "hidden_norm": "blk.0.attn_norm_2", "post_attention_layernorm": "blk.0.ffn_norm",
+    "self_attn.q_proj": "blk.0.attn_q", "self_attn.k_proj": "blk.0.attn_k",
+    "self_attn.v_proj": "blk.0.attn_v", "self_attn.o_proj": "blk.0.attn_output",
+    "mlp.gate_proj": "blk.0.ffn_gate", "mlp.up_proj": "blk.0.ffn_up",
+    "mlp.down_proj": "blk.0.ffn_down",
+}  # fmt: skip
+_PREFIX = re.compile(r"^(model\.)?(midlayer\.|layers\.0\.)?")
+_UNUSED = re.compile(r"t2d|verifier_.*|.*rotary_emb\.inv_freq")
+_TAP_NORMS = [f"fc_norm.{tap}" for tap in range(EAGLE_TAPS)]
+_CHUNK_VALUES = 2**22
+
+
+def is_eagle3(stored: Mapping[str, StoredTensor]) -> bool:
+    """DFlash has a hidden_norm too, but outside its layers."""
+    return any(re.search(r"(midlayer|layers\.0)\.hidden_norm\.", name) for name in stored)
+
+
+class EagleCheckpoint:
+    """Until `write`, it reads none of the weights."""
+
+    def __init__(
+        self, origin: str, config: EagleConfig, stored: Mapping[str, StoredTensor], quant: str
+    ) -> None:
+        self._origin, self._config, self._quant = origin, config, quant
+        named = {_PREFIX.sub("", name).removesuffix(".weight"): t for name, t in stored.items()}
+        self._stored = {name: t for name, t in named.items() if not _UNUSED.fullmatch(name)}
+        if "lm_head" not in self._stored:  # It borrows the target's, which needs no map.
+            self._stored.pop("d2t", None)
+        fused = self._stored["fc"].shape[-1:] if "fc" in self._stored else ()
+        self._target_width = math.prod(fused) // EAGLE_TAPS
+        self._check_tensors()
+
+    def preview(self, name: str, reference: str, target_layers: int) -> Gguf:
+        """The header that `write` would give it."""
+        metadata = {
+            key: np.array(value) if isinstance(value, list) else value
+            for key, value in self._metadata(target_layers).items()
+        }
+        tensors = tuple(tensor for tensor, _ in self._plan())
+        header = Header(metadata | {"general.architecture": EAGLE3}, tensors, reference)
+        return Gguf(name, reference, header, tensors)
+
+    def write(self, path: Path, target_layers: int, advance: Advance) -> None:
+        plan, writer = self._plan(), gguf.GGUFWriter(path, EAGLE3)
+        try:
+            for key, value in self._metadata(target_layers).items():
+                kind = gguf.GGUFValueType.get_type(value)
+                is_count = kind == gguf.GGUFValueType.INT32
+                writer.add_key_value(key, value, gguf.GGUFValueType.UINT32 if is_count else kind)
+            for tensor, _ in plan:
+                raw = gguf.GGMLQuantizationType[tensor.type]
+                writer.add_tensor_info(tensor.name, tensor.shape, np.dtype("f4"), tensor.size, raw)
+            writer.write_header_to_file()
+            writer.write_kv_data_to_file()
+            writer.write_ti_data_to_file()
+            done, total = 0, sum(tensor.size for tensor, _ in plan)
+            for tensor, make in plan:
+                writer.write_tensor_data(make())
+                done += tensor.size
+                advance(done / total)
+        finally:
+            writer.close()
+
+    def _metadata(self, target_layers: int) -> dict[str, Any]:
+        config, rope = self._config, self._config.rope
+        keys: dict[str, Any] = {
+            "block_count": 1,
+            "context_length": config.max_position_embeddings,
+            "embedding_length": config.hidden_size,
+            "feed_forward_length": config.intermediate_size,
+            "vocab_size": config.vocab_size,
+            "attention.head_count": config.num_attention_heads,
+            "attention.head_count_kv": config.kv_heads,
+            "attention.key_length": config.head_size,
+            "attention.value_length": config.head_size,
+            "attention.layer_norm_rms_epsilon": config.rms_norm_eps,
+            "rope.dimension_count": config.head_size,
+            "rope.freq_base": rope.rope_theta,
+            "target_layers": list(config.taps or (2, target_layers // 2, target_layers - 3)),
+            "target_hidden_size": self._target_width,
+            "norm_before_residual": config.norm_before_residual,
+            "norm_before_fc": "input_norm" in self._stored,
+            "fc_norm": _TAP_NORMS[0] in self._stored,
+            "norm_output": config.norm_output,
+        }
+        if not config.taps:
+            keys[ASSUMED_LAYERS] = target_layers
+        if rope.rope_type in ("linear", "yarn"):
+            keys |= {"rope.scaling.type": rope.rope_type, "rope.scaling.factor": rope.factor}
+        if rope.rope_type == "yarn":
+            keys["rope.scaling.original_context_length"] = rope.original_max_position_embeddings
+            keys["rope.scaling.yarn_beta_fast"] = rope.beta_fast
+            keys["rope.scaling.yarn_beta_slow"] = rope.beta_slow
+        own = {f"{EAGLE3}.{key}": value for key, value in keys.items()}
+        return own | {"tokenizer.ggml.model": "none"}
+
+    def _plan(self) -> list[tuple[Tensor, Callable[[], NDArray[Any]]]]:
+        """Each tensor, and how to make its bytes."""
+        plan: list[tuple[Tensor, Callable[[], NDArray[Any]]]] = []
+        for name in sorted(self._stored.keys() & _NAMES):
+            shape = self._stored[name].shape
+            kind = "F32" if len(shape) == 1 else self._quant
+            kind = "F16" if shape[-1] % _sizes(kind)[0] else kind
+            make = partial(self._weights, name, kind)
+            plan.append((_tensor(f"{_NAMES[name]}.weight", kind, shape), make))
+        if "d2t" in self._stored:
+            plan.append((_tensor("d2t", "I64", self._stored["d2t"].shape), self._id_map))
+        if (rope := self._config.rope).rope_type == "llama3":
+            divisors = rope.llama3_divisors(self._config.head_size)
+            plan.append((_tensor("rope_freqs.weight", "F32", divisors.shape), divisors.copy))
+        return plan
+
+    def _weights(self, name: str, kind: str) -> NDArray[Any]:
+        stored, gains = self._stored[name], np.ones(1, np.float32)
+        # llama.cpp refuses a tensor that it does not know, so the taps' gains join the projection.
+        if name == "fc" and _TAP_NORMS[0] in self._stored:
+            gains = np.concatenate([self._stored[norm].as_float32() for norm in _TAP_NORMS])
+        chunks = (part.as_float32() * gains for part in stored.split(_CHUNK_VALUES))
+        rows = np.concatenate([gguf.quantize(c, gguf.GGMLQuantizationType[kind]) for c in chunks])
+        is_rotated = name in ("self_attn.q_proj", "self_attn.k_proj")
+        return pair_neighbours(rows, self._config.head_size) if is_rotated else rows
+
+    def _id_map(self) -> NDArray[np.int64]:
+        offsets = self._stored["d2t"].as_int64()
+        ids = offsets + np.arange(len(offsets))
+        if problem := next(id_map_problems(ids, self._config.vocab_size), None):
+            raise self._refusal(problem)
+        return ids
+
+    def _check_tensors(self) -> None:
+        expected = self._expected_shapes()
+        for name, tensor in self._stored.items():
+            if name not in expected:
+                raise self._refusal(f"llama.cpp's EAGLE-3 has no place for its tensor {name}")
+            if tensor.dtype not in (("I64", "I32") if name == "d2t" else ("F32", "F16", "BF16")):
+                raise self._refusal(f"its tensor {name} is of type {tensor.dtype}")
+        for name, shape in expected.items():
+            if name not in self._stored:
+                raise self._refusal(f"it lacks the tensor {name}")
+            if (actual := self._stored[name].shape) != shape or 0 in shape:
+                raise self._refusal(f"its tensor {name} is {actual}, where {shape} was expected")
+
+    def _expected_shapes(self) -> dict[str, tuple[int, ...]]:
+        config, stored, taps = self._config, self._stored, EAGLE_TAPS * self._target_width
+        width, inner = config.hidden_size, config.intermediate_size
+        queries, keys = (
+            n * config.head_size for n in (config.num_attention_heads, config.kv_heads)
+        )
+        norms = ("norm", "input_layernorm", "hidden_norm", "post_attention_layernorm")
+        shapes: dict[str, tuple[int, ...]] = {"fc": (width, taps), **dict.fromkeys(norms, (width,))}
+        shapes |= {"self_attn.q_proj": (queries, 2 * width), "self_attn.o_proj": (width, queries)}
+        shapes |= dict.fromkeys(("self_attn.k_proj", "self_attn.v_proj"), (keys, 2 * width))
+        shapes |= dict.fromkeys(("mlp.gate_proj", "mlp.up_proj"), (inner, width))
+        shapes["mlp.down_proj"] = (width, inner)
+        scored = math.prod(stored["d2t"].shape) if "d2t" in stored else config.vocab_size
+        optional = {"embed_tokens": (config.vocab_size, width), "lm_head": (scored, width)}
+        shapes |= {name: s for name, s in (optional | {"d2t": (scored,)}).items() if name in stored}
+        if config.norm_before_fc or "input_norm" in stored:
+            shapes["input_norm"] = (taps,)
+        if config.fc_norm or _TAP_NORMS[0] in stored:
+            shapes |= dict.fromkeys(_TAP_NORMS, (self._target_width,))
+        return shapes
+
+    def _refusal(self, problem: str) -> LocalspecError:
+        return LocalspecError(
+            f"Cannot convert {self._origin}: {problem}.",
+            "Check that its files belong together, or choose another head.",
+        )
+
+
+def _sizes(kind: str) -> tuple[int, int]:
+    """(values, bytes) of a block."""
+    return gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
+
+
+def _tensor(name: str, kind: str, shape: tuple[int, ...]) -> Tensor:
+    values, size = _sizes(kind)
+    return Tensor(name, kind, shape, 0, math.prod(shape) // values * size)

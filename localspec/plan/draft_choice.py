@@ -1,0 +1,76 @@
+"""Which drafter a --draft value means, and whether it suits the target. Only headers are read."""
+
+from contextlib import suppress
+
+from localspec.errors import LocalspecError
+from localspec.models.checked import MTP
+from localspec.models.drafts import sidecars_of, unconverted
+from localspec.models.head_pairing import HEAD_FIX, variant_problem
+from localspec.models.pairing import MAX_DIFFERING_SHARE, match_vocabularies
+from localspec.models.resolve import catalog_entry, open_if_here
+from localspec.plan.candidate import Candidate, find_candidate
+from localspec.plan.heads import catalog_heads, has_inner_head, inner_head, listed_head, read_head
+from localspec.reporting import Reporter
+
+
+def auto_drafts(target: Candidate) -> list[str]:
+    """What `auto` tries, best first."""
+    entry = catalog_entry(target.reference)
+    heads = [head.reference for head in catalog_heads(target) if not variant_problem(head.kind)]
+    return list(dict.fromkeys([*_mtp_heads(target), *heads, *(entry.drafts if entry else ())]))
+
+
+def best_mtp_head(target: Candidate) -> str:
+    """What `--draft mtp` stands for."""
+    if heads := _mtp_heads(target):
+        return heads[0]
+    if target.gguf and target.gguf.header.number("nextn_predict_layers"):
+        raise LocalspecError(
+            f"The header of {target.name} declares MTP layers, but the file lacks their weights.",
+            "Use a build that keeps them, or give its MTP sidecar to --draft.",
+        )
+    raise LocalspecError(f"No MTP head is known for {target.name}.", HEAD_FIX)
+
+
+def _mtp_heads(target: Candidate) -> list[str]:
+    listed = [head.reference for head in catalog_heads(target) if head.kind == MTP]
+    found = sidecars_of(target.gguf) if target.gguf else []
+    return [*[MTP] * has_inner_head(target), *listed, *found]
+
+
+def find_draft(
+    target: Candidate, reference: str, reporter: Reporter, *, prefer_header: bool = False
+) -> Candidate:
+    """`reference` is as `auto_drafts` gives it, so "mtp" is the head inside the target."""
+    if reference == MTP:
+        return inner_head(target)
+    for head in catalog_heads(target):
+        is_needed = not prefer_header or variant_problem(head.kind)
+        if is_needed and reference.lower() == head.reference.lower() and not _is_here(reference):
+            return listed_head(head, target)
+    if source := unconverted(reference, target.shape.layers):
+        return read_head(source.preview(target.shape.layers), target)
+    draft = find_candidate(reference, reporter, as_draft=True)
+    if draft.gguf and draft.gguf.is_head:
+        return read_head(draft.gguf, target)
+    return check_draft(target, draft)
+
+
+def check_draft(target: Candidate, draft: Candidate) -> Candidate:
+    """Without both headers, only the sizes of the vocabularies can be compared."""
+    ours, theirs = target.shape.vocabulary, draft.shape.vocabulary
+    if target.gguf and draft.gguf:
+        match_vocabularies(target.gguf, draft.gguf)
+    elif abs(ours - theirs) > MAX_DIFFERING_SHARE * ours:
+        raise LocalspecError(
+            f"{draft.name} cannot draft for {target.name}: its tokenizer has {theirs:,} tokens, "
+            f"and the target's {ours:,}.",
+            "`localspec drafts` lists those that can.",
+        )
+    return draft
+
+
+def _is_here(reference: str) -> bool:
+    with suppress(LocalspecError):
+        return open_if_here(reference, as_draft=True) is not None
+    return True  # It is damaged, which opening it again will explain.

@@ -1,0 +1,106 @@
+"""A draft head's context in llama.cpp."""
+
+import ctypes
+from collections.abc import Sequence
+
+import llama_cpp
+import numpy as np
+from numpy.typing import NDArray
+
+from localspec.runtime import native
+from localspec.runtime.context import Context
+from localspec.runtime.handles import cut, make_context
+from localspec.runtime.layout import Layout, Wiring
+from localspec.runtime.model import Model
+from localspec.runtime.state_log import States
+
+
+class HeadContext:
+    """Each batch takes the positions that follow its cache, or the target's if it shares that.
+
+    What the methods return is valid until the next call.
+    """
+
+    def __init__(
+        self, model: Model, wiring: Wiring, layout: Layout, target: Context, threads: int
+    ) -> None:
+        self.capacity, self.max_batch = layout.capacity, layout.batch
+        self._model, self._wiring, self._layout = model, wiring, layout
+        self._target, self._threads = target, threads
+        self._width: int = llama_cpp.llama_model_n_embd_out(model.handle)
+        self._open()
+        self._tap = target.tap(wiring)
+        self.states = self._tap.log
+        target.on_reopen.append(self._reopen)
+
+    def _open(self) -> None:
+        self._handle = make_context(
+            self._model, self._layout, self._threads, head=(self._wiring, self._target.handle)
+        )
+        memory = llama_cpp.llama_get_memory(self._handle)
+        assert memory is not None
+        self._memory = memory
+
+    def _reopen(self) -> None:
+        """It borrows tensors through the target's context, which has been replaced."""
+        llama_cpp.llama_free(self._handle)
+        self._handle, self._memory = llama_cpp.llama_context_p(0), llama_cpp.llama_memory_t(0)
+        self.capacity = 0
+        self._open()
+        self.capacity = self._layout.capacity
+
+    @property
+    def length(self) -> int:
+        return int(llama_cpp.llama_memory_seq_pos_max(self._memory, 0)) + 1
+
+    def decode(self, tokens: Sequence[int] | None, states: States | None, outputs: int) -> None:
+        """A row for each token, state, or pair of them. The last `outputs` get results."""
+        if outputs > self._layout.outputs:  # That would abort llama.cpp.
+            raise ValueError(f"cannot give {outputs} outputs")
+        native.check(llama_cpp.llama_decode(self._handle, self._batch(tokens, states, outputs)))
+        llama_cpp.llama_synchronize(self._handle)
+
+    def encode(self, states: States) -> States:
+        """The target's states, projected to the head's width."""
+        native.check(llama_cpp.llama_encode(self._handle, self._batch(None, states, len(states))))
+        return self.own_states(len(states)).copy()
+
+    def logits(self, output: int) -> NDArray[np.float32]:
+        """Of one of the last batch's outputs."""
+        rows, size = llama_cpp.llama_get_logits(self._handle), self._model.vocabulary.size
+        return np.ctypeslib.as_array(rows, ((output + 1) * size,))[-size:]
+
+    def own_states(self, rows: int) -> States:
+        """Of the last batch: one for each of its rows, or for each output of a shared cache."""
+        states = llama_cpp.llama_get_embeddings_nextn(self._handle)
+        return np.ctypeslib.as_array(states, (rows, self._width))
+
+    def select_layer(self, layer: int) -> None:
+        llama_cpp.llama_set_nextn_layer_offset(self._handle, layer)
+
+    def rewind(self, length: int) -> None:
+        """Keep at most `length` rows: none, if a sliding window has moved on too far."""
+        if not self._wiring.shares_cache and not cut(self._memory, length, self._model):
+            llama_cpp.llama_memory_clear(self._memory, False)
+
+    def _batch(
+        self, tokens: Sequence[int] | None, states: States | None, outputs: int
+    ) -> llama_cpp.llama_batch:
+        count = len(tokens or ()) if states is None else len(states)
+        if not 0 < count <= self.max_batch:  # That would abort llama.cpp.
+            raise ValueError(f"cannot decode {count} rows")
+        batch = llama_cpp.llama_batch(n_tokens=count)
+        # ctypes keeps each array alive for as long as the batch.
+        batch.logits = (ctypes.c_int8 * count)(*[0] * (count - outputs), *[1] * outputs)
+        if tokens is not None:
+            batch.token = (llama_cpp.llama_token * count)(*tokens)
+        if states is not None:
+            values = np.ascontiguousarray(states, np.float32)
+            batch.embd = (ctypes.c_float * values.size).from_buffer(values.data)
+        return batch
+
+    def close(self) -> None:
+        """Call once, before closing the target."""
+        self._target.on_reopen.remove(self._reopen)
+        self._target.untap(self._tap)
+        llama_cpp.llama_free(self._handle)

@@ -1,0 +1,111 @@
+"""Heads through the commands. These targets ignore their context, so their MTP head is right."""
+
+import json
+
+import pytest
+
+from tests.support import generated
+from tests.support.commands import Terminal, error_of, run_json
+from tests.support.generated import Eagle
+
+MODEL = generated.target("qwen35", mtp_layers=1, context=0)
+ASK = ("-p", "Hi", "--max-tokens", 40, "--seed", 1)
+
+
+@pytest.fixture(autouse=True)
+def user(tmp_path, monkeypatch, hub):
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    (tmp_path / "models").mkdir()
+
+
+@pytest.fixture
+def target(tmp_path):
+    return MODEL.write(tmp_path / "models" / "target.gguf")
+
+
+def test_the_inner_head_is_found_listed_counted_and_compared(target, tmp_path):
+    block = generated.dflash(2).write(target.with_name("block.gguf"))
+    listed = run_json("drafts", target)["drafters"]
+    assert [(each["draft"], each["kind"], each["works"]) for each in listed] == [
+        ("lookup", "lookup", True),
+        ("mtp", "mtp", True),
+        (str(block), "dflash", True),
+    ]
+    headed, alone = run_json("fit", target, "--vram", 8)["plans"]
+    assert (headed["draft"], headed["dry_run"], headed["snapshots"]) == ("mtp", True, 7)
+    assert headed["bytes"]["draft"] > alone["bytes"]["draft"] + 2**20  # Its cache alone is that.
+
+    prompts = tmp_path / "prompts.jsonl"
+    prompts.write_text(json.dumps({"turns": ["Hi", "More"]}))
+    flags = ("--prompts", prompts, "--repeat", 1, "--max-tokens", 30, "--draft-tokens", 3)
+    results = {each["method"]: each for each in run_json("bench", target, *flags)["results"]}
+    assert list(results) == ["none", "lookup", "mtp", "block", "auto"]
+    assert results["mtp"]["acceptance_rate"] > 0.9 > results["block"]["acceptance_rate"]
+    assert all(each["identical"] == results["none"]["identical"] for each in results.values())
+
+
+def test_the_meter_names_the_head_and_a_chat_can_switch(target):
+    with Terminal("chat", target, "--draft-tokens", 3, "--max-tokens", 2000) as terminal:
+        terminal.wait_for("Drafting with mtp and lookup")
+        assert "Drafting is off" in terminal.enter("/draft off")
+        assert "with mtp, 2 tokens" in terminal.enter("/draft mtp 2")
+        terminal.enter("Hi")
+        assert "×2 mtp" in terminal.raw
+        assert "  mtp " in terminal.enter("/stats")
+
+
+def test_a_chat_that_began_without_the_inner_head_says_how_to_get_it(target):
+    with Terminal("chat", target, "--draft", "none") as terminal:
+        assert "loaded without its MTP head" in terminal.enter("/draft mtp")
+
+
+def test_a_repositorys_sidecar_is_fetched_with_its_model_and_works_offline(hub, tmp_path):
+    bare, sidecar = (
+        each.write(tmp_path / "file").read_bytes() for each in generated.split_off_mtp(MODEL)
+    )
+    hub.repos["maker/m"] = {"m-F32.gguf": bare, "mtp-m-Q4_0.gguf": b"", "mtp-m-Q8_0.gguf": sidecar}
+    plan = run_json("fit", "maker/m", "--vram", 8)["plans"][0]
+    assert (plan["draft"], hub.downloads) == ("maker/m:mtp-m-Q8_0.gguf", [])
+    pulled = [each["name"] for each in run_json("pull", "maker/m")["models"]]
+    assert pulled == ["maker/m:F32", "maker/m:mtp-m-Q8_0.gguf"]
+    assert run_json("fit", "maker/m", "--vram", 8)["plans"][0]["bytes"] == plan["bytes"]
+
+    requests = hub.requests
+    reply = run_json("chat", "maker/m", "--draft", "mtp", "--draft-tokens", 3, *ASK)
+    assert reply["accepted"] > 25 and hub.requests == requests
+    assert reply["tokens"] == run_json("chat", "maker/m", "--draft", "none", *ASK)["tokens"]
+
+
+def test_a_checkpoint_on_the_hub_is_converted_on_first_use(hub, target, home):
+    hub.repos["maker/eagle"] = Eagle(scored=100, fc_norm=True).files("speculators", "BF16")
+    flags = (target, "--draft", "maker/eagle")
+    assert run_json("fit", *flags, "--vram", 8)["plans"][0]["draft"] == "maker/eagle:Q8_0"
+    assert not list(home.rglob("*.gguf"))
+    assert run_json("chat", *flags, "--draft-tokens", 2, *ASK)["drafted"] > 0
+
+    requests = hub.requests
+    assert run_json("chat", *flags, "--draft-tokens", 2, *ASK)["drafted"] > 0
+    assert hub.requests == requests
+    assert run_json("drafts", target)["drafters"][-1]["draft"] == "maker/eagle:Q8_0"
+    assert run_json("rm", "maker/eagle")["removed"] == ["maker/eagle:Q8_0"]
+    assert not list(home.rglob("*.gguf"))
+
+
+def test_a_head_for_another_model_is_refused_before_its_download(hub, target, tmp_path):
+    wide = generated.dflash().changed({"embedding_length": 128}).write(tmp_path / "wide")
+    hub.repos["maker/block"] = {"dflash-m-Q8_0.gguf": wide.read_bytes()}
+    foreign = Eagle()
+    foreign.layer["vocab_size"] = 32000
+    hub.repos["maker/eagle"] = foreign.files()
+    assert "128 wide" in error_of("chat", target, "--draft", "maker/block", *ASK)
+    assert "32,000 tokens" in error_of("chat", target, "--draft", "maker/eagle", *ASK)
+    assert "is a DFlash draft head" in error_of("chat", "maker/block", *ASK)
+    assert hub.downloads == []
+
+
+def test_a_head_that_llama_cpp_refuses_is_an_error_only_if_it_was_named(tmp_path):
+    bare, sidecar = generated.split_off_mtp(MODEL)
+    sidecar.changed(weights={"blk.4.ffn_up": None}).write(tmp_path / "models" / "mtp-m.gguf")
+    target = bare.write(tmp_path / "models" / "m.gguf")
+    assert "cannot load mtp-m" in error_of("chat", target, "--draft", "mtp", *ASK)
+    assert len(run_json("chat", target, *ASK)["tokens"]) == 40

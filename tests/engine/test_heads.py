@@ -1,0 +1,285 @@
+"""Each kind of head in real llama.cpp, against a forward pass written from its architecture."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pytest
+
+from localspec.engine import loading
+from localspec.engine.drafters.base import Branch, Draft
+from localspec.engine.scheduler import FixedScheduler
+from localspec.models.eagle_checkpoint import EagleCheckpoint
+from localspec.models.eagle_config import parse_config
+from localspec.models.heads import read_host_norms
+from localspec.models.safetensors import list_tensors
+from localspec.runtime import layout
+from localspec.runtime.state_log import StateLog
+from tests.support import generated, reference
+from tests.support.generated import TAPS, Eagle
+from tests.support.pairs import load_pair, switch
+from tests.support.steering import Watching, assert_plain, drafter_of, other_than, reply, text_of
+
+TOLERANCE = 0.04  # in logits that spread by about 3. llama.cpp caches keys and values as F16.
+NORMS_OF_3_1 = {"fc_norm": True, "norm_output": True}
+
+
+@dataclass
+class Case:
+    target: object
+    draft: object
+    forward: object
+    """From the target's states, a text and a draft to the logits."""
+    taps: tuple = ()
+
+
+def mtp(folder, architecture="qwen35", layers=1, *, sidecar=False):
+    model = generated.target(architecture, mtp_layers=layers)
+    if not sidecar:
+        return Case(model.write(folder / "m.gguf"), "mtp", partial(reference.mtp, model))
+    bare, head = generated.split_off_mtp(model)
+    head.write(folder / "mtp-m.gguf")
+    return Case(bare.write(folder / "m.gguf"), "mtp", partial(reference.mtp, model))
+
+
+def assistant(folder):
+    model, head = generated.target("gemma4"), generated.assistant()
+
+    def forward(states, text, draft):
+        return reference.assistant(head, model, text, draft)
+
+    return Case(model.write(folder / "m.gguf"), head.write(folder / "head.gguf"), forward)
+
+
+def eagle(folder, architecture="llama", checkpoint=None, **options):
+    model, head, path = generated.target(architecture), Eagle(**options), folder / "head.gguf"
+    if checkpoint is None:
+        head.as_gguf().write(path)
+    else:
+        convert(head.write(folder / "head", checkpoint), path)
+    taps = (2, 3, 3) if checkpoint == "original" else TAPS  # the usual ones, of six layers
+    return Case(model.write(folder / "m.gguf"), path, partial(reference.eagle, head, model), taps)
+
+
+def convert(folder, path):
+    config = parse_config((folder / "config.json").read_text(), "config")
+    checkpoint = EagleCheckpoint("head", config, list_tensors(folder / "model.safetensors"), "F32")
+    checkpoint.write(path, 6, lambda done: None)
+
+
+def dflash(folder, architecture="llama", version=1, **options):
+    model, head = generated.target(architecture), generated.dflash(version, **options)
+    forward = partial(reference.dflash, head, model)
+    return Case(model.write(folder / "m.gguf"), head.write(folder / "h.gguf"), forward, TAPS[::-1])
+
+
+CASES = {
+    "mtp": mtp,
+    "mtp sidecar": partial(mtp, sidecar=True),
+    "mtp of three layers": partial(mtp, architecture="hy_v3", layers=3),
+    "assistant": assistant,
+    "eagle3": eagle,
+    "eagle3 reduced, on gpt-oss": partial(
+        eagle, architecture="gpt-oss", scored=100, norm_before_fc=True
+    ),
+    "eagle3 narrow, on qwen35": partial(
+        eagle, architecture="qwen35", width=32, scored=100, norm_before_residual=True
+    ),
+    "eagle3 on gemma4": partial(eagle, architecture="gemma4"),
+    "eagle3 converted": partial(eagle, checkpoint="original", scored=100),
+    "eagle3 of speculators": partial(
+        eagle, checkpoint="speculators", width=32, scored=100, norm_before_residual=True
+    ),
+    "eagle3.1": partial(eagle, checkpoint="specforge", scored=100, **NORMS_OF_3_1),
+    "eagle3.1 on qwen3next": partial(
+        eagle, architecture="qwen3next", checkpoint="speculators", **NORMS_OF_3_1
+    ),
+    "dflash": dflash,
+    "dflash on qwen3next": partial(dflash, architecture="qwen3next"),
+    "dflash windowed, on gemma4": partial(dflash, architecture="gemma4", window=True),
+    "dflash2": partial(dflash, version=2),
+    "dflash2 on qwen35": partial(dflash, architecture="qwen35", version=2, mrope=True),
+}
+
+
+def load(case, **settings):
+    settings = {"check_fit": False, "threads": 1, "length": 3} | settings
+    return load_pair(case.target, case.draft, **settings)
+
+
+def watch(pair):
+    watcher = Watching(drafter_of(pair))
+    pair.engine.scheduler = FixedScheduler(3, None, [watcher])
+    return watcher
+
+
+def turn(pair, watcher, prompt, tokens=24):
+    """The reply is written plainly first, so that the truth is known."""
+    drafting, pair.engine.scheduler = pair.engine.scheduler, FixedScheduler()
+    watcher.truth = [*prompt, *reply(pair, prompt, tokens).tokens]
+    pair.engine.scheduler = drafting
+    return reply(pair, prompt, tokens)
+
+
+def errors_by_depth(case, seen):
+    errors, states = {}, {}
+    for text, draft, logits in seen:
+        if (key := tuple(text)) not in states:
+            states[key] = reference.target_states(case.target, text, case.taps)
+        expected = case.forward(states[key], text, draft)
+        open_ = np.isnan(expected) | (logits == expected)
+        error = np.abs(logits[~open_] - expected[~open_]).max()
+        errors[len(draft) + 1] = max(errors.get(len(draft) + 1, 0), error)
+    return errors
+
+
+def two_turns(case, **settings):
+    with load(case, **settings) as pair:
+        watcher, prompt = watch(pair), text_of(140)
+        first = turn(pair, watcher, prompt)
+        later = [*prompt[:-4], *first.tokens[:9], *text_of(12, seed=1)]
+        second = turn(pair, watcher, later)
+        assert_plain(pair, prompt, first.tokens)
+        assert_plain(pair, later, second.tokens)
+    assert {len(step.accepted) for step in first.steps if step.drafted} >= {0, 1, 2, 3}
+    return errors_by_depth(case, watcher.seen)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_draft_logits_match_the_reference(tmp_path, name):
+    errors = two_turns(CASES[name](tmp_path), check_fit=True)
+    assert set(errors) == {1, 2, 3}
+    assert max(errors.values()) < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    "name", ["mtp", "mtp of three layers", "assistant", "eagle3", "eagle3.1", "dflash", "dflash2"]
+)
+def test_states_that_are_one_position_late_do_not_match(tmp_path, monkeypatch, name):
+    write, before = StateLog.write, {}
+
+    def late(log, position, rows):
+        before.update(enumerate(rows, position + 1))
+        write(
+            log, position, np.array([before.get(position + n, row) for n, row in enumerate(rows)])
+        )
+
+    monkeypatch.setattr(StateLog, "write", late)
+    assert two_turns(CASES[name](tmp_path))[1] > 10 * TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("dropped", "spoiled"), [({"each_tap": False}, {1, 2, 3}), ({"output_gain": None}, {2, 3})]
+)
+def test_eagle_3_1_without_either_norm_does_not_match(tmp_path, monkeypatch, dropped, spoiled):
+    monkeypatch.setattr(
+        loading, "read_host_norms", lambda head: read_host_norms(head)._replace(**dropped)
+    )
+    errors = two_turns(CASES["eagle3.1"](tmp_path))
+    assert {depth for depth, error in errors.items() if error > 5 * TOLERANCE} == spoiled
+
+
+def test_a_folder_in_bf16_is_converted_to_nearly_the_same_head(tmp_path):
+    model, head = generated.target("llama"), Eagle(scored=100, **NORMS_OF_3_1)
+    folder = head.write(tmp_path / "my head", "speculators", "BF16")
+    forward = partial(reference.eagle, head, model)
+    errors = two_turns(Case(model.write(tmp_path / "m.gguf"), folder, forward, TAPS))
+    assert max(errors.values()) < 10 * TOLERANCE  # Q8_0 on rows this short
+
+
+@pytest.mark.parametrize("scaling", ["llama3", "linear"])
+def test_a_checkpoints_rope_scaling_is_kept(tmp_path, scaling):
+    model, head = generated.target("llama"), Eagle()
+    head.layer["rope_scaling"] = {"rope_type": scaling, "factor": 8.0}
+    head.layer["rope_scaling"]["original_max_position_embeddings"] = 128
+    # Llama 3 keeps wavelengths under 128 / 4, slows those over 128, and blends between.
+    blend = ((128 / (2 * np.pi * 500 ** (np.arange(16) / 16)) - 1) / 3).clip(0, 1)
+    divisors = 1 / (blend + (1 - blend) / 8) if scaling == "llama3" else 8.0
+    convert(head.write(tmp_path / "head", "speculators"), tmp_path / "head.gguf")
+    forward = partial(reference.eagle, head, model, divisors=divisors)
+    case = Case(model.write(tmp_path / "m.gguf"), tmp_path / "head.gguf", forward, TAPS)
+    assert max(two_turns(case).values()) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["mtp", "eagle3", "dflash"])
+def test_a_head_reads_a_prompt_longer_than_the_log_as_the_target_does(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(layout, "_LOG_BYTES", 0)
+    case = CASES[name](tmp_path)
+    with load(case) as pair:
+        watcher = watch(pair)
+        reply(pair, text_of(450), 6)
+        assert watcher._head.states.capacity == 256
+    assert max(errors_by_depth(case, watcher.seen).values()) < TOLERANCE
+
+
+def test_a_head_that_wakes_too_late_goes_on_from_the_states_that_are_left(tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "_LOG_BYTES", 0)
+    case, prompt = eagle(tmp_path), text_of(450)
+    with load(case) as pair:
+        watcher = watch(pair)
+        turn(pair, watcher, prompt, 3)
+        skipped = watcher._rows[0] - 1
+    text, draft, logits = watcher.seen[0]
+    states = reference.target_states(case.target, text, case.taps)
+    assert 450 - 256 <= skipped < 200
+    expected = case.forward(states[skipped:], text[skipped:], draft)
+    np.testing.assert_allclose(logits, expected, atol=TOLERANCE)
+
+
+@pytest.mark.parametrize("name", ["mtp of three layers", "eagle3", "dflash2"])
+def test_a_head_follows_another_drafters_guesses_and_a_second_choice(tmp_path, name):
+    class Branching(FixedScheduler):
+        """The guess is wrong, and its second choice is right."""
+
+        def draft(self, tokens, room):
+            right, (own, *_) = watcher.truth[len(tokens)], watcher.inner.propose(tokens, [], 1)
+            watcher.inner.start(tokens, watcher)  # so that it has to walk through the draft
+            watcher.inner.propose(tokens, [own.token], 1)
+            guess = own._replace(token=other_than(right))
+            return Draft([guess], branches=[Branch(0, right, guess.drafter)])
+
+    case = CASES[name](tmp_path)
+    with load(case) as pair:
+        watcher = watch(pair)
+        pair.engine.scheduler = Branching(1, None, [watcher])
+        outcome = turn(pair, watcher, text_of(30), 13)
+    assert outcome.statistics.accepted == 6
+    errors = errors_by_depth(case, watcher.seen)
+    assert set(errors) == {1, 2} and max(errors.values()) < TOLERANCE
+
+
+def test_a_head_outlives_the_targets_change_of_attention(tmp_path, monkeypatch):
+    monkeypatch.setattr("localspec.runtime.context.SHALLOW_TOKENS", 60)
+    case = eagle(tmp_path)
+    with load(case) as pair:
+        watcher, shallow = watch(pair), pair.context._shallow
+        turn(pair, watcher, text_of(40), 8)
+        turn(pair, watcher, text_of(90), 8)
+        assert shallow and not pair.context._shallow
+    assert max(errors_by_depth(case, watcher.seen).values()) < TOLERANCE
+
+
+def test_two_heads_share_a_target_and_either_can_go(tmp_path):
+    first, second = eagle(tmp_path), dflash(tmp_path)
+    with load_pair(first.target, second.draft, first.draft, length=3, threads=1) as pair:
+        reply(pair, text_of(20), 5)
+        switch(pair, first.draft, length=3)
+        watcher = watch(pair)
+        turn(pair, watcher, text_of(50), 8)
+        switch(pair, "none")
+        assert_plain(pair, text_of(20), reply(pair, text_of(20), 5).tokens)
+    assert max(errors_by_depth(first, watcher.seen).values()) < TOLERANCE
+
+
+@pytest.mark.parametrize("context", [4, 23, 256])
+@pytest.mark.parametrize("name", ["mtp", "mtp of three layers", "assistant", "eagle3", "dflash2"])
+def test_a_reply_can_fill_the_context(tmp_path, name, context):
+    with load(CASES[name](tmp_path), context=context, kv_type="q8_0") as pair:
+        assert len(reply(pair, text_of(1), 1000).tokens) == context - 1
+
+
+def test_a_head_that_overflows_does_not_end_the_reply(tmp_path):
+    case, head = eagle(tmp_path), Eagle().as_gguf()
+    head.changed(weights={"output_norm": head.weights["output_norm"] * np.nan}).write(case.draft)
+    with load(case) as pair:
+        assert_plain(pair, text_of(20), reply(pair, text_of(20), 20).tokens)

@@ -1,0 +1,109 @@
+"""Taking back wrong guesses in real llama.cpp, for each kind of cache."""
+
+import pytest
+
+from localspec.engine.scheduler import FixedScheduler
+from localspec.runtime.checkpoint import Checkpoint
+from tests.support import generated
+from tests.support.pairs import load_pair
+from tests.support.steering import Spoiling, assert_plain, drafter_of, reply, text_of
+
+ARCHITECTURES = ("llama", "qwen35", "qwen3next", "gemma4", "gpt-oss")
+PAST_THE_CACHE = 300  # tokens. With a window of 24, llama.cpp allots 256 cells.
+
+
+@pytest.fixture(scope="module")
+def targets(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("targets")
+    return {name: generated.target(name).write(folder / f"{name}.gguf") for name in ARCHITECTURES}
+
+
+@pytest.fixture
+def restores(monkeypatch):
+    """The context of each checkpoint that is restored."""
+    contexts, restore = [], Checkpoint.restore
+
+    def counting(checkpoint, context):
+        contexts.append(context)
+        return restore(checkpoint, context)
+
+    monkeypatch.setattr(Checkpoint, "restore", counting)
+    return contexts
+
+
+def own_draft(path, length):
+    return load_pair(path, path, length=length, context=1024, check_fit=False, threads=1)
+
+
+def spoil(pair, share, length):
+    pair.engine.scheduler = FixedScheduler(length, None, [Spoiling(drafter_of(pair), share)])
+
+
+@pytest.mark.parametrize(
+    ("share", "least", "most"), [(0, 0.9, 1), (0.25, 0.2, 0.7), (1, 0, 0.01)], ids=str
+)
+@pytest.mark.parametrize(
+    ("architecture", "length"), [*((name, 4) for name in ARCHITECTURES), ("qwen35", 10)]
+)
+def test_two_turns_equal_plain_decoding(targets, architecture, length, share, least, most):
+    """The draft is the target itself, so it has to roll back the same kind of cache."""
+    with own_draft(targets[architecture], length) as pair:
+        spoil(pair, share, length)
+        prompt = text_of(60)
+        first = reply(pair, prompt, PAST_THE_CACHE)
+        # As after reasoning, the history leaves out the prompt's ending and most of the reply.
+        later = [*prompt[:-4], *first.tokens[-30:], *text_of(20, seed=1)]
+        second = reply(pair, later, 60)
+        assert_plain(pair, prompt, first.tokens)
+        assert_plain(pair, later, second.tokens)
+    assert second.statistics.cached_tokens in (52, 56)
+    for outcome in (first, second):
+        assert least <= outcome.statistics.acceptance_rate <= most
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_turn_that_keeps_the_whole_reply_reads_only_what_is_new(targets, architecture):
+    with own_draft(targets[architecture], 4) as pair:
+        spoil(pair, 0.25, 4)
+        history = [*text_of(40), *reply(pair, text_of(40), 50).tokens]
+        later = [*history, *text_of(20, seed=1)]
+        second = reply(pair, later, 20)
+        again = reply(pair, later, 20)
+        unrelated = reply(pair, text_of(30, seed=2), 20)
+        assert_plain(pair, later, again.tokens)
+        assert_plain(pair, later, second.tokens)
+        assert_plain(pair, text_of(30, seed=2), unrelated.tokens)
+    assert second.statistics.cached_tokens >= len(history) - 14  # the last batch, at worst
+    assert again.statistics.cached_tokens >= len(later) - 8
+
+
+@pytest.mark.parametrize(
+    ("architecture", "length", "free_rows", "needs_checkpoints"),
+    [("qwen35", 4, 5, False), ("qwen35", 10, 8, True), ("qwen3next", 4, 1, True)],
+)
+def test_checkpoints_serve_only_where_snapshots_do_not(
+    targets, restores, architecture, length, free_rows, needs_checkpoints
+):
+    with own_draft(targets[architecture], length) as pair:
+        spoil(pair, 0.5, length)
+        restores.clear()
+        reply(pair, text_of(30), 40)
+        assert pair.context.free_rows == free_rows
+        assert (pair.context.handle in restores) == needs_checkpoints
+
+
+def test_a_checkpoint_that_fails_costs_only_time(targets, monkeypatch):
+    monkeypatch.setattr(Checkpoint, "restore", lambda checkpoint, context: False)
+    with own_draft(targets["qwen3next"], 3) as pair:
+        spoil(pair, 0.25, 3)
+        assert_plain(pair, text_of(150), reply(pair, text_of(150), 30).tokens)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES[1:])
+def test_the_scheduler_keeps_the_answer_with_lookup(targets, architecture):
+    with load_pair(targets[architecture], "lookup", context=256, threads=1) as pair:
+        prompt = text_of(40)
+        prompt += [*reply(pair, prompt, 60).tokens, *prompt]
+        outcome = reply(pair, prompt, 500)
+        assert_plain(pair, prompt, outcome.tokens)
+    assert len(prompt) + len(outcome.tokens) == 256
