@@ -95,8 +95,12 @@ class Server(Lane):
             raise self._failure() from error
         return not done
 
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace")
+
     def _failure(self):
-        process, log = self._process, self._log.read_text()[-2000:]
+        process, log = self._process, self.log[-2000:]
         return RuntimeError(f"{process.args} failed, with status {process.poll()}:\n{log}")
 
     def _read(self, body):

@@ -95,13 +95,13 @@ def draw(sizes, seed, *, context=1.0):
     return weights
 
 
-def target(architecture, *, mtp_layers=0, seed=0, context=1.0):
-    shape = SHAPES[architecture]
+def target(architecture, *, mtp_layers=0, seed=0, context=1.0, shape=None):
+    shape = shape or SHAPES[architecture]
     keys, sizes = metadata_of(architecture, shape), tensors_of(architecture, shape)
     last = f"blk.{shape.layers - 1}."
     block = {name.removeprefix(last): s for name, s in sizes.items() if name.startswith(last)}
-    block |= {f"nextn.{name}": (WIDTH,) for name in ("enorm", "hnorm", "shared_head_norm")}
-    block["nextn.eh_proj"] = (2 * WIDTH, WIDTH)
+    block |= {f"nextn.{name}": (shape.width,) for name in ("enorm", "hnorm", "shared_head_norm")}
+    block["nextn.eh_proj"] = (2 * shape.width, shape.width)
     for layer in range(shape.layers, shape.layers + mtp_layers):
         sizes |= {f"blk.{layer}.{name}": each for name, each in block.items()}
     if mtp_layers:
@@ -110,8 +110,9 @@ def target(architecture, *, mtp_layers=0, seed=0, context=1.0):
         keys["expert_feed_forward_length"] = 32
     weights = draw(sizes, seed, context=context)
     for name in (name for name in weights if name.endswith("eh_proj")):
-        weights[name] = context * weights[name] + np.eye(WIDTH, 2 * WIDTH, dtype=np.float32)
-    return Generated(architecture, keys, weights)
+        weights[name] = context * weights[name] + np.eye(*weights[name].shape, dtype=np.float32)
+    words = (f"word{n}" for n in range(VOCABULARY, shape.vocabulary))
+    return Generated(architecture, keys, weights, [*TOKENS, *words])
 
 
 def split_off_mtp(model):
