@@ -10,6 +10,7 @@ from pathlib import Path
 
 from common import GREEDY
 from llama_server import Server
+from msgspec import structs
 from race import race
 
 from tests.support import generated
@@ -25,13 +26,17 @@ _ROW = re.compile(r"(\d+): id = +(\d+) .*pos = +(\d+), .*output = (\d)")
 def cases():
     """name -> (target, head, llama-server's name for it, guesses a step)"""
     target, eagle = generated.target, Eagle(norm_before_fc=True, norm_before_residual=True)
+    shared = structs.replace(generated.SHAPES["gemma4"], layers=6, per_layer_width=32)
+    small_gemma, last = target("gemma4", shape=shared), {"target_layers": [2, 3, 4]}
     return {
         "MTP, qwen35": (target("qwen35", mtp_layers=1), None, "mtp", 3),
         "MTP sidecar, qwen35": (*generated.split_off_mtp(target("qwen35", mtp_layers=1)), "mtp", 3),
+        "MTP, qwen3next": (target("qwen3next", mtp_layers=1), None, "mtp", 3),
         "MTP of three layers, hy_v3": (target("hy_v3", mtp_layers=3), None, "mtp", 3),
         "Assistant, gemma4": (target("gemma4"), generated.assistant(), "mtp", 3),
+        "Assistant, gemma4 with shared layers": (small_gemma, generated.assistant(), "mtp", 3),
         "EAGLE-3, llama": (target("llama"), Eagle().as_gguf(), "eagle3", 3),
-        "EAGLE-3 with both norms, gpt-oss": (target("gpt-oss"), eagle.as_gguf(), "eagle3", 3),
+        "EAGLE-3, gpt-oss": (target("gpt-oss"), eagle.as_gguf().changed(last), "eagle3", 3),
         "DFlash, llama": (target("llama"), generated.dflash(), "dflash", BLOCK - 1),
         "DFlash2, qwen35": (
             target("qwen35"),

@@ -26,6 +26,7 @@ def drafts(
                     "name": finding.name,
                     "draft": finding.draft,
                     "kind": finding.kind,
+                    "head": finding.head,
                     "origin": finding.origin,
                     "bytes": finding.size,
                     "works": finding.problem is None,

@@ -1,7 +1,7 @@
 """What a step costs, by rows in the batch and by depth in the context."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -52,12 +52,14 @@ class StepCosts:
 
     def seconds(self, rows: int, depth: int) -> float:
         table = self.table(depth)
-        if rows in table:
-            return table[rows]
-        largest = max(table)
-        if rows > largest:
-            return table[largest] * rows / largest
-        return float(np.interp(rows, list(table), list(table.values())))
+        return table[rows] if rows in table else self.curve([rows], depth)[0]
+
+    def curve(self, sizes: Sequence[int], depth: int) -> list[float]:
+        """Seconds for each. Beyond the largest that was measured, they grow in proportion."""
+        table = self.table(depth)
+        within = np.interp(sizes, list(table), list(table.values()))
+        seconds: list[float] = (within * np.maximum(1, np.divide(sizes, max(table)))).tolist()
+        return seconds
 
     def knows_plain_cost(self, depth: int) -> bool:
         return self._band(depth).comparisons[1] >= _TRUSTED_AFTER

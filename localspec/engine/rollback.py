@@ -40,7 +40,7 @@ class RollbackCosts:
         if not owed and room.free_rows >= room.rows:
             return Prices(table, {})
         sizes = range(1, max(owed + 1, min(owed + room.rows, max(table))) + 1)
-        seconds = {size: self._costs.seconds(size, depth) for size in sizes}
+        seconds = dict(zip(sizes, self._costs.curve(sizes, depth), strict=True))
         batches, setbacks, debts = {1: seconds[owed + 1]}, {}, 0.0
         for size in sizes[owed + 1 :]:
             rows = size - owed

@@ -15,6 +15,7 @@ TAPPED = frozenset({
 TAPPED_AFTER_THE_LAST_LAYER = frozenset(
     {"deepseek4", "mimo2", "minimax-m3", "mistral-large4", "nemotron_h", "nemotron_h_moe"}
 )
+WITH_FINAL_STATE_AS_A_TAP = frozenset({"gpt-oss"})  # Theirs is taken before the last norm.
 
 # src/models: those that build LLM_GRAPH_TYPE_DECODER_MTP
 WITH_SEVERAL_MTP_LAYERS = frozenset({"hy_v3", "mimo2", "step35"})
@@ -23,6 +24,12 @@ WITH_MTP = WITH_SEVERAL_MTP_LAYERS | {
     "glm5-next", "mellum", "nemotron_h_moe", "qwen35", "qwen35moe", "qwen3next", "qwen4exp",
     "xing4_0",
 }  # fmt: skip
+# These give a state for every row of a batch. Asked for only their outputs', they give the first
+# rows'. The others must be asked for only their outputs'.
+WITH_MTP_STATES_FOR_ALL_ROWS = frozenset({
+    "bailingmoe3", "cohere2moe", "deepseek2", "deepseek32", "glm-dsa", "glm4moe", "hy_v3", "mellum",
+    "qwen35", "qwen35moe", "xing4_0",
+})  # fmt: skip
 
 # src/llama-arch.cpp: llm_arch_supports_rs_rollback
 WITH_SNAPSHOTS = frozenset({

@@ -1,6 +1,7 @@
 """Whether a draft head belongs to its target. Most of what is checked would abort llama.cpp."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from operator import ne
 
 import numpy as np
@@ -12,6 +13,7 @@ from localspec.models.heads import EAGLE_TAPS, HeadSpec, read_spec
 from localspec.models.local import LocalModel
 from localspec.models.pairing import MAX_DIFFERING_SHARE, first_difference
 from localspec.models.shape import Shape
+from localspec.runtime.layout import FINAL_STATE
 
 HEAD_FIX = "`localspec drafts` lists the drafters that work with it."
 _SHARED_CACHE_KEYS = ("key_length", "value_length", "key_length_swa", "value_length_swa")
@@ -30,6 +32,9 @@ def check_head(head: Gguf, name: str, shape: Shape, target: Gguf | None) -> Head
         subject = f"The MTP head in {name} cannot draft" if spec.inside else None
         subject = subject or f"{head.name} cannot draft for {name}"
         raise LocalspecError(f"{subject}: {problem}.", HEAD_FIX)
+    if target and target.header.architecture in architectures.WITH_FINAL_STATE_AS_A_TAP:
+        layers = (FINAL_STATE if layer == shape.layers else layer for layer in spec.wiring.layers)
+        return replace(spec, wiring=replace(spec.wiring, layers=tuple(layers)))
     return spec
 
 
@@ -92,9 +97,8 @@ def _of_assistant(head: Gguf, target: Gguf | None) -> Iterator[str]:
         if ours != theirs:
             yield f"it reads the target's cache, but its {key} is {ours} and the target's {theirs}"
     # Its windowed layers read the target's last layer but one, and its full layers the last.
-    if not set(_attention_kinds(head)) <= set(read := _attention_kinds(target)[-2:]) or [
-        slides for slides, _ in read
-    ] != [True, False]:
+    read = _attention_kinds(target)[-2:]
+    if [slides for slides, _ in read] != [True, False] or set(_attention_kinds(head)) - set(read):
         yield "it reads the target's cache, but their last layers attend differently"
 
 
@@ -102,7 +106,9 @@ def _attention_kinds(model: Gguf) -> list[tuple[bool, int]]:
     """(whether it has a window, its KV heads) for each layer."""
     header, layers = model.header, model.header.number("block_count")
     sliding = map(bool, header.by_layer("attention.sliding_window_pattern", layers))
-    return list(zip(sliding, header.by_layer("attention.head_count_kv", layers), strict=True))
+    heads = header.by_layer("attention.head_count", layers)
+    kv_heads = header.by_layer("attention.head_count_kv", layers, otherwise=heads)
+    return list(zip(sliding, kv_heads, strict=True))
 
 
 def _of_taps(spec: HeadSpec, shape: Shape, target: Gguf | None) -> Iterator[str]:
@@ -111,7 +117,8 @@ def _of_taps(spec: HeadSpec, shape: Shape, target: Gguf | None) -> Iterator[str]
         yield f"llama.cpp has no taps for the hidden states of {architecture} models"
     if not spec.wiring.layers:
         yield "its header names no layers of the target to read"
-    end = shape.layers + (architecture in architectures.TAPPED_AFTER_THE_LAST_LAYER)
+    one_more = architectures.TAPPED_AFTER_THE_LAST_LAYER | architectures.WITH_FINAL_STATE_AS_A_TAP
+    end = shape.layers + (architecture is None or architecture in one_more)
     for layer in spec.wiring.layers:
         if not 0 <= layer < end:
             yield f"it reads layer {layer}, and the target's layers are 0 to {end - 1}"

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from localspec.models.checked import ASSISTANT, EAGLE3, MTP, Gguf, head_kind
+from localspec.models.architectures import WITH_MTP_STATES_FOR_ALL_ROWS
+from localspec.models.checked import ASSISTANT, EAGLE3, HEAD_KINDS, MTP, Gguf, head_kind
 from localspec.models.header import Header
 from localspec.models.local import LocalModel
 from localspec.runtime.layout import Wiring
@@ -49,7 +50,10 @@ def read_spec(head: Gguf) -> HeadSpec:
     """Of a head's file, or of the MTP layers in a model's."""
     header, kind = head.header, head_kind(head.header, head.tensors)
     if kind is None or kind == MTP:
-        wiring = Wiring(shares_cache=header.architecture == ASSISTANT)
+        wiring = Wiring(
+            shares_cache=header.architecture == ASSISTANT,
+            states_for_all_rows=header.architecture in WITH_MTP_STATES_FOR_ALL_ROWS,
+        )
         return HeadSpec(MTP, wiring, header.number("nextn_predict_layers"), inside=kind is None)
     taps, layers = header.value("target_layers"), header.number("block_count")
     is_list = isinstance(taps, np.ndarray) and taps.dtype.kind in "iu"
@@ -65,6 +69,14 @@ def read_spec(head: Gguf) -> HeadSpec:
     )
     wiring = Wiring(taps, causal=header.value("attention.causal") is True)
     return HeadSpec(kind, wiring, layers, block)
+
+
+def head_title(head: Gguf) -> str:
+    """Its kind, with the version."""
+    spec = read_spec(head)
+    if spec.kind == EAGLE3 and (head.header.value("fc_norm") or head.header.value("norm_output")):
+        return "EAGLE 3.1"
+    return "DFlash2" if spec.block and spec.block.candidates else HEAD_KINDS[spec.kind]
 
 
 def suits_depth(header: Header, target_layers: int) -> bool:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from localspec.errors import LocalspecError
-from localspec.models.checked import MTP, describe_other_kind, head_kind
+from localspec.models.checked import HEAD_KINDS, MTP, describe_other_kind, head_kind
 from localspec.models.filenames import draft_kind_by_name, shard_names
 from localspec.models.header import read_header
+from localspec.models.heads import head_title
 from localspec.models.hub import Repository
 from localspec.models.library import installed_models
 from localspec.models.local import LocalModel, find_shards, open_model
@@ -40,6 +41,8 @@ class Finding:
     problem: str | None = None
     checked: bool = True
     """False if only dimensions could be compared, for want of a header."""
+    head: str | None = None
+    """The kind and version of a head that works, such as "EAGLE 3.1"."""
 
 
 def find_drafters(target: Candidate, reporter: Reporter) -> list[Finding]:
@@ -134,8 +137,10 @@ def _judge_file(target: Candidate, file: FoundFile) -> Finding:
 
 def _judge_working(target: Candidate, draft: Candidate, listed: Finding) -> Finding:
     share = bytes_read(draft.shape, draft.weights) / bytes_read(target.shape, target.weights)
-    problem = None
-    if share > _LARGEST_SHARE and not draft.head:
+    problem = title = None
+    if draft.head:
+        title = head_title(draft.gguf) if draft.gguf else HEAD_KINDS[draft.head.kind]
+    elif share > _LARGEST_SHARE:
         problem = f"It is too large to pay: a guess costs {share:.0%} of a step of the target."
     return replace(
         listed,
@@ -143,6 +148,7 @@ def _judge_working(target: Candidate, draft: Candidate, listed: Finding) -> Find
         kind=draft.head.kind if draft.head else MODEL,
         size=draft.weights.total or None,
         problem=problem,
+        head=title,
         checked=bool(target.gguf and draft.gguf)
         or listed.origin == _CATALOG
         or listed.draft == MTP,

@@ -40,7 +40,7 @@ def prepare(model: str, wish: Wish, reporter: Reporter, machine: Machine | None 
         drafting = plan_drafting(target, wish.drafts, reporter, length=wish.draft_tokens)
         asked = _setup_of(target, drafting, wish)
         setup = settler.settle(asked, may_requant=False) if wish.check_fit else asked
-        snapshots = planner.snapshots(setup)
+        snapshots = planner.snapshots(setup) if target.shape.recurrent else 0
     if asked.drafts and not setup.drafts:
         drafting = replace(drafting, models=())
     settings = Settings(
@@ -52,7 +52,8 @@ def prepare(model: str, wish: Wish, reporter: Reporter, machine: Machine | None 
 def check_room(target: LocalModel, drafting: Drafting, settings: Settings) -> None:
     """For other drafters beside a target that is loaded, and leaves no room for a dry run."""
     setup, planner = _settled(target, drafting, settings), Planner(settings.machine)
-    if settings.check_fit and setup.drafts and not planner.fits(setup):
+    takes_memory = setup.drafts or (setup.lookup and target.shape.recurrent)  # for a checkpoint
+    if settings.check_fit and takes_memory and not planner.fits(setup):
         raise LocalspecError(
             shortfall(planner.plan(setup), settings.machine),
             "Start the chat with that --draft, and it will make room.",

@@ -60,12 +60,17 @@ class Planner:
         return self.footprint(setup).fits(self.machine)
 
     def footprint(self, setup: Setup) -> Footprint:
-        return self._footprint(setup, self.snapshots(setup))
+        return self._with_most_snapshots(setup)[1]
 
     def snapshots(self, setup: Setup) -> int:
         """Of the target's recurrent state: the most that fit, or else the fewest that will do."""
-        *more, fewest = setup.snapshot_options
-        return next((n for n in more if self._footprint(setup, n).fits(self.machine)), fewest)
+        return self._with_most_snapshots(setup)[0]
+
+    def _with_most_snapshots(self, setup: Setup) -> tuple[int, Footprint]:
+        for snapshots in setup.snapshot_options:
+            if (footprint := self._footprint(setup, snapshots)).fits(self.machine):
+                break
+        return snapshots, footprint
 
     def _footprint(self, setup: Setup, snapshots: int) -> Footprint:
         footprint = self._of_model(setup.target, setup, snapshots)
@@ -150,6 +155,8 @@ class Planner:
             )
         placement = setup.placement.for_draft
         footprint = place(head.shape, head.weights, layout, buffers, placement, machine)
+        if not machine.gpus:  # Its buffer is made again as it is joined up, and the heap keeps one.
+            footprint = replace(footprint, overhead=footprint.overhead + buffers.compute)
         return with_taps(footprint, target.shape, joined_to, wiring, machine)
 
 

@@ -177,15 +177,16 @@ class Context:
         self._drop_branches()
         for tap in self._taps:  # States stay true even if the cache goes further back.
             tap.log.truncate(length)
-        if length >= len(self.tokens):
-            return
+        length = min(length, len(self.tokens))
         for index, shared in enumerate(self._shared):
             if shared > length:
                 self._shared[index] = length
                 llama_cpp.llama_memory_seq_rm(self._memory, index + 1, length, -1)
         for checkpoint in (self._marked, self._kept):
             checkpoint.forget_beyond(length)
-        if self._cut(length):
+        del self.tokens[length:]
+        # llama.cpp is asked, because an interrupted `decode` may have left more than `tokens`.
+        if llama_cpp.llama_memory_seq_pos_max(self._memory, 0) < length or self._cut(length):
             return
         latest = max(self._marked, self._kept, key=lambda checkpoint: checkpoint.length)
         if not (latest.restore(self.handle) and self._cut(latest.length)):

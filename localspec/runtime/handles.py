@@ -41,8 +41,7 @@ def make_context(
     if handle := llama_cpp.llama_init_from_model(model.handle, params):
         context = llama_cpp.llama_context_p(handle)
         if head:
-            # Asked for its outputs' states alone, qwen35 gives those of the first rows.
-            llama_cpp.llama_set_embeddings_nextn(context, True, wiring.shares_cache)
+            llama_cpp.llama_set_embeddings_nextn(context, True, not wiring.states_for_all_rows)
             llama_cpp.llama_set_causal_attn(context, wiring.causal)
         return context
     reason = native.take_error()

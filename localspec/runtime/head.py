@@ -28,6 +28,7 @@ class HeadContext:
         self._model, self._wiring, self._layout = model, wiring, layout
         self._target, self._threads = target, threads
         self._width: int = llama_cpp.llama_model_n_embd_out(model.handle)
+        self._state_rows = 0
         self._open()
         self._tap = target.tap(wiring)
         self.states = self._tap.log
@@ -63,17 +64,17 @@ class HeadContext:
     def encode(self, states: States) -> States:
         """The target's states, projected to the head's width."""
         native.check(llama_cpp.llama_encode(self._handle, self._batch(None, states, len(states))))
-        return self.own_states(len(states)).copy()
+        return self.own_states().copy()
 
     def logits(self, output: int) -> NDArray[np.float32]:
         """Of one of the last batch's outputs."""
         rows, size = llama_cpp.llama_get_logits(self._handle), self._model.vocabulary.size
         return np.ctypeslib.as_array(rows, ((output + 1) * size,))[-size:]
 
-    def own_states(self, rows: int) -> States:
-        """Of the last batch: one for each of its rows, or for each output of a shared cache."""
+    def own_states(self) -> States:
+        """Of the last batch: for each of its rows, or at least for its outputs."""
         states = llama_cpp.llama_get_embeddings_nextn(self._handle)
-        return np.ctypeslib.as_array(states, (rows, self._width))
+        return np.ctypeslib.as_array(states, (self._state_rows, self._width))
 
     def select_layer(self, layer: int) -> None:
         llama_cpp.llama_set_nextn_layer_offset(self._handle, layer)
@@ -89,6 +90,7 @@ class HeadContext:
         count = len(tokens or ()) if states is None else len(states)
         if not 0 < count <= self.max_batch:  # That would abort llama.cpp.
             raise ValueError(f"cannot decode {count} rows")
+        self._state_rows = count if self._wiring.states_for_all_rows else outputs
         batch = llama_cpp.llama_batch(n_tokens=count)
         # ctypes keeps each array alive for as long as the batch.
         batch.logits = (ctypes.c_int8 * count)(*[0] * (count - outputs), *[1] * outputs)

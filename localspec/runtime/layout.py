@@ -11,6 +11,7 @@ _SCHEDULED_ROWS = 32  # the most that the scheduler verifies in a step
 SHALLOW_TOKENS = 1024  # Up to about here, flash attention is the faster on a CPU too.
 _HEAD_BATCH = 64  # for a head that computes logits for every row
 _LOG_BYTES = 128 * 2**20  # of the target's hidden states, for each head
+FINAL_STATE = -1  # in place of a layer: the state that llama.cpp calls nextn
 MAX_BRANCHES = 4  # second choices in one batch, each of which needs a sequence of its own
 
 
@@ -80,10 +81,12 @@ class Wiring:
     """How a draft head is joined to its target."""
 
     layers: tuple[int, ...] = ()
-    """Those whose inputs it reads. MTP has none, and reads the last layer's output."""
+    """Those whose inputs it reads. MTP has none, and reads the final state."""
     shares_cache: bool = False
     """It attends to the target's keys and values, so it needs only the newest state."""
     causal: bool = True
+    states_for_all_rows: bool = True
+    """Whether its graph gives its own state for each row of a batch, or only for each output."""
 
     @property
     def is_mtp(self) -> bool:

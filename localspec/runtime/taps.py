@@ -3,7 +3,7 @@
 import llama_cpp
 import numpy as np
 
-from localspec.runtime.layout import Layout, Wiring
+from localspec.runtime.layout import FINAL_STATE, Layout, Wiring
 from localspec.runtime.model import Model
 from localspec.runtime.state_log import StateLog, States
 
@@ -12,20 +12,21 @@ class Tap:
     """For one head. A tap that the architecture lacks aborts, so check the headers first."""
 
     def __init__(self, target: Model, layout: Layout, wiring: Wiring) -> None:
-        self._layers = wiring.layers
+        self._layers = wiring.layers or (FINAL_STATE,)
         self._outputs_only = wiring.shares_cache  # The target can then skip work on other rows.
         self._width: int = (
-            llama_cpp.llama_model_n_embd if self._layers else llama_cpp.llama_model_n_embd_out
+            llama_cpp.llama_model_n_embd_out if wiring.is_mtp else llama_cpp.llama_model_n_embd
         )(target.handle)
-        width = self._width * max(1, len(self._layers))
+        width = self._width * len(self._layers)
         self.log = StateLog(wiring.logged_tokens(width, layout), width)
         self._branches: States = np.empty((0, width), np.float32)
 
     def switch(self, context: llama_cpp.llama_context_p, *, on: bool) -> None:
         for layer in self._layers:
-            llama_cpp.llama_set_embeddings_layer_inp(context, layer, on)
-        if not self._layers:
-            llama_cpp.llama_set_embeddings_nextn(context, on, on and self._outputs_only)
+            if layer == FINAL_STATE:
+                llama_cpp.llama_set_embeddings_nextn(context, on, on and self._outputs_only)
+            else:
+                llama_cpp.llama_set_embeddings_layer_inp(context, layer, on)
 
     def record(
         self, context: llama_cpp.llama_context_p, end: int, rows: int, outputs: int, branches: int
@@ -33,8 +34,12 @@ class Tap:
         """After a batch that made the text `end` long. Both counts include its branches."""
         if not (count := outputs if self._outputs_only else rows):
             return
-        buffers = [llama_cpp.llama_get_embeddings_layer_inp(context, n) for n in self._layers]
-        buffers = buffers or [llama_cpp.llama_get_embeddings_nextn(context)]
+        buffers = [
+            llama_cpp.llama_get_embeddings_nextn(context)
+            if layer == FINAL_STATE
+            else llama_cpp.llama_get_embeddings_layer_inp(context, layer)
+            for layer in self._layers
+        ]
         states = np.hstack([np.ctypeslib.as_array(each, (count, self._width)) for each in buffers])
         trunk = count - branches
         self.log.write(end - trunk, states[:trunk])

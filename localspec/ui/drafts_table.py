@@ -18,9 +18,10 @@ def show_drafters(console: Console, target: str, findings: Sequence[Finding]) ->
     for finding in working:
         size = f", {format_size(finding.size)}" if finding.size else ""
         doubt = "" if finding.checked else "; only dimensions were compared"
+        head = f"{finding.head} head, " if finding.head else ""
         flag = plain(f"  --draft {shlex.quote(finding.draft)}")
         # On one line, so that a long path can be copied.
-        console.print(flag, plain(f"({finding.origin}{size}{doubt})", "dim"), soft_wrap=True)
+        console.print(flag, plain(f"({head}{finding.origin}{size}{doubt})", "dim"), soft_wrap=True)
     if others := findings[len(working) :]:
         table = Table(
             *(Column(heading, overflow="fold") for heading in ("Does not work", "From", "Why")),

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support import generated
-from tests.support.commands import Terminal, error_of, run_json
+from tests.support.commands import Terminal, error_of, run, run_json
 from tests.support.generated import Eagle
 
 MODEL = generated.target("qwen35", mtp_layers=1, context=0)
@@ -26,10 +26,10 @@ def target(tmp_path):
 def test_the_inner_head_is_found_listed_counted_and_compared(target, tmp_path):
     block = generated.dflash(2).write(target.with_name("block.gguf"))
     listed = run_json("drafts", target)["drafters"]
-    assert [(each["draft"], each["kind"], each["works"]) for each in listed] == [
-        ("lookup", "lookup", True),
-        ("mtp", "mtp", True),
-        (str(block), "dflash", True),
+    assert [(each["draft"], each["head"], each["works"]) for each in listed] == [
+        ("lookup", None, True),
+        ("mtp", "MTP", True),
+        (str(block), "DFlash2", True),
     ]
     headed, alone = run_json("fit", target, "--vram", 8)["plans"]
     assert (headed["draft"], headed["dry_run"], headed["snapshots"]) == ("mtp", True, 7)
@@ -86,7 +86,7 @@ def test_a_checkpoint_on_the_hub_is_converted_on_first_use(hub, target, home):
     requests = hub.requests
     assert run_json("chat", *flags, "--draft-tokens", 2, *ASK)["drafted"] > 0
     assert hub.requests == requests
-    assert run_json("drafts", target)["drafters"][-1]["draft"] == "maker/eagle:Q8_0"
+    assert "--draft maker/eagle:Q8_0 (EAGLE 3.1 head" in run("drafts", target).stdout
     assert run_json("rm", "maker/eagle")["removed"] == ["maker/eagle:Q8_0"]
     assert not list(home.rglob("*.gguf"))
 

@@ -8,6 +8,7 @@ import pytest
 
 from localspec.engine import loading
 from localspec.engine.drafters.base import Branch, Draft
+from localspec.engine.drafters.lookup import LookupDrafter
 from localspec.engine.scheduler import FixedScheduler
 from localspec.models.eagle_checkpoint import EagleCheckpoint
 from localspec.models.eagle_config import parse_config
@@ -18,9 +19,10 @@ from localspec.runtime.state_log import StateLog
 from tests.support import generated, reference
 from tests.support.generated import TAPS, Eagle
 from tests.support.pairs import load_pair, switch
+from tests.support.scripted import FLAT, Clock, adaptive, costs
 from tests.support.steering import Watching, assert_plain, drafter_of, other_than, reply, text_of
 
-TOLERANCE = 0.04  # in logits that spread by about 3. llama.cpp caches keys and values as F16.
+TOLERANCE = 0.02  # in logits that spread by about 3. llama.cpp caches keys and values as F16.
 NORMS_OF_3_1 = {"fc_norm": True, "norm_output": True}
 
 
@@ -51,13 +53,13 @@ def assistant(folder):
     return Case(model.write(folder / "m.gguf"), head.write(folder / "head.gguf"), forward)
 
 
-def eagle(folder, architecture="llama", checkpoint=None, **options):
+def eagle(folder, architecture="llama", checkpoint=None, taps=TAPS, **options):
     model, head, path = generated.target(architecture), Eagle(**options), folder / "head.gguf"
     if checkpoint is None:
-        head.as_gguf().write(path)
+        head.as_gguf().changed({"target_layers": taps}).write(path)
     else:
         convert(head.write(folder / "head", checkpoint), path)
-    taps = (2, 3, 3) if checkpoint == "original" else TAPS  # the usual ones, of six layers
+    taps = (2, 3, 3) if checkpoint == "original" else taps  # the usual ones, of six layers
     return Case(model.write(folder / "m.gguf"), path, partial(reference.eagle, head, model), taps)
 
 
@@ -76,6 +78,8 @@ def dflash(folder, architecture="llama", version=1, **options):
 CASES = {
     "mtp": mtp,
     "mtp sidecar": partial(mtp, sidecar=True),
+    "mtp on qwen35moe": partial(mtp, architecture="qwen35moe"),
+    "mtp on qwen3next": partial(mtp, architecture="qwen3next"),
     "mtp of three layers": partial(mtp, architecture="hy_v3", layers=3),
     "assistant": assistant,
     "eagle3": eagle,
@@ -85,6 +89,7 @@ CASES = {
     "eagle3 narrow, on qwen35": partial(
         eagle, architecture="qwen35", width=32, scored=100, norm_before_residual=True
     ),
+    "eagle3 after the last layer": partial(eagle, architecture="gpt-oss", taps=[2, 3, 4]),
     "eagle3 on gemma4": partial(eagle, architecture="gemma4"),
     "eagle3 converted": partial(eagle, checkpoint="original", scored=100),
     "eagle3 of speculators": partial(
@@ -184,7 +189,7 @@ def test_a_folder_in_bf16_is_converted_to_nearly_the_same_head(tmp_path):
     folder = head.write(tmp_path / "my head", "speculators", "BF16")
     forward = partial(reference.eagle, head, model)
     errors = two_turns(Case(model.write(tmp_path / "m.gguf"), folder, forward, TAPS))
-    assert max(errors.values()) < 10 * TOLERANCE  # Q8_0 on rows this short
+    assert max(errors.values()) < 20 * TOLERANCE  # Q8_0 on rows this short
 
 
 @pytest.mark.parametrize("scaling", ["llama3", "linear"])
@@ -201,7 +206,9 @@ def test_a_checkpoints_rope_scaling_is_kept(tmp_path, scaling):
     assert max(two_turns(case).values()) < TOLERANCE
 
 
-@pytest.mark.parametrize("name", ["mtp", "eagle3", "dflash"])
+@pytest.mark.parametrize(
+    "name", ["mtp", "assistant", "eagle3 reduced, on gpt-oss", "dflash windowed, on gemma4"]
+)
 def test_a_head_reads_a_prompt_longer_than_the_log_as_the_target_does(tmp_path, monkeypatch, name):
     monkeypatch.setattr(layout, "_LOG_BYTES", 0)
     case = CASES[name](tmp_path)
@@ -283,3 +290,50 @@ def test_a_head_that_overflows_does_not_end_the_reply(tmp_path):
     head.changed(weights={"output_norm": head.weights["output_norm"] * np.nan}).write(case.draft)
     with load(case) as pair:
         assert_plain(pair, text_of(20), reply(pair, text_of(20), 20).tokens)
+
+
+def schedule_on_a_flat_curve(pair, monkeypatch):
+    """A scripted clock makes the target slow, so that the head is worth asking."""
+    clock, decode = Clock(), pair.context.decode
+
+    def timed(tokens, outputs, branches=()):
+        clock.now += costs(FLAT).seconds(len(tokens) + len(branches), 0)
+        return decode(tokens, outputs, branches)
+
+    monkeypatch.setattr(pair.context, "decode", timed)
+    scheduler = adaptive(None, LookupDrafter(), [drafter_of(pair)], believed=FLAT)
+    pair.engine.scheduler, pair.engine.clock = scheduler, clock
+
+
+@pytest.mark.parametrize("name", ["mtp of three layers", "assistant", "eagle3.1", "dflash2"])
+def test_the_scheduler_mixes_a_head_with_lookup(tmp_path, monkeypatch, name):
+    with load(CASES[name](tmp_path)) as pair:
+        schedule_on_a_flat_curve(pair, monkeypatch)
+        outcome = reply(pair, text_of(200), 100)
+        assert_plain(pair, text_of(200), outcome.tokens)
+    assert len(outcome.statistics.by_drafter) == 2
+
+
+@pytest.mark.parametrize("architecture", ["qwen35", "qwen3next"])
+def test_a_head_that_is_mostly_right_gains_on_a_hybrid(tmp_path, monkeypatch, architecture):
+    path = generated.target(architecture, mtp_layers=1, context=0.1).write(tmp_path / "m.gguf")
+    with load(Case(path, "mtp", None)) as pair:
+        schedule_on_a_flat_curve(pair, monkeypatch)
+        outcome = reply(pair, text_of(30), 200)
+        assert_plain(pair, text_of(30), outcome.tokens)
+    accepted, drafted = outcome.statistics.by_drafter["mtp"]
+    assert 100 < accepted < drafted
+
+
+@pytest.mark.parametrize("name", ["eagle3", "dflash"])
+def test_a_head_quotes_what_is_left_to_do(tmp_path, name):
+    with load(CASES[name](tmp_path)) as pair:
+        text = [*text_of(30), *reply(pair, text_of(30), 1).tokens]
+        head = drafter_of(pair)
+        fresh, behind = head.quote(len(text)), head.quote(len(text), [5, 6])
+        head.propose(text, [], 1)
+        begun = head.quote(len(text), [5])
+    assert behind.first_seconds == pytest.approx(fresh.first_seconds + 2 * fresh.later_seconds)
+    assert begun.first_seconds == begun.later_seconds
+    assert begun.guesses == fresh.guesses - 1
+    assert (fresh.guesses == generated.BLOCK - 1) == (name == "dflash")

@@ -107,3 +107,12 @@ def test_the_scheduler_keeps_the_answer_with_lookup(targets, architecture):
         outcome = reply(pair, prompt, 500)
         assert_plain(pair, prompt, outcome.tokens)
     assert len(prompt) + len(outcome.tokens) == 256
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen35"])
+def test_a_batch_that_was_cut_off_by_an_interrupt_is_taken_back(targets, architecture):
+    with own_draft(targets[architecture], 3) as pair:
+        prompt = [*text_of(20), *reply(pair, text_of(20), 5).tokens, 9]
+        pair.context.decode(text_of(12), 0)
+        del pair.context.tokens[-12:]
+        assert_plain(pair, prompt, reply(pair, prompt, 10).tokens)

@@ -64,7 +64,7 @@ def test_the_formulas_agree_with_the_dry_run(skeleton, dry_run):
     shape, model = skeleton
     layouts = LAYOUTS
     if model.header.architecture == "qwen35":  # Others ignore a request for snapshots.
-        layouts = [*LAYOUTS, replace(LAYOUTS[1], snapshots=3)]
+        layouts = [*LAYOUTS, *(replace(LAYOUTS[1], snapshots=count) for count in (3, 7))]
     for layout in layouts:
         real = dry_run.measure(model.name, model.shards, layout, on_gpu=False)
         formula = estimate_buffers(shape, layout, gpus=0)

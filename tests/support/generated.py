@@ -28,6 +28,7 @@ SHAPES = {
     "qwen2": _shape(6, Cache(6, 1, HEAD_SIZE)),
     "hy_v3": _shape(2, Cache(2, 1, HEAD_SIZE)),
     "qwen35": _shape(4, Cache(1, 1, HEAD_SIZE), recurrent=_STATE),
+    "qwen35moe": _shape(4, Cache(1, 1, HEAD_SIZE), recurrent=_STATE, experts=_EXPERTS),
     "qwen3next": _shape(4, Cache(1, 1, HEAD_SIZE), recurrent=_STATE, experts=_EXPERTS),
     "gemma4": _shape(4, Cache(2, 1, HEAD_SIZE), Cache(2, 2, 32, window=WINDOW)),
     "gpt-oss": _shape(

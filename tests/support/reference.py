@@ -59,6 +59,17 @@ def feed_forward(x, w, activation=silu):
     return (activation(x @ w["ffn_gate"].T) * (x @ w["ffn_up"].T)) @ w["ffn_down"].T
 
 
+def all_experts(x, w):
+    shares = np.exp(x @ w["ffn_gate_inp"].T)
+    shares /= shares.sum(-1, keepdims=True)
+    parts = [f"ffn_{part}" for part in ("gate", "up", "down")]
+    total = feed_forward(x, {part: w[f"{part}_shexp"] for part in parts})
+    total *= sigmoid(x @ w["ffn_gate_inp_shexp"])[:, None]
+    for expert, share in enumerate(shares.T):
+        total += share[:, None] * feed_forward(x, {p: w[f"{p}_exps"][expert] for p in parts})
+    return total
+
+
 def target_states(path, tokens, layers=()):
     """From one pass of a new llama.cpp context: the inputs of `layers`, or else its embeddings."""
     model = llama_cpp.llama_model_load_from_file(
@@ -68,11 +79,18 @@ def target_states(path, tokens, layers=()):
     params.n_ctx = params.n_batch = params.n_ubatch = 512
     params.embeddings, params.n_threads, params.n_threads_batch = True, 1, 1
     context = llama_cpp.llama_init_from_model(model, params)
-    for layer in layers:
+    depth = llama_cpp.llama_model_n_layer(model)
+    for layer in set(layers) - {depth}:
         llama_cpp.llama_set_embeddings_layer_inp(context, layer, True)
+    llama_cpp.llama_set_embeddings_nextn(context, depth in layers, False)
     ids = (llama_cpp.llama_token * len(tokens))(*tokens)
     assert llama_cpp.llama_decode(context, llama_cpp.llama_batch_get_one(ids, len(tokens))) == 0
-    parts = [llama_cpp.llama_get_embeddings_layer_inp(context, layer) for layer in layers]
+    parts = [
+        llama_cpp.llama_get_embeddings_layer_inp(context, layer)
+        if layer < depth
+        else llama_cpp.llama_get_embeddings_nextn(context)
+        for layer in layers
+    ]
     parts = parts or [llama_cpp.llama_get_embeddings(context)]
     states = np.hstack([np.ctypeslib.as_array(part, (len(tokens), WIDTH)) for part in parts])
     llama_cpp.llama_free(context)
@@ -90,11 +108,12 @@ def mtp(model, states, text, draft):
         x = np.hstack([embedded, norm(inputs, w["nextn.hnorm"])]) @ w["nextn.eh_proj"].T
         h, positions, gate = norm(x, w["attn_norm"]), np.arange(len(x)), 1
         q, k, v = (heads(h @ w[f"attn_{part}"].T, 64) for part in "qkv")
-        if model.architecture == "qwen35":  # Each head's query is followed by its gate.
+        if model.architecture != "hy_v3":  # Each head's query is followed by its gate.
             q, gate = q[:, ::2], sigmoid(q[:, 1::2].reshape(len(x), -1))
         q, k = (rope(norm(a, w[f"attn_{n}_norm"]), positions) for a, n in ((q, "q"), (k, "k")))
         x = x + (attend(q, k, v, causal(len(x))) * gate) @ w["attn_output"].T
-        x = x + feed_forward(norm(x, w.get("ffn_norm", w.get("post_attention_norm"))), w)
+        h = norm(x, w.get("ffn_norm", w.get("post_attention_norm")))
+        x = x + (all_experts if "ffn_gate_inp" in w else feed_forward)(h, w)
         inputs = np.vstack([inputs, norm(x[-1], w["nextn.shared_head_norm"])])
     return weights["output"] @ inputs[-1]
 

@@ -52,7 +52,7 @@ class Dflash2Drafter(DflashDrafter):
 
     def _run(self, block: Sequence[int]) -> None:
         self._head.decode(block, None, 0)
-        self._lattice, self._previous = self._head.own_states(len(block)), 0
+        self._lattice, self._previous = self._head.own_states(), 0
 
     def _extend(self, token: int) -> Logits | None:
         if self._place >= self._block.size or token not in (candidates := self._candidates()):

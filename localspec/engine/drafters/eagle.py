@@ -36,7 +36,7 @@ class EagleDrafter(HeadDrafter):
         # Its graph selects no rows: with one output, that would be the first token's.
         rows, gain = len(tokens), self._norms.output_gain
         self._head.decode(tokens, states, rows)
-        state = self._head.own_states(rows)[-1:]
+        state = self._head.own_states()[-1:]
         self._state = state.copy() if gain is None else self._normalised(state) * gain
         return self._head.logits(rows - 1)
 

@@ -40,7 +40,7 @@ class Head(Protocol):
 
     def logits(self, output: int) -> Logits: ...
 
-    def own_states(self, rows: int) -> States: ...
+    def own_states(self) -> States: ...
 
     def select_layer(self, layer: int) -> None: ...
 
@@ -124,8 +124,7 @@ class HeadDrafter(ABC):
         return Quote(first, later, max(0, self.max_guesses - len(draft)))
 
     def backlog_seconds(self, tokens: Sequence[int]) -> float:
-        rows = min(len(tokens) - self._next_row(), self._head.states.capacity)
-        return max(0, rows - SHORT_BACKLOG) * self._row_cost.seconds
+        return max(0, len(tokens) - self._next_row() - SHORT_BACKLOG) * self._row_cost.seconds
 
     def catch_up(self, tokens: Sequence[int]) -> Iterator[tuple[int, int]]:
         self.rewind(len(tokens) - 1)

@@ -17,7 +17,7 @@ class MtpDrafter(HeadDrafter):
 
     def _begin(self, tokens: Sequence[int], states: States) -> Logits:
         self._head.decode(tokens, states, 1)
-        self._state = self._head.own_states(len(tokens))[-1:].copy()
+        self._state = self._head.own_states()[-1:].copy()
         return self._head.logits(0)
 
     def _extend(self, token: int) -> Logits:
@@ -61,7 +61,7 @@ class LayeredMtpDrafter(MtpDrafter):
 
     def _score(self, layer: int, position: int, tokens: Sequence[int], states: States) -> Logits:
         self._run(layer, position, tokens, states, 1)
-        self._states.append(self._head.own_states(len(tokens))[-1].copy())
+        self._states.append(self._head.own_states()[-1].copy())
         return self._head.logits(0)
 
     def _run(
