@@ -31,7 +31,6 @@ def cases():
     return {
         "MTP, qwen35": (target("qwen35", mtp_layers=1), None, "mtp", 3),
         "MTP sidecar, qwen35": (*generated.split_off_mtp(target("qwen35", mtp_layers=1)), "mtp", 3),
-        "MTP, qwen3next": (target("qwen3next", mtp_layers=1), None, "mtp", 3),
         "MTP of three layers, hy_v3": (target("hy_v3", mtp_layers=3), None, "mtp", 3),
         "Assistant, gemma4": (target("gemma4"), generated.assistant(), "mtp", 3),
         "Assistant, gemma4 with shared layers": (small_gemma, generated.assistant(), "mtp", 3),

@@ -84,6 +84,9 @@ class Recording:
     def expect(self, length):
         pass
 
+    def mark(self):
+        pass
+
     def take_branch(self, index):
         position, token = self._branches[index]
         self.tokens[position:] = [token]

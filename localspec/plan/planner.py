@@ -139,7 +139,7 @@ class Planner:
             gpus = len(machine.gpus)
             buffers = estimate_buffers(model.shape, layout, gpus=gpus, streamed=streamed)
         footprint = place(model.shape, model.weights, layout, buffers, placement, machine)
-        if setup.drafters:  # The checkpoint that guesses are taken back to lies beside the state.
+        if buffers.recurrent_state and setup.drafters:  # A checkpoint lies beside the state.
             footprint = replace(footprint, draft=state_bytes(buffers, layout))
         return with_kept_prompt(footprint, model.shape, layout, buffers, machine)
 

@@ -99,14 +99,16 @@ def test_a_checkpoint_that_fails_costs_only_time(targets, monkeypatch):
         assert_plain(pair, text_of(150), reply(pair, text_of(150), 30).tokens)
 
 
+@pytest.mark.parametrize("length", [None, 9])
 @pytest.mark.parametrize("architecture", ARCHITECTURES[1:])
-def test_the_scheduler_keeps_the_answer_with_lookup(targets, architecture):
-    with load_pair(targets[architecture], "lookup", context=256, threads=1) as pair:
+def test_lookup_keeps_the_answer_to_the_end_of_the_context(targets, architecture, length):
+    with load_pair(targets[architecture], "lookup", length=length, context=256, threads=1) as pair:
         prompt = text_of(40)
         prompt += [*reply(pair, prompt, 60).tokens, *prompt]
         outcome = reply(pair, prompt, 500)
         assert_plain(pair, prompt, outcome.tokens)
     assert len(prompt) + len(outcome.tokens) == 256
+    assert length is None or outcome.statistics.drafted > 100
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen35"])

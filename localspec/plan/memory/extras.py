@@ -40,6 +40,8 @@ def with_taps(
 
 
 def _with_ram(footprint: Footprint, size: int, machine: Machine) -> Footprint:
+    if not size:
+        return footprint
     outside = size if machine.gpus and not machine.unified else 0
     return replace(
         footprint,

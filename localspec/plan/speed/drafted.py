@@ -66,6 +66,7 @@ def expected_gain(
     return Range(low, high)
 
 
+@functools.cache
 def _best_gain(
     curve: tuple[float, ...], acceptance: float, draft_cost: DraftCost, snapshots: int | None
 ) -> float:
