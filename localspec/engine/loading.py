@@ -101,7 +101,8 @@ class Loader:
             head = HeadContext(model, spec.wiring, layout, target.context, self._settings.threads)
             resources.callback(head.close)
             drafter = _drafter(files, spec, head)
-            drafter.rehearse()
+            with self._reporter.task(f"Warming up {files.name}") as advance:
+                drafter.rehearse(advance)
             return LoadedHead(drafter, resources.pop_all())
 
     def _weights(self, files: LocalModel, *, is_draft: bool, with_head: bool) -> Model:

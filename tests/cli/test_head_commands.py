@@ -1,6 +1,7 @@
 """Heads through the commands. These targets ignore their context, so their MTP head is right."""
 
 import json
+import re
 
 import pytest
 
@@ -45,12 +46,13 @@ def test_the_inner_head_is_found_listed_counted_and_compared(target, tmp_path):
 
 
 def test_the_meter_names_the_head_and_a_chat_can_switch(target):
-    with Terminal("chat", target, "--draft-tokens", 3, "--max-tokens", 2000) as terminal:
+    with Terminal("chat", target, "--draft-tokens", 3, "--max-tokens", 30, "--tint") as terminal:
         terminal.wait_for("Drafting with mtp and lookup")
         assert "Drafting is off" in terminal.enter("/draft off")
         assert "with mtp, 2 tokens" in terminal.enter("/draft mtp 2")
+        before = len(terminal.raw)
         terminal.enter("Hi")
-        assert "×2 mtp" in terminal.raw
+        assert re.search("╰.*mtp.*╯", terminal.raw[before:])
         assert "  mtp " in terminal.enter("/stats")
 
 

@@ -127,11 +127,11 @@ def turn(pair, watcher, prompt, tokens=24):
 
 
 def errors_by_depth(case, seen):
-    errors, states = {}, {}
-    for text, draft, logits in seen:
-        if (key := tuple(text)) not in states:
-            states[key] = reference.target_states(case.target, text, case.taps)
-        expected = case.forward(states[key], text, draft)
+    errors, longest = {}, []
+    for text, draft, logits in reversed(seen):
+        if text != longest[: len(text)]:
+            longest, states = text, reference.target_states(case.target, text, case.taps)
+        expected = case.forward(states, text, draft)
         open_ = np.isnan(expected) | (logits == expected)
         error = np.abs(logits[~open_] - expected[~open_]).max()
         errors[len(draft) + 1] = max(errors.get(len(draft) + 1, 0), error)

@@ -35,11 +35,11 @@ def rope(x, positions, base=10000.0, divisors=1.0):
 
 def attend(q, k, v, visible, scale=None):
     k, v = (each.repeat(q.shape[1] // each.shape[1], axis=1) for each in (k, v))
-    scores = np.einsum("qhd,khd->hqk", q, k) * (scale or q.shape[-1] ** -0.5)
+    scores = q.transpose(1, 0, 2) @ k.transpose(1, 2, 0) * (scale or q.shape[-1] ** -0.5)
     scores = np.where(visible, scores, -np.inf)
     shares = np.exp(scores - scores.max(-1, keepdims=True))
     shares /= shares.sum(-1, keepdims=True)
-    return np.einsum("hqk,khd->qhd", shares, v).reshape(len(q), -1)
+    return (shares @ v.transpose(1, 0, 2)).transpose(1, 0, 2).reshape(len(q), -1)
 
 
 def heads(x, size):

@@ -18,6 +18,7 @@ from localspec.engine.decoder import Clock, Logits, shared_prefix
 from localspec.engine.drafters.base import RIVALS, SHORT_BACKLOG, Guess, Quote
 from localspec.engine.sampler import Sampler
 from localspec.errors import LocalspecError
+from localspec.reporting import Advance
 from localspec.runtime.state_log import StateLog, States
 
 _REHEARSALS = 3
@@ -80,14 +81,15 @@ class HeadDrafter(ABC):
     def _extend(self, token: int) -> Logits | None:
         """Score the token after this one, which follows those given so far. None if it cannot."""
 
-    def rehearse(self) -> None:
+    def rehearse(self, advance: Advance) -> None:
         """Page the weights in and time them, on made-up states."""
         head, rows = self._head, _REHEARSED_ROWS
         if not self.reaches(rows + 3):
             return
         states = np.random.default_rng(0).standard_normal((rows, head.states.width), np.float32)
         timings = []
-        for _ in range(_REHEARSALS):
+        for done in range(_REHEARSALS):
+            advance(done / _REHEARSALS)
             head.rewind(0)
             marks = [self._clock()]
             self._read(range(rows), states)
