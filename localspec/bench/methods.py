@@ -36,7 +36,7 @@ PLAIN = Method(NONE, Drafting())
 def each_drafter(launch: Launch, reporter: Reporter) -> list[Method]:
     """Plain decoding, each drafter alone, and what `chat` would do with the same flags."""
     asked, methods = launch.drafting, [PLAIN]
-    if not _can_draft(launch):
+    if not asked.is_on:
         return methods
     if asked.lookup:
         methods.append(Method(LOOKUP, replace(asked, choices=(LOOKUP,), models=())))
@@ -52,7 +52,7 @@ def each_drafter(launch: Launch, reporter: Reporter) -> list[Method]:
 
 def at_lengths(launch: Launch, lengths: Sequence[int]) -> list[Method]:
     """Plain decoding, what `chat` would do, and the same drafters with the scheduler off."""
-    if not _can_draft(launch):
+    if not launch.drafting.is_on:
         return [PLAIN]
     asked = launch.drafting
     fixed = [
@@ -61,11 +61,6 @@ def at_lengths(launch: Launch, lengths: Sequence[int]) -> list[Method]:
         if length != asked.length
     ]
     return [PLAIN, _as_asked(asked), *fixed]
-
-
-def _can_draft(launch: Launch) -> bool:
-    asked = launch.drafting
-    return asked.length != 0 and bool(asked.lookup or asked.models)
 
 
 def _as_asked(drafting: Drafting) -> Method:

@@ -52,7 +52,7 @@ class Loader:
     def __init__(self, launch: Launch, reporter: Reporter) -> None:
         drafting = launch.drafting
         self._files, self._settings, self._reporter = launch.target, launch.settings, reporter
-        self._with_inner_head = drafting.length != 0 and any(d.is_inside for d in drafting.models)
+        self._with_inner_head = drafting.is_on and any(d.is_inside for d in drafting.models)
         self.max_outputs = outputs_for(drafting.length)
 
     def target(self) -> LoadedModel:

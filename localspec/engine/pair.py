@@ -86,9 +86,8 @@ class Pair:
 
     def schedule(self, drafting: Drafting) -> tuple[Scheduler, tuple[str, ...]]:
         """A scheduler and the names of its drafters, which stay loaded until the next `use`."""
-        wanted = drafting.length != 0 and bool(drafting.lookup or drafting.models)
-        drafters = self._open_drafters(drafting.models) if wanted else {}
-        lookup = LookupDrafter() if wanted and drafting.lookup else None
+        drafters = self._open_drafters(drafting.models) if drafting.is_on else {}
+        lookup = LookupDrafter() if drafting.is_on and drafting.lookup else None
         names = tuple(each.name for each in (*drafters.values(), lookup) if each)
         return self._scheduler(drafting.length, lookup, drafters), names
 
@@ -114,10 +113,8 @@ class Pair:
     def _open_drafters(self, drafts: tuple[DraftModel, ...]) -> dict[str, CostlyDrafter]:
         drafters: dict[str, CostlyDrafter] = {}
         for draft in drafts:
-            name, taken = (
-                draft.model.name,
-                {LookupDrafter.name, *(d.name for d in drafters.values())},
-            )
+            name = draft.model.name
+            taken = {LookupDrafter.name, *(drafter.name for drafter in drafters.values())}
             try:
                 drafter = self._open(draft, f"{name} ({len(taken)})" if name in taken else name)
             except LocalspecError as error:

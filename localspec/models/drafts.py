@@ -9,11 +9,11 @@ from localspec.errors import LocalspecError
 from localspec.models.checked import MTP, Gguf, head_kind
 from localspec.models.filenames import is_gguf_name, shard_names
 from localspec.models.head_pairing import check_head
-from localspec.models.heads import suits_depth
+from localspec.models.heads import is_converted_for
 from localspec.models.library import installed_models
 from localspec.models.local import LocalModel, open_model
 from localspec.models.reference import HubReference, parse_reference
-from localspec.models.resolve import catalog_entry, open_if_here
+from localspec.models.resolve import catalog_entry, find_complete
 from localspec.models.stand_in import DistantModel
 from localspec.store.home import user_path
 
@@ -34,9 +34,9 @@ def unconverted(text: str, target_layers: int) -> "EagleSource | None":
         return None
     if is_gguf_name(reference.selector or ""):
         return None
-    with suppress(LocalspecError):  # A damaged conversion is made again.
-        if (here := open_if_here(text, as_draft=True)) and suits_depth(here.header, target_layers):
-            return None
+    here = find_complete(reference)
+    if here and (not here.converted or is_converted_for(here.shards[0], target_layers)):
+        return None
     from localspec.models.eagle_source import on_hub
     from localspec.models.hub import Repository
 

@@ -14,8 +14,7 @@ from localspec.models.distant import FileStart
 from localspec.models.download import approve_download, download
 from localspec.models.eagle_checkpoint import HEAD_QUANTS, EagleCheckpoint, is_eagle3
 from localspec.models.eagle_config import CONFIG, parse_config
-from localspec.models.header import read_header
-from localspec.models.heads import suits_depth
+from localspec.models.heads import is_converted_for
 from localspec.models.hub import HubFile, Repository
 from localspec.models.install import converted_name, downloads_of
 from localspec.models.local import LocalModel, open_model
@@ -50,7 +49,7 @@ class EagleSource:
         for file in self.files:
             download(file, reporter)
         with exclusive(home() / "locks" / f"{self.converted.stem}.lock", reporter):
-            if not self._is_converted(target_layers):
+            if not is_converted_for(self.converted, target_layers):
                 task = reporter.task(f"Converting {self.name}")
                 with task as advance, replacing(self.converted) as scratch:
                     self.checkpoint.write(scratch, target_layers, advance)
@@ -64,13 +63,6 @@ class EagleSource:
             place = self.converted.name.partition("-")[0]
             for path in set(self.converted.parent.glob(f"{place}-*.gguf")) - {self.converted}:
                 path.unlink(missing_ok=True)
-
-    def _is_converted(self, target_layers: int) -> bool:
-        try:
-            header = read_header(self.converted)
-        except LocalspecError:
-            return False
-        return suits_depth(header, target_layers)
 
 
 def in_folder(folder: Path) -> EagleSource:

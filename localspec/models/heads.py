@@ -1,14 +1,16 @@
 """What a draft head's header says about how to run it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from localspec.errors import LocalspecError
 from localspec.models.architectures import WITH_MTP_STATES_FOR_ALL_ROWS
 from localspec.models.checked import ASSISTANT, EAGLE3, HEAD_KINDS, MTP, Gguf, head_kind
-from localspec.models.header import Header
+from localspec.models.header import read_header
 from localspec.models.local import LocalModel
 from localspec.runtime.layout import Wiring
 
@@ -79,8 +81,12 @@ def head_title(head: Gguf) -> str:
     return "DFlash2" if spec.block and spec.block.candidates else HEAD_KINDS[spec.kind]
 
 
-def suits_depth(header: Header, target_layers: int) -> bool:
-    return header.number(ASSUMED_LAYERS) in (0, target_layers)
+def is_converted_for(path: Path, target_layers: int) -> bool:
+    """False for a file that is missing or damaged too, since that is also made again."""
+    try:
+        return read_header(path).number(ASSUMED_LAYERS) in (0, target_layers)
+    except LocalspecError:
+        return False
 
 
 def read_host_norms(head: LocalModel) -> HostNorms:

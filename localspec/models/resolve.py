@@ -33,11 +33,16 @@ def open_if_here(model: str, *, as_draft: bool = False) -> LocalModel | None:
     reference = parse_reference(model)
     if isinstance(reference, Path):
         return open_model(reference, as_draft=as_draft)
-    selector, _ = where_to_look(reference)
-    if present := [found for found in _matching(reference.name, selector) if found.complete]:
-        installed = min(present, key=_preference)
+    if installed := find_complete(reference):
         return open_model(installed.shards[0], installed.reference, as_draft=as_draft)
     return None
+
+
+def find_complete(reference: NamedReference) -> Installed | None:
+    """Without reading its header."""
+    selector, _ = where_to_look(reference)
+    present = [found for found in _matching(reference.name, selector) if found.complete]
+    return min(present, key=_preference, default=None)
 
 
 def catalog_entry(model: str) -> Entry | None:

@@ -1,29 +1,34 @@
 """Which drafter a --draft value means, and whether it suits the target. Only headers are read."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from itertools import chain
 
 from localspec.errors import LocalspecError
 from localspec.models.checked import MTP
 from localspec.models.drafts import sidecars_of, unconverted
 from localspec.models.head_pairing import HEAD_FIX, variant_problem
 from localspec.models.pairing import MAX_DIFFERING_SHARE, match_vocabularies
-from localspec.models.resolve import catalog_entry, open_if_here
+from localspec.models.reference import parse_named
+from localspec.models.resolve import catalog_entry, find_complete
 from localspec.plan.candidate import Candidate, find_candidate
 from localspec.plan.heads import catalog_heads, has_inner_head, inner_head, listed_head, read_head
 from localspec.reporting import Reporter
 
 
-def auto_drafts(target: Candidate) -> list[str]:
-    """What `auto` tries, best first."""
-    entry = catalog_entry(target.reference)
+def auto_drafts(target: Candidate) -> Iterator[str]:
+    """What `auto` tries, best first. The disk is searched only if it comes to that."""
+    entry, tried = catalog_entry(target.reference), set()
     heads = [head.reference for head in catalog_heads(target) if not variant_problem(head.kind)]
-    return list(dict.fromkeys([*_mtp_heads(target), *heads, *(entry.drafts if entry else ())]))
+    for reference in chain(_mtp_heads(target), heads, entry.drafts if entry else ()):
+        if reference not in tried:
+            tried.add(reference)
+            yield reference
 
 
 def best_mtp_head(target: Candidate) -> str:
     """What `--draft mtp` stands for."""
-    if heads := _mtp_heads(target):
-        return heads[0]
+    if best := next(_mtp_heads(target), None):
+        return best
     if target.gguf and target.gguf.header.number("nextn_predict_layers"):
         raise LocalspecError(
             f"The header of {target.name} declares MTP layers, but the file lacks their weights.",
@@ -32,10 +37,12 @@ def best_mtp_head(target: Candidate) -> str:
     raise LocalspecError(f"No MTP head is known for {target.name}.", HEAD_FIX)
 
 
-def _mtp_heads(target: Candidate) -> list[str]:
-    listed = [head.reference for head in catalog_heads(target) if head.kind == MTP]
-    found = sidecars_of(target.gguf) if target.gguf else []
-    return [*[MTP] * has_inner_head(target), *listed, *found]
+def _mtp_heads(target: Candidate) -> Iterator[str]:
+    if has_inner_head(target):
+        yield MTP
+    yield from (head.reference for head in catalog_heads(target) if head.kind == MTP)
+    if target.gguf:
+        yield from sidecars_of(target.gguf)
 
 
 def find_draft(
@@ -45,19 +52,19 @@ def find_draft(
     if reference == MTP:
         return inner_head(target)
     for head in catalog_heads(target):
-        is_needed = not prefer_header or variant_problem(head.kind)
-        if is_needed and reference.lower() == head.reference.lower() and not _is_here(reference):
+        is_named = reference.lower() == head.reference.lower()
+        is_enough = not prefer_header or variant_problem(head.kind)
+        if is_named and is_enough and not find_complete(parse_named(head.reference)):
             return listed_head(head, target)
     if source := unconverted(reference, target.shape.layers):
         return read_head(source.preview(target.shape.layers), target)
-    draft = find_candidate(reference, reporter, as_draft=True)
-    if draft.gguf and draft.gguf.is_head:
-        return read_head(draft.gguf, target)
-    return check_draft(target, draft)
+    return check_draft(target, find_candidate(reference, reporter, as_draft=True))
 
 
 def check_draft(target: Candidate, draft: Candidate) -> Candidate:
     """Without both headers, only the sizes of the vocabularies can be compared."""
+    if draft.gguf and draft.gguf.is_head:
+        return read_head(draft.gguf, target)
     ours, theirs = target.shape.vocabulary, draft.shape.vocabulary
     if target.gguf and draft.gguf:
         match_vocabularies(target.gguf, draft.gguf)
@@ -68,9 +75,3 @@ def check_draft(target: Candidate, draft: Candidate) -> Candidate:
             "`localspec drafts` lists those that can.",
         )
     return draft
-
-
-def _is_here(reference: str) -> bool:
-    with suppress(LocalspecError):
-        return open_if_here(reference, as_draft=True) is not None
-    return True  # It is damaged, which opening it again will explain.

@@ -20,7 +20,7 @@ from localspec.models.resolve import catalog_entry, where_to_look
 from localspec.plan.candidate import Candidate
 from localspec.plan.draft_choice import check_draft, find_draft
 from localspec.plan.drafting import LOOKUP
-from localspec.plan.heads import catalog_heads, has_inner_head, read_head
+from localspec.plan.heads import catalog_heads, has_inner_head
 from localspec.plan.speed.plain import bytes_read
 from localspec.reporting import GIB, Reporter
 
@@ -128,8 +128,7 @@ def _judge_file(target: Candidate, file: FoundFile) -> Finding:
     kind = head_kind(model.header, model.tensors) or MODEL
     listed = Finding(name, model.reference, kind, origin, size)
     try:
-        draft = Candidate.read(model)
-        draft = read_head(model, target) if model.is_head else check_draft(target, draft)
+        draft = check_draft(target, Candidate.read(model))
     except LocalspecError as error:
         return replace(listed, problem=_reason(error))
     return _judge_working(target, draft, listed)

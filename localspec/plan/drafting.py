@@ -49,6 +49,10 @@ class Drafting:
     length: int | None = None
     """Fixed, or None to leave it to the scheduler."""
 
+    @property
+    def is_on(self) -> bool:
+        return self.length != 0 and bool(self.lookup or self.models)
+
 
 def split_choices(choices: Sequence[str]) -> tuple[set[str], list[str]]:
     """(methods, model references)"""
@@ -61,64 +65,55 @@ def split_choices(choices: Sequence[str]) -> tuple[set[str], list[str]]:
     return methods, references
 
 
-def named_drafts(target: Candidate, choices: Sequence[str]) -> list[str]:
-    methods, references = split_choices(choices)
-    return [best_mtp_head(target), *references] if MTP in methods else references
-
-
 def plan_drafting(
     target: LocalModel, choices: Sequence[str], reporter: Reporter, *, length: int | None = None
 ) -> Drafting:
     methods, references = split_choices(choices)
     if NONE in methods:
         return Drafting()
-    named = [
-        _pair(target, reference, reporter, required=True)
-        for reference in named_drafts(Candidate.read(target), choices)
-    ]
-    found = _best_known(target, reporter) if AUTO in methods else []
-    by_reference = named[len(named) - len(references) :]
+    read = Candidate.read(target)
+    mtp = [best_mtp_head(read)] if MTP in methods else []
+    by_method = [_pair(target, read, each, reporter, required=True) for each in mtp]
+    named = [_pair(target, read, each, reporter, required=True) for each in references]
+    found = _best_known(target, read, reporter) if AUTO in methods else []
     return Drafting(
-        choices=(*sorted(methods), *(draft.model.reference for draft in by_reference)),
+        choices=(*sorted(methods), *(draft.model.reference for draft in named)),
         lookup=bool(methods & {AUTO, LOOKUP}),
-        models=tuple({draft.key: draft for draft in (*found, *named)}.values()),
+        models=tuple({draft.key: draft for draft in (*found, *by_method, *named)}.values()),
         length=length,
     )
 
 
-def _best_known(target: LocalModel, reporter: Reporter) -> list[DraftModel]:
-    for reference in auto_drafts(Candidate.read(target)):
+def _best_known(target: LocalModel, read: Candidate, reporter: Reporter) -> list[DraftModel]:
+    for reference in auto_drafts(read):
         try:
-            return [_pair(target, reference, reporter, required=False)]
+            return [_pair(target, read, reference, reporter, required=False)]
         except LocalspecError as error:
             reporter.notice(f"Going on without the draft {reference}. {error}")
     return []
 
 
-def _pair(target: LocalModel, reference: str, reporter: Reporter, *, required: bool) -> DraftModel:
-    is_inside = reference == MTP
-    model = (
-        replace(target, name=MTP, reference=MTP)
-        if is_inside
-        else _fetch(target, reference, reporter)
-    )
-    if is_inside or model.is_head:
-        return DraftModel(
-            model, None, required, check_head(model, target.name, target.shape, target)
-        )
-    return DraftModel(model, match_vocabularies(target, model), required)
+def _pair(
+    target: LocalModel, read: Candidate, reference: str, reporter: Reporter, *, required: bool
+) -> DraftModel:
+    """`read` is the target as the planner sees it."""
+    if reference == MTP:
+        model = replace(target, name=MTP, reference=MTP)
+    elif not (model := _fetch(read, reference, reporter)).is_head:
+        return DraftModel(model, match_vocabularies(target, model), required)
+    return DraftModel(model, None, required, check_head(model, target.name, target.shape, target))
 
 
-def _fetch(target: LocalModel, reference: str, reporter: Reporter) -> LocalModel:
+def _fetch(target: Candidate, reference: str, reporter: Reporter) -> LocalModel:
     """What may be a head is checked before it is downloaded or converted."""
     if source := unconverted(reference, target.shape.layers):
-        check_head(source.preview(target.shape.layers), target.name, target.shape, target)
+        check_head(source.preview(target.shape.layers), target.name, target.shape, target.gguf)
         return source.convert(target.shape.layers, reporter)
     if here := open_if_here(reference, as_draft=True):
         return here
     if is_gguf_name(reference) or not catalog_entry(reference):
         try:
-            find_draft(Candidate.read(target), reference, reporter, prefer_header=True)
+            find_draft(target, reference, reporter, prefer_header=True)
         except SourceUnavailableError:
             pass  # Fetching it explains that.
         except LocalspecError:

@@ -5,7 +5,7 @@ import dataclasses
 from msgspec.structs import replace
 
 from localspec.errors import LocalspecError
-from localspec.models.catalog import Entry, Head
+from localspec.models.catalog import Head
 from localspec.models.checked import EAGLE3, MTP, Gguf
 from localspec.models.head_pairing import HEAD_FIX, check_head, variant_problem
 from localspec.models.heads import EAGLE_TAPS, USUAL_BLOCK, Block, HeadSpec
@@ -34,11 +34,6 @@ def has_inner_head(target: Candidate) -> bool:
     if (entry := catalog_entry(target.reference)) is None:
         return False
     return Head("mtp", where_to_look(parse_named(target.reference))[1][0].repo) in entry.heads
-
-
-def lists_inner_head(entry: Entry, quant: str) -> bool:
-    """The same, for a quant of the catalog."""
-    return Head("mtp", entry.sources_for(quant)[0].repo) in entry.heads
 
 
 def inner_head(target: Candidate) -> Candidate:

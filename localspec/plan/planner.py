@@ -42,13 +42,13 @@ class Planner:
         self._measured = MeasuredSpeeds(machine)
 
     def plan(self, setup: Setup) -> Plan:
-        footprint, gguf = self.footprint(setup), setup.target.gguf
+        (snapshots, footprint), gguf = self._with_most_snapshots(setup), setup.target.gguf
         fits, raised = footprint.fits(self.machine), self.machine.with_highest_wired_limit()
         would_fit = not fits and raised is not None and footprint.fits(raised)
         return Plan(
             setup,
             footprint,
-            self.snapshots(setup),
+            snapshots,
             fits,
             self.max_context(setup),
             *self.speeds(setup),

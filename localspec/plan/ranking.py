@@ -12,7 +12,7 @@ from localspec.models.reference import CatalogReference, parse_reference
 from localspec.plan.candidate import Candidate, listed_candidate
 from localspec.plan.draft_choice import auto_drafts
 from localspec.plan.drafting import AUTO, split_choices
-from localspec.plan.heads import catalog_heads, inner_head, listed_head, lists_inner_head
+from localspec.plan.heads import catalog_heads, inner_head, listed_head
 from localspec.plan.memory.weights import active_billions, quant_bits
 from localspec.plan.planner import Plan, Planner
 from localspec.plan.remedies import experts_on_cpu, first_fitting
@@ -75,12 +75,12 @@ def _fitting(planner: Planner, entry: Entry, wish: Wish) -> Iterator[Setup]:
     machine, sizes = planner.machine, entry.sizes
     may_offload = machine.gpus and machine.ram and not machine.unified and wish.cpu_experts is None
     is_auto = AUTO in split_choices(wish.drafts)[0]
-    drafts: dict[bool, Candidate | None] = {}  # by whether the quant's files hold a head
+    drafts: dict[str, Candidate | None] = {}  # by repository, since some hold a head in their files
     for quant in sizes:
         target = Candidate.listed(entry.name, quant, entry.shape, sizes)
-        if (is_inside := lists_inner_head(entry, quant)) not in drafts:
-            drafts[is_inside] = _listed_draft(target) if is_auto else None
-        drafted = Setup.wished(target, list(filter(None, [drafts[is_inside]])), wish)
+        if (repo := entry.sources_for(quant)[0].repo) not in drafts:
+            drafts[repo] = _listed_draft(target) if is_auto else None
+        drafted = Setup.wished(target, list(filter(None, [drafts[repo]])), wish)
         lean = drafted.with_lookup_alone()
         if planner.fits(lean):
             yield lean
@@ -91,7 +91,7 @@ def _fitting(planner: Planner, entry: Entry, wish: Wish) -> Iterator[Setup]:
 
 
 def _listed_draft(target: Candidate) -> Candidate | None:
-    if (reference := next(iter(auto_drafts(target)), None)) is None:
+    if (reference := next(auto_drafts(target), None)) is None:
         return None
     if reference == MTP:
         return inner_head(target)

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from localspec.errors import LocalspecError
+from localspec.models.checked import MTP
 from localspec.models.shape import Shape
 from localspec.plan.candidate import Candidate
-from localspec.plan.draft_choice import auto_drafts, find_draft
-from localspec.plan.drafting import AUTO, LOOKUP, NONE, named_drafts, split_choices
+from localspec.plan.draft_choice import auto_drafts, best_mtp_head, find_draft
+from localspec.plan.drafting import AUTO, LOOKUP, NONE, split_choices
 from localspec.plan.settings import DEFAULT_CONTEXT, DEFAULT_KV_TYPE, Wish
 from localspec.reporting import Reporter
 from localspec.runtime.layout import Placement
@@ -104,8 +105,10 @@ def warn_of_short_training(name: str, shape: Shape, wish: Wish, reporter: Report
 
 def preview_setup(target: Candidate, wish: Wish, reporter: Reporter) -> Setup:
     """What `wish` would load, found without downloading any draft."""
-    drafts = [find_draft(target, each, reporter) for each in named_drafts(target, wish.drafts)]
-    for reference in auto_drafts(target) if AUTO in split_choices(wish.drafts)[0] else ():
+    methods, named = split_choices(wish.drafts)
+    mtp = [best_mtp_head(target)] if MTP in methods else []
+    drafts = [find_draft(target, each, reporter) for each in (*mtp, *named)]
+    for reference in auto_drafts(target) if AUTO in methods else ():
         try:
             drafts.insert(0, find_draft(target, reference, reporter))
             break
