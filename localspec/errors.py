@@ -1,5 +1,7 @@
 """The errors that users see."""
 
+import errno
+
 
 class LocalspecError(Exception):
     """A failure that the user can act on: shown as its cause and its fix, with no traceback."""
@@ -35,3 +37,23 @@ class PromptTooLongError(LocalspecError):
             "Shorten it, or raise --ctx.",
         )
         self.prompt_tokens, self.context = prompt_tokens, context
+
+
+def explained(error: Exception) -> LocalspecError:
+    """Any failure, as a cause and a fix."""
+    match error:
+        case LocalspecError():
+            return error
+        case MemoryError():
+            return AllocationError("The memory ran out.")
+        case OSError():
+            place = f": {error.filename}" if error.filename else ""
+            fix = "Check the path, its permissions and the free disk space, and try again."
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                fix = "Free some space, or move HF_HOME and LOCALSPEC_HOME, and try again."
+            return LocalspecError(f"{error.strerror or error}{place}.", fix)
+    detail = str(error).strip().partition("\n")[0][:200]
+    return LocalspecError(
+        f"localspec failed unexpectedly ({type(error).__name__}: {detail}).",
+        "Please report it, with the traceback that --verbose shows.",
+    )

@@ -1,5 +1,8 @@
 """How long work talks to the user without knowing about terminals."""
 
+import os
+import shlex
+import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -54,3 +57,9 @@ def format_size(size: float) -> str:
 def format_memory(size: float) -> str:
     """Binary units, as memory is sold."""
     return f"{size / GIB:.1f} GiB" if size >= 1000 * MIB else f"{size / MIB:.0f} MiB"
+
+
+def shell_command(words: Sequence[object]) -> str:
+    """For the user to paste."""
+    texts = list(map(str, words))
+    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)

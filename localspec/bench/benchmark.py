@@ -15,7 +15,8 @@ from localspec.engine.pair import Pair
 from localspec.engine.request import Request, Sampling
 from localspec.errors import LocalspecError
 from localspec.models.resolve import obtain
-from localspec.plan.launch import Launch, added_bytes, prepare
+from localspec.plan.launch import Launch, prepare
+from localspec.plan.room import added_bytes
 from localspec.plan.settings import Wish
 from localspec.reporting import Reporter
 from localspec.runtime import native

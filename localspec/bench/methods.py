@@ -7,7 +7,8 @@ from localspec.errors import LocalspecError
 from localspec.plan.candidate import Candidate
 from localspec.plan.draft_search import drafts_on_disk
 from localspec.plan.drafting import AUTO, LOOKUP, NONE, Drafting, DraftModel, plan_drafting
-from localspec.plan.launch import Launch, check_room
+from localspec.plan.launch import Launch
+from localspec.plan.room import check_room
 from localspec.reporting import Reporter
 
 _MOST_FOUND_DRAFTS = 2  # Each adds a quarter to the default run.
@@ -83,7 +84,7 @@ def _found_drafts(launch: Launch, reporter: Reporter) -> list[DraftModel]:
             left_out.append(finding.name)
             continue
         if len(found) < _MOST_FOUND_DRAFTS:
-            found.append(replace(draft, required=False))
+            found.append(draft)
         else:
             left_out.append(finding.name)
     if left_out:

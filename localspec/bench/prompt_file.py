@@ -9,7 +9,7 @@ from typing import Any
 from localspec.bench.workload import Case, Workload
 from localspec.chat.conversation import Message, Role
 from localspec.errors import LocalspecError
-from localspec.store.records import json_values
+from localspec.store.records import json_records
 from localspec.store.text import read_text
 
 _NO_CATEGORY = "prompts"
@@ -45,14 +45,14 @@ def _text_cases(text: str) -> Iterator[Case]:
 
 
 def _json_cases(text: str, path: Path) -> Iterator[Case]:
-    for line, value in json_values(text, path):
-        is_array = isinstance(value, list)
-        for number, entry in enumerate(value if is_array else [value], 1):
+    for record in json_records(text, path):
+        is_array = isinstance(record.value, list)
+        for number, entry in enumerate(record.items() if is_array else [record], 1):
             try:
-                yield case_from(entry)
+                yield case_from(entry.value)
             except ValueError as error:
-                place = f"entry {number}" if is_array else f"line {line}"
-                raise LocalspecError(f"{path}, {place}: {error}.", _FORMS) from error
+                place = entry.place + f", entry {number}" * is_array
+                raise LocalspecError(f"{place}: {error}.", _FORMS) from error
 
 
 def case_from(entry: Any) -> Case:

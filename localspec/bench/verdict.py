@@ -1,13 +1,13 @@
 """What the results say, in a sentence."""
 
-import shlex
 from collections.abc import Sequence
 
 from localspec.bench.methods import Method
 from localspec.bench.results import Result
 from localspec.plan.drafting import AUTO, NONE
+from localspec.reporting import shell_command
 
-_WORTH_HAVING = 1.03
+WORTH_HAVING = 1.03
 
 
 def verdict(methods: Sequence[Method], overall: Sequence[Result], results: Sequence[Result]) -> str:
@@ -41,7 +41,7 @@ def verdict(methods: Sequence[Method], overall: Sequence[Result], results: Seque
     advice = (
         "keep the default"
         if chosen.flags == ["--draft", AUTO]
-        else f"use {shlex.join(chosen.flags)}"
+        else f"use {shell_command(chosen.flags)}"
     )
     if useless:
         advice += f", and do not use {_drafts(useless)}"
@@ -69,12 +69,12 @@ def _speedup(result: Result) -> float:
 def _pays(result: Result) -> bool:
     """Clearly faster, and not by moving the work before the first token."""
     clear = _speedup(result) - 2 * (result.spread or 0) > 1
-    return clear and _speedup(result) >= _WORTH_HAVING and result.request_speedup > 1
+    return clear and _speedup(result) >= WORTH_HAVING and result.request_speedup > 1
 
 
 def _leads(result: Result, other: Result) -> bool:
     noise = 2 * max(result.spread or 0, other.spread or 0)
-    return _speedup(result) > max(_speedup(other) + noise, _speedup(other) * _WORTH_HAVING)
+    return _speedup(result) > max(_speedup(other) + noise, _speedup(other) * WORTH_HAVING)
 
 
 def _figure(result: Result) -> str:

@@ -86,7 +86,7 @@ def open_prompts(
         source = CHATML
     bos, eos = vocabulary.spelling(vocabulary.bos), vocabulary.spelling(vocabulary.eos)
     template = ChatTemplate(source, origin, bos=bos, eos=eos)
-    template.check()
+    template.check(reasoning)
     if reasoning and not template.obeys(reasoning):
         switch = "reasoning levels" if template.obeys("on") else f"--reasoning {reasoning}"
         reporter.notice(f"The chat template of {origin} has no switch for {switch}.")

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from localspec.chat.conversation import Conversation, Turn
 from localspec.errors import LocalspecError
 from localspec.store.files import Format
 from localspec.store.home import home, user_path
-from localspec.store.records import read_json_values
+from localspec.store.records import Record, json_records
+from localspec.store.text import read_text
 
 _FORMAT = Format("localspec-chat", 1)
 _SHAPE = 'A saved chat holds "messages", each with a "role" and a "content".'
@@ -48,8 +48,7 @@ def load_chat(path: Path) -> Conversation:
     conversation = Conversation()
     turns, previous = conversation.turns, ""
     for number, message in enumerate(_messages(path), 1):
-        place = f"{path}, message {number}"
-        role, content, reasoning = _fields(message, place)
+        role, content, reasoning = _fields(message, number)
         if role == "system" and number == 1:
             conversation.system = content
         elif role == "user" and previous == "user":
@@ -60,36 +59,40 @@ def load_chat(path: Path) -> Conversation:
             turns[-1] = replace(turns[-1], answer=content, reasoning=reasoning)
         else:
             raise LocalspecError(
-                f'{place}: the role "{role}" cannot come here.',
+                f'{message.place}, message {number}: the role "{role}" cannot come here.',
                 "After an optional system message, user and assistant take turns.",
             )
         previous = role
     return conversation
 
 
-def _messages(path: Path) -> list[Any]:
+def _messages(path: Path) -> list[Record]:
     """From our own document, a bare list of messages, or one message a line."""
-    match read_json_values(path):
-        case [{"messages": list(messages)} as document] | [
-            [{"messages": list(messages)} as document]
-        ]:
+    records = list(json_records(read_text(path), path))
+    if len(records) == 1 and isinstance(records[0].value, list):
+        if not records[0].value:
+            return []
+        records = records[0].items()
+    match [record.value for record in records]:
+        case [{"messages": list()} as document]:
             version = document.get("version")
             if isinstance(version, int) and version > _FORMAT.version:
                 raise LocalspecError(
                     f"{path} was saved by a newer localspec (format {version}).",
                     "Upgrade to open it.",
                 )
-            return messages
-        case [list(messages)]:
-            return messages
-        case [{"role": _}, *_] as messages:
-            return messages
+            return records[0].inside("messages").items()
+        case [{"role": _}, *_] | [{"content": _}, *_]:
+            return records
     raise LocalspecError(f"{path} is not a saved chat.", _SHAPE)
 
 
-def _fields(message: Any, place: str) -> tuple[str, str, str]:
-    match message:
-        case {"role": str(role), "content": str(content)}:
-            reasoning = message.get("reasoning") or message.get("reasoning_content") or ""
+def _fields(message: Record, number: int) -> tuple[str, str, str]:
+    match message.value:
+        case {"role": str(role), "content": str(content)} as fields:
+            reasoning = fields.get("reasoning") or fields.get("reasoning_content") or ""
             return role.strip().lower(), content, str(reasoning)
-    raise LocalspecError(f"{place}: its role or its content is missing, or is not text.", _SHAPE)
+    raise LocalspecError(
+        f"{message.place}, message {number}: its role or its content is missing, or is not text.",
+        _SHAPE,
+    )

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
+from itertools import product
 from typing import Any, NoReturn
 
 import jinja2
@@ -23,6 +25,8 @@ CHATML = (
 )
 CHATML_END = "<|im_end|>"
 
+_PROBE = "Is this message part of the prompt?"
+_HELLO = Message("user", "Hello")
 _FIX = "Correct it, or give another with --chat-template FILE."
 
 
@@ -81,6 +85,10 @@ class ChatTemplate:
                 f"{str(error.message).rstrip('.')}.",
                 _FIX,
             ) from error
+        except (RecursionError, SyntaxError, MemoryError, ValueError) as error:  # Python's limits
+            raise LocalspecError(
+                f"The chat template of {origin} is too large or nested too deeply.", _FIX
+            ) from error
 
     def render(
         self,
@@ -90,20 +98,20 @@ class ChatTemplate:
     ) -> str:
         """The prompt, ending where the assistant's reply begins."""
         variables = {**_reasoning_variables(reasoning), **(variables or {})}
+        if self._drops_system:
+            messages = _without_system(messages)
         try:
             return self._render(messages, variables)
         except LocalspecError:
             bridged = _without_user_after_tool(messages)
-            for other in (bridged, _without_system(bridged)):
+            for other, blank in product((bridged, _without_system(bridged)), (False, True)):
                 with suppress(LocalspecError):
-                    if other != list(messages):
-                        return self._render(other, variables)
+                    return self._render(other, variables, blank_reasoning=blank)
             raise
 
-    def check(self) -> None:
+    def check(self, reasoning: str | None = None) -> None:
         """Raise now, rather than at the user's first message, if it cannot write a prompt."""
-        probe = "Is this message part of the prompt?"
-        if probe not in self.render([Message("user", probe)]):
+        if _PROBE not in self.render([Message("user", _PROBE)], reasoning):
             raise LocalspecError(
                 f"The chat template of {self._origin} leaves out the user's message.", _FIX
             )
@@ -111,11 +119,29 @@ class ChatTemplate:
     def obeys(self, reasoning: str) -> bool:
         """Whether the template has the switch, or the level, that --reasoning asks for."""
         pair = ("on", "off") if reasoning in ("on", "off") else ("low", "high")
-        return len({self.render([Message("user", "Hello")], setting) for setting in pair}) > 1
+        try:
+            return len({self.render([_HELLO], setting) for setting in pair}) > 1
+        except LocalspecError:  # To refuse a setting, it has to read it.
+            return True
 
-    def _render(self, messages: Sequence[Message], variables: Mapping[str, object]) -> str:
+    @cached_property
+    def _drops_system(self) -> bool:
+        """Without a word. One that refuses it is noticed as it renders."""
+        with suppress(LocalspecError):
+            return _PROBE not in self._render([Message("system", _PROBE), _HELLO], {})
+        return False
+
+    def _render(
+        self,
+        messages: Sequence[Message],
+        variables: Mapping[str, object],
+        *,
+        blank_reasoning: bool = False,
+    ) -> str:
+        """A few templates insist on the reasoning of every reply, even if there was none."""
         names = {call.id: call.name for message in messages for call in message.calls}
-        records = [_record(message, names) for message in messages]
+        blank = {"reasoning_content": ""} if blank_reasoning else {}
+        records = [blank | _record(message, names) for message in messages]
         try:
             return self._template.render(
                 {**variables, "messages": records, "add_generation_prompt": True}
@@ -141,8 +167,8 @@ def _record(message: Message, tool_names: Mapping[str, str]) -> dict[str, object
     return record
 
 
-def _without_system(messages: list[Message]) -> list[Message]:
-    """Some templates refuse that role. Their models take it as part of the first message."""
+def _without_system(messages: Sequence[Message]) -> Sequence[Message]:
+    """Some templates have no such role. Their models take it as part of the first message."""
     if len(messages) < 2 or messages[0].role != "system":
         return messages
     system, first, *rest = messages

@@ -27,7 +27,7 @@ app.command()(doctor.doctor)
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"localspec {__version__}")
+        print(f"localspec {__version__}", flush=True)
         raise typer.Exit
 
 
@@ -42,7 +42,11 @@ def _root(
 ) -> None:
     """Speculative decoding for local GGUF models: the same answer, sooner.
 
-    To begin: localspec fit, then localspec chat
+    \b
+    Examples:
+      localspec fit                  what to run on this machine
+      localspec chat smollm2-1.7b    fetch a pair, and chat
+      localspec bench                whether speculation pays for it
     """
 
 

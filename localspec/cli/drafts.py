@@ -11,6 +11,11 @@ def drafts(
 
     Looks in the catalog, the model's repository, and the folders of Hugging Face, llama.cpp,
     LM Studio and Ollama. It changes nothing in them, and downloads only headers.
+
+    \b
+    Examples:
+      localspec drafts smollm2-1.7b
+      localspec drafts ./model.gguf --json
     """
     with command(verbose=verbose) as reporter:
         from localspec.plan.candidate import find_candidate

@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from localspec.cli import options
+from localspec.cli.completion import model_names
 from localspec.cli.running import command, print_json
 from localspec.reporting import GIB, MIB
 
@@ -38,7 +39,9 @@ def fit(
     model: Annotated[
         str | None,
         typer.Argument(
-            metavar="MODEL", help=f"{options.MODEL_HELP} Without it, ranks the catalog."
+            metavar="MODEL",
+            help=f"{options.MODEL_HELP} Without it, ranks the catalog.",
+            autocompletion=model_names,
         ),
     ] = None,
     vram: Annotated[

@@ -5,7 +5,13 @@ from localspec.cli.running import command, print_json
 
 
 def list_models(json: options.Json = False, verbose: options.Verbose = False) -> None:
-    """Show the downloaded models, and the rest of the catalog."""
+    """Show the downloaded models, and the rest of the catalog.
+
+    \b
+    Examples:
+      localspec list
+      localspec list --json
+    """
     with command(verbose=verbose):
         from localspec.models.catalog import load_catalog
         from localspec.models.library import installed_models

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from localspec.runtime.layout import MAX_SLOTS
+from localspec.cli.completion import draft_names, model_names
+from localspec.runtime.layout import MAX_DRAFT_TOKENS, MAX_SLOTS
 
 MODEL_HELP = (
     "A catalog name (NAME[:QUANT]), owner/repo[:QUANT], a huggingface.co URL or a .gguf file."
 )
-MAX_DRAFT_TOKENS = 127  # with the target's own token, one CPU batch
 
 
 class KvType(StrEnum):
@@ -27,9 +27,19 @@ class ReasoningLevel(StrEnum):
     high = "high"
 
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)]
+Model = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL", help=MODEL_HELP, show_default=False, autocompletion=model_names
+    ),
+]
 OptionalModel = Annotated[
-    str | None, typer.Argument(metavar="MODEL", help=f"{MODEL_HELP} The default is the last one.")
+    str | None,
+    typer.Argument(
+        metavar="MODEL",
+        help=f"{MODEL_HELP} The default is the last one.",
+        autocompletion=model_names,
+    ),
 ]
 System = Annotated[str | None, typer.Option(metavar="TEXT", help="The system message.")]
 Temperature = Annotated[
@@ -59,6 +69,7 @@ Draft = Annotated[
     typer.Option(
         "--draft",
         metavar="METHOD",
+        autocompletion=draft_names,
         help="auto (the default: the best known drafter plus lookup), none, lookup, mtp, or "
         "a MODEL, which may be a draft head or an EAGLE checkpoint. Repeat to combine.",
     ),

@@ -1,5 +1,6 @@
 """The interactive chat and its slash commands."""
 
+import logging
 import re
 import shlex
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from localspec.chat.session import Cancelled, ChatSession
 from localspec.engine.events import Event
 from localspec.errors import LocalspecError
 from localspec.plan.drafting import NONE, plan_drafting
-from localspec.plan.launch import check_room
+from localspec.plan.room import check_room
 from localspec.store import last_pair
 from localspec.store.home import home
 from localspec.ui.editor import make_editor
@@ -23,7 +24,7 @@ from localspec.ui.keys import watching_keys
 from localspec.ui.reply_view import ReplyView
 from localspec.ui.reporter import TerminalReporter
 from localspec.ui.summary import statistics_table
-from localspec.ui.terminal import plain, show_error
+from localspec.ui.terminal import is_closed_pipe, plain, show_error
 
 # A pasted path or comment, such as "/usr/bin" or "// note", is a message and not a command.
 _COMMAND = re.compile(r"(/[a-zA-Z?]+)(?:\s+(.*))?", re.DOTALL)
@@ -31,6 +32,7 @@ _KEYS = (
     "Enter sends, Alt-Enter adds a line, Up recalls. During a reply, Ctrl-C stops it and Ctrl-T "
     "toggles the tint."
 )
+_log = logging.getLogger(__name__)
 
 
 class _Command(NamedTuple):
@@ -75,7 +77,10 @@ class Repl:
                 return
             except KeyboardInterrupt:
                 self._say("/exit or Ctrl-D leaves.")
-            except (LocalspecError, OSError) as error:  # The conversation outlives either.
+            except Exception as error:  # The conversation outlives any.
+                if is_closed_pipe(error):
+                    raise
+                _log.debug("The line failed.", exc_info=True)
                 show_error(self._reporter.console, error)
 
     def _handle(self, line: str) -> None:

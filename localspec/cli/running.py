@@ -6,11 +6,10 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
-
-from localspec.errors import LocalspecError
 
 if TYPE_CHECKING:
     from localspec.ui.reporter import TerminalReporter
@@ -21,27 +20,30 @@ FAILED, INTERRUPTED = 1, 130
 @contextmanager
 def command(*, yes: bool = False, verbose: bool = False) -> Iterator["TerminalReporter"]:
     from localspec.ui.reporter import TerminalReporter
-    from localspec.ui.terminal import PrintableFormatter, show_error
+    from localspec.ui.terminal import PrintableFormatter, is_closed_pipe, show_error
 
     _prepare_streams()
     # The Hub client warns of each retry. What matters of that arrives as an exception.
     os.environ.setdefault("HF_HUB_VERBOSITY", "warning" if verbose else "critical")
+    log = logging.getLogger("localspec")
     if verbose:
-        handler, log = logging.StreamHandler(), logging.getLogger("localspec")
+        handler = logging.StreamHandler()
         handler.setFormatter(PrintableFormatter())
         log.addHandler(handler)
         log.setLevel(logging.DEBUG)
     reporter = TerminalReporter(assume_yes=yes)
     try:
         yield reporter
+        sys.stdout.flush()
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None
-    except BrokenPipeError:
-        # The reader has all it wants. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (LocalspecError, OSError) as error:
-        if verbose:
-            raise
+    except typer.Exit:
+        raise
+    except Exception as error:
+        _flush_or_drop_output()
+        if is_closed_pipe(error):  # The reader has all it wants.
+            return
+        log.debug("The command failed.", exc_info=True)
         show_error(reporter.console, error)
         raise typer.Exit(FAILED) from None
 
@@ -54,6 +56,18 @@ def print_json(result: object) -> None:
 
 def _prepare_streams() -> None:
     """Pipes and files get UTF-8 whatever the locale, and no character is an error."""
-    for stream in (sys.stdout, sys.stderr):
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:  # closed before we started
+            setattr(sys, name, stream := Path(os.devnull).open("w"))  # noqa: SIM115
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
+
+
+def _flush_or_drop_output() -> None:
+    """Output that cannot be written would make Python complain again at exit."""
+    from localspec.ui.terminal import silence
+
+    try:
+        sys.stdout.flush()
+    except OSError:
+        silence(sys.stdout)

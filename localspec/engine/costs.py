@@ -111,6 +111,8 @@ class StepCosts:
             comparisons = {int(rows): max(0, int(count)) for rows, _, count in entries}
             if min(seconds) != 1 or not all(1e-9 < cost < 1e6 for cost in seconds.values()):
                 raise ValueError("impossible step costs")
+            if not 0 <= int(number) <= _band_number(2**31) or max(seconds) > 2**16:
+                raise ValueError("an impossible depth or batch")
             bands[int(number)] = _Band(seconds, comparisons)
         if not bands:
             raise ValueError("no step costs")

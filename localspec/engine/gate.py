@@ -1,6 +1,5 @@
 """Whether a costly drafter runs at all: awake while it pays, otherwise paused."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any, Self
@@ -39,7 +38,7 @@ class TrackRecord:
     @classmethod
     def from_json(cls, stored: Any) -> Self:
         allowance, rivals = stored["probe_seconds"], stored.get("rivals", ())
-        if not math.isfinite(allowance) or not all(0 <= count < 1e6 for count in rivals):
+        if not abs(allowance) < 1e6 or not all(0 <= count < 1e6 for count in rivals):
             raise ValueError("an impossible allowance or count")
         return cls(Acceptance.from_json(stored["acceptance"]), allowance, Rivals(*rivals))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from localspec.engine.drafters.dflash import Dflash2Drafter, DflashDrafter
 from localspec.engine.drafters.eagle import EagleDrafter
@@ -67,20 +67,20 @@ class Loader:
 
     def target(self, *, drafted: bool = True) -> LoadedModel:
         """Without drafts, each slot has cells of its own, so that attention skips the others'."""
-        return self._model(self._files, is_draft=False, is_plain=not drafted)
+        return self._model(self._files, "target" if drafted else "plain")
 
     def draft(self, draft: DraftModel, target: LoadedModel) -> LoadedModel | LoadedHead:
         if draft.head:
             return self._head(draft.model, draft.head, target)
-        loaded = self._model(draft.model, is_draft=True)
+        loaded = self._model(draft.model, "draft")
         if (capacity := loaded.context.capacity) < self._settings.context:
             self._reporter.notice(
                 f"{draft.model.name} drafts only in the first {capacity:,} tokens."
             )
         return loaded
 
-    def _model(self, files: LocalModel, *, is_draft: bool, is_plain: bool = False) -> LoadedModel:
-        settings = self._settings
+    def _model(self, files: LocalModel, role: Literal["target", "plain", "draft"]) -> LoadedModel:
+        settings, is_draft = self._settings, role == "draft"
         with self._allocating(is_draft=is_draft) as on_failure:
             with_head = self._with_inner_head and not is_draft
             model = self._weights(files, is_draft=is_draft, with_head=with_head)
@@ -91,11 +91,11 @@ class Loader:
                 settings.kv_type,
                 self.max_outputs,
                 on_gpu=model.on_gpu,
-                branching=whole_cache and not is_draft and not is_plain,
+                branching=whole_cache and role == "target",
                 snapshots=0 if is_draft else settings.snapshots,
                 slots=settings.slots,
                 # Separate windows would take more memory than was planned.
-                together=not is_draft and not (is_plain and not model.window),
+                together=role == "target" or (role == "plain" and bool(model.window)),
             )
             context = Context(model, layout, settings.threads)
             on_failure.pop_all()

@@ -78,7 +78,7 @@ class Pair:
         self._experience.note_reply(statistics, drafters, plain_rate)
 
     def use(self, drafting: Drafting) -> None:
-        """Switch drafters. The target and its cache stay, and on failure so do the old drafters."""
+        """Switch drafters. The target and its cache stay. One that fails to load is left out."""
         schedulers, self.drafter_names = self.schedule(drafting)
         for engine, scheduler in zip(self.engines, schedulers, strict=True):
             engine.scheduler = scheduler
@@ -128,8 +128,6 @@ class Pair:
             try:
                 opened = self._open(draft, f"{name} ({len(taken)})" if name in taken else name)
             except LocalspecError as error:
-                if draft.required:
-                    raise
                 self._reporter.notice(f"Going on without the draft {name}. {error}")
             else:
                 drafters[draft.key] = opened

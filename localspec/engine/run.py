@@ -50,7 +50,7 @@ class Run:
         if request.max_tokens is not None:
             limit = min(limit, request.max_tokens)
         self._reply = Reply(detokenizer, limit, request.stop)
-        self._statistics = Statistics(prompt_tokens=len(prompt))
+        self.statistics = Statistics(prompt_tokens=len(prompt))
         self._share: Share | None = None
         self._draft, self._accepted = Draft(), list[str]()
         self._reading = self._read()
@@ -105,7 +105,7 @@ class Run:
     def report(self, plain_seconds: float | None, seconds: float = 0.0) -> Step:
         step = Step(
             pieces=self._reply.take_pieces(),
-            tokens=len(self._reply.tokens) - self._statistics.tokens,
+            tokens=len(self._reply.tokens) - self.statistics.tokens,
             drafted=tuple(guess.drafter for guess in self._draft.guesses),
             branches=tuple(branch.drafter for branch in self._draft.branches),
             accepted=tuple(self._accepted),
@@ -115,7 +115,7 @@ class Run:
             seconds=seconds,
             waited=self.waited,
         )
-        self._statistics.add(step)
+        self.statistics.add(step)
         self._accepted, self.waited = [], 0.0
         return step
 
@@ -124,12 +124,12 @@ class Run:
         self._reading.close()
         if self.sampler.constraint:
             self.sampler.constraint.check()
-        self._statistics.seconds = self._statistics.seconds or self.clock() - self._started
+        self.statistics.seconds = self.statistics.seconds or self.clock() - self._started
         return Finished(
             reason=reply.reason or "interrupted",
             tokens=tuple(reply.tokens),
             pieces=reply.take_rest(),
-            statistics=self._statistics,
+            statistics=self.statistics,
             seed=self.sampler.seed,
             stop=reply.stop,
         )
@@ -146,7 +146,7 @@ class Run:
         target, tokens, costs = self.target, self.tokens, self.scheduler.costs
         target.rewind(shared_prefix(target.tokens, tokens[:-1]))
         target.expect(len(tokens))
-        cached = self._statistics.cached_tokens = len(target.tokens)
+        cached = self.statistics.cached_tokens = len(target.tokens)
 
         self.scheduler.start(tokens, self.sampler, self._prediction)
         awake = self.scheduler.wake(tokens, self.room(self._share))

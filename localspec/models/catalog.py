@@ -130,7 +130,8 @@ def _load(*paths: Path) -> Catalog:
                 raise file.complaint(error, name) from None
         starter = file.starter or starter
         if starter not in entries:
-            raise LocalspecError(f'{path}: the starter "{starter}" has no entry.', "Name another.")
+            place = file.locate("starter")
+            raise LocalspecError(f'{place}: the starter "{starter}" has no entry.', "Name another.")
     return Catalog(starter, entries)
 
 

@@ -11,6 +11,7 @@ import msgspec
 
 from localspec.errors import LocalspecError
 from localspec.models.shape import Record
+from localspec.store.records import TOO_DEEP, is_too_deep
 from localspec.store.text import read_text
 
 _NAME = re.compile(r"\w[\w.+-]*")
@@ -40,44 +41,52 @@ class CatalogFile:
         key = field[1] if field else re.split(r"[.\[\]\d]+", place.rstrip("[].0123456789"))[-1]
         if field and not place and f"{name}.{key}" in self.text.lower():
             return LocalspecError(
-                f"{self._locate(name, key)}: a name with a dot needs quotes.",
+                f"{self.locate(name, key)}: a name with a dot needs quotes.",
                 f'Write [models."{name}.{key}"].',
             )
         subject = f"{place} of {name}" if place else name
-        return LocalspecError(f"{self._locate(name, key)}, {subject}: {problem}.", _FIX)
+        return LocalspecError(f"{self.locate(name, key)}, {subject}: {problem}.", _FIX)
 
-    def _locate(self, name: str, key: str) -> str:
-        """The key's first line after the entry's own, as near as a search of the text can say."""
-        text = self.text.lower()
-        entry = re.search(rf"^[^#\n]*?(?<![\w:-]){re.escape(name)}[\"']?\s*[].=]", text, re.M)
-        if entry is None:
-            return str(self.path)
-        field = re.compile(rf"\b{re.escape(key)}[\"']?\s*[]=]").search(text, entry.start())
-        line = text.count("\n", 0, (field if key and field else entry).end()) + 1
-        return f"{self.path}, line {line}"
+    def locate(self, name: str, key: str = "") -> str:
+        return _place_of(name, self.path, self.text, key)
 
 
 def read_catalog_file(path: Path) -> CatalogFile:
     text = read_text(path)
     try:
         tables = {key.lower(): value for key, value in tomllib.loads(text).items()}
+        if is_too_deep(tables):
+            raise RecursionError
         document = msgspec.convert(tables, _Document, strict=False)
-        models = {name.lower(): _in_one_case(fields) for name, fields in document.models.items()}
-    except tomllib.TOMLDecodeError as error:
+    except msgspec.ValidationError as error:
+        key = re.findall(r"`(?:\$\.)?([^`]*)`", str(error))[-1]
+        raise LocalspecError(
+            f"{_place_of(key, path, text)}: {error}.",
+            'It may hold version = 1, starter, and [models."NAME"] tables.',
+        ) from None
+    except ValueError as error:
         raise LocalspecError(f"{path} is not valid TOML: {error}.", _FIX) from None
     except RecursionError:
-        raise LocalspecError(f"{path} is nested too deeply.", _FIX) from None
-    except msgspec.ValidationError as error:
-        raise LocalspecError(
-            f"{path}: {error}.", 'It may hold version = 1, starter, and [models."NAME"] tables.'
-        ) from None
+        raise LocalspecError(f"{path}: {TOO_DEEP}.", _FIX) from None
+    models = {name.lower(): _in_one_case(fields) for name, fields in document.models.items()}
     for name, fields in models.items():
         if not isinstance(fields, dict) or not _NAME.fullmatch(name):
             raise LocalspecError(
-                f'{path}: "{name}" is not an entry.',
+                f'{_place_of(name, path, text)}: "{name}" is not an entry.',
                 'Write [models."NAME"], with a name of letters, digits, dots and dashes.',
             )
     return CatalogFile(path, text, document.starter.lower(), models)
+
+
+def _place_of(name: str, path: Path, text: str, key: str = "") -> str:
+    """The line of a name, or of its first `key`, as near as a search of the text can say."""
+    text = text.lower()
+    entry = re.search(rf"^[^#\n]*?(?<![\w:-]){re.escape(name)}[\"']?\s*[].=]", text, re.M)
+    if entry is None:
+        return str(path)
+    field = re.compile(rf"\b{re.escape(key)}[\"']?\s*[]=]").search(text, entry.start())
+    line = text.count("\n", 0, (field if key and field else entry).end()) + 1
+    return f"{path}, line {line}"
 
 
 def _in_one_case(value: Any, key: str = "") -> Any:

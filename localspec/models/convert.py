@@ -14,6 +14,7 @@ from localspec.errors import LocalspecError
 from localspec.models.safetensors import StoredTensor, list_tensors
 from localspec.reporting import Advance, Reporter
 from localspec.runtime.quantize import QUANT_BITS, quantize
+from localspec.store.files import put_in_place
 
 _DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json")
 
@@ -39,6 +40,7 @@ def convert(
 ) -> None:
     """Holds one tensor in memory at a time. The caller keeps other processes out."""
     work = work_folder(destination)  # a fixed name, so that a rerun clears what a kill left
+    shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True, exist_ok=True)
     unquantized, result = work / "unquantized.gguf", work / "result.gguf"
     try:
@@ -46,8 +48,8 @@ def convert(
             _write_unquantized(files, unquantized, pretokenizer, advance)
         with reporter.task(f"Quantizing {destination.stem}") as advance:
             quantize(unquantized, result, quant, advance)
-        result.replace(destination)
-    except (LookupError, ValueError) as error:
+        put_in_place(result, destination)
+    except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as error:
         raise LocalspecError(
             f"Cannot convert the checkpoint in {files['config.json'].parent}: {error!r}.",
             "Use a GGUF build of the model.",

@@ -7,7 +7,8 @@ import huggingface_hub as hub
 
 from localspec.errors import SourceUnavailableError
 from localspec.models.download import progress_class
-from localspec.models.hub import TIMEOUT_SECONDS, cached_repositories, explained_failures
+from localspec.models.hub import TIMEOUT_SECONDS, cached_repositories
+from localspec.models.hub_failures import explained_failures
 from localspec.reporting import Reporter
 
 

@@ -9,11 +9,12 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 )
 
 from localspec.errors import SourceUnavailableError
-from localspec.models.checked import check_chat_model
 from localspec.models.filenames import choose_files, mtp_sidecars, quant_tag
 from localspec.models.header import read_distant_header
-from localspec.models.hub import TIMEOUT_SECONDS, HubFile, Repository, explained_failures
+from localspec.models.hub import TIMEOUT_SECONDS, HubFile, Repository
+from localspec.models.hub_failures import explained_failures
 from localspec.models.stand_in import DistantModel
+from localspec.models.vetting import check_chat_model
 from localspec.reporting import Reporter
 
 _FIRST_REQUEST = 2**20  # Each later one doubles what has been read.

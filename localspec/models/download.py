@@ -19,9 +19,10 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from tqdm import tqdm
 
 from localspec.errors import LocalspecError
-from localspec.models.hub import HubFile, explained_failures, partial_path
+from localspec.models.hub import HubFile, partial_path
+from localspec.models.hub_failures import announced_waits, explained_failures
 from localspec.reporting import Advance, Reporter, format_size
-from localspec.store.files import exclusive
+from localspec.store.files import exclusive, put_in_place
 
 LARGE_DOWNLOAD_BYTES = 2 * 10**9
 _QUIET_BYTES = 10**7  # smaller files get no progress bar
@@ -58,6 +59,7 @@ def download(file: HubFile, reporter: Reporter) -> None:
     with (
         exclusive(lock, reporter),
         explained_failures(file.repo),
+        announced_waits(reporter),
         shown.task(f"Downloading {file.name}", total_bytes=file.size) as advance,
     ):
         # Above the limit the Hub serves a file only through Xet, which the client must drive.
@@ -97,7 +99,7 @@ def _fetch_blob(file: HubFile, advance: Advance) -> None:
             f"{file.name} arrived damaged: its size or hash is not what {file.repo} lists.",
             "Run the command again.",
         )
-    partial.replace(file.blob)
+    put_in_place(partial, file.blob)
 
 
 def _is_intact(partial: Path, file: HubFile) -> bool:

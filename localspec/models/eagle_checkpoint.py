@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -72,37 +73,14 @@ class EagleCheckpoint:
         write_gguf(path, EAGLE3, self._metadata(target_layers), self._plan(), advance)
 
     def _metadata(self, target_layers: int) -> dict[str, Any]:
-        config, rope = self._config, self._config.rope
-        keys: dict[str, Any] = {
-            "block_count": 1,
-            "context_length": config.max_position_embeddings,
-            "embedding_length": config.hidden_size,
-            "feed_forward_length": config.intermediate_size,
-            "vocab_size": config.vocab_size,
-            "attention.head_count": config.num_attention_heads,
-            "attention.head_count_kv": config.kv_heads,
-            "attention.key_length": config.head_size,
-            "attention.value_length": config.head_size,
-            "attention.layer_norm_rms_epsilon": config.rms_norm_eps,
-            "rope.dimension_count": config.head_size,
-            "rope.freq_base": rope.rope_theta,
-            "target_layers": list(config.taps or usual_taps(target_layers)),
-            "target_hidden_size": self._target_width,
-            "norm_before_residual": config.norm_before_residual,
-            "norm_before_fc": "input_norm" in self._stored,
-            "fc_norm": _TAP_NORMS[0] in self._stored,
-            "norm_output": config.norm_output,
-        }
-        if not config.taps:
-            keys[ASSUMED_LAYERS] = target_layers
-        if rope.rope_type in ("linear", "yarn"):
-            keys |= {"rope.scaling.type": rope.rope_type, "rope.scaling.factor": rope.factor}
-        if rope.rope_type == "yarn":
-            keys["rope.scaling.original_context_length"] = rope.original_max_position_embeddings
-            keys["rope.scaling.yarn_beta_fast"] = rope.beta_fast
-            keys["rope.scaling.yarn_beta_slow"] = rope.beta_slow
-        own = {f"{EAGLE3}.{key}": value for key, value in keys.items()}
-        return own | {"tokenizer.ggml.model": "none"}
+        config = msgspec.structs.replace(
+            self._config,
+            taps=self._config.taps or usual_taps(target_layers),
+            norm_before_fc="input_norm" in self._stored,
+            fc_norm=_TAP_NORMS[0] in self._stored,
+        )
+        assumed = {} if self._config.taps else {f"{EAGLE3}.{ASSUMED_LAYERS}": target_layers}
+        return config.gguf_metadata(self._target_width) | assumed
 
     def _plan(self) -> list[Planned]:
         plan = []

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from localspec.errors import LocalspecError
+from localspec.models.checked import EAGLE3, HEAD_VERSION, VERSION_KEY
 from localspec.models.shape import Positive
 
 CONFIG = "config.json"
@@ -62,6 +63,37 @@ class EagleConfig(Struct, frozen=True):
     @property
     def kv_heads(self) -> int:
         return self.num_key_value_heads or self.num_attention_heads
+
+    def gguf_metadata(self, target_width: int) -> dict[str, Any]:
+        rope = self.rope
+        keys: dict[str, Any] = {
+            "block_count": 1,
+            "context_length": self.max_position_embeddings,
+            "embedding_length": self.hidden_size,
+            "feed_forward_length": self.intermediate_size,
+            "vocab_size": self.vocab_size,
+            "attention.head_count": self.num_attention_heads,
+            "attention.head_count_kv": self.kv_heads,
+            "attention.key_length": self.head_size,
+            "attention.value_length": self.head_size,
+            "attention.layer_norm_rms_epsilon": self.rms_norm_eps,
+            "rope.dimension_count": self.head_size,
+            "rope.freq_base": rope.rope_theta,
+            "target_layers": list(self.taps),
+            "target_hidden_size": target_width,
+            "norm_before_residual": self.norm_before_residual,
+            "norm_before_fc": self.norm_before_fc,
+            "fc_norm": self.fc_norm,
+            "norm_output": self.norm_output,
+        }
+        if rope.rope_type in ("linear", "yarn"):
+            keys |= {"rope.scaling.type": rope.rope_type, "rope.scaling.factor": rope.factor}
+        if rope.rope_type == "yarn":
+            keys["rope.scaling.original_context_length"] = rope.original_max_position_embeddings
+            keys["rope.scaling.yarn_beta_fast"] = rope.beta_fast
+            keys["rope.scaling.yarn_beta_slow"] = rope.beta_slow
+        own = {f"{EAGLE3}.{key}": value for key, value in keys.items()}
+        return own | {"tokenizer.ggml.model": "none", VERSION_KEY: HEAD_VERSION}
 
 
 def parse_config(text: str, origin: str) -> EagleConfig:

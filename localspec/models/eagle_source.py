@@ -1,6 +1,5 @@
 """Where an EAGLE checkpoint lies, in a folder or on the Hub, and converting it once."""
 
-import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -21,7 +20,7 @@ from localspec.models.local import LocalModel, open_model
 from localspec.models.reference import HubReference
 from localspec.models.safetensors import StoredTensor, list_tensors, read_listing
 from localspec.reporting import Reporter
-from localspec.store.files import exclusive, replacing
+from localspec.store.files import exclusive, name_for, replacing
 from localspec.store.home import home
 from localspec.store.text import MAX_TEXT_BYTES, decode_text, read_text
 
@@ -126,4 +125,4 @@ def _open(
 
 
 def _digest(subject: object) -> str:
-    return hashlib.sha256(ascii(subject).encode()).hexdigest()[:12]
+    return name_for(ascii(subject), 12)

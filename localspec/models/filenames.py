@@ -46,6 +46,11 @@ def is_gguf_name(name: str) -> bool:
     return name.lower().endswith(".gguf")
 
 
+def stays_inside(name: str) -> bool:
+    """Whether a name from the Hub, joined to a folder, is inside that folder on every system."""
+    return not re.search(r"[\\:\0]", name) and all(part.strip(". ") for part in name.split("/"))
+
+
 def draft_kind_by_name(name: str) -> str | None:
     """The kind of head that a sidecar's name announces, or "model" for a draft model."""
     if not is_gguf_name(name) or "mmproj" in name.lower():

@@ -17,19 +17,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from localspec.errors import LocalspecError
+from localspec.models.signatures import FETCH_AGAIN, SIGNATURE_BYTES, check_is_gguf
 
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q",
             12: "d"}  # fmt: skip
 _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
-_MAX_HEADER_BYTES = 256 * 2**20  # the largest vocabularies take about 16 MiB
-_MAX_ITEMS = 2**22
-_FETCH_AGAIN = "Download it again (`localspec rm`, then `localspec pull`, if localspec fetched it)."
-_OTHER_FILES = (
-    (b"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` to get the weights."),
-    (b"<!doctype", "a web page", "Pass the page's address as MODEL instead."),
-    (b"<html", "a web page", "Pass the page's address as MODEL instead."),
-)
+# Real files stay under 50 MiB, a million strings, 100 keys and 50,000 tensors.
+_MAX_HEADER_BYTES = 128 * 2**20
+_MAX_STRINGS, _MAX_KEYS, _MAX_TENSORS = 2**21, 2**14, 2**17
 
 
 class Tensor(NamedTuple):
@@ -88,7 +84,7 @@ class _Cursor:
         self, data: mmap.mmap | bytes, size: int, extend: Callable[[int], bytes] | None = None
     ) -> None:
         self.data, self.size, self._extend = data, size, extend
-        self.offset = 0
+        self.offset = self._strings = 0
 
     def take(self, count: int) -> bytes:
         start, self.offset = self.offset, self.offset + count
@@ -103,14 +99,30 @@ class _Cursor:
     def scalar(self, code: str) -> Any:
         return struct.unpack("<" + code, self.take(struct.calcsize(code)))[0]
 
-    def count(self) -> int:
+    def count(self, most: int, what: str) -> int:
         count: int = self.scalar("Q")
-        if count > _MAX_ITEMS:
-            raise ValueError(f"a count of {count:,}")
+        if count > most:
+            raise ValueError(f"an absurd count of {what}, {count:,}")
         return count
 
     def string(self) -> bytes:
         return self.take(_LENGTH.unpack(self.take(8))[0])
+
+    def strings(self) -> list[bytes]:
+        count = self.count(_MAX_STRINGS - self._strings, "strings")
+        self._strings += count
+        found, unpack = list[bytes](), _LENGTH.unpack_from
+        while len(found) < count:
+            found.append(self.string())
+            # Those that are wholly at hand need no checks, which would take most of the time.
+            data, at, last = self.data, self.offset, min(len(self.data), _MAX_HEADER_BYTES) - 8
+            for _ in range(count - len(found)):
+                if at > last or (end := at + 8 + unpack(data, at)[0]) > last:
+                    break
+                found.append(data[at + 8 : end])
+                at = end
+            self.offset = at
+        return found
 
     def value(self) -> Any:
         kind = self.scalar("I")
@@ -118,10 +130,9 @@ class _Cursor:
             return self.string().decode(errors="replace")
         if kind != _ARRAY:
             return self.scalar(_code(kind))
-        kind, count = self.scalar("I"), self.count()
-        if kind == _STRING:
-            return [self.string() for _ in range(count)]
-        code = _code(kind)
+        if (kind := self.scalar("I")) == _STRING:
+            return self.strings()
+        code, count = _code(kind), self.count(_MAX_HEADER_BYTES, "numbers")
         return np.frombuffer(self.take(count * struct.calcsize(code)), "<" + code)
 
 
@@ -134,8 +145,10 @@ def _code(kind: int) -> str:
 def read_header(path: Path) -> Header:
     """Also checks that the file is as long as its tensors need."""
     try:
+        if path.exists() and not path.is_file():  # Opening a pipe would wait for ever.
+            raise LocalspecError(f"{path} is a folder, pipe or device.", "Give a .gguf file.")
         with path.open("rb") as file:
-            _check_magic(str(path), file.read(64))
+            check_is_gguf(str(path), file.read(SIGNATURE_BYTES))
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 # Fine-tunes of one model may share a whole header, but not their last weights.
                 return _read(str(path), _Cursor(data, len(data)), ending=data[-4096:])
@@ -145,8 +158,8 @@ def read_header(path: Path) -> Header:
 
 def read_distant_header(name: str, size: int, start_of: Callable[[int], bytes]) -> Header:
     """`start_of(length)` gives the file's first `length` bytes, or more."""
-    start = start_of(min(size, 64))
-    _check_magic(name, start[:64])
+    start = start_of(min(size, SIGNATURE_BYTES))
+    check_is_gguf(name, start[:SIGNATURE_BYTES])
     return _read(name, _Cursor(start, size, start_of), ending=b"")
 
 
@@ -154,34 +167,23 @@ def _read(name: str, cursor: _Cursor, ending: bytes) -> Header:
     try:
         metadata, tensors, data_start = _parse(name, cursor)
     except _CutOffError:
-        raise LocalspecError(f"{name} is truncated inside its header.", _FETCH_AGAIN) from None
+        raise LocalspecError(f"{name} is truncated inside its header.", FETCH_AGAIN) from None
     except ValueError as error:
-        raise LocalspecError(f"{name} is damaged: its header has {error}.", _FETCH_AGAIN) from error
+        raise LocalspecError(f"{name} is damaged: its header has {error}.", FETCH_AGAIN) from error
     digest = hashlib.sha256(cursor.data[: cursor.offset])
     digest.update(ending)
     return Header(metadata, tensors, digest.hexdigest()[:16], data_start)
 
 
-def _check_magic(name: str, start: bytes) -> None:
-    if start.startswith(b"GGUF"):
-        return
-    if not start:
-        raise LocalspecError(f"{name} is empty, not a GGUF file.", _FETCH_AGAIN)
-    for signature, description, fix in _OTHER_FILES:
-        if start.lstrip().lower().startswith(signature):
-            raise LocalspecError(f"{name} is {description}, not a GGUF file.", fix)
-    actual = "a safetensors file, " if start[8:10] == b'{"' else ""
-    raise LocalspecError(f"{name} is {actual}not a GGUF file.", "Get a GGUF build of the model.")
-
-
 def _parse(name: str, cursor: _Cursor) -> tuple[dict[str, Any], tuple[Tensor, ...], int]:
     cursor.take(4)
     if (version := cursor.scalar("I")) not in (2, 3):
+        form = "big-endian" if version in (2 << 24, 3 << 24) else f"in GGUF version {version}"
         raise LocalspecError(
-            f"{name} is in GGUF version {version}, which llama.cpp does not read.",
-            "Get a current build of the model.",
+            f"{name} is {form}, which llama.cpp does not read here.",
+            "Get another build of the model.",
         )
-    tensor_count, key_count = cursor.count(), cursor.count()
+    tensor_count, key_count = cursor.count(_MAX_TENSORS, "tensors"), cursor.count(_MAX_KEYS, "keys")
     metadata = {cursor.string().decode(errors="replace"): cursor.value() for _ in range(key_count)}
     tensors = tuple(_read_tensor(cursor) for _ in range(tensor_count))
 
@@ -193,7 +195,7 @@ def _parse(name: str, cursor: _Cursor) -> tuple[dict[str, Any], tuple[Tensor, ..
     needed = data_start + data_bytes
     if tensors and cursor.size < needed:
         raise LocalspecError(
-            f"{name} is truncated: it has {cursor.size:,} of {needed:,} bytes.", _FETCH_AGAIN
+            f"{name} is truncated: it has {cursor.size:,} of {needed:,} bytes.", FETCH_AGAIN
         )
     return metadata, _with_unknown_sizes(tensors, cursor.size - data_start), data_start
 
@@ -215,6 +217,8 @@ def _read_tensor(cursor: _Cursor) -> Tensor:
     if (rank := cursor.scalar("I")) > 4:
         raise ValueError(f"a tensor of {rank:,} dimensions")
     shape = tuple(cursor.scalar("Q") for _ in range(rank))[::-1] or (1,)
+    if max(*shape, math.prod(shape)) >= 2**48:
+        raise ValueError(f"a tensor of the absurd shape {shape}")
     kind, offset = cursor.scalar("I"), cursor.scalar("Q")
     if kind not in GGML_QUANT_SIZES:
         return Tensor(name, "", shape, offset, 0)

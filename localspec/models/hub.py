@@ -4,19 +4,20 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from json import JSONDecodeError
 from pathlib import Path
 
-import httpx2
 import huggingface_hub as hub
+import msgspec
 from huggingface_hub import constants, errors
 from huggingface_hub.file_download import repo_folder_name
 
 from localspec.errors import SourceUnavailableError
-from localspec.models.filenames import choose_files, quant_tag
+from localspec.models.filenames import choose_files, quant_tag, stays_inside
+from localspec.models.hub_failures import explained_failures
 
 TIMEOUT_SECONDS = 20
 _PLAIN_ID = re.compile(r"[\w-]+")
-_LOG_IN = "run `hf auth login` or set HF_TOKEN"
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,9 @@ class Repository:
         self.failure: SourceUnavailableError | None = None
         """Why the Hub gave no listing, if `names` are only those in the cache."""
         try:
-            with explained_failures(repo):
-                info = hub.model_info(
-                    repo, revision=revision, timeout=TIMEOUT_SECONDS, files_metadata=True
-                )
-            self.names = [file.rfilename for file in info.siblings or ()]
-            self.sizes = {file.rfilename: file.size for file in info.siblings or () if file.size}
-            self.license = info.card_data.license if info.card_data else None
+            listed, self.license = self._list()
+            self.names = list(listed)
+            self.sizes = {name: size for name, size in listed.items() if size}
         except SourceUnavailableError as failure:
             self.failure = failure
             self._cached = self._scan_cache()
@@ -88,7 +85,7 @@ class Repository:
     def file(self, name: str) -> HubFile:
         if name in self._cached:
             return self._cached[name]
-        if "\\" in name or ":" in name or {"", ".", ".."} & set(name.split("/")):
+        if not stays_inside(name):
             raise self._malformed(f"lists a file that would leave the cache: {name}")
         with explained_failures(self.repo):
             url = hub.hf_hub_url(self.repo, name, revision=self.revision)
@@ -99,6 +96,19 @@ class Repository:
         folder = _cache_folder() / repo_folder_name(repo_id=self.repo, repo_type="model")
         path, blob = folder / "snapshots" / commit / name, folder / "blobs" / etag
         return HubFile(self.repo, self.revision, name, found.size, path, blob)
+
+    def _list(self) -> tuple[dict[str, int | None], str | None]:
+        """(sizes by name, licence)"""
+        with explained_failures(self.repo):
+            try:
+                info = hub.model_info(
+                    self.repo, revision=self.revision, timeout=TIMEOUT_SECONDS, files_metadata=True
+                )
+                sizes = {file.rfilename: file.size for file in info.siblings or ()}
+                listed = msgspec.convert(sizes, dict[str, int | None])
+            except (AttributeError, KeyError, TypeError, JSONDecodeError, msgspec.ValidationError):
+                raise self._malformed("is answered by something that is not the Hub") from None
+        return listed, info.card_data.license if info.card_data else None
 
     def _malformed(self, problem: str) -> SourceUnavailableError:
         return SourceUnavailableError(
@@ -139,52 +149,3 @@ def cached_repositories() -> hub.HFCacheInfo:
         return hub.HFCacheInfo(
             size_on_disk=0, repos=frozenset(), incomplete_files=frozenset(), warnings=[]
         )
-
-
-@contextmanager
-def explained_failures(repo: str) -> Iterator[None]:
-    """Turn the client's exceptions into a cause and a fix."""
-    try:
-        yield
-    except (
-        httpx2.HTTPError,
-        errors.OfflineModeIsEnabled,
-        errors.LocalEntryNotFoundError,
-        errors.XetDownloadError,
-        ValueError,  # an invalid name, or an answer that is not JSON
-    ) as error:
-        raise SourceUnavailableError(*_explain(repo, error)) from error
-
-
-def _explain(repo: str, error: Exception) -> tuple[str, str]:
-    match error:
-        case errors.GatedRepoError():
-            return (
-                f"{repo} is gated.",
-                f"Accept its terms at https://huggingface.co/{repo}, then {_LOG_IN}.",
-            )
-        case errors.RepositoryNotFoundError() | errors.HFValidationError():
-            return (
-                f"The repository {repo} does not exist, or is private.",
-                f"Check the name. For a private one, {_LOG_IN}.",
-            )
-        case errors.RevisionNotFoundError():
-            return f"{repo} has no such revision.", "Check the branch or commit."
-        case errors.OfflineModeIsEnabled():
-            return (
-                f"Cannot fetch from {repo} while HF_HUB_OFFLINE is set.",
-                "Unset it to download.",
-            )
-        case errors.HfHubHTTPError():
-            status = error.response.status_code
-            fixes = {
-                401: f"To log in, {_LOG_IN}.",
-                403: "Check that your token and your network allow it.",
-                404: "Check the name.",
-            }
-            return f"The Hub refused {repo} (HTTP {status}).", fixes.get(status, "Try again later.")
-    detail = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-    return (
-        f"Cannot reach {repo} at {constants.ENDPOINT}: {detail}.",
-        "Check your connection and HF_ENDPOINT, then run the command again.",
-    )

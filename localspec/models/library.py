@@ -1,15 +1,18 @@
 """The record of what localspec fetched or made: what works offline, and what `rm` may delete."""
 
-import hashlib
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
-from localspec.store.files import Format
+import msgspec
+
+from localspec.store.files import Format, name_for
 from localspec.store.home import home
 
 _FORMAT = Format("localspec-model", 1)
+_Converted = Annotated[str, msgspec.Meta(pattern=r"^models/[\w.-]+\.gguf$")]  # `rm` deletes it.
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,8 @@ class Installed:
     selector: str
     """A quant tag, or a file's path where no tag picks that file."""
     repo: str
-    downloads: tuple[Download, ...]
-    converted: str | None = None
+    downloads: Annotated[tuple[Download, ...], msgspec.Meta(min_length=1)]
+    converted: _Converted | None = None
     """The file made from the downloads. Without one, the downloads are the model's shards."""
     sidecars: Sequence[str] = ()
     """The repository's MTP heads at the time, best first."""
@@ -66,10 +69,8 @@ def installed_models() -> list[Installed]:
     models = []
     for path in (home() / "library").glob("*.json"):
         try:
-            fields = _FORMAT.read(path) or {}
-            downloads = tuple(Download(**download) for download in fields.pop("downloads"))
-            models.append(Installed(**fields, downloads=downloads))
-        except (KeyError, TypeError):
+            models.append(msgspec.convert(_FORMAT.read(path), Installed))
+        except msgspec.ValidationError:
             continue  # The next pull of that model finds its files and writes the record again.
     return sorted(models, key=lambda model: model.reference)
 
@@ -129,8 +130,8 @@ def remove(models: Sequence[Installed]) -> int:
 
 
 def _record_path(model: Installed) -> Path:
-    digest = hashlib.sha256(f"{model.reference} {model.repo}".lower().encode()).hexdigest()
-    return home() / "library" / f"{digest[:20]}.json"
+    name = name_for(f"{model.reference} {model.repo}".lower())
+    return home() / "library" / f"{name}.json"
 
 
 def _bytes_on_disk(paths: Sequence[Path]) -> int:

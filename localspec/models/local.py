@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from localspec.errors import LocalspecError
-from localspec.models.checked import Gguf, check_chat_model, head_kind
+from localspec.models.checked import Gguf, head_kind
 from localspec.models.filenames import is_gguf_name, model_stem, shard_names
 from localspec.models.header import Tensor, read_header
+from localspec.models.vetting import check_chat_model
 
 _VECTOR_TYPES = {"F32": "<f4", "F16": "<f2", "I64": "<i8"}
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from localspec.errors import LocalspecError
-from localspec.models.filenames import is_gguf_name
+from localspec.models.filenames import is_gguf_name, stays_inside
 from localspec.store.home import user_path
 
 DEFAULT_REVISION = "main"
@@ -38,6 +38,10 @@ class HubReference:
     """A quant tag, or the path of a file in the repository."""
     revision: str = DEFAULT_REVISION
 
+    def __post_init__(self) -> None:
+        if not stays_inside(self.revision):  # The cache has a file of that name.
+            raise LocalspecError(f'"{self.revision}" is no branch or commit.', _FORMS)
+
     @property
     def name(self) -> str:
         return self.repo if self.revision == DEFAULT_REVISION else f"{self.repo}@{self.revision}"
@@ -49,6 +53,8 @@ Reference = NamedReference | Path
 
 def parse_reference(text: str) -> Reference:
     text = text.strip()
+    if "\0" in text:
+        raise LocalspecError("A model's name cannot hold a zero byte.", _FORMS)
     if host := _HUB_HOST.match(text):
         return _parse_url(text, "/" + text[host.end() :])
     if not text or "://" in text:

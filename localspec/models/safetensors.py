@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from localspec.errors import LocalspecError
+from localspec.models.signatures import SIGNATURE_BYTES, refuse_lfs_pointer
 
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _VALUE_BYTES = {"F32": 4, "F16": 2, "BF16": 2, "I64": 8, "I32": 4}
@@ -72,11 +73,7 @@ def read_listing(
     path: Path, size: int, start_of: Callable[[int], bytes]
 ) -> dict[str, StoredTensor]:
     """`start_of(length)` gives the file's first `length` bytes, or more."""
-    if (start := start_of(64)).startswith(b"version https://git-lfs"):
-        raise LocalspecError(
-            f"{path} is a Git LFS pointer, not a safetensors file.",
-            "Run `git lfs pull` to get the weights.",
-        )
+    refuse_lfs_pointer(str(path), start := start_of(SIGNATURE_BYTES), "a safetensors file")
     data_start = 8 + int.from_bytes(start[:8], "little")
     damaged = LocalspecError(f"{path} is damaged, or no safetensors file.", "Download it again.")
     if data_start > min(size, _MAX_HEADER_BYTES):
@@ -90,9 +87,8 @@ def read_listing(
     tensors = {}
     for name, record in records.items():
         begin, end = record.data_offsets
-        if (each := _VALUE_BYTES.get(record.dtype)) and end - begin != each * math.prod(
-            record.shape
-        ):
+        each = _VALUE_BYTES.get(record.dtype)
+        if end < begin or (each and end - begin != each * math.prod(record.shape)):
             raise damaged
         if data_start + end > size:
             raise LocalspecError(f"{path} is truncated, at {size:,} bytes.", "Download it again.")

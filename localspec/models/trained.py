@@ -1,6 +1,5 @@
 """The record of which heads were trained here, and for which file."""
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import msgspec
 
 from localspec.errors import LocalspecError
 from localspec.models.header import read_header
-from localspec.store.files import Format
+from localspec.store.files import Format, name_for
 from localspec.store.home import home
 
 _FORMAT = Format("localspec-trained-head", 1)
@@ -25,8 +24,8 @@ class TrainedHead(msgspec.Struct, frozen=True):
 
 
 def register(head: TrainedHead) -> None:
-    digest = hashlib.sha256(os.fsencode(os.path.realpath(head.path))).hexdigest()
-    _FORMAT.write(home() / "trained" / f"{digest[:20]}.json", msgspec.structs.asdict(head))
+    name = name_for(os.fsencode(os.path.realpath(head.path)))
+    _FORMAT.write(home() / "trained" / f"{name}.json", msgspec.structs.asdict(head))
 
 
 def trained_heads(target: str, fingerprint: str | None) -> list[TrainedHead]:

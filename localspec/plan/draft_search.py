@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from localspec.errors import LocalspecError
-from localspec.models.checked import HEAD_KINDS, MTP, describe_other_kind, head_kind
+from localspec.models.checked import HEAD_KINDS, MTP, head_kind
 from localspec.models.filenames import draft_kind_by_name, model_stem, shard_names
 from localspec.models.header import read_header
 from localspec.models.heads import head_title
@@ -17,6 +17,7 @@ from localspec.models.local import LocalModel, find_shards, open_model
 from localspec.models.on_disk import FoundFile, files_of_other_programs, files_under
 from localspec.models.reference import parse_reference
 from localspec.models.resolve import catalog_entry, where_to_look
+from localspec.models.vetting import describe_other_kind
 from localspec.plan.candidate import Candidate
 from localspec.plan.draft_choice import check_draft, find_draft
 from localspec.plan.drafting import LOOKUP

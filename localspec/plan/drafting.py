@@ -27,8 +27,6 @@ class DraftModel:
 
     model: LocalModel
     token_map: TokenMap | None
-    required: bool
-    """Named by the user, so failing to load it is an error. `auto` goes on without it."""
     head: HeadSpec | None = None
 
     @property
@@ -73,8 +71,8 @@ def plan_drafting(
         return Drafting()
     read = Candidate.read(target)
     mtp = [best_mtp_head(read)] if MTP in methods else []
-    by_method = [_pair(target, read, each, reporter, required=True) for each in mtp]
-    named = [_pair(target, read, each, reporter, required=True) for each in references]
+    by_method = [_pair(target, read, each, reporter) for each in mtp]
+    named = [_pair(target, read, each, reporter) for each in references]
     found = _best_known(target, read, reporter) if AUTO in methods else []
     return Drafting(
         choices=(*sorted(methods), *(draft.model.reference for draft in named)),
@@ -87,21 +85,19 @@ def plan_drafting(
 def _best_known(target: LocalModel, read: Candidate, reporter: Reporter) -> list[DraftModel]:
     for reference in auto_drafts(read):
         try:
-            return [_pair(target, read, reference, reporter, required=False)]
+            return [_pair(target, read, reference, reporter)]
         except LocalspecError as error:
             reporter.notice(f"Going on without the draft {reference}. {error}")
     return []
 
 
-def _pair(
-    target: LocalModel, read: Candidate, reference: str, reporter: Reporter, *, required: bool
-) -> DraftModel:
+def _pair(target: LocalModel, read: Candidate, reference: str, reporter: Reporter) -> DraftModel:
     """`read` is the target as the planner sees it."""
     if reference == MTP:
         model = replace(target, name=MTP, reference=MTP)
     elif not (model := _fetch(read, reference, reporter)).is_head:
-        return DraftModel(model, match_vocabularies(target, model), required)
-    return DraftModel(model, None, required, check_head(model, target.name, target.shape, target))
+        return DraftModel(model, match_vocabularies(target, model))
+    return DraftModel(model, None, check_head(model, target.name, target.shape, target))
 
 
 def _fetch(target: Candidate, reference: str, reporter: Reporter) -> LocalModel:

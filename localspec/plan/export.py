@@ -11,7 +11,8 @@ from localspec.models.reference import parse_named
 from localspec.models.resolve import where_to_look
 from localspec.plan.candidate import Candidate
 from localspec.plan.settings import DEFAULT_KV_TYPE
-from localspec.plan.setup import Setup, shell_command
+from localspec.plan.setup import Setup
+from localspec.reporting import shell_command
 
 _USUAL_LENGTH = 3
 _MATCHED, _COPIED = 6, 15  # tokens: llama-server's best lookup in benchmarks/tune_server.py

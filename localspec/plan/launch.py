@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 from localspec.errors import LocalspecError, SourceUnavailableError
 from localspec.models.local import LocalModel
 from localspec.models.resolve import obtain, open_if_here
-from localspec.plan.candidate import Candidate, find_candidate, quant_is_open
-from localspec.plan.drafting import Drafting, DraftModel, plan_drafting
+from localspec.plan.candidate import find_candidate, quant_is_open
+from localspec.plan.drafting import Drafting, plan_drafting
 from localspec.plan.hardware.choose import choose_machine
 from localspec.plan.hardware.machine import Machine
-from localspec.plan.heads import inner_head, read_head
 from localspec.plan.memory.sizer import Sizer
 from localspec.plan.planner import Plan, Planner
 from localspec.plan.remedies import describe_change, pinned_by, remedies, without_broken_draft
 from localspec.plan.settings import Settings, Wish
-from localspec.plan.setup import Setup, preview_setup, warn_of_short_training
+from localspec.plan.setup import Setup, preview_setup, setup_of, warn_of_short_training
 from localspec.plan.verdicts import WIRED_LIMIT_HELPS, shortfall, speed_cost
 from localspec.reporting import Reporter
 
@@ -30,7 +29,7 @@ def prepare(model: str, wish: Wish, reporter: Reporter, machine: Machine | None 
     """Plans before a download, so as not to waste it, and again on the real files."""
     machine = machine or choose_machine(wish, reporter)
     with Sizer() as sizer:
-        planner = Planner(machine, sizer if wish.check_fit else None)
+        planner = Planner(machine, sizer)
         settler = _Settler(planner, wish, reporter)
         if (target := open_if_here(model)) is None:
             if wish.check_fit:
@@ -38,7 +37,8 @@ def prepare(model: str, wish: Wish, reporter: Reporter, machine: Machine | None 
             target = obtain(model, reporter)
         warn_of_short_training(target.name, target.shape, wish, reporter)
         drafting = plan_drafting(target, wish.drafts, reporter, length=wish.draft_tokens)
-        asked = _setup_of(target, drafting, wish)
+        drafting = _loadable(planner, target, drafting, wish, reporter)
+        asked = setup_of(target, drafting, wish)
         setup = settler.settle(asked, may_requant=False) if wish.check_fit else asked
         snapshots = planner.snapshots(setup) if target.shape.recurrent else 0
         if wish.roomy_context and wish.check_fit and wish.context is None:
@@ -57,33 +57,19 @@ def prepare(model: str, wish: Wish, reporter: Reporter, machine: Machine | None 
     return Launch(target, drafting, settings)
 
 
-def check_room(target: LocalModel, drafting: Drafting, settings: Settings) -> None:
-    """For other drafters beside a target that is loaded, and leaves no room for a dry run."""
-    setup, planner = _settled(target, drafting, settings), Planner(settings.machine)
-    takes_memory = setup.drafts or (setup.lookup and target.shape.recurrent)  # for a checkpoint
-    if settings.check_fit and takes_memory and not planner.fits(setup):
-        raise LocalspecError(
-            shortfall(planner.plan(setup), settings.machine),
-            "Start the chat with that --draft, and it will make room.",
-        )
-
-
-def added_bytes(target: LocalModel, drafting: Drafting, settings: Settings) -> int:
-    """What the planner expects these drafters to take, beyond plain decoding."""
-    planner, setup = Planner(settings.machine), _settled(target, drafting, settings)
-    if not setup.drafters:
-        return 0
-    drafted, plain = planner.footprint(setup), planner.footprint(replace(setup, snapshots=0))
-    return drafted.draft + drafted.recurrent_state - plain.recurrent_state
-
-
-def most_slots(launch: Launch, limit: int) -> int:
-    """How many texts the target has room for at once. Halving from `limit` leaves some spare."""
-    planner = Planner(launch.settings.machine)
-    setup, slots = _settled(launch.target, launch.drafting, launch.settings), limit
-    while slots > 1 and not planner.fits(replace(setup, slots=slots)):
-        slots //= 2
-    return slots
+def _loadable(
+    planner: Planner, target: LocalModel, drafting: Drafting, wish: Wish, reporter: Reporter
+) -> Drafting:
+    """Without the drafts that llama.cpp refuses. If it refuses the target, that is an error."""
+    setup, models = setup_of(target, drafting, wish), []
+    planner.try_loading(replace(setup, drafts=()))
+    for draft, candidate in zip(drafting.models, setup.drafts, strict=False):
+        try:
+            planner.try_loading(replace(setup, drafts=(candidate,)))
+            models.append(draft)
+        except LocalspecError as error:
+            reporter.notice(f"Going on without the draft {draft.model.name}. {error}")
+    return replace(drafting, models=tuple(models))
 
 
 def _with_more_context(setup: Setup, wish: Wish, planner: Planner) -> Setup:
@@ -96,25 +82,6 @@ def _with_more_context(setup: Setup, wish: Wish, planner: Planner) -> Setup:
     return setup
 
 
-def _settled(target: LocalModel, drafting: Drafting, settings: Settings) -> Setup:
-    wish = Wish(drafting.choices, drafting.length, settings.context, settings.kv_type)
-    setup = _setup_of(target, drafting, wish)
-    return replace(
-        setup, placement=settings.placement, snapshots=settings.snapshots, slots=settings.slots
-    )
-
-
-def _setup_of(target: LocalModel, drafting: Drafting, wish: Wish) -> Setup:
-    read = Candidate.read(target)
-    return Setup.wished(read, [_candidate(draft, read) for draft in drafting.models], wish)
-
-
-def _candidate(draft: DraftModel, target: Candidate) -> Candidate:
-    if draft.head is None:
-        return Candidate.read(draft.model)
-    return inner_head(target) if draft.is_inside else read_head(draft.model, target)
-
-
 def _before_download(
     model: str, wish: Wish, settler: "_Settler", reporter: Reporter
 ) -> tuple[str, Wish]:
@@ -123,6 +90,7 @@ def _before_download(
         asked = preview_setup(find_candidate(model, reporter), wish, Reporter())
     except SourceUnavailableError:  # Fetching the model explains that, or gets round it.
         return model, wish
+    asked = without_broken_draft(settler.planner, asked, reporter)
     planned = settler.settle(asked, may_requant=quant_is_open(model, asked.target))
     chosen = model if planned.target is asked.target else planned.target.reference
     return chosen, replace(wish, drafts=planned.choices)
@@ -132,12 +100,11 @@ class _Settler:
     """Makes the mildest change that the user's flags allow, and announces it once."""
 
     def __init__(self, planner: Planner, wish: Wish, reporter: Reporter) -> None:
-        self._planner, self._wish, self._reporter = planner, wish, reporter
+        self.planner, self._wish, self._reporter = planner, wish, reporter
         self._announced: object = None
 
     def settle(self, asked: Setup, *, may_requant: bool) -> Setup:
-        planner = self._planner
-        asked = without_broken_draft(planner, asked, self._reporter)
+        planner = self.planner
         if planner.fits(asked):
             return asked
         plan, pinned = planner.plan(asked), pinned_by(self._wish, may_requant=may_requant)
@@ -155,6 +122,6 @@ class _Settler:
     def _way_out(self, plan: Plan) -> str:
         if plan.wired_limit_command:
             return f"{WIRED_LIMIT_HELPS} {plan.wired_limit_command}"
-        if other := next(remedies(self._planner, plan.setup), None):
+        if other := next(remedies(self.planner, plan.setup), None):
             return f"It fits with {describe_change(plan.setup, other)}: {other.command}"
         return "`localspec fit` lists the models that fit."

@@ -15,7 +15,7 @@ from localspec.plan.speed.drafted import DraftCost, expected_gain, head_cost
 from localspec.plan.speed.measured import MeasuredSpeeds, Speed
 from localspec.plan.speed.plain import Range, bytes_read, gpu_family, plain_speed
 from localspec.plan.speed.published import CurveKind
-from localspec.runtime.layout import CELL_STEP, Layout, Placement, outputs_for
+from localspec.runtime.layout import CELL_STEP, MAX_SLOTS, Layout, Placement, outputs_for
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,10 @@ class Planner:
 
     def footprint(self, setup: Setup) -> Footprint:
         return self._with_most_snapshots(setup)[1]
+
+    def try_loading(self, setup: Setup) -> None:
+        """In the sizer's dry run, where a file that aborts llama.cpp costs only a child process."""
+        self.footprint(replace(setup, context=min(setup.context, LONGEST_CONTEXT // MAX_SLOTS)))
 
     def snapshots(self, setup: Setup) -> int:
         """Of the target's recurrent state: the most that fit, or else the fewest that will do."""

@@ -1,20 +1,18 @@
 """One way to run a model: the target, its drafters and every setting that takes memory."""
 
-import os
-import shlex
-import subprocess
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from localspec.errors import LocalspecError
 from localspec.models.checked import MTP
+from localspec.models.local import LocalModel
 from localspec.models.shape import Shape
 from localspec.plan.candidate import Candidate
 from localspec.plan.draft_choice import auto_drafts, best_mtp_head, find_draft
-from localspec.plan.drafting import AUTO, LOOKUP, NONE, split_choices
+from localspec.plan.drafting import AUTO, LOOKUP, NONE, Drafting, DraftModel, split_choices
+from localspec.plan.heads import inner_head, read_head
 from localspec.plan.settings import DEFAULT_CONTEXT, DEFAULT_KV_TYPE, Wish
-from localspec.reporting import Reporter
+from localspec.reporting import Reporter, shell_command
 from localspec.runtime.layout import Placement
 
 # Of recurrent state. Each lets one more guess be taken back for nothing.
@@ -100,11 +98,6 @@ class Setup:
         return shell_command(words)
 
 
-def shell_command(words: Sequence[object]) -> str:
-    texts = list(map(str, words))
-    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
-
-
 def warn_of_short_training(name: str, shape: Shape, wish: Wish, reporter: Reporter) -> None:
     if (wish.context or 0) > shape.context:
         reporter.notice(
@@ -125,3 +118,15 @@ def preview_setup(target: Candidate, wish: Wish, reporter: Reporter) -> Setup:
         except LocalspecError as error:
             reporter.notice(f"Planning without the draft {reference}. {error}")
     return Setup.wished(target, list({each.reference: each for each in drafts}.values()), wish)
+
+
+def setup_of(target: LocalModel, drafting: Drafting, wish: Wish) -> Setup:
+    """Of files that are here."""
+    read = Candidate.read(target)
+    return Setup.wished(read, [_candidate(draft, read) for draft in drafting.models], wish)
+
+
+def _candidate(draft: DraftModel, target: Candidate) -> Candidate:
+    if draft.head is None:
+        return Candidate.read(draft.model)
+    return inner_head(target) if draft.is_inside else read_head(draft.model, target)

@@ -5,6 +5,7 @@ nothing that it loaded stays in our memory. Requests and answers are lines of JS
 """
 
 import json
+import logging
 import os
 import re
 import subprocess
@@ -24,6 +25,7 @@ from localspec.runtime.layout import Buffers, Layout, Placement, Wiring
 _CACHE_LINE = re.compile(r"size = +([\d.]+) MiB \( *\d+ cells, +\d+ layers,.*?(rs_seq|, K )")
 _COMPUTE_LINE = re.compile(r": +(\S.*?) compute buffer size = +([\d.]+) MiB")
 _ERRORS = {error.__name__: error for error in (LocalspecError, CacheTypeError)}
+_log = logging.getLogger("localspec.llama")
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class DryRun:
     def __init__(self) -> None:
         self._complaints = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],  # -P keeps the working directory off its path.
+            # -P keeps the working directory off its path.
+            [sys.executable, "-P", "-m", __name__, str(_log.getEffectiveLevel())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._complaints,
@@ -64,10 +67,9 @@ class DryRun:
             case {"buffers": buffers}:
                 return Buffers(**buffers)
             case {"error": error, "cause": cause, "fix": fix}:
-                raise _ERRORS[error](cause, fix)
-        self._complaints.seek(0)
-        last_line = self._complaints.read().strip().rpartition("\n")[2]
-        reason = re.sub(r"^\S+:\d+: ", "", last_line) or f"status {self._child.wait()}"
+                self._last_words()
+                raise _ERRORS.get(error, LocalspecError)(cause, fix)
+        reason = re.sub(r"^\S+:\d+: ", "", self._last_words()) or f"status {self._child.wait()}"
         raise LocalspecError(
             f"llama.cpp crashes on {head.name if head else name}: {reason}.",
             "The file is damaged or of a kind that it cannot run: choose another build.",
@@ -81,6 +83,12 @@ class DryRun:
         self._child.kill()
         self._child.communicate()
         self._complaints.close()
+
+    def _last_words(self) -> str:
+        """After a failure. For --verbose, the child's whole log joins ours."""
+        self._complaints.seek(0)
+        _log.debug("%s", log := self._complaints.read().strip())
+        return log.rpartition("\n")[2].strip()
 
 
 def read_buffers(log: Sequence[str]) -> Buffers:
@@ -116,6 +124,7 @@ def _serve() -> None:
 
     def measure(name: str, shards: list[str], layout: Layout, on_gpu: bool, head: Any) -> Buffers:
         model = load(name, tuple(shards), on_gpu, bool(head and not head["shards"]))
+        model.check_tokenizer()
         with ExitStack() as contexts:
             with native.captured_log() as log:
                 target = make_context(model, layout, threads=1)
@@ -143,4 +152,5 @@ def _serve() -> None:
 
 
 if __name__ == "__main__":
+    logging.basicConfig(level=int(sys.argv[1]), format="%(message)s")
     _serve()

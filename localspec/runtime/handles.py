@@ -40,6 +40,12 @@ def make_context(
     native.take_error()
     if handle := llama_cpp.llama_init_from_model(model.handle, params):
         context = llama_cpp.llama_context_p(handle)
+        if not llama_cpp.llama_get_memory(context):
+            llama_cpp.llama_free(context)
+            raise LocalspecError(
+                f"{model.name} keeps no cache, so it does not write token by token.",
+                "Choose a chat model.",
+            )
         if head:
             llama_cpp.llama_set_embeddings_nextn(context, True, not wiring.states_for_all_rows)
             llama_cpp.llama_set_causal_attn(context, wiring.causal)

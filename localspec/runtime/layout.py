@@ -15,6 +15,7 @@ _LOG_BYTES = 128 * 2**20  # of the target's hidden states, for each head, over a
 FINAL_STATE = -1  # in place of a layer: the state that llama.cpp calls nextn
 MAX_BRANCHES = 4  # second choices in one batch, each of which needs a sequence of its own
 MAX_SLOTS = 32
+MAX_DRAFT_TOKENS = 127  # with the target's own token, one CPU batch
 _ROWS_A_SLOT = 8  # when all of them take a step together
 CELL_STEP = 256
 

@@ -14,6 +14,8 @@ from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import EXPERT_TENSORS, Placement
 from localspec.runtime.vocabulary import Vocabulary
 
+_NO_DEVICES = (ctypes.c_void_p * 1)()
+
 
 class _Override(ctypes.Structure):
     _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
@@ -42,6 +44,8 @@ class Model:
         params.n_gpu_layers = placement.gpu_layers
         params.no_alloc, params.load_mtp = dry, with_head
         params.no_host = not self.on_gpu  # A GPU's pinned memory would keep weights unpacked.
+        if not self.on_gpu:  # Otherwise a GPU would still set memory aside for this process.
+            params.devices = ctypes.addressof(_NO_DEVICES)
         if dry or not mapped:
             params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
         if placement.cpu_experts:
@@ -63,6 +67,14 @@ class Model:
             raise LocalspecError(
                 f"{name} is an encoder or diffusion model, which does not write token by token.",
                 "Choose a chat model.",
+            )
+
+    def check_tokenizer(self) -> None:
+        """In a dry run: a vocabulary that cannot spell some byte may end the process."""
+        every_byte = "".join(map(chr, [*range(0x800), *range(0x800, 0x110000, 0x2000)]))
+        if min(self.vocabulary.tokenize(every_byte, parse_control=False), default=-1) < 0:
+            raise LocalspecError(
+                f"The tokenizer of {self.name} cannot spell ordinary text.", "Choose another build."
             )
 
     def close(self) -> None:

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from localspec.errors import LocalspecError
@@ -27,7 +28,7 @@ def quantize(source: Path, destination: Path, quant: str, advance: Advance) -> N
     command = [sys.executable, "-P", "-m", __name__, str(source), str(destination), quant]
     last_line = "no reason given"
     with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace"
+        command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace"
     ) as child:
         assert child.stderr is not None
         try:
@@ -52,6 +53,7 @@ def _quantize_here(source: str, destination: str, quant: str) -> int:
 
     logging.basicConfig(level=logging.DEBUG, format="%(message)s")
     native.start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     params = llama_cpp.llama_model_quantize_default_params()
     params.ftype = getattr(
         llama_cpp, "LLAMA_FTYPE_ALL_F32" if quant == "F32" else f"LLAMA_FTYPE_MOSTLY_{quant}"
@@ -61,6 +63,12 @@ def _quantize_here(source: str, destination: str, quant: str) -> int:
         os.fsencode(source), os.fsencode(destination), ctypes.pointer(params)
     )
     return status
+
+
+def _exit_with_parent() -> None:
+    """A killed parent holds no lock, so we would be writing into the files of the next run."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
 
 
 if __name__ == "__main__":

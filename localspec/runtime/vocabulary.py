@@ -1,9 +1,11 @@
 """A loaded model's tokenizer."""
 
 import ctypes
-from functools import cached_property
+from functools import cached_property, partial
 
 import llama_cpp
+
+from localspec.runtime.long_runs import with_stack_for
 
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 
@@ -28,7 +30,9 @@ class Vocabulary:
 
     def tokenize(self, text: str, *, parse_control: bool) -> list[int]:
         """Adds no BOS. Without `parse_control`, the spelling of a control token is plain text."""
-        data = _utf8(text)
+        return with_stack_for(text, partial(self._tokenize, _utf8(text), parse_control))
+
+    def _tokenize(self, data: bytes, parse_control: bool) -> list[int]:
         room = len(data) + 8
         while True:
             tokens = (llama_cpp.llama_token * room)()
@@ -40,7 +44,9 @@ class Vocabulary:
             room = -count
 
     def with_bos(self, tokens: list[int]) -> list[int]:
-        """Once, if the model wants it."""
+        """Once if the model wants it, and never twice."""
+        while tokens[:2] == [self.bos, self.bos]:
+            tokens = tokens[1:]
         if self.wants_bos and self.bos is not None and tokens[:1] != [self.bos]:
             return [self.bos, *tokens]
         return tokens

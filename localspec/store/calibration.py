@@ -1,11 +1,10 @@
 """What the scheduler has measured, kept between runs."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from localspec.store.files import Format
+from localspec.store.files import Format, name_for
 from localspec.store.home import home
 
 _FORMAT = Format("localspec-calibration", 1)
@@ -29,4 +28,4 @@ def save(subject: str, measured: object) -> None:
 
 
 def _path(subject: str) -> Path:
-    return home() / "calibration" / f"{hashlib.sha256(subject.encode()).hexdigest()[:20]}.json"
+    return home() / "calibration" / f"{name_for(subject)}.json"

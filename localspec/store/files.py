@@ -1,10 +1,12 @@
 """Files that appear whole or not at all, and JSON documents that name their format."""
 
+import hashlib
 import json
 import os
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,19 +15,36 @@ from filelock import FileLock, Timeout
 
 from localspec.reporting import Reporter
 
+_SCRATCH, _ABANDONED_SECONDS = ".localspec-{}.tmp", 3600
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex[:12]}.tmp")
+    for abandoned in path.parent.glob(_SCRATCH.format("*")):  # by a process that was killed
+        with suppress(OSError):
+            if time.time() - abandoned.stat().st_mtime > _ABANDONED_SECONDS:
+                abandoned.unlink()
+    scratch = path.with_name(_SCRATCH.format(uuid.uuid4().hex[:12]))
     try:
         yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
+        put_in_place(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def put_in_place(finished: Path, path: Path) -> None:
+    """Its content reaches the disk before its name does, in case the power fails."""
+    with finished.open("rb+") as file:
+        os.fsync(file.fileno())
+    finished.replace(path)
+
+
+def name_for(subject: str | bytes, length: int = 20) -> str:
+    """A file's name that stands for it. Stored files are found by these."""
+    data = subject.encode(errors="backslashreplace") if isinstance(subject, str) else subject
+    return hashlib.sha256(data).hexdigest()[:length]
 
 
 @contextmanager

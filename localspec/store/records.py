@@ -3,38 +3,92 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from localspec.errors import LocalspecError
-from localspec.store.text import read_text
 
-_VALUE_START = re.compile(
-    r"[^\s\ufeff\x1a]"
-)  # Joined files have marks and end-of-file bytes inside.
+MAX_NESTING = 100
+TOO_DEEP = f"it is nested too deeply: the limit is {MAX_NESTING} levels"
+# Joined files have byte-order marks and end-of-file bytes inside.
+_VALUE_START = re.compile(r"[^\s\ufeff\x1a]")
+_PUNCTUATION = re.compile(r"\s*[,:]?\s*")
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=lambda pairs: {key.strip().lower(): value for key, value in pairs}
+)
 
 
-def read_json_values(path: Path) -> list[Any]:
-    return [value for _, value in json_values(read_text(path), path)]
+@dataclass(frozen=True)
+class Record:
+    """A value that can say where it stands in its file, which is worked out only if asked."""
+
+    value: Any
+    path: Path
+    text: str
+    start: int
+    """Of the top-level value that holds it."""
+    keys: tuple[str | int, ...] = ()
+
+    def inside(self, key: str | int) -> "Record":
+        return Record(self.value[key], self.path, self.text, self.start, (*self.keys, key))
+
+    def items(self) -> list["Record"]:
+        """Of an array."""
+        return [self.inside(index) for index in range(len(self.value))]
+
+    @property
+    def place(self) -> str:
+        at = self.start
+        for key in self.keys:
+            at = dict(_members(self.text, at))[key]
+        line = self.text.count("\n", 0, at) + 1
+        return f"{self.path}, line {line}"
 
 
-def json_values(text: str, path: Path) -> Iterator[tuple[int, Any]]:
-    """(line, value) for each at the top level, with every key in lower case."""
-    decoder = json.JSONDecoder(
-        object_pairs_hook=lambda pairs: {key.strip().lower(): value for key, value in pairs}
-    )
-    line, counted, position = 1, 0, 0
-    fix = "Correct the file, or check that it is the right one."
-    while start := _VALUE_START.search(text, position):
+def json_records(text: str, path: Path) -> Iterator[Record]:
+    """One for each value at the top level, with every key in lower case."""
+    position, fix = 0, "Correct the file, or check that it is the right one."
+    while found := _VALUE_START.search(text, position):
+        start, problem = found.start(), None
         try:
-            value, position = decoder.raw_decode(text, start.start())
+            value, position = _DECODER.raw_decode(text, start)
+            problem = TOO_DEEP if is_too_deep(value) else None
         except json.JSONDecodeError as error:
-            raise LocalspecError(
-                f"{path}, line {error.lineno}: not JSON ({error.msg}).", fix
-            ) from error
-        except (RecursionError, ValueError) as error:
-            raise LocalspecError(
-                f"{path} is nested too deeply, or holds an absurd number.", fix
-            ) from error
-        line, counted = line + text.count("\n", counted, start.start()), start.start()
-        yield line, value
+            start, problem = error.pos, f"not JSON ({error.msg})"
+        except RecursionError:
+            problem = TOO_DEEP
+        except ValueError:
+            problem = "a number has thousands of digits"
+        if problem:
+            raise LocalspecError(f"{Record(None, path, text, start).place}: {problem}.", fix)
+        yield Record(value, path, text, start)
+
+
+def is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        lists = [each for each in level if isinstance(each, list)]
+        lists += [list(each.values()) for each in level if isinstance(each, dict)]
+        if not lists:
+            return False
+        level = [item for each in lists for item in each]
+    return True
+
+
+def _members(text: str, start: int) -> Iterator[tuple[str | int, int]]:
+    """(key or index, where its value begins), for the valid object or array at `start`."""
+
+    def next_token(at: int) -> int:
+        gap = _PUNCTUATION.match(text, at)
+        assert gap is not None
+        return gap.end()
+
+    at, index = next_token(start + 1), 0
+    while text[at] not in "]}":
+        key: str | int = index
+        if text[start] == "{":
+            name, end = _DECODER.raw_decode(text, at)
+            key, at = name.strip().lower(), next_token(end)
+        yield key, at
+        at, index = next_token(_DECODER.raw_decode(text, at)[1]), index + 1

@@ -10,6 +10,7 @@ from pathlib import Path
 from localspec.errors import LocalspecError
 from localspec.models.architectures import TAPPED
 from localspec.models.checked import EAGLE3, Gguf
+from localspec.models.head_pairing import HEAD_FIX
 from localspec.models.header import read_header
 from localspec.models.heads import usual_taps
 from localspec.reporting import MIB, format_memory, format_size
@@ -35,7 +36,7 @@ def choose_taps(target: Gguf) -> tuple[int, ...]:
         raise LocalspecError(
             f"No head can be trained for {target.name}: llama.cpp has no taps for the hidden "
             f"states of {architecture} models.",
-            "`localspec drafts` lists the drafters that work with it.",
+            HEAD_FIX,
         )
     layers = target.shape.layers
     return usual_taps(layers) if layers > 6 else (0, layers // 2, layers - 1)

@@ -11,7 +11,7 @@ import numpy as np
 from localspec.chat.prompt import open_prompts
 from localspec.engine.loading import Loader
 from localspec.errors import LocalspecError
-from localspec.plan.launch import most_slots
+from localspec.plan.room import most_slots
 from localspec.reporting import Reporter, format_size
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import MAX_SLOTS

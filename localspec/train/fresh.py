@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from localspec.models.checked import EAGLE3
+from localspec.models.eagle_config import EagleConfig, Rope
 from localspec.models.gguf_writer import Planned, planned, quantized, stored_type, write_gguf
 from localspec.models.local import LocalModel
 from localspec.train.design import Design
@@ -20,7 +21,7 @@ from localspec.train.features import Features
 from localspec.train.head_file import EMBEDDINGS, NORMS, OUTPUT, QUANT, output_table
 from localspec.train.survey import channel_scales, token_mass
 
-_ROPE_BASE, _EPSILON = 100_000.0, 1e-6
+_ROPE_BASE = 100_000.0
 _COVERED_MASS, _VOCABULARY_STEP = 0.99, 1024
 _CHUNK_ROWS = 4096
 _FIRST_LOGITS_SPREAD = 2.0
@@ -100,24 +101,16 @@ def _whitening(centred: Floats, width: int) -> Floats:
 def _metadata(
     target: LocalModel, design: Design, taps: tuple[int, ...], with_norms: bool
 ) -> dict[str, Any]:
-    keys = {
-        "block_count": 1,
-        "context_length": target.shape.context,
-        "embedding_length": design.width,
-        "feed_forward_length": design.feed_forward,
-        "vocab_size": target.shape.vocabulary,
-        "attention.head_count": design.heads,
-        "attention.head_count_kv": design.kv_heads,
-        "attention.key_length": design.head_size,
-        "attention.value_length": design.head_size,
-        "attention.layer_norm_rms_epsilon": _EPSILON,
-        "rope.dimension_count": design.head_size,
-        "rope.freq_base": _ROPE_BASE,
-        "target_layers": list(taps),
-        "target_hidden_size": design.target_width,
-        "fc_norm": with_norms,
-        "norm_output": with_norms,
-    }
-    return {f"{EAGLE3}.{key}": value for key, value in keys.items()} | {
-        "tokenizer.ggml.model": "none"
-    }
+    return EagleConfig(
+        hidden_size=design.width,
+        intermediate_size=design.feed_forward,
+        num_attention_heads=design.heads,
+        num_key_value_heads=design.kv_heads,
+        head_dim=design.head_size,
+        vocab_size=target.shape.vocabulary,
+        max_position_embeddings=target.shape.context,
+        rope=Rope(rope_theta=_ROPE_BASE),
+        taps=taps,
+        fc_norm=with_norms,
+        norm_output=with_norms,
+    ).gguf_metadata(design.target_width)

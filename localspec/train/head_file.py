@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from localspec.models.checked import EAGLE3
+from localspec.models.checked import EAGLE3, HEAD_VERSION, VERSION_KEY
 from localspec.models.gguf_writer import planned, quantized, stored_type, write_gguf
 from localspec.models.local import LocalModel
 from localspec.store.files import replacing
@@ -19,7 +19,6 @@ NORMS = tuple(
     for name in ("blk.0.attn_norm", "blk.0.attn_norm_2", "blk.0.ffn_norm", "output_norm")
 )
 QUANT = "Q8_0"
-_VERSION = 1
 
 
 def output_table(model: LocalModel) -> str:
@@ -50,6 +49,6 @@ def export_head(
     digest = hashlib.sha256()
     for array in trained.values():
         digest.update(array.tobytes())
-    metadata |= {"localspec.version": _VERSION, "localspec.weights": digest.hexdigest()[:16]}
+    metadata |= {VERSION_KEY: HEAD_VERSION, "localspec.weights": digest.hexdigest()[:16]}
     with replacing(path) as scratch:
         write_gguf(scratch, EAGLE3, metadata, plan)

@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from localspec.bench.results import Result
+from localspec.bench.verdict import WORTH_HAVING
 from localspec.plan.drafting import LOOKUP, NONE
 
 WITH_HEAD = "head + lookup"
-_WORTH_HAVING = 1.03
 
 
 @dataclass(kw_only=True)
@@ -42,7 +42,7 @@ class Outcome:
 
     @property
     def pays(self) -> bool | None:
-        return None if self.speedup is None else self.speedup >= _WORTH_HAVING
+        return None if self.speedup is None else self.speedup >= WORTH_HAVING
 
     @property
     def fastest(self) -> str | None:

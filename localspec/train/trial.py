@@ -19,7 +19,8 @@ from localspec.models.resolve import open_if_here
 from localspec.plan.candidate import Candidate
 from localspec.plan.draft_choice import auto_drafts
 from localspec.plan.drafting import LOOKUP, Drafting
-from localspec.plan.launch import Launch, added_bytes, prepare
+from localspec.plan.launch import Launch, prepare
+from localspec.plan.room import added_bytes
 from localspec.reporting import Reporter
 from localspec.train.order import Order
 from localspec.train.outcome import WITH_HEAD
@@ -86,7 +87,9 @@ def _launch(subject: Subject, head: str, reporter: Reporter) -> Launch:
             both = beside(head, rival, reporter=Reporter())
             if len(both.drafting.models) == 2:
                 return both
-    return beside(head, reporter=reporter)
+    if not (alone := beside(head, reporter=reporter)).drafting.models:
+        raise LocalspecError(f"llama.cpp does not load {head}.", "--verbose shows its log.")
+    return alone
 
 
 def _methods(launch: Launch, head: str) -> list[Method]:

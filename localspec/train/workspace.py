@@ -4,7 +4,6 @@ One folder holds the features for a target, its data and its settings. In it is 
 head that learns from them.
 """
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from localspec.errors import LocalspecError
-from localspec.store.files import Format
+from localspec.store.files import Format, name_for
 from localspec.store.home import home
 
 _VERSION = 1  # of the features' records. Another version gets another folder.
@@ -25,8 +24,8 @@ _CLOCK = Format("localspec-training-clock", 1)
 class Workspace:
     def __init__(self, of_features: object, of_head: object) -> None:
         """Each argument holds all that its part depends on."""
-        self.features = home() / "training" / _digest((_VERSION, of_features))
-        self._own = self.features / _digest(of_head)
+        self.features = home() / "training" / name_for(ascii((_VERSION, of_features)), 16)
+        self._own = self.features / name_for(ascii(of_head), 16)
         self.start, self.checkpoint = self._own / "start.gguf", self._own / "checkpoint.pt"
 
     @contextmanager
@@ -70,10 +69,6 @@ class Workspace:
         shutil.rmtree(self._own, ignore_errors=True)
         if not any(self.features.glob(f"*/{self.checkpoint.name}")):
             shutil.rmtree(self.features, ignore_errors=True)
-
-
-def _digest(subject: object) -> str:
-    return hashlib.sha256(ascii(subject).encode()).hexdigest()[:16]
 
 
 def _bytes_under(top: Path) -> int:

@@ -1,6 +1,5 @@
 """`localspec drafts`."""
 
-import shlex
 from collections.abc import Sequence
 
 from rich import box
@@ -8,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from localspec.plan.draft_search import Finding
-from localspec.reporting import format_size
+from localspec.reporting import format_size, shell_command
 from localspec.ui.terminal import plain
 
 
@@ -19,7 +18,7 @@ def show_drafters(console: Console, target: str, findings: Sequence[Finding]) ->
         size = f", {format_size(finding.size)}" if finding.size else ""
         doubt = "" if finding.checked else "; only dimensions were compared"
         head = f"{finding.head} head, " if finding.head else ""
-        flag = plain(f"  --draft {shlex.quote(finding.draft)}")
+        flag = plain("  " + shell_command(["--draft", finding.draft]))
         # On one line, so that a long path can be copied.
         console.print(flag, plain(f"({head}{finding.origin}{size}{doubt})", "dim"), soft_wrap=True)
     if others := findings[len(working) :]:

@@ -1,14 +1,18 @@
 """The consoles, and making other people's text safe to show on them."""
 
+import errno
 import logging
 import os
 import re
+import stat
+import sys
+from typing import IO
 
 from rich.console import Console
 from rich.style import StyleType
 from rich.text import Text
 
-from localspec.errors import LocalspecError
+from localspec.errors import explained
 
 # Everything that a terminal would obey rather than show, tabs and newlines aside.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -24,8 +28,17 @@ def plain(text: str, style: StyleType = "") -> Text:
     return Text(printable(text), style)
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Work goes on without a reader of its progress, but not without one of its result."""
+        if not self.stderr:
+            self._buffer.clear()
+            raise BrokenPipeError
+        silence(self.file)
+
+
 def make_console(*, stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def make_report_console() -> Console:
@@ -48,12 +61,16 @@ class PrintableFormatter(logging.Formatter):
         return printable(super().format(record))
 
 
-def show_error(console: Console, error: LocalspecError | OSError) -> None:
-    if isinstance(error, OSError):
-        place = f": {error.filename}" if error.filename else ""
-        error = LocalspecError(
-            f"{error.strerror or error}{place}.",
-            "Check the path, its permissions and the free disk space, and try again.",
-        )
-    message = Text.assemble(("error: ", "bold red"), plain(str(error)))
+def show_error(console: Console, error: Exception) -> None:
+    message = Text.assemble(("error: ", "bold red"), plain(str(explained(error))))
     console.print(message, soft_wrap=True)
+
+
+def is_closed_pipe(error: Exception) -> bool:
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    return isinstance(error, BrokenPipeError)
+
+
+def silence(stream: IO[str]) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -5,8 +5,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from localspec.plan.drafting import LOOKUP
-from localspec.plan.setup import shell_command
-from localspec.reporting import format_size
+from localspec.reporting import format_size, shell_command
 from localspec.train.outcome import Outcome
 from localspec.ui.terminal import plain, print_command
 

@@ -105,9 +105,10 @@ def test_a_head_for_another_model_is_refused_before_its_download(hub, target, tm
     assert hub.downloads == []
 
 
-def test_a_head_that_llama_cpp_refuses_is_an_error_only_if_it_was_named(tmp_path):
+def test_a_head_that_llama_cpp_refuses_leaves_a_notice_and_the_reply(tmp_path):
     bare, sidecar = generated.split_off_mtp(MODEL)
     sidecar.changed(weights={"blk.4.ffn_up": None}).write(tmp_path / "models" / "mtp-m.gguf")
     target = bare.write(tmp_path / "models" / "m.gguf")
-    assert "cannot load mtp-m" in error_of("chat", target, "--draft", "mtp", *ASK)
+    named = run("chat", target, "--draft", "mtp", *ASK)
+    assert named.returncode == 0 and "without the draft mtp-m. llama.cpp cannot" in named.stderr
     assert len(run_json("chat", target, *ASK)["tokens"]) == 40

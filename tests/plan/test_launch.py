@@ -10,7 +10,8 @@ from localspec.errors import LocalspecError
 from localspec.models import install
 from localspec.plan.comparison import compare
 from localspec.plan.drafting import plan_drafting
-from localspec.plan.launch import check_room, prepare
+from localspec.plan.launch import prepare
+from localspec.plan.room import check_room
 from localspec.plan.settings import Wish
 from localspec.reporting import GIB, MIB, Reporter
 from tests.support.commands import error_of

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self
 
+from localspec.engine.decoder import Logits
 from localspec.engine.sampler import Sampler
+from localspec.errors import LocalspecError
 
 SHORT_BACKLOG = 8  # tokens that ride along with the next guess instead of taking a batch
-RIVALS = 2  # for each guess of a model
+_RIVALS = 2  # for each guess of a model
 
 
 class Guess(NamedTuple):
@@ -22,6 +24,16 @@ class Guess(NamedTuple):
     """The drafter's next choices for the same place, each with its confidence."""
     copied: bool = False
     """How copies fare depends on the text, so success in other replies does not raise the odds."""
+
+
+def guess_from(
+    logits: Logits, drafter: str, sampler: Sampler, tokens: Sequence[int], draft: Sequence[int]
+) -> Guess:
+    try:
+        (token, confidence), *rivals = sampler.guess(logits, tokens, draft, _RIVALS)
+    except LocalspecError:  # A drafter whose scores overflow is useless, but the reply goes on.
+        return Guess(tokens[-1], drafter, 0.0)
+    return Guess(token, drafter, confidence, rivals=rivals)
 
 
 class Branch(NamedTuple):

@@ -15,9 +15,8 @@ import numpy as np
 
 from localspec.engine.costs import Estimate
 from localspec.engine.decoder import Clock, Logits, shared_prefix
-from localspec.engine.drafters.base import RIVALS, SHORT_BACKLOG, Guess, Quote
+from localspec.engine.drafters.base import SHORT_BACKLOG, Guess, Quote, guess_from
 from localspec.engine.sampler import Sampler
-from localspec.errors import LocalspecError
 from localspec.reporting import Advance
 from localspec.runtime.state_log import StateLog, States
 
@@ -187,19 +186,12 @@ class HeadDrafter(ABC):
             logits = self._extend(token)
         if logits is None:
             return []
-        guess = self._guess(logits, tokens, draft)
+        guess = guess_from(logits, self.name, self._sampler, tokens, draft)
         if is_begun:
             self._later_cost.observe((self._clock() - started) / (len(draft) - told))
         elif not draft:
             self._first_cost.observe(self._clock() - started)
         return [guess]
-
-    def _guess(self, logits: Logits, tokens: Sequence[int], draft: Sequence[int]) -> Guess:
-        try:
-            (token, confidence), *rivals = self._sampler.guess(logits, tokens, draft, RIVALS)
-        except LocalspecError:  # A head that overflows is useless, but the reply goes on.
-            return Guess(tokens[-1], self.name, 0.0)
-        return Guess(token, self.name, confidence, rivals=rivals)
 
     def _next_row(self) -> int:
         return max(self._rows[-1] if self._rows else 0, self._head.states.start) + 1

@@ -7,7 +7,7 @@ import numpy as np
 
 from localspec.engine.costs import StepCosts
 from localspec.engine.decoder import Clock, Decoder, Logits, feed, shared_prefix, unread_batches
-from localspec.engine.drafters.base import RIVALS, SHORT_BACKLOG, Guess, Quote
+from localspec.engine.drafters.base import SHORT_BACKLOG, Guess, Quote, guess_from
 from localspec.engine.sampler import Sampler
 from localspec.models.pairing import TokenMap
 
@@ -88,8 +88,7 @@ class ModelDrafter:
         if decoder.forgets and not ahead:
             extra = max(0.0, self._clock() - began - self._costs.seconds(1, len(tokens)))
             self._surcharge += _SURCHARGE_RATE * (extra - self._surcharge)
-        choice, *rivals = self._sampler.guess(self._in_target_ids(logits), tokens, draft, RIVALS)
-        return [Guess(choice[0], self.name, choice[1], rivals=rivals)]
+        return [guess_from(self._in_target_ids(logits), self.name, self._sampler, tokens, draft)]
 
     def _settle(self, tokens: Sequence[int]) -> int:
         """Count the guesses that came true. The last token is left out: its logits are needed."""
