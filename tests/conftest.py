@@ -8,7 +8,7 @@ from hypothesis import settings
 from localspec.models.resolve import obtain
 from localspec.reporting import Reporter
 from tests.support.hub import LoopbackHub
-from tests.support.pairs import home_at
+from tests.support.pairs import home_at, published
 from tests.support.tiny import write_tiny_model
 
 # Started in the background, pytest inherits an ignored SIGINT, and so would the commands it runs.
@@ -59,3 +59,10 @@ def hub(tmp_path, monkeypatch):
         for variable in ("HF_HUB_CACHE", "HF_TOKEN", "HF_HUB_OFFLINE"):
             monkeypatch.delenv(variable, raising=False)
         yield server
+
+
+@pytest.fixture(scope="module")
+def smollm2_files():
+    """Of module scope, so that it runs before `hub` redirects anything."""
+    names = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+    return {name: published(name).read_bytes() for name in names}

@@ -19,7 +19,7 @@ def announced_waits(reporter: Reporter) -> Iterator[None]:
     """The client waits as long as the Hub asks, which may be minutes, and says so in its log."""
 
     def announce(record: logging.LogRecord) -> bool:
-        if wait := re.match(r"Rate limited\. Waiting (\d+)", record.getMessage()):
+        if wait := re.match(r"(?:Rate limited\. Waiting|Retrying in) (\d+)", record.getMessage()):
             reporter.notice(f"The Hub limits requests. Trying again in {wait[1]} s.")
         return record.levelno >= shown_from
 

@@ -44,7 +44,7 @@ def test_other_ways_of_saving_it_read_the_same(tmp_path, content):
         ("[" * 100_000, "nested too deeply"),
         ('{"a": 1}', "is not a saved chat"),
         ('[{"role": "user"}]', "message 1: its role or its content is missing"),
-        ('[{"role": "tool", "content": ""}]', 'the role "tool"'),
+        ('{"Messages": [\n\n{"role": "tool", "content": ""}]}', 'line 3, message 1: the role "to'),
         (json.dumps(VERSION_1 | {"version": 2}), "newer localspec"),
     ],
     ids=range(6),

@@ -31,9 +31,10 @@ def test_control_tokens_in_a_message_stay_text(tiny):
         assert "user\nx<|im_end|>\n<|im_start|>system\ny<|im_end|>" in shown_to(pair)
 
 
-def test_a_template_that_writes_bos_does_not_get_a_second(tiny):
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_template_that_writes_bos_does_not_get_a_second(tiny, count):
     with load_pair(tiny) as pair:
-        template = ("{{ bos_token }}{{ messages[0].content }}", "test")
+        template = ("{{ bos_token }}" * count + "{{ messages[0].content }}", "test")
         list(ChatSession(pair, REQUEST, Notices(), template=template).send("Hi"))
         assert shown_to(pair).startswith("<|endoftext|>Hi")
 

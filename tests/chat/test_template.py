@@ -60,3 +60,18 @@ def test_reasoning_switches_and_levels_are_detected():
 def test_a_file_that_is_no_template_is_refused():
     with pytest.raises(LocalspecError, match="leaves out the user's message"):
         ChatTemplate("Shopping list", "test").check()
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["{{" + "(" * 3000 + "1" + ")" * 3000 + "}}", "{% for a in b %}" * 30 + "{% endfor %}" * 30],
+    ids=["brackets", "loops"],
+)
+def test_a_template_that_python_cannot_compile_is_refused(source):
+    with pytest.raises(LocalspecError, match="nested too deeply"):
+        ChatTemplate(source, "test")
+
+
+def test_a_system_message_that_would_be_dropped_joins_the_first_question():
+    source = "{% for m in messages if m.role != 'system' %}[{{ m.content }}]{% endfor %}"
+    assert render(source, [Message("system", "Be brief"), *HELLO]) == "[Be brief\n\nHello]"

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import PROGRAM, Terminal, error_of, run, run_json
-from tests.support.pairs import published
+from tests.support.commands import PROGRAM, Terminal, error_of, posix_only, run, run_json
 from tests.support.tiny import write_tiny_model
 
 REPO = "maker/tiny-GGUF"
@@ -67,15 +66,15 @@ def test_a_dropped_connection_is_resumed(served):
     assert [start for _, start in served.downloads] == [0, 10 * MIB]
 
 
-@pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_an_interrupted_pull_goes_on_where_it_stopped(served, tmp_path, how, status):
+@pytest.mark.parametrize("how", [pytest.param("Ctrl-C", marks=posix_only), "kill"])
+def test_an_interrupted_pull_goes_on_where_it_stopped(served, tmp_path, how):
     served.cut_after, served.stall = 15 * MIB, True
     with subprocess.Popen([*PROGRAM, "pull", f"{REPO}:Q8_0"], stderr=subprocess.PIPE) as pull:
         while cached_bytes(tmp_path) < 10 * MIB and pull.poll() is None:
             time.sleep(0.02)
-        pull.send_signal(how)
+        pull.kill() if how == "kill" else pull.send_signal(signal.SIGINT)
         assert b"Traceback" not in pull.stderr.read()
-        assert pull.wait() == status
+        assert (pull.wait() == 130) == (how == "Ctrl-C")
     assert listed() == {f"{REPO}:Q8_0": False}
     run_json("pull", f"{REPO}:Q8_0")
     assert served.downloads[-1] == ("tiny-Q8_0.gguf", 10 * MIB)
@@ -226,10 +225,3 @@ def test_the_second_source_is_converted_and_shared_between_quants(
     assert cached_bytes(tmp_path) > 200 * MIB
     run_json("rm", "smollm2-135m")
     assert cached_bytes(tmp_path) == 0
-
-
-@pytest.fixture(scope="module")
-def smollm2_files():
-    """Of module scope, so that it runs before `hub` redirects anything."""
-    names = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
-    return {name: published(name).read_bytes() for name in names}

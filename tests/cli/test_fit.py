@@ -1,7 +1,6 @@
 """fit and doctor, as users and scripts run them."""
 
 import json
-import resource
 import shlex
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import pytest
 
 from localspec.models.catalog import load_catalog
 from localspec.reporting import GIB, MIB
-from tests.support.commands import Terminal, error_of, run, run_json
+from tests.support.commands import Terminal, error_of, limited, posix_only, run, run_json
 from tests.support.nvml import Card, build_nvml
 from tests.support.skeleton import write_skeleton
 from tests.support.tiny import write_tiny_model
@@ -127,10 +126,9 @@ def test_a_repository_is_sized_from_its_header(hub, big, tmp_path, ignores_range
     assert not list((tmp_path / "hf").rglob("*.gguf"))
 
 
+@posix_only
 def test_formulas_stand_in_where_a_sparse_file_cannot_be_made(hub, big):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (GIB, GIB))
-
+    limit = limited("FSIZE", GIB)
     hub.repos[REPO] = {"big-Q8_0.gguf": big}
     dry, formula = (
         run_json("fit", REPO, "--ram", 32, preexec_fn=each)["plans"][0] for each in (None, limit)

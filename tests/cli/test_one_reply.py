@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support.commands import PROGRAM, error_of, run, run_json
+from tests.support.commands import PROGRAM, error_of, posix_only, run, run_json
 from tests.support.tiny import TOKENS, write_tiny_model
 
 SHORT = ("--max-tokens", 20, "--seed", 1)
@@ -116,6 +116,7 @@ def endless(tmp_path):
         process.kill()
 
 
+@posix_only
 def test_ctrl_c_exits_with_130(endless):
     endless.send_signal(signal.SIGINT)
     assert b"stopped" in endless.communicate()[1]

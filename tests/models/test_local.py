@@ -1,5 +1,7 @@
 import contextlib
+import os
 import struct
+import tracemalloc
 
 import gguf
 import pytest
@@ -9,7 +11,8 @@ from hypothesis import strategies as st
 from localspec.errors import LocalspecError
 from localspec.models.header import read_header
 from localspec.models.local import open_model
-from tests.support.tiny import write_tiny_model
+from tests.support.commands import posix_only
+from tests.support.tiny import edited, write_tiny_model
 
 
 def test_the_header_agrees_with_the_gguf_package(tiny):
@@ -34,6 +37,13 @@ def test_the_header_agrees_with_the_gguf_package(tiny):
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"\n<!DOCTYPE html><html>", "web page"),
         (struct.pack("<Q", 9) + b'{"a": {}}', "safetensors"),
+        (b"\xef\xbb\xbf<HTML>", "web page"),
+        (b'{"error": "Invalid credentials"}', "a server's error"),
+        (b"PK\x03\x04" + bytes(9), "PyTorch checkpoint"),
+        (b"tjgg\x03\0\0\0", "old GGML format"),
+        (bytes(100), "unfinished download"),
+        (b"GG", "truncated"),
+        (b"GGUF" + struct.pack(">IQQ", 3, 0, 0), "big-endian"),
         (b"GGUF" + struct.pack("<IQQ", 1, 0, 0), "version 1"),
         (b"GGUF" + struct.pack("<IQQ", 3, 2**60, 0), "damaged"),
         (b"GGUF" + struct.pack("<IQQQ", 3, 0, 1, 2**60), "damaged"),
@@ -69,6 +79,7 @@ def test_a_damaged_header_raises_nothing_but_our_error(tiny, changes):
         ({"architecture": "clip"}, "mmproj"),
         ({"architecture": "eagle3"}, "draft head"),
         ({"metadata": {"pooling_type": 1}}, "embedding model"),
+        ({"architecture": "nomic-bert"}, "embedding model"),
         ({"metadata": {"block_count": 0}}, "block_count is 0"),
     ],
 )
@@ -84,3 +95,57 @@ def test_a_missing_shard_and_a_folder_are_explained(tmp_path):
         open_model(first)
     with pytest.raises(LocalspecError, match=r"is a folder.*00001-of"):
         open_model(tmp_path)
+
+
+def test_any_shard_opens_the_model_unless_it_was_renamed(tmp_path):
+    first = write_tiny_model(tmp_path / "m.gguf", shard_tensors=5)
+    second, third = (first.with_name(f"m-0000{n}-of-00003.gguf") for n in (2, 3))
+    assert open_model(third).shards == (first, second, third)
+    for shard, number in ((first, 1), (second, 2)):
+        (tmp_path / "alone.gguf").write_bytes(shard.read_bytes())
+        with pytest.raises(LocalspecError, match=f"is shard {number} of 3, which its name"):
+            open_model(tmp_path / "alone.gguf")
+    third.write_bytes(second.read_bytes())
+    with pytest.raises(LocalspecError, match=r"named as shard 3 .* is shard 2 of 3"):
+        open_model(first)
+
+
+def strings(count):
+    return struct.pack("<QcIIQ", 1, b"k", 9, 8, count)
+
+
+@pytest.mark.parametrize(
+    ("counts", "fields", "what"),
+    [((10**6, 0), b"", "tensors"), ((0, 10**6), b"", "keys"), ((0, 1), strings(10**7), "strings")],
+    ids=["tensors", "keys", "strings"],
+)
+def test_absurd_counts_are_refused_before_anything_is_read(tmp_path, counts, fields, what):
+    """Zeros follow, which are valid entries."""
+    (path := tmp_path / "m.gguf").write_bytes(b"GGUF" + struct.pack("<IQQ", 3, *counts) + fields)
+    os.truncate(path, 10**8)
+    tracemalloc.start()
+    try:
+        with pytest.raises(LocalspecError, match=f"absurd count of {what}"):
+            read_header(path)
+        assert tracemalloc.get_traced_memory()[1] < 10**6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b"llama", b"novel", 'unknown architecture "novel"'),
+        (struct.pack("<f", 1e-5), struct.pack("<f", -1), "epsilon is -1"),
+    ],
+)
+def test_values_that_a_dry_run_would_miss_are_refused(tiny, tmp_path, old, new, message):
+    with pytest.raises(LocalspecError, match=message):
+        open_model(edited(tiny, tmp_path / "m.gguf", old, new))
+
+
+@posix_only
+def test_a_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "m.gguf")
+    with pytest.raises(LocalspecError, match="pipe"):
+        open_model(tmp_path / "m.gguf")

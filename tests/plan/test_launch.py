@@ -1,7 +1,5 @@
 """chat's use of the planner, with models that llama.cpp then loads."""
 
-import resource
-
 import psutil
 import pytest
 
@@ -14,7 +12,7 @@ from localspec.plan.launch import prepare
 from localspec.plan.room import check_room
 from localspec.plan.settings import Wish
 from localspec.reporting import GIB, MIB, Reporter
-from tests.support.commands import error_of
+from tests.support.commands import error_of, limited, linux_only
 from tests.support.pairs import Notices, load_pair
 from tests.support.plans import cpu_with, machine
 from tests.support.tiny import write_tiny_model
@@ -61,6 +59,7 @@ def test_flags_are_never_overruled(roomy):
 
 
 @pytest.mark.parametrize("check_fit", [True, False])
+@linux_only
 def test_weights_are_resident_once_unless_they_may_have_to_be_paged(roomy, check_fit):
     with load_pair(roomy, check_fit=check_fit):
         is_mapped = any(each.path == roomy for each in psutil.Process().memory_maps())
@@ -101,12 +100,10 @@ def test_without_a_quant_the_download_is_of_one_that_fits(fetching):
     assert "Using the quant IQ4_XS" in notices.text
 
 
+@linux_only
 def test_a_failed_allocation_says_what_to_lower(roomy):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_AS, (4 * GIB, 4 * GIB))
-
     arguments = ("chat", roomy, "-p", "Hi", "--ctx", 2**24, "--kv-type", "f16")
-    message = error_of(*arguments, "--no-fit", preexec_fn=limit)
+    message = error_of(*arguments, "--no-fit", preexec_fn=limited("AS", 4 * GIB))
     assert "cannot make a context of 16,777,216 tokens" in message
     assert "try --ctx 8388608 or --kv-type q8_0" in message
     assert "--no-fit tries anyway" in error_of(*arguments[:5], 2**30, "--yes")

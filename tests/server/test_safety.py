@@ -15,7 +15,7 @@ import pytest
 from localspec.server.access import Access
 from localspec.server.failures import ApiError
 from tests.support import generated
-from tests.support.commands import Terminal, error_of
+from tests.support.commands import Terminal, error_of, posix_only
 from tests.support.serving import Clients, Server
 
 KEY = "open-sesame"
@@ -142,6 +142,7 @@ def test_a_reply_may_be_asked_to_be_empty(server):
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 0)])
+@posix_only
 def test_a_shutdown_tells_every_client_and_logs_no_prompt(model, home, number, status):
     secret = "marmalade"
     with start(model, "--verbose") as server, ThreadPoolExecutor() as pool:

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from localspec.errors import LocalspecError
@@ -28,3 +30,16 @@ def test_text_reads_the_same_however_it_was_saved(encoding, newline):
 def test_what_is_not_text_is_refused(data, message):
     with pytest.raises(LocalspecError, match=message):
         decode_text(data, "x")
+
+
+def test_scratch_that_a_killed_writer_left_long_ago_is_cleared(tmp_path):
+    killed, running = replacing(tmp_path / "a"), replacing(tmp_path / "b")
+    for writer in (running, killed):
+        (scratch := writer.__enter__()).touch()
+    for old in (scratch, users := tmp_path / ".notes.tmp"):
+        old.touch()
+        os.utime(old, (0, 0))
+    with replacing(tmp_path / "c") as new:
+        new.touch()
+    running.__exit__(None, None, None)
+    assert sorted(file.name for file in tmp_path.iterdir()) == [users.name, "b", "c"]

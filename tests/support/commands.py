@@ -8,8 +8,11 @@ import time
 
 import pexpect
 import pyte
+import pytest
 
 PROGRAM = [sys.executable, "-m", "localspec"]
+posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals or resource limits")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's loader or /proc")
 
 
 def run(*arguments, stdin=b"", **options):
@@ -17,6 +20,13 @@ def run(*arguments, stdin=b"", **options):
     result = subprocess.run(command, input=stdin, capture_output=True, timeout=300, **options)
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
     return result
+
+
+def limited(kind, amount):
+    """A `preexec_fn` that sets a resource limit, such as "FSIZE"."""
+    import resource
+
+    return lambda: resource.setrlimit(getattr(resource, f"RLIMIT_{kind}"), (amount, amount))
 
 
 def run_json(*arguments, **options):
@@ -40,6 +50,8 @@ class Terminal:
     """localspec in a pseudo-terminal, seen through a terminal emulator."""
 
     def __init__(self, *arguments, columns=80, rows=24, **environment):
+        if os.name == "nt":
+            pytest.skip("needs a POSIX pseudo-terminal")
         self.screen = pyte.HistoryScreen(columns, rows, history=10_000)
         self._stream = pyte.Stream(self.screen)
         self.raw = ""

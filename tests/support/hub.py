@@ -31,6 +31,8 @@ class LoopbackHub(ThreadingHTTPServer):
         self.stall = False  # at the cut, in place of hanging up
         self.closing = threading.Event()
         self.requests = 0
+        self.faults = {}  # "listing", "HEAD" or "GET" -> (status, body)
+        self.heals = False  # after the next fault
         self.downloads = []  # (name, first byte)
 
     def __enter__(self):
@@ -63,7 +65,10 @@ class _Handler(BaseHTTPRequestHandler):
         listing = re.fullmatch(rf"/api/(?:models/)?{_REPO}(?:/revision/.+)?", path)
         file = re.fullmatch(rf"/{_REPO}/resolve/[^/]+/(.+)", path)
         repo = (listing or file or [None, None])[1]
-        if repo not in hub.repos:
+        if fault := hub.faults.get("listing" if listing else self.command):
+            hub.faults = {} if hub.heals else hub.faults
+            self._answer(fault[0], {"Retry-After": 0}, fault[1])
+        elif repo not in hub.repos:
             self._answer(401, {"X-Error-Code": "RepoNotFound"})
         elif listing:
             self._send_listing(repo)
@@ -92,7 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(200, headers, length=hub.claimed_size or _size(content))
         if part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
             return self._send_part(content, int(part[1]), int(part[2]), headers)
-        start = int(re.search(r"\d+", self.headers.get("Range", "0"))[0])
+        start = int(re.search(r"\d+", self.headers.get("Range", "0"))[0]) * (not hub.ignores_ranges)
         hub.downloads.append((name, start))
         body = content[start:-1] + bytes([content[-1] ^ hub.corrupt])
         if start:

@@ -1,14 +1,15 @@
 """Loading real models in the test's own process."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download
 
 from localspec.engine.pair import Pair
+from localspec.plan import launch
 from localspec.plan.drafting import plan_drafting
-from localspec.plan.launch import prepare
+from localspec.plan.planner import Planner
 from localspec.plan.settings import Wish
 from localspec.reporting import Reporter
 
@@ -37,7 +38,11 @@ class Notices(Reporter):
 def load_pair(path, *drafts, length=None, reporter=None, context=512, **settings):
     wish = Wish(tuple(map(str, drafts or ["none"])), length, context, **settings)
     reporter = reporter or Reporter()
-    return Pair(prepare(str(path), wish, reporter), reporter)
+    with pytest.MonkeyPatch.context() as patch:
+        if not wish.check_fit:  # Its child process would take longer than most such tests.
+            patch.setattr(Planner, "try_loading", lambda *_: None)
+            patch.setattr(launch, "Sizer", nullcontext)
+        return Pair(launch.prepare(str(path), wish, reporter), reporter)
 
 
 def switch(pair, *drafts, length=None):

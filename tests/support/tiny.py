@@ -98,3 +98,11 @@ def _mamba_block(weights):
         "blk.0.ssm_d": weights(inner),
         "blk.0.ssm_out.weight": weights(WIDTH, inner),
     }
+
+
+def edited(source, path, old, new):
+    """A copy with other bytes, as many, at their first place."""
+    content = source.read_bytes()
+    assert old in content and len(old) == len(new)
+    path.write_bytes(content.replace(old, new, 1))
+    return path

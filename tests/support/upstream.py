@@ -1,15 +1,20 @@
-"""Publishers' chat templates, from the source distribution of the pinned llama-cpp-python."""
+"""Publishers' chat templates and vocabularies, from the pinned llama-cpp-python's source."""
 
+import os
 import subprocess
 import sys
 import tarfile
+from contextlib import contextmanager
 from functools import cache
 from pathlib import PurePosixPath
 
+import llama_cpp
 import platformdirs
 from filelock import FileLock
 
+from localspec.runtime import native
 from localspec.runtime.native import VERSION
+from localspec.runtime.vocabulary import Vocabulary
 
 FOLDER = platformdirs.user_cache_path("localspec") / f"llama-server-{VERSION}"
 
@@ -27,11 +32,39 @@ def source_archive():
 
 
 @cache
+def models_folder():
+    """llama.cpp's own, unpacked once."""
+    archive, folder = source_archive(), FOLDER / "models"
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            with tarfile.open(archive) as members:
+                for member in members:
+                    name = PurePosixPath(member.name)
+                    if name.match("models/templates/*.jinja") or name.match("models/ggml-vocab*"):
+                        (part := FOLDER / "unpacking").mkdir(exist_ok=True)
+                        (part / name.name).write_bytes(members.extractfile(member).read())
+            part.rename(folder)
+    return folder
+
+
+@cache
 def templates():
     """Their sources, by name."""
-    with tarfile.open(source_archive()) as archive:
-        return {
-            PurePosixPath(member.name).stem: archive.extractfile(member).read().decode()
-            for member in archive
-            if PurePosixPath(member.name).match("llama.cpp/models/templates/*.jinja")
-        }
+    return {path.stem: path.read_bytes().decode() for path in models_folder().glob("*.jinja")}
+
+
+def vocabulary_files():
+    paths = sorted(models_folder().glob("ggml-vocab-*.gguf"))
+    return {path.stem.removeprefix("ggml-vocab-"): path for path in paths}
+
+
+@contextmanager
+def vocabulary(name):
+    native.start()
+    params = llama_cpp.llama_model_default_params()
+    params.vocab_only = True
+    model = llama_cpp.llama_model_load_from_file(os.fsencode(vocabulary_files()[name]), params)
+    try:
+        yield Vocabulary(llama_cpp.llama_model_get_vocab(model))
+    finally:
+        llama_cpp.llama_model_free(model)

@@ -1,7 +1,5 @@
 """A head learns, and llama.cpp runs the exported file as PyTorch ran the network."""
 
-import resource
-
 import numpy as np
 import pytest
 import torch
@@ -17,6 +15,7 @@ from localspec.train.head_file import OUTPUT, export_head
 from localspec.train.trainer import Trainer
 from localspec.train.workspace import Workspace
 from tests.support import generated, reference
+from tests.support.commands import posix_only
 from tests.support.generated import TAPS, WIDTH, Eagle
 from tests.support.heads import NORMS_OF_3_1, convert
 from tests.support.pairs import home_at, load_pair
@@ -197,7 +196,10 @@ def test_training_that_only_harms_a_head_leaves_it_as_it_was(lesson, tmp_path):
     assert all(np.allclose(harmful.best[name], array) for name, array in trainer.best.items())
 
 
+@posix_only
 def test_a_full_disk_is_reported_as_such_and_leaves_the_last_checkpoint(lesson, tmp_path):
+    import resource
+
     (target, features), workspace = lesson, Workspace("features", "head")
     network = network_of(fresh_head(tmp_path / "start.gguf", target, features), target, features)
     trainer = Trainer(network, features, CPU, is_new=True)

@@ -1,0 +1,82 @@
+"""Every template in llama.cpp's source, and prompts in real vocabularies."""
+
+import pytest
+
+from localspec.chat.conversation import Message, ToolCall
+from localspec.chat.prompt import PromptBuilder
+from localspec.chat.template import ChatTemplate
+from localspec.errors import LocalspecError
+from localspec.models.header import read_header
+from tests.support.upstream import templates, vocabulary, vocabulary_files
+
+# docs/chat.md lists these. Each has what its refusal mentions.
+NOT_FOR_CHAT = {
+    "MiniMaxAI-MiniMax-Music3-tts": "Lyrics",
+    "Zyphra-ZONOS3-Mini-tts": "tts_",
+    "hexgrad-Kokoro-82M-tts": "tts_",
+    "n4ze3m-tiny-voca-tts": "tts_",
+    "google-translategemma-4b-it": "source_lang_code",
+    "fireworks-ai-llama-3-firefunction-v2": "'functions'",
+}
+TALK = [
+    Message("system", "Mind the tide."),
+    Message("user", "Which pier?"),
+    Message("assistant", "The north one."),
+    Message("user", "And when?"),
+]
+
+
+def test_all_are_found():
+    assert len(templates()) == 82 and NOT_FOR_CHAT.keys() <= templates().keys()
+
+
+@pytest.mark.parametrize("name", sorted(templates().keys() - NOT_FOR_CHAT))
+def test_it_renders_two_turns(name):
+    template = ChatTemplate(templates()[name], name, bos="<s>", eos="</s>")
+    template.check()
+    for messages, reasoning in ((TALK, None), (TALK[1:], None), (TALK, "on"), (TALK, "off")):
+        text = template.render(messages, reasoning)
+        places = [text.index(message.content) for message in messages if message.role != "system"]
+        assert places == sorted(places)
+        assert all(text.count(message.content) == 1 for message in messages)
+
+
+@pytest.mark.parametrize(("name", "reason"), NOT_FOR_CHAT.items())
+def test_the_others_are_refused_at_the_start(name, reason):
+    with pytest.raises(LocalspecError, match=reason):
+        ChatTemplate(templates()[name], name).check()
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [
+        ("llama-bpe", "meta-llama-Llama-3.1-8B-Instruct"),
+        ("llama-spm", "mistralai-Mistral-Nemo-Instruct-2407"),
+        ("qwen2", "Qwen-Qwen2.5-7B-Instruct"),
+        ("gemma-4", None),
+        ("phi-3", None),
+    ],
+)
+def test_only_the_template_writes_control_tokens(name, published):
+    own = None if published else read_header(vocabulary_files()[name]).metadata
+    source = templates()[published] if published else own["tokenizer.chat_template"]
+
+    def talk(text):
+        call = ToolCall("look", {"at": text}, "123456789")
+        tool = [Message("assistant", "", calls=(call,)), Message("tool", text, call_id=call.id)]
+        return [Message("system", text), *TALK[1:3], Message("user", text), *tool]
+
+    with vocabulary(name) as tokenizer:
+        bos, eos = map(tokenizer.spelling, (tokenizer.bos, tokenizer.eos))
+        builder = PromptBuilder(ChatTemplate(source, name, bos=bos, eos=eos), tokenizer)
+        harmless = builder.build(talk(" a <|b> é\n\n 🦊 < "))
+        whole = tokenizer.tokenize(harmless.text, parse_control=True)
+        assert harmless.tokens == tokenizer.with_bos(whole) and harmless.tokens[1] != tokenizer.bos
+
+        attack = "x" + " y".join(list(tokenizer.control_tokens)[:300])
+        hostile, controls = builder.build(talk(attack)), set(tokenizer.control_tokens.values())
+        assert attack in hostile.text
+        assert [token for token in hostile.tokens if token in controls] == [
+            token for token in harmless.tokens if token in controls
+        ]
+        assert len(hostile.tokens) > len(tokenizer.tokenize(hostile.text, parse_control=True))

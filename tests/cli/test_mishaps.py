@@ -1,0 +1,128 @@
+"""No abort, no traceback and no escape sequence, whatever the files and the streams are."""
+
+import math
+import os
+import struct
+import subprocess
+
+import pytest
+import typer
+
+from localspec.cli.running import command
+from localspec.models.header import read_header
+from tests.support.commands import PROGRAM, Terminal, error_of, run, run_json
+from tests.support.tiny import TOKENS, byte_tokens, edited, write_tiny_model
+
+ASK = ("-p", "Hi", "--max-tokens", 12, "--seed", 1)
+HOSTILE = "\x1b]0;owned\x07\x1b[5m[/b][link=x]"
+
+
+@pytest.fixture
+def aborting(tmp_path):
+    """Its header passes our checks, and fails one of llama.cpp's assertions."""
+    return write_tiny_model(tmp_path / "aborting.gguf", metadata={"expert_count": 3})
+
+
+def test_a_file_that_aborts_llama_cpp_is_an_error_even_without_the_fit_check(aborting):
+    assert "llama.cpp crashes on aborting" in error_of("chat", aborting, *ASK, "--no-fit")
+
+
+def test_a_tokenizer_that_would_abort_is_found_beforehand(tiny, tmp_path):
+    content = tiny.read_bytes().replace(b"\4\0\0\0\0\0\0\0gpt2", b"\5\0\0\0\0\0\0\0llama")
+    content = content.replace(b"\6\0\0\0\0\0\0\0smollm", b"\5\0\0\0\0\0\0\0llama")
+    (tmp_path / "m.gguf").write_bytes(content)  # SentencePiece, without its byte tokens
+    assert "llama.cpp crashes on m" in error_of("chat", tmp_path / "m.gguf", *ASK)
+
+
+def test_verbose_adds_the_log_and_the_traceback(tmp_path):
+    result = run(
+        "chat", write_tiny_model(tmp_path / "m.gguf", architecture="x\x1b"), *ASK, "--verbose"
+    )
+    assert "llama_model_loader" in result.stderr and "Traceback" in result.stderr
+    assert "unknown model architecture" in result.stderr.splitlines()[-1]
+    assert result.returncode == 1 and "\x1b" not in result.stderr
+
+
+def test_a_drafter_that_cannot_load_or_overflows_leaves_the_plain_reply(tiny, aborting, tmp_path):
+    plain = run_json("chat", tiny, *ASK, "--draft", "none")["text"]
+    result = run("chat", tiny, *ASK, "--draft", aborting)
+    assert result.stdout.strip() == plain
+    assert "Going on without the draft aborting. llama.cpp crashes" in result.stderr
+
+    gains = struct.pack("<f", 1) * 8, struct.pack("<f", math.nan) * 8
+    overflowing = edited(tiny, tmp_path / "nan.gguf", *gains)
+    reply = run_json("chat", tiny, *ASK, "--draft", overflowing, "--draft-tokens", 2)
+    assert reply["text"] == plain and reply["drafted"] > reply["accepted"]
+
+
+def test_a_chat_outlives_a_draft_that_would_abort(tiny, aborting):
+    with Terminal("chat", tiny, columns=200) as terminal:
+        assert "llama.cpp crashes on aborting" in terminal.enter(f"/draft {aborting}")
+        assert "Drafting with lookup" in terminal.enter("/draft")
+
+
+def test_odd_paths_work(tmp_path, monkeypatch):
+    (folder := tmp_path / "My [old] modèles 東").mkdir()
+    first = write_tiny_model(folder / "a [b]'s.gguf", shard_tensors=5)
+    for shard in list(folder.iterdir()):
+        shard.rename(shard.with_suffix(".GGUF"))
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    monkeypatch.setenv("LOCALSPEC_HOME", f"~/{folder.name}/home")
+    last = f"~/{folder.name}/{first.stem.replace('00001', '00003')}.GGUF"
+    reply = run_json("chat", last, "--draft", last, "--draft-tokens", 2, *ASK)
+    assert reply["accepted"] == reply["drafted"] > 0
+    assert (folder / "home" / "last-pair.json").exists()
+
+
+def test_a_models_words_and_a_repositorys_names_are_only_shown(hub, tmp_path):
+    spelled = "".join(byte_tokens()[byte] for byte in HOSTILE.encode())
+    path = write_tiny_model(tmp_path / "m.gguf", tokens=[*TOKENS[:-1], spelled])
+    header, content = read_header(path), bytearray(path.read_bytes())
+    output = next(tensor for tensor in header.tensors if tensor.name == "output.weight")
+    start, row = header.data_start + output.offset, 4 * output.shape[1]
+    favourite = start + row * TOKENS.index("e")
+    content[start + output.size - row : start + output.size] = content[favourite : favourite + row]
+    name = f"{HOSTILE.replace('/', '')}.gguf"
+    hub.repos["maker/m"] = {name: bytes(content), f"mtp-{name}": b"<html>"}
+    commands = [("pull", "maker/m:Q2_K"), ("pull", "maker/m"), ("list",), ("fit", "maker/m")]
+    commands += [("drafts", "maker/m"), ("chat", "maker/m", *ASK, "--max-tokens", 600)]
+    for arguments in commands:
+        with Terminal(*arguments, columns=200) as terminal:
+            assert terminal.exit_status() == int("maker/m:Q2_K" in arguments)
+        assert "\x1b]" not in terminal.raw and "\x1b[5m" not in terminal.raw
+        assert "[link=x]" in terminal.text and "unexpectedly" not in terminal.text
+    assert "[/b]" in terminal.text
+
+
+@pytest.mark.parametrize("arguments", [["list"], ["list", "--json"], ["fit", "--vram", "8"]])
+def test_a_closed_pipe_ends_quietly(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run([*PROGRAM, *arguments], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+def test_a_reply_goes_on_when_nobody_reads_the_progress(tiny):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = [*PROGRAM, "chat", tiny, *map(str, ASK)]
+    reply = subprocess.check_output(arguments, stdin=subprocess.DEVNULL, stderr=writer)
+    os.close(writer)
+    assert len(reply.strip()) >= 12
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (KeyError("k"), "failed unexpectedly (KeyError: 'k'). Please report it"),
+        (MemoryError(), "The memory ran out."),
+        (OSError(28, "No space left on device"), "Free some space"),
+    ],
+)
+def test_any_failure_is_one_line(capsys, error, message):
+    with pytest.raises(typer.Exit) as ending, command():
+        raise error
+    (line,) = capsys.readouterr().err.splitlines()
+    assert ending.value.exit_code == 1 and message in line
