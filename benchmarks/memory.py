@@ -9,7 +9,6 @@ import argparse
 import importlib
 import json
 import re
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +31,10 @@ def peak_bytes():
     status = Path("/proc/self/status")
     if status.exists():  # On Linux, ru_maxrss starts from the parent's.
         return int(re.search(r"VmHWM:\s+(\d+)", status.read_text())[1]) * 1024
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 

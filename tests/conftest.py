@@ -16,6 +16,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Test processes share the cores, and a thread that spins would hold up the one that it waits for.
 os.environ["GOMP_SPINCOUNT"] = "1000"
+# The tests are of the CPU's path. A Mac's build always has Metal, so it is given no device.
+os.environ["GGML_METAL_DEVICES"] = "0"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ class PromptBuilder:
         # While the template runs, a control token in a message is hidden as MARK, its id, MARK.
         self._mark = f"x{secrets.token_hex(8)}x"
         self._hidden = re.compile(rf"{self._mark}(\d+){self._mark}")
+        self._control_ids = set(vocabulary.control_tokens.values())
+        self._last = Prompt("", [])
 
     def build(
         self,
@@ -38,7 +41,7 @@ class PromptBuilder:
         vocabulary, hidden = self._vocabulary, self._hide(list(messages))
         text = self.template.render(hidden, reasoning, self._hide(variables)) + self._hide(prefill)
         if self._mark not in text:
-            tokens = vocabulary.tokenize(text, parse_control=True)
+            tokens = self._tokenize(text)
         else:
             # Splitting leaves the template's control tokens at the odd places.
             tokens = [
@@ -47,6 +50,23 @@ class PromptBuilder:
                 for token in vocabulary.tokenize(self._reveal(part), parse_control=place % 2 == 1)
             ]
         return Prompt(self._reveal(text), vocabulary.with_bos(tokens))
+
+    def _tokenize(self, text: str) -> list[int]:
+        """As the whole text is tokenised, but a long chat pays only for its new part.
+
+        llama.cpp treats what lies between control tokens apart, so the last prompt's tokens hold
+        up to any of them that the two texts share. One more is left as a margin.
+        """
+        last, ids = self._last, self._vocabulary.control_tokens
+        spelled = list(self._control.finditer(last.text))
+        places = [at for at, token in enumerate(last.tokens) if token in self._control_ids]
+        shared = bisect_left(spelled, True, key=lambda c: not text.startswith(last.text[: c.end()]))
+        kept, start = list[int](), 0
+        if shared > 1 and [ids[each[0]] for each in spelled] == [last.tokens[at] for at in places]:
+            kept, start = last.tokens[: places[shared - 2]], spelled[shared - 2].start()
+        tokens = kept + self._vocabulary.tokenize(text[start:], parse_control=True)
+        self._last = Prompt(text, list(tokens))
+        return tokens
 
     def _hide(self, value: Any) -> Any:
         """In every string that it holds."""

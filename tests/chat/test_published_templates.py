@@ -1,6 +1,8 @@
 """Every template in llama.cpp's source, and prompts in real vocabularies."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from localspec.chat.conversation import Message, ToolCall
 from localspec.chat.prompt import PromptBuilder
@@ -73,6 +75,17 @@ def test_only_the_template_writes_control_tokens(name, published):
         whole = tokenizer.tokenize(harmless.text, parse_control=True)
         assert harmless.tokens == tokenizer.with_bos(whole) and harmless.tokens[1] != tokenizer.bos
 
+        @settings(max_examples=30)
+        @given(
+            st.lists(st.sampled_from(["", " ", "\n\n", "a", " é ", "<|", "<think>"]), max_size=5)
+        )
+        def whatever_was_asked_before(texts):
+            turns = [Message(role, text) for text in texts for role in ("user", "assistant")]
+            prompt = builder.build([*TALK[:3], *turns, TALK[3]])
+            whole = tokenizer.tokenize(prompt.text, parse_control=True)
+            assert prompt.tokens == tokenizer.with_bos(whole)
+
+        whatever_was_asked_before()
         attack = "x" + " y".join(list(tokenizer.control_tokens)[:300])
         hostile, controls = builder.build(talk(attack)), set(tokenizer.control_tokens.values())
         assert attack in hostile.text

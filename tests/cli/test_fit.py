@@ -11,7 +11,15 @@ import pytest
 
 from localspec.models.catalog import load_catalog
 from localspec.reporting import GIB, MIB
-from tests.support.commands import Terminal, error_of, limited, posix_only, run, run_json
+from tests.support.commands import (
+    Terminal,
+    error_of,
+    limited,
+    linux_only,
+    posix_only,
+    run,
+    run_json,
+)
 from tests.support.nvml import Card, build_nvml
 from tests.support.skeleton import write_skeleton
 from tests.support.tiny import write_tiny_model
@@ -203,6 +211,7 @@ def test_doctor_reports_a_sound_installation_and_a_broken_catalog(home):
     assert "is not valid TOML" in " ".join(run("doctor").stdout.split())
 
 
+@linux_only
 def test_an_idle_gpu_is_reported_with_its_fix(tiny, tmp_path, monkeypatch):
     build_nvml(tmp_path, Card("NVIDIA GeForce RTX 4090", 24564, 24090))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))

@@ -1,6 +1,7 @@
 """Detection, on values that NVML, CUDA and Metal have reported on real machines."""
 
 import ctypes
+import os
 import platform
 import sys
 
@@ -22,6 +23,8 @@ from tests.support.plans import machine
 @pytest.fixture
 def detected(tmp_path, monkeypatch):
     def detect_with(*usable, cards=(), ram=(64 * GIB, 50 * GIB)):
+        if cards and os.name == "nt":
+            pytest.skip("the stand-in for NVML is a POSIX library")
         if cards:
             monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(build_nvml(tmp_path, *cards)))
             monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})

@@ -65,7 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
         listing = re.fullmatch(rf"/api/(?:models/)?{_REPO}(?:/revision/.+)?", path)
         file = re.fullmatch(rf"/{_REPO}/resolve/[^/]+/(.+)", path)
         repo = (listing or file or [None, None])[1]
-        if fault := hub.faults.get("listing" if listing else self.command):
+        if repo and (fault := hub.faults.get("listing" if listing else self.command)):
             hub.faults = {} if hub.heals else hub.faults
             self._answer(fault[0], {"Retry-After": 0}, fault[1])
         elif repo not in hub.repos:

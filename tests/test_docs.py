@@ -1,0 +1,58 @@
+"""The manual against the program."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+
+from localspec.cli.app import app
+from scripts.write_commands_page import PAGE, page
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path: path.read_text("utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+PROGRAM = typer.main.get_command(app)
+
+
+def blocks(text, language):
+    return re.findall(rf"^```(?:{language})\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def test_the_page_of_commands_is_current():
+    assert PAGES[PAGE] == page(), "Run scripts/write_commands_page.py."
+
+
+@pytest.mark.parametrize("name", PROGRAM.commands)
+def test_each_help_has_examples(name):
+    assert re.search(rf"Examples:\n.*localspec {name}", PROGRAM.commands[name].help)
+
+
+def test_every_command_that_is_shown_is_understood():
+    code = "\n".join(block for text in PAGES.values() for block in blocks(text, "sh|console|text"))
+    shown = re.findall(
+        rf"(?:^|\$ |\| |    )(?:localspec|python3 run\.py) ((?:{'|'.join(PROGRAM.commands)})\b.*)",
+        code.replace("\\\n  ", ""),
+        re.MULTILINE,
+    )
+    assert len(shown) > 50
+    for line in shown:
+        name, *arguments = shlex.split(re.split(r"  | > | \| ", line)[0])
+        PROGRAM.commands[name].make_context(name, arguments)  # It raises for wrong usage.
+
+
+def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+    for path, text in PAGES.items():
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            target = (path.parent / name).resolve() if name else path
+            headings = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert target.exists() and anchor in ("", *anchors), f"{path.name}: {name}#{anchor}"
+        assert path.parent == ROOT or f"(docs/{path.name})" in PAGES[ROOT / "README.md"]
+
+
+def test_the_examples_of_the_python_api_run(tiny, capsys):
+    examples = blocks(PAGES[ROOT / "docs" / "python.md"], "python")
+    for example in examples:
+        exec(example.replace('"smollm2-1.7b"', repr(str(tiny))), {})
+    assert len(examples) == 2 and "tokens/s" in capsys.readouterr().out
