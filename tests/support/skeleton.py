@@ -5,6 +5,7 @@ import os
 
 import gguf
 import numpy as np
+import pytest
 
 from localspec.chat.template import CHATML
 from tests.support.tiny import TOKENS, add_tokenizer
@@ -53,6 +54,8 @@ def write_skeleton(path, architecture, shape, *, random_weights=False):
         size = math.prod(sizes) // block * block_bytes
         writer.add_tensor_info(name, sizes[::-1], np.dtype(np.float32), size, kind)
         hole += size + -size % 32
+    if hole > 2**28 and os.name == "nt":
+        pytest.skip("needs sparse files: on Windows the holes would fill the disk")
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file() if random_weights else writer.write_ti_data_to_file()
