@@ -26,7 +26,7 @@ from localspec.store.files import exclusive, put_in_place
 
 LARGE_DOWNLOAD_BYTES = 2 * 10**9
 _QUIET_BYTES = 10**7  # smaller files get no progress bar
-_SHA256 = re.compile(r"[0-9a-f]{64}")
+_SHA256, _SHA1 = re.compile(r"[0-9a-f]{64}"), re.compile(r"[0-9a-f]{40}")
 
 
 def approve_download(
@@ -105,10 +105,19 @@ def _fetch_blob(file: HubFile, advance: Advance) -> None:
 def _is_intact(partial: Path, file: HubFile) -> bool:
     if partial.stat().st_size != file.size:
         return False
-    if not _SHA256.fullmatch(file.blob.name):  # Only large files are named by their SHA-256.
-        return True
-    with partial.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest() == file.blob.name
+    # The Hub names a large file by its SHA-256, and a small one as Git does.
+    if _SHA256.fullmatch(name := file.blob.name):
+        return _digest(partial, "sha256") == name
+    if _SHA1.fullmatch(name):  # A mirror may give the content's plain SHA-1.
+        return any(
+            _digest(partial, "sha1", head) == name for head in (b"blob %d\0" % file.size, b"")
+        )
+    return True
+
+
+def _digest(path: Path, algorithm: str, head: bytes = b"") -> str:
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, lambda: hashlib.new(algorithm, head)).hexdigest()
 
 
 def progress_class(advance: Advance) -> type[Any]:

@@ -1,5 +1,6 @@
 """pull, list and rm, with the real Hub client against a loopback Hub."""
 
+import hashlib
 import shutil
 import signal
 import subprocess
@@ -87,8 +88,13 @@ def test_two_pulls_at_once_download_once(served):
     assert len(served.downloads) == 1
 
 
-def test_a_download_with_the_wrong_hash_is_not_kept(served, tmp_path):
-    served.corrupt = True
+def git_hash(content):
+    return hashlib.sha1(b"blob %d\0" % len(content) + content)
+
+
+@pytest.mark.parametrize("kind", [hashlib.sha256, git_hash, hashlib.sha1])
+def test_a_download_with_the_wrong_hash_is_not_kept(served, tmp_path, kind):
+    served.corrupt, served.hash = True, kind
     assert "arrived damaged" in error_of("pull", REPO)
     assert cached_bytes(tmp_path) == 0
     served.corrupt = False

@@ -27,6 +27,7 @@ class LoopbackHub(ThreadingHTTPServer):
         self.gated = set()
         self.claimed_size = None
         self.corrupt = False
+        self.hash = hashlib.sha256  # of a file's content, for its ETag
         self.cut_after = None  # bytes of the next download
         self.stall = False  # at the cut, in place of hanging up
         self.closing = threading.Event()
@@ -91,7 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send_file(self, name, content):
         hub = self.server
-        digest = hashlib.sha256(name.encode() if isinstance(content, Path) else content)
+        digest = hub.hash(name.encode() if isinstance(content, Path) else content)
         headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{digest.hexdigest()}"'}
         if self.command == "HEAD":
             return self._answer(200, headers, length=hub.claimed_size or _size(content))
