@@ -75,7 +75,7 @@ def test_text(mark, data):
 def test_references(text):
     with suppress(LocalspecError):
         reference = parse_reference(text)
-        assert reference.is_absolute() if isinstance(reference, Path) else reference.revision
+        assert reference.anchor if isinstance(reference, Path) else reference.revision
 
 
 NAMES = texts("m", "-Q4_0", "-00001-of-00002", "-00002-of-00002", ".gguf", ".GGUF", "/", "..", "\\")

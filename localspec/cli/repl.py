@@ -3,6 +3,7 @@
 import logging
 import re
 import shlex
+import sys
 from collections.abc import Callable, Iterator
 from textwrap import shorten
 from typing import NamedTuple
@@ -78,7 +79,7 @@ class Repl:
             except KeyboardInterrupt:
                 self._say("/exit or Ctrl-D leaves.")
             except Exception as error:  # The conversation outlives any.
-                if is_closed_pipe(error):
+                if is_closed_pipe(error, sys.stdout):
                     raise
                 _log.debug("The line failed.", exc_info=True)
                 show_error(self._reporter.console, error)

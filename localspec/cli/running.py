@@ -25,6 +25,7 @@ def command(*, yes: bool = False, verbose: bool = False) -> Iterator["TerminalRe
     _prepare_streams()
     # The Hub client warns of each retry. What matters of that arrives as an exception.
     os.environ.setdefault("HF_HUB_VERBOSITY", "warning" if verbose else "critical")
+    os.environ.setdefault("HF_HUB_DISABLE_SYMLINKS_WARNING", "1")  # We keep one copy either way.
     log = logging.getLogger("localspec")
     if verbose:
         handler = logging.StreamHandler()
@@ -41,7 +42,7 @@ def command(*, yes: bool = False, verbose: bool = False) -> Iterator["TerminalRe
         raise
     except Exception as error:
         _flush_or_drop_output()
-        if is_closed_pipe(error):  # The reader has all it wants.
+        if is_closed_pipe(error, sys.stdout):  # The reader has all it wants.
             return
         log.debug("The command failed.", exc_info=True)
         show_error(reporter.console, error)

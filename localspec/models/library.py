@@ -20,7 +20,9 @@ class Download:
     """A file in the Hugging Face cache."""
 
     path: str
+    """It identifies the file."""
     blob: str
+    """Where the cache has no links, as on Windows, it is soon gone, or is `path` itself."""
     ours: bool
     """False if another program had already put it there."""
 
@@ -77,9 +79,9 @@ def installed_models() -> list[Installed]:
 
 def record(model: Installed) -> Installed:
     """Save the record. A file that an earlier record calls ours stays ours."""
-    ours = {file.blob for other in installed_models() for file in other.downloads if file.ours}
+    ours = {file.path for other in installed_models() for file in other.downloads if file.ours}
     downloads = tuple(
-        replace(file, ours=file.ours or file.blob in ours) for file in model.downloads
+        replace(file, ours=file.ours or file.path in ours) for file in model.downloads
     )
     model = replace(model, downloads=downloads)
     _FORMAT.write(_record_path(model), asdict(model))
@@ -99,12 +101,12 @@ def remove(models: Sequence[Installed]) -> int:
     from localspec.models.hub import cached_repositories, partial_path
 
     others = [other for other in installed_models() if other not in models]
-    in_use = {file.blob for other in others for file in other.downloads}
+    in_use = {file.path for other in others for file in other.downloads}
     unused = [
         file
         for model in models
         for file in model.downloads
-        if file.ours and file.blob not in in_use
+        if file.ours and file.path not in in_use
     ]
     paths = {Path(file.path) for file in unused}
     cache = cached_repositories()

@@ -11,8 +11,9 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from localspec.runtime.layout import Buffers, Layout, Placement, Wiring
 _CACHE_LINE = re.compile(r"size = +([\d.]+) MiB \( *\d+ cells, +\d+ layers,.*?(rs_seq|, K )")
 _COMPUTE_LINE = re.compile(r": +(\S.*?) compute buffer size = +([\d.]+) MiB")
 _ERRORS = {error.__name__: error for error in (LocalspecError, CacheTypeError)}
+_TOKENIZER_SECONDS = 30
 _log = logging.getLogger("localspec.llama")
 
 
@@ -108,6 +110,21 @@ def read_buffers(log: Sequence[str]) -> Buffers:
     return Buffers(*(round(mib * MIB) for mib in (kv_cache, recurrent_state, device, host)))
 
 
+@contextmanager
+def deadline(seconds: float, last_words: str) -> Iterator[None]:
+    """For the child: ending the process is the only way to stop a native call."""
+
+    def give_up() -> None:
+        print(last_words, file=sys.stderr, flush=True)
+        os._exit(1)
+
+    (timer := threading.Timer(seconds, give_up)).start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
 def _serve() -> None:
     import functools
 
@@ -124,7 +141,9 @@ def _serve() -> None:
 
     def measure(name: str, shards: list[str], layout: Layout, on_gpu: bool, head: Any) -> Buffers:
         model = load(name, tuple(shards), on_gpu, bool(head and not head["shards"]))
-        model.check_tokenizer()
+        # In a MinGW build, a C++ exception that reaches ctypes can hang in place of aborting.
+        with deadline(_TOKENIZER_SECONDS, "its tokenizer never finishes"):
+            model.check_tokenizer()
         with ExitStack() as contexts:
             with native.captured_log() as log:
                 target = make_context(model, layout, threads=1)

@@ -36,6 +36,14 @@ class _Console(Console):
             raise BrokenPipeError
         silence(self.file)
 
+    def _write_buffer(self) -> None:
+        try:
+            super()._write_buffer()
+        except OSError as error:
+            if is_closed_pipe(error, self.file):  # rich knows only POSIX's form of it.
+                raise BrokenPipeError from error
+            raise
+
 
 def make_console(*, stderr: bool = False) -> Console:
     return _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
@@ -66,9 +74,9 @@ def show_error(console: Console, error: Exception) -> None:
     console.print(message, soft_wrap=True)
 
 
-def is_closed_pipe(error: Exception) -> bool:
+def is_closed_pipe(error: Exception, stream: IO[str]) -> bool:
     if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
-        return error.filename is None and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+        return error.filename is None and stat.S_ISFIFO(os.fstat(stream.fileno()).st_mode)
     return isinstance(error, BrokenPipeError)
 
 

@@ -66,8 +66,8 @@ def test_named_drafters_run_alone_and_together(target, tiny, prompts):
 
 def test_a_real_draft_on_this_machine_is_found_and_fit_learns_the_speeds(smollm2, tmp_path):
     target = tmp_path / "target.gguf"
-    target.symlink_to(smollm2("360M", "F16"))
-    (tmp_path / "small.gguf").symlink_to(smollm2("135M", "Q4_0"))
+    target.hardlink_to(smollm2("360M", "F16"))
+    (tmp_path / "small.gguf").hardlink_to(smollm2("135M", "Q4_0"))
     (tmp_path / "one.txt").write_text("Write a Python function that adds two numbers.")
     found = run_json("bench", target, "--prompts", tmp_path / "one.txt", *BRIEFLY)
     plain, _, small, _ = found["results"]

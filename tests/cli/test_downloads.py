@@ -34,7 +34,9 @@ def listed():
 
 
 def cached_bytes(tmp_path):
-    return sum(file.stat().st_size for file in (tmp_path / "hf").glob("hub/*/blobs/*"))
+    """Without links, the content is in the snapshots."""
+    paths = (tmp_path / "hf").glob("hub/models--*/[bs]*/**/*")
+    return sum(path.stat().st_size for path in paths if path.is_file() and not path.is_symlink())
 
 
 def test_what_is_pulled_is_listed_works_offline_and_is_removed(served, tmp_path):
@@ -164,6 +166,19 @@ def serve_starter(hub, tiny):
     for size in ("1.7B", "135M"):
         name = f"SmolLM2-{size}-Instruct"
         hub.repos[f"bartowski/{name}-GGUF"] = {f"{name}-Q4_0.gguf": tiny.read_bytes()}
+
+
+@pytest.mark.parametrize("without_links", ["0", "1"])  # 1 is as on Windows
+def test_a_file_under_two_names_goes_with_the_last(hub, tiny, tmp_path, monkeypatch, without_links):
+    monkeypatch.setenv("HF_HUB_DISABLE_SYMLINKS", without_links)
+    serve_starter(hub, tiny)
+    run_json("pull", repo := "bartowski/SmolLM2-135M-Instruct-GGUF")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    run_json("pull", "smollm2-135m")
+    assert run_json("rm", repo)["freed_bytes"] == 0
+    assert listed() == {"smollm2-135m:Q4_0": True}
+    assert run_json("rm", "smollm2-135m")["freed_bytes"] == tiny.stat().st_size
+    assert cached_bytes(tmp_path) == 0
 
 
 def test_a_catalog_name_takes_its_first_source_and_brings_its_draft(hub, tiny):

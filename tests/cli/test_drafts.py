@@ -1,10 +1,11 @@
 import json
 import shutil
+import sys
 
 import pytest
 
 from localspec.models.shape import Cache, Shape
-from tests.support.commands import run, run_json
+from tests.support.commands import run, run_json, symlink
 from tests.support.skeleton import write_skeleton
 from tests.support.tiny import TOKENS, write_tiny_model
 
@@ -13,9 +14,13 @@ DIGEST = "ab" * 32
 
 @pytest.fixture(autouse=True)
 def user(tmp_path, monkeypatch, hub):
-    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    """A home folder without models of the person who runs the tests."""
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "user"))
     for variable in ("XDG_CACHE_HOME", "OLLAMA_MODELS", "LLAMA_CACHE"):
         monkeypatch.delenv(variable, raising=False)
+    if sys.platform != "linux":  # Its usual place is not under .cache there.
+        monkeypatch.setenv("LLAMA_CACHE", str(tmp_path / "user/.cache/llama.cpp"))
     return tmp_path / "user"
 
 
@@ -46,7 +51,7 @@ def test_other_programs_files_are_found_and_left_as_they_are(target, tiny, user,
         shutil.copy(tiny, place(path))
     settings = {"downloadsFolder": str(tmp_path / "elsewhere")}
     place(user / ".lmstudio/settings.json").write_text(json.dumps(settings))
-    (tmp_path / "elsewhere/loop").symlink_to(tmp_path / "elsewhere")
+    symlink(tmp_path / "elsewhere/loop", tmp_path / "elsewhere")
     manifests = user / ".ollama/models/manifests/registry.ollama.ai/library/tiny"
     layer = {"mediaType": "application/vnd.ollama.image.model", "digest": f"sha256:{DIGEST}"}
     place(manifests / "1b").write_text(json.dumps({"layers": [layer]}))
@@ -74,7 +79,6 @@ def test_each_candidate_that_does_not_work_has_its_reason(target, tiny):
     write("wide head [red]", architecture="eagle3", metadata={"target_hidden_size": 4096})
     shutil.copy(target, target.with_name("twin.gguf"))
     target.with_name("cut.gguf").write_bytes(tiny.read_bytes()[:-100])
-    target.with_name("dangling.gguf").symlink_to("nowhere")
     reasons = {
         "foreign": "have no match",
         "projector": "mmproj",
@@ -82,8 +86,9 @@ def test_each_candidate_that_does_not_work_has_its_reason(target, tiny):
         "wide head [red]": "a model 4,096 wide",
         "twin": "too large to pay",
         "cut": "truncated",
-        "dangling": "There is no file",
     }
+    if symlink(target.with_name("dangling.gguf"), "nowhere"):
+        reasons["dangling"] = "There is no file"
     found = drafters(target)
     assert set(found) == {"lookup", *reasons}
     for name, reason in reasons.items():

@@ -16,6 +16,7 @@ from tests.support.commands import (
     error_of,
     limited,
     linux_only,
+    needs_sparse_files,
     posix_only,
     run,
     run_json,
@@ -154,6 +155,7 @@ def test_a_repositorys_other_quants_are_remedies(hub, big, tmp_path):
     assert f"localspec chat {REPO}:Q4_K_M\n" in result.stdout
 
 
+@needs_sparse_files
 def test_every_shard_counts(hub, tiny, tmp_path):
     write_tiny_model(tmp_path / "m-F32.gguf", shard_tensors=5)
     hub.repos[REPO] = {f"F32/{file.name}": file.read_bytes() for file in tmp_path.glob("*.gguf")}

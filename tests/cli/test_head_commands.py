@@ -1,6 +1,7 @@
 """Heads through the commands. These targets ignore their context, so their MTP head is right."""
 
 import json
+import os
 import re
 
 import pytest
@@ -15,7 +16,8 @@ ASK = ("-p", "Hi", "--max-tokens", 40, "--seed", 1)
 
 @pytest.fixture(autouse=True)
 def user(tmp_path, monkeypatch, hub):
-    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "user"))
     (tmp_path / "models").mkdir()
 
 
@@ -70,7 +72,9 @@ def test_a_repositorys_sidecar_is_fetched_with_its_model_and_works_offline(hub, 
     assert (plan["draft"], hub.downloads) == ("maker/m:mtp-m-Q8_0.gguf", [])
     pulled = [each["name"] for each in run_json("pull", "maker/m")["models"]]
     assert pulled == ["maker/m:F32", "maker/m:mtp-m-Q8_0.gguf"]
-    assert run_json("fit", "maker/m", "--vram", 8)["plans"][0]["bytes"] == plan["bytes"]
+    here = run_json("fit", "maker/m", "--vram", 8)["plans"][0]["bytes"]
+    # Without sparse files, the first plan came from formulas.
+    assert here == pytest.approx(plan["bytes"], rel=0.001 * (os.name == "nt"))
 
     requests = hub.requests
     reply = run_json("chat", "maker/m", "--draft", "mtp", "--draft-tokens", 3, *ASK)

@@ -4,6 +4,7 @@ import math
 import os
 import struct
 import subprocess
+import sys
 
 import pytest
 import typer
@@ -25,6 +26,17 @@ def aborting(tmp_path):
 
 def test_a_file_that_aborts_llama_cpp_is_an_error_even_without_the_fit_check(aborting):
     assert "llama.cpp crashes on aborting" in error_of("chat", aborting, *ASK, "--no-fit")
+
+
+def test_a_native_call_that_hangs_ends_its_process_with_a_reason():
+    code = """
+import time
+from localspec.runtime.dry_run import deadline
+with deadline(0.2, "too early"): pass
+with deadline(0.5, "stuck"): time.sleep(60)
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (1, "stuck\n")
 
 
 def test_a_tokenizer_that_would_abort_is_found_beforehand(tiny, tmp_path):

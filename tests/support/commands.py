@@ -12,13 +12,15 @@ import pytest
 
 PROGRAM = [sys.executable, "-m", "localspec"]
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals or resource limits")
+needs_sparse_files = pytest.mark.skipif(os.name == "nt", reason="Windows gets formulas for these")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's loader or /proc")
 
 
 def run(*arguments, stdin=b"", **options):
     command = [*PROGRAM, *map(str, arguments)]
     result = subprocess.run(command, input=stdin, capture_output=True, timeout=300, **options)
-    result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
+    outputs = result.stdout, result.stderr
+    result.stdout, result.stderr = (each.decode().replace(os.linesep, "\n") for each in outputs)
     return result
 
 
@@ -27,6 +29,15 @@ def limited(kind, amount):
     import resource
 
     return lambda: resource.setrlimit(getattr(resource, f"RLIMIT_{kind}"), (amount, amount))
+
+
+def symlink(path, to):
+    """False where the user may not make links, as is usual on Windows."""
+    try:
+        path.symlink_to(to)
+    except OSError:
+        assert os.name == "nt"
+    return path.is_symlink()
 
 
 def run_json(*arguments, **options):
