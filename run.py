@@ -20,6 +20,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 LOCK = ROOT / "requirements.lock"
+LEAN_BUILD = ROOT / "scripts" / "lean_build.cmake"
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 PIP = [PROGRAMS / "python", "-m", "pip", "--disable-pip-version-check"]
@@ -80,8 +81,10 @@ def llama_wheel(options):
         say(f"Compiling llama.cpp ({options}). This happens once and takes several minutes.")
         jobs = str(os.cpu_count() or 1)
         environment = {"CMAKE_BUILD_PARALLEL_LEVEL": jobs, **os.environ, "CMAKE_ARGS": options}
+        lean = f"--config-settings=cmake.define.CMAKE_PROJECT_INCLUDE={LEAN_BUILD.as_posix()}"
         # pip's own cache would hand back a wheel built with other options.
-        pip("wheel", "--no-deps", "--no-cache-dir", "--wheel-dir", folder, pin, env=environment)
+        command = ["wheel", "--no-deps", "--no-cache-dir", lean, "--wheel-dir", folder, pin]
+        pip(*command, env=environment)
     return next(folder.glob("*.whl"))
 
 
