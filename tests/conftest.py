@@ -1,3 +1,4 @@
+import compileall
 import os
 import signal
 
@@ -5,6 +6,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
+import localspec
 from localspec.models.resolve import obtain
 from localspec.reporting import Reporter
 from tests.support.hub import LoopbackHub
@@ -21,6 +23,11 @@ os.environ["GGML_METAL_DEVICES"] = "0"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    """Under PYTHONDONTWRITEBYTECODE, each of hundreds of commands would compile the source anew."""
+    compileall.compile_dir(localspec.__path__[0], quiet=1)
 
 
 @pytest.fixture(autouse=True)

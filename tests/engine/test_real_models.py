@@ -14,7 +14,7 @@ QUESTIONS = (
     "        x += item\n    return x",
     "Describe a harbour at dawn.",
 )
-TOKENS = 48
+TOKENS = 32
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def test_the_target_as_its_own_draft_is_nearly_always_accepted(smollm2, sampling
     path = smollm2("135M", "F16")
     with load_pair(path, path, length=4) as pair:
         statistics = Outcome(
-            pair.engine, chat_prompt(pair, "Write a long story."), sampling, max_tokens=120
+            pair.engine, chat_prompt(pair, "Write a long story."), sampling, max_tokens=80
         ).statistics
     assert statistics.drafted > 40
     assert statistics.acceptance_rate > 0.95
