@@ -17,7 +17,6 @@ class Prefill:
         """Fill the cache. Returns the time for all but the first `known` tokens."""
         target = self._target
         target.rewind(min(len(self._seconds), shared_prefix(target.tokens, tokens)))
-        target.expect(len(tokens) + 1)
         del self._seconds[len(target.tokens) :]
         for start in range(len(target.tokens), len(tokens), target.max_batch):
             batch, started = tokens[start : start + target.max_batch], time.perf_counter()

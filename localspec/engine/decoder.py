@@ -41,9 +41,6 @@ class Decoder(Protocol):
         Each adds a row at the end.
         """
 
-    def expect(self, length: int) -> None:
-        """A prompt of this length is about to be read. Preparing for it may empty the cache."""
-
     def take_branch(self, index: int) -> None:
         """Make the text end with that branch of the last batch."""
 

@@ -145,7 +145,6 @@ class Run:
         """Evaluate what the cache lacks, and sample the first token from its last row."""
         target, tokens, costs = self.target, self.tokens, self.scheduler.costs
         target.rewind(shared_prefix(target.tokens, tokens[:-1]))
-        target.expect(len(tokens))
         cached = self.statistics.cached_tokens = len(target.tokens)
 
         self.scheduler.start(tokens, self.sampler, self._prediction)

@@ -1,4 +1,4 @@
-"""A Llama-architecture checkpoint with a byte-level BPE tokenizer, as a quantized GGUF file."""
+"""A Llama or SmolLM3 checkpoint with a byte-level BPE tokenizer, as a quantized GGUF file."""
 
 import json
 import shutil
@@ -15,15 +15,20 @@ from localspec.models.safetensors import StoredTensor, list_tensors
 from localspec.reporting import Advance, Reporter
 from localspec.runtime.quantize import QUANT_BITS, quantize
 from localspec.store.files import put_in_place
+from localspec.store.text import read_text
 
 _DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json")
+_TEMPLATE = "chat_template.jinja"  # Newer checkpoints keep it outside the tokenizer's config.
+_ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "smollm3": gguf.MODEL_ARCH.SMOLLM3}
+_SMOLLM3_NO_ROPE_INTERVAL = 4  # llama.cpp assumes this, and reads no key for it.
 
 
 def checkpoint_files(names: Iterable[str]) -> list[str]:
     """Those of a repository's files that conversion reads; none if one is lacking."""
     names = set(names)
     weights = sorted(name for name in names if name.endswith(".safetensors") and "/" not in name)
-    return [*_DESCRIPTIONS, *weights] if weights and names.issuperset(_DESCRIPTIONS) else []
+    is_whole = weights and names.issuperset(_DESCRIPTIONS)
+    return [*_DESCRIPTIONS, *(names & {_TEMPLATE}), *weights] if is_whole else []
 
 
 def peak_disk_bytes(checkpoint_bytes: int, quant: str) -> int:
@@ -64,20 +69,24 @@ def _write_unquantized(
     config, tokenizer, tokenizer_config = (
         json.loads(files[name].read_bytes()) for name in _DESCRIPTIONS
     )
-    if config["model_type"] != "llama" or config.get("rope_scaling"):
-        raise ValueError("only the Llama architecture without RoPE scaling is supported")
-    gguf_names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    if (architecture := config["model_type"]) not in _ARCHITECTURES or config.get("rope_scaling"):
+        raise ValueError("only Llama and SmolLM3 without RoPE scaling are supported")
+    if config.get("no_rope_layer_interval") not in (None, _SMOLLM3_NO_ROPE_INTERVAL):
+        raise ValueError("llama.cpp leaves RoPE out of every fourth layer, and no others")
+    gguf_names = gguf.get_tensor_name_map(_ARCHITECTURES[architecture], config["num_hidden_layers"])
     tensors = {
         gguf_names[name.removesuffix(".weight")] + ".weight": tensor
         for file_name, file in files.items()
-        if file_name not in _DESCRIPTIONS
+        if file_name.endswith(".safetensors")
         for name, tensor in list_tensors(file).items()
     }
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, architecture)
     try:
         _add_dimensions(writer, config)
         _add_tokenizer(writer, config, tokenizer, pretokenizer)
-        if template := tokenizer_config.get("chat_template"):
+        if _TEMPLATE in files:
+            writer.add_chat_template(read_text(files[_TEMPLATE]))
+        elif template := tokenizer_config.get("chat_template"):
             writer.add_chat_template(template)
         for name, tensor in tensors.items():
             # Matrices keep their type, bit for bit. llama.cpp wants the norms' gains in F32.

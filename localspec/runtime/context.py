@@ -1,19 +1,16 @@
 """A llama.cpp context: the caches of one or more texts, and the calls that extend them."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Collection, Mapping
 
 import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from localspec.runtime import native, saved_cache
+from localspec.runtime import native
 from localspec.runtime.batch import Batch
 from localspec.runtime.handles import make_context
 from localspec.runtime.interrupts import deferred_interrupt
-from localspec.runtime.layout import SHALLOW_TOKENS, Layout, Wiring
+from localspec.runtime.layout import Layout, Wiring
 from localspec.runtime.model import Model
 from localspec.runtime.part import Part
 from localspec.runtime.slot import Slot
@@ -22,19 +19,18 @@ from localspec.runtime.taps import Tap
 
 class Context:
     def __init__(self, model: Model, layout: Layout, threads: int) -> None:
-        self.model, self.layout, self._threads = model, layout, threads
+        self.model, self.layout = model, layout
         self.capacity = layout.capacity
         """Of each slot."""
         self.taps: list[Tap] = []
-        self.on_reopen: list[Callable[[], None]] = []
-        """Called when `handle` has changed."""
         self.latest: Collection[int] = ()
         """The slots that had rows in the last batch."""
-        # Other kinds of cache could not be carried over when the text grows deep.
-        self.is_shallow = not (layout.flash_attention or model.has_state or model.window)
 
         with deferred_interrupt() as interrupted:
-            self._open(replace(layout, flash_attention=True) if self.is_shallow else layout)
+            self.handle = make_context(model, layout, threads)
+        memory = llama_cpp.llama_get_memory(self.handle)
+        assert memory is not None, "models without a cache are refused before this point"
+        self.memory = memory
         snapshots = llama_cpp.llama_n_rs_seq(self.handle)  # 0 where the architecture has none
         self.free_rows: int = 1 + snapshots if model.has_state else layout.batch
         self._batch = Batch(layout.batch, layout.branches)
@@ -42,13 +38,6 @@ class Context:
         if interrupted.is_set():
             self.close()
             raise KeyboardInterrupt
-
-    def _open(self, layout: Layout) -> None:
-        self.handle = make_context(self.model, layout, self._threads)
-        memory = llama_cpp.llama_get_memory(self.handle)
-        assert memory is not None, "models without a cache are refused before this point"
-        self.memory = memory
-        self._switch_taps_on()
 
     def tap(self, wiring: Wiring) -> Tap:
         """Log the hidden states that a head reads, from the next batch on."""
@@ -58,38 +47,12 @@ class Context:
 
     def untap(self, tap: Tap) -> None:
         self.taps.remove(tap)
-        if self.capacity:
-            tap.switch(self.handle, on=False)
-            self._switch_taps_on()  # Two heads may read one layer.
+        tap.switch(self.handle, on=False)
+        self._switch_taps_on()  # Two heads may read one layer.
 
     def _switch_taps_on(self) -> None:
         for tap in self.taps:
             tap.switch(self.handle, on=True)
-
-    def expect(self, length: int) -> None:
-        """A text is about to be so long. Once it is deep, a CPU changes its attention for good.
-
-        That may empty the slot, if its cache cannot be carried over.
-        """
-        if not self.is_shallow or length <= SHALLOW_TOKENS:
-            return
-        (slot,), self.is_shallow = self.slots, False  # Several always have flash attention.
-        slot.leave_branches()
-        with deferred_interrupt() as interrupted, TemporaryDirectory(prefix="localspec-") as folder:
-            path = Path(folder, "cache")
-            saved = saved_cache.save_transposed(self.handle, len(slot.tokens), path)
-            llama_cpp.llama_free(self.handle)  # The plan has room for only one.
-            # Should the new one fail to open, nothing may reach the old: no text fits any more.
-            self.handle, self.memory = llama_cpp.llama_context_p(0), llama_cpp.llama_memory_t(0)
-            self.capacity = 0
-            self._open(self.layout)
-            self.capacity = self.layout.capacity
-            if not (saved and saved_cache.load(self.handle, path)):
-                slot.rewind(0)
-            for reopen in self.on_reopen:
-                reopen()
-        if interrupted.is_set():
-            raise KeyboardInterrupt
 
     def decode(self, parts: Mapping[int, Part]) -> list[NDArray[np.float32]]:
         """Extend the slots with these numbers, in one pass. Returns the logits of each part.

@@ -35,8 +35,6 @@ def make_context(
     params.type_k = params.type_v = _KV_TYPES[layout.kv_type]
     params.offload_kqv = params.op_offload = model.on_gpu
     params.swa_full = False  # Sliding-window layers keep their window and one batch.
-    if not layout.flash_attention:
-        params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
     native.take_error()
     if handle := llama_cpp.llama_init_from_model(model.handle, params):
         context = llama_cpp.llama_context_p(handle)

@@ -22,31 +22,16 @@ class HeadContext:
     ) -> None:
         self.model, self.wiring, self.layout = model, wiring, layout
         self.capacity = layout.capacity
-        self._target, self._threads = target, threads
-        self._open()
-        self._tap = target.tap(wiring)
-        self.slots = [HeadSlot(self, index, log) for index, log in enumerate(self._tap.logs)]
-        target.on_reopen.append(self._reopen)
-
-    def _open(self) -> None:
-        self.handle = make_context(
-            self.model, self.layout, self._threads, head=(self.wiring, self._target.handle)
-        )
+        self._target = target
+        self.handle = make_context(model, layout, threads, head=(wiring, target.handle))
         memory = llama_cpp.llama_get_memory(self.handle)
         assert memory is not None
         self.memory = memory
-
-    def _reopen(self) -> None:
-        """It borrows tensors through the target's context, which has been replaced."""
-        llama_cpp.llama_free(self.handle)
-        self.handle, self.memory = llama_cpp.llama_context_p(0), llama_cpp.llama_memory_t(0)
-        self.capacity = 0
-        self._open()
-        self.capacity = self.layout.capacity
+        self._tap = target.tap(wiring)
+        self.slots = [HeadSlot(self, index, log) for index, log in enumerate(self._tap.logs)]
 
     def close(self) -> None:
         """Call once, before closing the target."""
-        self._target.on_reopen.remove(self._reopen)
         self._target.untap(self._tap)
         llama_cpp.llama_free(self.handle)
 

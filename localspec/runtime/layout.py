@@ -9,7 +9,6 @@ EXPERT_TENSORS = r"ffn_(up|down|gate|gate_up)_(ch|)exps"
 # A batch cannot be interrupted, and a CPU gains nothing from a longer one.
 _CPU_BATCH, _GPU_BATCH = 128, 512
 _SCHEDULED_ROWS = 32  # the most that the scheduler verifies in a step
-SHALLOW_TOKENS = 1024  # Up to about here, flash attention is the faster on a CPU too.
 _HEAD_BATCH = 64  # for a head that computes logits for every row
 _LOG_BYTES = 128 * 2**20  # of the target's hidden states, for each head, over all slots
 FINAL_STATE = -1  # in place of a layer: the state that llama.cpp calls nextn
@@ -56,7 +55,6 @@ class Layout:
     batch: int
     outputs: int
     """Rows of logits that one batch may ask for."""
-    flash_attention: bool = True
     sequences: int = 1
     shared_cache: bool = False
     """Whether the sequences share all cells, rather than each having its part."""
@@ -90,9 +88,6 @@ class Layout:
         """Slots that take their steps `together` share their cells, so that one pass serves all."""
         batch = _GPU_BATCH if on_gpu else _CPU_BATCH
         batch = batch if slots > 1 else min(capacity, batch)
-        # In a deep context, the CPU's flash attention is slower for the short batches of decoding.
-        # A quantized cache cannot do without it, and only it skips the cells of other slots.
-        flash_attention = on_gpu or kv_type != "f16" or slots > 1
         # llama.cpp aborts if a batch is too short for the sequences or the snapshots.
         branching = branching and batch >= slots * (1 + MAX_BRANCHES)
         snapshots = max(0, min(snapshots, batch - 2))
@@ -100,7 +95,7 @@ class Layout:
         sequences = slots * (1 + MAX_BRANCHES * branching)
         shared = branching or (together and slots > 1)
         return cls(
-            capacity, kv_type, batch, outputs, flash_attention, sequences, shared, snapshots, slots
+            capacity, kv_type, batch, outputs, sequences, shared, snapshots, slots
         )
 
 

@@ -9,7 +9,7 @@ import llama_cpp
 
 from localspec.errors import AllocationError, LocalspecError
 from localspec.reporting import Advance
-from localspec.runtime import devices, native
+from localspec.runtime import devices, kernels, native
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import EXPERT_TENSORS, Placement
 from localspec.runtime.vocabulary import Vocabulary
@@ -48,6 +48,15 @@ class Model:
             params.devices = ctypes.addressof(_NO_DEVICES)
         if dry or not mapped:
             params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
+        has_kernels, are_packed = kernels.in_use().are_ours, not (self.on_gpu or mapped)
+        if has_kernels:
+            # Packed weights could be neither paged nor sent to a GPU for a long batch. The kernels
+            # also read ggml's own form.
+            params.use_extra_bufts = are_packed
+        # A BLAS library takes over the long batches of weights that are not packed.
+        is_all_ours = not self.on_gpu and (are_packed or "BLAS" not in devices.backends())
+        self.is_invariant = has_kernels and is_all_ours
+        """Whether a row's logits are the same bits in any batch."""
         if placement.cpu_experts:
             self._overrides = _experts_on_cpu(placement.cpu_experts)  # must outlive the model
             params.tensor_buft_overrides = ctypes.addressof(self._overrides)

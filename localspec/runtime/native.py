@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import llama_cpp
 
 from localspec.errors import LocalspecError
+from localspec.runtime import kernels
 
 VERSION: str = llama_cpp.__version__
 
@@ -36,6 +37,7 @@ _log_callback = llama_cpp.llama_log_callback(_on_log)  # must outlive every nati
 def start() -> None:
     llama_cpp.llama_log_set(_log_callback, ctypes.c_void_p())
     llama_cpp.llama_backend_init()
+    kernels.in_use()
 
 
 def take_error() -> str:

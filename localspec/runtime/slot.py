@@ -63,9 +63,6 @@ class Slot:
     def kept_length(self) -> int:
         return self._kept.length
 
-    def expect(self, length: int) -> None:
-        self.context.expect(length)
-
     def decode(
         self, tokens: Sequence[int], outputs: int, branches: Sequence[tuple[int, int]] = ()
     ) -> NDArray[np.float32]:
@@ -141,7 +138,7 @@ class Slot:
     def copy(self) -> SlotCopy:
         context = self.context
         self.leave_branches()
-        cache = saved_cache.Copy(context.handle, self.index, shallow=context.is_shallow)
+        cache = saved_cache.Copy(context.handle, self.index)
         logs = [tap.logs[self.index].copy() for tap in context.taps]
         return SlotCopy(list(self.tokens), cache, copy(self._kept), logs)
 
@@ -150,8 +147,6 @@ class Slot:
         context = self.context
         self.rewind(0)
         context.latest = ()
-        if saved.cache.shallow and not context.is_shallow:
-            saved.cache.transpose(len(saved.tokens))
         if saved.tokens and saved.cache.restore(context.handle, self.index):
             self.tokens[:], self._kept = saved.tokens, copy(saved.kept)
             for tap, log in zip(context.taps, saved.logs, strict=True):

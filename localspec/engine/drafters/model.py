@@ -63,7 +63,6 @@ class ModelDrafter:
     def catch_up(self, tokens: Sequence[int]) -> Iterator[tuple[int, int]]:
         decoder = self._decoder
         if len(tokens) - self._settle(tokens) > SHORT_BACKLOG:
-            decoder.expect(len(tokens))
             self._rewind_to_text(tokens, ())
             text, read = self._translate(tokens[:-1]), len(decoder.tokens)
             for batch in unread_batches(decoder, text, self._prompt_length):

@@ -22,25 +22,22 @@ def estimate_buffers(shape: Shape, layout: Layout, *, gpus: int, streamed: int =
     inputs = _inputs(shape, layout)
     in_flight = inputs * (_PIPELINE_COPIES if gpus > 1 and not streamed else 1)
     return Buffers(
-        kv_cache=sum(_cache_bytes(cache, shape, layout) for cache in shape.caches),
+        kv_cache=sum(_cache_bytes(cache, layout) for cache in shape.caches),
         recurrent_state=state.layers * state.state_values * FLOAT * copies if state else 0,
         compute=in_flight + _widest_stage(shape, layout, gpus, streamed) + _FRAGMENTATION,
         host_compute=in_flight if gpus else 0,
     )
 
 
-def _cache_bytes(cache: Cache, shape: Shape, layout: Layout) -> int:
+def _cache_bytes(cache: Cache, layout: Layout) -> int:
     if layout.kv_type != "f16" and any(size % _QUANT_BLOCK for size in cache.head_sizes):
         raise CacheTypeError(
             f"A {layout.kv_type} cache needs a head size that the block size, {_QUANT_BLOCK}, "
             f"divides, and this model's is {cache.head_size}.",
             "Use --kv-type f16.",
         )
-    # Without flash attention, every layer's values are as wide as the widest's.
-    alike = (cache,) if layout.flash_attention else shape.caches
-    values = cache.kv_heads * cache.head_size + max(c.kv_heads * c.head_sizes[1] for c in alike)
     cells = _cells(cache, layout) * _streams(layout)
-    return round(cache.layers * cells * values * BYTES_PER_VALUE[layout.kv_type])
+    return round(cache.layers * cells * cache.values_per_token * BYTES_PER_VALUE[layout.kv_type])
 
 
 def _streams(layout: Layout) -> int:
@@ -59,7 +56,7 @@ def _cells(cache: Cache, layout: Layout) -> int:
 def _inputs(shape: Shape, layout: Layout) -> int:
     """A batch's embeddings, and its attention masks."""
     masks = sum(_cells(cache, layout) for cache in shape.caches)
-    return layout.batch * (2 * shape.width * FLOAT + masks * (2 if layout.flash_attention else 4))
+    return layout.batch * (2 * shape.width * FLOAT + masks * 2)
 
 
 def _widest_stage(shape: Shape, layout: Layout, gpus: int, streamed: int) -> int:
@@ -77,10 +74,7 @@ def _widest_stage(shape: Shape, layout: Layout, gpus: int, streamed: int) -> int
     layer_stages = [max(widths) * row + streamed + states]
     for cache in shape.caches:
         cells, attention = _cells(cache, layout), 4 * shape.heads * cache.head_size * row
-        if not layout.flash_attention:
-            attention += shape.heads * cells * row  # every score
-            attention += cells * cache.head_size * 2 * (cache.value_size == 0)  # MLA's, transposed
-        elif gpus and layout.kv_type != "f16":
+        if gpus and layout.kv_type != "f16":
             attention += round(cells * cache.values_per_token * 2)  # one layer's cache, as F16
         layer_stages.append(attention)
     per_layer_embeddings = shape.per_layer_width * shape.layers * row

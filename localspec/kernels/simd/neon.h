@@ -1,0 +1,47 @@
+// The vector layer for NEON with dotprod. reference.h describes each function.
+#pragma once
+
+#include <arm_neon.h>
+
+#include "simd/vector.h"
+
+namespace localspec {
+
+INLINE Floats fma(Floats a, Floats b, Floats c) {
+    return Floats(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
+}
+
+INLINE Ints nearest(Floats values) { return Ints(vcvtnq_s32_f32(float32x4_t(values))); }
+INLINE Floats widen_halves(Halves halves) { return Floats(vcvt_f32_f16(float16x4_t(halves))); }
+
+INLINE Ints load_bytes(const void* from) {
+    const int8x8_t bytes = vreinterpret_s8_u32(vdup_n_u32(load<uint32_t>(from)));
+    return Ints(vmovl_s16(vget_low_s16(vmovl_s8(bytes))));
+}
+
+INLINE void store_bytes(int8_t* to, Ints values) {
+    const int16x4_t shorts = vmovn_s32(int32x4_t(values));
+    store(to, vget_lane_u32(vreinterpret_u32_s8(vmovn_s16(vcombine_s16(shorts, shorts))), 0));
+}
+
+INLINE Words load_quads(const char* from, size_t /*stride*/) { return load<Words>(from); }
+INLINE Words load_everywhere(const void* from) { return load<uint32_t>(from) - Words{}; }
+
+INLINE Words look_up(const int8_t* table, Words indices) {
+    return Words(vqtbl1q_s8(vld1q_s8(table), uint8x16_t(indices)));
+}
+
+INLINE Ints partial_dot(Ints partial, Words weights, Words inputs) {
+    return Ints(vdotq_s32(int32x4_t(partial), int8x16_t(weights), int8x16_t(inputs)));
+}
+
+INLINE int32_t make_partial(int32_t low, int32_t high) { return low + high; }
+INLINE Ints make_scale(Ints factors) { return factors; }
+INLINE Ints add_scaled(Ints total, Ints partial, Ints scale) { return total + partial * scale; }
+
+constexpr int kSignedOffset = 0;
+INLINE Ints signed_dot(Ints total, Words weights, Words inputs) {
+    return partial_dot(total, weights, inputs);
+}
+
+}  // namespace localspec

@@ -1,0 +1,123 @@
+// The vector layer that every kernel is written over: one instruction set, and what follows from it.
+#pragma once
+
+#include <type_traits>
+#include <utility>
+
+#if defined(KERNELS_AVX512)
+#include "simd/avx512.h"
+#elif defined(KERNELS_AVX2)
+#include "simd/avx2.h"
+#elif defined(KERNELS_NEON)
+#include "simd/neon.h"
+#else
+#include "simd/reference.h"
+#endif
+
+namespace localspec {
+
+template <class Vector>
+INLINE Vector larger(Vector a, Vector b) {
+    return a > b ? a : b;
+}
+
+// These integers order as the magnitudes do, with infinity and then NaN above all others.
+INLINE Ints magnitude_bits(Floats values) { return Ints(values) & INT32_MAX; }
+constexpr int32_t kInfinityBits = 0x7f800000;
+
+template <int (*kSource)(int), class Vector, int... kLane>
+INLINE Vector shuffle(Vector a, Vector b, std::integer_sequence<int, kLane...> /*lanes*/) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, kSource(kLane)...);
+#else
+    using Indices = std::conditional_t<std::is_same_v<Vector, Shorts>, Shorts, Ints>;
+    return __builtin_shuffle(a, b, Indices{kSource(kLane)...});
+#endif
+}
+
+// Lane i of the result is lane kSource(i) of `a` followed by `b`.
+template <int (*kSource)(int), class Vector>
+INLINE Vector shuffle(Vector a, Vector b) {
+    return shuffle<kSource>(a, b, std::make_integer_sequence<int, sizeof a / sizeof a[0]>{});
+}
+
+template <int kDistance>
+constexpr int partner(int lane) {
+    return lane ^ kDistance;
+}
+
+// Combines the lanes whose numbers differ only in the bits of kBits. Each of them gets the result.
+template <int kBits = kLanes - 1, class Vector, class Combine>
+INLINE Vector fold(Vector values, Combine combine) {
+    if constexpr (kBits == 0) {
+        return values;
+    } else {
+        const Vector others = shuffle<partner<kBits & -kBits>>(values, values);
+        return fold<kBits&(kBits - 1)>(combine(values, others), combine);
+    }
+}
+
+template <class Vector>
+INLINE auto largest_lane(Vector values) {
+    return fold(values, [](Vector a, Vector b) { return larger(a, b); })[0];
+}
+
+template <int kOdd>
+constexpr int alternate_lanes(int lane) {
+    return (lane & 2 ? kLanes : 0) + (lane & ~3) + lane % 2 * 2 + kOdd;
+}
+
+template <int kOdd>
+constexpr int alternate_quads(int lane) {
+    return (lane / 4 * 2 + kOdd) * 4 + lane % 4;
+}
+
+// Lane i of the result is the sum of vector i's lanes. Every vector is summed in the same order.
+INLINE Floats sum_each(Floats (&vectors)[kLanes]) {
+    UNROLLED for (int count = kLanes / 2; count > 0; count /= 2) {
+        UNROLLED for (int i = 0; i < count; i++) {
+            const Floats a = vectors[2 * i];
+            const Floats b = vectors[2 * i + 1];
+            vectors[i] = count >= kLanes / 4
+                             ? shuffle<alternate_lanes<0>>(a, b) + shuffle<alternate_lanes<1>>(a, b)
+                             : shuffle<alternate_quads<0>>(a, b) + shuffle<alternate_quads<1>>(a, b);
+        }
+    }
+    return vectors[0];
+}
+
+constexpr int low_halves_first(int half) { return half % kLanes * 2 + half / kLanes; }
+
+// Moves the low 16 bits of all lanes to the first half of the vector, and the high ones after them.
+INLINE Words split_halves(Words words) {
+    return Words(shuffle<low_halves_first>(Shorts(words), Shorts(words)));
+}
+
+// Widens the low (0) or the high (1) 16-bit float of each lane.
+INLINE Floats widen_half(Words words, int which) {
+    const Words split = split_halves(words);
+    return widen_halves(load<Halves>(reinterpret_cast<const char*>(&split) + which * sizeof(Halves)));
+}
+
+// Computes e to the power of x, for x <= 0. It is exactly 0 below -40, and for NaN.
+INLINE Floats exp_of_negative(Floats x) {
+    // Adding this constant leaves the nearest integer in the low bits.
+    const Floats rounder = splat(0x1.8p23F);
+    const Floats shifted = fma(x, splat(1.44269504F), rounder);
+    const Floats exponent = shifted - rounder;
+    // ln 2 comes in two parts, of which the first multiplies exactly.
+    const Floats rest = fma(exponent, splat(2.12194440e-4F), fma(exponent, splat(-0.693359375F), x));
+    Floats series = splat(1.0F / 720);
+    UNROLLED for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+        series = fma(series, rest, splat(term));
+    }
+    return Floats((Words(series) + (Words(shifted) << 23)) & Words(x > -40.0F));
+}
+
+INLINE Floats tanh(Floats x) {
+    const Floats decay = exp_of_negative(Floats(magnitude_bits(x)) * -2.0F);
+    const Floats size = (1.0F - decay) / (1.0F + decay);
+    return Floats(Ints(size) | (Ints(x) & INT32_MIN));
+}
+
+}  // namespace localspec

@@ -1,0 +1,54 @@
+// The vector types. GCC and Clang give them C's operators, lane by lane, on every processor.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+namespace localspec {
+
+#if defined(KERNELS_AVX512)
+constexpr int kLanes = 16;
+#elif defined(KERNELS_AVX2)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+constexpr int kVectorBytes = 4 * kLanes;
+constexpr int kCacheLine = 64;
+
+using Floats = float __attribute__((vector_size(kVectorBytes)));
+using Ints = int32_t __attribute__((vector_size(kVectorBytes)));
+// A word often holds four weights, one in each byte.
+using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
+using Shorts = uint16_t __attribute__((vector_size(kVectorBytes)));
+using Halves = uint16_t __attribute__((vector_size(kVectorBytes / 2)));
+
+// Neither loads nor stores need alignment.
+template <class Value>
+INLINE Value load(const void* from) {
+    Value value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+}
+
+template <class Value>
+INLINE void store(void* to, Value value) {
+    std::memcpy(to, &value, sizeof value);
+}
+
+template <class To, class From>
+INLINE To bit_cast(From value) {
+    static_assert(sizeof(To) == sizeof(From));
+    return load<To>(&value);
+}
+
+// Subtracting zero changes no value, not even a negative zero, so only the broadcast is compiled.
+INLINE Floats splat(float value) { return value - Floats{}; }
+INLINE Ints splat(int32_t value) { return value - Ints{}; }
+
+INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
+
+}  // namespace localspec

@@ -1,0 +1,28 @@
+"""The hook through which every build of the package compiles its kernels."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from packaging.tags import platform_tags
+
+
+class KernelsHook(BuildHookInterface):
+    def initialize(self, version, build_data):
+        sys.path.insert(0, self.root)
+        from scripts import build_kernels
+
+        self._work = tempfile.TemporaryDirectory()
+        if version == "editable":
+            build_kernels.build(build_kernels.SOURCE / "lib")
+            return
+        folder = Path(self._work.name, "lib")
+        if build_kernels.build(folder):
+            # The libraries are loaded with ctypes, so they suit any Python on this platform.
+            local = next(tag for tag in platform_tags() if "manylinux" not in tag)
+            build_data.update(pure_python=False, tag=f"py3-none-{local}")
+        build_data["force_include"][str(folder)] = "localspec/kernels/lib"
+
+    def finalize(self, version, build_data, artifact_path):
+        self._work.cleanup()
