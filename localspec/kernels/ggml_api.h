@@ -1,6 +1,7 @@
 // The functions of ggml that the kernels call, and the sharing of its threads and work buffer.
 //
-// The library links against nothing of ggml's. plugin.cpp looks these up in the copy that is loaded.
+// The library links against nothing of ggml's. plugin.cpp looks these up in the copy that is
+// loaded.
 #pragma once
 
 #include <cstddef>
@@ -34,7 +35,9 @@ inline Range share(const Thread& thread, int64_t items) {
     return {items * thread.ith / thread.nth, items * (thread.ith + 1) / thread.nth};
 }
 
-constexpr int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+constexpr int64_t divide_up(int64_t value, int64_t divisor) {
+    return (value + divisor - 1) / divisor;
+}
 
 // Returns the start of a tensor's row.
 template <class Value = char>
@@ -47,7 +50,8 @@ Value* row_of(const ggml_tensor& tensor, int64_t i1, int64_t i2 = 0, int64_t i3 
 class Arena {
   public:
     explicit Arena(void* buffer = nullptr)
-        : base_(static_cast<char*>(buffer)), used_(-reinterpret_cast<uintptr_t>(buffer) % kAlignment) {}
+        : base_(static_cast<char*>(buffer)),
+          used_(-reinterpret_cast<uintptr_t>(buffer) % kAlignment) {}
 
     template <class Value>
     Value* take(size_t count) {

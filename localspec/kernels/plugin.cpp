@@ -1,7 +1,7 @@
 // Joining an unmodified ggml, as an extra buffer type of its CPU back end.
 //
-// llama.cpp offers such a type the weights of each model that it loads, and ggml asks it about every
-// operation, whichever buffer the operands are in.
+// llama.cpp offers such a type the weights of each model that it loads, and ggml asks it about
+// every operation, whichever buffer the operands are in.
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -55,12 +55,15 @@ void unpack_what_cannot_be_read(const ggml_tensor& op) {
 }
 
 struct Hooks final : ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits {
-    // While a model loads, this decides which tensors come here. It takes every matrix, even of a type
-    // without a kernel, or else one of ggml's own extra types would, and those are not invariant.
+    // While a model loads, this decides which tensors come here. It takes every matrix, even of a
+    // type without a kernel, or else one of ggml's own extra types would, and those are not
+    // invariant.
     bool supports_op(ggml_backend_dev_t /*device*/, const ggml_tensor* op) override {
         if (op->op == GGML_OP_MUL_MAT || op->op == GGML_OP_MUL_MAT_ID) return true;
-        if (op->op == GGML_OP_GET_ROWS && std::strcmp(op->src[0]->name, "token_embd.weight") == 0) return true;
-        return std::any_of(op->src, op->src + GGML_MAX_SRC, [](const ggml_tensor* source) { return source && source->data; });
+        if (op->op == GGML_OP_GET_ROWS && std::strcmp(op->src[0]->name, "token_embd.weight") == 0)
+            return true;
+        return std::any_of(op->src, op->src + GGML_MAX_SRC,
+                           [](const ggml_tensor* source) { return source && source->data; });
     }
 
     ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* /*op*/) override { return this; }
@@ -80,13 +83,15 @@ struct Hooks final : ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits {
     }
 };
 
-void set_tensor(ggml_backend_buffer_t /*buffer*/, ggml_tensor* tensor, const void* data, size_t offset, size_t size) {
+void set_tensor(ggml_backend_buffer_t /*buffer*/, ggml_tensor* tensor, const void* data,
+                size_t offset, size_t size) {
     if (size == size_of(tensor) && pack(*tensor, static_cast<const char*>(data))) return;
     unpack(*tensor);
     std::memcpy(row_of(*tensor, 0) + offset, data, size);
 }
 
-void get_tensor(ggml_backend_buffer_t /*buffer*/, const ggml_tensor* tensor, void* data, size_t offset, size_t size) {
+void get_tensor(ggml_backend_buffer_t /*buffer*/, const ggml_tensor* tensor, void* data,
+                size_t offset, size_t size) {
     unpack(*const_cast<ggml_tensor*>(tensor));
     std::memcpy(data, row_of(*tensor, 0) + offset, size);
 }
@@ -96,7 +101,8 @@ void ask_for_huge_pages([[maybe_unused]] char* start, [[maybe_unused]] size_t si
 #ifdef MADV_HUGEPAGE
     constexpr size_t kHugePage = 2 << 20;
     const size_t skipped = -reinterpret_cast<uintptr_t>(start) % kHugePage;
-    if (size >= skipped + kHugePage) madvise(start + skipped, (size - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+    if (size >= skipped + kHugePage)
+        madvise(start + skipped, (size - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
 #endif
 }
 
@@ -115,7 +121,8 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t /*type*/, size_t size)
     return buffer;
 }
 
-// This looks functions up in one copy of llama.cpp and what it links, and notes the first that it lacks.
+// This looks functions up in one copy of llama.cpp and what it links, and notes the first that it
+// lacks.
 struct Symbols {
     void* library;
     const char* missing = nullptr;
@@ -133,8 +140,9 @@ struct Symbols {
 
 #define FIND(function) symbols.find<decltype(&(function))>(#function)
 
-// Plugs the kernels into the ggml behind `llama`, a handle from dlopen, before its first model loads.
-// Returns null, or else what differs from the headers that this was built with, having changed nothing.
+// Plugs the kernels into the ggml behind `llama`, a handle from dlopen, before its first model
+// loads. Returns null, or else what differs from the headers that this was built with, having
+// changed nothing.
 extern "C" __attribute__((visibility("default"))) const char* localspec_install(void* llama) {
     using namespace localspec;
     Symbols symbols{llama};
@@ -144,7 +152,8 @@ extern "C" __attribute__((visibility("default"))) const char* localspec_install(
     const auto tensor_overhead = FIND(ggml_tensor_overhead);
     const auto cpu_registry = FIND(ggml_backend_cpu_reg);
     const auto cpu_buffer_type = FIND(ggml_backend_cpu_buffer_type);
-    const auto extra_types = symbols.find<decltype(&ggml_backend_cpu_get_extra_buffer_types)>("_Z39ggml_backend_cpu_get_extra_buffer_typesv");
+    const auto extra_types = symbols.find<decltype(&ggml_backend_cpu_get_extra_buffer_types)>(
+        "_Z39ggml_backend_cpu_get_extra_buffer_typesv");
     if (symbols.missing) return symbols.missing;
 
     constexpr size_t kObjectHeader = 32;  // ggml.c puts this before each tensor.
@@ -154,11 +163,16 @@ extern "C" __attribute__((visibility("default"))) const char* localspec_install(
     if (std::strcmp(op_name(GGML_OP_FLASH_ATTN_EXT), "FLASH_ATTN_EXT") != 0) return "ggml_op";
 
     plain_type = cpu_buffer_type();
-    buffer_type.iface.get_name = [](ggml_backend_buffer_type_t /*type*/) { return "CPU_LOCALSPEC"; };
-    buffer_type.iface.get_alignment = [](ggml_backend_buffer_type_t /*type*/) -> size_t { return 64; };
+    buffer_type.iface.get_name = [](ggml_backend_buffer_type_t /*type*/) {
+        return "CPU_LOCALSPEC";
+    };
+    buffer_type.iface.get_alignment = [](ggml_backend_buffer_type_t /*type*/) -> size_t {
+        return 64;
+    };
     buffer_type.iface.alloc_buffer = allocate;
     buffer_type.device = registry->iface.get_device(registry, 0);
-    buffer_type.context = static_cast<ggml::cpu::extra_buffer_type*>(new Hooks);  // It lives as long as ggml.
+    buffer_type.context =
+        static_cast<ggml::cpu::extra_buffer_type*>(new Hooks);  // It lives as long as ggml.
     extra_types().insert(extra_types().begin(), &buffer_type);
     return nullptr;
 }

@@ -1,5 +1,5 @@
-// This file alone is compiled for any processor of the architecture, so it must include nothing that
-// shares inline functions with the others.
+// This file alone is compiled for any processor of the architecture, so it must include nothing
+// that shares inline functions with the others.
 
 #if defined(KERNELS_NEON) && defined(__APPLE__)
 #include <sys/sysctl.h>
@@ -14,13 +14,15 @@ extern "C" __attribute__((visibility("default"))) bool localspec_can_run() {
 #if defined(KERNELS_NEON) && defined(__APPLE__)
     int present = 0;
     size_t size = sizeof present;
-    return sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, nullptr, 0) == 0 && present;
+    return sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, nullptr, 0) == 0 &&
+           present;
 #elif defined(KERNELS_NEON)
     return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #elif defined(KERNELS_AVX2) || defined(KERNELS_AVX512)
     unsigned registers[4] = {};
     __get_cpuid(1, registers, registers + 1, registers + 2, registers + 3);
-    bool present = (registers[2] & bit_F16C) && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    bool present = (registers[2] & bit_F16C) && __builtin_cpu_supports("avx2") &&
+                   __builtin_cpu_supports("fma");
 #if defined(KERNELS_AVX512)
     present = present && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
               __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");

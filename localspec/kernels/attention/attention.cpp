@@ -16,10 +16,19 @@ constexpr int64_t kMostScores = 1 << 20;
 }  // namespace
 
 Round::Round(const ggml_tensor& attention, Arena& arena, int threads)
-    : op(attention), q(*op.src[0]), k(*op.src[1]), v(*op.src[2]), mask(op.src[3]), sinks(op.src[4]),
-      cell_list(op.src[5]), group(q.ne[2] / k.ne[2]), columns(cell_list ? cell_list->ne[0] : k.ne[1]),
-      tiles(divide_up(columns, kTileCells)), padded_key_size(GGML_PAD(k.ne[0], kLanes)),
-      spans(divide_up(v.ne[0], kSpanValues)), most_rows(std::clamp<int64_t>(kQueriesAHead / group, 1, q.ne[1])) {
+    : op(attention),
+      q(*op.src[0]),
+      k(*op.src[1]),
+      v(*op.src[2]),
+      mask(op.src[3]),
+      sinks(op.src[4]),
+      cell_list(op.src[5]),
+      group(q.ne[2] / k.ne[2]),
+      columns(cell_list ? cell_list->ne[0] : k.ne[1]),
+      tiles(divide_up(columns, kTileCells)),
+      padded_key_size(GGML_PAD(k.ne[0], kLanes)),
+      spans(divide_up(v.ne[0], kSpanValues)),
+      most_rows(std::clamp<int64_t>(kQueriesAHead / group, 1, q.ne[1])) {
     const int64_t room = std::min(kMostQueries, kMostScores / (tiles * kTileCells));
     most_heads = std::clamp<int64_t>(room / (most_rows * group), 1, k.ne[2]);
     most_heads = divide_up(k.ne[2], divide_up(k.ne[2], most_heads));  // Rounds are of even size.
@@ -39,8 +48,10 @@ Workspace Round::take_workspace(Arena& arena) const {
     const int64_t most_queries = most_heads * most_rows * group;
     return {arena.take<float>(most_queries * padded_key_size),
             arena.take<float>(kTileCells * std::max<int64_t>(padded_key_size, kSpanValues)),
-            arena.take<Floats>(most_rows * kTileVectors), arena.take<Floats>(most_queries),
-            arena.take<int64_t>(most_queries), arena.take<QueryWeights>(most_queries)};
+            arena.take<Floats>(most_rows * kTileVectors),
+            arena.take<Floats>(most_queries),
+            arena.take<int64_t>(most_queries),
+            arena.take<QueryWeights>(most_queries)};
 }
 
 Workspace Round::workspace(int thread) const {

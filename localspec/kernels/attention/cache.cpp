@@ -10,7 +10,9 @@ INLINE Floats scale_of(const char* block) { return widen_halves(load<uint16_t>(b
 // Each type gives the vector that starts at value `i` of a chunk.
 struct F16 {
     static constexpr int kBytes = 2 * kChunk;
-    static INLINE Floats vector(const char* chunk, int i) { return widen_halves(load<Halves>(chunk + 2 * i)); }
+    static INLINE Floats vector(const char* chunk, int i) {
+        return widen_halves(load<Halves>(chunk + 2 * i));
+    }
 };
 
 struct Q8_0 {
@@ -41,13 +43,16 @@ int32_t decode(const Stretch& stretch, int64_t width, float* to) {
         const char* chunk = stretch.cells[cell] + offset;
         for (int64_t at = 0; at < whole; at += kChunk, chunk += Type::kBytes) {
             Floats vectors[kChunk / kLanes];
-            UNROLLED for (int i = 0; i < kChunk; i += kLanes) vectors[i / kLanes] = Type::vector(chunk, i);
-            UNROLLED for (int i = 0; i < kChunk; i += kLanes) put(to + at + i, vectors[i / kLanes]);
+            UNROLLED
+            for (int i = 0; i < kChunk; i += kLanes) vectors[i / kLanes] = Type::vector(chunk, i);
+            UNROLLED
+            for (int i = 0; i < kChunk; i += kLanes) put(to + at + i, vectors[i / kLanes]);
         }
         if (whole < width) {  // Only 16-bit floats can end inside a chunk.
             char rest[2 * kSpanValues] = {};
             std::memcpy(rest, chunk, 2 * (stretch.count - whole));
-            for (int i = 0; whole + i < width; i += kLanes) put(to + whole + i, F16::vector(rest, i));
+            for (int i = 0; whole + i < width; i += kLanes)
+                put(to + whole + i, F16::vector(rest, i));
         }
     }
     return largest_lane(sizes);
@@ -62,10 +67,14 @@ Decoder decoder_of(bool measures) {
 
 Decoder find_decoder(ggml_type type, bool measures) {
     switch (type) {
-        case GGML_TYPE_F16: return decoder_of<F16>(measures);
-        case GGML_TYPE_Q8_0: return decoder_of<Q8_0>(measures);
-        case GGML_TYPE_Q4_0: return decoder_of<Q4_0>(measures);
-        default: return nullptr;
+        case GGML_TYPE_F16:
+            return decoder_of<F16>(measures);
+        case GGML_TYPE_Q8_0:
+            return decoder_of<Q8_0>(measures);
+        case GGML_TYPE_Q4_0:
+            return decoder_of<Q4_0>(measures);
+        default:
+            return nullptr;
     }
 }
 

@@ -12,8 +12,8 @@ struct Stretch {
     int64_t first, count;  // These count values, and `first` is a multiple of kSpanValues.
 };
 
-// A decoder writes [kTileCells][width] floats, padded with zeros. If asked to measure, it returns the
-// largest of their `magnitude_bits`.
+// A decoder writes [kTileCells][width] floats, padded with zeros. If asked to measure, it returns
+// the largest of their `magnitude_bits`.
 using Decoder = int32_t (*)(const Stretch& stretch, int64_t width, float* to);
 
 // Returns null for a type that is not supported.
@@ -24,12 +24,14 @@ Decoder find_decoder(ggml_type type, bool measures = false);
 class Prefetcher {
   public:
     // It covers the bytes from `begin` to `end` of each cell in about so many calls of `step`.
-    void aim(const Round& round, const ggml_tensor& cache, int64_t tile, size_t begin, size_t end, int64_t steps) {
+    void aim(const Round& round, const ggml_tensor& cache, int64_t tile, size_t begin, size_t end,
+             int64_t steps) {
         round.find_cells(cache, tile, cells_);
         begin_ = at_ = begin;
         end_ = end;
         cell_ = 0;
-        lines_ = divide_up(kTileCells * divide_up(static_cast<int64_t>(end - begin), kCacheLine), steps);
+        lines_ =
+            divide_up(kTileCells * divide_up(static_cast<int64_t>(end - begin), kCacheLine), steps);
     }
 
     INLINE void step() {

@@ -10,7 +10,7 @@ namespace localspec {
 
 constexpr int kTileCells = 32;  // A tile is so many consecutive columns of the mask.
 constexpr int kTileVectors = kTileCells / kLanes;
-constexpr int kSpanValues = 64;  // A span is so many consecutive values of one head.
+constexpr int kSpanValues = 64;          // A span is so many consecutive values of one head.
 constexpr float kWeightUnit = 0x1p-30F;  // Weights are summed as multiples of this.
 
 // This is what a span of one row's results has reached in the pass over the values.
@@ -29,10 +29,10 @@ struct QueryWeights {
 // Each thread has one of these.
 struct Workspace {
     float* queries;  // [query][padded_key_size], scaled
-    float* cells;    // [kTileCells][padded_key_size] of keys, or [kTileCells][kSpanValues] of values
-    Floats* masks;   // [row][kTileVectors]
-    Floats* peaks;   // [query], the largest scores in this thread's tiles
-    int64_t* sums;   // [query], the weights in this thread's tiles, in kWeightUnit
+    float* cells;   // [kTileCells][padded_key_size] of keys, or [kTileCells][kSpanValues] of values
+    Floats* masks;  // [row][kTileVectors]
+    Floats* peaks;  // [query], the largest scores in this thread's tiles
+    int64_t* sums;  // [query], the weights in this thread's tiles, in kWeightUnit
     QueryWeights* weights;  // [query]
 };
 
@@ -59,17 +59,22 @@ struct Round {
 
     [[nodiscard]] Workspace workspace(int thread) const;
     [[nodiscard]] int64_t queries() const { return heads * rows * group; }
-    [[nodiscard]] int64_t first_query(int64_t head, int64_t row) const { return (head * rows + row) * group; }
+    [[nodiscard]] int64_t first_query(int64_t head, int64_t row) const {
+        return (head * rows + row) * group;
+    }
     [[nodiscard]] float* scores_of(int64_t tile, int64_t query) const {
         return scores + (tile * queries() + query) * kTileCells;
     }
 
     [[nodiscard]] bool is_seen(int64_t tile) const {
-        return tile < tiles && std::any_of(seen + tile * rows, seen + (tile + 1) * rows, [](uint32_t bits) { return bits; });
+        return tile < tiles && std::any_of(seen + tile * rows, seen + (tile + 1) * rows,
+                                           [](uint32_t bits) { return bits; });
     }
 
-    // Finds the round's first head in each cell of a tile. Padding gets a cell that no row sees there.
-    void find_cells(const ggml_tensor& cache, int64_t tile, const char* (&cells)[kTileCells]) const {
+    // Finds the round's first head in each cell of a tile. Padding gets a cell that no row sees
+    // there.
+    void find_cells(const ggml_tensor& cache, int64_t tile,
+                    const char* (&cells)[kTileCells]) const {
         const char* base = row_of(cache, 0, first_head, slice / (q.ne[3] / cache.ne[3]));
         const int32_t* list = cell_list ? row_of<int32_t>(*cell_list, slice) : nullptr;
         for (int i = 0; i < kTileCells; i++) {

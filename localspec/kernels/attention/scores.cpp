@@ -27,8 +27,10 @@ void copy_queries(const Round& round, const Workspace& own, float scale) {
     for (int64_t head = round.first_head; head < round.first_head + round.heads; head++) {
         for (int64_t row = round.first_row; row < round.first_row + round.rows; row++) {
             for (int64_t member = 0; member < round.group; member++, to += round.padded_key_size) {
-                const float* from = row_of<float>(round.q, row, head * round.group + member, round.slice);
-                std::transform(from, from + round.q.ne[0], to, [=](float value) { return value * scale; });
+                const float* from =
+                    row_of<float>(round.q, row, head * round.group + member, round.slice);
+                std::transform(from, from + round.q.ne[0], to,
+                               [=](float value) { return value * scale; });
                 std::fill(to + round.q.ne[0], to + round.padded_key_size, 0.0F);
             }
         }
@@ -40,12 +42,15 @@ void read_masks(const Round& round, const Workspace& own, int64_t tile) {
     const int64_t first = tile * kTileCells;
     const int64_t count = std::min<int64_t>(kTileCells, round.columns - first);
     Words lane_bits{};
-    UNROLLED for (int lane = 0; lane < kLanes; lane++) lane_bits[lane] = 1U << lane;
+    UNROLLED
+    for (int lane = 0; lane < kLanes; lane++) lane_bits[lane] = 1U << lane;
     for (int64_t row = 0; row < round.rows; row++) {
         uint16_t padded[kTileCells] = {};
         const uint16_t* halves = padded;
         if (round.mask) {
-            halves = row_of<uint16_t>(*round.mask, round.first_row + row, 0, round.slice % round.mask->ne[3]) + first;
+            halves = row_of<uint16_t>(*round.mask, round.first_row + row, 0,
+                                      round.slice % round.mask->ne[3]) +
+                     first;
         }
         if (count < kTileCells) {
             std::memmove(padded, halves, count * sizeof(uint16_t));
@@ -53,7 +58,8 @@ void read_masks(const Round& round, const Workspace& own, int64_t tile) {
             halves = padded;
         }
         Words bits{};
-        UNROLLED for (int i = 0; i < kTileVectors; i++) {
+        UNROLLED
+        for (int i = 0; i < kTileVectors; i++) {
             const Floats mask = widen_halves(load<Halves>(halves + i * kLanes));
             own.masks[row * kTileVectors + i] = mask;
             bits |= Words(mask != -INFINITY) & lane_bits << i * kLanes;
@@ -67,29 +73,36 @@ template <int kSize>
 INLINE Floats dot_products(const float* query, const float* keys, int64_t size) {
     if (kSize) size = kSize;
     Floats sums[kLanes];
-    UNROLLED for (int key = 0; key < kLanes; key++) sums[key] = load<Floats>(query) * load<Floats>(keys + key * size);
+    UNROLLED
+    for (int key = 0; key < kLanes; key++)
+        sums[key] = load<Floats>(query) * load<Floats>(keys + key * size);
     for (int64_t i = kLanes; i < size; i += kLanes) {
         const auto part = load<Floats>(query + i);
-        UNROLLED for (int key = 0; key < kLanes; key++) sums[key] = fma(part, load<Floats>(keys + key * size + i), sums[key]);
+        UNROLLED
+        for (int key = 0; key < kLanes; key++)
+            sums[key] = fma(part, load<Floats>(keys + key * size + i), sums[key]);
     }
     return sum_each(sums);
 }
 
 // Scores the decoded keys of one head and tile. kSize is the padded size of a key, or 0 for any.
 template <int kSize>
-void score_tile(const Round& round, const Workspace& own, int64_t tile, int64_t head, Prefetcher& prefetcher) {
+void score_tile(const Round& round, const Workspace& own, int64_t tile, int64_t head,
+                Prefetcher& prefetcher) {
     const auto options = load<Options>(round.op.op_params);
     const int64_t size = round.padded_key_size;
     for (int64_t row = 0; row < round.rows; row++) {
         if (!round.seen[tile * round.rows + row]) continue;
         for (int64_t member = 0; member < round.group; member++) {
             const int64_t query = round.first_query(head, row) + member;
-            const float slope = slope_of((round.first_head + head) * round.group + member, round.q.ne[2], options.max_bias);
+            const float slope = slope_of((round.first_head + head) * round.group + member,
+                                         round.q.ne[2], options.max_bias);
             float* scores = round.scores_of(tile, query);
             Floats peak = own.peaks[query];
             for (int i = 0; i < kTileVectors; i++) {
                 prefetcher.step();
-                Floats score = dot_products<kSize>(own.queries + query * size, own.cells + i * kLanes * size, size);
+                Floats score = dot_products<kSize>(own.queries + query * size,
+                                                   own.cells + i * kLanes * size, size);
                 // A NaN becomes an infinite peak, which leaves no weights and so gives NaN again.
                 const Ints is_number = magnitude_bits(score) <= kInfinityBits;
                 if (options.soft_cap != 0) score = tanh(score) * options.soft_cap;
@@ -111,8 +124,12 @@ void score_keys(const Thread& thread, const Round& round) {
     const auto options = load<Options>(round.op.op_params);
     const Decoder decode = find_decoder(round.k.type);
     const int64_t size = round.padded_key_size;
-    const auto score = size == 64 ? score_tile<64> : size == 128 ? score_tile<128> : size == 256 ? score_tile<256> : score_tile<0>;
-    copy_queries(round, own, options.soft_cap != 0 ? options.scale / options.soft_cap : options.scale);
+    const auto score = size == 64    ? score_tile<64>
+                       : size == 128 ? score_tile<128>
+                       : size == 256 ? score_tile<256>
+                                     : score_tile<0>;
+    copy_queries(round, own,
+                 options.soft_cap != 0 ? options.scale / options.soft_cap : options.scale);
     std::fill_n(own.peaks, round.queries(), splat(-INFINITY));
 
     Prefetcher prefetcher;
@@ -121,7 +138,8 @@ void score_keys(const Thread& thread, const Round& round) {
         if (!round.is_seen(tile)) continue;
         const char* cells[kTileCells];
         round.find_cells(round.k, tile, cells);
-        prefetcher.aim(round, round.k, tile + thread.nth, 0, round.heads * round.k.nb[2], round.queries() * kTileVectors);
+        prefetcher.aim(round, round.k, tile + thread.nth, 0, round.heads * round.k.nb[2],
+                       round.queries() * kTileVectors);
         for (int64_t head = 0; head < round.heads; head++) {
             decode({cells, head * round.k.nb[2], 0, round.k.ne[0]}, size, own.cells);
             score(round, own, tile, head, prefetcher);
@@ -150,8 +168,10 @@ void weigh_scores(const Thread& thread, const Round& round) {
                     float* scores = round.scores_of(tile, query);
                     Words high{};
                     Words low{};
-                    UNROLLED for (int i = 0; i < kTileCells; i += kLanes) {
-                        const Floats weights = exp_of_negative(load<Floats>(scores + i) - largest[query]);
+                    UNROLLED
+                    for (int i = 0; i < kTileCells; i += kLanes) {
+                        const Floats weights =
+                            exp_of_negative(load<Floats>(scores + i) - largest[query]);
                         // values.cpp needs the last bit of every weight but zero to be set.
                         store(scores + i, Words(weights) | Words(weights > 0.0F) >> 31);
                         const auto units = Words(nearest(weights * (1 / kWeightUnit)));

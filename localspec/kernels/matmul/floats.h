@@ -17,16 +17,21 @@ struct FloatBlocks : Layout<Value[32], 32> {
     using Input = FloatInput;
     static constexpr int kHeld = 8;  // So many weights of each row are in registers at once.
 
-    static INLINE void add_block(PanelBlock<Format> block, const Input* inputs, int rows, Floats* sums) {
-        UNROLLED for (int first = 0; first < 32; first += kHeld) {
+    static INLINE void add_block(PanelBlock<Format> block, const Input* inputs, int rows,
+                                 Floats* sums) {
+        UNROLLED
+        for (int first = 0; first < 32; first += kHeld) {
             Floats weights[kHeld];
             block.prefetch(first / kHeld, 32 / kHeld);
-            UNROLLED for (int i = 0; i < kHeld; i++) weights[i] = Format::weight(block, first + i);
+            UNROLLED
+            for (int i = 0; i < kHeld; i++) weights[i] = Format::weight(block, first + i);
             for (int r = 0; r < rows; r++) {
                 // Two short chains keep the multipliers busy even when there is only one row.
                 const float* values = inputs[r].values + first;
                 Floats chains[2] = {weights[0] * values[0], weights[1] * values[1]};
-                UNROLLED for (int i = 2; i < kHeld; i++) chains[i % 2] = fma(weights[i], splat(values[i]), chains[i % 2]);
+                UNROLLED
+                for (int i = 2; i < kHeld; i++)
+                    chains[i % 2] = fma(weights[i], splat(values[i]), chains[i % 2]);
                 sums[r] += chains[0] + chains[1];
             }
         }
@@ -34,7 +39,9 @@ struct FloatBlocks : Layout<Value[32], 32> {
 };
 
 struct F32 : FloatBlocks<F32, float> {
-    static INLINE Floats weight(PanelBlock<F32> block, int index) { return Floats(block.word(index)); }
+    static INLINE Floats weight(PanelBlock<F32> block, int index) {
+        return Floats(block.word(index));
+    }
 };
 
 struct F16 : FloatBlocks<F16, uint16_t> {

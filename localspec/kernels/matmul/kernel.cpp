@@ -14,7 +14,8 @@ void prepare(const float* from, int64_t blocks, int tile_rows, char* inputs) {
 }
 
 template <class Format>
-INLINE void add_blocks(PanelBlock<Format> block, int64_t blocks, const char* inputs, int rows, Floats* __restrict sums) {
+INLINE void add_blocks(PanelBlock<Format> block, int64_t blocks, const char* inputs, int rows,
+                       Floats* __restrict sums) {
     const auto* prepared = reinterpret_cast<const typename Format::Input*>(inputs);
     for (int r = 0; r < rows; r++) sums[r] = Floats{};
     for (int64_t b = 0; b < blocks; b++, prepared += rows) {
@@ -25,7 +26,8 @@ INLINE void add_blocks(PanelBlock<Format> block, int64_t blocks, const char* inp
 }
 
 template <class Format>
-void multiply(const char* panel, const char* upcoming, int64_t blocks, const char* inputs, int rows, Floats* sums) {
+void multiply(const char* panel, const char* upcoming, int64_t blocks, const char* inputs, int rows,
+              Floats* sums) {
     if (rows == 1) {  // The same arithmetic, compiled without the loops over rows.
         add_blocks<Format>({panel, upcoming}, blocks, inputs, 1, sums);
     } else if (rows > 1) {
@@ -34,7 +36,9 @@ void multiply(const char* panel, const char* upcoming, int64_t blocks, const cha
 }
 
 template <class Format>
-constexpr Kernel kKernel = {Format::kValues, Format::kBytes, sizeof(typename Format::Input), pack_panel<Format>, unpack_row<Format>, prepare<Format>, multiply<Format>};
+constexpr Kernel kKernel = {Format::kValues,    Format::kBytes,     sizeof(typename Format::Input),
+                            pack_panel<Format>, unpack_row<Format>, prepare<Format>,
+                            multiply<Format>};
 
 constexpr std::pair<ggml_type, const Kernel*> kKernels[] = {
     {GGML_TYPE_Q4_K, &kKernel<Q4_K>},     {GGML_TYPE_Q6_K, &kKernel<Q6_K>},

@@ -11,11 +11,8 @@
 namespace localspec {
 namespace {
 
-#ifndef AHEAD
-#define AHEAD 2048
-#endif
 // This covers the latency of memory at the speed that one core reads it.
-constexpr size_t kPrefetchBytes = AHEAD;
+constexpr size_t kPrefetchBytes = 2048;
 // A thread takes at least so many bytes of weights at a time, since each jump starts a stream cold.
 constexpr size_t kLeastClaimBytes = 16384;
 
@@ -28,12 +25,16 @@ size_t row_size(ggml_type type, int64_t values) {
 class Product {
   public:
     Product(const ggml_tensor& op, Arena& arena, int thread, int threads)
-        : op_(op), weights_(*op.src[0]), kernel_(find_kernel(weights_)), panels_(divide_up(weights_.ne[1], kLanes)) {
+        : op_(op),
+          weights_(*op.src[0]),
+          kernel_(find_kernel(weights_)),
+          panels_(divide_up(weights_.ne[1], kLanes)) {
         if (kernel_) {
             blocks_ = kernel_->blocks(weights_);
             input_bytes_ = blocks_ * kernel_->input_bytes;
         } else {
-            input_bytes_ = row_size(ggml_api.cpu_traits(weights_.type)->vec_dot_type, weights_.ne[0]);
+            input_bytes_ =
+                row_size(ggml_api.cpu_traits(weights_.type)->vec_dot_type, weights_.ne[0]);
         }
         next_panel_ = arena.take<std::atomic<int64_t>>(1);
         inputs_ = arena.take<char>(Routing::most_rows(op) * input_bytes_);
@@ -59,7 +60,8 @@ class Product {
 
         // Claims shrink with the work that is left, so that fast and slow cores end together.
         const int64_t total = routing_.group_count * panels_;
-        const auto least = static_cast<int64_t>(1 + kLeastClaimBytes / (kLanes * weights_.nb[1] + 1));
+        const auto least =
+            static_cast<int64_t>(1 + kLeastClaimBytes / (kLanes * weights_.nb[1] + 1));
         for (int64_t end = 0; end < total;) {
             const int64_t left = total - next_panel_->load(std::memory_order_relaxed);
             const int64_t count = std::max(least, left / (2 * int64_t{thread.nth}));
@@ -68,7 +70,8 @@ class Product {
             for (int64_t at = begin; at < end; at++) {
                 const Group& group = routing_.groups[at / panels_];
                 const int64_t column = at % panels_ * kLanes;
-                const auto columns = static_cast<int>(std::min<int64_t>(kLanes, weights_.ne[1] - column));
+                const auto columns =
+                    static_cast<int>(std::min<int64_t>(kLanes, weights_.ne[1] - column));
                 if (kernel_) {
                     multiply_panel(group, column, columns);
                 } else {
@@ -92,7 +95,8 @@ class Product {
             const ggml_type type = ggml_api.cpu_traits(weights_.type)->vec_dot_type;
             const auto [begin, end] = share(thread, group.count);
             for (int64_t r = begin; r < end; r++) {
-                ggml_api.cpu_traits(type)->from_float(rows[r].input, inputs + r * input_bytes_, weights_.ne[0]);
+                ggml_api.cpu_traits(type)->from_float(rows[r].input, inputs + r * input_bytes_,
+                                                      weights_.ne[0]);
             }
             return;
         }
@@ -101,8 +105,10 @@ class Product {
         for (int64_t r = 0; r < group.count; r++) {
             const int64_t first = r - r % kTileRows;
             const int count = tile_rows(group, first);
-            char* place = inputs + first * input_bytes_ + (begin * count + r - first) * kernel_->input_bytes;
-            kernel_->prepare(rows[r].input + begin * kernel_->block_values, end - begin, count, place);
+            char* place =
+                inputs + first * input_bytes_ + (begin * count + r - first) * kernel_->input_bytes;
+            kernel_->prepare(rows[r].input + begin * kernel_->block_values, end - begin, count,
+                             place);
         }
     }
 
@@ -114,7 +120,8 @@ class Product {
             char* padded = spare_ + panel_bytes();
             const size_t bytes = kernel_->row_bytes(weights_);
             for (int lane = 0; lane < kLanes; lane++) {
-                std::memcpy(padded + lane * bytes, rows + std::min(lane, columns - 1) * stride, bytes);
+                std::memcpy(padded + lane * bytes, rows + std::min(lane, columns - 1) * stride,
+                            bytes);
             }
             rows = padded;
             stride = bytes;
@@ -134,7 +141,8 @@ class Product {
             Floats sums[kTileRows];
             const int count = tile_rows(group, first);
             const Row* rows = routing_.rows + group.first + first;
-            kernel_->multiply(panel, upcoming, blocks_, inputs_ + (group.first + first) * input_bytes_, count, sums);
+            kernel_->multiply(panel, upcoming, blocks_,
+                              inputs_ + (group.first + first) * input_bytes_, count, sums);
             for (int r = 0; r < count; r++) {
                 if (columns == kLanes) {
                     store(rows[r].output + column, sums[r]);
@@ -175,7 +183,8 @@ bool can_multiply(const ggml_tensor& op) {
     const ggml_tensor& inputs = *op.src[1];
     // ggml replaces this product with a fast transform of each row.
     if (op.op == GGML_OP_MUL_MAT && op.op_params[1] == GGML_HINT_SRC0_IS_HADAMARD) return false;
-    if (inputs.type != GGML_TYPE_F32 || inputs.nb[0] != sizeof(float) || op.type != GGML_TYPE_F32) return false;
+    if (inputs.type != GGML_TYPE_F32 || inputs.nb[0] != sizeof(float) || op.type != GGML_TYPE_F32)
+        return false;
     // ggml itself requires that the values of a row of weights are contiguous.
     return find_kernel(weights) || ggml_api.cpu_traits(weights.type)->vec_dot;
 }

@@ -14,7 +14,8 @@ template <class Visit>
 void for_each_panel(const ggml_tensor& tensor, Visit visit) {
     for (int64_t matrix = 0; matrix < tensor.ne[2] * tensor.ne[3]; matrix++) {
         for (int64_t row = 0; row < tensor.ne[1]; row += kLanes) {
-            visit(matrix * tensor.nb[2] + row * tensor.nb[1], std::min<int64_t>(kLanes, tensor.ne[1] - row));
+            visit(matrix * tensor.nb[2] + row * tensor.nb[1],
+                  std::min<int64_t>(kLanes, tensor.ne[1] - row));
         }
     }
 }
@@ -60,7 +61,8 @@ bool has_whole_panels(const ggml_tensor& tensor) {
     const ggml_tensor* whole = tensor.view_src;
     if (!whole) return true;
     const size_t panel = kLanes * whole->nb[1];
-    const bool same_rows = tensor.type == whole->type && tensor.ne[0] == whole->ne[0] && tensor.nb[1] == whole->nb[1];
+    const bool same_rows =
+        tensor.type == whole->type && tensor.ne[0] == whole->ne[0] && tensor.nb[1] == whole->nb[1];
     return same_rows && whole->ne[1] % kLanes == 0 && tensor.ne[1] % kLanes == 0 &&
            tensor.view_offs % panel == 0 && tensor.nb[2] % panel == 0 && tensor.nb[3] % panel == 0;
 }

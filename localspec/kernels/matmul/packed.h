@@ -11,7 +11,8 @@ namespace localspec {
 // A view is packed if the tensor that it looks into is.
 bool is_packed(const ggml_tensor& tensor);
 
-// Fills a tensor from ggml's form of its data. Returns false, having done nothing, if it has no kernel.
+// Fills a tensor from ggml's form of its data. Returns false, having done nothing, if it has no
+// kernel.
 bool pack(ggml_tensor& tensor, const char* data);
 
 // Puts a packed tensor, or the one behind a view, back into ggml's form for good.

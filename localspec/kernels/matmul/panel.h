@@ -34,14 +34,19 @@ struct PanelBlock {
     const char* data;
     const char* upcoming;  // These bytes will be needed later. They may lie outside the tensor.
 
-    [[nodiscard]] INLINE Words word(int index) const { return load<Words>(data + index * kVectorBytes); }
-    [[nodiscard]] INLINE const char* odd_bytes() const { return data + Format::kWords * kVectorBytes; }
+    [[nodiscard]] INLINE Words word(int index) const {
+        return load<Words>(data + index * kVectorBytes);
+    }
+    [[nodiscard]] INLINE const char* odd_bytes() const {
+        return data + Format::kWords * kVectorBytes;
+    }
     [[nodiscard]] INLINE Floats odd_half() const { return widen_halves(load<Halves>(odd_bytes())); }
 
     // Asks for memory in several parts, so that it arrives while the arithmetic goes on.
     INLINE void prefetch(int part = 0, int parts = 1) const {
         constexpr int kLines = (kBytes + kCacheLine - 1) / kCacheLine;
-        UNROLLED for (int line = part * kLines / parts; line < (part + 1) * kLines / parts; line++) {
+        UNROLLED
+        for (int line = part * kLines / parts; line < (part + 1) * kLines / parts; line++) {
             __builtin_prefetch(upcoming + line * kCacheLine);
         }
     }
@@ -60,13 +65,15 @@ constexpr int interleave_pairs(int lane) {
 // Lane r of `words[i]` becomes word i of row r.
 INLINE void load_transposed(const char* rows, size_t stride, Words (&words)[4]) {
     Words pairs[4];
-    UNROLLED for (int i = 0; i < 4; i += 2) {
+    UNROLLED
+    for (int i = 0; i < 4; i += 2) {
         const Words a = load_quads(rows + i * stride, 4 * stride);
         const Words b = load_quads(rows + (i + 1) * stride, 4 * stride);
         pairs[i] = shuffle<interleave_lanes<0>>(a, b);
         pairs[i + 1] = shuffle<interleave_lanes<1>>(a, b);
     }
-    UNROLLED for (int i = 0; i < 2; i++) {
+    UNROLLED
+    for (int i = 0; i < 2; i++) {
         words[2 * i] = shuffle<interleave_pairs<0>>(pairs[i], pairs[i + 2]);
         words[2 * i + 1] = shuffle<interleave_pairs<1>>(pairs[i], pairs[i + 2]);
     }
@@ -76,16 +83,19 @@ INLINE void load_transposed(const char* rows, size_t stride, Words (&words)[4]) 
 template <class Format>
 void pack_panel(const char* rows, size_t stride, int64_t blocks, char* panel) {
     for (int64_t b = 0; b < blocks; b++, rows += Format::kBytes, panel += Format::kBytes * kLanes) {
-        UNROLLED for (int next = 0; next < Format::kWords; next += 4) {
+        UNROLLED
+        for (int next = 0; next < Format::kWords; next += 4) {
             const int first = std::min(next, Format::kWords - 4);  // The last four may overlap.
             Words words[4];
             load_transposed(rows + Format::kWordsAt + 4 * first, stride, words);
-            UNROLLED for (int i = next - first; i < 4; i++) {
+            UNROLLED
+            for (int i = next - first; i < 4; i++) {
                 const Words word = Format::kSplitsHalves ? split_halves(words[i]) : words[i];
                 store(panel + (first + i) * kVectorBytes, word);
             }
         }
-        UNROLLED for (int lane = 0; lane < kLanes; lane++) {
+        UNROLLED
+        for (int lane = 0; lane < kLanes; lane++) {
             std::memcpy(panel + Format::kWords * kVectorBytes + lane * Format::kOddBytes,
                         rows + lane * stride + Format::kOddBytesAt, Format::kOddBytes);
         }
@@ -101,7 +111,8 @@ void unpack_row(const char* panel, int lane, int64_t blocks, char* row) {
             std::memcpy(row + Format::kWordsAt + at, panel + at * kLanes + lane * kUnit, kUnit);
         }
         std::memcpy(row + Format::kOddBytesAt,
-                    panel + Format::kWords * kVectorBytes + lane * Format::kOddBytes, Format::kOddBytes);
+                    panel + Format::kWords * kVectorBytes + lane * Format::kOddBytes,
+                    Format::kOddBytes);
     }
 }
 

@@ -29,7 +29,8 @@ struct Routing {
 
     Routing() = default;
     Routing(const ggml_tensor& op, Arena& arena)
-        : rows(arena.take<Row>(most_rows(op))), groups(arena.take<Group>(op.src[0]->ne[2] * op.src[0]->ne[3])) {}
+        : rows(arena.take<Row>(most_rows(op))),
+          groups(arena.take<Group>(op.src[0]->ne[2] * op.src[0]->ne[3])) {}
 
     // In MUL_MAT, each matrix serves as many consecutive slices of the inputs.
     void route_slices(const ggml_tensor& op) {
@@ -46,7 +47,8 @@ struct Routing {
                 const int64_t i2 = w2 * shared2 + slice % shared2;
                 const int64_t i3 = w3 * shared3 + slice / shared2;
                 for (int64_t i1 = 0; i1 < op.ne[1]; i1++) {
-                    *next++ = {row_of<float>(*op.src[1], i1, i2, i3), row_of<float>(op, i1, i2, i3)};
+                    *next++ = {row_of<float>(*op.src[1], i1, i2, i3),
+                               row_of<float>(op, i1, i2, i3)};
                 }
             }
         }
@@ -56,10 +58,12 @@ struct Routing {
     void route_experts(const ggml_tensor& op, bool writes_zeros) {
         const ggml_tensor& weights = *op.src[0];
         const ggml_tensor& inputs = *op.src[1];
-        for (int64_t expert = 0; expert < weights.ne[2]; expert++) groups[expert] = {row_of(weights, 0, expert), 0, 0};
+        for (int64_t expert = 0; expert < weights.ne[2]; expert++)
+            groups[expert] = {row_of(weights, 0, expert), 0, 0};
         for_each_choice(*op.src[2], [&](int64_t choice, int64_t token, int32_t expert) {
             if (expert >= 0) groups[expert].count++;
-            if (expert < 0 && writes_zeros) std::fill_n(row_of<float>(op, choice, token), op.ne[0], 0.0F);
+            if (expert < 0 && writes_zeros)
+                std::fill_n(row_of<float>(op, choice, token), op.ne[0], 0.0F);
         });
         for (int64_t expert = 0, taken = 0; expert < weights.ne[2]; expert++) {
             groups[expert].first = taken;
@@ -69,7 +73,8 @@ struct Routing {
         for_each_choice(*op.src[2], [&](int64_t choice, int64_t token, int32_t expert) {
             if (expert < 0) return;
             rows[groups[expert].first + groups[expert].count++] = {
-                row_of<float>(inputs, choice % inputs.ne[1], token), row_of<float>(op, choice, token)};
+                row_of<float>(inputs, choice % inputs.ne[1], token),
+                row_of<float>(op, choice, token)};
         });
         const auto is_idle = [](const Group& group) { return group.count == 0; };
         group_count = std::remove_if(groups, groups + weights.ne[2], is_idle) - groups;

@@ -25,13 +25,7 @@ INLINE Words load_quads(const char* from, size_t stride) {
     return Words(_mm256_set_m128i(load<__m128i>(from + stride), load<__m128i>(from)));
 }
 
-INLINE Words load_everywhere(const void* from) {
-#ifdef FLOAT_BCAST
-    return Words(_mm256_broadcast_ss(static_cast<const float*>(from)));
-#else
-    return load<uint32_t>(from) - Words{};
-#endif
-}
+INLINE Words load_everywhere(const void* from) { return load<uint32_t>(from) - Words{}; }
 
 INLINE Words look_up(const int8_t* table, Words indices) {
     const __m256i entries = _mm256_broadcastsi128_si256(load<__m128i>(table));

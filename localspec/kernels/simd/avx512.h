@@ -11,7 +11,9 @@ INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c
 INLINE Ints nearest(Floats values) { return Ints(_mm512_cvtps_epi32(values)); }
 INLINE Floats widen_halves(Halves halves) { return _mm512_cvtph_ps(__m256i(halves)); }
 INLINE Ints load_bytes(const void* from) { return Ints(_mm512_cvtepi8_epi32(load<__m128i>(from))); }
-INLINE void store_bytes(int8_t* to, Ints values) { store(to, _mm512_cvtsepi32_epi8(__m512i(values))); }
+INLINE void store_bytes(int8_t* to, Ints values) {
+    store(to, _mm512_cvtsepi32_epi8(__m512i(values)));
+}
 
 INLINE Words load_quads(const char* from, size_t stride) {
     __m512i quads = _mm512_castsi128_si512(load<__m128i>(from));

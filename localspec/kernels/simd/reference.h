@@ -51,7 +51,9 @@ INLINE Words load_quads(const char* from, size_t /*stride*/) { return load<Words
 // Loads the same four bytes into every lane.
 INLINE Words load_everywhere(const void* from) { return load<uint32_t>(from) - Words{}; }
 
-INLINE int unsigned_byte(uint32_t word, int index) { return static_cast<uint8_t>(word >> 8 * index); }
+INLINE int unsigned_byte(uint32_t word, int index) {
+    return static_cast<uint8_t>(word >> 8 * index);
+}
 INLINE int signed_byte(uint32_t word, int index) { return static_cast<int8_t>(word >> 8 * index); }
 
 // Replaces each byte, which is below 16, with that entry of the table.
@@ -59,7 +61,8 @@ INLINE Words look_up(const int8_t* table, Words indices) {
     Words result{};
     for (int i = 0; i < kLanes; i++) {
         for (int b = 0; b < 4; b++) {
-            result[i] |= uint32_t{static_cast<uint8_t>(table[unsigned_byte(indices[i], b)])} << 8 * b;
+            result[i] |= uint32_t{static_cast<uint8_t>(table[unsigned_byte(indices[i], b)])}
+                         << 8 * b;
         }
     }
     return result;

@@ -1,4 +1,5 @@
-// The vector layer that every kernel is written over: one instruction set, and what follows from it.
+// The vector layer that every kernel is written over: one instruction set, and what follows from
+// it.
 #pragma once
 
 #include <type_traits>
@@ -74,13 +75,16 @@ constexpr int alternate_quads(int lane) {
 
 // Lane i of the result is the sum of vector i's lanes. Every vector is summed in the same order.
 INLINE Floats sum_each(Floats (&vectors)[kLanes]) {
-    UNROLLED for (int count = kLanes / 2; count > 0; count /= 2) {
-        UNROLLED for (int i = 0; i < count; i++) {
+    UNROLLED
+    for (int count = kLanes / 2; count > 0; count /= 2) {
+        UNROLLED
+        for (int i = 0; i < count; i++) {
             const Floats a = vectors[2 * i];
             const Floats b = vectors[2 * i + 1];
-            vectors[i] = count >= kLanes / 4
-                             ? shuffle<alternate_lanes<0>>(a, b) + shuffle<alternate_lanes<1>>(a, b)
-                             : shuffle<alternate_quads<0>>(a, b) + shuffle<alternate_quads<1>>(a, b);
+            vectors[i] =
+                count >= kLanes / 4
+                    ? shuffle<alternate_lanes<0>>(a, b) + shuffle<alternate_lanes<1>>(a, b)
+                    : shuffle<alternate_quads<0>>(a, b) + shuffle<alternate_quads<1>>(a, b);
         }
     }
     return vectors[0];
@@ -96,7 +100,8 @@ INLINE Words split_halves(Words words) {
 // Widens the low (0) or the high (1) 16-bit float of each lane.
 INLINE Floats widen_half(Words words, int which) {
     const Words split = split_halves(words);
-    return widen_halves(load<Halves>(reinterpret_cast<const char*>(&split) + which * sizeof(Halves)));
+    return widen_halves(
+        load<Halves>(reinterpret_cast<const char*>(&split) + which * sizeof(Halves)));
 }
 
 // Computes e to the power of x, for x <= 0. It is exactly 0 below -40, and for NaN.
@@ -106,9 +111,11 @@ INLINE Floats exp_of_negative(Floats x) {
     const Floats shifted = fma(x, splat(1.44269504F), rounder);
     const Floats exponent = shifted - rounder;
     // ln 2 comes in two parts, of which the first multiplies exactly.
-    const Floats rest = fma(exponent, splat(2.12194440e-4F), fma(exponent, splat(-0.693359375F), x));
+    const Floats rest =
+        fma(exponent, splat(2.12194440e-4F), fma(exponent, splat(-0.693359375F), x));
     Floats series = splat(1.0F / 720);
-    UNROLLED for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+    UNROLLED
+    for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
         series = fma(series, rest, splat(term));
     }
     return Floats((Words(series) + (Words(shifted) << 23)) & Words(x > -40.0F));
