@@ -39,6 +39,8 @@ class AdaptiveScheduler:
         self._guesses: list[tuple[int, Guess]] = []
         """Every guess of this step, sent or not, with its position in the draft."""
         self._draft: list[Guess] = []
+        self.quoted_seconds = 0.0
+        """This is what the drafters said that this step's guesses would cost."""
 
     def start(self, tokens: Sequence[int], sampler: Sampler, prediction: Sequence[int]) -> None:
         self._prompt_length = len(tokens)
@@ -65,7 +67,7 @@ class AdaptiveScheduler:
 
     def draft(self, tokens: Sequence[int], room: Room) -> Draft:
         if self._pace.is_plain_due(len(tokens)):
-            self._guesses = []
+            self._guesses, self.quoted_seconds = [], 0.0
             return Draft()
         rows = self._gather(tokens, room).best_rows
         return Draft.of(self._nodes(room), rows)
@@ -89,7 +91,7 @@ class AdaptiveScheduler:
 
     def _gather(self, tokens: Sequence[int], room: Room) -> Prospect:
         """Make this step's guesses."""
-        self._guesses, self._draft = [], []
+        self._guesses, self._draft, self.quoted_seconds = [], [], 0.0
         prices, plain, pace = self._market(tokens, room)
         payoff = Payoff(prices, pace.price / plain, room)
         prospect = payoff.plain
@@ -139,6 +141,7 @@ class AdaptiveScheduler:
             guesses = copied[: max(take, spare, 0)]
             self._guesses += enumerate(guesses or copied[:1], position)
             return guesses
+        self.quoted_seconds += chosen.drafter.quote(len(tokens), draft).first_seconds
         guesses = chosen.drafter.propose(tokens, draft, limit)
         if guesses and copied and guesses[0].token == copied[0].token:
             guesses[0] = guesses[0]._replace(seconded=True)

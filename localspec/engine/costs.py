@@ -133,6 +133,16 @@ class StepCosts:
         return self._bands[number]
 
 
+class FixedCosts(StepCosts):
+    """No step corrects these."""
+
+    def knows_plain_cost(self, depth: int) -> bool:
+        return True
+
+    def observe(self, rows: int, depth: int, seconds: float) -> None:
+        pass
+
+
 @dataclass
 class Estimate:
     """The time of something that is done again and again."""
@@ -143,6 +153,11 @@ class Estimate:
         expected = max(self.seconds, _SHORTEST)
         error = _log_error(max(seconds, _SHORTEST), expected)
         self.seconds = expected * math.exp(_PACE_RATE * error)
+
+
+class FixedEstimate(Estimate):
+    def observe(self, seconds: float) -> None:
+        pass
 
 
 def attention_share_on_cpu(shape: Shape) -> float:

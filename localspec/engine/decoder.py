@@ -28,6 +28,8 @@ class Decoder(Protocol):
     """A batch of up to so many can be cut back to any of its tokens, without a `mark`."""
     forgets: bool
     """Whether `rewind` may keep less than it is asked to, as recurrent state and windows do."""
+    reproducible_length: int
+    """So many of `tokens` were read through `reproducible_batches`. A rewind lowers it."""
 
     @property
     def capacity(self) -> int: ...
@@ -47,8 +49,11 @@ class Decoder(Protocol):
     def mark(self) -> None:
         """Guesses follow. Until the next mark, a rewind into them keeps all up to here."""
 
-    def keep(self) -> None:
-        """The same, but for a whole reply, which the next prompt may leave out."""
+    def keep(self, *, and_restore: bool = False) -> None:
+        """The same, but for a whole reply, which the next prompt may leave out.
+
+        Restoring moves a window's cells to where they will lie after any later rewind to here.
+        """
 
     def rewind(self, length: int) -> None:
         """Keep at most the first `length` tokens."""
@@ -87,3 +92,25 @@ def unread_batches(
             decoder.keep()
         end = start + decoder.max_batch
         yield tokens[start : min(end, landmark) if start < landmark else end]
+
+
+def rewind_reproducibly(decoder: Decoder, prompt: Sequence[int]) -> None:
+    """Keep only whole batches that `reproducible_batches` would have given for this prompt too."""
+    # A head's last row for a batch takes the token after that batch, so that must be shared too.
+    usable = min(shared_prefix(decoder.tokens, prompt) - 1, len(prompt) - UNSETTLED_ENDING)
+    decoder.rewind(_whole_batches(decoder, min(usable, decoder.reproducible_length)))
+    if len(decoder.tokens) % decoder.max_batch:  # It went back to another request's checkpoint.
+        decoder.rewind(0)
+
+
+def reproducible_batches(decoder: Decoder, prompt: Sequence[int]) -> Iterator[Sequence[int]]:
+    """This is `unread_batches` with every batch starting at a multiple of the batch size."""
+    landmark = _whole_batches(decoder, len(prompt) - UNSETTLED_ENDING)
+    while (start := len(decoder.tokens)) < len(prompt):
+        if start == landmark:
+            decoder.keep(and_restore=True)
+        yield prompt[start : start + decoder.max_batch]
+
+
+def _whole_batches(decoder: Decoder, length: int) -> int:
+    return max(0, length - length % decoder.max_batch)

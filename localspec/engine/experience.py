@@ -2,18 +2,21 @@
 
 import platform
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from localspec.engine.calibration import measure_costs, refresh_pace
 from localspec.engine.costs import StepCosts
 from localspec.engine.decoder import Decoder
+from localspec.engine.drafters.base import CostlyDrafter
 from localspec.engine.events import Statistics
 from localspec.engine.gate import TrackRecord
+from localspec.engine.reproducible import CostTable
 from localspec.models.local import LocalModel
 from localspec.plan.settings import Settings
 from localspec.plan.speed.measured import MeasuredSpeeds
 from localspec.reporting import Reporter
-from localspec.runtime import devices, native
+from localspec.runtime import devices, kernels, native
 from localspec.store import calibration
 
 _TELLING_TOKENS = 16
@@ -35,6 +38,9 @@ class Experience:
             self._machine += f", {settings.snapshots} snapshots"
         if settings.slots > 1:
             self._machine += f", {settings.slots} slots"
+        all_on_gpu = bool(settings.machine.gpus) and placement.is_whole(target.shape.layers)
+        if (used := kernels.in_use()).are_ours and not all_on_gpu:  # ggml's go by its version.
+            self._machine += f", {used.name} kernels {used.fingerprint}"
         self._costs: dict[str, StepCosts] = {}
         self._records: dict[str, TrackRecord] = {}
         self._placement = placement
@@ -59,6 +65,22 @@ class Experience:
             reporter.notice(f"Timed {model.name} in {seconds:.1f} s. Later runs reuse this.")
         self._costs[subject] = costs
         return costs
+
+    def cost_table(self, costs: StepCosts, models: Mapping[str, CostlyDrafter]) -> CostTable | None:
+        """Return the first timings of the target with these drafters, which go by their keys.
+
+        Timings that cannot be stored would differ in the next run, so then there is no table.
+        """
+        target, drafters = self._target.header.fingerprint, list(models.values())
+        subject = f"fixed costs of {target} with {list(models)} on {self._machine}"
+        restore = partial(CostTable.from_json, models=drafters)
+        if not self._start_afresh and (table := calibration.load(subject, restore)):
+            return table
+        try:
+            calibration.save(subject, CostTable.of(costs, drafters))
+        except OSError:
+            return None
+        return calibration.load(subject, restore)
 
     def record(self, drafter_id: str, slot: int) -> TrackRecord:
         subject = f"guesses of {drafter_id} for {self._target.header.fingerprint}"

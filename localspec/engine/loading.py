@@ -124,7 +124,7 @@ class Loader:
     def _weights(self, files: LocalModel, *, is_draft: bool, with_head: bool) -> Model:
         settings = self._settings
         placement = settings.placement.for_draft if is_draft else settings.placement
-        # Weights that the CPU works on may be repacked, and a map would hold them twice.
+        # The CPU's weights are packed as they are read, and a map would hold them twice.
         # But only a map lets a model that does not fit be paged.
         all_on_gpu = bool(settings.machine.gpus) and placement.is_whole(files.shape.layers)
         with self._reporter.task(f"Loading {files.name}") as advance:

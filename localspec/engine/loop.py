@@ -25,12 +25,17 @@ class Engine:
         self.target = target
         self.detokenizer = detokenizer
         self.scheduler = scheduler
+        self.reproducible: Scheduler | None = None
+        """Where rounding depends on the batch, this takes the requests that must repeat exactly."""
         self.clock = clock
 
     def begin(self, prompt: Sequence[int], request: Request) -> Run:
         """For `turn`, until it is over or no longer wanted."""
         check_prompt(prompt, self.target.capacity)
-        return Run(self.target, self.detokenizer, self.scheduler, self.clock, prompt, request)
+        scheduler = self.scheduler
+        if self.reproducible and request.sampling.is_deterministic:
+            scheduler = self.reproducible
+        return Run(self.target, self.detokenizer, scheduler, self.clock, prompt, request)
 
     def generate(
         self, prompt: Sequence[int], request: Request, cancelled: Callable[[], bool] = lambda: False

@@ -14,12 +14,15 @@ from localspec.engine.events import Statistics
 from localspec.engine.experience import Experience
 from localspec.engine.loading import DraftCache, LoadedHead, LoadedModel, Loader
 from localspec.engine.loop import Engine
+from localspec.engine.reproducible import ReproducibleScheduler
 from localspec.engine.scheduler import FixedScheduler, Scheduler
 from localspec.errors import LocalspecError
 from localspec.plan.drafting import LOOKUP, Drafting, DraftModel
 from localspec.plan.launch import Launch
 from localspec.reporting import Reporter
 from localspec.runtime import devices
+
+_Drafters = dict[str, Sequence[CostlyDrafter]]  # by key, with one for each slot
 
 
 class Pair:
@@ -79,9 +82,12 @@ class Pair:
 
     def use(self, drafting: Drafting) -> None:
         """Switch drafters. The target and its cache stay. One that fails to load is left out."""
-        schedulers, self.drafter_names = self.schedule(drafting)
+        drafters = self._open_drafters(drafting)
+        schedulers, self.drafter_names = self._schedule(drafting, drafters)
         for engine, scheduler in zip(self.engines, schedulers, strict=True):
             engine.scheduler = scheduler
+        if not self._target.model.is_invariant:
+            self._make_reproducible(drafting, drafters)
         self.drafting = drafting
         wanted = {each.key for each in drafting.models if self.drafter_names}
         for unused in self._drafts.keys() - wanted:
@@ -90,7 +96,11 @@ class Pair:
 
     def schedule(self, drafting: Drafting) -> tuple[list[Scheduler], tuple[str, ...]]:
         """A scheduler for each slot, and the names of drafters that stay until the next `use`."""
-        drafters = self._open_drafters(drafting.models) if drafting.is_on else {}
+        return self._schedule(drafting, self._open_drafters(drafting))
+
+    def _schedule(
+        self, drafting: Drafting, drafters: _Drafters
+    ) -> tuple[list[Scheduler], tuple[str, ...]]:
         has_lookup = drafting.is_on and drafting.lookup
         names = (*(each[0].name for each in drafters.values()), *[LOOKUP] * has_lookup)
         if not names:
@@ -121,9 +131,24 @@ class Pair:
     def draft_caches(self, slot: int) -> list[DraftCache]:
         return [loaded.slots[slot] for loaded in self._drafts.values()]
 
-    def _open_drafters(self, drafts: tuple[DraftModel, ...]) -> dict[str, Sequence[CostlyDrafter]]:
-        drafters: dict[str, Sequence[CostlyDrafter]] = {}
-        for draft in drafts:
+    def _make_reproducible(self, drafting: Drafting, drafters: _Drafters) -> None:
+        costs, table = self.engine.scheduler.costs, None
+        if costs and drafting.length is None:
+            first = {key: each[0] for key, each in drafters.items()}
+            table = self._experience.cost_table(costs, first)
+        may_draft = costs and (table or drafting.length)
+        for slot, engine in enumerate(self.engines):
+            lookup = LookupDrafter() if drafting.lookup else None
+            models = [each[slot] for each in drafters.values()]
+            engine.reproducible = (
+                ReproducibleScheduler(drafting.length, lookup, models, costs, table)
+                if may_draft
+                else ReproducibleScheduler()
+            )
+
+    def _open_drafters(self, drafting: Drafting) -> _Drafters:
+        drafters: _Drafters = {}
+        for draft in drafting.models if drafting.is_on else ():
             name, taken = draft.model.name, {LOOKUP, *(each[0].name for each in drafters.values())}
             try:
                 opened = self._open(draft, f"{name} ({len(taken)})" if name in taken else name)

@@ -31,6 +31,10 @@ class Sampling:
             if isinstance(value, float) and not math.isfinite(value):
                 raise LocalspecError(f"--{name.replace('_', '-')} is {value}.", "Give a number.")
 
+    @property
+    def is_deterministic(self) -> bool:
+        return self.seed is not None or self.temperature == 0
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:

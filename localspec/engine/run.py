@@ -9,12 +9,15 @@ from localspec.engine.decoder import (
     Logits,
     Part,
     feed,
+    reproducible_batches,
+    rewind_reproducibly,
     shared_prefix,
     unread_batches,
 )
 from localspec.engine.drafters.base import CostlyDrafter, Draft
 from localspec.engine.events import Finished, Reading, Statistics, Step
 from localspec.engine.reply import Reply
+from localspec.engine.reproducible import ReproducibleScheduler
 from localspec.engine.request import Request
 from localspec.engine.rollback import MAX_OWED
 from localspec.engine.sampler import Sampler
@@ -144,13 +147,21 @@ class Run:
     def _read_prompt(self) -> Iterator[Reading | Step]:
         """Evaluate what the cache lacks, and sample the first token from its last row."""
         target, tokens, costs = self.target, self.tokens, self.scheduler.costs
-        target.rewind(shared_prefix(target.tokens, tokens[:-1]))
+        if isinstance(self.scheduler, ReproducibleScheduler):
+            rewind_reproducibly(target, tokens)
+            self.scheduler.restart(len(target.tokens))
+            batches, is_reproducible = reproducible_batches(target, tokens), True
+        else:
+            target.rewind(shared_prefix(target.tokens, tokens[:-1]))
+            batches, is_reproducible = unread_batches(target, tokens, len(tokens)), False
         cached = self.statistics.cached_tokens = len(target.tokens)
 
         self.scheduler.start(tokens, self.sampler, self._prediction)
         awake = self.scheduler.wake(tokens, self.room(self._share))
-        for batch in unread_batches(target, tokens, len(tokens)):
+        for batch in batches:
             yield from self._catch_up(awake)  # A head can read only as far as the target has.
+            if is_reproducible:
+                target.reproducible_length = len(target.tokens)
             yield Reading(len(target.tokens) - cached, len(tokens) - cached)
             logits = target.decode(batch, int(len(target.tokens) + len(batch) == len(tokens)))
         tokens.append(self.sampler.sample(logits[0], tokens))

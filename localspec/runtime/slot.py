@@ -26,6 +26,7 @@ class SlotCopy(NamedTuple):
     cache: saved_cache.Copy
     kept: Checkpoint
     logs: list[LogCopy]
+    reproducible_length: int
 
     @property
     def size(self) -> int:
@@ -47,6 +48,8 @@ class Slot:
         self.vocabulary_size = self._model.vocabulary.size
         self.forgets = self._model.has_state or 0 < self._model.window < layout.capacity
         self.tokens: list[int] = []
+        self.reproducible_length = 0
+        """The engine raises this, and every cut lowers it to the text that is left."""
         self.logits: NDArray[np.float32] = np.empty((0, self.vocabulary_size), np.float32)
         """Its rows of the last batch that it was in."""
         self._marked, self._kept = Checkpoint(on_device=True), Checkpoint(on_device=False)
@@ -93,10 +96,14 @@ class Slot:
         if self._model.has_state:  # A window has a batch of cells to spare.
             self._marked.save(self.context.handle, self.index, len(self.tokens))
 
-    def keep(self) -> None:
+    def keep(self, *, and_restore: bool = False) -> None:
         """A later text may part from this one soon after here."""
-        if self.forgets:
-            self._kept.save(self.context.handle, self.index, len(self.tokens))
+        if not self.forgets:
+            return
+        self._kept.save(self.context.handle, self.index, len(self.tokens))
+        if and_restore and self._model.window and self._kept.length:
+            is_restored = self._kept.restore(self.context.handle, self.index)
+            assert is_restored, "the cells that were just saved have room"
 
     def rewind(self, length: int) -> None:
         """Keep at most `length` tokens.
@@ -111,7 +118,7 @@ class Slot:
         self.leave_branches(length)
         for checkpoint in (self._marked, self._kept):
             checkpoint.forget_beyond(length)
-        del self.tokens[length:]
+        self._shorten(length)
         # llama.cpp is asked, because an interrupted `decode` may have left more than `tokens`.
         if llama_cpp.llama_memory_seq_pos_max(context.memory, self.index) < length:
             return
@@ -140,7 +147,7 @@ class Slot:
         self.leave_branches()
         cache = saved_cache.Copy(context.handle, self.index)
         logs = [tap.logs[self.index].copy() for tap in context.taps]
-        return SlotCopy(list(self.tokens), cache, copy(self._kept), logs)
+        return SlotCopy(list(self.tokens), cache, copy(self._kept), logs, self.reproducible_length)
 
     def restore(self, saved: SlotCopy) -> None:
         """It is left empty if llama.cpp will not take the copy."""
@@ -149,11 +156,16 @@ class Slot:
         context.latest = ()
         if saved.tokens and saved.cache.restore(context.handle, self.index):
             self.tokens[:], self._kept = saved.tokens, copy(saved.kept)
+            self.reproducible_length = saved.reproducible_length
             for tap, log in zip(context.taps, saved.logs, strict=True):
                 tap.logs[self.index].restore(log)
 
-    def _cut(self, length: int) -> bool:
+    def _shorten(self, length: int) -> None:
         del self.tokens[length:]
+        self.reproducible_length = min(self.reproducible_length, length)
+
+    def _cut(self, length: int) -> bool:
+        self._shorten(length)
         return cut(self.context.memory, self.index, length, self._model)
 
     def _drop_branches(self) -> None:

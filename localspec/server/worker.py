@@ -89,8 +89,6 @@ class Worker:
             events = turn(list(self._running), self._crowd)
         except Exception as error:  # The runs of one batch fail together, but the server goes on.
             _log.debug("A step failed.", exc_info=True)
-            if not self._pair.context.capacity:  # The context could not be made again.
-                raise
             for run in list(self._running):
                 run.target.rewind(0)
                 self._release(run).deliver(_fault(error))

@@ -211,17 +211,6 @@ def test_a_head_follows_another_drafters_guesses_and_a_second_choice(tmp_path, n
     assert set(errors) == {1, 2} and max(errors.values()) < TOLERANCE
 
 
-def test_a_head_outlives_the_targets_change_of_attention(tmp_path, monkeypatch):
-    monkeypatch.setattr("localspec.runtime.context.SHALLOW_TOKENS", 60)
-    case = eagle(tmp_path)
-    with load(case) as pair:
-        watcher, shallow = watch(pair), pair.context.is_shallow
-        turn(pair, watcher, text_of(40), 8)
-        turn(pair, watcher, text_of(90), 8)
-        assert shallow and not pair.context.is_shallow
-    assert max(errors_by_depth(case, watcher.seen).values()) < TOLERANCE
-
-
 def test_two_heads_share_a_target_and_either_can_go(tmp_path):
     first, second = eagle(tmp_path), dflash(tmp_path)
     with load_pair(first.target, second.draft, first.draft, length=3, threads=1) as pair:

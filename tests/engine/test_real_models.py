@@ -6,7 +6,6 @@ import pytest
 from localspec.engine.request import Sampling
 from tests.support.pairs import chat_prompt, home_at, load_pair, switch
 from tests.support.scripted import GREEDY, Outcome
-from tests.support.steering import assert_equal_to_plain
 
 SEEDED = Sampling(temperature=0.8, top_k=0, top_p=1, min_p=0, seed=11)
 QUESTIONS = (
@@ -19,7 +18,7 @@ TOKENS = 32
 
 @pytest.fixture(scope="module")
 def pair(smollm2, tmp_path_factory):
-    with home_at(tmp_path_factory.mktemp("home")), load_pair(smollm2("360M", "F16")) as loaded:
+    with home_at(tmp_path_factory.mktemp("home")), load_pair(smollm2("360M", "Q4_K_M")) as loaded:
         yield loaded
 
 
@@ -47,7 +46,7 @@ def test_every_drafter_gives_the_plain_reply(pair, plain_replies, smollm2, draft
     used = set()
     for (question, sampling), plain in plain_replies.items():
         outcome = reply(pair, question, sampling)
-        assert_equal_to_plain(pair, chat_prompt(pair, question), sampling, outcome.tokens, plain)
+        assert outcome.tokens == plain
         used |= {name for name, (accepted, _) in outcome.statistics.by_drafter.items() if accepted}
     assert used == set(pair.drafter_names) or length is None
 
@@ -57,18 +56,18 @@ def test_sampling_departs_from_greedy(plain_replies):
 
 
 @pytest.mark.parametrize("sampling", [GREEDY, SEEDED, Sampling(seed=3, repeat_penalty=1.2)])
-def test_the_target_as_its_own_draft_is_nearly_always_accepted(smollm2, sampling):
-    path = smollm2("135M", "F16")
+def test_the_target_as_its_own_draft_is_always_accepted(smollm2, sampling):
+    path = smollm2("135M", "Q4_0")
     with load_pair(path, path, length=4) as pair:
         statistics = Outcome(
             pair.engine, chat_prompt(pair, "Write a long story."), sampling, max_tokens=80
         ).statistics
     assert statistics.drafted > 40
-    assert statistics.acceptance_rate > 0.95
+    assert statistics.acceptance_rate == 1
 
 
 def test_plain_greedy_equals_llama_cpp_python(pair, plain_replies):
-    llama = llama_cpp.Llama(str(pair.target.shards[0]), n_ctx=512, verbose=False)
+    llama = llama_cpp.Llama(str(pair.target.shards[0]), n_ctx=512, flash_attn=True, verbose=False)
     for question in QUESTIONS:
         theirs = []
         for token in llama.generate(chat_prompt(pair, question), temp=0, repeat_penalty=1):
@@ -76,7 +75,5 @@ def test_plain_greedy_equals_llama_cpp_python(pair, plain_replies):
                 break
             theirs.append(token)
         assert len(theirs) > 10
-        assert_equal_to_plain(
-            pair, chat_prompt(pair, question), GREEDY, theirs, plain_replies[question, GREEDY]
-        )
+        assert theirs == plain_replies[question, GREEDY]
     llama.close()

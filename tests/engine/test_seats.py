@@ -54,18 +54,6 @@ def test_a_slot_borrows_a_prefix_from_one_that_is_busy(tmp_path):
     assert unread(second) == 3
 
 
-def test_a_text_parked_before_attention_changed_is_still_of_use(tmp_path, monkeypatch):
-    monkeypatch.setattr("localspec.runtime.context.SHALLOW_TOKENS", 150)
-    with load(tmp_path) as pair:
-        seats, prompt = Seats(pair, PLENTY), text_of(100)
-        ask(seats, prompt)
-        ask(seats, text_of(200, seed=1))
-        assert not pair.context.is_shallow
-        second = ask(seats, [*prompt, 5])
-        assert_plain(pair, [*prompt, 5], second.tokens)
-    assert unread(second) == 1
-
-
 def test_parked_texts_stay_within_their_ram(tmp_path):
     with load(tmp_path) as pair:
         measuring = Seats(pair, PLENTY)

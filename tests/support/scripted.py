@@ -70,6 +70,7 @@ class ScriptedModel:
         self.capacity = capacity
         self.max_batch = self.max_outputs = min(max_batch, capacity)
         self.tokens, self.batches, self.seconds = [], [], 0.0
+        self.reproducible_length = 0
 
     def decode(self, tokens, outputs, branches=()):
         batch, start = [*tokens, *(token for _, token in branches)], len(self.tokens)
@@ -86,20 +87,18 @@ class ScriptedModel:
         texts = [*(self.tokens[:end] for end in ends), *self.branches]
         return np.array([self.script(text) for text in texts], np.float32)
 
-    def expect(self, length):
-        pass
-
     def take_branch(self, index):
         self.tokens = self.branches[index]
 
     def mark(self):
         pass
 
-    def keep(self):
+    def keep(self, *, and_restore=False):
         pass
 
     def rewind(self, length):
         del self.tokens[length:]
+        self.reproducible_length = min(self.reproducible_length, length)
 
 
 class RecurrentModel(ScriptedModel):
@@ -121,7 +120,7 @@ class RecurrentModel(ScriptedModel):
             self.checkpoints[kind] = len(self.tokens)
             self.clock.now += self.copy_seconds
 
-    def keep(self):
+    def keep(self, *, and_restore=False):
         self.mark("keep")
 
     def rewind(self, length):
@@ -133,7 +132,7 @@ class RecurrentModel(ScriptedModel):
             self.restores += 1
             self.clock.now += self.copy_seconds
         self.spare = 0
-        del self.tokens[length:]
+        super().rewind(length)
 
 
 class Letters:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from localspec.engine.decoder import Logits
 from localspec.engine.sampler import Sampler
@@ -98,6 +98,9 @@ class Drafter(Protocol):
 class CostlyDrafter(Drafter, Protocol):
     """A drafter that runs a model, and so is worth asking only some of the time."""
 
+    reads_states: bool
+    """A head reads the target's hidden states, and a draft model reads only the text."""
+
     def reaches(self, length: int) -> bool:
         """Whether its context holds `length` tokens."""
 
@@ -109,3 +112,12 @@ class CostlyDrafter(Drafter, Protocol):
 
     def catch_up(self, tokens: Sequence[int]) -> Iterator[tuple[int, int]]:
         """Read a long backlog ahead of `propose`, yielding (done, total) between batches."""
+
+    def rewind(self, length: int) -> None:
+        """Keep what it has read of the first `length` tokens."""
+
+    def timings(self) -> Any:
+        """Return what its quotes rest on at present, as JSON."""
+
+    def priced(self, timings: Any) -> "CostlyDrafter":
+        """Return a drafter for one request, with the same cache and quotes that never change."""

@@ -9,11 +9,12 @@ import time
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from copy import copy
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from localspec.engine.costs import Estimate
+from localspec.engine.costs import Estimate, FixedEstimate
 from localspec.engine.decoder import Clock, Logits, shared_prefix
 from localspec.engine.drafters.base import SHORT_BACKLOG, Guess, Quote, guess_from
 from localspec.engine.sampler import Sampler
@@ -70,6 +71,7 @@ class HeadDrafter(ABC):
     Its own positions stay consecutive. That costs acceptance, and nothing else.
     """
 
+    reads_states = True
     max_guesses = sys.maxsize
     """In one step."""
 
@@ -122,6 +124,16 @@ class HeadDrafter(ABC):
         self._row_cost, self._first_cost = other._row_cost, other._first_cost
         self._later_cost = other._later_cost
 
+    def timings(self) -> list[float]:
+        return [cost.seconds for cost in (self._row_cost, self._first_cost, self._later_cost)]
+
+    def priced(self, timings: Any) -> Self:
+        if not all(0 <= seconds < 1e6 for seconds in timings):
+            raise ValueError("impossible costs of a head")
+        other = copy(self)  # The two share `_text` and `_rows`, which requests change in place.
+        other._row_cost, other._first_cost, other._later_cost = map(FixedEstimate, timings)
+        return other
+
     def copy(self) -> HeadCopy:
         return HeadCopy(self._head.copy(), list(self._text), list(self._rows))
 
@@ -135,7 +147,6 @@ class HeadDrafter(ABC):
         self.rewind(shared_prefix(self._text, tokens))
 
     def rewind(self, length: int) -> None:
-        """Keep what it has read of the first `length` tokens."""
         del self._text[length:]
         del self._rows[bisect_left(self._rows, length) :]
         self._head.rewind(len(self._rows))

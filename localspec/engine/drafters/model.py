@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from localspec.engine.costs import StepCosts
+from localspec.engine.costs import FixedCosts, StepCosts
 from localspec.engine.decoder import Clock, Decoder, Logits, feed, shared_prefix, unread_batches
 from localspec.engine.drafters.base import SHORT_BACKLOG, Guess, Quote, guess_from
 from localspec.engine.sampler import Sampler
@@ -20,6 +21,8 @@ class ModelDrafter:
     The first `_settled` tokens of its cache are known to match the text. Any beyond them are
     earlier guesses, kept for as long as they prove right.
     """
+
+    reads_states = False
 
     def __init__(
         self,
@@ -47,6 +50,17 @@ class ModelDrafter:
         self._settled = shared_prefix(self._decoder.tokens, self._translate(tokens))
         if self._decoder.forgets:  # Only this tells how long its backlog is.
             self._rewind_to_text(tokens, ())
+
+    def rewind(self, length: int) -> None:
+        self._decoder.rewind(length)
+
+    def timings(self) -> Any:
+        return self._costs.to_json()
+
+    def priced(self, timings: Any) -> "ModelDrafter":
+        costs = FixedCosts.from_json(timings)
+        costs.attention_share = self._costs.attention_share
+        return ModelDrafter(self.name, self._decoder, costs, self._map, clock=lambda: 0.0)
 
     def reaches(self, length: int) -> bool:
         return length <= self._decoder.capacity

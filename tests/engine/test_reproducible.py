@@ -1,0 +1,135 @@
+"""Where rounding depends on the batch, a seeded request must get the same batches every time."""
+
+import random
+import time
+from functools import partial
+from itertools import count
+
+import pytest
+
+from localspec.engine.request import Sampling
+from localspec.engine.seats import Seats
+from localspec.runtime import kernels
+from localspec.runtime.context import Context
+from tests.support import generated, heads
+from tests.support.commands import run_json
+from tests.support.pairs import load_pair
+from tests.support.scripted import Outcome
+from tests.support.steering import SAMPLING, text_of
+
+
+def with_itself(folder, architecture="llama"):
+    path = generated.target(architecture).write(folder / "m.gguf")
+    return heads.Case(path, path, None)
+
+
+CASES = {
+    "a draft model": with_itself,
+    "a window": partial(with_itself, architecture="gemma4"),
+    "mtp on a hybrid": heads.mtp,
+    "eagle": heads.eagle,
+    "dflash": heads.dflash,
+}
+PROMPT = text_of(30) * 10
+
+
+@pytest.fixture
+def stock(monkeypatch):
+    """The engine takes the kernels for stock ones. These tests watch batches, not rounding."""
+    kernels.in_use()
+    monkeypatch.setattr(kernels, "in_use", lambda: kernels.Kernels(kernels.STOCK, "A test asks."))
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """This gets each batch of each model. Any of them may take much longer than usual."""
+    seen, decode, delays = [], Context.decode, random.Random(0)
+
+    def watched(context, parts):
+        for index, part in parts.items():
+            seen.append((context, len(context.slots[index].tokens), [*part.tokens], part.branches))
+        time.sleep(delays.choice([0, 0, 0, 0.004]))
+        return decode(context, parts)
+
+    monkeypatch.setattr(Context, "decode", watched)
+    return seen
+
+
+def load(case, **settings):
+    return load_pair(case.target, case.draft, "lookup", check_fit=False, threads=1, **settings)
+
+
+def ask(pair, batches, prompt=PROMPT, sampling=SAMPLING, seats=None):
+    """Return the outcome, and the target's batches after the prompt's last whole one."""
+    batches.clear()
+    engine = seats.take(prompt) if seats else pair.engine
+    outcome = Outcome(engine, prompt, sampling, max_tokens=60)
+    if seats:
+        seats.release(engine)
+    own = [batch for context, *batch in batches if context is pair.context]
+    assert all(start % 128 == 0 for start, *_ in own if start < len(prompt))
+    return outcome, [batch for batch in own if batch[0] >= 256]
+
+
+@pytest.mark.parametrize("length", [None, 3])
+@pytest.mark.parametrize("name", CASES)
+def test_neither_the_clock_nor_earlier_requests_change_a_batch(
+    stock, batches, tmp_path, name, length
+):
+    case = CASES[name](tmp_path)
+    with load(case, length=length) as pair:
+        first, expected = ask(pair, batches)
+        again, found = ask(pair, batches)
+        assert (found, again.statistics.cached_tokens) == (expected, 256)
+        for other in (PROMPT[:200], [*PROMPT, *first.tokens, 5], [*PROMPT[:257], 5, 6] * 2):
+            for sampling in (SAMPLING, Sampling()):
+                Outcome(pair.engine, other[:400], sampling, max_tokens=30)
+                assert ask(pair, batches)[1] == expected
+    with load(case, length=length) as pair:
+        assert ask(pair, batches)[1] == expected
+    assert first.statistics.drafted > 0 or length is None
+
+
+def test_a_seeded_request_still_drafts_by_the_tables_costs(stock, batches, tiny, monkeypatch):
+    seconds = count(0.01, 1e-6)
+    monkeypatch.setattr("localspec.engine.calibration._time_step", lambda *_: next(seconds))
+    with load_pair(tiny, "lookup") as pair:
+        outcome, _ = ask(pair, batches, sampling=Sampling(temperature=0))
+    assert outcome.statistics.accepted > 10
+
+
+def test_a_parked_prompt_is_still_reused(stock, batches, tmp_path):
+    with load(heads.mtp(tmp_path)) as pair:
+        seats = Seats(pair, 2**30)
+        _, expected = ask(pair, batches, seats=seats)
+        ask(pair, batches, text_of(50, seed=1), seats=seats)
+        outcome, found = ask(pair, batches, seats=seats)
+    assert (found, outcome.statistics.cached_tokens) == (expected, 256)
+
+
+def test_without_a_seed_or_on_invariant_kernels_the_whole_cache_is_reused(tiny, request):
+    def reused(sampling):
+        with load_pair(tiny, "lookup") as pair:
+            outcomes = [Outcome(pair.engine, PROMPT, sampling, max_tokens=3) for _ in range(2)]
+        return outcomes[1].statistics.cached_tokens
+
+    assert reused(SAMPLING) == (299 if kernels.in_use().are_ours else 256)
+    request.getfixturevalue("stock")
+    assert (reused(Sampling()), reused(SAMPLING)) == (299, 256)
+
+
+def test_timings_that_cannot_be_stored_leave_a_seeded_request_plain(stock, batches, tiny, home):
+    home.mkdir()
+    (home / "calibration").write_text("This is no folder.")
+    with load_pair(tiny, "lookup") as pair:
+        assert ask(pair, batches, sampling=Sampling(temperature=0))[0].statistics.drafted == 0
+
+
+def test_the_same_command_gives_the_same_reply_on_the_stock_kernels(smollm2, monkeypatch):
+    monkeypatch.setenv(kernels.VARIABLE, kernels.STOCK)
+    question = "Repeat this list, and then describe each item: " + "a pear, a plum, a fig, " * 4
+    command = "chat", smollm2("360M", "Q4_K_M"), "--draft", "lookup", "-p", question, "--seed", 3
+    first, *others = (run_json(*command, "--max-tokens", 64) for _ in range(3))
+    for other in others:
+        assert other["tokens"] == first["tokens"]
+        assert (other["steps"], other["drafted"]) == (first["steps"], first["drafted"])
