@@ -81,9 +81,6 @@ class Recording:
                 row[trace.reply[index]] = 0
         return logits
 
-    def expect(self, length):
-        pass
-
     def mark(self):
         pass
 

@@ -72,7 +72,8 @@ class Tuner:
         print(flush=True)
         return [setting for _, setting in ranking]
 
-    def tune(self):
+    def with_a_draft(self):
+        """Return the best greedy setting, and the best at temperature 0.8."""
         alone = self.ranked(MODEL_SETTINGS + NGRAM_SETTINGS)
         model = next(setting for setting in alone if setting in MODEL_SETTINGS)
         combined = [both(ngram(n, m), model) for n, m in ((3, 3), (4, 7), (7, 7), (8, 15))]
@@ -80,7 +81,12 @@ class Tuner:
         drafting = best if "model-draft" in best else model
         best = self.ranked([best, drafting | {"model-draft": DRAFTS[1]}])[0]
         drafting = best if "model-draft" in best else model
-        warm = self.ranked([best, probabilistic(drafting), probabilistic(draft(3))], WARM)[0]
+        return best, self.ranked([best, probabilistic(drafting), probabilistic(draft(3))], WARM)[0]
+
+    def tune(self, has_draft):
+        best, warm = (
+            self.with_a_draft() if has_draft else self.ranked([{}, *NGRAM_SETTINGS])[:1] * 2
+        )
         variants = [best | runtime for runtime in RUNTIMES]
         runtime = RUNTIMES[variants.index(self.ranked(variants)[0])]
         return {"greedy": best | runtime, "warm": warm | runtime}
@@ -90,8 +96,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--out", type=Path, required=True, help="for versus_server.py")
+    parser.add_argument("--no-draft", action="store_true", help="for a family without one")
     arguments = parser.parse_args()
-    arguments.out.write_text(json.dumps(Tuner(arguments.model).tune(), indent=1))
+    tuned = Tuner(arguments.model).tune(has_draft=not arguments.no_draft)
+    arguments.out.write_text(json.dumps(tuned, indent=1))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ from common import (
     spec_bench_sample,
 )
 from llama_server import Server
-from race import Localspec, race
+from race import Elsewhere, Localspec, race
+from remote import Remote
 
 DEFAULT_DRAFT = {"spec-type": "draft-simple", "model-draft": "smollm2-135m:Q4_0"}
 # A plain token costs the same whatever the text, so plain lanes write only a part of the reply.
@@ -27,6 +28,7 @@ PLAIN_LANES, PLAIN_SHARE = ("plain", "server plain"), 1 / 3
 COMPARISONS = (
     ("auto", "server best"),
     ("auto", "server default"),
+    ("auto", "rival"),
     ("auto", "plain"),
     ("plain", "server plain"),
     ("server best", "server plain"),
@@ -34,36 +36,56 @@ COMPARISONS = (
 )
 
 
-def open_lanes(stack, model, tuned):
-    auto, plain = (stack.enter_context(open_pair(model, draft)) for draft in ("auto", "none"))
+class NoFlags(Localspec):
+    """It schedules as for a request without a seed, whatever its kernels are."""
+
+    def __init__(self, model):
+        super().__init__(open_pair(model))
+        self.pair.engine.reproducible = None
+
+    def begin(self, prompt, sampling, max_tokens):
+        self.pair.rewind_drafts(0)  # It must decide again whether the prompt is worth reading.
+        super().begin(prompt, sampling, max_tokens)
+
+
+def open_lanes(stack, model, tuned, rival):
+    """Return the lanes of the greedy races, and those of the races at temperature 0.8."""
+    auto, plain = NoFlags(model), Localspec(stack.enter_context(open_pair(model, "none")))
+    pair = stack.enter_context(auto.pair)
 
     def server(setting):
         flags = server_flags(setting)
-        return stack.enter_context(Server(auto.target.shards[0], flags, auto.settings.threads))
+        return stack.enter_context(Server(pair.target.shards[0], flags, pair.settings.threads))
 
-    greedy = {"auto": Localspec(auto), "plain": Localspec(plain), "server plain": server({})}
-    greedy |= {"server default": server(DEFAULT_DRAFT), "server best": server(tuned["greedy"])}
+    greedy = {"auto": auto, "plain": plain, "server plain": server({})}
+    greedy["server best"] = server(tuned["greedy"])
+    if pair.drafting.models:
+        greedy["server default"] = server(DEFAULT_DRAFT)
+    if rival:
+        greedy["rival"] = Elsewhere(stack.enter_context(Remote(rival, NoFlags, model)))
+    if "warm" not in tuned:
+        return greedy, {}
     warm = greedy["server best"] if tuned["warm"] == tuned["greedy"] else server(tuned["warm"])
-    return greedy, {"warm auto": greedy["auto"], "warm server best": warm}
+    return greedy, {"warm auto": auto, "warm server best": warm}
 
 
 def run(lanes, prompt, sampling, max_tokens):
-    limits = {}
-    for name, lane in lanes.items():
-        limits[lane] = round(max_tokens * (PLAIN_SHARE if name in PLAIN_LANES else 1))
-        if isinstance(lane, Localspec):
-            lane.pair.rewind_drafts(0)  # It must decide again whether the prompt is worth reading.
+    limits = {
+        lane: round(max_tokens * (PLAIN_SHARE if name in PLAIN_LANES else 1))
+        for name, lane in lanes.items()
+    }
     results = race(limits, prompt, sampling)
     return {name: results[lane] for name, lane in lanes.items()}
 
 
 def print_row(label, races):
-    ratios = (
-        geometric_mean(each[ours].rate / each[theirs].rate for each in races)
-        for ours, theirs in COMPARISONS
-    )
+    def cell(ours, theirs):
+        if theirs not in races[0]:
+            return "|"
+        return f"{geometric_mean(each[ours].rate / each[theirs].rate for each in races):.3f} |"
+
     plain = geometric_mean(each["plain"].rate for each in races)
-    print(f"| {label} | {plain:.1f} |", *(f"{ratio:.3f} |" for ratio in ratios), flush=True)
+    print(f"| {label} | {plain:.1f} |", *(cell(*names) for names in COMPARISONS), flush=True)
 
 
 def main():
@@ -74,13 +96,15 @@ def main():
     parser.add_argument("--sample", type=int, default=1, help="questions of each subtask")
     parser.add_argument("--repeat", type=int, default=2)
     parser.add_argument("--max-tokens", type=int, default=REPLY_TOKENS)
+    parser.add_argument("--rival", help="a script that plugs other kernels into localspec")
     arguments = parser.parse_args()
     cases = PROMPTS + spec_bench_sample(arguments.spec_bench, arguments.sample)
 
     print("| | Plain tok/s |", *(f"{ours} / {theirs} |" for ours, theirs in COMPARISONS))
     groups = defaultdict(list)
     with ExitStack() as stack:
-        greedy, warm = open_lanes(stack, arguments.model, json.loads(arguments.tuned.read_text()))
+        tuned = json.loads(arguments.tuned.read_text())
+        greedy, warm = open_lanes(stack, arguments.model, tuned, arguments.rival)
         pair = greedy["auto"].pair
         race(
             dict.fromkeys([*greedy.values(), *warm.values()], 4), encode(pair, cases[0])[:8], GREEDY
