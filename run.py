@@ -4,7 +4,8 @@
     python3 run.py chat smollm2-1.7b    any localspec command
     python3 run.py check                lint, types, import rules and tests
 
-Needs only Python 3.11 or later and a C++ compiler.
+Needs only Python 3.11 or later and a C++ compiler. On Linux, the checks need a few more programs,
+which .ci/run installs.
 """
 
 import hashlib
@@ -18,6 +19,8 @@ import sysconfig
 import venv
 from pathlib import Path
 
+from scripts import build_kernels
+
 ROOT = Path(__file__).resolve().parent
 LOCK = ROOT / "requirements.lock"
 LEAN_BUILD = ROOT / "scripts" / "lean_build.cmake"
@@ -30,6 +33,7 @@ CHECKS = [
     ["ruff", "format", "--check", "."],
     ["mypy", "--strict", "localspec"],
     ["lint-imports"],
+    ["python", "-m", "scripts.lint_kernels"],
     ["pytest", "--numprocesses", "2", "--dist", "loadfile"],
 ]
 
@@ -99,8 +103,16 @@ def set_up():
     venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
     pip("install", "--quiet", "--no-deps", "--force-reinstall", llama_wheel(options))
     pip("install", "--quiet", "--requirement", LOCK)
+    say("Installing localspec, and compiling its kernels")
     pip("install", "--quiet", "--no-deps", "--editable", ROOT)
     stamp.write_text(wanted)
+
+
+def update_kernels():
+    """Installing compiles them. This does so again once their source has changed."""
+    if build_kernels.built_fingerprint() != build_kernels.fingerprint():
+        say("Compiling localspec's kernels. This takes about half a minute.")
+        build_kernels.build(build_kernels.IN_PLACE)
 
 
 def set_up_training(*, on_gpu):
@@ -131,6 +143,7 @@ def main(arguments):
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("localspec needs Python 3.11 or later. Run this script with a newer Python.")
     set_up()
+    update_kernels()
     if arguments == ["check"] or arguments[:1] == ["train"]:
         set_up_training(on_gpu=arguments != ["check"] and has_nvidia_gpu())
     if arguments == ["check"]:

@@ -15,12 +15,14 @@ import sys
 import tarfile
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 
 from scripts import ggml_headers
 
 SOURCE = Path(__file__).resolve().parents[1] / "localspec" / "kernels"
+IN_PLACE = SOURCE / "lib"  # A checkout's libraries are here.
 _AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mpopcnt"]
 INSTRUCTION_SETS = {
     "avx512": [*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"],
@@ -43,6 +45,13 @@ def fingerprint():
     """Return a hash of everything that decides what the kernels compute, and how fast."""
     paths = [*sources(), Path(__file__), Path(ggml_headers.__file__)]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
+
+
+def built_fingerprint():
+    """Return the fingerprint of the checkout's last build, or None if there is none."""
+    with suppress(OSError, ValueError):
+        return json.loads((IN_PLACE / "build.json").read_bytes())["fingerprint"]
+    return None
 
 
 def common_flags(name):
@@ -115,4 +124,4 @@ def _run(command):
 
 
 if __name__ == "__main__":
-    sys.exit(not build(SOURCE / "lib"))
+    sys.exit(not build(IN_PLACE))

@@ -15,7 +15,7 @@ class KernelsHook(BuildHookInterface):
 
         self._work = tempfile.TemporaryDirectory()
         if version == "editable":
-            build_kernels.build(build_kernels.SOURCE / "lib")
+            build_kernels.build(build_kernels.IN_PLACE)
             return
         folder = Path(self._work.name, "lib")
         if build_kernels.build(folder):

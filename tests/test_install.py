@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -15,6 +16,8 @@ from pathlib import Path
 import pytest
 
 from localspec import __version__
+from localspec.runtime.kernels import in_use
+from tests.support.commands import needs_kernels
 
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -29,10 +32,15 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def installed(wheel):
+    return install(wheel.parent / "env", wheel)
+
+
+def install(folder, source, **variables):
     """It borrows our dependencies, but not our link to the checkout."""
-    venv.create(folder := wheel.parent / "env", symlinks=os.name != "nt")
+    venv.create(folder, symlinks=os.name != "nt")
     paths = sysconfig.get_paths("venv", {"base": folder, "platbase": folder})
-    subprocess.run([*PIP, "--python", folder, "install", "--no-deps", wheel], check=True)
+    command = [*PIP, "--python", folder, "install", "--no-deps", "--no-cache-dir", source]
+    subprocess.run(command, check=True, env=os.environ | variables)
     Path(paths["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
     def run(program, *arguments, **variables):
@@ -55,6 +63,32 @@ def test_chat_fit_and_bench_run_and_the_catalog_is_found(installed, tiny):
     assert len(result("fit", "--device", "RTX 4090")["plans"]) > 20
     assert len(result("chat", tiny, "-p", "Hi", "--max-tokens", 3)["tokens"]) == 3
     assert result("bench", tiny, "--max-tokens", 4, "--repeat", 1, "--draft", "lookup")["results"]
+
+
+@needs_kernels
+def test_the_wheel_runs_on_our_kernels_and_names_its_platform(installed, wheel):
+    assert json.loads(installed("localspec", "doctor", "--json"))["kernels"] == in_use().name
+    assert not wheel.name.endswith("-any.whl")
+
+
+@needs_kernels
+@pytest.mark.parametrize("has_compiler", [True, False])
+def test_a_git_address_installs_with_or_without_a_compiler(tmp_path, tiny, has_compiler):
+    repository = tmp_path / "repository"
+    for name in ("localspec", "scripts"):
+        shutil.copytree(ROOT / name, repository / name)
+    for name in ("pyproject.toml", "models.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, repository)
+    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message", "Start"]):
+        subprocess.run([*git, *arguments], check=True, capture_output=True)
+    variables = {} if has_compiler else {"CXX": "no-such-compiler"}
+    run = install(tmp_path / "env", f"git+{repository.as_uri()}", **variables)
+    found = json.loads(run("localspec", "doctor", "--json"))
+    assert found["kernels"] == (in_use().name if has_compiler else "stock")
+    assert has_compiler or "no C++ compiler was found" in found["kernels_reason"]
+    reply = json.loads(run("localspec", "chat", tiny, "-p", "Hi", "--max-tokens", 3, "--json"))
+    assert len(reply["tokens"]) == 3
 
 
 @pytest.mark.parametrize(

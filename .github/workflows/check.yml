@@ -32,4 +32,7 @@ jobs:
             ~/.cache/localspec/wheels
             ~/.cache/huggingface/hub
           key: ${{ matrix.os }}-${{ hashFiles('requirements.lock') }}
-      - run: python run.py check
+      - if: runner.os == 'Linux'
+        run: .ci/run
+      - if: runner.os != 'Linux'
+        run: python run.py check

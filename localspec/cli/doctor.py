@@ -5,7 +5,7 @@ from localspec.cli.running import command, print_json
 
 
 def doctor(json: options.Json = False, verbose: options.Verbose = False) -> None:
-    """Show the backend and the memory that localspec sees, and how to fix an idle GPU.
+    """Show the backend, kernels and memory that localspec has, and how to fix an idle GPU.
 
     \b
     Examples:

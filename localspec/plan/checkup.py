@@ -9,7 +9,7 @@ from localspec.models.catalog import load_catalog
 from localspec.plan.hardware.build_advice import Advice, advise
 from localspec.plan.hardware.detect import detect
 from localspec.plan.hardware.machine import Machine
-from localspec.runtime import devices, native
+from localspec.runtime import devices, kernels, native
 from localspec.store.home import home
 
 
@@ -21,6 +21,9 @@ class Checkup:
     backend: str
     """The one that models run on."""
     built_backends: tuple[str, ...]
+    kernels: str
+    """This is the instruction set of the CPU's kernels, or "stock"."""
+    kernels_reason: str
     threads: int
     home: str
     machine: Machine
@@ -30,6 +33,8 @@ class Checkup:
 def check_up() -> Checkup:
     machine = detect()
     problems = [advice] if (advice := advise(machine)) else []
+    if (used := kernels.in_use()).fix:
+        problems.append(Advice(f"The CPU runs on the slower stock kernels. {used.fix}"))
     try:
         load_catalog()
     except LocalspecError as error:
@@ -40,6 +45,8 @@ def check_up() -> Checkup:
         system=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         backend=machine.gpus[0].backend if machine.gpus else "CPU",
         built_backends=devices.backends(),
+        kernels=used.name,
+        kernels_reason=used.reason,
         threads=machine.threads,
         home=str(home()),
         machine=machine,

@@ -14,7 +14,7 @@ from localspec.plan.setup import Setup
 from localspec.plan.speed.drafted import DraftCost, expected_gain, head_cost
 from localspec.plan.speed.measured import MeasuredSpeeds, Speed
 from localspec.plan.speed.plain import Range, bytes_read, gpu_family, plain_speed
-from localspec.plan.speed.published import CurveKind
+from localspec.plan.speed.published import CurveKind, Family
 from localspec.runtime.layout import CELL_STEP, MAX_SLOTS, Layout, Placement, outputs_for
 
 
@@ -108,8 +108,9 @@ class Planner:
             return plain, measured
         costs = [self._draft_cost(draft, setup, estimate) for draft in setup.drafts]
         all_on_gpu = self.machine.gpus and placement.is_whole(target.shape.layers)
+        cpu: Family = "stock cpu" if self.machine.stock_kernels else "cpu"
         gain = expected_gain(
-            gpu_family(self.machine.gpus[0]) if all_on_gpu else "cpu",
+            gpu_family(self.machine.gpus[0]) if all_on_gpu else cpu,
             _curve_kind(target),
             lookup=setup.lookup,
             draft_cost=min(costs, key=sum, default=None),

@@ -15,6 +15,7 @@ STOCK = "stock"
 VARIABLE = "LOCALSPEC_KERNELS"
 _FOLDER = Path(__file__).parents[1] / "kernels" / "lib"
 _CHOICES = ("auto", STOCK, "avx512", "avx2", "neon", "reference")
+_ASKED_FOR = f"{VARIABLE} asks for them."
 _REINSTALL = "Install localspec again where GCC or Clang and the package index are at hand."
 
 
@@ -22,10 +23,10 @@ _REINSTALL = "Install localspec again where GCC or Clang and the package index a
 class Kernels:
     name: str
     """This is an instruction set, or "stock" for ggml's own kernels."""
+    reason: str
+    """This sentence says why these are in use."""
     fingerprint: str = ""
     """This is a hash of the source that they were built from."""
-    reason: str = ""
-    """This sentence says why the stock kernels are in use."""
     fix: str = ""
     """This is empty where nothing can or need be done."""
 
@@ -51,7 +52,7 @@ def in_use() -> Kernels:
     if wanted not in _CHOICES:
         raise LocalspecError(f"{VARIABLE} is {wanted}.", f"Choose from: {', '.join(_CHOICES)}.")
     if wanted == STOCK:
-        return Kernels(STOCK, reason=f"{VARIABLE} asks for them.")
+        return Kernels(STOCK, reason=_ASKED_FOR)
     try:
         build = msgspec.json.decode((_FOLDER / "build.json").read_bytes(), type=_Build)
     except (OSError, msgspec.DecodeError):
@@ -60,7 +61,7 @@ def in_use() -> Kernels:
         return _mismatch(build, other)
     for name in build.instruction_sets:
         is_wanted = name == wanted or (wanted == "auto" and name != "reference")
-        if is_wanted and (kernels := _install(name, build)):
+        if is_wanted and (kernels := _install(name, build, asked_for=name == wanted)):
             return kernels
     if build.failure:
         reason = f"localspec's own could not be built: {build.failure}."
@@ -86,7 +87,7 @@ def _other_llama(build: _Build) -> str:
     return "" if is_vouched_for or commit.startswith(build.llama_commit) else f"llama.cpp {commit}"
 
 
-def _install(name: str, build: _Build) -> Kernels | None:
+def _install(name: str, build: _Build, *, asked_for: bool) -> Kernels | None:
     """Return None if this processor lacks the instruction set."""
     try:
         library = ctypes.CDLL(str(_FOLDER / f"{name}.so"))  # ctypes never unloads it.
@@ -97,7 +98,8 @@ def _install(name: str, build: _Build) -> Kernels | None:
     install = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p)(("localspec_install", library))
     if difference := install(llama_cpp.llama_cpp._lib._handle):
         return _mismatch(build, f"a build that differs in {difference.decode()}")
-    return Kernels(name, build.fingerprint)
+    reason = _ASKED_FOR if asked_for else "They are the fastest that were built for this processor."
+    return Kernels(name, reason, build.fingerprint)
 
 
 def _mismatch(build: _Build, other: str) -> Kernels:

@@ -94,9 +94,7 @@ class Layout:
         outputs = min(max(outputs, slots * (_ROWS_A_SLOT if together else 1)), batch)
         sequences = slots * (1 + MAX_BRANCHES * branching)
         shared = branching or (together and slots > 1)
-        return cls(
-            capacity, kv_type, batch, outputs, sequences, shared, snapshots, slots
-        )
+        return cls(capacity, kv_type, batch, outputs, sequences, shared, snapshots, slots)
 
 
 @dataclass(frozen=True)

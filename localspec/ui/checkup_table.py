@@ -5,15 +5,18 @@ from rich.table import Column, Table
 
 from localspec.plan.checkup import Checkup
 from localspec.reporting import format_memory
+from localspec.runtime.kernels import STOCK
 from localspec.ui.terminal import plain, print_command
 
 
 def show_checkup(console: Console, checkup: Checkup) -> None:
     machine = checkup.machine
+    kernels = "stock" if checkup.kernels == STOCK else f"localspec's, for {checkup.kernels}"
     rows = [
         ("localspec", f"{checkup.version}, on llama-cpp-python {checkup.llama_cpp_python}"),
         ("System", checkup.system),
         ("Backend", f"{checkup.backend} (built with: {', '.join(checkup.built_backends)})"),
+        ("CPU kernels", f"{kernels}. {checkup.kernels_reason}"),
     ]
     for gpu in (*machine.gpus, *machine.idle_gpus):
         memory = f"{format_memory(gpu.free)} free of {format_memory(gpu.total)}"

@@ -72,7 +72,7 @@ def test_a_real_draft_on_this_machine_is_found_and_fit_learns_the_speeds(smollm2
     found = run_json("bench", target, "--prompts", tmp_path / "one.txt", *BRIEFLY)
     plain, _, small, _ = found["results"]
     assert small["method"] == "small"
-    assert all(difference["margin"] < 0.02 for difference in small["differences"])
+    assert small["differences"] == []
 
     plan = run_json("fit", target, "--draft", tmp_path / "small.gguf")["plans"][0]
     for kind, result in (("plain", plain), ("speculative", small)):

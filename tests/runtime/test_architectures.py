@@ -41,7 +41,7 @@ def test_a_window_moves_back_a_little_or_is_read_again(windowed, length, kept):
         list(feed(context, TEXT))
         context.rewind(length)
         assert len(context.tokens) == kept
-        np.testing.assert_allclose(logits_after(context, text), expected, atol=0.02)
+        np.testing.assert_array_equal(logits_after(context, text), expected)
 
 
 def test_a_windowed_draft_follows_a_text_that_changes_far_back(windowed):
@@ -54,7 +54,7 @@ def test_a_windowed_draft_follows_a_text_that_changes_far_back(windowed):
         switch(pair, "none")
         assert drafted.tokens == reply([*TEXT[:400], 7]).tokens
     assert drafted.statistics.drafted > 100
-    assert drafted.statistics.acceptance_rate > 0.95
+    assert drafted.statistics.acceptance_rate == 1
 
 
 def test_the_experts_of_just_the_first_layers_go_to_the_cpu(tmp_path):
@@ -64,6 +64,6 @@ def test_the_experts_of_just_the_first_layers_go_to_the_cpu(tmp_path):
     moved = {line.split()[1] for line in log if "overridden to CPU" in line}
     parts = ("gate", "up", "down")
     assert moved == {f"blk.{n}.ffn_{part}_exps.weight" for n in (0, 1) for part in parts}
-    # llama.cpp repacks them only if it is given the CPU buffer type of its own copy of ggml.
+    # llama.cpp packs them only if it is given the CPU buffer type of its own copy of ggml.
     libraries = {each.path for each in psutil.Process().memory_maps() if "ggml-base" in each.path}
     assert len(libraries) == 1

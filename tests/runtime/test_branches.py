@@ -27,7 +27,7 @@ def write(folder, architecture, *caches):
     return write_skeleton(folder / "m.gguf", architecture, shape, random_weights=True)
 
 
-@pytest.fixture(scope="module", params=["f16", "q8_0"], ids=["plain attention", "flash attention"])
+@pytest.fixture(scope="module", params=["f16", "q8_0"])
 def contexts(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("branches")
     path = write(folder, "llama", Cache(3, 2, 32))
@@ -54,7 +54,7 @@ def test_every_row_equals_its_text_decoded_alone(contexts, steps):
         for row, alone in zip(logits, texts, strict=True):
             reference.rewind(0)
             expected = reference.decode(alone, 1)[0]
-            np.testing.assert_allclose(row, expected, atol=0.05 * expected.std())
+            np.testing.assert_array_equal(row, expected)
         if step["taken"] < len(branches):
             context.take_branch(step["taken"])
             text = texts[len(batch) + step["taken"]]

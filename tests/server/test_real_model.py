@@ -11,8 +11,8 @@ from pydantic import BaseModel
 from localspec.engine.request import Sampling
 from tests.support.commands import run_json
 from tests.support.pairs import chat_prompt, load_pair
+from tests.support.scripted import Outcome
 from tests.support.serving import Server
-from tests.support.steering import assert_equal_to_plain
 
 CAPITAL = "What is the capital of France?"
 USER = [{"role": "user", "content": CAPITAL}]
@@ -29,7 +29,7 @@ FORECAST = "It is 17 degrees and foggy in Oslo."
 
 @pytest.fixture(scope="module")
 def model(smollm2):
-    return smollm2("135M", "F16")
+    return smollm2("135M", "Q8_0")
 
 
 @pytest.fixture(scope="module")
@@ -219,7 +219,7 @@ def test_a_second_turn_reads_only_what_is_new_whatever_came_between(server):
 @pytest.mark.parametrize(
     "sampling", [{"temperature": 0}, {"temperature": 0.8, "seed": 11}], ids=str
 )
-def test_concurrent_replies_equal_those_run_alone(server, model, sampling):
+def test_concurrent_replies_equal_plain_decoding(server, model, sampling):
     questions = [
         "Rename x to total:\n\nx = 0\nfor item in items:\n    x += item\nprint(x)",
         "Describe a harbour at dawn.",
@@ -240,9 +240,8 @@ def test_concurrent_replies_equal_those_run_alone(server, model, sampling):
             futures = [pool.submit(complete, prompt) for prompt in prompts]
             server.wait_for_load(busy=4)
         for prompt, future in zip(prompts, futures, strict=True):
-            assert_equal_to_plain(
-                pair, prompt, Sampling(**sampling), future.result(), complete(prompt)
-            )
+            plain = Outcome(pair.engine, prompt, Sampling(**sampling), max_tokens=32)
+            assert future.result() == plain.tokens
 
 
 def test_a_prompt_too_long_is_said_in_the_words_that_agents_look_for(server):

@@ -2,16 +2,12 @@
 
 import random
 
-import numpy as np
-
-from localspec.engine.decoder import feed, shared_prefix
 from localspec.engine.drafters.base import Guess
 from localspec.engine.request import Sampling
-from localspec.engine.sampler import Sampler, gumbel_noise
+from localspec.engine.sampler import Sampler
 from tests.support.generated import VOCABULARY
 from tests.support.scripted import Outcome
 
-NEAR_TIE = 0.02
 SAMPLING = Sampling(temperature=1.0, seed=1)  # Greedy text from random weights soon repeats.
 
 
@@ -32,33 +28,14 @@ def reply(pair, prompt, tokens):
 
 
 def assert_plain(pair, prompt, tokens):
-    """Each token is what one-token steps from an empty cache give there, or ties with that."""
+    """Each token is what one-token steps from an empty cache give there."""
     context, sampler, text = pair.slots[0], Sampler(SAMPLING), [*prompt, *tokens]
     context.rewind(0)
     for position, token in enumerate(text[:-1], 1):
         logits = context.decode([token], 1)[0]
-        if position >= len(prompt) and sampler.sample(logits, text[:position]) != text[position]:
-            rounded = np.random.default_rng(0).uniform(-0.02, 0.02, (200, len(logits)))
-            nearby = {
-                sampler.sample(np.float32(logits + each), text[:position]) for each in rounded
-            }
-            assert text[position] in nearby, f"token {position - len(prompt)} of the reply"
-
-
-def assert_equal_to_plain(pair, prompt, sampling, tokens, plain):
-    """Equal, or first differing where plain's top two scores, noise included, nearly tie."""
-    if tokens == plain:
-        return
-    context = [*prompt, *plain[: shared_prefix(tokens, plain)]]
-    target = pair.engine.target
-    target.rewind(0)
-    list(feed(target, context[:-1]))
-    scores = target.decode(context[-1:], 1)[0].astype(float)
-    if sampling.temperature:
-        noise = gumbel_noise(sampling.seed, len(context), np.arange(len(scores)))
-        scores = scores / sampling.temperature + noise
-    second, first = np.sort(scores)[-2:]
-    assert first - second < NEAR_TIE
+        if position >= len(prompt):
+            expected = sampler.sample(logits, text[:position])
+            assert text[position] == expected, f"token {position - len(prompt)} of the reply"
 
 
 class Wrapper:

@@ -8,7 +8,7 @@ from localspec.plan.hardware import limits
 from localspec.plan.hardware.cards import Card, amd_cards, nvidia_cards
 from localspec.plan.hardware.known import bandwidth
 from localspec.plan.hardware.machine import METAL, Gpu, Machine, spare_mac_memory
-from localspec.runtime import devices
+from localspec.runtime import devices, kernels
 from localspec.runtime.devices import Device
 
 
@@ -28,7 +28,8 @@ def detect() -> Machine:
     # macOS keeps little memory free, and makes room when asked.
     is_mac = any(gpu.unified and gpu.backend == METAL for gpu in gpus)
     free = max(gpus[0].free, spare_mac_memory(ram[0])) if is_mac else ram[1]
-    return Machine(gpus, free, limits.default_threads(), detected=True, idle_gpus=idle)
+    threads, stock = limits.default_threads(), not kernels.in_use().are_ours
+    return Machine(gpus, free, threads, detected=True, idle_gpus=idle, stock_kernels=stock)
 
 
 def _usable_gpu(device: Device, nvidia: Sequence[Card], ram: tuple[int, int]) -> Gpu:

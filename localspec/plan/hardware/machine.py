@@ -33,6 +33,8 @@ class Machine:
     """Whether this is the machine that we run on."""
     idle_gpus: tuple[Gpu, ...] = ()
     """Present, but out of this build's reach."""
+    stock_kernels: bool = False
+    """Its CPU is known to run ggml's kernels in place of localspec's."""
 
     @property
     def budget(self) -> int:

@@ -7,6 +7,7 @@ from itertools import accumulate
 
 from localspec.models.shape import Shape
 from localspec.plan.hardware.machine import METAL, Machine
+from localspec.plan.memory.buffers import FLOAT
 from localspec.plan.memory.weights import Weights
 from localspec.reporting import MIB
 from localspec.runtime.layout import Buffers, Layout, Placement
@@ -18,6 +19,7 @@ _PROCESS_BYTES = 8 * MIB
 _BYTES_PER_LAYER = 32 * 1024
 _BYTES_PER_CELL = 256
 _BYTES_PER_BRANCH = 48  # for each cell: a node in the sequence's ordered set
+_FEW_SCORES, _QUERIES_A_HEAD = 2**20, 128  # kernels/attention/attention.cpp sets these limits.
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,9 @@ def place(
         host=weights.unused,
     )
     if not machine.gpus:
-        return replace(whole, overhead=whole.overhead + weights.repacked_copy)
+        # A machine that was only described may turn out to run the stock kernels.
+        copy = weights.repacked_copy if machine.stock_kernels or not machine.detected else 0
+        return replace(whole, overhead=whole.overhead + copy + _work_buffer(shape, layout))
 
     loads = _gpu_loads(shape, weights, buffers, placement)
     on_cpu = sum(weights.layers) + buffers.kv_cache + buffers.recurrent_state - sum(loads[:-1])
@@ -113,13 +117,22 @@ def place(
         # Metal works on the mapped file itself, so tied embeddings need no second copy.
         copy = 0 if is_mapped and machine.is_mac else weights.tied
         return replace(whole, overhead=whole.overhead + copy, host=whole.host + on_cpu, ram=on_cpu)
-    outside = on_cpu + weights.inputs + beside + bookkeeping
+    outside, work = on_cpu + weights.inputs + beside + bookkeeping, _work_buffer(shape, layout)
     return replace(
         whole,
         overhead=whole.overhead + _lost_to_splitting(loads, buffers.compute, machine),
         host=whole.host + outside,
-        ram=0 if is_mapped else outside + weights.tied + _PROCESS_BYTES,
+        ram=0 if is_mapped else outside + weights.tied + work + _PROCESS_BYTES,
     )
+
+
+def _work_buffer(shape: Shape, layout: Layout) -> int:
+    """The CPU's kernels hold a product's inputs there, or else the scores of attention."""
+    width = max(shape.width, shape.feed_forward)
+    if experts := shape.experts:
+        width = max(width, experts.used * max(shape.width, experts.feed_forward))
+    scores = min(_FEW_SCORES, layout.cells * layout.batch * shape.heads)
+    return FLOAT * max(layout.batch * width, scores, layout.cells * _QUERIES_A_HEAD)
 
 
 def _gpu_loads(shape: Shape, weights: Weights, buffers: Buffers, placement: Placement) -> list[int]:

@@ -35,7 +35,7 @@ class Weights:
     unused: int = 0
     """An MTP head, which is not loaded."""
     tied: int = 0
-    """The embeddings in `output`. A GPU, or a CPU that repacks them, takes a second copy."""
+    """The embeddings in `output`. A GPU, or ggml when it repacks them, takes a second copy."""
     tied_type: str = ""
     tokenizer: int = 0
     """In RAM, held once by llama.cpp and once by the header. No part of the total."""
@@ -48,7 +48,7 @@ class Weights:
 
     @property
     def repacked_copy(self) -> int:
-        """The second copy of tied embeddings, when the model runs on this kind of CPU."""
+        """The second copy of tied embeddings, on the stock kernels for this kind of CPU."""
         repacked = self.tied_type in _REPACKED_ON_X86 or (
             self.tied_type != "F32" and _repacks_most_types()
         )

@@ -8,7 +8,7 @@ import msgspec
 
 from localspec.models.shape import Record
 
-Family = Literal["apple", "gpu", "cpu"]
+Family = Literal["apple", "gpu", "cpu", "stock cpu"]
 CurveKind = Literal["dense", "experts", "float"]
 
 
