@@ -14,7 +14,9 @@ SCALES = {
     "IQ4_XS": [0], "MXFP4": [],
 }  # fmt: skip
 FLOATS = ["F32", "F16", "BF16"]
-every_type = pytest.mark.parametrize("kind", [Type[name] for name in (*SCALES, *FLOATS)], ids=lambda kind: kind.name)
+every_type = pytest.mark.parametrize(
+    "kind", [Type[name] for name in (*SCALES, *FLOATS)], ids=lambda kind: kind.name
+)
 
 
 def block_of(kind):

@@ -1,4 +1,4 @@
-"""The converted SmolLM2 against its publisher's files."""
+"""Converted checkpoints against their publisher's files, and against their own forward pass."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,11 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
+from localspec.errors import LocalspecError
+from localspec.models.convert import checkpoint_files, convert
 from localspec.models.safetensors import list_tensors
+from localspec.reporting import Reporter
+from tests.support.generated import safetensors_file
 from tests.support.pairs import load_pair, published
 
 TEXTS = [
@@ -34,10 +38,10 @@ def test_the_tokenizer_and_template_agree_with_the_publishers(smollm2, size):
         assert pair.target.chat_template == config["chat_template"]
 
 
-def reference_logits(tokens):
+def reference_logits(tokens, find=published):
     """The checkpoint's forward pass, in its own layout: RoPE rotates the halves of a head."""
-    config = json.loads(published("config.json").read_bytes())
-    tensors = list_tensors(published("model.safetensors"))
+    config = json.loads(find("config.json").read_bytes())
+    tensors = list_tensors(find("model.safetensors"))
     heads, count = config["num_attention_heads"], len(tokens)
     size = config["hidden_size"] // heads
     angles = np.arange(count)[:, None] * config["rope_theta"] ** (-np.arange(0, size, 2) / size)
@@ -57,10 +61,15 @@ def reference_logits(tokens):
         return np.concatenate([turned.real, turned.imag], -1)
 
     x = weight("embed_tokens")[tokens]
-    for layer in (f"layers.{n}" for n in range(config["num_hidden_layers"])):
+    for number, has_rope in enumerate(
+        config.get("no_rope_layers", [1] * config["num_hidden_layers"])
+    ):
+        layer = f"layers.{number}"
         h = norm(x, f"{layer}.input_layernorm")
         q, k, v = (by_head(h @ weight(f"{layer}.self_attn.{n}_proj").T) for n in "qkv")
-        scores = np.tril(np.exp(rotate(q) @ rotate(k).swapaxes(1, 2) / size**0.5))
+        if has_rope:
+            q, k = rotate(q), rotate(k)
+        scores = np.tril(np.exp(q @ k.swapaxes(1, 2) / size**0.5))
         mixed = (scores / scores.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(count, -1)
         x = x + mixed @ weight(f"{layer}.self_attn.o_proj").T
         h = norm(x, f"{layer}.post_attention_layernorm")
@@ -76,3 +85,57 @@ def test_the_weights_compute_what_the_checkpoint_does(smollm2):
         logits = pair.engine.target.decode(tokens, len(tokens))
         assert pair.vocabulary.piece(int(logits[-1].argmax())) == b" France"
         assert abs(logits - reference_logits(tokens)).max() < 0.25
+
+
+def convert_small_smollm3(folder, **changes):
+    """It has SmolLM3's layers and files, generated weights, and SmolLM2's tokenizer."""
+    config = json.loads(published("config.json").read_bytes()) | {
+        "model_type": "smollm3",
+        "hidden_size": 128,
+        "intermediate_size": 256,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 1,
+        "no_rope_layer_interval": 4,
+        "no_rope_layers": [1, 1, 1, 0],
+    }
+    in_a_layer = {
+        "input_layernorm": (128,),
+        "post_attention_layernorm": (128,),
+        **{f"self_attn.{name}_proj": (128, 128) for name in "qo"},
+        **{f"self_attn.{name}_proj": (64, 128) for name in "kv"},
+        **{f"mlp.{name}_proj": (256, 128) for name in ("gate", "up")},
+        "mlp.down_proj": (128, 256),
+    }
+    shapes = {f"layers.{n}.{name}": shape for n in range(4) for name, shape in in_a_layer.items()}
+    shapes |= {"embed_tokens": (config["vocab_size"], 128), "norm": (128,)}
+    random = np.random.default_rng(0)
+    tensors = {
+        f"model.{name}.weight": random.normal(len(shape) == 1, 0.1, shape).astype(np.float32)
+        for name, shape in shapes.items()
+    }
+    files = {
+        "config.json": json.dumps(config | changes).encode(),
+        "tokenizer.json": published("tokenizer.json").read_bytes(),
+        "tokenizer_config.json": b"{}",
+        "chat_template.jinja": b"{{ messages[0].content }}",
+        "model.safetensors": safetensors_file(tensors, "BF16"),
+    }
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    paths = {name: folder / name for name in checkpoint_files(files)}
+    convert(paths, folder / "m.gguf", "F16", "smollm", Reporter())
+    return folder / "m.gguf"
+
+
+def test_smollm3_keeps_its_layers_without_rope_and_its_template_file(tmp_path):
+    with load_pair(convert_small_smollm3(tmp_path)) as pair:
+        tokens = list(range(100, 130))
+        logits = pair.engine.target.decode(tokens, len(tokens))
+        assert abs(logits - reference_logits(tokens, tmp_path.joinpath)).max() < 0.03
+        assert pair.target.chat_template == "{{ messages[0].content }}"
+
+
+def test_a_pattern_of_rope_that_llama_cpp_would_ignore_is_refused(tmp_path):
+    with pytest.raises(LocalspecError, match="every fourth layer"):
+        convert_small_smollm3(tmp_path, no_rope_layer_interval=2)

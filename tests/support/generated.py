@@ -243,7 +243,7 @@ class Eagle:
         tensors["t2d"] = np.isin(np.arange(VOCABULARY), self.ids)
         return {
             "config.json": json.dumps(config, indent=1).encode(),
-            "model.safetensors": _safetensors(tensors, dtype),
+            "model.safetensors": safetensors_file(tensors, dtype),
         }
 
     def write(self, folder, *how):
@@ -253,7 +253,7 @@ class Eagle:
         return folder
 
 
-def _safetensors(tensors, float_type):
+def safetensors_file(tensors, float_type):
     records, data = {"__metadata__": {"format": "pt"}}, b""
     for name, values in tensors.items():
         dtype = {"i": "I64", "b": "BOOL", "f": float_type}[values.dtype.kind]
