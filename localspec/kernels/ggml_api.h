@@ -50,14 +50,13 @@ Value* row_of(const ggml_tensor& tensor, int64_t i1, int64_t i2 = 0, int64_t i3 
 class Arena {
   public:
     explicit Arena(void* buffer = nullptr)
-        : base_(static_cast<char*>(buffer)),
-          used_(-reinterpret_cast<uintptr_t>(buffer) % kAlignment) {}
+        : base_(reinterpret_cast<uintptr_t>(buffer)), used_(-base_ % kAlignment) {}
 
     template <class Value>
     Value* take(size_t count) {
-        char* start = base_ ? base_ + used_ : nullptr;
+        const uintptr_t start = base_ + used_;
         used_ += GGML_PAD(count * sizeof(Value), kAlignment);
-        return reinterpret_cast<Value*>(start);
+        return reinterpret_cast<Value*>(start);  // NOLINT(performance-no-int-to-ptr)
     }
 
     // This includes what aligning a buffer may waste.
@@ -65,7 +64,7 @@ class Arena {
 
   private:
     static constexpr size_t kAlignment = 64;
-    char* base_;
+    uintptr_t base_;
     size_t used_;
 };
 

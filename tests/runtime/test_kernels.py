@@ -98,7 +98,7 @@ def test_headers_that_differ_from_the_loaded_ggml_are_found_out(folder, tiny, mo
     text = (headers / "ggml.h").read_text()
     (headers / "ggml.h").write_text(text.replace("char padding[8];", "char padding[40];"))
     monkeypatch.setattr(ggml_headers, "headers", lambda: headers)
-    monkeypatch.setattr(build_kernels, "FLAGS", [*build_kernels.FLAGS, "-O0"])
+    monkeypatch.setattr(build_kernels, "FLAGS", [*build_kernels.FLAGS, "-O1"])
     monkeypatch.setattr(build_kernels, "_BY_MACHINE", {})
     assert build_kernels.build(folder) == ["reference"]
     monkeypatch.setenv(kernels.VARIABLE, "reference")

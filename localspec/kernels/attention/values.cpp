@@ -24,9 +24,9 @@ namespace {
 
 constexpr int kSpanVectors = kSpanValues / kLanes;
 constexpr float kGridSteps = 0x1p22F;  // An accumulator may move so far each way.
-constexpr int64_t kCellsAGrid =
-    1024;                         // The grid is halved each time that the context doubles this.
-constexpr int kMostHalvings = 8;  // With more, a total could overflow.
+// The grid is halved each time that the context doubles this.
+constexpr int64_t kCellsAGrid = 1024;
+constexpr int kMostHalvings = 8;              // With more, a total could overflow.
 constexpr int32_t kLeastBound = 87 << 23;     // These are the bits of 2^-40.
 constexpr int32_t kLargestBound = 187 << 23;  // A value above 2^60 counts as not finite.
 
@@ -44,6 +44,20 @@ struct Term {
 };
 
 template <int kTerms, int kVectors>
+INLINE void add_cell(const Term* terms, int cell, const float* values,
+                     Floats (&sums)[kTerms][kVectors]) {
+    Floats weights[kTerms];
+    UNROLLED
+    for (int t = 0; t < kTerms; t++) weights[t] = splat(terms[t].weights[cell]);
+    UNROLLED
+    for (int i = 0; i < kVectors; i++) {
+        const auto value = load<Floats>(values + i * kLanes);
+        UNROLLED
+        for (int t = 0; t < kTerms; t++) sums[t][i] = fma(weights[t], value, sums[t][i]);
+    }
+}
+
+template <int kTerms, int kVectors>
 INLINE void add_terms(const Term* terms, const float* values, Prefetcher& prefetcher) {
     for (int first = 0; first < kSpanVectors; first += kVectors) {
         Floats sums[kTerms][kVectors];
@@ -55,17 +69,7 @@ INLINE void add_terms(const Term* terms, const float* values, Prefetcher& prefet
         for (int run = 0; run < kTileCells; run += 8) {
             prefetcher.step();
             for (int cell = run; cell < run + 8; cell++) {
-                Floats weights[kTerms];
-                UNROLLED
-                for (int t = 0; t < kTerms; t++) weights[t] = splat(terms[t].weights[cell]);
-                UNROLLED
-                for (int i = 0; i < kVectors; i++) {
-                    const auto value =
-                        load<Floats>(values + cell * kSpanValues + (first + i) * kLanes);
-                    UNROLLED
-                    for (int t = 0; t < kTerms; t++)
-                        sums[t][i] = fma(weights[t], value, sums[t][i]);
-                }
+                add_cell(terms, cell, values + cell * kSpanValues + first * kLanes, sums);
             }
         }
         UNROLLED

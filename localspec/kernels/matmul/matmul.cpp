@@ -38,14 +38,11 @@ class Product {
         }
         next_panel_ = arena.take<std::atomic<int64_t>>(1);
         inputs_ = arena.take<char>(Routing::most_rows(op) * input_bytes_);
-        for (int other = 0; other < threads; other++) {
-            const Routing routing(op, arena);
-            char* spare = arena.take<char>(kernel_ ? 2 * panel_bytes() : 0);
-            if (other == thread) {
-                routing_ = routing;
-                spare_ = spare;
-            }
-        }
+        Arena one;
+        take_workspace(one);
+        arena.take<char>(thread * one.size());
+        take_workspace(arena);
+        arena.take<char>((threads - 1 - thread) * one.size());
     }
 
     void run(const Thread& thread) {
@@ -82,6 +79,12 @@ class Product {
     }
 
   private:
+    // Each thread has these to itself.
+    void take_workspace(Arena& arena) {
+        routing_ = Routing(op_, arena);
+        spare_ = arena.take<char>(kernel_ ? 2 * panel_bytes() : 0);
+    }
+
     [[nodiscard]] size_t panel_bytes() const { return kLanes * kernel_->row_bytes(weights_); }
 
     static int tile_rows(const Group& group, int64_t first) {
