@@ -47,7 +47,7 @@ struct PanelBlock {
         constexpr int kLines = (kBytes + kCacheLine - 1) / kCacheLine;
         UNROLLED
         for (int line = part * kLines / parts; line < (part + 1) * kLines / parts; line++) {
-            __builtin_prefetch(upcoming + line * kCacheLine);
+            __builtin_prefetch(upcoming + line * kCacheLine, 0, 2);
         }
     }
 };
