@@ -62,8 +62,9 @@ struct Hooks final : ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits {
         if (op->op == GGML_OP_MUL_MAT || op->op == GGML_OP_MUL_MAT_ID) return true;
         if (op->op == GGML_OP_GET_ROWS && std::strcmp(op->src[0]->name, "token_embd.weight") == 0)
             return true;
-        return std::any_of(op->src, op->src + GGML_MAX_SRC,
-                           [](const ggml_tensor* source) { return source && source->data; });
+        // The loader asks about nameless operations. A graph's nodes all have names, and each of
+        // them can run, if need be on a tensor that was unpacked.
+        return op->name[0] != 0;
     }
 
     ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* /*op*/) override { return this; }

@@ -45,7 +45,7 @@ def test_the_catalog_covers_the_families_with_several_quants():
 def test_an_entry_is_whole_and_its_figures_agree(entry):
     assert entry.title and entry.released and entry.license != "unknown"
     assert entry.quant in entry.sizes
-    assert (entry.status == "run") == entry.name.startswith("smollm2")
+    assert (entry.status == "run") == entry.name.startswith("smollm")
     for quant, size in entry.sizes.items():
         bits = 8 * size / (entry.shape.billions * 1e9)
         # Small models keep much at 8 bits.

@@ -54,7 +54,8 @@ def test_a_windowed_draft_follows_a_text_that_changes_far_back(windowed):
         switch(pair, "none")
         assert drafted.tokens == reply([*TEXT[:400], 7]).tokens
     assert drafted.statistics.drafted > 100
-    assert drafted.statistics.acceptance_rate == 1
+    # Only guesses beyond the end token, in the last step, go to waste.
+    assert drafted.statistics.drafted - drafted.statistics.accepted < 5
 
 
 def test_the_experts_of_just_the_first_layers_go_to_the_cpu(tmp_path):
