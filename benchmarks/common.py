@@ -35,9 +35,10 @@ def ask(pair, prompt, max_tokens=REPLY_TOKENS):
     return ChatSession(pair, request, TerminalReporter()).send(prompt)
 
 
-def encode(pair, case):
+def encode(pair, case, reasoning=None):
     template = ChatTemplate(pair.target.chat_template, "")
-    return PromptBuilder(template, pair.vocabulary).build([Message("user", case["prompt"])]).tokens
+    messages = [Message("user", case["prompt"])]
+    return PromptBuilder(template, pair.vocabulary).build(messages, reasoning).tokens
 
 
 def server_flags(setting):

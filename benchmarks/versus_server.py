@@ -96,6 +96,7 @@ def main():
     parser.add_argument("--sample", type=int, default=1, help="questions of each subtask")
     parser.add_argument("--repeat", type=int, default=2)
     parser.add_argument("--max-tokens", type=int, default=REPLY_TOKENS)
+    parser.add_argument("--reasoning", choices=["on", "off"], help="as for chat")
     parser.add_argument("--rival", help="a script that plugs other kernels into localspec")
     arguments = parser.parse_args()
     cases = PROMPTS + spec_bench_sample(arguments.spec_bench, arguments.sample)
@@ -110,7 +111,7 @@ def main():
             dict.fromkeys([*greedy.values(), *warm.values()], 4), encode(pair, cases[0])[:8], GREEDY
         )
         for case in cases:
-            prompt, limit = encode(pair, case), arguments.max_tokens
+            prompt, limit = encode(pair, case, arguments.reasoning), arguments.max_tokens
             for number in range(1, arguments.repeat + 1):
                 results = run(greedy, prompt, GREEDY, limit)
                 results |= run(warm, prompt, replace(WARM, seed=number), limit)
