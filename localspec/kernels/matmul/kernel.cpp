@@ -13,25 +13,18 @@ void prepare(const float* from, int64_t blocks, int tile_rows, char* inputs) {
     for (int64_t b = 0; b < blocks; b++) prepared[b * tile_rows].fill(from + b * Format::kValues);
 }
 
+// One row takes the same loops as several. Compiled without them, it is slower for K-quants.
 template <class Format>
-INLINE void add_blocks(PanelBlock<Format> block, int64_t blocks, const char* inputs, int rows,
-                       Floats* __restrict sums) {
+void multiply(const char* panel, const char* upcoming, int64_t blocks, const char* inputs, int rows,
+              Floats* __restrict sums) {
+    if (rows < 1) return;  // The compiler then drops this test from every loop over the rows.
     const auto* prepared = reinterpret_cast<const typename Format::Input*>(inputs);
+    PanelBlock<Format> block{panel, upcoming};
     for (int r = 0; r < rows; r++) sums[r] = Floats{};
     for (int64_t b = 0; b < blocks; b++, prepared += rows) {
         Format::add_block(block, prepared, rows, sums);
         block.data += block.kBytes;
         block.upcoming += block.kBytes;
-    }
-}
-
-template <class Format>
-void multiply(const char* panel, const char* upcoming, int64_t blocks, const char* inputs, int rows,
-              Floats* sums) {
-    if (rows == 1) {  // The same arithmetic, compiled without the loops over rows.
-        add_blocks<Format>({panel, upcoming}, blocks, inputs, 1, sums);
-    } else if (rows > 1) {
-        add_blocks<Format>({panel, upcoming}, blocks, inputs, rows, sums);
     }
 }
 
