@@ -11,8 +11,9 @@
 namespace localspec {
 namespace {
 
-// This covers the latency of memory at the speed that one core reads it.
-constexpr size_t kPrefetchBytes = 2048;
+// This covers the latency of memory at the speed that one core reads it, and several of the largest
+// blocks of a panel, whose lines are not read in order.
+constexpr size_t kPrefetchBytes = 8192;
 // A thread takes at least so many bytes of weights at a time, since each jump starts a stream cold.
 constexpr size_t kLeastClaimBytes = 16384;
 
