@@ -10,12 +10,13 @@ from localspec.chat.conversation import Message
 from localspec.chat.prompt import PromptBuilder
 from localspec.chat.session import ChatSession
 from localspec.chat.template import ChatTemplate
-from localspec.engine.pair import Pair
-from localspec.engine.request import Request, Sampling
+from localspec.engine.request import Request
+from localspec.engine.sampling.params import Sampling
+from localspec.llm.pair import Pair
 from localspec.models.resolve import obtain
-from localspec.plan.launch import prepare
-from localspec.plan.settings import Wish
-from localspec.ui.reporter import TerminalReporter
+from localspec.plan.prepare import prepare
+from localspec.ui.terminal.reporter import TerminalReporter
+from testkit.plans import asking
 
 _LINES = Path(__file__).with_name("prompts.jsonl").read_text(encoding="utf-8").splitlines()
 PROMPTS = [json.loads(line) for line in _LINES]
@@ -27,7 +28,7 @@ GREEDY, WARM = Sampling(temperature=0, seed=1), Sampling(temperature=0.8, seed=1
 def open_pair(model, *drafts):
     """As `localspec chat MODEL` does the first time."""
     reporter = TerminalReporter()
-    return Pair(prepare(model, Wish(drafts or Wish.drafts), reporter), reporter, recalibrate=True)
+    return Pair(prepare(model, *asking(*drafts), reporter), reporter, recalibrate=True)
 
 
 def ask(pair, prompt, max_tokens=REPLY_TOKENS):

@@ -8,12 +8,13 @@ from pydoc_data.topics import topics
 import numpy as np
 from remote import Remote
 
+from localspec.config import LoadConfig, Placement
 from localspec.models.resolve import obtain
 from localspec.plan.hardware.detect import detect
 from localspec.runtime.context import Context
-from localspec.runtime.layout import Layout, Placement
+from localspec.runtime.layout import Layout
 from localspec.runtime.model import Model
-from localspec.ui.reporter import TerminalReporter
+from localspec.ui.terminal.reporter import TerminalReporter
 
 PASSAGE_TOKENS, BATCH = 256, 32
 TEXTS = ["\n".join(topics.values()), Path(statistics.__file__).read_text(encoding="utf-8")]
@@ -22,7 +23,7 @@ TEXTS = ["\n".join(topics.values()), Path(statistics.__file__).read_text(encodin
 class Scorer:
     def __init__(self, shards):
         self._model = Model(shards, Placement(0), name="the model")
-        layout = Layout.choose(PASSAGE_TOKENS, "f16", BATCH, on_gpu=False)
+        layout = Layout.choose(LoadConfig(ctx=PASSAGE_TOKENS, kv_type="f16"), BATCH, on_gpu=False)
         (self._slot,) = Context(self._model, layout, detect().threads).slots
 
     def log_probabilities(self, passage):

@@ -13,18 +13,18 @@ from llama_server import Server
 from msgspec import structs
 from race import race
 
-from tests.support import generated
-from tests.support.generated import BLOCK, MASK, Eagle
-from tests.support.pairs import load_pair
-from tests.support.scripted import Outcome
-from tests.support.steering import text_of
+from testkit import generated
+from testkit.generated import BLOCK, MASK, Eagle
+from testkit.pairs import load_pair
+from testkit.scripted import Outcome
+from testkit.steering import text_of
 
 PROMPTS, REPLY_TOKENS = [text_of(40, seed) for seed in range(5)], 40
 _ROW = re.compile(r"(\d+): id = +(\d+) .*pos = +(\d+), .*output = (\d)")
 
 
 def cases():
-    """name -> (target, head, llama-server's name for it, guesses a step)"""
+    """name -> (target, head, llama-server's name for it, proposals a step)"""
     target, eagle = generated.target, Eagle(norm_before_fc=True, norm_before_residual=True)
     shared = structs.replace(generated.SHAPES["gemma4"], layers=6, per_layer_width=32)
     small_gemma, last = target("gemma4", shape=shared), {"target_layers": [2, 3, 4]}
@@ -57,7 +57,7 @@ def with_few_words(model):
 
 
 def our_drafts(target, head, length, prompt):
-    """(the draft at each position, how many guesses were accepted)"""
+    """(the draft at each position, how many proposals were accepted)"""
     drafts = {}
     with load_pair(target, head or "mtp", length=length, threads=1) as pair:
         decode = pair.slots[0].decode
@@ -92,7 +92,7 @@ def their_drafts(target, head, kind, length, prompt):
 
 def main():
     os.environ["LLAMA_BATCH_DEBUG"] = "1"
-    print("| Head | Drafts | Equal to llama-server's | Guesses accepted |\n|---|---|---|---|")
+    print("| Head | Drafts | Equal to llama-server's | Tokens accepted |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["LOCALSPEC_HOME"] = folder
         for name, (model, head, kind, length) in cases().items():

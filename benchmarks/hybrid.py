@@ -12,7 +12,6 @@ import statistics
 import time
 from collections import defaultdict
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 from common import GREEDY
@@ -20,15 +19,15 @@ from llama_server import Server
 from msgspec import structs
 from race import Localspec, race
 
-from localspec.engine.pair import Pair
-from localspec.models.catalog import load_catalog
-from localspec.plan.launch import prepare
-from localspec.plan.settings import Wish
+from localspec.llm.pair import Pair
+from localspec.models.catalog.entries import load_catalog
+from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
 from localspec.runtime.quantize import quantize
-from tests.support import generated
-from tests.support.scripted import Outcome
-from tests.support.steering import text_of
+from testkit import generated
+from testkit.plans import asking
+from testkit.scripted import Outcome
+from testkit.steering import text_of
 
 VOCABULARY, CONTEXT_WEIGHT = 32_000, 0.03
 PROMPTS, REPLY_TOKENS = [text_of(64, seed) for seed in range(6)], 128
@@ -47,10 +46,10 @@ def make_model(folder):
 
 
 def open_pair(path, draft, snapshots=None):
-    launch = prepare(str(path), Wish((draft,), context=2048), Reporter())
+    plan = prepare(str(path), *asking(draft, ctx=2048), Reporter())
     if snapshots is not None:
-        launch = replace(launch, settings=replace(launch.settings, snapshots=snapshots))
-    return Pair(launch, Reporter(), recalibrate=True)
+        plan = plan.with_config(snapshots=snapshots)
+    return Pair(plan, Reporter(), recalibrate=True)
 
 
 def print_costs(pairs):
@@ -65,7 +64,7 @@ def print_costs(pairs):
             context = pair.slots[0]
             for action, call, arguments in (
                 ("one row", context.decode, ([5], 1)),
-                ("saving a checkpoint", context.mark, ()),
+                ("saving a checkpoint", context.checkpoint_step, ()),
                 ("four rows", context.decode, ([5, 6, 7, 8], 4)),
                 ("taking back two", context.rewind, (len(context.tokens) + 3,)),
             ):
@@ -95,7 +94,7 @@ def main():
         lanes = {name: Localspec(pair) for name, pair in pairs.items()}
         for length in (0, *SERVER_LENGTHS):
             flags = ["--spec-type", "draft-mtp", "--spec-draft-n-max", str(length)] * bool(length)
-            server = Server(path, flags, pairs["auto"].settings.threads)
+            server = Server(path, flags, pairs["auto"].plan.machine.threads)
             lanes[f"server, {length} a step"] = stack.enter_context(server)
         limits = dict.fromkeys(lanes.values(), REPLY_TOKENS)
         race(dict.fromkeys(limits, 4), text_of(8, 99), GREEDY)

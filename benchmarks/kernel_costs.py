@@ -15,12 +15,13 @@ from unittest.mock import patch
 import llama_cpp
 from remote import Remote
 
+from localspec.config import LoadConfig, Placement
 from localspec.models.resolve import obtain
 from localspec.plan.hardware.detect import detect
 from localspec.runtime.context import Context
-from localspec.runtime.layout import Layout, Placement
+from localspec.runtime.layout import Layout
 from localspec.runtime.model import Model
-from localspec.ui.reporter import TerminalReporter
+from localspec.ui.terminal.reporter import TerminalReporter
 
 TEXT = Path(statistics.__file__).read_text(encoding="utf-8")
 BATCH = 128
@@ -40,7 +41,9 @@ class Stepper:
         params = llama_cpp.llama_context_default_params()
         if not flash:
             params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
-        layout = Layout.choose(capacity, kv_type, 32, on_gpu=False, branching=True)
+        layout = Layout.choose(
+            LoadConfig(ctx=capacity, kv_type=kv_type), 32, on_gpu=False, branching=True
+        )
         with patch.object(llama_cpp, "llama_context_default_params", lambda: params):
             (self._slot,) = Context(self._model, layout, detect().threads).slots
         self._tokens = self._model.vocabulary.tokenize(TEXT, parse_control=False)

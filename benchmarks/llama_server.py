@@ -16,7 +16,7 @@ import httpx2
 from race import SLICE_SECONDS, Lane
 
 from localspec.runtime.native import VERSION
-from tests.support.upstream import FOLDER, source_archive
+from testkit.upstream import FOLDER, source_archive
 
 BUILD_OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",

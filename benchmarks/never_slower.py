@@ -53,12 +53,12 @@ def long_prompt(model):
         prompt = encode(
             alone, {"prompt": f"{text}\n\nExplain all of this to a beginner, at length."}
         )
-        reading = race(dict.fromkeys(lanes, 1), prompt, GREEDY)[lanes[0]].seconds
+        prefill = race(dict.fromkeys(lanes, 1), prompt, GREEDY)[lanes[0]].seconds
         drafting.rewind_drafts(0)
         plain, ours = race(dict.fromkeys(lanes, REPLY_TOKENS), prompt, GREEDY).values()
     print(
-        f"{len(prompt):,} + {ours.tokens} tokens in {reading:.0f} + {ours.seconds:.0f} s: "
-        f"whole request {(reading + plain.seconds_for(ours.tokens)) / (reading + ours.seconds):.3f}"
+        f"{len(prompt):,} + {ours.tokens} tokens in {prefill:.0f} + {ours.seconds:.0f} s: "
+        f"whole request {(prefill + plain.seconds_for(ours.tokens)) / (prefill + ours.seconds):.3f}"
         f", tokens/s {ours.rate / plain.rate:.3f}"
     )
 

@@ -23,17 +23,17 @@ from pathlib import Path
 import llama_cpp
 import msgspec
 
-from localspec.engine.pair import Pair
-from localspec.models.catalog import load_catalog
-from localspec.models.shape import Experts
-from localspec.plan.comparison import compare
+from localspec.llm.pair import Pair
+from localspec.models.catalog.entries import load_catalog
+from localspec.models.gguf.shape import Experts
+from localspec.plan.fit.comparison import compare
 from localspec.plan.hardware.detect import detect
-from localspec.plan.launch import prepare
 from localspec.plan.memory.footprint import GPU_BYTES
-from localspec.plan.settings import Wish
+from localspec.plan.prepare import prepare
 from localspec.reporting import MIB, Reporter
 from localspec.runtime import native
-from tests.support.skeleton import architecture_of, write_skeleton
+from testkit.plans import asking
+from testkit.skeleton import architecture_of, write_skeleton
 
 CASES = {
     "llama-3.2-1b": [{}, {"kv_type": "q8_0"}, {"gpu_layers": 9}],
@@ -88,11 +88,11 @@ def write_model(name, folder):
     return str(write_skeleton(folder / f"{name}.gguf", architecture_of(entry), shape))
 
 
-def predicted_and_allocated(model, wish):
+def predicted_and_allocated(model, flags):
     """In MiB on each device. The devices are equal, so the fullest one counts."""
     machine, reporter = detect(), Reporter()
-    total = compare(model, wish, machine, reporter)[0].footprint.total
-    with native.captured_log() as log, Pair(prepare(model, wish, reporter), reporter) as pair:
+    total = compare(model, *flags, machine, reporter)[0].footprint.total
+    with native.captured_log() as log, Pair(prepare(model, *flags, reporter), reporter) as pair:
         pair.engine.target.decode([5, 6, 7], 1)
     allocated = Counter()
     for buffer in filter(None, map(BUFFER_LINE.search, log)):
@@ -117,7 +117,7 @@ def main():
         for name, cases in CASES.items():
             model = write_model(name, folder)
             for flags in cases:
-                predicted, allocated = predicted_and_allocated(model, Wish(("none",), **flags))
+                predicted, allocated = predicted_and_allocated(model, asking("none", **flags))
                 error = f"{predicted - allocated:+z.0f} MiB, {predicted / allocated - 1:+z.1%}"
                 print(f"{name} {flags}: {allocated:,.0f} MiB allocated; {error}", flush=True)
 

@@ -17,7 +17,7 @@ from statistics import median
 from common import PROMPTS, ask, open_pair
 
 from localspec.engine.events import Step
-from localspec.ui.reply_view import ReplyView
+from localspec.ui.live.reply_view import ReplyView
 
 
 @contextmanager

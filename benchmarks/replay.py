@@ -1,4 +1,4 @@
-"""A simulation: recorded replies go through the real loop and scheduler, on published GPU curves.
+"""A simulation: recorded replies go through the real loop and policy, on published GPU curves.
 
 It leaves out what no curve shows, such as the cost of changing a batch's shape.
 """
@@ -13,15 +13,15 @@ import numpy as np
 from common import GREEDY, PROMPTS, REPLY_TOKENS, encode, open_pair, spec_bench_sample
 from traces import Clock, Recording, record
 
-from localspec.engine.adaptive import AdaptiveScheduler
-from localspec.engine.calibration import DRAFTER_SIZES, TARGET_SIZES
-from localspec.engine.costs import StepCosts
-from localspec.engine.drafters.lookup import LookupDrafter
-from localspec.engine.drafters.model import ModelDrafter
-from localspec.engine.gate import TrackRecord
+from localspec.drafters.kinds.lookup import LookupDrafter
+from localspec.drafters.kinds.model import ModelDrafter
+from localspec.engine.costs.cost_model import CostModel
+from localspec.engine.costs.profiling import DRAFTER_SIZES, TARGET_SIZES
 from localspec.engine.loop import Engine
 from localspec.engine.request import Request
-from localspec.engine.scheduler import FixedScheduler
+from localspec.engine.spec_decode.adaptive import AdaptivePolicy
+from localspec.engine.spec_decode.drafter_state import DrafterStats
+from localspec.engine.spec_decode.policy import FixedPolicy
 from localspec.plan.speed.published import Curve, published
 from localspec.runtime.layout import MAX_BRANCHES
 
@@ -41,20 +41,20 @@ def cost_table(curve, sizes, scale=1.0):
 
 
 def speedups(traces, curve, draft_cost, length=None, *, lookup=True):
-    """Of each reply. The scheduler starts with the costs measured and nothing else learned."""
+    """Return the rate of each reply. The policy starts with the costs measured and nothing else learned."""
     clock, size = Clock(), max(trace.vocabulary_size for trace in traces)
     tables = cost_table(curve, TARGET_SIZES), cost_table(curve, DRAFTER_SIZES, draft_cost)
     target = Recording(tables[0], clock, size, is_draft=False)
     draft = Recording(tables[1], clock, size, is_draft=True)
     target.max_branches = MAX_BRANCHES
-    models = [ModelDrafter("model", draft, StepCosts.measured(tables[1]), clock=clock)]
-    copier, records = LookupDrafter() if lookup else None, {"model": TrackRecord()}
+    models = [ModelDrafter("model", draft, CostModel.measured(tables[1]), clock=clock)]
+    copier, records = LookupDrafter() if lookup else None, {"model": DrafterStats()}
     if length is None:
-        records["lookup"] = TrackRecord()
-        scheduler = AdaptiveScheduler(StepCosts.measured(tables[0]), copier, models, records)
+        records["lookup"] = DrafterStats()
+        policy = AdaptivePolicy(CostModel.measured(tables[0]), copier, models, records)
     else:
-        scheduler = FixedScheduler(length, copier, models)
-    engine, rates = Engine(target, target, scheduler, clock), []
+        policy = FixedPolicy(length, copier, models)
+    engine, rates = Engine(target, target, policy, clock), []
     for trace in traces:
         target.trace = draft.trace = trace
         request = Request(sampling=GREEDY, max_tokens=len(trace.reply))
@@ -84,7 +84,7 @@ def main():
     arguments = parser.parse_args()
     traces, cost = load_traces(arguments), arguments.draft_cost
 
-    print("| Curve (simulated) | Scheduler | Its worst reply | Best fixed length | Ratio |")
+    print("| Curve (simulated) | Policy | Its worst reply | Best fixed length | Ratio |")
     for curve in gpu_curves():
         ours = speedups(traces, curve, cost)
         fixed, length, lookup = max(

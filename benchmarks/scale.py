@@ -19,16 +19,16 @@ from pathlib import Path
 import llama_cpp
 import psutil
 from common import PROMPTS, WARM, open_pair
-from memory import peak_bytes
 from overheads import in_a_terminal
 
 from localspec.chat.session import ChatSession
 from localspec.cli.app import app
 from localspec.engine.events import Step
 from localspec.engine.request import Request
-from localspec.models.header import read_header
+from localspec.models.gguf.header import read_header
 from localspec.reporting import MIB, Reporter
-from localspec.ui.reply_view import ReplyView
+from localspec.ui.live.reply_view import ReplyView
+from testkit.peak_memory import peak_bytes
 
 TURNS, TURN_TOKENS, REPLY_TOKENS, PARTS = 200, 48, 4000, 5
 
@@ -109,7 +109,7 @@ def prompts(model):
 
 def headers(_model):
     sys.path.insert(0, str(Path(__file__).parents[1]))
-    from tests.support.upstream import vocabulary_files
+    from testkit.upstream import vocabulary_files
 
     seconds = {}
     for name, path in vocabulary_files().items():

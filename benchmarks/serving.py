@@ -20,23 +20,23 @@ from llama_server import Server
 from race import SLICE_SECONDS, Lane, Localspec, race
 from tune_server import ngram
 
-from localspec.engine.pair import Pair
-from localspec.plan.launch import prepare
-from localspec.plan.settings import Wish
+from localspec.llm.pair import Pair
+from localspec.plan.prepare import prepare
 from localspec.server.listener import Listener
 from localspec.server.service import Service
-from localspec.ui.reporter import TerminalReporter
-from localspec.ui.server_view import ServerView
+from localspec.ui.live.server_view import ServerView
+from localspec.ui.terminal.reporter import TerminalReporter
+from testkit.plans import asking
 
 CONTEXT = 1024  # of each slot, where several servers are open at once
 CHARACTERS_A_TOKEN = 4  # Only the order of the slices depends on it.
 
 
-def serve(model, wish, parent):
-    """Its scheduler would take SIGSTOP for a slow step, so it stops itself between two turns."""
+def serve(model, *flags, parent):
+    """Its policy would take SIGSTOP for a slow step, so it stops itself between two steps."""
     reporter, listener, deadline = TerminalReporter(), Listener("127.0.0.1", 0), 0.0
 
-    def between_turns():
+    def between_steps():
         nonlocal deadline
         if time.monotonic() >= deadline or parent.poll():
             parent.send(listener.url)
@@ -46,11 +46,11 @@ def serve(model, wish, parent):
         return False
 
     with (
-        Pair(prepare(model, wish, reporter), reporter, recalibrate=True) as pair,
+        Pair(prepare(model, *flags, reporter), reporter, recalibrate=True) as pair,
         ServerView(pair, meter=False) as view,
         Service().open(pair, listener, reporter, view) as work,
     ):
-        work(between_turns)
+        work(between_steps)
 
 
 class Clients(Lane):
@@ -86,11 +86,11 @@ class Clients(Lane):
 
 
 class Ours(Clients):
-    def __init__(self, model, wish):
+    def __init__(self, model, flags):
         super().__init__()
         context = multiprocessing.get_context("spawn")
         self._child, theirs = context.Pipe()
-        self._process = context.Process(target=serve, args=(model, wish, theirs), daemon=True)
+        self._process = context.Process(target=serve, args=(model, *flags, theirs), daemon=True)
         self._process.start()
         self.http = httpx2.Client(base_url=self._child.recv(), timeout=None, trust_env=False)
 
@@ -118,7 +118,7 @@ class Theirs(Clients, Server):
 def against_chat(model, rounds):
     with open_pair(model) as pair:
         chat = Localspec(pair)
-        servers = {f"--parallel {slots}": Ours(model, Wish(slots=slots)) for slots in (1, 8)}
+        servers = {f"--parallel {slots}": Ours(model, asking(parallel=slots)) for slots in (1, 8)}
         ratios = {name: [] for name in servers}
         for case in PROMPTS * rounds:
             pair.slots[0].rewind(0)
@@ -135,7 +135,7 @@ def against_chat(model, rounds):
 
 def throughput(model, levels, drafting, max_tokens):
     with open_pair(model, "none") as pair:
-        path, threads = pair.target.shards[0], pair.settings.threads
+        path, threads = pair.target.shards[0], pair.plan.machine.threads
         prompts = [encode(pair, case) for case in PROMPTS]
     print("| Clients | localspec | --draft none | llama-server, drafting | llama-server | Ratio |")
     for clients in levels:
@@ -143,7 +143,7 @@ def throughput(model, levels, drafting, max_tokens):
         with ExitStack() as stack:
             lanes = [
                 stack.enter_context(
-                    closing(Ours(model, Wish((name,), None, CONTEXT, slots=clients)))
+                    closing(Ours(model, asking(name, ctx=CONTEXT, parallel=clients)))
                 )
                 for name in ("auto", "none")
             ]

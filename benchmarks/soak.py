@@ -17,7 +17,7 @@ import httpx2
 import psutil
 
 from localspec.reporting import MIB
-from tests.support.serving import Server
+from testkit.serving import Server
 
 REQUESTS, CLIENTS, SLOTS = 500, 8, 4
 WORDS = "the harbour lamp tide rope gull salt keel mast pier fog net oar".split()  # noqa: SIM905
@@ -90,8 +90,8 @@ def main():
             outcomes = Counter(pool.map(lambda seed: send(server, seed), seeds))
             server.wait_for_load(busy=0, waiting=0)
             time.sleep(1)  # An idle server returns its free pages.
-            memory, parked = process.memory_info().rss, server.metric("parked_bytes")
-            sizes = f"{(memory - parked) / MIB:.1f} MiB and {parked / MIB:.1f} parked"
+            memory, cached = process.memory_info().rss, server.metric("parked_bytes")
+            sizes = f"{(memory - cached) / MIB:.1f} MiB and {cached / MIB:.1f} of prompt cache"
             print(f"After {seeds.stop}: {sizes}, {process.num_fds()} open files, no slot busy.")
             print(dict(sorted(outcomes.items(), key=str)), flush=True)
         endless = {"prompt": "One", "max_tokens": 200, "ignore_eos": True}

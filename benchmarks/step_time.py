@@ -1,7 +1,7 @@
 """The engine's own time for a step of four rows, with models that answer at once.
 
-The vocabulary has 250,000 tokens and the history 32,000. The scheduler runs, with lookup and a
-draft model, so a step samples up to seven rows of logits: three guesses, and four of the target.
+The vocabulary has 250,000 tokens and the history 32,000. The policy runs, with lookup and a
+draft model, so a step samples up to seven rows of logits: three proposals, and four of the target.
 """
 
 import time
@@ -11,14 +11,15 @@ from itertools import pairwise
 import numpy as np
 from traces import Recording
 
-from localspec.engine.adaptive import AdaptiveScheduler
-from localspec.engine.costs import StepCosts
-from localspec.engine.drafters.lookup import LookupDrafter
-from localspec.engine.drafters.model import ModelDrafter
+from localspec.drafters.kinds.lookup import LookupDrafter
+from localspec.drafters.kinds.model import ModelDrafter
+from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.events import Step
-from localspec.engine.gate import TrackRecord
 from localspec.engine.loop import Engine
-from localspec.engine.request import Request, Sampling
+from localspec.engine.request import Request
+from localspec.engine.sampling.params import Sampling
+from localspec.engine.spec_decode.adaptive import AdaptivePolicy
+from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.runtime.layout import MAX_BRANCHES
 
 VOCABULARY, HISTORY, REPLY, ROWS = 250_000, 32_000, 4_000, 4
@@ -43,7 +44,7 @@ class Instant(Recording):
 
     def __init__(self, logits, seconds):
         self.tokens, self._logits, self._seconds = [], logits, seconds
-        self.costs = StepCosts.measured({1: seconds, ROWS: seconds, 512: seconds})
+        self.costs = CostModel.measured({1: seconds, ROWS: seconds, 512: seconds})
 
     def decode(self, tokens, outputs, branches=()):
         self.tokens += tokens
@@ -57,9 +58,9 @@ def time_steps(logits, sampling):
     """Milliseconds, of the steps that had four rows and of those that sampled seven."""
     target, draft = Instant(logits, 0.01), Instant(logits, 0.001)
     drafter = ModelDrafter("model", draft, draft.costs, clock=lambda: Instant.now)
-    records = {"model": TrackRecord(), "lookup": TrackRecord()}
-    scheduler = AdaptiveScheduler(target.costs, LookupDrafter(), [drafter], records)
-    engine = Engine(target, target, scheduler, lambda: Instant.now)
+    records = {"model": DrafterStats(), "lookup": DrafterStats()}
+    policy = AdaptivePolicy(target.costs, LookupDrafter(), [drafter], records)
+    engine = Engine(target, target, policy, lambda: Instant.now)
     prompt = (RANDOM.zipf(1.2, HISTORY) % VOCABULARY).tolist()
     events = engine.generate(prompt, Request(sampling=sampling, max_tokens=REPLY))
     steps = [(time.perf_counter(), event) for event in events if isinstance(event, Step)]
@@ -76,7 +77,7 @@ def main():
         for name, sampling in SAMPLINGS.items():
             every, fullest = time_steps(logits, sampling)
             timings[f"{name}, all steps"] += every
-            timings[f"{name}, three guesses by the model, all accepted"] += fullest
+            timings[f"{name}, three proposals by the model, all accepted"] += fullest
     for label, times in timings.items():
         print(f"{label}: median {np.median(times):.2f} ms of {len(times):,}")
 

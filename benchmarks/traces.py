@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from common import GREEDY, open_pair
 
-from localspec.engine.costs import StepCosts
-from localspec.engine.decoder import feed
+from localspec.engine.costs.cost_model import CostModel
+from localspec.engine.decoder import prefill_all
 from localspec.engine.request import Request
 
 KEPT_LOGITS = 64
@@ -31,7 +31,7 @@ def record(pair, draft, prompts, max_tokens):
             *_, finished = pair.engine.generate(prompt, request)
             reply, context, rows = list(finished.tokens), drafter.engine.target, []
             context.rewind(0)
-            list(feed(context, prompt[:-1]))
+            prefill_all(context, prompt[:-1])
             text = [prompt[-1], *reply[:-1]]
             for start in range(0, len(text), context.max_outputs):
                 batch = text[start : start + context.max_outputs]
@@ -54,16 +54,16 @@ class Clock:
 class Recording:
     """A decoder whose logits depend on the position alone, and whose steps follow a curve.
 
-    After a wrong guess a real draft would be surer or less sure than it was on the true text.
+    After a wrong proposal a real draft would be surer or less sure than it was on the true text.
     Nothing there can be accepted, so this affects only where a doomed draft ends.
     """
 
     capacity, max_batch, max_outputs, max_branches = 2**20, 512, 32, 0
-    free_rows, forgets, suppressed, index = max_batch, False, (), 0
+    max_rollback_rows, needs_checkpoints, suppressed, index = max_batch, False, (), 0
 
     def __init__(self, seconds_by_rows, clock, vocabulary_size, *, is_draft):
         self.vocabulary_size, self.tokens, self.trace = vocabulary_size, [], None
-        self._costs, self._clock = StepCosts.measured(seconds_by_rows), clock
+        self._costs, self._clock = CostModel.measured(seconds_by_rows), clock
         self._is_draft = is_draft
 
     def decode(self, tokens, outputs, branches=()):
@@ -81,7 +81,7 @@ class Recording:
                 row[trace.reply[index]] = 0
         return logits
 
-    def mark(self):
+    def checkpoint_step(self):
         pass
 
     def take_branch(self, index):

@@ -18,10 +18,10 @@ from localspec.bench.prompt_file import read_prompts
 from localspec.chat.conversation import Message
 from localspec.chat.prompt import open_prompts
 from localspec.reporting import Reporter
-from tests.support.pairs import switch
-from tests.support.scripted import Outcome
+from testkit.pairs import switch
+from testkit.scripted import Outcome
 
-GUESSES, PROMPTS, LONG_CONTEXT = 4, 40, 3000
+DRAFT_LENGTH, PROMPTS, LONG_CONTEXT = 4, 40, 3000
 OTHER_SYSTEM = (
     "You are the code reviewer of a bank. Be formal and terse, mention what could go wrong, and "
     "use type hints and British spelling."
@@ -49,7 +49,7 @@ def long_conversation(pair, questions):
 
 
 def depths(model, questions, *heads):
-    print("| Condition | Head | Guess 1 | 2 | 3 | 4 | Tokens a step | Steps |")
+    print("| Condition | Head | Token 1 | 2 | 3 | 4 | Tokens a step | Steps |")
     with open_pair(model, "lookup") as pair:
         conditions = {
             "As trained": [],
@@ -58,13 +58,13 @@ def depths(model, questions, *heads):
         }
         for condition, history in conditions.items():
             for head in heads:
-                switch(pair, head, length=GUESSES)
+                switch(pair, head, length=DRAFT_LENGTH)
                 pair.slots[0].rewind(0)  # The head needs the states of the whole prompt.
                 steps = [
                     s for each in questions[:PROMPTS] for s in answer(pair, history, each).steps
                 ]
-                runs = [len(step.accepted) for step in steps if len(step.drafted) == GUESSES]
-                reached = [sum(run >= depth for run in runs) for depth in range(GUESSES + 1)]
+                runs = [len(step.accepted) for step in steps if len(step.drafted) == DRAFT_LENGTH]
+                reached = [sum(run >= depth for run in runs) for depth in range(DRAFT_LENGTH + 1)]
                 rates = " | ".join(f"{b / a:.1%}" for a, b in pairwise(reached))
                 row = f"{rates} | {sum(reached) / len(runs):.2f} | {len(runs)}"
                 print(f"| {condition} | {Path(head).stem} | {row} |", flush=True)
@@ -72,12 +72,12 @@ def depths(model, questions, *heads):
 
 def server(model, questions, head):
     with open_pair(model, head) as pair:
-        switch(pair, head, length=GUESSES)
+        switch(pair, head, length=DRAFT_LENGTH)
         prompts = [encode(pair, [], question) for question in questions[:PROMPTS]]
         ours = [answer(pair, [], question) for question in questions[:PROMPTS]]
-        target, threads = pair.target.shards[0], pair.settings.threads
+        target, threads = pair.target.shards[0], pair.plan.machine.threads
     flags = ["--spec-type", "draft-eagle3", "--model-draft", head, "--spec-draft-p-min", "0"]
-    flags += ["--spec-draft-n-max", str(GUESSES), "--ctx-checkpoints", "0"]
+    flags += ["--spec-draft-n-max", str(DRAFT_LENGTH), "--ctx-checkpoints", "0"]
     body = {"temperature": 0, "n_predict": REPLY_TOKENS, "return_tokens": True}
     with Server(target, flags, threads) as other, other.running():
         theirs = [other.http.post("/completion", json=body | {"prompt": p}).json() for p in prompts]
@@ -89,7 +89,7 @@ def server(model, questions, head):
     }
     for name, counts in totals.items():
         accepted, drafted = map(sum, zip(*counts, strict=True))
-        print(f"{name}: {accepted} of {drafted} guesses accepted, {accepted / drafted:.1%}")
+        print(f"{name}: {accepted} of {drafted} proposals accepted, {accepted / drafted:.1%}")
     same = sum(
         list(a.tokens) == b["tokens"][: len(a.tokens)] for a, b in zip(ours, theirs, strict=True)
     )

@@ -51,7 +51,7 @@ NGRAM_SETTINGS = [
 class Tuner:
     def __init__(self, model):
         with open_pair(model, "none") as pair:
-            self._path, self._threads = pair.target.shards[0], pair.settings.threads
+            self._path, self._threads = pair.target.shards[0], pair.plan.machine.threads
             self._prompts = [encode(pair, case) for case in PROMPTS[::2]]
 
     def ranked(self, settings, sampling=GREEDY):

@@ -37,14 +37,14 @@ COMPARISONS = (
 
 
 class NoFlags(Localspec):
-    """It schedules as for a request without a seed, whatever its kernels are."""
+    """It drafts as for a request without a seed, whatever its kernels are."""
 
     def __init__(self, model):
         super().__init__(open_pair(model))
         self.pair.engine.reproducible = None
 
     def begin(self, prompt, sampling, max_tokens):
-        self.pair.rewind_drafts(0)  # It must decide again whether the prompt is worth reading.
+        self.pair.rewind_drafts(0)  # It must decide again whether the prompt is worth a prefill.
         super().begin(prompt, sampling, max_tokens)
 
 
@@ -55,11 +55,11 @@ def open_lanes(stack, model, tuned, rival):
 
     def server(setting):
         flags = server_flags(setting)
-        return stack.enter_context(Server(pair.target.shards[0], flags, pair.settings.threads))
+        return stack.enter_context(Server(pair.target.shards[0], flags, pair.plan.machine.threads))
 
     greedy = {"auto": auto, "plain": plain, "server plain": server({})}
     greedy["server best"] = server(tuned["greedy"])
-    if pair.drafting.models:
+    if pair.drafters.specs:
         greedy["server default"] = server(DEFAULT_DRAFT)
     if rival:
         greedy["rival"] = Elsewhere(stack.enter_context(Remote(rival, NoFlags, model)))

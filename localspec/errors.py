@@ -1,10 +1,15 @@
 """The errors that users see."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class LocalspecError(Exception):
-    """A failure that the user can act on: shown as its cause and its fix, with no traceback."""
+    """The user can act on this failure, so it is shown as a cause and a fix, with no traceback."""
 
     def __init__(self, cause: str, fix: str) -> None:
         super().__init__(f"{cause} {fix}")
@@ -40,7 +45,7 @@ class PromptTooLongError(LocalspecError):
 
 
 def explained(error: Exception) -> LocalspecError:
-    """Any failure, as a cause and a fix."""
+    """Express any failure as a cause and a fix."""
     match error:
         case LocalspecError():
             return error
@@ -49,11 +54,31 @@ def explained(error: Exception) -> LocalspecError:
         case OSError():
             place = f": {error.filename}" if error.filename else ""
             fix = "Check the path, its permissions and the free disk space, and try again."
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                fix = "Free some space, or move HF_HOME and LOCALSPEC_HOME, and try again."
+            if error.errno in _DISK_FULL:
+                fix = "Free some space where the output goes, and try again."
             return LocalspecError(f"{error.strerror or error}{place}.", fix)
     detail = str(error).strip().partition("\n")[0][:200]
     return LocalspecError(
         f"localspec failed unexpectedly ({type(error).__name__}: {detail}).",
         "Please report it, with the traceback that --verbose shows.",
     )
+
+
+@contextmanager
+def writing_under(variable: str) -> Iterator[None]:
+    """The block writes to the folder that this environment variable moves."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _DISK_FULL:
+            raise
+        fix = f"Free some space, or move {variable}, and try again."
+        raise LocalspecError(explained(error).cause, fix) from error
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LocalspecError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error

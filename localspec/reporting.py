@@ -11,11 +11,11 @@ from localspec.errors import LocalspecError
 MIB, GIB = 2**20, 2**30
 
 Advance = Callable[[float], None]
-"""Takes how much of a task is done so far, in the unit of its total."""
+"""This takes how much of a task is done so far, in the unit of its total."""
 
 
 class Reporter:
-    """Shows nothing and cannot ask. The terminal's subclass does both."""
+    """This one shows nothing and cannot ask. The terminal's subclass does both."""
 
     def __init__(self, *, assume_yes: bool = False) -> None:
         self.assume_yes = assume_yes
@@ -33,7 +33,7 @@ class Reporter:
         yield lambda done: None
 
     def detail(self, text: str) -> None:
-        """The latest figures of the running task, shown with its progress."""
+        """Show the latest figures of the running task with its progress."""
 
     def confirm(self, action: str) -> None:
         """Return only if the user agrees to `action`, a phrase such as "download 5 GB"."""
@@ -43,23 +43,19 @@ class Reporter:
             )
 
     def choose(self, question: str, options: Sequence[str]) -> int:
-        """The index of the user's choice. The first is the default."""
         return 0
 
 
 def format_size(size: float) -> str:
-    """Decimal units, as the Hub shows them."""
     if size >= 1e9:
         return f"{size / 1e9:.1f} GB"
     return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
 
 
 def format_memory(size: float) -> str:
-    """Binary units, as memory is sold."""
     return f"{size / GIB:.1f} GiB" if size >= 1000 * MIB else f"{size / MIB:.0f} MiB"
 
 
 def shell_command(words: Sequence[object]) -> str:
-    """For the user to paste."""
     texts = list(map(str, words))
     return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)

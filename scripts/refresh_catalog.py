@@ -15,9 +15,9 @@ import msgspec
 import tomlkit
 
 from localspec.errors import LocalspecError
-from localspec.models.catalog import bundled_path
-from localspec.models.distant import quant_sizes, read_distant_model
-from localspec.models.hub import Repository
+from localspec.models.catalog.entries import bundled_path
+from localspec.models.hub.remote import quant_sizes, read_remote_model
+from localspec.models.hub.repository import Repository
 from localspec.reporting import GIB, Reporter
 from localspec.store.files import replacing
 from localspec.store.text import read_text
@@ -65,7 +65,7 @@ def refresh(name, entry):
         return
     repositories = {each["repo"]: list_repository(each["repo"]) for each in (*sources, *heads)}
     first = repositories[sources[0]["repo"]]
-    shape = read_distant_model(name, entry.get("quant"), first, Reporter()).shape
+    shape = read_remote_model(name, entry.get("quant"), first, Reporter()).shape
     for head in heads:
         if head["file"] not in repositories[head["repo"]].sizes:
             raise LocalspecError(f"{head['repo']} no longer has {head['file']}.", "Edit the entry.")

@@ -9,9 +9,9 @@ from hypothesis import settings
 import localspec
 from localspec.models.resolve import obtain
 from localspec.reporting import Reporter
-from tests.support.hub import LoopbackHub
-from tests.support.pairs import home_at, published
-from tests.support.tiny import write_tiny_model
+from testkit.hub import LoopbackHub
+from testkit.pairs import home_at, published
+from testkit.tiny import write_tiny_model
 
 # Started in the background, pytest inherits an ignored SIGINT, and so would the commands it runs.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from localspec.cli.app import app
 from scripts.write_commands_page import PAGE, page
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path: path.read_text("utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+PAGES = {path: path.read_text("utf-8") for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
 PROGRAM = typer.main.get_command(app)
 
 
@@ -56,3 +57,19 @@ def test_the_examples_of_the_python_api_run(tiny, capsys):
     for example in examples:
         exec(example.replace('"smollm2-1.7b"', repr(str(tiny))), {})
     assert len(examples) == 2 and "tokens/s" in capsys.readouterr().out
+
+
+def test_every_source_file_that_is_named_exists():
+    named = {name for text in PAGES.values() for name in re.findall(r"`(\w+/[\w/]+\.py)`", text)}
+    assert len(named) > 20
+    assert [
+        n for n in named if not ((ROOT / n).exists() or (ROOT / "localspec" / n).exists())
+    ] == []
+
+
+def test_the_trace_of_a_request_only_goes_down():
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    layers, page = contracts["contracts"][0]["layers"], PAGES[ROOT / "docs" / "architecture.md"]
+    trace = page.partition("## One chat request")[2].partition("\n## ")[0]
+    places = [layers.index(name) for name in re.findall(r"^\d+\. `(\w+)/", trace, re.MULTILINE)]
+    assert 5 < len(places) <= 15 and places == sorted(set(places))

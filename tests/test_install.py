@@ -17,7 +17,7 @@ import pytest
 
 from localspec import __version__
 from localspec.runtime.kernels import in_use
-from tests.support.commands import needs_kernels
+from testkit.commands import needs_kernels
 
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]

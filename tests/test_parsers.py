@@ -15,20 +15,20 @@ from hypothesis import strategies as st
 from localspec.bench.prompt_file import read_prompts
 from localspec.chat.saved import load_chat
 from localspec.cli.fit import _size
-from localspec.engine.costs import StepCosts
-from localspec.engine.drafters.base import Guess
-from localspec.engine.gate import TrackRecord
+from localspec.engine.costs.cost_model import CostModel
+from localspec.engine.spec_decode.drafter import DraftToken
+from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.errors import LocalspecError
 from localspec.models import catalog
-from localspec.models.eagle_config import parse_config
-from localspec.models.filenames import choose_files, shard_names, stays_inside
-from localspec.models.library import installed_models
-from localspec.models.reference import parse_reference
-from localspec.models.safetensors import read_listing
+from localspec.models.catalog.reference import parse_reference
+from localspec.models.convert.eagle_config import parse_config
+from localspec.models.convert.safetensors import read_listing
+from localspec.models.gguf.filenames import choose_files, shard_names, stays_inside
+from localspec.models.library.installed import installed_models
 from localspec.store import calibration
 from localspec.store.records import MAX_NESTING, json_records
 from localspec.store.text import decode_text
-from tests.support.pairs import home_at
+from testkit.pairs import home_at
 
 SCALARS = st.sampled_from([True, 0, -1, 3, 2**70, 0.5, 1e300, math.nan, "", "user", "../x"])
 KEYS = st.sampled_from(["", "a", "A ", "1", "-9", "99999999999", "role", "content", "prompt"])
@@ -166,16 +166,16 @@ def test_a_heads_config(config):
 @settings(max_examples=200)
 @given(
     damaged({"0": [[1, 0.1, 6], [2, 0.2, 6]]}),
-    damaged(json.loads(json.dumps(TrackRecord().to_json()))),
+    damaged(json.loads(json.dumps(DrafterStats().to_json()))),
 )
-def test_calibration(folder, steps, guesses):
+def test_calibration(folder, steps, proposals):
     with home_at(folder):
         calibration.save("steps", steps)
-        calibration.save("guesses", guesses)
-        if costs := calibration.load("steps", StepCosts.from_json):
+        calibration.save("stats", proposals)
+        if costs := calibration.load("steps", CostModel.from_json):
             assert 0 < costs.seconds(3, 5000) < math.inf
-        if record := calibration.load("guesses", TrackRecord.from_json):
-            assert 0 <= record.acceptance.probability(Guess(1, "d", 0.9)) <= 1
+        if record := calibration.load("stats", DrafterStats.from_json):
+            assert 0 <= record.acceptance.probability(DraftToken(1, "d", 0.9)) <= 1
             assert record.probe_seconds < 1e6
 
 

@@ -4,9 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from localspec.models.catalog import bundled_path, load_catalog
+from localspec.models.catalog.entries import bundled_path, load_catalog
 from localspec.reporting import GIB
-from tests.support.skeleton import write_skeleton
+from testkit.skeleton import write_skeleton
 
 SCRIPT = Path(__file__).parents[1] / "scripts" / "refresh_catalog.py"
 STALE = """\

@@ -1,28 +1,31 @@
-"""Loading a pair, and asking it."""
+"""Loading a pair and asking it, with the command line's limits on every argument."""
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
+from msgspec import Meta, Struct
 
-from localspec.api.arguments import AskingArguments, LoadingArguments, SamplingArguments, checked
 from localspec.api.reply import Reply
-from localspec.chat.ask import Ask
 from localspec.chat.conversation import Message
-from localspec.chat.exchange import Interpreter
+from localspec.chat.processor import RequestProcessor
 from localspec.chat.prompt import open_prompts
-from localspec.engine.pair import Pair
-from localspec.engine.request import Request, Sampling
+from localspec.chat.request import ChatRequest
+from localspec.config import LoadConfig
+from localspec.drafters.request import AUTO, DraftRequest
+from localspec.engine.request import Request
+from localspec.engine.sampling.params import Sampling
 from localspec.errors import LocalspecError
-from localspec.plan.drafting import AUTO
-from localspec.plan.launch import prepare
-from localspec.plan.settings import Wish
+from localspec.llm.pair import Pair
 from localspec.reporting import Reporter
+from localspec.runtime.layout import MAX_DRAFT_TOKENS
 
 _Name = str | os.PathLike[str]
+_Share = Annotated[float, Meta(ge=0, le=1)]
+T = TypeVar("T")
 
 
 def load(
@@ -38,37 +41,29 @@ def load(
 ) -> "LoadedPair":
     """Fetch, plan and load a model and its drafters, as `localspec chat` does with these flags."""
     drafts: Sequence[_Name] = [draft] if isinstance(draft, str | os.PathLike) else draft
-    flags = checked(
-        LoadingArguments,
-        draft_tokens=draft_tokens,
-        ctx=ctx,
-        kv_type=kv_type,
-        gpu_layers=gpu_layers,
-        threads=threads,
-    )
-    wish = Wish(
-        drafts=tuple(os.fspath(each) for each in drafts),
-        draft_tokens=flags.draft_tokens,
-        context=flags.ctx,
-        kv_type=flags.kv_type,
-        gpu_layers=flags.gpu_layers,
-        threads=flags.threads,
-    )
+    length = checked(DraftingArguments, draft_tokens=draft_tokens).draft_tokens
+    request = DraftRequest.parse([os.fspath(each) for each in drafts], length)
+    with naming_the_argument():
+        config = LoadConfig().with_flags(
+            ctx=ctx, kv_type=kv_type, gpu_layers=gpu_layers, threads=threads
+        )
     reporter = _LogReporter(assume_yes=yes)
-    return LoadedPair(Pair(prepare(os.fspath(model), wish, reporter), reporter), reporter)
+    return LoadedPair(Pair.load(os.fspath(model), request, config, reporter), reporter)
 
 
 class LoadedPair:
-    """For one thread at a time. Close it, or use it as a context manager."""
+    """Use it from one thread at a time. Close it, or use it as a context manager."""
 
     def __init__(self, pair: Pair, reporter: Reporter) -> None:
         with ExitStack() as resources:
             self._pair = resources.enter_context(pair)
             prompts, stop = open_prompts(pair.target, pair.vocabulary, None, None, reporter)
             self._resources = resources.pop_all()
-        self.name, self.context = pair.target.name, pair.settings.context
+        self.name, self.context = pair.target.name, pair.config.ctx
         self.drafters = pair.drafter_names
-        self._interpreter = Interpreter(prompts, pair.vocabulary, self.context, Request(stop=stop))
+        self._processor = RequestProcessor(
+            prompts, pair.vocabulary, self.context, Request(stop=stop)
+        )
         self._reply: Reply | None = None
         self._is_closed = False
 
@@ -109,16 +104,16 @@ class LoadedPair:
             stop=[stop] if isinstance(stop, str) else stop,
             reasoning=reasoning,
         )
-        ask = Ask(
+        chat_request = ChatRequest(
             messages=[Message(each.role, each.content) for each in asked.prompt],
             sampling=msgspec.structs.asdict(sampling),
             max_tokens=asked.max_tokens,
             stop=asked.stop,
             reasoning=asked.reasoning,
         )
-        exchange = self._interpreter.prepare(ask)
+        prepared = self._processor.prepare(chat_request)
         self._stop_reply()
-        self._reply = Reply(self._pair, exchange)
+        self._reply = Reply(self._pair, prepared)
         return self._reply
 
     def close(self) -> None:
@@ -138,3 +133,41 @@ class _LogReporter(Reporter):
     def confirm(self, action: str) -> None:
         if not self.assume_yes:
             raise LocalspecError(f"localspec would {action}.", "Pass yes=True to agree.")
+
+
+class DraftingArguments(Struct):
+    draft_tokens: Annotated[int, Meta(ge=0, le=MAX_DRAFT_TOKENS)] | None
+
+
+class SamplingArguments(Struct):
+    temperature: Annotated[float, Meta(ge=0)]
+    top_k: Annotated[int, Meta(ge=0)]
+    top_p: _Share
+    min_p: _Share
+    seed: int | None
+
+
+class _Message(Struct):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class AskingArguments(Struct):
+    prompt: Annotated[list[_Message], Meta(min_length=1)]
+    max_tokens: Annotated[int, Meta(ge=1)] | None
+    stop: list[str]
+    reasoning: Literal["on", "off", "low", "medium", "high"] | None
+
+
+def checked(kind: type[T], **arguments: Any) -> T:
+    with naming_the_argument():
+        return msgspec.convert(arguments, kind)
+
+
+@contextmanager
+def naming_the_argument() -> Iterator[None]:
+    try:
+        yield
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        raise LocalspecError(f"`{place} is wrong: {problem}.", "See docs/python.md.") from None

@@ -1,29 +1,29 @@
-"""A reply that is written as it is read."""
+"""A reply that is generated while the caller iterates over it."""
 
 from collections.abc import Iterator, Sequence
 
-from localspec.chat.exchange import Exchange
+from localspec.chat.processor import PreparedRequest
 from localspec.chat.reasoning import joined
 from localspec.engine.events import FinishReason, Piece, Step
-from localspec.engine.loop import turn
-from localspec.engine.pair import Pair
+from localspec.engine.loop import step
+from localspec.llm.pair import Pair
 from localspec.runtime.interrupts import deferred_interrupt
 
 
 class Reply(Iterator[str]):
-    """The answer, a few tokens at a time. The attributes describe all that is written so far."""
+    """It yields the answer a few tokens at a time. The attributes describe all of it so far."""
 
-    def __init__(self, pair: Pair, exchange: Exchange) -> None:
+    def __init__(self, pair: Pair, prepared: PreparedRequest) -> None:
         self.text = self.reasoning = ""
         self.finish_reason: FinishReason | None = None
-        self._pair, self._reader = pair, exchange.reader
-        self._run = pair.engine.begin(exchange.prompt, exchange.request)
-        self.statistics, self.seed = self._run.statistics, self._run.sampler.seed
+        self._pair, self._parser = pair, prepared.parser
+        self._seq = pair.engine.begin(prepared.prompt, prepared.request)
+        self.statistics, self.seed = self._seq.statistics, self._seq.sampler.seed
 
     @property
     def tokens(self) -> list[int]:
         start = self.statistics.prompt_tokens
-        return self._run.tokens[start : start + self.statistics.tokens]
+        return self._seq.tokens[start : start + self.statistics.tokens]
 
     def __next__(self) -> str:
         while self.finish_reason is None:
@@ -42,16 +42,16 @@ class Reply(Iterator[str]):
 
     def stop(self) -> None:
         if self.finish_reason is None:
-            finished = self._run.finish()
+            finished = self._seq.finish()
             self.finish_reason = finished.reason
-            self._add([*self._reader.read(finished.pieces), *self._reader.finish()[0]])
+            self._add([*self._parser.read(finished.pieces), *self._parser.finish()[0]])
             self._pair.note_reply(finished.statistics)
 
     def _advance(self) -> None:
-        if self._run.is_over:
+        if self._seq.is_over:
             self.stop()
-        elif isinstance(event := turn([self._run])[self._run], Step):
-            self._add(self._reader.read(event.pieces))
+        elif isinstance(event := step([self._seq])[self._seq], Step):
+            self._add(self._parser.read(event.pieces))
 
     def _add(self, pieces: Sequence[Piece]) -> None:
         self.text += joined(pieces, reasoning=False)

@@ -1,1 +1,1 @@
-"""Measuring whether speculation pays: workloads, the runner, and what the results say."""
+"""This package measures whether speculation pays. Start with benchmark.py."""

@@ -11,13 +11,16 @@ from localspec.bench.methods import Method, at_lengths, each_drafter
 from localspec.bench.report import Conditions, Findings
 from localspec.bench.runner import Runner
 from localspec.bench.workload import Case, Workload
-from localspec.engine.pair import Pair
-from localspec.engine.request import Request, Sampling
+from localspec.config import LoadConfig
+from localspec.drafters.request import DraftRequest
+from localspec.engine.request import Request
+from localspec.engine.sampling.params import Sampling
 from localspec.errors import LocalspecError
+from localspec.llm.pair import Pair
 from localspec.models.resolve import obtain
-from localspec.plan.launch import Launch, prepare
-from localspec.plan.room import added_bytes
-from localspec.plan.settings import Wish
+from localspec.plan.headroom import added_bytes
+from localspec.plan.load_plan import LoadPlan
+from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
 from localspec.runtime import native
 
@@ -27,16 +30,17 @@ _TOO_LONG = "too long for the context"
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark:
-    wish: Wish
+    request: DraftRequest
+    config: LoadConfig
     workload: Workload
     sampling: Sampling
     max_tokens: int
     repeat: int | None = None
-    """None is as many rounds as fit in the usual time."""
+    """None means as many rounds as fit in the usual time."""
     sweep: str | None = None
     quants: Sequence[str] = ()
     concurrency: Sequence[int] = ()
-    """Numbers of clients. `wish` has a slot for each of the most."""
+    """`config` must have a slot for each client of the highest of these levels."""
     template: tuple[str, str] | None = None
     reasoning: str | None = None
     recalibrate: bool = False
@@ -45,48 +49,50 @@ class Benchmark:
         """Ctrl-C ends it early, and is raised again only if nothing was measured."""
         findings = Findings(skipped=dict(self.workload.skipped))
         try:
-            launch, others = prepare(model, self.wish, reporter), []
+            plan, others = prepare(model, self.request, self.config, reporter), []
             if self.sweep == "quant":
-                wanted = sweeps.other_quants(launch.target.reference, self.quants)
+                wanted = sweeps.other_quants(plan.target.reference, self.quants)
                 others = [obtain(each, reporter).reference for each in wanted]
             seconds = _USUAL_SECONDS / (1 + len(others))
-            self._measure(launch, seconds, findings, reporter)
+            self._measure(plan, seconds, findings, reporter)
             for other in others:
-                self._measure(prepare(other, self.wish, reporter), seconds, findings, reporter)
+                plan = prepare(other, self.request, self.config, reporter)
+                self._measure(plan, seconds, findings, reporter)
         except KeyboardInterrupt:
-            if not findings.heats:
+            if not findings.cases:
                 raise
             findings.interrupted = True
         return findings
 
     def _measure(
-        self, launch: Launch, seconds: float, findings: Findings, reporter: Reporter
+        self, plan: LoadPlan, seconds: float, findings: Findings, reporter: Reporter
     ) -> None:
-        methods = self._methods(launch, reporter)
+        methods = self._methods(plan, reporter)
         request = Request(sampling=self.sampling, max_tokens=self.max_tokens)
-        with Pair(launch, reporter, recalibrate=self.recalibrate) as pair:
+        with Pair(plan, reporter, recalibrate=self.recalibrate) as pair:
             runner = Runner(
                 pair, methods, request, reporter, template=self.template, reasoning=self.reasoning
             )
-            cases = self._fitting(self._cases(pair), runner, findings, pair.settings.context)
+            cases = self._fitting(self._cases(pair), runner, findings, pair.config.ctx)
             findings.conditions = findings.conditions or self._conditions(pair)
-            findings.calibration_seconds += pair.calibration_seconds
+            findings.calibration_seconds += pair.calibration.profiling_seconds
             for method in runner.methods:
                 findings.methods[method.name] = method
-                added = added_bytes(launch.target, method.drafting, launch.settings)
-                findings.added_bytes[method.name] = added
+                findings.added_bytes[method.name] = added_bytes(plan, method.drafters)
             runner.warm_up()
 
             def run(label: str, rounds: range) -> None:
                 with reporter.task(label) as advance:
-                    heats = runner.run(cases, rounds, advance)
+                    case_results = runner.run(cases, rounds, advance)
                     if self.concurrency:
-                        heats = runner.run_crowds(cases, self.concurrency, rounds, advance)
-                    for heat in heats:
-                        findings.heats.append(heat)
-                        findings.rounds = max(findings.rounds, heat.round + 1)
+                        case_results = runner.run_concurrently(
+                            cases, self.concurrency, rounds, advance
+                        )
+                    for measured in case_results:
+                        findings.cases.append(measured)
+                        findings.rounds = max(findings.rounds, measured.round + 1)
                         if self.sweep in (None, "quant") and not self.concurrency:
-                            runner.remember(heat)
+                            runner.remember(measured)
 
             started = time.monotonic()
             run(f"Measuring {pair.target.name}", range(self.repeat or 1))
@@ -94,20 +100,17 @@ class Benchmark:
             if self.repeat is None and affordable > 1:
                 run("Repeating", range(1, affordable))
 
-    def _methods(self, launch: Launch, reporter: Reporter) -> list[Method]:
-        if self.concurrency:
-            return at_lengths(launch, ())
-        if self.sweep is None:
-            return each_drafter(launch, reporter)
-        return at_lengths(
-            launch, sweeps.LENGTHS if self.sweep == "length" else [sweeps.FIXED_LENGTH]
-        )
+    def _methods(self, plan: LoadPlan, reporter: Reporter) -> list[Method]:
+        if self.sweep is None and not self.concurrency:
+            return each_drafter(plan, reporter)
+        lengths = sweeps.LENGTHS if self.sweep == "length" else [sweeps.FIXED_LENGTH]
+        return at_lengths(plan.drafters, () if self.concurrency else lengths)
 
     def _cases(self, pair: Pair) -> list[Case]:
         cases = self.workload.cases
         match self.sweep:
             case "context":
-                room = pair.settings.context - self.max_tokens
+                room = pair.config.ctx - self.max_tokens
                 return list(sweeps.by_context(cases, pair.vocabulary, room))
             case "system":
                 return list(sweeps.by_system_prompt(cases))
@@ -142,8 +145,8 @@ class Benchmark:
             llama_cpp_python=native.VERSION,
             workload=self.workload.name,
             sweep=self.sweep,
-            context=pair.settings.context,
-            kv_type=str(pair.settings.kv_type),
+            context=pair.config.ctx,
+            kv_type=pair.config.kv_type,
             max_tokens=self.max_tokens,
             temperature=self.sampling.temperature,
             seed=self.sampling.seed or 0,

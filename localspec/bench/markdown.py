@@ -12,8 +12,8 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 def as_markdown(report: Report) -> str:
     conditions, verdict = report.conditions, report.verdict
     for method in report.findings.methods.values():
-        for draft in method.drafting.models:
-            verdict = verdict.replace(draft.model.reference, draft.model.name)
+        for draft in method.drafters.specs:
+            verdict = verdict.replace(draft.info.reference, draft.name)
     title, *facts = tables.heading(report)
     facts.append(
         f"localspec {conditions.version}, llama-cpp-python {conditions.llama_cpp_python}, "

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from localspec.drafters.kinds.lookup import LOOKUP
+from localspec.drafters.request import AUTO, NONE, DraftPlan
+from localspec.drafters.resolve import DraftAccess, find_drafter
+from localspec.drafters.search import drafts_on_disk
+from localspec.drafters.spec import DrafterSpec
 from localspec.errors import LocalspecError
-from localspec.plan.candidate import Candidate
-from localspec.plan.draft_search import drafts_on_disk
-from localspec.plan.drafting import AUTO, LOOKUP, NONE, Drafting, DraftModel, plan_drafting
-from localspec.plan.launch import Launch
-from localspec.plan.room import check_room
+from localspec.plan.headroom import check_headroom
+from localspec.plan.load_plan import LoadPlan
 from localspec.reporting import Reporter
 
 _MOST_FOUND_DRAFTS = 2  # Each adds a quarter to the default run.
@@ -17,74 +19,58 @@ _MOST_FOUND_DRAFTS = 2  # Each adds a quarter to the default run.
 @dataclass(frozen=True)
 class Method:
     name: str
-    drafting: Drafting
-
-    @property
-    def flags(self) -> list[str]:
-        """That make `chat` decode this way."""
-        flags = [word for choice in self.drafting.choices for word in ("--draft", choice)]
-        length = self.drafting.length
-        return flags if length is None else [*flags, "--draft-tokens", str(length)]
+    drafters: DraftPlan
 
     @property
     def is_one_model(self) -> bool:
-        return len(self.drafting.models) == 1 and not self.drafting.lookup
+        return len(self.drafters.specs) == 1 and not self.drafters.lookup
 
 
-PLAIN = Method(NONE, Drafting())
+PLAIN = Method(NONE, DraftPlan())
 
 
-def each_drafter(launch: Launch, reporter: Reporter) -> list[Method]:
-    """Plain decoding, each drafter alone, and what `chat` would do with the same flags."""
-    asked, methods = launch.drafting, [PLAIN]
+def each_drafter(plan: LoadPlan, reporter: Reporter) -> list[Method]:
+    """List plain decoding, each drafter alone, and what `chat` would do with the same flags."""
+    asked, methods = plan.drafters, [PLAIN]
     if not asked.is_on:
         return methods
     if asked.lookup:
-        methods.append(Method(LOOKUP, replace(asked, choices=(LOOKUP,), models=())))
-    found = _found_drafts(launch, reporter) if asked.choices == (AUTO,) else []
-    for draft in (*asked.models, *found):
-        name, taken = draft.model.name, {AUTO, LOOKUP, *(method.name for method in methods)}
-        alone = Drafting((draft.model.reference,), False, (draft,), asked.length)
-        methods.append(Method(f"{name} ({len(methods)})" if name in taken else name, alone))
-    if AUTO in asked.choices or len(asked.models) + asked.lookup > 1:
+        methods.append(Method(LOOKUP, DraftPlan.of(lookup=True, length=asked.length)))
+    found = _found_drafts(plan, reporter) if asked.request.is_auto else []
+    for spec in (*asked.specs, *found):
+        taken = {AUTO, LOOKUP, *(method.name for method in methods)}
+        name = f"{spec.name} ({len(methods)})" if spec.name in taken else spec.name
+        methods.append(Method(name, DraftPlan.of(spec, length=asked.length)))
+    if AUTO in asked.request.methods or len(asked.names) > 1:
         methods.append(_as_asked(asked))
     return methods
 
 
-def at_lengths(launch: Launch, lengths: Sequence[int]) -> list[Method]:
-    """Plain decoding, what `chat` would do, and the same drafters with the scheduler off."""
-    if not launch.drafting.is_on:
-        return [PLAIN]
-    asked = launch.drafting
-    fixed = [
-        Method(f"{length} a step", replace(asked, length=length))
-        for length in lengths
-        if length != asked.length
-    ]
-    return [PLAIN, _as_asked(asked), *fixed]
+def at_lengths(asked: DraftPlan, lengths: Sequence[int]) -> list[Method]:
+    """List plain decoding, what `chat` would do, and the same drafters at fixed draft lengths."""
+    others = (length for length in lengths if length != asked.length)
+    fixed = [Method(f"{length} a step", asked.with_length(length)) for length in others]
+    return [PLAIN, _as_asked(asked), *fixed] if asked.is_on else [PLAIN]
 
 
-def _as_asked(drafting: Drafting) -> Method:
-    names = [*(draft.model.name for draft in drafting.models), *[LOOKUP] * drafting.lookup]
-    return Method(AUTO if drafting.choices == (AUTO,) else " + ".join(names), drafting)
+def _as_asked(drafters: DraftPlan) -> Method:
+    return Method(AUTO if drafters.request.is_auto else " + ".join(drafters.names), drafters)
 
 
-def _found_drafts(launch: Launch, reporter: Reporter) -> list[DraftModel]:
-    """The smallest of those on this machine that fit beside the others. Nothing is downloaded."""
-    target, loaded, found = launch.target, launch.drafting.models, list[DraftModel]()
-    left_out = []
-    for finding in drafts_on_disk(Candidate.read(target), reporter):
+def _found_drafts(plan: LoadPlan, reporter: Reporter) -> list[DrafterSpec]:
+    """Return the smallest drafters on this machine that fit beside the others."""
+    loaded, found, left_out = plan.drafters.specs, list[DrafterSpec](), []
+    for finding in drafts_on_disk(plan.target, reporter):
         try:
-            (draft,) = plan_drafting(target, [finding.draft], reporter).models
-            if draft.key in {each.key for each in (*loaded, *found)}:
+            spec = find_drafter(plan.target, finding.draft, DraftAccess.DISK, reporter)
+            if spec.key in {each.key for each in (*loaded, *found)}:
                 continue
-            together = replace(launch.drafting, models=(*loaded, *found, draft))
-            check_room(target, together, launch.settings)
+            check_headroom(plan, replace(plan.drafters, specs=(*loaded, *found, spec)))
         except LocalspecError:
             left_out.append(finding.name)
             continue
         if len(found) < _MOST_FOUND_DRAFTS:
-            found.append(draft)
+            found.append(spec)
         else:
             left_out.append(finding.name)
     if left_out:

@@ -56,7 +56,7 @@ def _json_cases(text: str, path: Path) -> Iterator[Case]:
 
 
 def case_from(entry: Any) -> Case:
-    """Raises ValueError, with what is wrong."""
+    """Raise ValueError, with what is wrong, if the entry is no prompt."""
     if isinstance(entry, str):
         entry = {"prompt": entry}
     if not isinstance(entry, dict):

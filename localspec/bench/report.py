@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from localspec.bench.heat import Heat
+from localspec.bench.measurements import CaseResult
 from localspec.bench.methods import Method
 from localspec.bench.results import Result, measure, overall
 from localspec.bench.verdict import verdict
@@ -28,34 +28,31 @@ class Conditions:
 
 @dataclass
 class Findings:
-    """Grows while a benchmark runs, so that an interruption loses only the heat in progress."""
+    """This grows while a benchmark runs, so that an interruption loses only the current case."""
 
     conditions: Conditions | None = None
     methods: dict[str, Method] = field(default_factory=dict)
     added_bytes: dict[str, int] = field(default_factory=dict)
-    heats: list[Heat] = field(default_factory=list)
+    cases: list[CaseResult] = field(default_factory=list)
     skipped: dict[str, int] = field(default_factory=dict)
-    """Prompts, by reason."""
     rounds: int = 0
-    """Begun."""
     calibration_seconds: float = 0.0
     interrupted: bool = False
 
 
 class Report:
     def __init__(self, findings: Findings) -> None:
-        """`findings` has a heat at least."""
         assert findings.conditions is not None
         self.findings, self.conditions = findings, findings.conditions
-        self.categories = list(dict.fromkeys(heat.category for heat in findings.heats))
+        self.categories = list(dict.fromkeys(case.category for case in findings.cases))
         self.results: list[Result] = []
         self.overall: list[Result] = []
         for name, added in findings.added_bytes.items():
             # In a sweep of quants, a draft may not fit beside them all.
-            if heats := [heat for heat in findings.heats if name in heat.trials]:
-                own = [measure(name, *group, added) for group in _by_category(heats)]
+            if cases := [case for case in findings.cases if name in case.replies]:
+                own = [measure(name, *group, added) for group in _by_category(cases)]
                 self.results += own
-                self.overall.append(overall(own, heats))
+                self.overall.append(overall(own, cases))
         self.verdict = verdict(list(findings.methods.values()), self.overall, self.results)
 
     def to_json(self) -> dict[str, Any]:
@@ -65,17 +62,19 @@ class Report:
             "skipped": findings.skipped,
             "interrupted": findings.interrupted,
             "calibration_seconds": findings.calibration_seconds,
-            "flags": {name: method.flags for name, method in findings.methods.items()},
+            "flags": {
+                name: method.drafters.request.flags() for name, method in findings.methods.items()
+            },
             "results": [_record(result) for result in self.results],
             "overall": [_record(result) for result in self.overall],
             "verdict": self.verdict,
         }
 
 
-def _by_category(heats: Sequence[Heat]) -> list[tuple[str, list[Heat]]]:
-    groups: dict[str, list[Heat]] = {}
-    for heat in heats:
-        groups.setdefault(heat.category, []).append(heat)
+def _by_category(cases: Sequence[CaseResult]) -> list[tuple[str, list[CaseResult]]]:
+    groups: dict[str, list[CaseResult]] = {}
+    for case in cases:
+        groups.setdefault(case.category, []).append(case)
     return list(groups.items())
 
 

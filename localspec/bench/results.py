@@ -1,4 +1,4 @@
-"""From heats to the figures of each method, in each category and over all."""
+"""From the measurements to the figures of each method, in each category and over all."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ from statistics import fmean, geometric_mean, stdev
 
 import numpy as np
 
-from localspec.bench.heat import Difference, Heat, Trial
+from localspec.bench.measurements import CaseResult, Difference, MethodResult
+from localspec.drafters.request import NONE
 from localspec.engine.events import Statistics
-from localspec.plan.drafting import NONE
 
 ALL = "all"
 _STRETCH_TOKENS = 16
@@ -18,7 +18,7 @@ _STRETCH_TOKENS = 16
 
 @dataclass(frozen=True)
 class Result:
-    """The fields of `bench --json`. A rate is None where no reply went past its first token."""
+    """These are the fields of `bench --json`. A rate is None if no reply had a second token."""
 
     method: str
     category: str
@@ -26,7 +26,7 @@ class Result:
     tokens_per_second: float | None
     speedup: float | None
     spread: float | None
-    """The standard error of the speed-up, between stretches of the replies."""
+    """This is the standard error of the speed-up, between stretches of the replies."""
     acceptance_rate: float | None
     acceptance_by_position: tuple[float, ...]
     tokens_per_step: float
@@ -35,28 +35,28 @@ class Result:
     request_speedup: float
     added_bytes: int
     identical: int
-    """How many of the prompts had the plain reply, at every turn and in every round."""
+    """So many of the prompts had the plain reply, at every turn and in every round."""
     differences: tuple[Difference, ...]
     concurrency: int | None
-    """None if it pools several levels."""
+    """This is None if the result pools several levels."""
 
 
-def measure(method: str, category: str, heats: Sequence[Heat], added_bytes: int) -> Result:
-    trials, plain = ([heat.trials[name] for heat in heats] for name in (method, NONE))
+def measure(method: str, category: str, cases: Sequence[CaseResult], added_bytes: int) -> Result:
+    replies, plain = ([case.replies[name] for case in cases] for name in (method, NONE))
     total, plain_total = (
-        Statistics.total([trial.statistics for trial in each]) for each in (trials, plain)
+        Statistics.total([reply.statistics for reply in each]) for each in (replies, plain)
     )
     rate, plain_rate = total.tokens_per_second, plain_total.tokens_per_second
     speedup = rate / plain_rate if rate and plain_rate else None
-    ratios = [ratio for pair in zip(plain, trials, strict=True) for ratio in _log_ratios(*pair)]
+    ratios = [ratio for pair in zip(plain, replies, strict=True) for ratio in _log_ratios(*pair)]
     error = stdev(ratios) / math.sqrt(len(ratios)) if len(ratios) > 1 else None
-    differences = tuple(dict.fromkeys(filter(None, (heat.difference(method) for heat in heats))))
-    prompts = {(heat.category, heat.prompt) for heat in heats}
-    differing = {(heat.category, heat.prompt) for heat in heats if heat.difference(method)}
-    reading, plain_reading = (
-        sum(trial.reading_seconds for trial in each) for each in (trials, plain)
+    differences = tuple(dict.fromkeys(filter(None, (case.difference(method) for case in cases))))
+    prompts = {(case.category, case.prompt) for case in cases}
+    differing = {(case.category, case.prompt) for case in cases if case.difference(method)}
+    prefill, plain_prefill = (
+        sum(reply.prefill_seconds for reply in each) for each in (replies, plain)
     )
-    levels = {heat.concurrency for heat in heats}
+    levels = {case.concurrency for case in cases}
     return Result(
         method=method,
         category=category,
@@ -65,11 +65,11 @@ def measure(method: str, category: str, heats: Sequence[Heat], added_bytes: int)
         speedup=speedup,
         spread=None if error is None or speedup is None else speedup * error,
         acceptance_rate=total.acceptance_rate,
-        acceptance_by_position=_by_position(trials),
+        acceptance_by_position=_by_position(replies),
         tokens_per_step=total.tokens_per_step,
-        time_to_first_token=(reading + total.time_to_first_token) / len(trials),
-        seconds=(reading + total.seconds) / len(trials),
-        request_speedup=(plain_reading + plain_total.seconds) / (reading + total.seconds),
+        time_to_first_token=(prefill + total.time_to_first_token) / len(replies),
+        seconds=(prefill + total.seconds) / len(replies),
+        request_speedup=(plain_prefill + plain_total.seconds) / (prefill + total.seconds),
         added_bytes=added_bytes,
         identical=len(prompts - differing),
         differences=differences,
@@ -77,9 +77,9 @@ def measure(method: str, category: str, heats: Sequence[Heat], added_bytes: int)
     )
 
 
-def overall(categories: Sequence[Result], heats: Sequence[Heat]) -> Result:
-    """Of one method. Speeds are geometric means, so that each category counts alike."""
-    pooled = measure(categories[0].method, ALL, heats, categories[0].added_bytes)
+def overall(categories: Sequence[Result], cases: Sequence[CaseResult]) -> Result:
+    """Pool one method's results. Speeds are geometric means, so each category counts alike."""
+    pooled = measure(categories[0].method, ALL, cases, categories[0].added_bytes)
     timed = [(each.tokens_per_second, each.speedup, each.spread) for each in categories]
     pairs = [(rate, speedup) for rate, speedup, _ in timed if rate and speedup]
     if not pairs:
@@ -95,24 +95,24 @@ def overall(categories: Sequence[Result], heats: Sequence[Heat]) -> Result:
     )
 
 
-def _log_ratios(plain: Trial, trial: Trial) -> list[float]:
-    """Of the speed-up in each stretch that both replies reach."""
-    length = min(len(plain.tokens), len(trial.tokens))
+def _log_ratios(plain: MethodResult, reply: MethodResult) -> list[float]:
+    """Return the log of the speed-up in each stretch that both replies reach."""
+    length = min(len(plain.tokens), len(reply.tokens))
     if length < 2:
         return []
     edges = np.linspace(1, length, 1 + max(1, length // _STRETCH_TOKENS))
 
-    def seconds(of: Trial) -> np.ndarray:
+    def seconds(of: MethodResult) -> np.ndarray:
         steps = [step for step in of.steps if step.tokens]
         written = list(accumulate(step.tokens for step in steps))
         return np.diff(np.interp(edges, written, [step.elapsed for step in steps]))
 
-    return [float(ratio) for ratio in np.log(seconds(plain) / seconds(trial))]
+    return [float(ratio) for ratio in np.log(seconds(plain) / seconds(reply))]
 
 
-def _by_position(trials: Sequence[Trial]) -> tuple[float, ...]:
-    """Of the drafts that were so long, the share that was accepted up to there."""
-    drafts = [(len(step.drafted), len(step.accepted)) for trial in trials for step in trial.steps]
+def _by_position(replies: Sequence[MethodResult]) -> tuple[float, ...]:
+    """For each position, return the share of the drafts that were accepted up to there."""
+    drafts = [(len(step.drafted), len(step.accepted)) for reply in replies for step in reply.steps]
     return tuple(
         fmean(accepted > position for length, accepted in drafts if length > position)
         for position in range(max(length for length, _ in drafts))

@@ -1,14 +1,13 @@
-"""Running prompts through a loaded pair, with the methods taking turns."""
+"""Running prompts through a loaded pair, with the methods interleaved."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from localspec.bench.clocks import Progress, Stopwatch
-from localspec.bench.crowds import run_together
-from localspec.bench.heat import Heat, Trial
+from localspec.bench.concurrency import run_together
+from localspec.bench.measurements import CaseResult, MethodResult
 from localspec.bench.methods import PLAIN, Method
-from localspec.bench.prefill import Prefill
+from localspec.bench.timing import Prefill, Progress, Stopwatch
 from localspec.bench.workload import Case
 from localspec.chat.conversation import Message
 from localspec.chat.prompt import Prompt, PromptBuilder, open_prompts
@@ -16,9 +15,9 @@ from localspec.chat.reasoning import as_message
 from localspec.engine.decoder import shared_prefix
 from localspec.engine.events import Finished, Step
 from localspec.engine.loop import Engine
-from localspec.engine.pair import Pair
 from localspec.engine.request import Request
-from localspec.engine.sampler import Sampler
+from localspec.engine.sampling.sampler import Sampler
+from localspec.llm.pair import Pair
 from localspec.reporting import Advance, Reporter
 
 _WARM_UP = "Name a few rivers."
@@ -37,33 +36,34 @@ class Runner:
         template: tuple[str, str] | None = None,
         reasoning: str | None = None,
     ) -> None:
-        """`request` has a seed and a limit of tokens."""
         self._pair, self._reasoning = pair, reasoning
         prompts, stop = open_prompts(pair.target, pair.vocabulary, template, reasoning, reporter)
         self._prompts: dict[str | None, PromptBuilder] = {None: prompts}  # by a case's template
         self._request = replace(request, stop=stop)
-        self._limit = request.max_tokens or pair.settings.context
+        self._limit = request.max_tokens or pair.config.ctx
         self._prefills, self._clock = list(map(Prefill, pair.slots)), Stopwatch()
         self.methods: list[Method] = []
-        """Without any whose draft did not load."""
+        """A method whose drafter did not load is left out."""
         self.drafters: dict[str, tuple[str, ...]] = {}
         self._engines: dict[str, list[Engine]] = {}  # for each slot
         for method in methods:
-            schedulers, names = pair.schedule(method.drafting)
+            policies, names = pair.policies(method.drafters)
             if names or method is PLAIN:
                 self.methods.append(method)
                 self.drafters[method.name] = names
                 self._engines[method.name] = [
-                    Engine(slot, pair.vocabulary, scheduler, self._clock)
-                    for slot, scheduler in zip(pair.slots, schedulers, strict=True)
+                    Engine(slot, pair.vocabulary, policy, self._clock)
+                    for slot, policy in zip(pair.slots, policies, strict=True)
                 ]
-        self._crowds = {name: pair.crowd(each[0].scheduler) for name, each in self._engines.items()}
+        self._schedulers = {
+            name: pair.batch_scheduler(each[0].policy) for name, each in self._engines.items()
+        }
         self._order = deque(self._engines)
 
     def fits(self, case: Case) -> bool:
-        """Whether the context holds all of its turns, each with a reply of the full length."""
-        replies = len(case.turns) * self._limit
-        return self._prompt_tokens(case) + replies <= self._pair.context.capacity
+        """Say whether the context holds all of its turns, each with a reply of the full length."""
+        reply_tokens = len(case.turns) * self._limit
+        return self._prompt_tokens(case) + reply_tokens <= self._pair.context.capacity
 
     def warm_up(self) -> None:
         prompt = self._prompts[None].build([Message("user", _WARM_UP)])
@@ -72,11 +72,11 @@ class Runner:
             for _ in engine.generate(prompt.tokens[: self._pair.context.capacity - 1], request):
                 pass
 
-    def run(self, cases: Sequence[Case], rounds: range, advance: Advance) -> Iterator[Heat]:
+    def run(self, cases: Sequence[Case], rounds: range, advance: Advance) -> Iterator[CaseResult]:
         """Each round has a seed of its own."""
-        replies = len(self._engines) * self._limit
+        reply_tokens = len(self._engines) * self._limit
         works = [
-            _PROMPT_TOKEN_WORK * self._prompt_tokens(case) + len(case.turns) * replies
+            _PROMPT_TOKEN_WORK * self._prompt_tokens(case) + len(case.turns) * reply_tokens
             for case in cases
         ]
         progress = Progress(advance, sum(works) * len(rounds))
@@ -85,11 +85,11 @@ class Runner:
                 progress.begin(work)
                 yield from self._converse(number, case, round_number, progress)
 
-    def run_crowds(
+    def run_concurrently(
         self, cases: Sequence[Case], levels: Sequence[int], rounds: range, advance: Advance
-    ) -> Iterator[Heat]:
-        """First turns, so many at once. The last crowd of a level is filled up from the start."""
-        crowds = [
+    ) -> Iterator[CaseResult]:
+        """Answer first turns in groups. The last group of a level is filled up from the start."""
+        groups = [
             [
                 (number % len(cases) + 1, cases[number % len(cases)])
                 for number in range(at, at + level)
@@ -98,26 +98,26 @@ class Runner:
             for at in range(0, len(cases), level)
         ]
         work = len(self._engines) * self._limit
-        progress = Progress(advance, work * sum(map(len, crowds)) * len(rounds))
+        progress = Progress(advance, work * sum(map(len, groups)) * len(rounds))
         for round_number in rounds:
-            for crowd in crowds:
-                progress.begin(work * len(crowd))
-                trials = self._crowd_trials([case for _, case in crowd], round_number, progress)
-                category = f"{len(crowd)} client{'s' * (len(crowd) > 1)}"
-                for (number, _), own in zip(crowd, trials, strict=True):
-                    yield Heat(category, number, 1, round_number, own, len(crowd))
+            for group in groups:
+                progress.begin(work * len(group))
+                replies = self._answer_group([case for _, case in group], round_number, progress)
+                category = f"{len(group)} client{'s' * (len(group) > 1)}"
+                for (number, _), own in zip(group, replies, strict=True):
+                    yield CaseResult(category, number, 1, round_number, own, len(group))
 
-    def remember(self, heat: Heat) -> None:
-        """For `fit`. The scheduler has learned from each step already."""
-        plain = heat.trials[PLAIN.name].statistics.tokens_per_second
+    def remember(self, measured: CaseResult) -> None:
+        """Store the speeds for `fit`. The policies have already learned from each step."""
+        plain = measured.replies[PLAIN.name].statistics.tokens_per_second
         for method in self.methods:
-            if method.drafting.length is None:
-                statistics = heat.trials[method.name].statistics
-                self._pair.note_speed(statistics, self.drafters[method.name], plain)
+            if method.drafters.length is None:
+                statistics = measured.replies[method.name].statistics
+                self._pair.calibration.note_reply(statistics, self.drafters[method.name], plain)
 
-    def _crowd_trials(
+    def _answer_group(
         self, cases: Sequence[Case], round_number: int, progress: Progress
-    ) -> list[dict[str, Trial]]:
+    ) -> list[dict[str, MethodResult]]:
         prompts = [
             self._prompt(case, [*case.history, Message("user", case.turns[0])]).tokens
             for case in cases
@@ -125,26 +125,26 @@ class Runner:
         requests = [self._request_for(case, round_number) for case in cases]
         for slot in self._pair.slots[len(cases) :]:
             slot.rewind(0)
-        readings = [
+        times = [
             prefill.read(prompt[:-1], 0, lambda _: progress.add(0))
             for prefill, prompt in zip(self._prefills, prompts, strict=False)
         ]
         self._order.rotate()
-        trials = [dict[str, Trial]() for _ in cases]
+        replies = [dict[str, MethodResult]() for _ in cases]
         for name in self._order:
             self._pair.rewind_drafts(0)
-            runs = list(map(Engine.begin, self._engines[name], prompts, requests))
+            seqs = list(map(Engine.begin, self._engines[name], prompts, requests))
             margins = self._pair.slots if name == PLAIN.name else ()
-            written = run_together(runs, self._crowds[name], margins, progress.add)
-            for own, trial, reading in zip(trials, written, readings, strict=True):
+            written = run_together(seqs, self._schedulers[name], margins, progress.add)
+            for own, reply, prefill in zip(replies, written, times, strict=True):
                 own[name] = replace(
-                    trial, reading_seconds=reading * bool(trial.statistics.cached_tokens)
+                    reply, prefill_seconds=prefill * bool(reply.statistics.cached_tokens)
                 )
-        return trials
+        return replies
 
     def _converse(
         self, number: int, case: Case, round_number: int, progress: Progress
-    ) -> Iterator[Heat]:
+    ) -> Iterator[CaseResult]:
         """Every method sees the same history, which is made of the plain replies."""
         request = self._request_for(case, round_number)
         messages, earlier = list(case.history), list[int]()
@@ -154,22 +154,27 @@ class Runner:
             if len(prompt.tokens) >= self._pair.context.capacity:
                 return  # A reply grew when it was tokenised again.
             known = shared_prefix(earlier, prompt.tokens[:-1])
-            reading = self._prefills[0].read(
+            prefill = self._prefills[0].read(
                 prompt.tokens[:-1], known, lambda count: progress.add(_PROMPT_TOKEN_WORK * count)
             )
             self._order.rotate()
-            trials = {}
+            replies = {}
             for name in self._order:
                 self._pair.slots[0].rewind(len(prompt.tokens) - 1)
                 self._pair.rewind_drafts(known)
-                trials[name] = self._trial(name, prompt.tokens, request, reading, progress)
-            yield Heat(case.category, number, turn, round_number, trials)
-            messages.append(as_message(trials[PLAIN.name].text, prompt.text))
-            earlier = [*prompt.tokens, *trials[PLAIN.name].tokens]
+                replies[name] = self._answer(name, prompt.tokens, request, prefill, progress)
+            yield CaseResult(case.category, number, turn, round_number, replies)
+            messages.append(as_message(replies[PLAIN.name].text, prompt.text))
+            earlier = [*prompt.tokens, *replies[PLAIN.name].tokens]
 
-    def _trial(
-        self, name: str, prompt: list[int], request: Request, reading: float, progress: Progress
-    ) -> Trial:
+    def _answer(
+        self,
+        name: str,
+        prompt: list[int],
+        request: Request,
+        prefill: float,
+        progress: Progress,
+    ) -> MethodResult:
         sampler = Sampler(request.sampling, self._pair.vocabulary.suppressed)
         steps, margins, text = [], list[float](), ""
         for event in self._engines[name][0].generate(prompt, request):
@@ -184,9 +189,11 @@ class Runner:
                 progress.add(event.tokens)
             self._clock.set_back(paused)
         assert isinstance(event, Finished)
-        # If a checkpoint failed, the engine read the prompt again.
-        reading = reading if event.statistics.cached_tokens else 0.0
-        return Trial(event.tokens, text, event.statistics, tuple(steps), reading, tuple(margins))
+        # If a checkpoint failed, the engine prefilled the prompt again.
+        prefill = prefill if event.statistics.cached_tokens else 0.0
+        return MethodResult(
+            event.tokens, text, event.statistics, tuple(steps), prefill, tuple(margins)
+        )
 
     def _request_for(self, case: Case, round_number: int) -> Request:
         request, sampling = self._request, self._request.sampling
@@ -196,7 +203,6 @@ class Runner:
         return replace(request, sampling=sampling, stop=request.stop + case.stop)
 
     def _prompt_tokens(self, case: Case) -> int:
-        """At its last turn, the replies aside."""
         messages = list(case.history)
         for question in case.turns:
             messages += [Message("user", question), Message("assistant", ".")]

@@ -63,7 +63,7 @@ def _load_suite(name: str, limit: int | None, reporter: Reporter) -> Workload:
 
 
 def _speed_bench(config: str, reporter: Reporter) -> Workload:
-    from localspec.models.datasets import download_split  # The Hub client is slow to import.
+    from localspec.models.hub.datasets import download_split  # The Hub client is slow to import.
 
     cases, skipped = [], Counter[str]()
     for path in download_split(_SPEED_BENCH_REPO, config, reporter):

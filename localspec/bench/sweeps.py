@@ -6,12 +6,12 @@ from pathlib import Path
 
 from localspec.bench.workload import Case
 from localspec.errors import LocalspecError
-from localspec.models.library import installed_models
-from localspec.models.reference import parse_reference
+from localspec.models.catalog.reference import parse_reference
+from localspec.models.library.installed import installed_models
 from localspec.runtime.vocabulary import Vocabulary
 
 FIXED_LENGTH = 3
-"""Runs beside the scheduler, whose acceptance rate also reflects what it chose to send."""
+"""A sweep also runs this fixed length, since a policy's acceptance reflects what it chose."""
 LENGTHS = (1, 2, 3, 4, 7, 15)
 
 _TEMPERATURES = (0.0, 0.4, 0.8, 1.2)
@@ -67,7 +67,7 @@ def by_context(cases: Sequence[Case], vocabulary: Vocabulary, room: int) -> Iter
 
 
 def other_quants(reference: str, wanted: Sequence[str]) -> list[str]:
-    """MODEL values: for each quant or file that is `wanted`, or else for all that are here."""
+    """Return a MODEL for each quant or file that is `wanted`, or else for all that are here."""
     parsed = parse_reference(reference)
     name = None if isinstance(parsed, Path) else parsed.name
     others = [

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from localspec.bench.report import Report
 from localspec.bench.results import Result
-from localspec.plan.drafting import NONE
+from localspec.drafters.request import NONE
 from localspec.reporting import format_memory
 
 _POSITIONS_SHOWN = 8
@@ -17,7 +17,6 @@ class Grid(NamedTuple):
     headings: tuple[str, ...]
     rows: list[tuple[str, ...]]
     labels: int = 1
-    """How many of the first columns hold names rather than figures."""
 
 
 def heading(report: Report) -> list[str]:
@@ -31,7 +30,7 @@ def heading(report: Report) -> list[str]:
             "" if conditions.sweep == "temperature" else f", temperature {conditions.temperature:g}"
         ),
     ]
-    if any(heat.concurrency > 1 for heat in findings.heats):
+    if any(case.concurrency > 1 for case in findings.cases):
         lines.append("Tokens/s are those of all clients together.")
     lines += [f"Skipped {count:,}: {reason}." for reason, count in findings.skipped.items()]
     return lines + ["Interrupted: these are the prompts that were finished."] * findings.interrupted
@@ -53,7 +52,7 @@ def rate_text(result: Result) -> str:
 
 
 def summary(report: Report) -> list[Grid]:
-    """Without any that would be empty."""
+    """Return the tables that have any rows."""
     speed = [(each.method, *_speed_cells(each)) for each in report.overall]
     cost = [(each.method, *_cost_cells(each), _memory(each)) for each in report.overall]
     grids = [

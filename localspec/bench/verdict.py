@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from localspec.bench.methods import Method
 from localspec.bench.results import Result
-from localspec.plan.drafting import AUTO, NONE
+from localspec.drafters.request import AUTO, NONE
 from localspec.reporting import shell_command
 
 WORTH_HAVING = 1.03
 
 
 def verdict(methods: Sequence[Method], overall: Sequence[Result], results: Sequence[Result]) -> str:
-    is_crowded = any(result.concurrency != 1 for result in results)
-    if is_crowded and any(result.method != NONE and result.speedup for result in results):
+    is_concurrent = any(result.concurrency != 1 for result in results)
+    if is_concurrent and any(result.method != NONE and result.speedup for result in results):
         return _under_load(results)
     by_name = {method.name: method for method in methods}
     drafted = [result for result in overall if result.method != NONE]
@@ -36,12 +36,12 @@ def verdict(methods: Sequence[Method], overall: Sequence[Result], results: Seque
     if default and not _leads(best, default):
         best = default
     chosen = by_name[best.method]
-    used = {draft.model.reference for draft in chosen.drafting.models}
-    useless = [name for name in useless if not used & set(by_name[name].drafting.choices)]
+    used = {draft.info.reference for draft in chosen.drafters.specs}
+    useless = [name for name in useless if not used & set(by_name[name].drafters.request.values)]
     advice = (
         "keep the default"
-        if chosen.flags == ["--draft", AUTO]
-        else f"use {shell_command(chosen.flags)}"
+        if chosen.drafters.request.flags() == ["--draft", AUTO]
+        else f"use {shell_command(chosen.drafters.request.flags())}"
     )
     if useless:
         advice += f", and do not use {_drafts(useless)}"
@@ -67,7 +67,7 @@ def _speedup(result: Result) -> float:
 
 
 def _pays(result: Result) -> bool:
-    """Clearly faster, and not by moving the work before the first token."""
+    """A method pays if it is clearly faster, and not by moving work before the first token."""
     clear = _speedup(result) - 2 * (result.spread or 0) > 1
     return clear and _speedup(result) >= WORTH_HAVING and result.request_speedup > 1
 

@@ -11,9 +11,7 @@ from localspec.chat.conversation import Message
 class Case:
     category: str
     turns: tuple[str, ...]
-    """The user's messages. Each is answered before the next is sent."""
     history: tuple[Message, ...] = ()
-    """What comes before the first."""
     # A sweep sets these in place of the flags.
     temperature: float | None = None
     template: str | None = None
@@ -29,10 +27,8 @@ class Workload:
     name: str
     cases: tuple[Case, ...]
     skipped: dict[str, int] = field(default_factory=dict)
-    """How many prompts were left out, by reason."""
 
     def first(self, count: int | None) -> Self:
-        """So many of each category, or all."""
         seen, cases = Counter[str](), []
         for case in self.cases:
             seen[case.category] += 1

@@ -1,1 +1,1 @@
-"""Conversations over the engine: templates, history and reasoning."""
+"""This package turns messages into tokens, and tokens into a reply. Start with session.py."""

@@ -19,14 +19,13 @@ class Message:
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
-    """Of the call that a tool's message answers."""
 
 
 @dataclass(frozen=True)
 class Turn:
     question: str
     answer: str = ""
-    """Empty if the reply was stopped before it began, or while the model was reasoning."""
+    """This is empty if the reply was stopped before it began, or while the model was reasoning."""
     reasoning: str = ""
 
 
@@ -35,13 +34,13 @@ class Conversation:
     system: str | None = None
     turns: list[Turn] = field(default_factory=list)
     forgotten: int = 0
-    """How many of the oldest turns no longer fit the context. Saving keeps them."""
+    """So many of the oldest turns no longer fit the context. Saving keeps them."""
 
     def messages(self) -> list[Message]:
         return self._flatten(self.turns)
 
     def messages_for(self, question: str, *, skip: int) -> list[Message]:
-        """What the model is shown. Unanswered turns are left out: many templates refuse them."""
+        """The model does not see unanswered turns, because many templates refuse them."""
         answered = [turn for turn in self.turns[skip:] if turn.answer]
         return [*self._flatten(answered), Message("user", question)]
 

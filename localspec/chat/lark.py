@@ -22,7 +22,6 @@ def json_rule(schema: Mapping[str, Any], *, lenient: bool = False) -> str:
 
 
 def until(marker: str) -> str:
-    """Any text, up to and including the first `marker`."""
     return f"until_{marker.encode().hex()}"
 
 

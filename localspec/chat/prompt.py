@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from localspec.chat.conversation import Message, ToolCall
 from localspec.chat.template import CHATML, CHATML_END, ChatTemplate
-from localspec.models.local import LocalModel
+from localspec.models.gguf.local import LocalModel
 from localspec.reporting import Reporter
 from localspec.runtime.vocabulary import Vocabulary
 
@@ -52,10 +52,10 @@ class PromptBuilder:
         return Prompt(self._reveal(text), vocabulary.with_bos(tokens))
 
     def _tokenize(self, text: str) -> list[int]:
-        """As the whole text is tokenised, but a long chat pays only for its new part.
+        """Tokenise the text as a whole would be, although a long chat pays only for its new part.
 
-        llama.cpp treats what lies between control tokens apart, so the last prompt's tokens hold
-        up to any of them that the two texts share. One more is left as a margin.
+        llama.cpp treats what lies between control tokens apart, so the last prompt's tokens hold up
+        to any of them that the two texts share. One more is left as a margin.
         """
         last, ids = self._last, self._vocabulary.control_tokens
         spelled = list(self._control.finditer(last.text))
@@ -69,7 +69,6 @@ class PromptBuilder:
         return tokens
 
     def _hide(self, value: Any) -> Any:
-        """In every string that it holds."""
         match value:
             case str():
                 ids, mark = self._vocabulary.control_tokens, self._mark
@@ -95,7 +94,7 @@ def open_prompts(
     reasoning: str | None,
     reporter: Reporter,
 ) -> tuple[PromptBuilder, tuple[str, ...]]:
-    """With the stop strings that its replies need. `chosen` is a template's (source, origin)."""
+    """Also return the stop strings that replies need. `chosen` is a template's (source, origin)."""
     source, origin = chosen or (target.chat_template, target.name)
     stop = (CHATML_END,) if source is None else ()
     if source is None:

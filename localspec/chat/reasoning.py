@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from localspec.chat.conversation import Message
+from localspec.engine.detokenizer import dangling_length
 from localspec.engine.events import Piece
-from localspec.engine.reply import dangling_length
 
 # What opens reasoning, and what then closes it.
 _BRACKETS = {
@@ -21,7 +21,7 @@ _LEADING = (*_BRACKETS, _SPEAKER, _FINAL, "<|channel|>commentary<|message|>")
 
 
 class Preamble(NamedTuple):
-    """What may come before the answer in a reply. All is empty if the model does not reason."""
+    """This says what may precede the answer. All is empty if the model does not reason."""
 
     opener: str = ""
     closer: str = ""
@@ -82,7 +82,7 @@ class ReasoningSplitter:
                 return
 
     def _read_opening(self) -> bool:
-        """Consume a marker, or begin the answer. False if it is too early to tell."""
+        """Consume a marker, or begin the answer. Return False if it is too early to tell."""
         start = self._held.lstrip()
         for marker in _LEADING:
             if start.startswith(marker):

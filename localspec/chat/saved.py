@@ -23,7 +23,6 @@ def chat_path(name: str) -> Path:
 
 
 def saved_names() -> list[str]:
-    """Newest first."""
     files = (home() / "chats").glob("*.json")
     return [file.stem for file in sorted(files, key=lambda file: -file.stat().st_mtime)]
 
@@ -67,7 +66,7 @@ def load_chat(path: Path) -> Conversation:
 
 
 def _messages(path: Path) -> list[Record]:
-    """From our own document, a bare list of messages, or one message a line."""
+    """Read our own document, a bare list of messages, or one message a line."""
     records = list(json_records(read_text(path), path))
     if len(records) == 1 and isinstance(records[0].value, list):
         if not records[0].value:

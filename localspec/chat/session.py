@@ -9,9 +9,9 @@ from localspec.chat.conversation import Conversation, Turn
 from localspec.chat.prompt import Prompt, open_prompts
 from localspec.chat.reasoning import ReasoningSplitter, joined
 from localspec.engine.events import Event, Finished, Piece, Statistics, Step
-from localspec.engine.pair import Pair
 from localspec.engine.request import Request
 from localspec.errors import PromptTooLongError
+from localspec.llm.pair import Pair
 from localspec.reporting import Reporter
 
 Cancelled = Callable[[], bool]
@@ -94,14 +94,12 @@ class ChatSession:
                 self.conversation = replace(before, turns=[*before.turns, turn])
 
     def _fit(self, conversation: Conversation, question: str) -> tuple[Prompt, int]:
-        """The prompt, and how many of the oldest turns it leaves out."""
-
         @cache
         def build(skip: int) -> Prompt:
             messages = conversation.messages_for(question, skip=skip)
             return self._prompts.build(messages, self._reasoning)
 
-        context, skip = self.pair.settings.context, conversation.forgotten
+        context, skip = self.pair.config.ctx, conversation.forgotten
         reserve = min(self._request.max_tokens or context, int(context * _REPLY_SHARE))
         prompt = build(skip)
         if len(prompt.tokens) + reserve <= context:

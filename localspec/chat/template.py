@@ -96,7 +96,6 @@ class ChatTemplate:
         reasoning: str | None = None,
         variables: Mapping[str, object] | None = None,
     ) -> str:
-        """The prompt, ending where the assistant's reply begins."""
         variables = {**_reasoning_variables(reasoning), **(variables or {})}
         if self._drops_system:
             messages = _without_system(messages)
@@ -117,7 +116,7 @@ class ChatTemplate:
             )
 
     def obeys(self, reasoning: str) -> bool:
-        """Whether the template has the switch, or the level, that --reasoning asks for."""
+        """Say whether the template has the switch, or the level, that --reasoning asks for."""
         pair = ("on", "off") if reasoning in ("on", "off") else ("low", "high")
         try:
             return len({self.render([_HELLO], setting) for setting in pair}) > 1
@@ -126,7 +125,7 @@ class ChatTemplate:
 
     @cached_property
     def _drops_system(self) -> bool:
-        """Without a word. One that refuses it is noticed as it renders."""
+        """Some templates drop a system message in silence. Others fail as they render."""
         with suppress(LocalspecError):
             return _PROBE not in self._render([Message("system", _PROBE), _HELLO], {})
         return False

@@ -1,1 +1,1 @@
-"""The commands. Each imports its work lazily, so that --help stays instant."""
+"""Each command has a module, and imports its work lazily so that --help stays instant."""

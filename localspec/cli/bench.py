@@ -1,54 +1,47 @@
-"""localspec bench"""
+"""The `localspec bench` command."""
 
 import os
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Option
 
 from localspec.cli import options
 from localspec.cli.running import command, print_json
+from localspec.config import MAX_SLOTS, LoadConfig
 from localspec.errors import LocalspecError
-from localspec.runtime.layout import MAX_SLOTS
 
 if TYPE_CHECKING:
     from localspec.bench.report import Report
 
-
-class Sweep(StrEnum):
-    context = "context"
-    system = "system"
-    template = "template"
-    temperature = "temperature"
-    length = "length"
-    quant = "quant"
+Sweep = Literal["context", "system", "template", "temperature", "length", "quant"]
 
 
+@options.load_flags("parallel")
 def bench(
     model: options.OptionalModel = None,
     prompts: Annotated[
         str | None,
-        Option(
-            metavar="FILE", help="Your own: text, or JSON Lines with prompt, turns or messages."
-        ),
+        Option(metavar="FILE", help="Read your own prompts from a text or JSON Lines file."),
     ] = None,
     suite: Annotated[
         str | None,
         Option(
             metavar="NAME",
-            help="quick (the default), full, speed-bench or speed-bench:throughput_1k to _32k.",
+            help="Run quick (the default), full, speed-bench or speed-bench:throughput_1k to _32k.",
         ),
     ] = None,
     limit: Annotated[
         int | None, Option(min=1, metavar="N", help="Take the first N prompts of each category.")
     ] = None,
-    max_tokens: Annotated[int, Option(min=2, metavar="N", help="Of each reply.")] = 64,
+    max_tokens: Annotated[int, Option(min=2, metavar="N", help=options.MAX_TOKENS_HELP)] = 64,
     repeat: Annotated[
         int | None,
-        Option(min=1, metavar="N", help="Rounds. The default is 1 to 5, to fill two minutes."),
+        Option(
+            min=1, metavar="N", help="Run N rounds. The default is 1 to 5, to fill two minutes."
+        ),
     ] = None,
     sweep: Annotated[Sweep | None, Option(case_sensitive=False, help="Vary one condition.")] = None,
     concurrency: Annotated[
@@ -57,25 +50,21 @@ def bench(
     ] = None,
     quant: Annotated[
         list[str] | None,
-        Option(metavar="QUANT", help="Sweep this quant or file too. Repeatable."),
+        Option(metavar="QUANT", help="Sweep this quant or file too. Repeat for several."),
     ] = None,
     report: Annotated[
         str | None, Option(metavar="FILE", help="Write a Markdown report; - prints it.")
     ] = None,
     temperature: options.Temperature = 0.0,
-    seed: Annotated[int, Option(metavar="N", help="Of the first round.")] = 0,
+    seed: Annotated[int, Option(metavar="N", help="Seed the first round with N.")] = 0,
     system: options.System = None,
     chat_template: options.ChatTemplate = None,
     reasoning: options.Reasoning = None,
     draft: options.Draft = None,
     draft_tokens: options.DraftTokens = None,
     recalibrate: options.Recalibrate = False,
-    ctx: options.Context = None,
-    kv_type: options.Kv = None,
-    gpu_layers: options.GpuLayers = None,
-    cpu_experts: options.CpuExperts = None,
-    threads: options.Threads = None,
-    fit: options.Fit = True,
+    *,
+    config: LoadConfig,
     yes: options.Yes = False,
     json: options.Json = False,
     verbose: options.Verbose = False,
@@ -94,13 +83,13 @@ def bench(
     """
     if prompts is not None and suite is not None:
         raise typer.BadParameter("give it or --suite, not both.", param_hint="--prompts")
-    if quant and sweep not in (None, Sweep.quant):
+    if quant and sweep not in (None, "quant"):
         raise typer.BadParameter("it belongs to --sweep quant.", param_hint="--quant")
     if json and report == "-":
         raise typer.BadParameter(
             "--json takes standard output: name a file.", param_hint="--report"
         )
-    sweep = Sweep.quant if quant else sweep
+    sweep = "quant" if quant else sweep
     levels = [] if concurrency is None else _levels(concurrency)
     if levels and sweep:
         raise typer.BadParameter("it cannot go with a sweep.", param_hint="--concurrency")
@@ -108,9 +97,9 @@ def bench(
         from localspec.bench.benchmark import Benchmark
         from localspec.bench.report import Report
         from localspec.bench.suites import choose_workload
-        from localspec.engine.request import Sampling
-        from localspec.plan.default_pair import last_or_chosen
-        from localspec.plan.settings import Wish
+        from localspec.drafters.request import NONE, DraftRequest
+        from localspec.engine.sampling.params import Sampling
+        from localspec.plan.default_pair import choose_pair
         from localspec.store.home import user_path
 
         destination = None if report in (None, "-") else user_path(str(report))
@@ -123,19 +112,18 @@ def bench(
             cases = tuple(case.with_system(system) for case in workload.cases)
             workload = replace(workload, cases=cases)
 
-        drafts = tuple(draft or Wish.drafts)
-        wish = Wish(drafts, draft_tokens, ctx, kv_type, gpu_layers, cpu_experts, threads, fit)
-        wish = replace(wish, slots=max(levels, default=1))
-        if model is None:
-            model, its_drafts = last_or_chosen(wish, reporter)
-            wish = wish if draft or its_drafts == ["none"] else replace(wish, drafts=(*its_drafts,))
+        config = config.with_flags(parallel=max(levels, default=1))
+        model, drafts = choose_pair(model, draft, draft_tokens, config, reporter)
+        if not draft and NONE in drafts.methods:  # A plain last chat leaves nothing to compare.
+            drafts = DraftRequest(length=draft_tokens)
         benchmark = Benchmark(
-            wish=wish,
+            request=drafts,
+            config=config,
             workload=workload,
             sampling=sampling,
             max_tokens=max_tokens,
             repeat=repeat,
-            sweep=sweep and sweep.value,
+            sweep=sweep,
             quants=quant or (),
             concurrency=levels,
             template=template,
@@ -157,7 +145,6 @@ def _levels(text: str) -> list[int]:
 
 
 def _check_destination(path: Path, *inputs: str | None) -> None:
-    """Before the measuring, which a bad path would waste."""
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise LocalspecError(
             f"Cannot write the report to {path}.", "Name a file in a folder that you can write to."
@@ -169,8 +156,8 @@ def _check_destination(path: Path, *inputs: str | None) -> None:
 
 def _deliver(report: "Report", path: Path | None, *, as_json: bool, as_markdown: bool) -> None:
     from localspec.bench import markdown
-    from localspec.ui.bench_view import show_report
-    from localspec.ui.terminal import make_report_console
+    from localspec.ui.reports.bench import show_report
+    from localspec.ui.terminal.console import make_report_console
 
     try:
         if as_json:

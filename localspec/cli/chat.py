@@ -1,7 +1,6 @@
-"""localspec chat"""
+"""The `localspec chat` command."""
 
 import sys
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -9,9 +8,12 @@ from typer import Option
 
 from localspec.cli import options
 from localspec.cli.running import command
-from localspec.engine.request import Request, Sampling
+from localspec.config import LoadConfig
+from localspec.engine.request import Request
+from localspec.engine.sampling.params import Sampling
 
 
+@options.load_flags("parallel")
 def chat(
     model: options.OptionalModel = None,
     prompt: Annotated[
@@ -25,34 +27,31 @@ def chat(
     top_p: options.TopP = Sampling.top_p,
     min_p: options.MinP = Sampling.min_p,
     repeat_penalty: Annotated[
-        float, Option(min=0.01, max=100, metavar="X", help="1 is off.")
+        float, Option(min=0.01, max=100, metavar="X", help="Scale down repeated tokens. 1 is off.")
     ] = Sampling.repeat_penalty,
     presence_penalty: Annotated[
-        float, Option(min=-100, max=100, metavar="X", help="0 is off.")
+        float, Option(min=-100, max=100, metavar="X", help="Penalise a token that has appeared.")
     ] = Sampling.presence_penalty,
     frequency_penalty: Annotated[
-        float, Option(min=-100, max=100, metavar="X", help="0 is off.")
+        float, Option(min=-100, max=100, metavar="X", help="Penalise a token for each appearance.")
     ] = Sampling.frequency_penalty,
     repeat_last_n: Annotated[
-        int, Option(min=0, metavar="N", help="How many tokens the penalties look back.")
+        int, Option(min=0, metavar="N", help="Apply the penalties to the last N tokens.")
     ] = Sampling.repeat_last_n,
-    seed: Annotated[int | None, Option(metavar="N", help="The default is random.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Make the reply repeatable.")] = None,
     stop: Annotated[
-        list[str] | None, Option(metavar="TEXT", help="End the reply before TEXT. Repeatable.")
+        list[str] | None,
+        Option(metavar="TEXT", help="End the reply before TEXT. Repeat for several."),
     ] = None,
     chat_template: options.ChatTemplate = None,
     reasoning: options.Reasoning = None,
     draft: options.Draft = None,
     draft_tokens: options.DraftTokens = None,
     recalibrate: options.Recalibrate = False,
-    ctx: options.Context = None,
-    kv_type: options.Kv = None,
-    gpu_layers: options.GpuLayers = None,
-    cpu_experts: options.CpuExperts = None,
-    threads: options.Threads = None,
-    fit: options.Fit = True,
+    *,
+    config: LoadConfig,
     meter: options.Meter = True,
-    tint: Annotated[bool, Option("--tint", help="Colour accepted guesses by drafter.")] = False,
+    tint: Annotated[bool, Option("--tint", help="Colour accepted tokens by drafter.")] = False,
     yes: options.Yes = False,
     json: options.Json = False,
     verbose: options.Verbose = False,
@@ -71,12 +70,10 @@ def chat(
     with command(yes=yes, verbose=verbose) as reporter:
         from localspec.chat.session import ChatSession
         from localspec.cli.one_reply import give_one_reply, read_question
-        from localspec.engine.pair import Pair
-        from localspec.plan.default_pair import last_or_chosen
-        from localspec.plan.launch import prepare
-        from localspec.plan.settings import Wish
+        from localspec.llm.pair import Pair
+        from localspec.plan.default_pair import choose_pair
         from localspec.store import last_pair
-        from localspec.ui.reply_view import ReplyView
+        from localspec.ui.live.reply_view import ReplyView
 
         sampling = Sampling(
             temperature=temperature,
@@ -93,17 +90,12 @@ def chat(
         question = None if interactive else read_question(prompt)
         template = options.read_template(chat_template)
 
-        drafts = tuple(draft or Wish.drafts)
-        wish = Wish(drafts, draft_tokens, ctx, kv_type, gpu_layers, cpu_experts, threads, fit)
-        if model is None:
-            model, its_drafts = last_or_chosen(wish, reporter)
-            wish = replace(wish, drafts=tuple(draft or its_drafts))
-        launch = prepare(model, wish, reporter)
-        with Pair(launch, reporter, recalibrate=recalibrate) as pair:
+        model, drafts = choose_pair(model, draft, draft_tokens, config, reporter)
+        with Pair.load(model, drafts, config, reporter, recalibrate=recalibrate) as pair:
             session = ChatSession(
                 pair, request, reporter, system=system, reasoning=reasoning, template=template
             )
-            last_pair.remember(launch.target.reference, list(launch.drafting.choices))
+            last_pair.remember(pair.target.reference, pair.drafters.request.values)
             view = ReplyView(pair, meter=meter, tinted=tint, text=not json)
             if question is None:
                 from localspec.cli.repl import Repl

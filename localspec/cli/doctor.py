@@ -1,4 +1,4 @@
-"""localspec doctor"""
+"""The `localspec doctor` command."""
 
 from localspec.cli import options
 from localspec.cli.running import command, print_json
@@ -15,15 +15,15 @@ def doctor(json: options.Json = False, verbose: options.Verbose = False) -> None
     with command(verbose=verbose):
         from dataclasses import asdict
 
-        from localspec.plan.checkup import check_up
-        from localspec.plan.fit_record import machine_record
-        from localspec.ui.checkup_table import show_checkup
-        from localspec.ui.terminal import make_report_console
+        from localspec.plan.diagnostics import diagnose
+        from localspec.plan.fit.json_record import machine_record
+        from localspec.ui.reports.doctor import show_diagnostics
+        from localspec.ui.terminal.console import make_report_console
 
-        checkup = check_up()
+        diagnostics = diagnose()
         if json:
-            fields = asdict(checkup)
+            fields = asdict(diagnostics)
             del fields["machine"]
-            print_json(fields | machine_record(checkup.machine))
+            print_json(fields | machine_record(diagnostics.machine))
         else:
-            show_checkup(make_report_console(), checkup)
+            show_diagnostics(make_report_console(), diagnostics)

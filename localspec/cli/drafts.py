@@ -1,4 +1,4 @@
-"""localspec drafts"""
+"""The `localspec drafts` command."""
 
 from localspec.cli import options
 from localspec.cli.running import command, print_json
@@ -18,12 +18,12 @@ def drafts(
       localspec drafts ./model.gguf --json
     """
     with command(verbose=verbose) as reporter:
-        from localspec.plan.candidate import find_candidate
-        from localspec.plan.draft_search import find_drafters
-        from localspec.ui.drafts_table import show_drafters
-        from localspec.ui.terminal import make_report_console
+        from localspec.drafters.search import find_drafters
+        from localspec.models.info import find_model_info
+        from localspec.ui.reports.drafts import show_drafters
+        from localspec.ui.terminal.console import make_report_console
 
-        target = find_candidate(model, reporter, prefer_header=True)
+        target = find_model_info(model, reporter, prefer_header=True)
         findings = find_drafters(target, reporter)
         if json:
             records = [

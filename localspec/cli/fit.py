@@ -1,16 +1,15 @@
-"""localspec fit"""
+"""The `localspec fit` command."""
 
 import re
-from dataclasses import replace
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
 
 from localspec.cli import options
-from localspec.cli.completion import model_names
+from localspec.cli.options import model_names
 from localspec.cli.running import command, print_json
+from localspec.config import LoadConfig
 from localspec.reporting import GIB, MIB
 
 DOES_NOT_FIT = 3
@@ -19,10 +18,7 @@ _SIZE = re.compile(r"(\d{1,15}(?:[.,]\d{1,2}|\.\d+)?|\.\d+) ?(?:([mgt])i?b?)?", 
 _UNITS = {"m": MIB, "g": GIB, "t": 1024 * GIB}  # Memory is sold in binary units, however spelt.
 _LARGEST = 4096 * GIB
 
-
-class Server(StrEnum):
-    llama_server = "llama-server"
-    vllm = "vllm"
+Server = Literal["llama-server", "vllm"]
 
 
 def _size(text: str) -> int:
@@ -35,41 +31,37 @@ def _size(text: str) -> int:
     return total
 
 
+@options.load_flags("fit")
 def fit(
     model: Annotated[
         str | None,
         typer.Argument(
             metavar="MODEL",
-            help=f"{options.MODEL_HELP} Without it, ranks the catalog.",
+            help=f"{options.MODEL_HELP} Without it, the catalog is ranked.",
             autocompletion=model_names,
         ),
     ] = None,
     vram: Annotated[
         list[int] | None,
-        Option(parser=_size, metavar="GB", help="A GPU's memory. Repeat for several GPUs."),
+        Option(parser=_size, metavar="GB", help="Plan for a GPU of this size. Repeat for several."),
     ] = None,
     unified: Annotated[
-        int | None, Option(parser=_size, metavar="GB", help="A Mac's whole RAM.")
+        int | None, Option(parser=_size, metavar="GB", help="Plan for a Mac with this much RAM.")
     ] = None,
     ram: Annotated[
         int | None,
-        Option(parser=_size, metavar="GB", help="The RAM beside a GPU, or of a machine with none."),
+        Option(parser=_size, metavar="GB", help="Plan for this much RAM, with or without a GPU."),
     ] = None,
     device: Annotated[
-        str | None, Option(metavar="NAME", help='A GPU or chip, such as "RTX 4090" or "M1 Max".')
+        str | None, Option(metavar="NAME", help='Plan for a GPU or chip, such as "RTX 4090".')
     ] = None,
-    parallel: options.Parallel = 1,
     export: Annotated[
-        Server | None,
-        Option(case_sensitive=False, help="Print the plan as that server's command."),
+        Server | None, Option(case_sensitive=False, help="Print the plan as that server's command.")
     ] = None,
     draft: options.Draft = None,
     draft_tokens: options.DraftTokens = None,
-    ctx: options.Context = None,
-    kv_type: options.Kv = None,
-    gpu_layers: options.GpuLayers = None,
-    cpu_experts: options.CpuExperts = None,
-    threads: options.Threads = None,
+    *,
+    config: LoadConfig,
     yes: options.Yes = False,
     json: options.Json = False,
     verbose: options.Verbose = False,
@@ -92,43 +84,44 @@ def fit(
     if model is None and export:
         raise typer.BadParameter("it needs a MODEL.", param_hint="--export")
     with command(yes=yes, verbose=verbose) as reporter:
-        from localspec.plan.comparison import compare
-        from localspec.plan.export import export_setup
-        from localspec.plan.fit_record import fit_record
-        from localspec.plan.hardware.choose import choose_machine
-        from localspec.plan.planner import Planner
-        from localspec.plan.ranking import best_with_wired_limit, rank
-        from localspec.plan.settings import Wish
-        from localspec.plan.verdicts import shortfall
-        from localspec.ui.comparison_table import show_comparison
-        from localspec.ui.ranking_table import show_ranking
-        from localspec.ui.terminal import make_report_console, printable
+        from localspec.drafters.request import DraftRequest
+        from localspec.plan.fit.comparison import compare
+        from localspec.plan.fit.export import export_plan
+        from localspec.plan.fit.json_record import fit_record
+        from localspec.plan.fit.ranking import best_with_wired_limit, rank
+        from localspec.plan.hardware.choose import describe, this_machine
+        from localspec.plan.messages import shortfall
+        from localspec.ui.reports.fit_comparison import show_comparison
+        from localspec.ui.reports.fit_ranking import show_ranking
+        from localspec.ui.terminal.console import make_report_console, printable
 
-        drafts = tuple(draft or Wish.drafts)
-        wish = Wish(drafts, draft_tokens, ctx, kv_type, gpu_layers, cpu_experts, threads)
-        wish = replace(wish, slots=parallel)
-        machine = choose_machine(wish, reporter, vram or (), unified, ram, device)
+        request = DraftRequest.parse(draft or None, draft_tokens)
+        if vram or unified or ram or device:
+            machine = describe(reporter, vram=vram or (), unified=unified, ram=ram, device=device)
+            machine = machine.with_config(config)
+        else:
+            machine = this_machine(config, reporter)
         if model is None:
-            planner = Planner(machine)
-            ranking = rank(planner, wish)
+            ranking = rank(request, config, machine)
             if json:
-                print_json(fit_record(machine, [ranked.plan for ranked in ranking]))
+                print_json(fit_record(machine, [ranked.estimate for ranked in ranking]))
             else:
-                raised = best_with_wired_limit(planner, wish)
+                raised = best_with_wired_limit(request, config, machine)
                 show_ranking(make_report_console(), machine, ranking, raised)
             return
 
-        plans = compare(model, wish, machine, reporter)
-        exported = export_setup(plans[0].setup, export) if export else None
+        estimates = compare(model, request, config, machine, reporter)
+        exported = export_plan(estimates[0].plan, export) if export else None
         if json:
             print_json(
-                fit_record(machine, plans) | ({"export": exported._asdict()} if exported else {})
+                fit_record(machine, estimates)
+                | ({"export": exported._asdict()} if exported else {})
             )
         elif exported:
             print(printable(exported.command), flush=True)
-            for note in [shortfall(plans[0], machine)] * (not plans[0].fits) + exported.notes:
+            for note in [shortfall(estimates[0])] * (not estimates[0].fits) + exported.notes:
                 reporter.notice(note)
         else:
-            show_comparison(make_report_console(), machine, plans)
-        if not plans[0].fits:
+            show_comparison(make_report_console(), estimates)
+        if not estimates[0].fits:
             raise typer.Exit(DOES_NOT_FIT)

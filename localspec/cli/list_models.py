@@ -1,11 +1,11 @@
-"""localspec list"""
+"""The `localspec list` command."""
 
 from localspec.cli import options
 from localspec.cli.running import command, print_json
 
 
 def list_models(json: options.Json = False, verbose: options.Verbose = False) -> None:
-    """Show the downloaded models, and the rest of the catalog.
+    """Show the downloaded models, the heads that were made here, and the rest of the catalog.
 
     \b
     Examples:
@@ -13,12 +13,13 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
       localspec list --json
     """
     with command(verbose=verbose):
-        from localspec.models.catalog import load_catalog
-        from localspec.models.library import installed_models
-        from localspec.ui.library_table import library_table
-        from localspec.ui.terminal import make_console
+        from localspec.models.catalog.entries import load_catalog
+        from localspec.models.library.installed import installed_models
+        from localspec.models.library.own_heads import own_heads
+        from localspec.ui.reports.library import library_table
+        from localspec.ui.terminal.console import make_console
 
-        installed, entries = installed_models(), load_catalog().entries
+        installed, heads, entries = installed_models(), own_heads(), load_catalog().entries
         if json:
             records = [
                 {
@@ -31,8 +32,17 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
                 }
                 for model in installed
             ]
-            print_json({"models": records, "catalog": list(entries)})
+            made = [
+                {
+                    "name": str(path),
+                    "origin": origin,
+                    "source": source,
+                    "bytes": path.stat().st_size,
+                }
+                for path, origin, source, _ in heads
+            ]
+            print_json({"models": records, "heads": made, "catalog": list(entries)})
         else:
             present = {model.name for model in installed}
             available = [entry for name, entry in entries.items() if name not in present]
-            make_console().print(library_table(installed, available))
+            make_console().print(library_table(installed, heads, available))

@@ -6,8 +6,8 @@ from localspec.chat.session import ChatSession
 from localspec.cli.running import print_json
 from localspec.errors import LocalspecError
 from localspec.store.text import MAX_TEXT_BYTES, decode_text
-from localspec.ui.keys import watching_keys
-from localspec.ui.reply_view import ReplyView
+from localspec.ui.live.reply_view import ReplyView
+from localspec.ui.terminal.keys import watching_keys
 
 
 def read_question(prompt: str | None) -> str:
@@ -43,6 +43,6 @@ def give_one_reply(session: ChatSession, view: ReplyView, question: str, *, as_j
             "drafted": statistics.drafted,
             "accepted": statistics.accepted,
             "seed": finished.seed,
-            "calibration_seconds": session.pair.calibration_seconds,
+            "calibration_seconds": session.pair.calibration.profiling_seconds,
         }
     )

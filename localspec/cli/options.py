@@ -1,30 +1,44 @@
 """Arguments and flags that several commands share."""
 
-from enum import StrEnum
-from typing import Annotated
+import functools
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any, Literal, get_args, get_type_hints
 
 import typer
 
-from localspec.cli.completion import draft_names, model_names
-from localspec.runtime.layout import MAX_DRAFT_TOKENS, MAX_SLOTS
+from localspec.config import LoadConfig
+from localspec.errors import LocalspecError
+from localspec.runtime.layout import MAX_DRAFT_TOKENS
 
+_Command = Callable[..., None]
+_NEVER_PLANNED = ("parallel", "fit")  # Any other setting is None until the user gives it.
 MODEL_HELP = (
-    "A catalog name (NAME[:QUANT]), owner/repo[:QUANT], a huggingface.co URL or a .gguf file."
+    "Give a catalog name (NAME[:QUANT]), owner/repo[:QUANT], a huggingface.co URL or a .gguf file."
 )
+MAX_TOKENS_HELP = "End each reply after N tokens."
+
+ReasoningLevel = Literal["on", "off", "low", "medium", "high"]
 
 
-class KvType(StrEnum):
-    f16 = "f16"
-    q8_0 = "q8_0"
-    q4_0 = "q4_0"
+def model_names(incomplete: str) -> list[str]:
+    from localspec.models.catalog.entries import load_catalog
+
+    names = list[str]()
+    with suppress(LocalspecError):  # A shell is no place for the message.
+        names += load_catalog().entries
+    return _starting(names, incomplete)
 
 
-class ReasoningLevel(StrEnum):
-    on = "on"
-    off = "off"
-    low = "low"
-    medium = "medium"
-    high = "high"
+def draft_names(incomplete: str) -> list[str]:
+    from localspec.drafters.request import METHODS
+
+    return [*_starting(list(METHODS), incomplete), *model_names(incomplete)]
+
+
+def _starting(names: list[str], incomplete: str) -> list[str]:
+    return [name for name in names if name.startswith(incomplete)]
 
 
 Model = Annotated[
@@ -41,37 +55,37 @@ OptionalModel = Annotated[
         autocompletion=model_names,
     ),
 ]
-System = Annotated[str | None, typer.Option(metavar="TEXT", help="The system message.")]
+System = Annotated[str | None, typer.Option(metavar="TEXT", help="Set the system message.")]
 Temperature = Annotated[
-    float, typer.Option(min=0, metavar="X", help="0 takes the likeliest token.")
+    float, typer.Option(min=0, metavar="X", help="Sample at this temperature. 0 is greedy.")
 ]
-TopK = Annotated[int, typer.Option(min=0, metavar="N", help="0 is off.")]
-TopP = Annotated[float, typer.Option(min=0, max=1, metavar="X", help="1 is off.")]
-MinP = Annotated[float, typer.Option(min=0, max=1, metavar="X", help="0 is off.")]
-MaxTokens = Annotated[int | None, typer.Option(min=1, metavar="N", help="Of each reply.")]
+TopK = Annotated[
+    int, typer.Option(min=0, metavar="N", help="Keep the N likeliest tokens. 0 is off.")
+]
+TopP = Annotated[
+    float, typer.Option(min=0, max=1, metavar="X", help="Keep tokens up to this total probability.")
+]
+MinP = Annotated[
+    float, typer.Option(min=0, max=1, metavar="X", help="Drop tokens under X times the likeliest.")
+]
+MaxTokens = Annotated[int | None, typer.Option(min=1, metavar="N", help=MAX_TOKENS_HELP)]
 Meter = Annotated[bool, typer.Option(help="Show the live meter.")]
-Parallel = Annotated[
-    int,
-    typer.Option(
-        min=1, max=MAX_SLOTS, metavar="N", help="Replies at once, each with the whole context."
-    ),
-]
 ChatTemplate = Annotated[
-    str | None, typer.Option(metavar="FILE", help="A Jinja template in place of the model's.")
+    str | None,
+    typer.Option(metavar="FILE", help="Use this Jinja template in place of the model's."),
 ]
 Reasoning = Annotated[
     ReasoningLevel | None,
-    typer.Option(case_sensitive=False, help="Where the template has a switch."),
+    typer.Option(case_sensitive=False, help="Set reasoning, if the template has a switch for it."),
 ]
-Fit = Annotated[bool, typer.Option(help="Check memory first, and adjust what no flag has set.")]
 Draft = Annotated[
     list[str] | None,
     typer.Option(
         "--draft",
         metavar="METHOD",
         autocompletion=draft_names,
-        help="auto (the default: the best known drafter plus lookup), none, lookup, mtp, or "
-        "a MODEL, which may be a draft head or an EAGLE checkpoint. Repeat to combine.",
+        help="Draft with auto (the default: the best known drafter plus lookup), none, lookup, "
+        "mtp, or a MODEL, which may be a head or an EAGLE checkpoint. Repeat to combine.",
     ),
 ]
 DraftTokens = Annotated[
@@ -80,49 +94,11 @@ DraftTokens = Annotated[
         min=0,
         max=MAX_DRAFT_TOKENS,
         metavar="N",
-        help="Draft this many tokens a step, with the scheduler off.",
+        help="Fix the draft length at N. By default it is chosen at each step.",
     ),
 ]
 Recalibrate = Annotated[
-    bool,
-    typer.Option("--recalibrate", help="Measure costs and acceptance afresh."),
-]
-Context = Annotated[
-    int | None,
-    typer.Option(
-        "--ctx",
-        min=32,
-        metavar="N",
-        help="Tokens of context. The default is 8192, or less if the model or memory requires.",
-    ),
-]
-Kv = Annotated[
-    KvType | None,
-    typer.Option(case_sensitive=False, help="The cache's number type. The default is f16."),
-]
-GpuLayers = Annotated[
-    int | None,
-    typer.Option(
-        min=-1,
-        max=99_999,
-        metavar="N",
-        help="Layers of each model to put on the GPU; -1 is all. The default is as many as fit.",
-    ),
-]
-CpuExperts = Annotated[
-    int | None,
-    typer.Option(
-        min=0, max=99_999, metavar="N", help="Keep the experts of the first N layers on the CPU."
-    ),
-]
-Threads = Annotated[
-    int | None,
-    typer.Option(
-        min=1,
-        max=512,
-        metavar="N",
-        help="The default is one for each physical core.",
-    ),
+    bool, typer.Option("--recalibrate", help="Measure costs and acceptance afresh.")
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Agree to any question.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
@@ -130,8 +106,52 @@ Verbose = Annotated[bool, typer.Option("--verbose", help="Show llama.cpp's log, 
 
 
 def read_template(path: str | None) -> tuple[str, str] | None:
-    """The (source, origin) of a --chat-template."""
     from localspec.store.home import user_path
     from localspec.store.text import read_text
 
     return (read_text(user_path(path)), path) if path else None
+
+
+def load_flags(*omitted: str, ctx_help: str | None = None) -> Callable[[_Command], _Command]:
+    """Give a command the flags of `LoadConfig` in place of its `config` parameter."""
+    hints = get_type_hints(LoadConfig, include_extras=True)
+    flags = [
+        flag
+        for name, hint in hints.items()
+        if name not in omitted and (flag := _flag(name, hint, ctx_help if name == "ctx" else None))
+    ]
+
+    def decorate(command: _Command) -> _Command:
+        @functools.wraps(command)
+        def with_config(**arguments: object) -> None:
+            given = {flag.name: arguments.pop(flag.name) for flag in flags}
+            command(config=LoadConfig().with_flags(**given), **arguments)
+
+        own = list(inspect.signature(command).parameters.values())
+        at = [parameter.name for parameter in own].index("config")
+        own[at : at + 1] = flags
+        # Typer reads these two.
+        with_config.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+        with_config.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
+        return with_config
+
+    return decorate
+
+
+def _flag(name: str, hint: Any, description: str | None) -> inspect.Parameter | None:
+    described = [each for each in (hint, *get_args(hint)) if hasattr(each, "__metadata__")]
+    if not described:
+        return None
+    kind, meta = get_args(described[0])
+    option = typer.Option(
+        min=meta.ge,
+        max=meta.le,
+        metavar="N" if kind is int else None,
+        case_sensitive=False,
+        help=description or meta.description,
+    )
+    default = getattr(LoadConfig, name) if name in _NEVER_PLANNED else None
+    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )

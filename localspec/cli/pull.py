@@ -1,4 +1,4 @@
-"""localspec pull"""
+"""The `localspec pull` command."""
 
 from localspec.cli import options
 from localspec.cli.running import command, print_json
@@ -19,13 +19,17 @@ def pull(
       localspec pull Qwen/Qwen3-8B-GGUF:Q4_K_M --draft ggml-org/Qwen3-0.6B-GGUF:Q8_0
     """
     with command(yes=yes, verbose=verbose) as reporter:
+        from localspec.drafters.request import DraftRequest
+        from localspec.drafters.resolve import DraftAccess, resolve_drafters
+        from localspec.models.info import ModelInfo
         from localspec.models.resolve import obtain
-        from localspec.plan.drafting import AUTO, plan_drafting
-        from localspec.ui.terminal import printable
+        from localspec.ui.terminal.console import printable
 
-        target = obtain(model, reporter)
-        drafting = plan_drafting(target, draft or [AUTO], reporter)
-        models = [target, *(each.model for each in drafting.models if not each.is_inside)]
+        request, target = DraftRequest.parse(draft or None), obtain(model, reporter)
+        specs = resolve_drafters(
+            ModelInfo.read(target), request, DraftAccess.DOWNLOAD, reporter
+        ).specs
+        models = [target, *(spec.info.files for spec in specs if not spec.is_inside)]
         if json:
             records = [{"name": m.reference, "files": list(map(str, m.shards))} for m in models]
             print_json({"models": records})

@@ -14,18 +14,17 @@ from rich.table import Table
 from localspec.chat import saved
 from localspec.chat.conversation import Conversation
 from localspec.chat.session import Cancelled, ChatSession
+from localspec.drafters.request import NONE
 from localspec.engine.events import Event
 from localspec.errors import LocalspecError
-from localspec.plan.drafting import NONE, plan_drafting
-from localspec.plan.room import check_room
 from localspec.store import last_pair
 from localspec.store.home import home
-from localspec.ui.editor import make_editor
-from localspec.ui.keys import watching_keys
-from localspec.ui.reply_view import ReplyView
-from localspec.ui.reporter import TerminalReporter
-from localspec.ui.summary import statistics_table
-from localspec.ui.terminal import is_closed_pipe, plain, show_error
+from localspec.ui.live.reply_view import ReplyView
+from localspec.ui.live.summary import statistics_table
+from localspec.ui.terminal.console import is_closed_pipe, plain, show_error
+from localspec.ui.terminal.editor import make_editor
+from localspec.ui.terminal.keys import watching_keys
+from localspec.ui.terminal.reporter import TerminalReporter
 
 # A pasted path or comment, such as "/usr/bin" or "// note", is a message and not a command.
 _COMMAND = re.compile(r"(/[a-zA-Z?]+)(?:\s+(.*))?", re.DOTALL)
@@ -61,7 +60,7 @@ class Repl:
                 "[METHOD...] [N]",
                 "auto, off, lookup, mtp or MODEL; N fixes the length",
             ),
-            "/tint": _Command(self._tint, "", "Colour accepted guesses by drafter, or stop"),
+            "/tint": _Command(self._tint, "", "Colour accepted tokens by drafter, or stop"),
             "/save": _Command(self._save, "[NAME|FILE]", "Save the conversation"),
             "/load": _Command(self._load, "[NAME|FILE]", "Open a saved one, or list them"),
             "/exit": _Command(self._exit, "", "Leave (or Ctrl-D)"),
@@ -99,7 +98,7 @@ class Repl:
         with watching_keys(self._view.toggle_tint) as cancelled:
             finished = self._view.show(begin(cancelled))
         statistics = finished.statistics
-        if statistics.prompt_tokens + statistics.tokens == self._session.pair.settings.context:
+        if statistics.prompt_tokens + statistics.tokens == self._session.pair.config.ctx:
             self._say("The reply filled the context. A larger --ctx allows longer ones.")
         self._reporter.console.line()
 
@@ -137,21 +136,18 @@ class Repl:
             length = int(words.pop()) if re.fullmatch("[0-9]{1,9}", words[-1]) else None
             if length is not None and length > pair.max_draft_tokens:
                 raise LocalspecError(
-                    f"This chat can verify up to {pair.max_draft_tokens} guesses a step.",
+                    f"This chat can verify up to {pair.max_draft_tokens} draft tokens a step.",
                     "For more, start it with --draft-tokens.",
                 )
-            choices = words or pair.drafting.choices
-            drafting = plan_drafting(pair.target, choices, self._reporter, length=length)
-            check_room(pair.target, drafting, pair.settings)
-            pair.use(drafting)
-            last_pair.remember(pair.target.reference, list(pair.drafting.choices))
+            pair.switch(words, length)
+            last_pair.remember(pair.target.reference, pair.drafters.request.values)
         self._say(self._drafting())
 
     def _drafting(self) -> str:
         pair = self._session.pair
         if not pair.drafter_names:
             return "Drafting is off."
-        length = f", {pair.drafting.length} tokens a step" if pair.drafting.length else ""
+        length = f", {pair.drafters.length} tokens a step" if pair.drafters.length else ""
         return f"Drafting with {' and '.join(pair.drafter_names)}{length}."
 
     def _tint(self, _: str) -> None:
@@ -188,7 +184,6 @@ def _unquote(text: str) -> str:
 
 
 def _split(text: str) -> list[str]:
-    """Words, with quotes around those that hold spaces. Backslashes stay, for Windows paths."""
     try:
         return [_unquote(word) for word in shlex.split(text, posix=False)]
     except ValueError as error:

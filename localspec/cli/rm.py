@@ -1,4 +1,4 @@
-"""localspec rm"""
+"""The `localspec rm` command."""
 
 from localspec.cli import options
 from localspec.cli.running import command, print_json
@@ -10,24 +10,28 @@ def rm(
     json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Delete a model that localspec downloaded or made.
+    """Delete a model or a head that localspec downloaded or made.
 
     \b
     Examples:
       localspec rm smollm2-1.7b:Q8_0    one quant
       localspec rm smollm2-1.7b         every quant
+      localspec rm ./head.gguf          a head that was trained here
     """
     with command(yes=yes, verbose=verbose) as reporter:
-        from localspec.models.library import remove
+        from localspec.models.library.installed import remove
+        from localspec.models.library.own_heads import find_own_heads, remove_heads
         from localspec.models.resolve import find_installed
         from localspec.reporting import format_size
-        from localspec.ui.terminal import printable
+        from localspec.store.home import user_path
+        from localspec.ui.terminal.console import printable
 
-        models = find_installed(model)
-        names = list(dict.fromkeys(each.reference for each in models))
+        heads = find_own_heads(user_path(model.strip()))
+        models = [] if heads else find_installed(model)
+        names = [*dict.fromkeys(each.reference for each in models), *(str(h.path) for h in heads)]
         if reporter.can_ask:
             reporter.confirm(f"delete {', '.join(names)}")
-        freed = remove(models)
+        freed = remove_heads(heads) if heads else remove(models)
         if json:
             print_json({"removed": names, "freed_bytes": freed})
         else:

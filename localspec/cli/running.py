@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from localspec.errors import LocalspecError
+
 if TYPE_CHECKING:
-    from localspec.ui.reporter import TerminalReporter
+    from localspec.ui.terminal.reporter import TerminalReporter
 
 FAILED, INTERRUPTED = 1, 130
 
 
 @contextmanager
 def command(*, yes: bool = False, verbose: bool = False) -> Iterator["TerminalReporter"]:
-    from localspec.ui.reporter import TerminalReporter
-    from localspec.ui.terminal import PrintableFormatter, is_closed_pipe, show_error
+    from localspec.ui.terminal.console import PrintableFormatter, is_closed_pipe, show_error
+    from localspec.ui.terminal.reporter import TerminalReporter
 
     _prepare_streams()
     # The Hub client warns of each retry. What matters of that arrives as an exception.
@@ -41,10 +43,13 @@ def command(*, yes: bool = False, verbose: bool = False) -> Iterator["TerminalRe
     except typer.Exit:
         raise
     except Exception as error:
-        _flush_or_drop_output()
+        is_output_lost = not _flush_or_drop_output()
         if is_closed_pipe(error, sys.stdout):  # The reader has all it wants.
             return
         log.debug("The command failed.", exc_info=True)
+        if is_output_lost and isinstance(error, OSError):
+            cause = f"Cannot write to standard output: {error.strerror}."
+            error = LocalspecError(cause, "Free some space there, or send the output elsewhere.")
         show_error(reporter.console, error)
         raise typer.Exit(FAILED) from None
 
@@ -64,11 +69,13 @@ def _prepare_streams() -> None:
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
 
 
-def _flush_or_drop_output() -> None:
+def _flush_or_drop_output() -> bool:
     """Output that cannot be written would make Python complain again at exit."""
-    from localspec.ui.terminal import silence
+    from localspec.ui.terminal.console import silence
 
     try:
         sys.stdout.flush()
     except OSError:
         silence(sys.stdout)
+        return False
+    return True

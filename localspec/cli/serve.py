@@ -1,4 +1,4 @@
-"""localspec serve"""
+"""The `localspec serve` command."""
 
 import signal
 from collections.abc import Iterator
@@ -10,33 +10,40 @@ from typer import Option
 
 from localspec.cli import options
 from localspec.cli.running import command, print_json
-from localspec.engine.request import Request, Sampling
+from localspec.config import LoadConfig
+from localspec.engine.request import Request
+from localspec.engine.sampling.params import Sampling
 from localspec.reporting import GIB
 
-_AGENT_CONTEXT = 32768
+_AGENT_CTX = 32768  # Coding agents send long prompts.
 
 
+@options.load_flags(ctx_help="Hold N tokens in each slot. The default is 32768, or what fits.")
 def serve(
     model: options.OptionalModel = None,
     host: Annotated[
-        str, Option(metavar="ADDRESS", help="Any but loopback needs --api-key or --no-api-key.")
+        str, Option(metavar="ADDRESS", help="Listen here. Beyond loopback, add --api-key.")
     ] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8080,
+    port: Annotated[
+        int,
+        Option(min=0, max=65535, metavar="N", help="Listen on this port, or on a free one with 0."),
+    ] = 8080,
     api_key: Annotated[
-        str | None, Option(metavar="KEY", envvar="LOCALSPEC_API_KEY", help="Clients must send it.")
+        str | None, Option(metavar="KEY", envvar="LOCALSPEC_API_KEY", help="Require this key.")
     ] = None,
     no_api_key: Annotated[
         bool, Option("--no-api-key", help="Let anyone who can reach --host use the model.")
     ] = False,
     allow_host: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Another name of this server. Repeatable.")
+        list[str] | None,
+        Option(metavar="NAME", help="Answer to this host name too. Repeat for several."),
     ] = None,
     allow_origin: Annotated[
-        list[str] | None, Option(metavar="ORIGIN", help="A web page that may call it. Repeatable.")
+        list[str] | None,
+        Option(metavar="ORIGIN", help="Let pages of this origin call. Repeat for several."),
     ] = None,
-    parallel: options.Parallel = 1,
     max_queue: Annotated[
-        int, Option(min=0, metavar="N", help="Requests that may wait for a slot.")
+        int, Option(min=0, metavar="N", help="Let up to N requests wait for a slot.")
     ] = 64,
     cache_ram: Annotated[
         float | None,
@@ -44,7 +51,7 @@ def serve(
             min=0,
             max=1e6,
             metavar="GB",
-            help="For prompts that lose their slot. The default is half of the free RAM, up to 8.",
+            help="Limit the prompt cache. The default is half of the free RAM, up to 8.",
         ),
     ] = None,
     max_tokens: options.MaxTokens = None,
@@ -57,20 +64,8 @@ def serve(
     draft: options.Draft = None,
     draft_tokens: options.DraftTokens = None,
     recalibrate: options.Recalibrate = False,
-    ctx: Annotated[
-        int | None,
-        Option(
-            min=32,
-            metavar="N",
-            help="Tokens in each slot. The default is 32768, or less if the model or memory "
-            "requires.",
-        ),
-    ] = None,
-    kv_type: options.Kv = None,
-    gpu_layers: options.GpuLayers = None,
-    cpu_experts: options.CpuExperts = None,
-    threads: options.Threads = None,
-    fit: options.Fit = True,
+    *,
+    config: LoadConfig,
     meter: options.Meter = True,
     yes: options.Yes = False,
     json: Annotated[bool, Option("--json", help="Print the address as one JSON object.")] = False,
@@ -87,15 +82,13 @@ def serve(
       localspec serve --host 0.0.0.0 --api-key "$KEY"
     """
     with command(yes=yes, verbose=verbose) as reporter:
-        from localspec.engine.pair import Pair
-        from localspec.plan.default_pair import last_or_chosen
-        from localspec.plan.launch import prepare
-        from localspec.plan.settings import Wish
+        from localspec.llm.pair import Pair
+        from localspec.plan.default_pair import choose_pair
         from localspec.server.access import Access
         from localspec.server.listener import Listener
         from localspec.server.service import Service
-        from localspec.ui.server_view import ServerView
-        from localspec.ui.terminal import printable
+        from localspec.ui.live.server_view import ServerView
+        from localspec.ui.terminal.console import printable
 
         origins = [origin.rstrip("/") for origin in allow_origin or ()]
         access = Access(
@@ -110,20 +103,18 @@ def serve(
             max_queue=max_queue,
             cache_ram=int(cache_ram * GIB) if cache_ram is not None and cache_ram >= 0 else None,
         )
-        drafts = tuple(draft or Wish.drafts)
-        wish = Wish(drafts, draft_tokens, ctx, kv_type, gpu_layers, cpu_experts, threads, fit)
-        wish = replace(wish, slots=parallel, roomy_context=_AGENT_CONTEXT)
+        if "ctx" not in config.given:
+            config = replace(config, ctx=_AGENT_CTX)
         with closing(Listener(host, port)) as listener:
-            if model is None:
-                model, its_drafts = last_or_chosen(wish, reporter)
-                wish = replace(wish, drafts=tuple(draft or its_drafts))
+            model, drafts = choose_pair(model, draft, draft_tokens, config, reporter)
             with (
-                Pair(prepare(model, wish, reporter), reporter, recalibrate=recalibrate) as pair,
+                Pair.load(model, drafts, config, reporter, recalibrate=recalibrate) as pair,
                 _signals() as received,
                 ServerView(pair, meter=meter) as view,
                 service.open(pair, listener, reporter, view) as work,
             ):
-                name, context, url = pair.target.name, pair.settings.context, listener.url
+                name, context, url = pair.target.name, pair.config.ctx, listener.url
+                parallel = config.parallel
                 if json:
                     print_json({"url": url, "model": name, "context": context, "slots": parallel})
                 else:

@@ -1,70 +1,59 @@
-"""localspec train"""
+"""The `localspec train` command."""
 
 import math
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
 
 from localspec.cli import options
 from localspec.cli.running import command, print_json
+from localspec.config import LoadConfig
+
+Eagle = Literal["3.1", "3"]
+TrainOn = Literal["cuda", "mps", "cpu"]
 
 
-class Eagle(StrEnum):
-    with_norms = "3.1"
-    plain = "3"
-
-
-class TrainOn(StrEnum):
-    cuda = "cuda"
-    mps = "mps"
-    cpu = "cpu"
-
-
+@options.load_flags(
+    "parallel", ctx_help="Hold N tokens of prompt and reply. The default suits the data."
+)
 def train(
     model: options.Model,
     data: Annotated[
         str,
         Option(
             metavar="PATH",
-            help="Prompts in any of bench's formats, a saved chat, or a folder of chats, source "
-            "files or text.",
+            help="Learn from prompts in any of bench's formats, a saved chat, or a folder of chats, "
+            "source files or text.",
         ),
     ],
-    out: Annotated[str, Option(metavar="FILE", help="Where the head goes.")] = "head.gguf",
-    minutes: Annotated[float, Option(metavar="N", help="For the whole run.")] = 60,
+    out: Annotated[str, Option(metavar="FILE", help="Write the head to FILE.")] = "head.gguf",
+    minutes: Annotated[float, Option(metavar="N", help="Finish the whole run in N minutes.")] = 60,
     start: Annotated[
         str | None, Option("--from", metavar="HEAD", help="Fine-tune this EAGLE head.")
     ] = None,
     eagle: Annotated[
         Eagle | None,
-        Option(help="3.1 is the default. 3 leaves out its norms, so llama-server can load it too."),
+        Option(help="Train this version. The default is 3.1, but llama-server loads only 3."),
     ] = None,
     width: Annotated[
         int | None,
-        Option(min=32, metavar="N", help="Of the head. The default suits the model and the time."),
+        Option(min=32, metavar="N", help="Make the head N wide. The default suits the time."),
     ] = None,
     system: options.System = None,
     chat_template: options.ChatTemplate = None,
     reasoning: options.Reasoning = None,
-    max_tokens: Annotated[int, Option(min=8, metavar="N", help="Of each reply.")] = 256,
-    disk: Annotated[float, Option(metavar="GB", help="The most that cached features take.")] = 20,
+    max_tokens: Annotated[int, Option(min=8, metavar="N", help=options.MAX_TOKENS_HELP)] = 256,
+    disk: Annotated[float, Option(metavar="GB", help="Limit the cached features to this.")] = 20,
     keep: Annotated[
         bool, Option("--keep", help="Keep the features and the checkpoint, to train on later.")
     ] = False,
     train_on: Annotated[
-        TrainOn | None, Option(case_sensitive=False, help="The default is the first that works.")
+        TrainOn | None,
+        Option(case_sensitive=False, help="Train here. The default is the first that works."),
     ] = None,
-    ctx: Annotated[
-        int | None,
-        Option(min=32, metavar="N", help="Of a prompt and its reply. The default suits the data."),
-    ] = None,
-    kv_type: options.Kv = None,
-    gpu_layers: options.GpuLayers = None,
-    cpu_experts: options.CpuExperts = None,
-    threads: options.Threads = None,
-    fit: options.Fit = True,
+    *,
+    config: LoadConfig,
     yes: options.Yes = False,
     json: options.Json = False,
     verbose: options.Verbose = False,
@@ -89,33 +78,32 @@ def train(
     if width and width % 32:
         raise typer.BadParameter("give a multiple of 32.", param_hint="--width")
     with command(yes=yes, verbose=verbose) as reporter:
-        from localspec.plan.settings import Wish
         from localspec.store.home import user_path
-        from localspec.train.order import Order
-        from localspec.train.run import train_head
-        from localspec.ui.terminal import make_report_console
-        from localspec.ui.training_view import show_outcome
+        from localspec.train.config import TrainConfig
+        from localspec.train.run import run_training
+        from localspec.ui.reports.train import show_result
+        from localspec.ui.terminal.console import make_report_console
 
-        order = Order(
+        training = TrainConfig(
             data=user_path(data),
             out=user_path(out),
             minutes=minutes,
-            wish=Wish((), None, ctx, kv_type, gpu_layers, cpu_experts, threads, fit),
+            load=config,
             start=start,
-            with_norms=eagle != Eagle.plain,
+            with_norms=eagle != "3",
             width=width,
             system=system,
             template=options.read_template(chat_template),
-            reasoning=reasoning and reasoning.value,
+            reasoning=reasoning,
             max_tokens=max_tokens,
             disk=disk * 1e9,
             keep=keep,
-            train_on=train_on and train_on.value,
+            train_on=train_on,
         )
-        outcome = train_head(model, order, reporter)
+        result = run_training(model, training, reporter)
         if json:
-            print_json(outcome.to_json())
+            print_json(result.to_json())
         else:
-            show_outcome(make_report_console(), outcome)
-        if outcome.interrupted:
+            show_result(make_report_console(), result)
+        if result.interrupted:
             raise KeyboardInterrupt

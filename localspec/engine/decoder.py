@@ -6,30 +6,29 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from localspec.runtime.part import Part as Part
+from localspec.runtime.batch_part import Part as Part
 
 Logits = NDArray[np.float32]
 Clock = Callable[[], float]
 
 # Templates end a prompt with a few tokens, such as "<think>", that they leave out of the history.
-UNSETTLED_ENDING = 8
+TEMPLATE_SUFFIX_TOKENS = 8
 
 
 class Decoder(Protocol):
     tokens: list[int]
-    """What the cache holds, by position. Only the methods below change it."""
+    """The cache holds these, by position. Only the methods below change them."""
     index: int
-    """Among the slots of its context."""
     max_batch: int
     max_outputs: int
     max_branches: int
     vocabulary_size: int
-    free_rows: int
-    """A batch of up to so many can be cut back to any of its tokens, without a `mark`."""
-    forgets: bool
-    """Whether `rewind` may keep less than it is asked to, as recurrent state and windows do."""
+    max_rollback_rows: int
+    """A batch of up to so many rows can be cut back to any of its tokens without a checkpoint."""
+    needs_checkpoints: bool
+    """With recurrent state or a sliding window, `rewind` may keep less than it is asked to."""
     reproducible_length: int
-    """So many of `tokens` were read through `reproducible_batches`. A rewind lowers it."""
+    """So many of `tokens` were prefilled through `reproducible_chunks`. A rewind lowers it."""
 
     @property
     def capacity(self) -> int: ...
@@ -46,11 +45,11 @@ class Decoder(Protocol):
     def take_branch(self, index: int) -> None:
         """Make the text end with that branch of the last batch."""
 
-    def mark(self) -> None:
-        """Guesses follow. Until the next mark, a rewind into them keeps all up to here."""
+    def checkpoint_step(self) -> None:
+        """Prepare for a draft. Until the next call, a rewind into it keeps all up to here."""
 
-    def keep(self, *, and_restore: bool = False) -> None:
-        """The same, but for a whole reply, which the next prompt may leave out.
+    def checkpoint_prompt(self, *, and_restore: bool = False) -> None:
+        """Prepare in the same way for a whole reply, which the next prompt may leave out.
 
         Restoring moves a window's cells to where they will lie after any later rewind to here.
         """
@@ -73,42 +72,40 @@ def shared_prefix(first: Sequence[int], second: Sequence[int]) -> int:
     return next(differences, min(len(first), len(second)))
 
 
-def feed(decoder: Decoder, tokens: Sequence[int]) -> Iterator[int]:
-    """Decode without outputs. Yield the number done before each batch, so a caller can stop."""
+def prefill_all(decoder: Decoder, tokens: Sequence[int]) -> None:
     for start in range(0, len(tokens), decoder.max_batch):
-        yield start
         decoder.decode(tokens[start : start + decoder.max_batch], 0)
 
 
-def unread_batches(
+def prefill_chunks(
     decoder: Decoder, tokens: Sequence[int], prompt_length: int
 ) -> Iterator[Sequence[int]]:
-    """What the cache lacks of `tokens`, for the caller to decode. Keeps the prompt on the way."""
-    landmark = -1
-    if decoder.forgets and len(decoder.tokens) < prompt_length:
-        landmark = max(len(decoder.tokens), prompt_length - UNSETTLED_ENDING)
+    """Yield the batches that the cache lacks, for the caller to decode. Checkpoint the prompt."""
+    checkpoint_at = -1
+    if decoder.needs_checkpoints and len(decoder.tokens) < prompt_length:
+        checkpoint_at = max(len(decoder.tokens), prompt_length - TEMPLATE_SUFFIX_TOKENS)
     while (start := len(decoder.tokens)) < len(tokens):
-        if start == landmark:
-            decoder.keep()
+        if start == checkpoint_at:
+            decoder.checkpoint_prompt()
         end = start + decoder.max_batch
-        yield tokens[start : min(end, landmark) if start < landmark else end]
+        yield tokens[start : min(end, checkpoint_at) if start < checkpoint_at else end]
 
 
 def rewind_reproducibly(decoder: Decoder, prompt: Sequence[int]) -> None:
-    """Keep only whole batches that `reproducible_batches` would have given for this prompt too."""
+    """Keep only whole batches that `reproducible_chunks` would have given for this prompt too."""
     # A head's last row for a batch takes the token after that batch, so that must be shared too.
-    usable = min(shared_prefix(decoder.tokens, prompt) - 1, len(prompt) - UNSETTLED_ENDING)
+    usable = min(shared_prefix(decoder.tokens, prompt) - 1, len(prompt) - TEMPLATE_SUFFIX_TOKENS)
     decoder.rewind(_whole_batches(decoder, min(usable, decoder.reproducible_length)))
     if len(decoder.tokens) % decoder.max_batch:  # It went back to another request's checkpoint.
         decoder.rewind(0)
 
 
-def reproducible_batches(decoder: Decoder, prompt: Sequence[int]) -> Iterator[Sequence[int]]:
-    """This is `unread_batches` with every batch starting at a multiple of the batch size."""
-    landmark = _whole_batches(decoder, len(prompt) - UNSETTLED_ENDING)
+def reproducible_chunks(decoder: Decoder, prompt: Sequence[int]) -> Iterator[Sequence[int]]:
+    """This is `prefill_chunks` with every batch starting at a multiple of the batch size."""
+    checkpoint_at = _whole_batches(decoder, len(prompt) - TEMPLATE_SUFFIX_TOKENS)
     while (start := len(decoder.tokens)) < len(prompt):
-        if start == landmark:
-            decoder.keep(and_restore=True)
+        if start == checkpoint_at:
+            decoder.checkpoint_prompt(and_restore=True)
         yield prompt[start : start + decoder.max_batch]
 
 

@@ -10,13 +10,13 @@ FinishReason = Literal["stop", "length", "interrupted"]
 class Piece(NamedTuple):
     text: str
     drafter: str | None = None
-    """Who guessed it. None if the target produced it unaided."""
+    """This drafter proposed it. None means that the target produced it unaided."""
     reasoning: bool = False
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A long input is being evaluated, by the target or by a drafter that is catching up."""
+class PrefillProgress:
+    """The target is prefilling a prompt, or the drafter is prefilling what it has skipped."""
 
     done: int
     total: int
@@ -25,45 +25,40 @@ class Reading:
 
 @dataclass(frozen=True)
 class Step:
-    """One call of the target."""
+    """This reports one call of the target."""
 
     pieces: tuple[Piece, ...]
     tokens: int
-    """How many the reply gained."""
     drafted: tuple[str, ...]
-    """The drafter of the guess at each position of the draft."""
+    """This and the next two fields name the drafter of each token."""
     branches: tuple[str, ...]
-    """The drafter of each second choice that was sent beside them."""
     accepted: tuple[str, ...]
-    """The drafter of each token that the target agreed with."""
     elapsed: float
-    """Seconds since the request began."""
     plain_seconds: float | None
-    """The measured cost of one token without a draft, here and now."""
+    """This is the measured time of one token without a draft, at the present depth."""
     context_used: int
     seconds: float = 0.0
-    """Of the step itself, with any others in its batch. 0 for the first, which ends the prompt."""
+    """The whole batch took this long. It is 0 for the first step, which ends the prefill."""
     waited: float = 0.0
-    """Seconds that went on other requests' prompts, which plain decoding would have waited too."""
+    """Other requests' prefills took this long, which plain decoding would have waited too."""
 
 
 @dataclass
 class Statistics:
-    """Of one reply, or the totals of several."""
+    """These are the figures of one reply, or the totals of several."""
 
     prompt_tokens: int = 0
     cached_tokens: int = 0
-    """Of the prompt: those that an earlier request had evaluated already."""
+    """An earlier request had already prefilled so many tokens of the prompt."""
     tokens: int = 0
     steps: int = 0
     time_to_first_token: float = 0.0
     seconds: float = 0.0
     later_tokens: int = 0
-    """Those after the first, whose time is the prompt's. Rates count only these."""
+    """Rates count only the tokens after the first, since its time is the prefill's."""
     plain_seconds: float = 0.0
-    """What they would have cost without drafts."""
+    """Those tokens would have taken this long without drafts."""
     by_drafter: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """(accepted, drafted)"""
 
     def add(self, step: Step) -> None:
         if self.steps == 0:
@@ -128,13 +123,11 @@ class Statistics:
 class Finished:
     reason: FinishReason
     tokens: tuple[int, ...]
-    """Without the end token, and up to the one that completed a stop string."""
+    """These end with the token that completed a stop string, and never include the end token."""
     pieces: tuple[Piece, ...]
-    """Text that was still held back."""
     statistics: Statistics
     seed: int
     stop: str | None = None
-    """The stop string that ended it, if one did."""
 
 
-Event = Reading | Step | Finished
+Event = PrefillProgress | Step | Finished

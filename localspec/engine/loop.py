@@ -1,103 +1,110 @@
-"""The one decoding loop. Plain decoding is a draft of length zero, and a chat is a crowd of one."""
+"""The one decoding loop. Plain decoding is a draft of length zero, and a chat a batch of one."""
 
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections import abc
+from collections.abc import Callable, Generator
 
-from localspec.engine.crowd import Crowd
+from localspec.engine.batch_scheduler import BatchScheduler, mean_depth
+from localspec.engine.costs.cost_model import Timing
 from localspec.engine.decoder import Clock, Decoder, Detokenizer
-from localspec.engine.events import Event, Reading, Step
+from localspec.engine.events import Event, PrefillProgress, Step
 from localspec.engine.request import Request
-from localspec.engine.run import Run
-from localspec.engine.scheduler import Scheduler, Timing
+from localspec.engine.sequence import Sequence
+from localspec.engine.spec_decode.policy import DraftPolicy
 from localspec.errors import LocalspecError, PromptTooLongError
 
 
 class Engine:
-    """Writes one reply at a time. The cache stays, so a prompt pays only for its new tokens."""
+    """An engine owns one slot. Its cache stays, so a prompt pays only for its new tokens."""
 
     def __init__(
         self,
         target: Decoder,
         detokenizer: Detokenizer,
-        scheduler: Scheduler,
+        policy: DraftPolicy,
         clock: Clock = time.perf_counter,
     ) -> None:
         self.target = target
         self.detokenizer = detokenizer
-        self.scheduler = scheduler
-        self.reproducible: Scheduler | None = None
+        self.policy = policy
+        self.reproducible: DraftPolicy | None = None
         """Where rounding depends on the batch, this takes the requests that must repeat exactly."""
         self.clock = clock
 
-    def begin(self, prompt: Sequence[int], request: Request) -> Run:
-        """For `turn`, until it is over or no longer wanted."""
+    def begin(self, prompt: abc.Sequence[int], request: Request) -> Sequence:
         check_prompt(prompt, self.target.capacity)
-        scheduler = self.scheduler
+        policy = self.policy
         if self.reproducible and request.sampling.is_deterministic:
-            scheduler = self.reproducible
-        return Run(self.target, self.detokenizer, scheduler, self.clock, prompt, request)
+            policy = self.reproducible
+        return Sequence(self.target, self.detokenizer, policy, self.clock, prompt, request)
 
     def generate(
-        self, prompt: Sequence[int], request: Request, cancelled: Callable[[], bool] = lambda: False
+        self,
+        prompt: abc.Sequence[int],
+        request: Request,
+        cancelled: Callable[[], bool] = lambda: False,
     ) -> Generator[Event, None, None]:
-        """Events, ending with Finished. `cancelled` is asked between batches."""
-        run = self.begin(prompt, request)
-        while not run.is_over:
-            yield from turn([run]).values()
+        """Yield events, ending with `Finished`. `cancelled` is asked between batches."""
+        seq = self.begin(prompt, request)
+        while not seq.is_over:
+            yield from step([seq]).values()
             if cancelled():
                 break
-        yield run.finish()
+        yield seq.finish()
 
 
-def check_prompt(prompt: Sequence[int], capacity: int) -> None:
+def check_prompt(prompt: abc.Sequence[int], capacity: int) -> None:
     if not prompt:
         raise LocalspecError("The prompt is empty.", "Check the chat template.")
     if len(prompt) >= capacity:
         raise PromptTooLongError(len(prompt), capacity)
 
 
-def turn(runs: Sequence[Run], crowd: Crowd | None = None) -> dict[Run, Reading | Step]:
-    """Each run that is still reading reads a batch. The others take one step, in one target call.
+def step(
+    seqs: abc.Sequence[Sequence], scheduler: BatchScheduler | None = None
+) -> dict[Sequence, PrefillProgress | Step]:
+    """Prefill one batch for each sequence that needs it, and decode the others in one batch.
 
-    Several runs need the `crowd` of their slots. None of them is over.
+    Several sequences need the `scheduler` of their slots. None of them may be over.
     """
-    events, ready, clock = dict[Run, Reading | Step](), dict[Run, float](), runs[0].clock
-    share = crowd.share(runs) if crowd and len(runs) > 1 else None
+    events, clock = dict[Sequence, PrefillProgress | Step](), seqs[0].clock
+    ready: dict[Sequence, float] = {}  # with the time that each took itself
+    share = scheduler.share(seqs) if scheduler and len(seqs) > 1 else None
     began = clock()
-    for run in runs:
+    for seq in seqs:
         started = clock()
-        if event := run.prepare(share):
-            events[run] = event
+        if event := seq.prefill(share):
+            events[seq] = event
         else:
-            ready[run] = clock() - started
-    for run, own_seconds in ready.items() if share else ():
-        run.waited = clock() - began - own_seconds
-    if stepping := sorted(ready, key=lambda run: run.target.index):
-        events.update(
-            zip(stepping, _step(stepping, crowd if len(ready) > 1 else None), strict=True)
-        )
+            ready[seq] = clock() - started
+    for seq, own_seconds in ready.items() if share else ():
+        seq.waited = clock() - began - own_seconds
+    if stepping := sorted(ready, key=lambda seq: seq.target.index):
+        steps = _decode(stepping, scheduler if len(ready) > 1 else None)
+        events.update(zip(stepping, steps, strict=True))
     return events
 
 
-def _step(runs: Sequence[Run], crowd: Crowd | None) -> list[Step]:
-    first, clock = runs[0], runs[0].clock
-    started, depth = clock(), sum(len(run.tokens) for run in runs) // len(runs)
-    drafts = crowd.draft(runs) if crowd else [first.scheduler.draft(first.tokens, first.room())]
+def _decode(seqs: abc.Sequence[Sequence], scheduler: BatchScheduler | None) -> list[Step]:
+    """Propose the drafts, verify them all in one batch, and let the policies learn from it."""
+    first, clock, policy = seqs[0], seqs[0].clock, seqs[0].policy
+    started, depth = clock(), mean_depth(seqs)
+    drafts = scheduler.draft(seqs) if scheduler else [policy.draft(first.tokens, first.budget())]
     parts = {
-        run.target.index: run.compose(draft, alone=not crowd)
-        for run, draft in zip(runs, drafts, strict=True)
+        seq.target.index: seq.batch_part(draft, alone=not scheduler)
+        for seq, draft in zip(seqs, drafts, strict=True)
     }
-    sent = clock()
-    logits = crowd.decode(parts) if crowd else [first.target.decode(*parts[first.target.index])]
+    sent, part = clock(), parts[first.target.index]
+    logits = scheduler.decode(parts) if scheduler else [first.target.decode(*part)]
     target_seconds = clock() - sent
-    produced = [run.verify(rows) for run, rows in zip(runs, logits, strict=True)]
+    produced = [seq.verify(rows) for seq, rows in zip(seqs, logits, strict=True)]
 
-    rows = sum(part.rows for part in parts.values())
-    timing = Timing(rows, depth, target_seconds, clock() - started, first.copying, len(runs))
-    for run, tokens in zip(runs, produced, strict=True):
-        run.scheduler.observe(tokens, timing)
-    if crowd:
-        crowd.observe(sum(map(len, produced)), timing)
-    costs = crowd.costs(len(runs), depth) if crowd else first.scheduler.costs
+    rows, seconds = sum(part.rows for part in parts.values()), clock() - started
+    timing = Timing(rows, depth, target_seconds, seconds, first.checkpoint_seconds, len(seqs))
+    for seq, tokens in zip(seqs, produced, strict=True):
+        seq.policy.observe(tokens, timing)
+    if scheduler:
+        scheduler.observe(sum(map(len, produced)), timing)
+    costs = scheduler.costs(len(seqs), depth) if scheduler else policy.costs
     plain_seconds = costs.seconds(1, depth) if costs else None
-    return [run.report(plain_seconds, timing.step_seconds) for run in runs]
+    return [seq.report(plain_seconds, seconds) for seq in seqs]

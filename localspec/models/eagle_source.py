@@ -1,27 +1,25 @@
 """Where an EAGLE checkpoint lies, in a folder or on the Hub, and converting it once."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from localspec.errors import LocalspecError
-from localspec.models import library
-from localspec.models.checked import Gguf
-from localspec.models.distant import FileStart
-from localspec.models.download import approve_download, download
-from localspec.models.eagle_checkpoint import HEAD_QUANTS, EagleCheckpoint, is_eagle3
-from localspec.models.eagle_config import CONFIG, parse_config
-from localspec.models.heads import is_converted_for
-from localspec.models.hub import HubFile, Repository
-from localspec.models.install import converted_name, downloads_of
-from localspec.models.local import LocalModel, open_model
-from localspec.models.reference import HubReference
-from localspec.models.safetensors import StoredTensor, list_tensors, read_listing
+from localspec.models.catalog.reference import HubReference
+from localspec.models.convert.eagle_checkpoint import HEAD_QUANTS, EagleCheckpoint, is_eagle3
+from localspec.models.convert.eagle_config import CONFIG, is_converted_for, parse_config
+from localspec.models.convert.safetensors import StoredTensor, list_tensors, read_listing
+from localspec.models.gguf.local import LocalModel, open_model
+from localspec.models.gguf.model import GgufModel
+from localspec.models.hub.download import approve_download, download
+from localspec.models.hub.remote import FileStart
+from localspec.models.hub.repository import HubFile, Repository
+from localspec.models.install import converted_name, converting, downloads_of
+from localspec.models.library.installed import Installed, save_record
+from localspec.models.library.own_heads import converted_path, register_converted
 from localspec.reporting import Reporter
-from localspec.store.files import exclusive, name_for, replacing
-from localspec.store.home import home
+from localspec.store.files import replacing
 from localspec.store.text import MAX_TEXT_BYTES, decode_text, read_text
 
 _HIDDEN = re.compile(r"^\.|/|optimizer")  # a Mac's "._" twins, other checkpoints, training state
@@ -34,34 +32,27 @@ class EagleSource:
     reference: str
     converted: Path
     files: tuple[HubFile, ...] = ()
-    installed: library.Installed | None = None
+    installed: Installed | None = None
 
-    def preview(self, target_layers: int) -> Gguf:
+    def preview(self, target_layers: int) -> GgufModel:
         return self.checkpoint.preview(self.name, self.reference, target_layers)
 
     def convert(self, target_layers: int, reporter: Reporter) -> LocalModel:
-        """Unless that has been done, for a target of this depth."""
         if self.installed:
             size = sum(tensor.size for tensor in self.preview(target_layers).tensors)
             approve_download(self.files, reporter, also_writes=(self.converted, size))
-            library.record(self.installed)
+            save_record(self.installed)
         for file in self.files:
             download(file, reporter)
-        with exclusive(home() / "locks" / f"{self.converted.stem}.lock", reporter):
+        with converting(self.converted, reporter):
             if not is_converted_for(self.converted, target_layers):
                 task = reporter.task(f"Converting {self.name}")
                 with task as advance, replacing(self.converted) as scratch:
                     self.checkpoint.write(scratch, target_layers, advance)
-                self._remove_outdated()
+                if not self.installed:
+                    register_converted(self.converted, self.reference)
         model = open_model(self.converted, as_draft=True)
         return replace(model, name=self.name, reference=self.reference)
-
-    def _remove_outdated(self) -> None:
-        """What was made from the same folder before its files changed."""
-        if not self.installed:
-            place = self.converted.name.partition("-")[0]
-            for path in set(self.converted.parent.glob(f"{place}-*.gguf")) - {self.converted}:
-                path.unlink(missing_ok=True)
 
 
 def in_folder(folder: Path) -> EagleSource:
@@ -69,14 +60,11 @@ def in_folder(folder: Path) -> EagleSource:
     files = [folder / name for name in _checkpoint_files(str(folder), names)]
     stored = {name: each for file in files[1:] for name, each in list_tensors(file).items()}
     checkpoint = _open(str(folder), read_text(files[0]), stored, HEAD_QUANTS[0])
-    place = _digest(os.path.realpath(folder))
-    state = _digest([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
-    converted = home() / "heads" / f"{place}-{state}.gguf"
-    return EagleSource(checkpoint, folder.name, str(folder), converted)
+    return EagleSource(checkpoint, folder.name, str(folder), converted_path(folder, files))
 
 
 def on_hub(reference: HubReference, repository: Repository) -> EagleSource:
-    """Fetches the configuration, and the lists of tensors."""
+    """Fetch only the configuration and the lists of tensors."""
     name, quant = reference.name, (reference.selector or HEAD_QUANTS[0]).upper()
     files = tuple(map(repository.file, _checkpoint_files(name, repository.names)))
     stored: dict[str, StoredTensor] = {}
@@ -84,7 +72,7 @@ def on_hub(reference: HubReference, repository: Repository) -> EagleSource:
         stored |= read_listing(file.path, file.size, FileStart(file).at_least)
     config = FileStart(files[0]).at_least(min(files[0].size, MAX_TEXT_BYTES + 1))
     checkpoint = _open(name, decode_text(config, f"{name}/{CONFIG}"), stored, quant)
-    installed = library.Installed(
+    installed = Installed(
         name, quant, repository.repo, downloads_of(files), converted_name(name, quant)
     )
     shown = installed.reference.split("/", 1)[-1]
@@ -94,7 +82,6 @@ def on_hub(reference: HubReference, repository: Repository) -> EagleSource:
 
 
 def _checkpoint_files(origin: str, names: list[str]) -> list[str]:
-    """The configuration, and then the weights."""
     weights = sorted(
         name for name in names if name.lower().endswith(".safetensors") and not _HIDDEN.search(name)
     )
@@ -122,7 +109,3 @@ def _open(
             f"{origin} cannot be converted to {quant}.", f"Choose from: {', '.join(HEAD_QUANTS)}."
         )
     return EagleCheckpoint(origin, parse_config(config, f"{origin}/{CONFIG}"), stored, quant)
-
-
-def _digest(subject: object) -> str:
-    return name_for(ascii(subject), 12)

@@ -1,25 +1,28 @@
 """Getting a model from the first of its sources that has it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
-from localspec.errors import SourceUnavailableError
-from localspec.models import convert, library
-from localspec.models.catalog import Source
-from localspec.models.download import approve_download, download
-from localspec.models.filenames import mtp_sidecars
-from localspec.models.hub import HubFile, Repository
+from localspec.errors import SourceUnavailableError, writing_under
+from localspec.models.catalog.entries import Source
+from localspec.models.convert.llama import checkpoint_files, convert, peak_disk_bytes
+from localspec.models.gguf.filenames import mtp_sidecars, quant_spellings
+from localspec.models.hub.download import approve_download, download
+from localspec.models.hub.repository import HubFile, Repository
+from localspec.models.library.installed import Download, Installed, save_record
 from localspec.reporting import Reporter
 from localspec.runtime.quantize import QUANT_BITS
 from localspec.store.files import exclusive
 from localspec.store.home import home
 
-_Found = tuple[library.Installed, list[HubFile]]
+_Found = tuple[Installed, list[HubFile]]
 
 
 def install(
     name: str, selector: str | None, sources: Sequence[Source], revision: str, reporter: Reporter
-) -> library.Installed:
+) -> Installed:
     failures: list[SourceUnavailableError] = []
     for source in sources:
         try:
@@ -36,10 +39,12 @@ def install(
 def _find_gguf(name: str, selector: str | None, repository: Repository) -> _Found:
     shards = repository.choose(selector)
     files = [repository.file(shard) for shard in shards]
-    selector = repository.selector_for(shards)
-    sidecars = mtp_sidecars(repository.names)
-    model = library.Installed(name, selector, repository.repo, downloads_of(files), None, sidecars)
-    return model, files
+    tag, sidecars = repository.selector_for(shards), mtp_sidecars(repository.names)
+    # A listing of the cache does not show that the repository lacks the quant that was asked for.
+    is_alias = selector and tag == quant_spellings(selector)[1] and not repository.failure
+    aliases = [str(selector).upper()] if is_alias else []
+    downloads = downloads_of(files)
+    return Installed(name, tag, repository.repo, downloads, None, sidecars, aliases), files
 
 
 def _find_checkpoint(name: str, selector: str | None, repository: Repository) -> _Found:
@@ -49,40 +54,44 @@ def _find_checkpoint(name: str, selector: str | None, repository: Repository) ->
             f"Choose from: {', '.join(QUANT_BITS)}.",
         )
     with repository.blaming_the_hub_first():
-        if not (names := convert.checkpoint_files(repository.names)):
+        if not (names := checkpoint_files(repository.names)):
             raise SourceUnavailableError(
                 f"{repository.repo} holds no whole checkpoint.", "Use a GGUF build of the model."
             )
     files = [repository.file(file) for file in names]
     converted = converted_name(name, quant)
-    return library.Installed(name, quant, repository.repo, downloads_of(files), converted), files
+    return Installed(name, quant, repository.repo, downloads_of(files), converted), files
 
 
-def _fetch(
-    model: library.Installed, files: list[HubFile], source: Source, reporter: Reporter
-) -> library.Installed:
+def _fetch(model: Installed, files: list[HubFile], source: Source, reporter: Reporter) -> Installed:
     result, also_writes = model.shards[0], None
     if model.converted:
         checkpoint_bytes = sum(file.size for file in files)
-        also_writes = result, convert.peak_disk_bytes(checkpoint_bytes, model.selector)
+        also_writes = result, peak_disk_bytes(checkpoint_bytes, model.selector)
     approve_download(files, reporter, also_writes=also_writes)
-    model = library.record(model)
+    model = save_record(model)
     for file in files:
         download(file, reporter)
     if model.converted:
-        with exclusive(home() / "locks" / f"{result.stem}.lock", reporter):
+        with converting(result, reporter):
             if not result.exists():
                 paths = {file.name: file.path for file in files}
-                convert.convert(paths, result, model.selector, source.pretokenizer, reporter)
+                convert(paths, result, model.selector, source.pretokenizer, reporter)
     return model
+
+
+@contextmanager
+def converting(destination: Path, reporter: Reporter) -> Iterator[None]:
+    lock = home() / "locks" / f"{destination.stem}.lock"
+    with writing_under("LOCALSPEC_HOME"), exclusive(lock, reporter):
+        yield
 
 
 def converted_name(name: str, quant: str) -> str:
     return f"models/{re.sub(r'[^A-Za-z0-9._-]', '--', name)}-{quant}.gguf"
 
 
-def downloads_of(files: Sequence[HubFile]) -> tuple[library.Download, ...]:
+def downloads_of(files: Sequence[HubFile]) -> tuple[Download, ...]:
     return tuple(
-        library.Download(str(file.path), str(file.blob), ours=not file.path.exists())
-        for file in files
+        Download(str(file.path), str(file.blob), ours=not file.path.exists()) for file in files
     )

@@ -1,25 +1,32 @@
 """From a MODEL argument to files: what is on disk first, then each source in order."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from localspec.errors import LocalspecError
-from localspec.models.catalog import Entry, Source, load_catalog
-from localspec.models.filenames import DEFAULT_QUANTS
-from localspec.models.library import Installed, installed_models
-from localspec.models.local import LocalModel, open_model
-from localspec.models.reference import (
+from localspec.models.catalog.entries import Entry, Source, load_catalog
+from localspec.models.catalog.reference import (
     CatalogReference,
     HubReference,
     NamedReference,
     parse_named,
     parse_reference,
 )
+from localspec.models.convert.eagle_config import is_converted_for
+from localspec.models.gguf.filenames import DEFAULT_QUANTS, is_gguf_name, quant_spellings
+from localspec.models.gguf.local import LocalModel, open_model
+from localspec.models.library.installed import Installed, installed_models
 from localspec.reporting import Reporter
+from localspec.store.home import user_path
+
+if TYPE_CHECKING:
+    from localspec.models.eagle_source import EagleSource
 
 
 def obtain(model: str, reporter: Reporter, *, as_draft: bool = False) -> LocalModel:
-    """Fetches the model if need be. One that is already here costs no request."""
+    """Fetch the model if need be. One that is already here costs no request."""
     if here := open_if_here(model, as_draft=as_draft):
         return here
     from localspec.models.install import install  # The Hub client is slow to import.
@@ -39,14 +46,12 @@ def open_if_here(model: str, *, as_draft: bool = False) -> LocalModel | None:
 
 
 def find_complete(reference: NamedReference) -> Installed | None:
-    """Without reading its header."""
     selector, _ = where_to_look(reference)
     present = [found for found in _matching(reference.name, selector) if found.complete]
     return min(present, key=_preference, default=None)
 
 
 def catalog_entry(model: str) -> Entry | None:
-    """The entry that a name stands for, or that lists a repository."""
     match parse_reference(model):
         case CatalogReference(name):
             return load_catalog().entry(name)
@@ -56,22 +61,22 @@ def catalog_entry(model: str) -> Entry | None:
 
 
 def find_installed(model: str) -> list[Installed]:
-    """What localspec has fetched under this name: one quant, or all if none is named."""
+    """List what localspec has fetched under this name: one quant, or all if none is named."""
     reference = parse_reference(model)
     if isinstance(reference, Path):
         raise LocalspecError(
-            f"{reference} is a path, and localspec removes only what it fetched.",
+            f"{reference} is a path, and localspec removes only what it fetched or made.",
             "Give a name from `localspec list`.",
         )
-    if found := _matching(reference.name, reference.selector):
-        return found
+    for selector in quant_spellings(reference.selector) if reference.selector else [None]:
+        if found := _matching(reference.name, selector):
+            return found
     if isinstance(reference, CatalogReference):
         load_catalog().entry(reference.name)  # A misspelt name gets its suggestion.
     raise LocalspecError(f"{model} is not downloaded.", "`localspec list` shows what is.")
 
 
 def where_to_look(reference: NamedReference) -> tuple[str | None, Sequence[Source]]:
-    """The quant or file that is meant, and the sources to try."""
     catalog = load_catalog()
     if isinstance(reference, CatalogReference):
         entry = catalog.entry(reference.name)
@@ -89,8 +94,8 @@ def _matching(name: str, selector: str | None) -> list[Installed]:
     def selected(model: Installed) -> bool:
         return (
             selector is None
-            or selector.lower() == model.selector.lower()
-            or _path_in_repo(model) == selector
+            or selector.upper() in (model.selector.upper(), *model.aliases)
+            or _path_in_repo(model).upper() == selector.upper()
         )
 
     return [
@@ -101,9 +106,45 @@ def _matching(name: str, selector: str | None) -> list[Installed]:
 
 
 def _path_in_repo(model: Installed) -> str:
-    """Of the first shard. The cache holds it at snapshots/COMMIT/PATH."""
+    """The cache holds the first shard at snapshots/COMMIT/PATH."""
     return model.shards[0].as_posix().rpartition("/snapshots/")[2].partition("/")[2]
 
 
 def _preference(model: Installed) -> int:
     return (*DEFAULT_QUANTS, model.selector).index(model.selector)
+
+
+def find_checkpoint(text: str, target_layers: int) -> "EagleSource | None":
+    """Return the checkpoint that a --draft value names, unless the library has it ready."""
+    if folder := _checkpoint_folder(text):
+        from localspec.models.eagle_source import in_folder  # slow to import
+
+        return in_folder(folder)
+    reference = parse_reference(text)
+    if not isinstance(reference, HubReference) or catalog_entry(text):
+        return None
+    if is_gguf_name(reference.selector or ""):
+        return None
+    here = find_complete(reference)
+    if here and (not here.converted or is_converted_for(here.shards[0], target_layers)):
+        return None
+    from localspec.models.eagle_source import on_hub
+    from localspec.models.hub.repository import Repository
+
+    repository = Repository(reference.repo, reference.revision)
+    if not repository.names or any(map(is_gguf_name, repository.names)):
+        return None
+    with repository.blaming_the_hub_first():
+        return on_hub(reference, repository)
+
+
+def _checkpoint_folder(text: str) -> Path | None:
+    path = user_path(text.strip())
+    with suppress(OSError, ValueError):
+        if path.is_file() and path.name.lower().endswith((".safetensors", ".json")):
+            return path.parent
+        names = [file.name.lower() for file in path.iterdir()]
+        has_weights = any(name.endswith(".safetensors") for name in names)
+        if has_weights or ("config.json" in names and not any(map(is_gguf_name, names))):
+            return path
+    return None

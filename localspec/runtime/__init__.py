@@ -1,1 +1,1 @@
-"""llama.cpp behind safe Python objects. Nothing else imports llama_cpp or ctypes."""
+"""This package wraps llama.cpp, and checks what would abort it. Start with context.py."""

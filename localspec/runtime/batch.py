@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import llama_cpp
 import numpy as np
 
-from localspec.runtime.part import Part
+from localspec.runtime.batch_part import Part
 
 
 class Batch:

@@ -1,6 +1,8 @@
 """A llama.cpp context: the caches of one or more texts, and the calls that extend them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from typing import NamedTuple
 
 import llama_cpp
 import numpy as np
@@ -8,12 +10,13 @@ from numpy.typing import NDArray
 
 from localspec.runtime import native
 from localspec.runtime.batch import Batch
-from localspec.runtime.handles import make_context
+from localspec.runtime.batch_part import Part
+from localspec.runtime.handles import cut, make_context
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import Layout, Wiring
 from localspec.runtime.model import Model
-from localspec.runtime.part import Part
-from localspec.runtime.slot import Slot
+from localspec.runtime.saved_state import CacheCopy, Checkpoint, copy_size
+from localspec.runtime.state_log import LogCopy
 from localspec.runtime.taps import Tap
 
 
@@ -21,10 +24,9 @@ class Context:
     def __init__(self, model: Model, layout: Layout, threads: int) -> None:
         self.model, self.layout = model, layout
         self.capacity = layout.capacity
-        """Of each slot."""
         self.taps: list[Tap] = []
         self.latest: Collection[int] = ()
-        """The slots that had rows in the last batch."""
+        """These slots had rows in the last batch."""
 
         with deferred_interrupt() as interrupted:
             self.handle = make_context(model, layout, threads)
@@ -32,7 +34,7 @@ class Context:
         assert memory is not None, "models without a cache are refused before this point"
         self.memory = memory
         snapshots = llama_cpp.llama_n_rs_seq(self.handle)  # 0 where the architecture has none
-        self.free_rows: int = 1 + snapshots if model.has_state else layout.batch
+        self.max_rollback_rows: int = 1 + snapshots if model.has_state else layout.batch
         self._batch = Batch(layout.batch, layout.branches)
         self.slots = [Slot(self, index) for index in range(layout.slots)]
         if interrupted.is_set():
@@ -55,7 +57,7 @@ class Context:
             tap.switch(self.handle, on=True)
 
     def decode(self, parts: Mapping[int, Part]) -> list[NDArray[np.float32]]:
-        """Extend the slots with these numbers, in one pass. Returns the logits of each part.
+        """Extend the slots with these numbers in one pass, and return the logits of each part.
 
         They are views of llama.cpp's buffer, which the next call overwrites.
         """
@@ -99,6 +101,160 @@ class Context:
                 raise ValueError(f"cannot decode the branches {branches} after {start} tokens")
 
     def close(self) -> None:
-        """Call once."""
         self._batch.close()
         llama_cpp.llama_free(self.handle)
+
+
+class SlotCopy(NamedTuple):
+    """This copy in RAM fits any slot of the context that it came from."""
+
+    tokens: list[int]
+    cache: CacheCopy
+    checkpoint: Checkpoint
+    logs: list[LogCopy]
+    reproducible_length: int
+
+    @property
+    def size(self) -> int:
+        return self.cache.size + self.checkpoint.size + sum(log.rows.nbytes for log in self.logs)
+
+
+class Slot:
+    """Invariant: position i of the cache holds `tokens[i]`, unless it has left a sliding window.
+
+    That is sequence `index`. Each branch has a sequence of its own, which shares the cells of the
+    first `_shared[n]` tokens and, from a `decode` until the next call, may hold one more token.
+    """
+
+    def __init__(self, context: Context, index: int) -> None:
+        self.context, self.index = context, index
+        self._model, layout = context.model, context.layout
+        self.max_batch, self.max_outputs = layout.batch, layout.outputs
+        self.max_branches, self.max_rollback_rows = layout.branches, context.max_rollback_rows
+        self.vocabulary_size = self._model.vocabulary.size
+        self.needs_checkpoints = self._model.has_state or 0 < self._model.window < layout.capacity
+        self.tokens: list[int] = []
+        self.reproducible_length = 0
+        """The engine raises this, and every cut lowers it to the text that is left."""
+        self.logits: NDArray[np.float32] = np.empty((0, self.vocabulary_size), np.float32)
+        self._step_checkpoint = Checkpoint(on_device=True)
+        self._prompt_checkpoint = Checkpoint(on_device=False)
+        first = layout.slots + index * layout.branches
+        self._branch_sequences = range(first, first + layout.branches)
+        self._shared = [0] * layout.branches
+        self._branches: Sequence[tuple[int, int]] = ()
+
+    @property
+    def capacity(self) -> int:
+        return self.context.capacity
+
+    @property
+    def checkpoint_length(self) -> int:
+        return self._prompt_checkpoint.length
+
+    def decode(
+        self, tokens: Sequence[int], outputs: int, branches: Sequence[tuple[int, int]] = ()
+    ) -> NDArray[np.float32]:
+        return self.context.decode({self.index: Part(tokens, outputs, branches)})[0]
+
+    def join(self, batch: Batch, part: Part) -> None:
+        self._drop_branches()
+        self._branches, start = part.branches, len(self.tokens)
+        for index, sequence in enumerate(self._branch_sequences[: len(part.branches)]):
+            shared, self._shared[index] = self._shared[index], start
+            llama_cpp.llama_memory_seq_cp(self.context.memory, self.index, sequence, shared, -1)
+        batch.add(part, start, self.index, self._branch_sequences)
+
+    def take_branch(self, index: int) -> None:
+        (position, token), memory = self._branches[index], self.context.memory
+        self.tokens[position:] = [token]
+        for tap in self.context.taps:
+            tap.take_branch(self.index, index, position)
+        llama_cpp.llama_memory_seq_rm(memory, self.index, position, -1)
+        branch = self._branch_sequences[index]
+        llama_cpp.llama_memory_seq_cp(memory, branch, self.index, position, -1)
+
+    def checkpoint_step(self) -> None:
+        """Prepare for a draft that is longer than `max_rollback_rows` can take back."""
+        if self._model.has_state:  # A window has a batch of cells to spare.
+            self._step_checkpoint.save(self.context.handle, self.index, len(self.tokens))
+
+    def checkpoint_prompt(self, *, and_restore: bool = False) -> None:
+        """A later text may part from this one soon after here."""
+        if not self.needs_checkpoints:
+            return
+        self._prompt_checkpoint.save(self.context.handle, self.index, len(self.tokens))
+        if and_restore and self._model.window and self._prompt_checkpoint.length:
+            is_restored = self._prompt_checkpoint.restore(self.context.handle, self.index)
+            assert is_restored, "the cells that were just saved have room"
+
+    def rewind(self, length: int) -> None:
+        """Keep at most `length` tokens.
+
+        Where recurrent state cannot be cut, or a window has moved on too far, that is those up to
+        the last `checkpoint_step` or `checkpoint_prompt`, or else none.
+        """
+        context = self.context
+        for tap in context.taps:  # States stay true even if the cache goes further back.
+            tap.logs[self.index].truncate(length)
+        length = min(length, len(self.tokens))
+        self.leave_branches(length)
+        for checkpoint in (self._step_checkpoint, self._prompt_checkpoint):
+            checkpoint.forget_beyond(length)
+        self._shorten(length)
+        # llama.cpp is asked, because an interrupted `decode` may have left more than `tokens`.
+        if llama_cpp.llama_memory_seq_pos_max(context.memory, self.index) < length:
+            return
+        # Another text's batch may have moved a recurrent state, and left its snapshots behind.
+        if (not self._model.has_state or self.index in context.latest) and self._cut(length):
+            return
+        latest = max(
+            self._step_checkpoint, self._prompt_checkpoint, key=lambda checkpoint: checkpoint.length
+        )
+        if not (latest.restore(context.handle, self.index) and self._cut(latest.length)):
+            self._step_checkpoint.length = self._prompt_checkpoint.length = 0
+            self._cut(0)
+
+    def leave_branches(self, length: int = 0) -> None:
+        self._drop_branches()
+        for index, sequence in enumerate(self._branch_sequences):
+            if self._shared[index] > length:
+                self._shared[index] = length
+                llama_cpp.llama_memory_seq_rm(self.context.memory, sequence, length, -1)
+
+    def copy_size(self) -> int:
+        logs = sum(tap.logs[self.index].size for tap in self.context.taps)
+        return copy_size(self.context.handle, self.index) + self._prompt_checkpoint.size + logs
+
+    def copy(self) -> SlotCopy:
+        context = self.context
+        self.leave_branches()
+        cache = CacheCopy(context.handle, self.index)
+        logs = [tap.logs[self.index].copy() for tap in context.taps]
+        return SlotCopy(
+            list(self.tokens), cache, copy(self._prompt_checkpoint), logs, self.reproducible_length
+        )
+
+    def restore(self, saved: SlotCopy) -> None:
+        """It is left empty if llama.cpp will not take the copy."""
+        context = self.context
+        self.rewind(0)
+        context.latest = ()
+        if saved.tokens and saved.cache.restore(context.handle, self.index):
+            self.tokens[:], self._prompt_checkpoint = saved.tokens, copy(saved.checkpoint)
+            self.reproducible_length = saved.reproducible_length
+            for tap, log in zip(context.taps, saved.logs, strict=True):
+                tap.logs[self.index].restore(log)
+
+    def _shorten(self, length: int) -> None:
+        del self.tokens[length:]
+        self.reproducible_length = min(self.reproducible_length, length)
+
+    def _cut(self, length: int) -> bool:
+        self._shorten(length)
+        return cut(self.context.memory, self.index, length, self._model)
+
+    def _drop_branches(self) -> None:
+        for index, sequence in enumerate(self._branch_sequences[: len(self._branches)]):
+            llama_cpp.llama_memory_seq_rm(self.context.memory, sequence, self._shared[index], -1)
+        self._branches = ()

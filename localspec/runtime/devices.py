@@ -17,11 +17,10 @@ _POINTER = ctypes.c_void_p
 @dataclass(frozen=True)
 class Device:
     backend: str
-    """Such as CUDA, Metal or Vulkan."""
     name: str
     integrated: bool
     total: int
-    """For Metal, its working-set limit. 0 if the device does not say."""
+    """For Metal this is its working-set limit. It is 0 if the device does not say."""
     free: int
     bus_id: str | None = None
 
@@ -40,7 +39,7 @@ class _Properties(ctypes.Structure):
 
 @functools.cache
 def gpus() -> tuple[Device, ...]:
-    """Those that llama.cpp spreads a model over, with their memory as it was at the first call."""
+    """List those that llama.cpp spreads a model over, with their memory as at the first call."""
     native.start()
     count = _function("ggml_backend_dev_count", ctypes.c_size_t)
     get = _function("ggml_backend_dev_get", _POINTER, ctypes.c_size_t)
@@ -62,7 +61,6 @@ def gpu_names() -> tuple[str, ...]:
 
 
 def backends() -> tuple[str, ...]:
-    """Those compiled in, with or without a device."""
     native.start()
     count = _function("ggml_backend_reg_count", ctypes.c_size_t)
     get = _function("ggml_backend_reg_get", _POINTER, ctypes.c_size_t)
@@ -90,7 +88,7 @@ def _backend(name: bytes) -> str:
 
 
 def _function(name: str, result: Any, *arguments: Any) -> Any:
-    """Through libllama: the wheel has several copies of ggml, and each has its own registry."""
+    """Go through libllama: the wheel has several copies of ggml, and each has its own registry."""
     bindings = llama_cpp.llama_cpp
     libraries = [bindings._lib]
     if os.name == "nt":  # There a library does not answer for those that it links, nor has copies.

@@ -16,11 +16,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
+import msgspec
+
+from localspec.config import Placement
 from localspec.errors import CacheTypeError, LocalspecError
 from localspec.reporting import MIB
-from localspec.runtime.layout import Buffers, Layout, Placement, Wiring
+from localspec.runtime.layout import Buffers, Layout, Wiring
 
 # The "buffer size" lines of caches read 0 in a dry run. These do not.
 _CACHE_LINE = re.compile(r"size = +([\d.]+) MiB \( *\d+ cells, +\d+ layers,.*?(rs_seq|, K )")
@@ -34,8 +36,10 @@ _log = logging.getLogger("localspec.llama")
 class DryHead:
     name: str
     shards: tuple[str, ...]
-    """Empty if it is inside the target's."""
     wiring: Wiring
+
+
+_Request = tuple[str, tuple[str, ...], Layout, bool, DryHead | None]
 
 
 class DryRun:
@@ -60,9 +64,8 @@ class DryRun:
         on_gpu: bool,
         head: DryHead | None = None,
     ) -> Buffers:
-        """Of the model, or of the `head` that is joined to it."""
         assert self._child.stdin is not None and self._child.stdout is not None
-        request = [name, list(map(str, shards)), asdict(layout), on_gpu, head and asdict(head)]
+        request = msgspec.to_builtins((name, tuple(map(str, shards)), layout, on_gpu, head))
         with suppress(OSError):  # A child that has died is explained below.
             print(json.dumps(request), file=self._child.stdin, flush=True)
         match json.loads(self._child.stdout.readline() or "null"):
@@ -87,14 +90,13 @@ class DryRun:
         self._complaints.close()
 
     def _last_words(self) -> str:
-        """After a failure. For --verbose, the child's whole log joins ours."""
+        """Return the child's last line after a failure. For --verbose, its whole log joins ours."""
         self._complaints.seek(0)
         _log.debug("%s", log := self._complaints.read().strip())
         return log.rpartition("\n")[2].strip()
 
 
 def read_buffers(log: Sequence[str]) -> Buffers:
-    """From the lines that llama.cpp logs as it makes a context."""
     kv_cache = recurrent_state = 0.0
     compute: dict[str, float] = {}  # by device
     for line in log:
@@ -112,7 +114,7 @@ def read_buffers(log: Sequence[str]) -> Buffers:
 
 @contextmanager
 def deadline(seconds: float, last_words: str) -> Iterator[None]:
-    """For the child: ending the process is the only way to stop a native call."""
+    """End the child after so long, which is the only way to stop a native call."""
 
     def give_up() -> None:
         print(last_words, file=sys.stderr, flush=True)
@@ -139,8 +141,9 @@ def _serve() -> None:
         placement = Placement(gpu_layers=-1 if on_gpu else 0)
         return Model(list(map(Path, shards)), placement, name=name, dry=True, with_head=with_head)
 
-    def measure(name: str, shards: list[str], layout: Layout, on_gpu: bool, head: Any) -> Buffers:
-        model = load(name, tuple(shards), on_gpu, bool(head and not head["shards"]))
+    def measure(request: _Request) -> Buffers:
+        name, shards, layout, on_gpu, head = request
+        model = load(name, shards, on_gpu, bool(head and not head.shards))
         # In a MinGW build, a C++ exception that reaches ctypes can hang in place of aborting.
         with deadline(_TOKENIZER_SECONDS, "its tokenizer never finishes"):
             model.check_tokenizer()
@@ -149,9 +152,8 @@ def _serve() -> None:
                 target = make_context(model, layout, threads=1)
             contexts.callback(llama_cpp.llama_free, target)
             if head:
-                wiring = Wiring(**head["wiring"])
-                if head["shards"]:
-                    model = load(head["name"], tuple(head["shards"]), on_gpu, True)
+                wiring, files = head.wiring, head.shards
+                model = load(head.name, files, on_gpu, True) if files else model
                 with native.captured_log() as log:
                     joined = make_context(model, wiring.layout(layout), 1, (wiring, target))
                 contexts.callback(llama_cpp.llama_free, joined)
@@ -161,9 +163,8 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     for line in sys.stdin:
-        name, shards, layout, on_gpu, head = json.loads(line)
         try:
-            buffers = measure(name, shards, Layout(**layout), on_gpu, head)
+            buffers = measure(msgspec.convert(json.loads(line), _Request))
             answer: object = {"buffers": asdict(buffers)}
         except LocalspecError as error:
             answer = {"error": type(error).__name__, "cause": error.cause, "fix": error.fix}

@@ -24,7 +24,7 @@ def make_context(
     params = llama_cpp.llama_context_default_params()
     if head:
         wiring, params.ctx_other = head
-        if wiring.is_mtp:
+        if wiring.is_nextn:
             params.ctx_type = llama_cpp.LLAMA_CONTEXT_TYPE_MTP
     params.n_ctx = layout.cells
     params.n_batch = params.n_ubatch = layout.batch
@@ -58,7 +58,7 @@ def make_context(
 
 
 def cut(memory: llama_cpp.llama_memory_t, sequence: int, length: int, model: Model) -> bool:
-    """False if what is left cannot go on from `length`."""
+    """Return False if what is left cannot go on from `length`."""
     if not llama_cpp.llama_memory_seq_rm(memory, sequence, length, -1):
         return False
     # Recurrent state is never cut further back than the last batch, which a window survives.

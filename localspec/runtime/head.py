@@ -8,11 +8,12 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from localspec.runtime import native, saved_cache
+from localspec.runtime import native
 from localspec.runtime.context import Context
 from localspec.runtime.handles import cut, make_context
 from localspec.runtime.layout import Layout, Wiring
 from localspec.runtime.model import Model
+from localspec.runtime.saved_state import CacheCopy
 from localspec.runtime.state_log import StateLog, States
 
 
@@ -58,7 +59,7 @@ class HeadSlot:
         return int(llama_cpp.llama_memory_seq_pos_max(self._context.memory, self._index)) + 1
 
     def decode(self, tokens: Sequence[int] | None, states: States | None, outputs: int) -> None:
-        """A row for each token, state, or pair of them. The last `outputs` get results."""
+        """Decode a row for each token, state, or pair of them. The last `outputs` get results."""
         if outputs > self._context.layout.outputs:  # That would abort llama.cpp.
             raise ValueError(f"cannot give {outputs} outputs")
         handle = self._context.handle
@@ -66,18 +67,16 @@ class HeadSlot:
         llama_cpp.llama_synchronize(handle)
 
     def encode(self, states: States) -> States:
-        """The target's states, projected to the head's width."""
         batch = self._batch(None, states, len(states))
         native.check(llama_cpp.llama_encode(self._context.handle, batch))
         return self.own_states().copy()
 
     def logits(self, output: int) -> NDArray[np.float32]:
-        """Of one of the last batch's outputs."""
         rows, size = llama_cpp.llama_get_logits(self._context.handle), self._model.vocabulary.size
         return np.ctypeslib.as_array(rows, ((output + 1) * size,))[-size:]
 
     def own_states(self) -> States:
-        """Of the last batch: for each of its rows, or at least for its outputs."""
+        """Return its state for each row of the last batch, or at least for each output."""
         states = llama_cpp.llama_get_embeddings_nextn(self._context.handle)
         return np.ctypeslib.as_array(states, (self._state_rows, self._width))
 
@@ -90,12 +89,12 @@ class HeadSlot:
         if not self._wiring.shares_cache and not cut(memory, index, length, self._model):
             cut(memory, index, 0, self._model)
 
-    def copy(self) -> saved_cache.Copy | None:
-        """None if it has no cache of its own, or nothing in it."""
+    def copy(self) -> CacheCopy | None:
+        """Return None if it has no cache of its own, or nothing in it."""
         has_rows = not self._wiring.shares_cache and self.length
-        return saved_cache.Copy(self._context.handle, self._index) if has_rows else None
+        return CacheCopy(self._context.handle, self._index) if has_rows else None
 
-    def restore(self, saved: saved_cache.Copy | None) -> None:
+    def restore(self, saved: CacheCopy | None) -> None:
         self.rewind(0)
         if saved:
             saved.restore(self._context.handle, self._index)

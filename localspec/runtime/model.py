@@ -7,11 +7,12 @@ from pathlib import Path
 
 import llama_cpp
 
+from localspec.config import Placement
 from localspec.errors import AllocationError, LocalspecError
 from localspec.reporting import Advance
 from localspec.runtime import devices, kernels, native
 from localspec.runtime.interrupts import deferred_interrupt
-from localspec.runtime.layout import EXPERT_TENSORS, Placement
+from localspec.runtime.layout import EXPERT_TENSORS
 from localspec.runtime.vocabulary import Vocabulary
 
 _NO_DEVICES = (ctypes.c_void_p * 1)()
@@ -56,7 +57,7 @@ class Model:
         # A BLAS library takes over the long batches of weights that are not packed.
         is_all_ours = not self.on_gpu and (are_packed or "BLAS" not in devices.backends())
         self.is_invariant = has_kernels and is_all_ours
-        """Whether a row's logits are the same bits in any batch."""
+        """A row's logits are then the same bits in any batch."""
         if placement.cpu_experts:
             self._overrides = _experts_on_cpu(placement.cpu_experts)  # must outlive the model
             params.tensor_buft_overrides = ctypes.addressof(self._overrides)
@@ -79,7 +80,7 @@ class Model:
             )
 
     def check_tokenizer(self) -> None:
-        """In a dry run: a vocabulary that cannot spell some byte may end the process."""
+        """Call this in a dry run: a vocabulary that cannot spell some byte may end the process."""
         every_byte = "".join(map(chr, [*range(0x800), *range(0x800, 0x110000, 0x2000)]))
         if min(self.vocabulary.tokenize(every_byte, parse_control=False), default=-1) < 0:
             raise LocalspecError(

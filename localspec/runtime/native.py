@@ -41,14 +41,13 @@ def start() -> None:
 
 
 def take_error() -> str:
-    """The first error logged since the last call. Later ones only repeat that it failed."""
+    """Return the first error since the last call. Later ones only repeat that it failed."""
     first = _errors[0] if _errors else "no reason given"
     _errors.clear()
     return first.split(": ", 1)[-1].removeprefix("error loading model: ").rstrip(".")
 
 
 def check(status: int) -> None:
-    """Of a batch."""
     if status:
         raise LocalspecError(
             f"llama.cpp failed to evaluate a batch (status {status}): {take_error()}.",

@@ -14,7 +14,7 @@ class LogCopy(NamedTuple):
 
 
 class StateLog:
-    """A ring that holds the positions from `start` up to `end`."""
+    """This ring buffer holds the positions from `start` up to `end`."""
 
     def __init__(self, capacity: int, width: int) -> None:
         self.capacity, self.width = capacity, width

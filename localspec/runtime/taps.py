@@ -5,20 +5,20 @@ from collections.abc import Mapping, Sequence
 import llama_cpp
 import numpy as np
 
+from localspec.runtime.batch_part import Part
 from localspec.runtime.layout import FINAL_STATE, Layout, Wiring
 from localspec.runtime.model import Model
-from localspec.runtime.part import Part
 from localspec.runtime.state_log import StateLog, States
 
 
 class Tap:
-    """For one head. A tap that the architecture lacks aborts, so check the headers first."""
+    """A tap serves one head. One that the architecture lacks aborts, so check the headers first."""
 
     def __init__(self, target: Model, layout: Layout, wiring: Wiring) -> None:
         self._layers = wiring.layers or (FINAL_STATE,)
         self._outputs_only = wiring.shares_cache  # The target can then skip work on other rows.
         self._width: int = (
-            llama_cpp.llama_model_n_embd_out if wiring.is_mtp else llama_cpp.llama_model_n_embd
+            llama_cpp.llama_model_n_embd_out if wiring.is_nextn else llama_cpp.llama_model_n_embd
         )(target.handle)
         width = self._width * len(self._layers)
         capacity = wiring.logged_tokens(width, layout)
@@ -35,7 +35,6 @@ class Tap:
     def record(
         self, context: llama_cpp.llama_context_p, parts: Mapping[int, Part], ends: Sequence[int]
     ) -> None:
-        """After a batch that made the texts of these slots so long."""
         counts = [part.scored_rows if self._outputs_only else part.rows for part in parts.values()]
         if not (count := sum(counts)):
             return

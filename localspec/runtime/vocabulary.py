@@ -1,17 +1,31 @@
 """A loaded model's tokenizer."""
 
 import ctypes
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
+from typing import TypeVar
 
 import llama_cpp
 
-from localspec.runtime.long_runs import with_stack_for
+from localspec.errors import LocalspecError
 
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
+# Some tokenizers split text with std::regex, which recurses for each character. On a usual stack, a
+# word or a gap of 26,000 characters would end the process.
+LONGEST_RUN = 500_000  # characters, at 320 bytes of stack each with GCC's library
+_STACK_BYTES = 240 * 2**20  # Windows allows under 256 MiB. Only the pages that are used take RAM.
+_HARMLESS_RUN = 2000
+_KINDS = (r"[\S\x1c-\x1f]", r"[^\S\x1c-\x1f]")  # Only Python takes those four for spaces.
+_starting = threading.Lock()  # The size of new stacks is a setting of the whole process.
+
+T = TypeVar("T")
 
 
 def _utf8(text: str) -> bytes:
-    """Always valid. In an ASCII locale, the UTF-8 of an argument arrives as escaped bytes."""
+    """Return valid UTF-8. In an ASCII locale, an argument's UTF-8 arrives as escaped bytes."""
     try:
         return text.encode(errors="surrogateescape").decode(errors="replace").encode()
     except UnicodeEncodeError:
@@ -19,7 +33,7 @@ def _utf8(text: str) -> bytes:
 
 
 class Vocabulary:
-    """Valid for as long as its model is open."""
+    """It is valid for as long as its model is open."""
 
     def __init__(self, handle: llama_cpp.llama_vocab_p) -> None:
         self._handle = handle
@@ -29,7 +43,7 @@ class Vocabulary:
         self.wants_bos: bool = llama_cpp.llama_vocab_get_add_bos(handle)
 
     def tokenize(self, text: str, *, parse_control: bool) -> list[int]:
-        """Adds no BOS. Without `parse_control`, the spelling of a control token is plain text."""
+        """This adds no BOS. Without `parse_control`, a control token's spelling is plain text."""
         return with_stack_for(text, partial(self._tokenize, _utf8(text), parse_control))
 
     def _tokenize(self, data: bytes, parse_control: bool) -> list[int]:
@@ -44,7 +58,7 @@ class Vocabulary:
             room = -count
 
     def with_bos(self, tokens: list[int]) -> list[int]:
-        """Once if the model wants it, and never twice."""
+        """Begin with one BOS if the model wants it, and never with two."""
         while tokens[:2] == [self.bos, self.bos]:
             tokens = tokens[1:]
         if self.wants_bos and self.bos is not None and tokens[:1] != [self.bos]:
@@ -52,7 +66,7 @@ class Vocabulary:
         return tokens
 
     def piece(self, token: int) -> bytes:
-        """The token's bytes, which may be part of a character. Control tokens are spelled out."""
+        """The bytes may be part of a character. Control tokens are spelled out."""
         if not 0 <= token < self.size:  # llama.cpp would abort
             raise IndexError(f"token {token} is outside a vocabulary of {self.size}")
         room = 64
@@ -75,7 +89,6 @@ class Vocabulary:
 
     @cached_property
     def control_tokens(self) -> dict[str, int]:
-        """The tokens that only `parse_control` produces, by their spelling."""
         return {
             spelling: token
             for token in range(self.size)
@@ -85,10 +98,33 @@ class Vocabulary:
 
     @cached_property
     def suppressed(self) -> tuple[int, ...]:
-        """Tokens that the publisher says must never be generated."""
+        """The publisher says that these tokens must never be generated."""
         count = ctypes.c_int32()
         tokens = llama_cpp.llama_vocab_get_suppress_tokens(self._handle, ctypes.pointer(count))
         return tuple(tokens[index] for index in range(count.value))
 
     def _optional(self, token: int) -> int | None:
         return token if 0 <= token < self.size else None
+
+
+def with_stack_for(text: str, tokenize: Callable[[], T]) -> T:
+    if not _has_run(text, _HARMLESS_RUN):
+        return tokenize()
+    if _has_run(text, LONGEST_RUN + 1):
+        raise LocalspecError(
+            f"The text has a word or a gap of over {LONGEST_RUN:,} characters.",
+            "Shorten it, or break it into lines.",
+        )
+    with ThreadPoolExecutor(1) as pool:
+        with _starting:
+            usual = threading.stack_size(_STACK_BYTES)
+            try:
+                result = pool.submit(tokenize)
+            finally:
+                threading.stack_size(usual)
+        return result.result()
+
+
+def _has_run(text: str, length: int) -> bool:
+    patterns = (f"(?<!{kind}){kind}{{{length}}}" for kind in _KINDS)
+    return len(text) >= length and any(re.search(pattern, text) for pattern in patterns)

@@ -1,1 +1,1 @@
-"""The HTTP server: dialects on one thread, the engine on another."""
+"""This package serves HTTP on one thread and runs the engine on another. Start with app.py."""

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.concurrency import run_in_threadpool
@@ -14,7 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from localspec.chat.exchange import Exchange, Interpreter
+from localspec.chat.processor import PreparedRequest, RequestProcessor
 from localspec.engine.events import Finished
 from localspec.errors import LocalspecError
 from localspec.reporting import MIB
@@ -22,13 +23,13 @@ from localspec.server.access import LOOPBACK_ORIGINS, Access
 from localspec.server.dialects.anthropic import MessageBody
 from localspec.server.dialects.chat import ChatBody
 from localspec.server.dialects.completions import CompletionBody
-from localspec.server.dialects.models import model_list, model_record
 from localspec.server.dialects.options import Body, read_body
+from localspec.server.dialects.parsing import Json
 from localspec.server.dialects.responses import ResponseBody
 from localspec.server.failures import ApiError, as_api_error, describe, disconnected
 from localspec.server.metrics import Metrics
-from localspec.server.observer import Observer, Served
-from localspec.server.replying import Replying
+from localspec.server.observer import Observer, RequestRecord
+from localspec.server.reply_stream import ReplyStream
 from localspec.server.worker import Worker
 
 MAX_BODY_BYTES = 8 * MIB
@@ -49,7 +50,7 @@ _log = logging.getLogger(__name__)
 class App:
     model: str
     context: int
-    interpreter: Interpreter
+    processor: RequestProcessor
     worker: Worker
     access: Access
     observer: Observer
@@ -58,7 +59,7 @@ class App:
     def __post_init__(self) -> None:
         self._metrics, self._started = Metrics(), int(time.time())
         self._admitted = 0
-        """Requests that are being read, wait, or have a slot."""
+        """This counts the requests that are being parsed, are waiting, or have a slot."""
 
     def asgi(self) -> ASGIApp:
         return CORSMiddleware(
@@ -93,7 +94,7 @@ class App:
             if not outcome.is_streaming:
                 is_anthropic = "/messages" in route or "anthropic-version" in headers
                 await _failed(*describe(error, anthropic=is_anthropic))(scope, receive, send)
-        served = Served(route, status, time.monotonic() - started, outcome.finished, cause)
+        served = RequestRecord(route, status, time.monotonic() - started, outcome.finished, cause)
         self._metrics.record(served)
         self.observer.served(served)
 
@@ -118,36 +119,36 @@ class App:
             if route == _COUNT:
                 result = {"input_tokens": await run_in_threadpool(self._count, data)}
             else:
-                body, exchange = await run_in_threadpool(self._prepare, data, route)
-                writer = body.writer(self.model, len(exchange.prompt))
-                with Replying(self.worker, exchange, request.receive) as outcome.replying:
+                body, prepared = await run_in_threadpool(self._prepare, data, route)
+                writer = body.writer(self.model, len(prepared.prompt))
+                with ReplyStream(self.worker, prepared, request.receive) as outcome.reply_stream:
                     if body.stream:
-                        await outcome.replying.stream(writer, send)
+                        await outcome.reply_stream.stream(writer, send)
                         return
-                    result = writer.whole(await outcome.replying.whole())
+                    result = writer.whole(await outcome.reply_stream.whole())
         finally:
             self._admitted -= 1
         await _json(result)(request.scope, request.receive, send)
 
-    def _prepare(self, data: bytes, route: str) -> tuple[Body, Exchange]:
+    def _prepare(self, data: bytes, route: str) -> tuple[Body, PreparedRequest]:
         body = read_body(data, _POSTS[route], self.observer.ignored)
-        return body, self.interpreter.prepare(body.ask())
+        return body, self.processor.prepare(body.to_request())
 
     def _count(self, data: bytes) -> int:
         body = read_body(data, MessageBody, self.observer.ignored)
-        return len(self.interpreter.prompt(body.ask()).tokens)
+        return len(self.processor.prompt(body.to_request()).tokens)
 
 
 class _Outcome:
-    replying: Replying | None = None
+    reply_stream: ReplyStream | None = None
 
     @property
     def is_streaming(self) -> bool:
-        return bool(self.replying and self.replying.is_streaming)
+        return bool(self.reply_stream and self.reply_stream.is_streaming)
 
     @property
     def finished(self) -> Finished | None:
-        return self.replying.finished if self.replying else None
+        return self.reply_stream.finished if self.reply_stream else None
 
 
 def _route(path: str) -> str:
@@ -192,3 +193,23 @@ def _failed(status: int, body: object) -> Response:
         {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}.get(status, {})
     )
     return response
+
+
+def model_record(name: str, context: int, created: int) -> Json:
+    return {
+        "id": name,
+        "object": "model",
+        "created": created,
+        "owned_by": "localspec",
+        "type": "model",
+        "display_name": name,
+        "created_at": datetime.fromtimestamp(created, UTC).isoformat(),
+        "lifecycle": "active",
+        # Editors look for the context under each of these names.
+        **dict.fromkeys(("max_model_len", "context_length", "max_input_tokens"), context),
+    }
+
+
+def model_list(record: Json) -> Json:
+    ends = {"first_id": record["id"], "last_id": record["id"], "has_more": False}
+    return {"object": "list", "data": [record], **ends}

@@ -53,7 +53,6 @@ def as_api_error(error: Exception, *, anthropic: bool = False) -> ApiError:
 
 
 def describe(error: Exception, *, anthropic: bool) -> tuple[int, dict[str, object]]:
-    """The status and the body."""
     error = as_api_error(error, anthropic=anthropic)
     openai_type, anthropic_type = _TYPES.get(error.status, _TYPES[400])
     if anthropic:

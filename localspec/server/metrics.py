@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from localspec.server.observer import Load, Served
+from localspec.server.observer import RequestRecord, ServerLoad
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
@@ -10,26 +10,28 @@ _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 class Metrics:
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
-        self._requests = self._counter("requests", "By route and status.", "route", "status")
-        self._prompt = self._counter("prompt_tokens", "In prompts, cached or not.")
-        self._cached = self._counter("cached_tokens", "Of prompts, and not evaluated again.")
-        self._written = self._counter("generated_tokens", "In replies.")
-        self._steps = self._counter("steps", "Of each reply, added up.")
-        self._drafted = self._counter("drafted_tokens", "Sent to the target.", "drafter")
-        self._accepted = self._counter("accepted_tokens", "Of those drafted.", "drafter")
-        self._first_token = self._histogram("first_token_seconds", "From getting a slot.")
-        self._seconds = self._histogram("request_seconds", "Of whole replies, with the queue.")
-        self._gauges = [  # in the order of a Load
+        self._requests = self._counter(
+            "requests", "This counts requests by route and status.", "route", "status"
+        )
+        self._prompt = self._counter("prompt_tokens", "Prompts held so many tokens.")
+        self._cached = self._counter("cached_tokens", "So many of those needed no prefill.")
+        self._written = self._counter("generated_tokens", "Replies held so many tokens.")
+        self._steps = self._counter("steps", "Replies took so many steps.")
+        self._drafted = self._counter("drafted_tokens", "So many were verified.", "drafter")
+        self._accepted = self._counter("accepted_tokens", "So many were accepted.", "drafter")
+        self._first_token = self._histogram("first_token_seconds", "This counts from admission.")
+        self._seconds = self._histogram("request_seconds", "This includes the queue.")
+        self._gauges = [  # in the order of a ServerLoad
             Gauge(f"localspec_{name}", meaning, registry=self._registry)
             for name, meaning in (
-                ("slots", "Replies that can be written at once."),
-                ("slots_busy", "Replies being written."),
-                ("requests_waiting", "For a slot."),
-                ("parked_bytes", "Of caches that are kept in RAM."),
+                ("slots", "So many replies can be decoded at once."),
+                ("slots_busy", "So many slots are in use."),
+                ("requests_waiting", "So many requests wait for a slot."),
+                ("parked_bytes", "The prompt cache takes so many bytes."),
             )
         ]
 
-    def record(self, request: Served) -> None:
+    def record(self, request: RequestRecord) -> None:
         self._requests.labels(request.route, request.status).inc()
         if request.finished is None or not request.finished.statistics.steps:
             return
@@ -44,7 +46,7 @@ class Metrics:
         self._first_token.observe(figures.time_to_first_token)
         self._seconds.observe(request.seconds)
 
-    def text(self, load: Load) -> bytes:
+    def text(self, load: ServerLoad) -> bytes:
         for gauge, value in zip(self._gauges, load, strict=True):
             gauge.set(value)
         return generate_latest(self._registry)

@@ -3,34 +3,33 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from localspec.engine.events import Finished, Reading, Step
+from localspec.engine.events import Finished, PrefillProgress, Step
 
 
-class Load(NamedTuple):
+class ServerLoad(NamedTuple):
     slots: int
     busy: int
     waiting: int
-    parked_bytes: int
+    prompt_cache_bytes: int
 
 
-class Served(NamedTuple):
+class RequestRecord(NamedTuple):
     route: str
-    """One of the server's own, or "other"."""
     status: int
     seconds: float
     finished: Finished | None = None
     cause: str = ""
-    """Of a failure: its code, or the option that was at fault."""
+    """A failure has its code here, or the option that was at fault."""
 
 
 class Observer:
-    """Shows nothing. The terminal's subclass does."""
+    """This one shows nothing. Any thread may call its methods, apart from `stepped`."""
 
-    def turned(self, events: Sequence[Reading | Step], load: Load) -> None:
-        """On the engine's thread: after each turn of the loop, and now and then while it idles."""
+    def stepped(self, events: Sequence[PrefillProgress | Step], load: ServerLoad) -> None:
+        """The worker calls this after each step, and now and then while it idles."""
 
-    def served(self, request: Served) -> None:
-        """On any thread."""
+    def served(self, request: RequestRecord) -> None:
+        """A request has been answered or refused."""
 
     def ignored(self, option: str) -> None:
-        """On any thread: a request had an option that localspec has never heard of."""
+        """A request had an option that localspec has never heard of."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import psutil
 
-from localspec.chat.exchange import Interpreter
+from localspec.chat.processor import RequestProcessor
 from localspec.chat.prompt import open_prompts
-from localspec.engine.pair import Pair
 from localspec.engine.request import Request
+from localspec.llm.pair import Pair
 from localspec.reporting import GIB, Reporter
 from localspec.server.access import Access
 from localspec.server.app import App
@@ -20,7 +20,6 @@ from localspec.server.worker import Worker
 _MOST_CACHE_RAM, _SHARE_OF_FREE_RAM = 8 * GIB, 0.5
 
 Work = Callable[[Callable[[], bool]], None]
-"""Answers requests on the calling thread, until its argument says to stop."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,20 +30,19 @@ class Service:
     reasoning: str | None = None
     max_queue: int = 64
     cache_ram: int | None = None
-    """In bytes."""
 
     @contextmanager
     def open(
         self, pair: Pair, listener: Listener, reporter: Reporter, observer: Observer
     ) -> Iterator[Work]:
         """Requests are taken from here on, and wait for the work to begin."""
-        vocabulary, context = pair.vocabulary, pair.settings.context
+        vocabulary, context = pair.vocabulary, pair.config.ctx
         prompts, stop = open_prompts(
             pair.target, vocabulary, self.template, self.reasoning, reporter
         )
         defaults = replace(self.defaults, stop=stop)
-        interpreter = Interpreter(prompts, vocabulary, context, defaults, self.reasoning)
-        if interpreter.native_format is None:
+        processor = RequestProcessor(prompts, vocabulary, context, defaults, self.reasoning)
+        if processor.native_format is None:
             reporter.notice(
                 "The chat template has no known format for tools, so they are described in the "
                 "system prompt."
@@ -54,7 +52,7 @@ class Service:
         app = App(
             model=pair.target.name,
             context=context,
-            interpreter=interpreter,
+            processor=processor,
             worker=worker,
             access=self.access,
             observer=observer,

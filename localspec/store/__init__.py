@@ -1,1 +1,1 @@
-"""What localspec keeps on disk, and how it reads the text files that users bring."""
+"""This package keeps files in the home folder, and reads text from users. Start with files.py."""

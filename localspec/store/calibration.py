@@ -1,4 +1,4 @@
-"""What the scheduler has measured, kept between runs."""
+"""The calibration files, which keep measurements between runs."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,13 +13,13 @@ T = TypeVar("T")
 
 
 def load(subject: str, restore: Callable[[Any], T]) -> T | None:
-    """What was saved about `subject`, or None if it has to be measured (again)."""
+    """Return what was saved about `subject`, or None if it has to be measured again."""
     fields = _FORMAT.read(_path(subject))
     if fields is None:
         return None
     try:
         return restore(fields["measured"])
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
+    except (KeyError, ValueError):
         return None
 
 

@@ -42,7 +42,6 @@ def put_in_place(finished: Path, path: Path) -> None:
 
 
 def name_for(subject: str | bytes, length: int = 20) -> str:
-    """A file's name that stands for it. Stored files are found by these."""
     data = subject.encode(errors="backslashreplace") if isinstance(subject, str) else subject
     return hashlib.sha256(data).hexdigest()[:length]
 
@@ -50,22 +49,19 @@ def name_for(subject: str | bytes, length: int = 20) -> str:
 @contextmanager
 def exclusive(lock_path: Path, reporter: Reporter) -> Iterator[None]:
     """Keep other processes out of the block, saying so when we are the one kept out."""
-    lock_path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(lock_path)
+    lock = FileLock(lock_path)  # It makes the folder.
     try:
-        lock.acquire(blocking=False)
+        held = lock.acquire(blocking=False)
     except Timeout:
         reporter.notice("Another process is fetching this model. Waiting for it.")
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 @dataclass(frozen=True)
 class Format:
-    """A kind of JSON document. Raising `version` needs a migration from every earlier one."""
+    """This is a kind of JSON document. A new `version` needs a migration from every earlier one."""
 
     name: str
     version: int
@@ -78,7 +74,6 @@ class Format:
             scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
     def read(self, path: Path) -> dict[str, Any] | None:
-        """The fields, or None if the file is missing, damaged or in another format."""
         try:
             document = json.loads(path.read_bytes())
         except (OSError, ValueError, RecursionError):

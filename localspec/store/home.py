@@ -13,6 +13,6 @@ def home() -> Path:
 
 
 def user_path(text: str) -> Path:
-    """A path as a user typed it, made absolute. Links stay: shards are found by their names."""
+    """Make a path that a user typed absolute. Links stay, since shards are found by their names."""
     # Unlike Path.expanduser, this leaves a name such as "~draft.gguf" alone instead of raising.
     return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111

@@ -10,7 +10,6 @@ _FILE = "last-pair.json"
 
 
 def recall() -> tuple[str, list[str]] | None:
-    """The MODEL and the --draft values last used."""
     match _FORMAT.read(home() / _FILE):
         case {"model": str(model), "drafts": list(drafts)}:
             return model, [str(draft) for draft in drafts]

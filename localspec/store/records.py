@@ -21,20 +21,18 @@ _DECODER = json.JSONDecoder(
 
 @dataclass(frozen=True)
 class Record:
-    """A value that can say where it stands in its file, which is worked out only if asked."""
+    """A record can say where its value stands in the file, which is worked out only if asked."""
 
     value: Any
     path: Path
     text: str
     start: int
-    """Of the top-level value that holds it."""
     keys: tuple[str | int, ...] = ()
 
     def inside(self, key: str | int) -> "Record":
         return Record(self.value[key], self.path, self.text, self.start, (*self.keys, key))
 
     def items(self) -> list["Record"]:
-        """Of an array."""
         return [self.inside(index) for index in range(len(self.value))]
 
     @property
@@ -47,7 +45,7 @@ class Record:
 
 
 def json_records(text: str, path: Path) -> Iterator[Record]:
-    """One for each value at the top level, with every key in lower case."""
+    """Yield each value at the top level, with every key in lower case."""
     position, fix = 0, "Correct the file, or check that it is the right one."
     while found := _VALUE_START.search(text, position):
         start, problem = found.start(), None
@@ -77,8 +75,6 @@ def is_too_deep(value: object) -> bool:
 
 
 def _members(text: str, start: int) -> Iterator[tuple[str | int, int]]:
-    """(key or index, where its value begins), for the valid object or array at `start`."""
-
     def next_token(at: int) -> int:
         gap = _PUNCTUATION.match(text, at)
         assert gap is not None

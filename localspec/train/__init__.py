@@ -1,1 +1,1 @@
-"""Training an EAGLE head on a target's own replies. Only this package imports PyTorch."""
+"""This package trains an EAGLE head on the replies of its target. Start with run.py."""

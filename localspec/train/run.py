@@ -4,68 +4,74 @@ import os
 
 from msgspec.structs import replace
 
-from localspec.errors import LocalspecError
-from localspec.models.heads import EAGLE_TAPS
-from localspec.models.local import open_model
-from localspec.models.trained import TrainedHead, register
+from localspec.errors import LocalspecError, writing_under
+from localspec.models.convert.eagle_config import EAGLE_TAPS
+from localspec.models.gguf.local import open_model
+from localspec.models.library.own_heads import TrainedHead, register
 from localspec.reporting import Reporter, format_size
-from localspec.train import checks
-from localspec.train.collection import collect
-from localspec.train.data import Data, read_data
-from localspec.train.features import Features
-from localspec.train.order import Order, Timetable
-from localspec.train.outcome import Outcome
-from localspec.train.subject import Subject, choose_subject
-from localspec.train.trial import run_trial
+from localspec.train.config import TimeBudget, TrainConfig
+from localspec.train.data.features import Features
+from localspec.train.data.split import Data, read_data
+from localspec.train.plan import (
+    TrainPlan,
+    check_destination,
+    features_budget,
+    plan_training,
+    require_torch,
+)
+from localspec.train.result import TrainResult
+from localspec.train.stages.evaluate import evaluate_head
+from localspec.train.stages.generate import generate_features
 from localspec.train.workspace import Workspace
 
 
-def train_head(model: str, order: Order, reporter: Reporter) -> Outcome:
+def run_training(model: str, config: TrainConfig, reporter: Reporter) -> TrainResult:
     """Ctrl-C ends it early, and is raised again only if there is no head yet."""
-    timetable = Timetable(order.minutes)
-    checks.require_torch()
-    checks.check_destination(order.out)
-    data = read_data(order.data, order.system, reporter)
-    subject = choose_subject(model, order, data, timetable, reporter)
-    with _workspace(order, subject, data).locked() as workspace:
-        if order.out.exists() and order.out.stat().st_size and not workspace.checkpoint.exists():
-            reporter.confirm(f"replace the head {order.out}")
+    time_budget = TimeBudget(config.minutes)
+    require_torch()
+    check_destination(config.out)
+    data = read_data(config.data, config.system, reporter)
+    plan = plan_training(model, config, data, time_budget, reporter)
+    with _workspace(config, plan, data).locked() as workspace:
+        if config.out.exists() and config.out.stat().st_size and not workspace.checkpoint.exists():
+            reporter.confirm(f"replace the head {config.out}")
         resumes = f"The same command resumes from {workspace.features}."
         try:
-            features = _features(order, subject, data, workspace, timetable, reporter)
-            from localspec.train.lesson import teach  # It imports PyTorch.
+            with writing_under("LOCALSPEC_HOME"):
+                features = _features(config, plan, data, workspace, time_budget, reporter)
+            from localspec.train.stages.optimize import train_head  # It imports PyTorch.
 
-            with subject.device.in_use():
-                outcome = teach(order, subject, features, workspace, timetable, reporter)
+            with plan.device.in_use():
+                result = train_head(config, plan, features, workspace, time_budget, reporter)
         except KeyboardInterrupt:
             reporter.notice(resumes)
             raise
-        _try_and_register(order, subject, data, outcome, timetable, reporter)
-        if outcome.interrupted:
+        _evaluate_and_register(config, plan, data, result, time_budget, reporter)
+        if result.interrupted:
             reporter.notice(resumes)
-        elif order.keep:
+        elif config.keep:
             reporter.notice(f"Keeping {format_size(workspace.size)} in {workspace.features}.")
         else:
             workspace.remove()
-    outcome.seconds = timetable.spent
-    return outcome
+    result.seconds = time_budget.spent
+    return result
 
 
-def _workspace(order: Order, subject: Subject, data: Data) -> Workspace:
-    prompting = order.template and order.template[0], order.reasoning, order.max_tokens
-    start = subject.start.header.fingerprint if subject.start else (order.with_norms, order.width)
+def _workspace(config: TrainConfig, plan: TrainPlan, data: Data) -> Workspace:
+    prompting = config.template and config.template[0], config.reasoning, config.max_tokens
+    start = plan.start.header.fingerprint if plan.start else (config.with_norms, config.width)
     return Workspace(
-        (subject.target.header.fingerprint, subject.wiring.layers, data.digest, prompting),
-        (start, os.path.realpath(order.out)),
+        (plan.target.header.fingerprint, plan.wiring.layers, data.digest, prompting),
+        (start, os.path.realpath(config.out)),
     )
 
 
 def _features(
-    order: Order,
-    subject: Subject,
+    config: TrainConfig,
+    plan: TrainPlan,
     data: Data,
     workspace: Workspace,
-    timetable: Timetable,
+    time_budget: TimeBudget,
     reporter: Reporter,
 ) -> Features:
     if others := workspace.size_of_others:
@@ -73,40 +79,40 @@ def _features(
         reporter.notice(
             f"Other runs have left {format_size(others)} in {place}. You may delete it."
         )
-    features = Features(workspace.features, EAGLE_TAPS * subject.target.shape.width)
-    sizes = subject.target.shape.vocabulary, features.row_type.itemsize
-    budget = checks.features_budget(order, workspace, subject.design, *sizes)
+    features = Features(workspace.features, EAGLE_TAPS * plan.target.shape.width)
+    sizes = plan.target.shape.vocabulary, features.row_type.itemsize
+    budget = features_budget(config, workspace, plan.design, *sizes)
     reporter.notice(
         f"{len(data.training):,} prompts to learn from and {len(data.held_out)} held out. Their "
         f"features may take {format_size(budget)} on disk."
     )
     if features.samples:
         reporter.notice(f"Resuming, with {len(features.samples):,} replies already written.")
-    timetable.charge(features.seconds + workspace.trained_seconds)
-    collect(order, subject, data, features, budget, timetable, reporter)
+    time_budget.charge(features.seconds + workspace.trained_seconds)
+    generate_features(config, plan, data, features, budget, time_budget, reporter)
     return features
 
 
-def _try_and_register(
-    order: Order,
-    subject: Subject,
+def _evaluate_and_register(
+    config: TrainConfig,
+    plan: TrainPlan,
     data: Data,
-    outcome: Outcome,
-    timetable: Timetable,
+    result: TrainResult,
+    time_budget: TimeBudget,
     reporter: Reporter,
 ) -> None:
-    target, head = subject.target, open_model(order.out, as_draft=True)
+    target, head = plan.target, open_model(config.out, as_draft=True)
     record = TrainedHead(
-        str(order.out), head.header.fingerprint, target.reference, target.header.fingerprint
+        str(config.out), head.header.fingerprint, target.reference, target.header.fingerprint
     )
     register(record)
-    if outcome.interrupted:
+    if result.interrupted:
         return
     cases = [source.case for source in data.held_out]
     try:
-        outcome.results = run_trial(order, subject, cases, timetable.for_trial(), reporter)
+        result.results = evaluate_head(config, plan, cases, time_budget.for_evaluation(), reporter)
     except KeyboardInterrupt:
-        outcome.interrupted = True
+        result.interrupted = True
     except LocalspecError as error:  # The head is made, and may well fit with other flags.
         reporter.notice(f"The head could not be measured. {error}")
-    register(replace(record, leads=outcome.leads))
+    register(replace(record, leads=result.leads))

@@ -31,7 +31,6 @@ class Workspace:
     @contextmanager
     def locked(self) -> Iterator[Self]:
         path = home() / "locks" / f"training-{self.features.name}.lock"
-        path.parent.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(path).acquire(blocking=False)
         except Timeout:
@@ -49,7 +48,6 @@ class Workspace:
 
     @property
     def trained_seconds(self) -> float:
-        """Those that the checkpoint holds."""
         seconds = (_CLOCK.read(self._own / "clock.json") or {}).get("seconds")
         return seconds if isinstance(seconds, float) and self.checkpoint.exists() else 0.0
 

@@ -1,1 +1,1 @@
-"""What the terminal shows."""
+"""This package draws everything that the terminal shows. Start with live/reply_view.py."""

@@ -5,35 +5,35 @@ from types import SimpleNamespace
 
 import pytest
 
-from localspec.bench.heat import Difference, Heat, Trial
+from localspec.bench.measurements import CaseResult, Difference, MethodResult
 from localspec.bench.methods import PLAIN, Method
 from localspec.bench.results import measure, overall
 from localspec.bench.verdict import verdict
+from localspec.drafters.request import DraftPlan, DraftRequest
 from localspec.engine.events import Statistics, Step
-from localspec.plan.drafting import Drafting
 
 
-def trial(steps, tokens=None):
-    """`steps` are (guesses, accepted, seconds), after a first token that takes a second."""
+def reply(steps, tokens=None):
+    """`steps` are (proposals, accepted, seconds), after a first token that takes a second."""
     events, elapsed, statistics = [], 0.0, Statistics()
-    for guesses, accepted, seconds in [(0, 0, 1.0), *steps]:
+    for proposals, accepted, seconds in [(0, 0, 1.0), *steps]:
         elapsed += seconds
         events.append(
-            Step((), accepted + 1, ("d",) * guesses, (), ("d",) * accepted, elapsed, 1, 0)
+            Step((), accepted + 1, ("d",) * proposals, (), ("d",) * accepted, elapsed, 1, 0)
         )
         statistics.add(events[-1])
     tokens = tokens or tuple(range(statistics.tokens))
     margins = tuple(position / 100 for position in range(len(events)))
-    return Trial(tokens, "", statistics, tuple(events), 2.0, margins)
+    return MethodResult(tokens, "", statistics, tuple(events), 2.0, margins)
 
 
-def heat(drafted, category="code", prompt=1):
-    plain = trial([(0, 0, 0.1)] * (len(drafted.tokens) - 1))
-    return Heat(category, prompt, 1, 0, {"none": plain, "d": drafted})
+def case(drafted, category="code", prompt=1):
+    plain = reply([(0, 0, 0.1)] * (len(drafted.tokens) - 1))
+    return CaseResult(category, prompt, 1, 0, {"none": plain, "d": drafted})
 
 
 def test_figures_follow_their_definitions():
-    result = measure("d", "code", [heat(trial([(3, 3, 0.2), (3, 1, 0.1), (1, 0, 0.05)] * 10))], 7)
+    result = measure("d", "code", [case(reply([(3, 3, 0.2), (3, 1, 0.1), (1, 0, 0.05)] * 10))], 7)
     assert result.tokens_per_second == pytest.approx(20)
     assert result.speedup == pytest.approx(2)
     assert result.spread == pytest.approx(0, abs=1e-9)
@@ -46,41 +46,46 @@ def test_figures_follow_their_definitions():
 
 
 def test_an_uneven_speedup_has_a_spread():
-    result = measure("d", "code", [heat(trial([(3, 3, 0.1)] * 4 + [(0, 0, 0.1)] * 16))], 0)
+    result = measure("d", "code", [case(reply([(3, 3, 0.1)] * 4 + [(0, 0, 0.1)] * 16))], 0)
     assert result.speedup == pytest.approx(1.6)
     assert result.spread == pytest.approx(1.6 * 0.693, rel=0.01)  # half of log 4
 
 
 def test_a_prompt_is_identical_only_if_it_was_in_every_round():
-    same, other = trial([(1, 1, 0.1)] * 2), trial([(1, 1, 0.1)] * 2, (0, 1, 2, 9, 4))
-    result = measure("d", "code", [heat(same), heat(other), heat(other), heat(same, prompt=2)], 0)
+    same, other = reply([(1, 1, 0.1)] * 2), reply([(1, 1, 0.1)] * 2, (0, 1, 2, 9, 4))
+    result = measure(
+        "d",
+        "code",
+        [case(same), case(other), case(other), case(same, prompt=2)],
+        0,
+    )
     assert (result.prompts, result.identical) == (2, 1)
     assert result.differences == (Difference(prompt=1, turn=1, position=3, margin=0.03),)
 
 
 def test_each_category_counts_alike_and_one_without_a_rate_not_at_all():
-    heats = [
-        heat(trial([(3, 3, 0.1)] * 50), "long"),
-        heat(trial([(0, 0, 0.1)] * 3), "short"),
-        heat(trial([]), "one token"),
+    cases = [
+        case(reply([(3, 3, 0.1)] * 50), "long"),
+        case(reply([(0, 0, 0.1)] * 3), "short"),
+        case(reply([]), "one token"),
     ]
-    results = [measure("d", each.category, [each], 0) for each in heats]
+    results = [measure("d", each.category, [each], 0) for each in cases]
     assert (results[2].tokens_per_second, results[2].speedup) == (None, None)
-    assert overall(results, heats).speedup == pytest.approx(2)
+    assert overall(results, cases).speedup == pytest.approx(2)
 
 
-SMALL, LARGE = (SimpleNamespace(model=SimpleNamespace(reference=n)) for n in ("small", "large"))
+SMALL, LARGE = (SimpleNamespace(info=SimpleNamespace(reference=n)) for n in ("small", "large"))
 METHODS = [
     PLAIN,
-    Method("lookup", Drafting(("lookup",), True)),
-    Method("small", Drafting(("small",), False, (SMALL,))),
-    Method("large", Drafting(("large",), False, (LARGE,))),
-    Method("auto", Drafting(("auto",), True, (SMALL,))),
+    Method("lookup", DraftPlan.of(lookup=True)),
+    Method("small", DraftPlan.of(SMALL)),
+    Method("large", DraftPlan.of(LARGE)),
+    Method("auto", DraftPlan(DraftRequest(), (SMALL,), lookup=True)),
 ]
 
 
 def say(spread=0.03, request=None, **speedups):
-    base = measure("d", "code", [heat(trial([(0, 0, 0.1)]))], 0)
+    base = measure("d", "code", [case(reply([(0, 0, 0.1)]))], 0)
     results = [
         replace(base, method=name, speedup=value, spread=spread, request_speedup=request or value)
         for name, value in {"none": 1.0, **speedups}.items()
@@ -123,6 +128,6 @@ def test_the_verdict_says_at_what_load_speculation_stops_paying(seconds, said):
     for (level, category), each in zip(
         {1: "1 client", 2: "2 clients", 4: "4 clients"}.items(), seconds, strict=True
     ):
-        crowded = replace(heat(trial([(1, 1, each)] * 20), category), concurrency=level)
-        results.append(measure("d", category, [crowded], 0))
+        concurrent = replace(case(reply([(1, 1, each)] * 20), category), concurrency=level)
+        results.append(measure("d", category, [concurrent], 0))
     assert verdict([], [], results).endswith(said)

@@ -8,8 +8,8 @@ from localspec.chat.conversation import Message, ToolCall
 from localspec.chat.prompt import PromptBuilder
 from localspec.chat.template import ChatTemplate
 from localspec.errors import LocalspecError
-from localspec.models.header import read_header
-from tests.support.upstream import templates, vocabulary, vocabulary_files
+from localspec.models.gguf.header import read_header
+from testkit.upstream import templates, vocabulary, vocabulary_files
 
 # docs/chat.md lists these. Each has what its refusal mentions.
 NOT_FOR_CHAT = {

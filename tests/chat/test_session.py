@@ -2,10 +2,11 @@ import pytest
 
 from localspec.chat.conversation import Conversation, Turn
 from localspec.chat.session import ChatSession
-from localspec.engine.request import Request, Sampling
+from localspec.engine.request import Request
+from localspec.engine.sampling.params import Sampling
 from localspec.errors import PromptTooLongError
-from tests.support.pairs import Notices, load_pair
-from tests.support.tiny import write_tiny_model
+from testkit.pairs import Notices, load_pair
+from testkit.tiny import write_tiny_model
 
 REQUEST = Request(sampling=Sampling(temperature=0), max_tokens=10)
 
@@ -47,7 +48,7 @@ def test_a_model_without_a_template_gets_chatml_and_a_notice(tmp_path):
 
 
 def test_a_full_context_keeps_the_system_message_and_the_latest_turns(tiny):
-    with load_pair(tiny, context=400) as pair:
+    with load_pair(tiny, ctx=400) as pair:
         session = ChatSession(pair, REQUEST, notices := Notices(), system="RULES")
         for number in range(30):
             list(session.send(f"Q{number}?"))
@@ -59,7 +60,7 @@ def test_a_full_context_keeps_the_system_message_and_the_latest_turns(tiny):
 
 
 def test_a_message_that_cannot_fit_changes_nothing(tiny):
-    with load_pair(tiny, context=100) as pair:
+    with load_pair(tiny, ctx=100) as pair:
         session = ChatSession(pair, REQUEST, Notices())
         session.conversation = Conversation(turns=[Turn("a", "b")])
         with pytest.raises(PromptTooLongError):

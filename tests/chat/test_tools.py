@@ -10,20 +10,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from localspec.chat.ask import Ask
 from localspec.chat.conversation import Message, ToolCall
-from localspec.chat.exchange import Interpreter
+from localspec.chat.processor import RequestProcessor
 from localspec.chat.prompt import PromptBuilder
 from localspec.chat.reasoning import joined
+from localspec.chat.request import ChatRequest
 from localspec.chat.template import CHATML, ChatTemplate
 from localspec.chat.tools.base import Tool
+from localspec.config import Placement
 from localspec.engine.events import Piece
-from localspec.engine.request import Request, Sampling
-from localspec.engine.sampler import Sampler
+from localspec.engine.request import Request
+from localspec.engine.sampling.params import Sampling
+from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import GrammarError
-from localspec.runtime.layout import Placement
 from localspec.runtime.model import Model
-from tests.support.upstream import templates
+from testkit.upstream import templates
 
 # The format of each, and what follows a reply that ends in calls.
 FAMILIES = {
@@ -80,14 +81,14 @@ def vocabulary(smollm2):
 def open_template(vocabulary):
     opened = {}
 
-    def interpreter(name):
+    def processor(name):
         if name not in opened:
             template = ChatTemplate(templates().get(name, CHATML), name, bos="<s>", eos="</s>")
             prompts = PromptBuilder(template, vocabulary)
-            opened[name] = Interpreter(prompts, vocabulary, 8192, Request())
+            opened[name] = RequestProcessor(prompts, vocabulary, 8192, Request())
         return opened[name]
 
-    return interpreter
+    return processor
 
 
 def history(calls, **said):
@@ -95,19 +96,19 @@ def history(calls, **said):
     return [QUESTION, Message("assistant", said.pop("content", ""), calls=calls, **said), *results]
 
 
-def as_written(interpreter, name, calls=CALLS):
+def as_written(processor, name, calls=CALLS):
     """The reply that the template shows for these calls, and the calls that it holds."""
-    calls = calls[:1] if interpreter.native_format.separator is None else calls
-    prompt = interpreter.prompt(Ask(messages=[QUESTION], tools=TOOLS, reasoning="on")).text
-    later = interpreter.prompt(Ask(messages=history(calls), tools=TOOLS, reasoning="on")).text
+    calls = calls[:1] if processor.native_format.separator is None else calls
+    prompt = processor.prompt(ChatRequest(messages=[QUESTION], tools=TOOLS, reasoning="on")).text
+    later = processor.prompt(ChatRequest(messages=history(calls), tools=TOOLS, reasoning="on")).text
     before, after = (text.rpartition(QUESTION.content)[2] for text in (prompt, later))
     assert after.startswith(before)
     return after.removeprefix(before).partition(FAMILIES[name][1])[0], [c[:2] for c in calls]
 
 
-def reader_of(interpreter):
-    ask = Ask(messages=[QUESTION], tools=TOOLS, reasoning="on")
-    pristine = interpreter.prepare(ask).reader
+def reader_of(processor):
+    chat_request = ChatRequest(messages=[QUESTION], tools=TOOLS, reasoning="on")
+    pristine = processor.prepare(chat_request).parser
 
     def read(*chunks):
         reader = deepcopy(pristine)
@@ -119,19 +120,19 @@ def reader_of(interpreter):
     return read
 
 
-def obeys(interpreter, vocabulary, reply, **asked):
+def obeys(processor, vocabulary, reply, **asked):
     """Whether the sampler lets the model write this, a token at a time, and then end."""
-    request = interpreter.prepare(Ask(messages=[QUESTION], reasoning="on", **asked)).request
+    request = processor.prepare(ChatRequest(messages=[QUESTION], reasoning="on", **asked)).request
     constraint, tokens = request.grammar.begin(0), vocabulary.tokenize(reply, parse_control=False)
     return constraint.admitted([], [], [*tokens, vocabulary.eos]) == len(tokens) + 1
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_what_a_template_writes_is_read_back(open_template, name):
-    interpreter = open_template(name)
-    assert interpreter.native_format.name == FAMILIES[name][0]
-    reply, calls = as_written(interpreter, name)
-    read = reader_of(interpreter)
+    processor = open_template(name)
+    assert processor.native_format.name == FAMILIES[name][0]
+    reply, calls = as_written(processor, name)
+    read = reader_of(processor)
     assert read(reply) == read(*reply) == ("", "", calls)
     for cut in range(len(reply)):
         assert read(reply[:cut], reply[cut:]) == ("", "", calls)
@@ -147,7 +148,7 @@ def test_a_whole_agent_history_reaches_the_model(open_template, name):
         Message("system", "A late reminder."),
         Message("user", "A last word."),
     ]
-    text = open_template(name).prompt(Ask(messages=messages, tools=TOOLS)).text
+    text = open_template(name).prompt(ChatRequest(messages=messages, tools=TOOLS)).text
     for said in (
         "Some context",
         "Result a.",
@@ -164,30 +165,32 @@ def test_a_whole_agent_history_reaches_the_model(open_template, name):
 def test_the_grammar_of_a_required_call_admits_what_the_template_writes(
     open_template, vocabulary, name
 ):
-    interpreter = open_template(name)
-    reply, _ = as_written(interpreter, name)
+    processor = open_template(name)
+    reply, _ = as_written(processor, name)
     if FAMILIES[name][0] == "Harmony":  # The model puts the channel first, unlike its template.
         reply = "<|channel|>commentary" + reply.replace("<|channel|>commentary ", " <|constrain|>")
     required = {"tools": TOOLS, "must_call": True}
-    assert obeys(interpreter, vocabulary, reply, **required)
-    assert not obeys(interpreter, vocabulary, reply, **required, only_tools=["what-time"])
+    assert obeys(processor, vocabulary, reply, **required)
+    assert not obeys(processor, vocabulary, reply, **required, only_tools=["what-time"])
     for right, wrong in (("write_file", "erase_file"), ("path", "pith"), ("20", "x")):
-        assert not obeys(interpreter, vocabulary, reply.replace(right, wrong), **required)
+        assert not obeys(processor, vocabulary, reply.replace(right, wrong), **required)
     strict = {"tools": [replace(WRITE, strict=True), CLOCK]}
     talk = "</think>" * ("3.5" in name) + "No call is needed."
-    assert obeys(interpreter, vocabulary, talk, **strict)
-    assert not obeys(interpreter, vocabulary, talk, **required)
-    assert obeys(interpreter, vocabulary, reply, **strict)
-    assert not obeys(interpreter, vocabulary, reply.replace("path", "pith"), **strict)
+    assert obeys(processor, vocabulary, talk, **strict)
+    assert not obeys(processor, vocabulary, talk, **required)
+    assert obeys(processor, vocabulary, reply, **strict)
+    assert not obeys(processor, vocabulary, reply.replace("path", "pith"), **strict)
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH.values())
 @pytest.mark.parametrize("seed", range(3))
 def test_whatever_a_grammar_lets_through_is_a_call(open_template, vocabulary, name, seed):
-    interpreter, random = open_template(name), np.random.default_rng(seed)
-    ask = Ask(messages=[QUESTION], tools=[WRITE], must_call=True, parallel_calls=False)
-    exchange, tokens = interpreter.prepare(ask), []
-    sampler = Sampler(Sampling(temperature=0), constraint=exchange.request.grammar.begin(0))
+    processor, random = open_template(name), np.random.default_rng(seed)
+    chat_request = ChatRequest(
+        messages=[QUESTION], tools=[WRITE], must_call=True, parallel_calls=False
+    )
+    prepared, tokens = processor.prepare(chat_request), []
+    sampler = Sampler(Sampling(temperature=0), constraint=prepared.request.grammar.begin(0))
     closers = ('"', "]", '<|"|>', "\n</parameter>\n", "</think>", "<|end|>", "<channel|>")
     while not tokens or not vocabulary.ends_reply(tokens[-1]):
         assert len(tokens) < 2000
@@ -195,8 +198,8 @@ def test_whatever_a_grammar_lets_through_is_a_call(open_template, vocabulary, na
             closer = vocabulary.tokenize(random.choice(closers), parse_control=False)
             tokens += closer[: sampler.constraint.admitted(tokens, [], closer)]
         tokens.append(sampler.sample(random.standard_normal(vocabulary.size, np.float32), tokens))
-    exchange.reader.read([Piece(b"".join(map(vocabulary.piece, tokens[:-1])).decode())])
-    (call,) = exchange.reader.finish()[1]
+    prepared.parser.read([Piece(b"".join(map(vocabulary.piece, tokens[:-1])).decode())])
+    (call,) = prepared.parser.finish()[1]
     assert call.name == "write_file" and isinstance(call.arguments["text"], str)
     assert {"path", "text"} <= call.arguments.keys() <= WRITE.parameters["properties"].keys()
 
@@ -280,7 +283,9 @@ def test_qwens_bare_values_take_the_type_of_their_schema(open_template):
     tool = Tool("f", parameters={"properties": {key: {"type": t} for key, t in kinds.items()}})
     written = {"a": "true", "b": "7", "c": "True", "d": "7", "e": '{"k": null}', "z": "1 of 2"}
     parameters = "".join(f"<parameter={k}>\n{text}\n</parameter>\n" for k, text in written.items())
-    reader = open_template("Qwen3-Coder").prepare(Ask(messages=[QUESTION], tools=[tool])).reader
+    reader = (
+        open_template("Qwen3-Coder").prepare(ChatRequest(messages=[QUESTION], tools=[tool])).parser
+    )
     reader.read([Piece(f"<tool_call>\n<function=f>\n{parameters}</function>\n</tool_call>")])
     (call,) = reader.finish()[1]
     assert call.arguments == {
@@ -294,9 +299,9 @@ def test_qwens_bare_values_take_the_type_of_their_schema(open_template):
 
 
 def test_a_template_without_tools_is_told_of_them_in_words(open_template):
-    interpreter = open_template("google-gemma-2-2b-it")
-    text = interpreter.prompt(Ask(messages=history(CALLS), tools=TOOLS)).text
-    assert interpreter.native_format is None
+    processor = open_template("google-gemma-2-2b-it")
+    text = processor.prompt(ChatRequest(messages=history(CALLS), tools=TOOLS)).text
+    assert processor.native_format is None
     assert text.index("Writes a file.") < text.index(json.dumps(CODE, ensure_ascii=False))
     assert "<tool_response>\nResult b.\n</tool_response>" in text
 
@@ -305,8 +310,8 @@ def test_control_tokens_in_tools_calls_and_results_stay_text(open_template, voca
     def ends_in(text):
         call = ToolCall("f", {text: [text]}, "a")
         messages = [*history([call])[:2], Message("tool", text, call_id="a")]
-        ask = Ask(messages=messages, tools=[Tool("f", text, {"title": text})])
-        prompt = open_template("Qwen-Qwen2.5-7B-Instruct").prompt(ask)
+        chat_request = ChatRequest(messages=messages, tools=[Tool("f", text, {"title": text})])
+        prompt = open_template("Qwen-Qwen2.5-7B-Instruct").prompt(chat_request)
         assert prompt.text.count(text) >= 5
         return prompt.tokens.count(vocabulary.control_tokens["<|im_end|>"])
 
@@ -329,13 +334,13 @@ def test_control_tokens_in_tools_calls_and_results_stay_text(open_template, voca
     ],
 )
 def test_a_schema_leaves_room_for_reasoning(open_template, vocabulary, name, reply):
-    interpreter, schema = open_template(name), {"properties": {"n": {"type": "integer"}}}
-    assert obeys(interpreter, vocabulary, reply, schema=schema)
-    assert not obeys(interpreter, vocabulary, reply.replace("1", "true"), schema=schema)
-    assert reader_of(interpreter)(reply)[1] == '{"n": 1}'
+    processor, schema = open_template(name), {"properties": {"n": {"type": "integer"}}}
+    assert obeys(processor, vocabulary, reply, schema=schema)
+    assert not obeys(processor, vocabulary, reply.replace("1", "true"), schema=schema)
+    assert reader_of(processor)(reply)[1] == '{"n": 1}'
 
 
 @pytest.mark.parametrize("schema", [{"type": "array", "uniqueItems": True}, {"$ref": "#/lost"}])
 def test_a_schema_that_cannot_be_enforced_is_refused_by_its_keyword(open_template, schema):
     with pytest.raises(GrammarError, match=r"uniqueItems|lost"):
-        open_template("none").prepare(Ask(messages=[QUESTION], schema=schema))
+        open_template("none").prepare(ChatRequest(messages=[QUESTION], schema=schema))

@@ -8,8 +8,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from tests.support.commands import Terminal, error_of, run, run_json
-from tests.support.tiny import write_tiny_model
+from testkit.commands import Terminal, error_of, run, run_json
+from testkit.tiny import write_tiny_model
 
 CONTRACT = {"method", "category", "prompts", "tokens_per_second", "speedup", "acceptance_rate"}
 CONTRACT |= {"tokens_per_step", "identical"}

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import PROGRAM, Terminal, error_of, posix_only, run, run_json
-from tests.support.tiny import write_tiny_model
+from testkit.commands import PROGRAM, Terminal, error_of, posix_only, run, run_json
+from testkit.tiny import write_tiny_model
 
 REPO = "maker/tiny-GGUF"
 MIB = 2**20
@@ -246,3 +246,31 @@ def test_the_second_source_is_converted_and_shared_between_quants(
     assert cached_bytes(tmp_path) > 200 * MIB
     run_json("rm", "smollm2-135m")
     assert cached_bytes(tmp_path) == 0
+
+
+def test_a_quant_that_exists_only_as_ud_is_found_offline_and_removed(hub, tiny, home, monkeypatch):
+    hub.repos[REPO] = {"tiny-UD-Q4_K_M.gguf": tiny.read_bytes()}
+    chat = "chat", f"{REPO}:q4_k_m", "-p", "Hi", "--max-tokens", 3
+    run_json("pull", f"{REPO}:Q4_K_M")
+    requests = hub.requests
+    assert run_json(*chat)["tokens"] and hub.requests == requests
+
+    (record,) = (home / "library").iterdir()  # The first release did not note the alias.
+    record.write_text(record.read_text().replace('"aliases"', '"unknown"'))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert run_json(*chat)["tokens"]
+    assert run_json("rm", f"{REPO}:Q4_K_M")["removed"] == [f"{REPO}:UD-Q4_K_M"]
+
+
+def test_a_ud_quant_does_not_stand_in_for_one_that_exists(served, tiny):
+    served.repos[REPO]["tiny-UD-Q4_K_M.gguf"] = tiny.read_bytes() + bytes(32)
+    for quant in ("UD-Q4_K_M", "Q4_K_M"):
+        assert run_json("pull", f"{REPO}:{quant}")["models"][0]["name"] == f"{REPO}:{quant}"
+    assert run_json("rm", f"{REPO}:Q4_K_M")["removed"] == [f"{REPO}:Q4_K_M"]
+
+
+def test_a_draft_length_of_zero_fetches_nothing_until_it_changes(served, tiny):
+    with Terminal("chat", tiny, "--draft", f"{REPO}:Q4_K_M", "--draft-tokens", 0) as terminal:
+        assert "Drafting is off" in terminal.enter("/draft")
+        assert served.requests == 0
+        assert "with tiny-GGUF:Q4_K_M, 5 tokens a step" in terminal.enter("/draft 5")

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from localspec.models.shape import Cache, Shape
-from tests.support.commands import run, run_json, symlink
-from tests.support.skeleton import write_skeleton
-from tests.support.tiny import TOKENS, write_tiny_model
+from localspec.models.gguf.shape import Cache, Shape
+from testkit.commands import run, run_json, symlink
+from testkit.skeleton import write_skeleton
+from testkit.tiny import TOKENS, write_tiny_model
 
 DIGEST = "ab" * 32
 

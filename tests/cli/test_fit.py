@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from localspec.models.catalog import load_catalog
+from localspec.models.catalog.entries import load_catalog
 from localspec.reporting import GIB, MIB
-from tests.support.commands import (
+from testkit.commands import (
     Terminal,
     error_of,
     limited,
@@ -21,9 +21,9 @@ from tests.support.commands import (
     run,
     run_json,
 )
-from tests.support.nvml import Card, build_nvml
-from tests.support.skeleton import write_skeleton
-from tests.support.tiny import write_tiny_model
+from testkit.nvml import Card, build_nvml
+from testkit.skeleton import write_skeleton
+from testkit.tiny import write_tiny_model
 
 REPO = "maker/big-GGUF"
 PARTS = ("weights", "kv_cache", "recurrent_state", "compute", "draft", "overhead")
@@ -53,7 +53,7 @@ def test_the_json_keeps_its_contract(hub):
 def test_the_table_loads_neither_llama_cpp_nor_the_hub_client():
     command = [sys.executable, "-X", "importtime", "-m", "localspec", "fit", "--vram", "32"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "localspec.plan.ranking" in imported
+    assert "localspec.plan.fit.ranking" in imported
     assert not [name for name in ("llama_cpp", "huggingface_hub", "gguf\n") if name in imported]
 
 
@@ -124,13 +124,11 @@ def test_a_draft_with_another_tokenizer_is_refused_offline():
 def test_a_repository_is_sized_from_its_header(hub, big, tmp_path, ignores_ranges):
     hub.repos[REPO] = {"big-Q8_0.gguf": big, "mmproj-F16.gguf": b"a projector"}
     hub.ignores_ranges = ignores_ranges
-    local, distant = (run_json("fit", each, "--vram", 24)["plans"][0] for each in (big, REPO))
-    assert (distant["target"], distant["quant"], distant["dry_run"]) == (REPO, "Q8_0", True)
-    assert distant["bytes"] == local["bytes"]
-    assert distant["bytes"]["kv_cache"] == 256 * MIB
-    assert (
-        distant["bytes"]["recurrent_state"] == 50.25 * MIB * (1 + distant["snapshots"]) > 200 * MIB
-    )
+    local, remote = (run_json("fit", each, "--vram", 24)["plans"][0] for each in (big, REPO))
+    assert (remote["target"], remote["quant"], remote["dry_run"]) == (REPO, "Q8_0", True)
+    assert remote["bytes"] == local["bytes"]
+    assert remote["bytes"]["kv_cache"] == 256 * MIB
+    assert remote["bytes"]["recurrent_state"] == 50.25 * MIB * (1 + remote["snapshots"]) > 200 * MIB
     assert hub.bytes_sent <= 8 * MIB and hub.downloads == []
     assert not list((tmp_path / "hf").rglob("*.gguf"))
 
@@ -146,7 +144,7 @@ def test_formulas_stand_in_where_a_sparse_file_cannot_be_made(hub, big):
     assert 0 <= formula["bytes"]["total"] - dry["bytes"]["total"] < 50 * MIB
 
 
-def test_a_repositorys_other_quants_are_remedies(hub, big, tmp_path):
+def test_a_repositorys_other_quants_are_fallbacks(hub, big, tmp_path):
     with (tmp_path / "small").open("wb") as small:
         small.truncate(5 * GIB)
     hub.repos[REPO] = {"big-Q8_0.gguf": big, "big-Q4_K_M.gguf": Path(small.name)}
@@ -234,3 +232,10 @@ def test_each_slot_takes_a_whole_cache_and_the_command_serves_them():
     assert four["slots"] == 4 and four["command"].startswith("localspec serve")
     assert four["command"].endswith("--ctx 8192 --parallel 4")
     assert run(*flags, "--parallel", 32).returncode == 3
+
+
+def test_a_method_in_capitals_gets_the_same_advice():
+    command = "fit", "qwen3-32b", "--vram", 22, "--json", "--draft"
+    lower, upper = (json.loads(run(*command, spelling).stdout) for spelling in ("auto", "AUTO"))
+    assert lower == upper
+    assert [plan["draft"] for plan in upper["plans"][:2]] == ["qwen3-0.6b:Q8_0", "lookup"]

@@ -4,11 +4,16 @@ import json
 import os
 import re
 
+import msgspec
 import pytest
+import tomlkit
 
-from tests.support import generated
-from tests.support.commands import Terminal, error_of, run, run_json
-from tests.support.generated import Eagle
+from localspec.models.gguf.header import read_header
+from localspec.models.gguf.local import open_model
+from localspec.models.library.own_heads import TrainedHead, register
+from testkit import generated
+from testkit.commands import Terminal, error_of, run, run_json
+from testkit.generated import Eagle
 
 MODEL = generated.target("qwen35", mtp_layers=1, context=0)
 ASK = ("-p", "Hi", "--max-tokens", 40, "--seed", 1)
@@ -116,3 +121,48 @@ def test_a_head_that_llama_cpp_refuses_leaves_a_notice_and_the_reply(tmp_path):
     named = run("chat", target, "--draft", "mtp", *ASK)
     assert named.returncode == 0 and "without the draft mtp-m. llama.cpp cannot" in named.stderr
     assert len(run_json("chat", target, *ASK)["tokens"]) == 40
+
+
+def test_a_head_from_a_folder_is_listed_and_removed_but_the_folder_stays(target, tmp_path, home):
+    folder = Eagle().write(tmp_path / "checkpoint", "speculators")
+    for by_folder in (True, False):
+        run_json("pull", target, "--draft", folder)
+        (head,) = run_json("list")["heads"]
+        assert (head["origin"], head["source"]) == ("converted", str(folder))
+        assert "a head, converted from" in run("list", env=os.environ | {"COLUMNS": "400"}).stdout
+        removed = run_json("rm", folder if by_folder else head["name"])
+        assert removed == {"removed": [head["name"]], "freed_bytes": head["bytes"]}
+        assert not list((home / "heads").iterdir()) and (folder / "config.json").exists()
+
+
+def test_a_trained_head_is_listed_and_removed_unless_its_file_was_replaced(target, tmp_path):
+    head = Eagle().as_gguf().write(tmp_path / "head.gguf")
+    record = TrainedHead(str(head), read_header(head).fingerprint, str(target), "its fingerprint")
+    register(record)
+    (listed,) = run_json("list")["heads"]
+    assert (listed["name"], listed["origin"]) == (str(head), "trained")
+    assert run_json("rm", head)["removed"] == [str(head)] and not head.exists()
+
+    register(record)
+    head.write_bytes(target.read_bytes())
+    assert run_json("list")["heads"] == []
+    assert "removes only what it fetched or made" in error_of("rm", head) and head.exists()
+
+
+def test_the_ranking_shows_the_speed_that_was_measured_with_a_catalog_head(hub, home, tmp_path):
+    bare, sidecar = generated.split_off_mtp(MODEL)
+    files = {"m-Q8_0.gguf": bare, "mtp-m-Q8_0.gguf": sidecar}
+    hub.repos["maker/m"] = {n: each.write(tmp_path / n).read_bytes() for n, each in files.items()}
+    shape = msgspec.to_builtins(open_model(tmp_path / "m-Q8_0.gguf").shape)
+    entry = {"sources": [{"repo": "maker/m", "gib": {"Q8_0": 0.01}}], "shape": shape}
+    entry["heads"] = [{"kind": "mtp", "repo": "maker/m", "file": "mtp-m-Q8_0.gguf"}]
+    home.mkdir()
+    (home / "models.toml").write_text(tomlkit.dumps({"models": {"mine": entry}}))
+    rate = run_json("chat", "mine", *ASK)["tokens_per_second"]
+
+    # The ranking takes the head only if it is faster, so the stored rate is made unbeatable.
+    (stored,) = (p for p in (home / "calibration").iterdir() if "replies on" in p.read_text())
+    stored.write_text(stored.read_text().replace(repr(rate), "1e8"))
+    (plan,) = (each for each in run_json("fit")["plans"] if each["target"] == "mine")
+    assert plan["draft"] == "maker/m:mtp-m-Q8_0.gguf"
+    assert plan["speculative"] == {"low": 1e8, "high": 1e8, "measured": True}

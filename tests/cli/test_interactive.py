@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from tests.support.commands import Terminal
-from tests.support.tiny import write_tiny_model
+from testkit.commands import Terminal
+from testkit.tiny import write_tiny_model
 
 SHORT = ("--max-tokens", 12, "--seed", 1)
 

@@ -5,14 +5,19 @@ import os
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import typer
 
 from localspec.cli.running import command
-from localspec.models.header import read_header
-from tests.support.commands import PROGRAM, Terminal, error_of, run, run_json
-from tests.support.tiny import TOKENS, byte_tokens, edited, write_tiny_model
+from localspec.errors import LocalspecError
+from localspec.models.gguf.header import read_header
+from localspec.models.hub.download import download
+from localspec.models.hub.repository import HubFile
+from localspec.reporting import Reporter
+from testkit.commands import PROGRAM, Terminal, error_of, linux_only, run, run_json
+from testkit.tiny import TOKENS, byte_tokens, edited, write_tiny_model
 
 ASK = ("-p", "Hi", "--max-tokens", 12, "--seed", 1)
 HOSTILE = "\x1b]0;owned\x07\x1b[5m[/b][link=x]"
@@ -138,3 +143,26 @@ def test_any_failure_is_one_line(capsys, error, message):
         raise error
     (line,) = capsys.readouterr().err.splitlines()
     assert ending.value.exit_code == 1 and message in line
+
+
+@linux_only
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize("arguments", [["list"], ["list", "--json"]])
+def test_a_full_standard_output_is_not_blamed_on_the_cache(arguments, unbuffered):
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run(
+            [*PROGRAM, *arguments], stdout=full, stderr=subprocess.PIPE, text=True, env=environment
+        )
+    assert result.returncode == 1 and "No space left" in result.stderr
+    assert "output" in result.stderr and "HOME" not in result.stderr
+
+
+def test_a_full_disk_under_the_cache_names_the_variable_that_moves_it(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("localspec.models.hub.download._fetch_blob", full)
+    file = HubFile("a/b", "main", "m.gguf", 1, tmp_path / "m.gguf", tmp_path / "a/blobs/m")
+    with pytest.raises(LocalspecError, match="move HF_HOME"):
+        download(file, Reporter())

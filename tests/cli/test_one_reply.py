@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.support.commands import PROGRAM, error_of, posix_only, run, run_json
-from tests.support.tiny import TOKENS, write_tiny_model
+from testkit.commands import PROGRAM, error_of, posix_only, run, run_json
+from testkit.tiny import TOKENS, write_tiny_model
 
 SHORT = ("--max-tokens", 20, "--seed", 1)
 

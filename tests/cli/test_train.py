@@ -7,12 +7,12 @@ import sys
 import numpy as np
 import pytest
 
-from localspec.models.header import read_header
-from localspec.models.trained import TrainedHead, register
-from tests.support import generated
-from tests.support.commands import Terminal, error_of, run, run_json
-from tests.support.generated import Eagle
-from tests.support.tiny import TOKENS
+from localspec.models.gguf.header import read_header
+from localspec.models.library.own_heads import TrainedHead, register
+from testkit import generated
+from testkit.commands import Terminal, error_of, run, run_json
+from testkit.generated import Eagle
+from testkit.tiny import TOKENS
 
 # The disk ends the writing and the epochs end the training, however slow the machine is.
 SMALL = ["--max-tokens", 48, "--disk", 0.008, "--threads", 1]

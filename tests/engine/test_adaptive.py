@@ -1,4 +1,4 @@
-"""The scheduler against a scripted clock: these times are exact, and the same on any machine."""
+"""The policy against a scripted clock: these times are exact, and the same on any machine."""
 
 import random
 from collections import Counter
@@ -6,11 +6,13 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from localspec.engine.drafters.lookup import LookupDrafter
-from localspec.engine.drafters.model import ModelDrafter
-from localspec.engine.gate import PROBE_SHARE
-from localspec.engine.scheduler import FixedScheduler
-from tests.support.scripted import (
+from localspec.drafters.kinds.lookup import LookupDrafter
+from localspec.drafters.kinds.model import ModelDrafter
+from localspec.engine.spec_decode.drafter_state import PROBE_SHARE
+from localspec.engine.spec_decode.objective import DraftObjective
+from localspec.engine.spec_decode.policy import FixedPolicy, StepBudget
+from localspec.engine.spec_decode.rollback import VerifyCost
+from testkit.scripted import (
     CHEAP,
     FLAT,
     LINEAR,
@@ -48,11 +50,11 @@ class Race:
         self.draft = ScriptedModel(draft, draft_curve, self.target.clock)
         models = [model_drafter(self.draft)] if draft else []
         if "length" in how:
-            scheduler = FixedScheduler(how["length"], lookup, models)
+            policy = FixedPolicy(how["length"], lookup, models)
         else:
-            scheduler = adaptive(self.target, lookup, models, **how)
-        self.engine = make_engine(self.target, scheduler)
-        self.plain = make_engine(ScriptedModel(script, curve), FixedScheduler())
+            policy = adaptive(self.target, lookup, models, **how)
+        self.engine = make_engine(self.target, policy)
+        self.plain = make_engine(ScriptedModel(script, curve), FixedPolicy())
 
     def speedup(self, prompt=PROMPT, tokens=300):
         """Of the whole request."""
@@ -92,7 +94,7 @@ def test_a_confident_but_useless_drafter_is_paused(curve):
     assert sum(bool(step.drafted) for step in race.outcome.steps[100:]) < 15
 
 
-def test_erratic_free_guesses_are_soon_ignored():
+def test_erratic_free_proposals_are_soon_ignored():
     assert Race(STAIRCASE, lookup=ErraticDrafter(0)).speedup(tokens=600) > 0.97
 
 
@@ -178,7 +180,7 @@ def torn(context):
     return logits
 
 
-def test_spare_rows_hold_second_choices():
+def test_spare_rows_hold_branches():
     tree, chain = Race(FLAT, torn), Race(FLAT, torn)
     chain.target.max_branches = 0
     assert tree.speedup() > 1.15 * chain.speedup()
@@ -208,10 +210,10 @@ def fair(context):
     return SCRIPT(context) if is_right else USELESS(context)
 
 
-@pytest.mark.parametrize("free_rows", [1, 4])
+@pytest.mark.parametrize("max_rollback_rows", [1, 4])
 @pytest.mark.parametrize("curve", [FLAT, SLOPED])
-def test_with_recurrent_state_it_beats_every_fixed_length(curve, free_rows):
-    state = {"free_rows": free_rows, "copy_milliseconds": 5}
+def test_with_recurrent_state_it_beats_every_fixed_length(curve, max_rollback_rows):
+    state = {"max_rollback_rows": max_rollback_rows, "copy_milliseconds": 5}
     fixed = (Race(curve, honest, length=length, state=state).speedup() for length in range(1, 9))
     assert Race(curve, honest, state=state).speedup() > max(fixed) > 1.1
 
@@ -222,23 +224,32 @@ def test_dear_checkpoints_keep_drafts_within_the_snapshots():
         assert race.speedup(tokens=600) > 1.5
         return np.mean([len(batch) > 4 for batch in race.target.batches])
 
-    assert beyond({"free_rows": 4, "copy_milliseconds": 80}) < 0.1 < 0.5 < beyond(None)
+    assert beyond({"max_rollback_rows": 4, "copy_milliseconds": 80}) < 0.1 < 0.5 < beyond(None)
 
 
 def test_long_sure_drafts_are_worth_a_checkpoint():
-    race = Race(FLAT, SCRIPT, state={"free_rows": 4, "copy_milliseconds": 20})
+    race = Race(FLAT, SCRIPT, state={"max_rollback_rows": 4, "copy_milliseconds": 20})
     assert race.speedup() > 4.5  # more than batches of four could give
 
 
 @pytest.mark.parametrize("copy_milliseconds", [0, 30])
-def test_it_stops_where_reading_again_eats_the_gain(copy_milliseconds):
-    state = {"free_rows": 1, "copy_milliseconds": copy_milliseconds}
+def test_it_stops_where_replaying_eats_the_gain(copy_milliseconds):
+    state = {"max_rollback_rows": 1, "copy_milliseconds": copy_milliseconds}
     assert Race(STAIRCASE, fair, length=3).speedup() > 1
     assert Race(STAIRCASE, fair, length=3, state=state).speedup() < 0.8
     assert Race(STAIRCASE, fair, state=state).speedup(tokens=600) > 0.97
 
 
 def test_what_a_checkpoint_took_back_rides_along_with_the_next_batch():
-    race = Race(FLAT, lambda context: -SCRIPT(context), length=2, state={"free_rows": 1})
+    race = Race(FLAT, lambda context: -SCRIPT(context), length=2, state={"max_rollback_rows": 1})
     race.speedup(tokens=14)
     assert list(map(len, race.target.batches[1:13])) == [3, 4, 5, 6, 7, 8, 9, 10, 11, 9, 3, 4]
+
+
+def test_the_worked_example_of_the_objective():
+    seconds = VerifyCost({1: 0.010, 2: 0.011, 3: 0.013, 4: 0.015}, {})
+    objective = DraftObjective(seconds, 150, StepBudget(100, 4, 0, 4, 0))
+    estimates = [objective.extended(objective.plain, [0.8, 0.5, 0.3][:k]) for k in range(4)]
+    assert [each.expected for each in estimates] == pytest.approx([1, 1.8, 2.2, 2.32])
+    assert [each.value for each in estimates] == pytest.approx([-0.5, 0.15, 0.25, 0.25])
+    assert (estimates[-1].best_length, estimates[-1].best_rows) == (2, 3)

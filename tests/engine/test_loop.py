@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from localspec.engine.drafters.lookup import LookupDrafter
+from localspec.drafters.kinds.lookup import LookupDrafter
 from localspec.engine.events import Step
-from localspec.engine.request import Request, Sampling
-from localspec.engine.sampler import Sampler
-from localspec.engine.scheduler import FixedScheduler
+from localspec.engine.request import Request
+from localspec.engine.sampling.params import Sampling
+from localspec.engine.sampling.sampler import Sampler
+from localspec.engine.spec_decode.policy import FixedPolicy
 from localspec.errors import PromptTooLongError
-from tests.support.scripted import (
+from testkit.scripted import (
     CHEAP,
     END,
     FLAT,
@@ -70,9 +71,9 @@ def without_an_engine(script, prompt, sampling, limit):
     capacity=st.integers(24, 120),
     max_batch=st.sampled_from([5, 32]),
     max_tokens=st.integers(1, 50),
-    free_rows=st.sampled_from([None, None, 1, 4]),
+    max_rollback_rows=st.sampled_from([None, None, 1, 4]),
 )
-def test_no_drafter_or_schedule_changes_the_tokens(
+def test_no_drafter_or_policy_changes_the_tokens(
     seed,
     memory,
     sampling,
@@ -84,11 +85,15 @@ def test_no_drafter_or_schedule_changes_the_tokens(
     capacity,
     max_batch,
     max_tokens,
-    free_rows,
+    max_rollback_rows,
 ):
     script, other = random_script(seed, memory=memory, ends=True), random_script(seed + 1)
     scripts = {"wrong": other, "noisy": lambda context: script(context) + other(context) / 2}
-    make = partial(RecurrentModel, free_rows=free_rows) if free_rows else ScriptedModel
+    make = (
+        partial(RecurrentModel, max_rollback_rows=max_rollback_rows)
+        if max_rollback_rows
+        else ScriptedModel
+    )
     target = make(script, curve, capacity=capacity, max_batch=max_batch)
     drafters = []
     for kind in models:
@@ -96,7 +101,7 @@ def test_no_drafter_or_schedule_changes_the_tokens(
         model = make(scripts.get(kind, script), CHEAP, target.clock, room, max_batch)
         drafters.append(model_drafter(model, kind))
     lookup = {None: None, "lookup": LookupDrafter(), "erratic": ErraticDrafter(seed)}[free]
-    fixed = FixedScheduler(length or 0, lookup, drafters)
+    fixed = FixedPolicy(length or 0, lookup, drafters)
     engine = make_engine(target, adaptive(target, lookup, drafters) if length is None else fixed)
 
     history = []
@@ -108,14 +113,14 @@ def test_no_drafter_or_schedule_changes_the_tokens(
         assert outcome.finished.reason == ("length" if len(outcome.tokens) == limit else "stop")
         history = prompt + outcome.tokens
         assert target.tokens == history[: len(target.tokens)]
-        assert free_rows or len(target.tokens) >= len(history) - 1
+        assert max_rollback_rows or len(target.tokens) >= len(history) - 1
 
 
 def test_sampled_frequencies_follow_the_target_whatever_the_draft_prefers():
     script, trials = random_script(5, memory=1, sharpness=1.0), 3000
     target = ScriptedModel(script)
     draft = model_drafter(ScriptedModel(lambda c: script(c) + random_script(6, sharpness=1.0)(c)))
-    engine, counts, accepted = make_engine(target, FixedScheduler(2, None, [draft])), Counter(), 0
+    engine, counts, accepted = make_engine(target, FixedPolicy(2, None, [draft])), Counter(), 0
     for seed in range(trials):
         sampling = Sampling(temperature=0.8, top_k=0, top_p=1, min_p=0, seed=seed)
         outcome = Outcome(engine, PROMPT, sampling, max_tokens=4)
@@ -133,7 +138,7 @@ def drafted_recital(reply, pieces=(), capacity=4096):
     script = reciting(PROMPT, reply)
     target = ScriptedModel(script, capacity=capacity)
     draft = model_drafter(ScriptedModel(script, capacity=capacity))
-    return make_engine(target, FixedScheduler(7, None, [draft]), pieces)
+    return make_engine(target, FixedPolicy(7, None, [draft]), pieces)
 
 
 def test_an_end_token_inside_an_accepted_draft_cuts_reply_and_cache():
@@ -187,7 +192,7 @@ def test_drafts_shrink_at_the_end_of_the_context():
 def test_a_second_turn_evaluates_only_its_new_tokens():
     script = random_script(1)
     target, draft = ScriptedModel(script), ScriptedModel(script)
-    engine = make_engine(target, FixedScheduler(3, None, [model_drafter(draft)]))
+    engine = make_engine(target, FixedPolicy(3, None, [model_drafter(draft)]))
     reply = Outcome(engine, PROMPT, max_tokens=21).tokens
     target.batches.clear()
     draft.batches.clear()
@@ -201,7 +206,7 @@ def test_a_second_turn_evaluates_only_its_new_tokens():
 def test_cancelling_at_any_point_leaves_the_engine_usable(events_before_cancelling):
     script, prompt = random_script(2), [1, 2, 3, 4] * 20
     target, draft = ScriptedModel(script), model_drafter(ScriptedModel(script))
-    engine, seen = make_engine(target, FixedScheduler(3, LookupDrafter(), [draft])), []
+    engine, seen = make_engine(target, FixedPolicy(3, LookupDrafter(), [draft])), []
     for event in engine.generate(
         prompt, Request(sampling=GREEDY), lambda: len(seen) >= events_before_cancelling
     ):

@@ -7,15 +7,15 @@ from itertools import count
 
 import pytest
 
-from localspec.engine.request import Sampling
-from localspec.engine.seats import Seats
+from localspec.engine.sampling.params import Sampling
+from localspec.llm.slot_manager import SlotManager
 from localspec.runtime import kernels
 from localspec.runtime.context import Context
-from tests.support import generated, heads
-from tests.support.commands import run_json
-from tests.support.pairs import load_pair
-from tests.support.scripted import Outcome
-from tests.support.steering import SAMPLING, text_of
+from testkit import generated, heads
+from testkit.commands import run_json
+from testkit.pairs import load_pair
+from testkit.scripted import Outcome
+from testkit.steering import SAMPLING, text_of
 
 
 def with_itself(folder, architecture="llama"):
@@ -56,16 +56,16 @@ def batches(monkeypatch):
 
 
 def load(case, **settings):
-    return load_pair(case.target, case.draft, "lookup", check_fit=False, threads=1, **settings)
+    return load_pair(case.target, case.draft, "lookup", fit=False, threads=1, **settings)
 
 
-def ask(pair, batches, prompt=PROMPT, sampling=SAMPLING, seats=None):
+def ask(pair, batches, prompt=PROMPT, sampling=SAMPLING, slot_manager=None):
     """Return the outcome, and the target's batches after the prompt's last whole one."""
     batches.clear()
-    engine = seats.take(prompt) if seats else pair.engine
+    engine = slot_manager.acquire(prompt) if slot_manager else pair.engine
     outcome = Outcome(engine, prompt, sampling, max_tokens=60)
-    if seats:
-        seats.release(engine)
+    if slot_manager:
+        slot_manager.release(engine)
     own = [batch for context, *batch in batches if context is pair.context]
     assert all(start % 128 == 0 for start, *_ in own if start < len(prompt))
     return outcome, [batch for batch in own if batch[0] >= 256]
@@ -92,18 +92,18 @@ def test_neither_the_clock_nor_earlier_requests_change_a_batch(
 
 def test_a_seeded_request_still_drafts_by_the_tables_costs(stock, batches, tiny, monkeypatch):
     seconds = count(0.01, 1e-6)
-    monkeypatch.setattr("localspec.engine.calibration._time_step", lambda *_: next(seconds))
+    monkeypatch.setattr("localspec.engine.costs.profiling._time_step", lambda *_: next(seconds))
     with load_pair(tiny, "lookup") as pair:
         outcome, _ = ask(pair, batches, sampling=Sampling(temperature=0))
     assert outcome.statistics.accepted > 10
 
 
-def test_a_parked_prompt_is_still_reused(stock, batches, tmp_path):
+def test_a_prompt_in_the_prompt_cache_is_still_reused(stock, batches, tmp_path):
     with load(heads.mtp(tmp_path)) as pair:
-        seats = Seats(pair, 2**30)
-        _, expected = ask(pair, batches, seats=seats)
-        ask(pair, batches, text_of(50, seed=1), seats=seats)
-        outcome, found = ask(pair, batches, seats=seats)
+        slot_manager = SlotManager(pair, 2**30)
+        _, expected = ask(pair, batches, slot_manager=slot_manager)
+        ask(pair, batches, text_of(50, seed=1), slot_manager=slot_manager)
+        outcome, found = ask(pair, batches, slot_manager=slot_manager)
     assert (found, outcome.statistics.cached_tokens) == (expected, 256)
 
 

@@ -1,12 +1,12 @@
-"""Taking back wrong guesses in real llama.cpp, for each kind of cache."""
+"""Taking back wrong proposals in real llama.cpp, for each kind of cache."""
 
 import pytest
 
-from localspec.engine.scheduler import FixedScheduler
-from localspec.runtime.checkpoint import Checkpoint
-from tests.support import generated
-from tests.support.pairs import load_pair
-from tests.support.steering import Spoiling, assert_plain, drafter_of, reply, text_of
+from localspec.engine.spec_decode.policy import FixedPolicy
+from localspec.runtime.saved_state import Checkpoint
+from testkit import generated
+from testkit.pairs import load_pair
+from testkit.steering import Spoiling, assert_plain, drafter_of, reply, text_of
 
 ARCHITECTURES = ("llama", "qwen35", "qwen3next", "gemma4", "gpt-oss")
 PAST_THE_CACHE = 300  # tokens. With a window of 24, llama.cpp allots 256 cells.
@@ -32,11 +32,11 @@ def restores(monkeypatch):
 
 
 def own_draft(path, length):
-    return load_pair(path, path, length=length, context=1024, check_fit=False, threads=1)
+    return load_pair(path, path, length=length, ctx=1024, fit=False, threads=1)
 
 
 def spoil(pair, share, length):
-    pair.engine.scheduler = FixedScheduler(length, None, [Spoiling(drafter_of(pair), share)])
+    pair.engine.policy = FixedPolicy(length, None, [Spoiling(drafter_of(pair), share)])
 
 
 @pytest.mark.parametrize(
@@ -78,17 +78,17 @@ def test_a_turn_that_keeps_the_whole_reply_reads_only_what_is_new(targets, archi
 
 
 @pytest.mark.parametrize(
-    ("architecture", "length", "free_rows", "needs_checkpoints"),
+    ("architecture", "length", "max_rollback_rows", "needs_checkpoints"),
     [("qwen35", 4, 5, False), ("qwen35", 10, 8, True), ("qwen3next", 4, 1, True)],
 )
 def test_checkpoints_serve_only_where_snapshots_do_not(
-    targets, restores, architecture, length, free_rows, needs_checkpoints
+    targets, restores, architecture, length, max_rollback_rows, needs_checkpoints
 ):
     with own_draft(targets[architecture], length) as pair:
         spoil(pair, 0.5, length)
         restores.clear()
         reply(pair, text_of(30), 40)
-        assert pair.slots[0].free_rows == free_rows
+        assert pair.slots[0].max_rollback_rows == max_rollback_rows
         assert (pair.context.handle in restores) == needs_checkpoints
 
 
@@ -102,7 +102,7 @@ def test_a_checkpoint_that_fails_costs_only_time(targets, monkeypatch):
 @pytest.mark.parametrize("length", [None, 9])
 @pytest.mark.parametrize("architecture", ARCHITECTURES[1:])
 def test_lookup_keeps_the_answer_to_the_end_of_the_context(targets, architecture, length):
-    with load_pair(targets[architecture], "lookup", length=length, context=256, threads=1) as pair:
+    with load_pair(targets[architecture], "lookup", length=length, ctx=256, threads=1) as pair:
         prompt = text_of(40)
         prompt += [*reply(pair, prompt, 60).tokens, *prompt]
         outcome = reply(pair, prompt, 500)

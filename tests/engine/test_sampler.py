@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from localspec.engine.request import Sampling
-from localspec.engine.sampler import Sampler, gumbel_noise
+from localspec.engine.sampling.params import Sampling
+from localspec.engine.sampling.sampler import Sampler, gumbel_noise
 from localspec.errors import LocalspecError
 
 OFF = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
@@ -85,7 +85,9 @@ def test_a_suppressed_token_is_never_sampled():
 
 
 def test_greedy_confidence_is_the_top_probability():
-    choices = Sampler(Sampling(temperature=0)).guess(logits_of(0.2, 0.7, 0.1), [1], [], rivals=1)
+    choices = Sampler(Sampling(temperature=0)).propose(
+        logits_of(0.2, 0.7, 0.1), [1], [], alternatives=1
+    )
     assert choices == [(1, pytest.approx(0.7)), (0, pytest.approx(0.2))]
 
 
@@ -109,7 +111,7 @@ def test_thresholds_pick_what_a_full_sort_would(top_k, min_p):
         np.random.default_rng(0),
     )
     for position in range(400):
-        # A few likely tokens, over a crowd just below the first threshold.
+        # A few likely tokens, over many just below the first threshold.
         logits = random.normal(-8.3, 0.1, 2000).astype(np.float32)
         logits[random.choice(2000, 6)] = [*random.uniform(-5, 0, 5), 0]
         ids = np.argsort(-logits, kind="stable")[: top_k or None]

@@ -4,7 +4,7 @@ import pytest
 from filelock import FileLock
 
 from scripts.build_kernels import INSTRUCTION_SETS
-from tests.support import kernel_driver
+from testkit import kernel_driver
 
 
 @pytest.fixture(scope="module", params=list(INSTRUCTION_SETS))

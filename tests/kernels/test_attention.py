@@ -7,7 +7,7 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 from gguf import dequantize, quantize
 
-from tests.support.kernel_driver import assert_same_bits
+from testkit.kernel_driver import assert_same_bits
 
 CACHE_TYPES = [Type.F16, Type.Q8_0, Type.Q4_0]
 
@@ -114,14 +114,14 @@ def test_a_row_has_the_same_bits_in_any_batch_and_any_order_of_cells(driver, kin
         chosen = random.choice(16, rows, replace=False)
         # Other texts' cells lie among these. They hold larger values, which no row here sees.
         others = random.integers(0, 70)
-        crowded = replace(
+        concurrent = replace(
             case,
             q=case.q[:, chosen],
             k=np.concatenate([case.k, 9 * case.k[:, :others]], 1),
             v=np.concatenate([case.v, 500 * case.v[:, :others]], 1),
             mask=np.concatenate([case.mask[:, chosen], np.full((1, rows, others), -np.inf)], 2),
         )
-        shuffled = crowded.with_cells(random.permutation(cells + others))
+        shuffled = concurrent.with_cells(random.permutation(cells + others))
         assert_same_bits(shuffled.run(driver, threads=1 + rows % 5), whole[:, chosen])
 
 

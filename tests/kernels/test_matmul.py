@@ -5,7 +5,7 @@ import pytest
 from gguf import GGML_QUANT_SIZES, dequantize, quantize
 from gguf import GGMLQuantizationType as Type
 
-from tests.support.kernel_driver import PACKED_AND_UNPACKED, UNPACKED, assert_same_bits
+from testkit.kernel_driver import PACKED_AND_UNPACKED, UNPACKED, assert_same_bits
 
 # These are the places of each block's 16-bit scales. All its other bytes may take any value.
 SCALES = {

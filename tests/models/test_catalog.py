@@ -1,11 +1,12 @@
 import pytest
 
 from localspec.errors import LocalspecError
-from localspec.models.catalog import load_catalog
-from localspec.models.reference import parse_reference
+from localspec.models.catalog.entries import load_catalog
+from localspec.models.catalog.reference import parse_reference
+from localspec.models.gguf.weights import quant_bits
+from localspec.models.info import find_model_info
 from localspec.models.resolve import where_to_look
-from localspec.plan.memory.weights import quant_bits
-from tests.support.plans import setup_for
+from localspec.reporting import Reporter
 
 OWN = """\
 starter = "mine-1.5b"
@@ -52,7 +53,7 @@ def test_an_entry_is_whole_and_its_figures_agree(entry):
         slack = 1.8 if entry.shape.billions > 2 else 3.6
         assert quant_bits(quant) - 0.4 < bits < quant_bits(quant) + slack, quant
     for draft in entry.drafts:
-        shape = setup_for(draft).target.shape
+        shape = find_model_info(draft, Reporter()).shape
         assert abs(shape.vocabulary - entry.shape.vocabulary) <= 128
         assert shape.billions < entry.shape.billions / 2
 

@@ -8,11 +8,11 @@ import pytest
 from tokenizers import Tokenizer
 
 from localspec.errors import LocalspecError
-from localspec.models.convert import checkpoint_files, convert
-from localspec.models.safetensors import list_tensors
+from localspec.models.convert.llama import checkpoint_files, convert
+from localspec.models.convert.safetensors import list_tensors
 from localspec.reporting import Reporter
-from tests.support.generated import safetensors_file
-from tests.support.pairs import load_pair, published
+from testkit.generated import safetensors_file
+from testkit.pairs import load_pair, published
 
 TEXTS = [
     "Hello, world! It's 2026; we've paid $1,234.50 (or 12345678).",
@@ -73,8 +73,8 @@ def reference_logits(tokens, find=published):
         mixed = (scores / scores.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(count, -1)
         x = x + mixed @ weight(f"{layer}.self_attn.o_proj").T
         h = norm(x, f"{layer}.post_attention_layernorm")
-        gate, up = (h @ weight(f"{layer}.mlp.{n}_proj").T for n in ("gate", "up"))
-        x = x + (gate * (1 + np.tanh(gate / 2)) / 2 * up) @ weight(f"{layer}.mlp.down_proj").T
+        state, up = (h @ weight(f"{layer}.mlp.{n}_proj").T for n in ("gate", "up"))
+        x = x + (state * (1 + np.tanh(state / 2)) / 2 * up) @ weight(f"{layer}.mlp.down_proj").T
     return norm(x, "norm") @ weight("embed_tokens").T
 
 

@@ -7,18 +7,17 @@ import numpy as np
 import pytest
 
 from localspec.errors import LocalspecError
-from localspec.models.eagle_checkpoint import EagleCheckpoint
-from localspec.models.local import open_model
-from localspec.plan.drafting import plan_drafting
-from localspec.reporting import Reporter
-from tests.support.generated import Eagle, target
+from localspec.models.convert.eagle_checkpoint import EagleCheckpoint
+from localspec.models.gguf.local import open_model
+from testkit.generated import Eagle, target
+from testkit.pairs import resolved
 
 
 @pytest.fixture
 def convert(tmp_path):
     def converting(folder, architecture="llama"):
         model = open_model(target(architecture).write(tmp_path / "m.gguf"))
-        return plan_drafting(model, [str(folder)], Reporter()).models[0].model
+        return resolved(model, folder).specs[0].info.files
 
     return converting
 

@@ -1,7 +1,7 @@
 import pytest
 
 from localspec.errors import LocalspecError
-from localspec.models.filenames import choose_files
+from localspec.models.gguf.filenames import choose_files
 
 SHARDS = [f"Q6_K/m-Q6_K-0000{n}-of-00002.gguf" for n in (1, 2)]
 REPO = [

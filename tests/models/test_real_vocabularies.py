@@ -4,10 +4,10 @@ import llama_cpp
 import pytest
 
 from localspec.errors import LocalspecError
-from localspec.models.header import read_distant_header, read_header
-from localspec.models.local import open_model
-from localspec.runtime.long_runs import LONGEST_RUN
-from tests.support.upstream import vocabulary, vocabulary_files
+from localspec.models.gguf.header import read_header, read_remote_header
+from localspec.models.gguf.local import open_model
+from localspec.runtime.vocabulary import LONGEST_RUN
+from testkit.upstream import vocabulary, vocabulary_files
 
 FILES = vocabulary_files()
 GAP = "\n__ggml_vocab_test__\n"
@@ -35,9 +35,9 @@ def test_its_tokens_are_read_and_its_own_examples_are_tokenised(name):
 
 def test_a_header_that_arrives_in_pieces_reads_the_same():
     content = (path := FILES["llama-spm"]).read_bytes()
-    distant = read_distant_header("m", len(content), lambda length: content[: length + 5000])
+    remote = read_remote_header("m", len(content), lambda length: content[: length + 5000])
     for key in ("tokenizer.ggml.tokens", "tokenizer.ggml.eos_token_id"):
-        assert distant.metadata[key] == read_header(path).metadata[key]
+        assert remote.metadata[key] == read_header(path).metadata[key]
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,16 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from benchmarks.accuracy import LOGS, SHAPES, memory_errors
-from localspec.models.catalog import load_catalog
-from localspec.models.local import open_model
+from localspec.config import LoadConfig
+from localspec.models.catalog.entries import load_catalog
+from localspec.models.gguf.local import open_model
+from localspec.models.gguf.weights import estimate_weights, weigh
 from localspec.plan.memory.buffers import estimate_buffers
-from localspec.plan.memory.weights import estimate_weights, weigh
 from localspec.reporting import MIB
 from localspec.runtime.dry_run import DryRun
 from localspec.runtime.layout import Layout
-from tests.support.skeleton import architecture_of, write_skeleton
+from testkit.accuracy import LOGS, SHAPES, memory_errors
+from testkit.skeleton import architecture_of, write_skeleton
 
 MODELS = {
     "llama-3.1-8b": "GQA",
@@ -30,15 +31,15 @@ MODELS = {
 }
 LAYOUTS = [
     *(
-        Layout.choose(context, kv_type, 32, on_gpu=on_gpu)
+        Layout.choose(LoadConfig(ctx=context, kv_type=kv_type), 32, on_gpu=on_gpu)
         for context, kv_type in [(300, "f16"), (8192, "f16"), (5000, "q4_0"), (32768, "q8_0")]
         for on_gpu in (False, True)
     ),
     Layout(8192, "f16", 512, 32, sequences=3),
     Layout(8192, "f16", 512, 32, sequences=4, shared_cache=True),
-    Layout.choose(3000, "f16", 32, on_gpu=False, slots=4, together=True),
-    Layout.choose(8192, "q8_0", 32, on_gpu=True, slots=8, together=True),
-    Layout.choose(3000, "f16", 32, on_gpu=True, slots=4),
+    Layout.choose(LoadConfig(ctx=3000, kv_type="f16", parallel=4), 32, on_gpu=False, together=True),
+    Layout.choose(LoadConfig(ctx=8192, kv_type="q8_0", parallel=8), 32, on_gpu=True, together=True),
+    Layout.choose(LoadConfig(ctx=3000, kv_type="f16", parallel=4), 32, on_gpu=True),
 ]
 
 

@@ -11,13 +11,13 @@ import pytest
 
 from localspec.errors import LocalspecError
 from localspec.plan.hardware import build_advice, detect, limits
-from localspec.plan.hardware.cards import amd_cards
+from localspec.plan.hardware.detect import amd_cards
 from localspec.plan.hardware.known import find_device, known_devices
 from localspec.reporting import GIB, MIB
 from localspec.runtime import devices
 from localspec.runtime.devices import Device
-from tests.support.nvml import Card, build_nvml, bus_id
-from tests.support.plans import machine
+from testkit.nvml import Card, build_nvml, bus_id
+from testkit.plans import machine
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Placement, remedies and ranking, on the catalog's figures."""
+"""Placement, fallbacks and ranking, on the catalog's figures."""
 
 from dataclasses import replace
 
@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from localspec.models.catalog import load_catalog
-from localspec.plan.comparison import compare
-from localspec.plan.memory.weights import active_billions
+from localspec.models.catalog.entries import load_catalog
+from localspec.models.gguf.weights import active_billions
+from localspec.plan.fallbacks import fallbacks
+from localspec.plan.fit.comparison import compare
+from localspec.plan.fit.ranking import best_with_wired_limit, rank
+from localspec.plan.messages import describe_change
 from localspec.plan.planner import Planner
-from localspec.plan.ranking import best_with_wired_limit, rank
-from localspec.plan.remedies import describe_change, remedies
-from localspec.plan.settings import Wish
 from localspec.reporting import GIB, MIB, Reporter
-from tests.support.plans import machine, setup_for
+from testkit.plans import asking, machine, plan_for
 
 MACHINES = st.one_of(
     st.builds(machine, st.integers(2, 96), ram=st.none() | st.integers(8, 128)),
@@ -24,29 +24,31 @@ MACHINES = st.one_of(
 )
 
 
-def footprint(on, model, *drafts, **wish):
-    return Planner(on).footprint(setup_for(model, *drafts, **wish))
+def footprint(on, model, *drafts, **flags):
+    return Planner().footprint(plan_for(on, model, *drafts, **flags))
 
 
-def changes(on, model, **wish):
-    asked = setup_for(model, **wish)
-    return [describe_change(asked, remedy) for remedy in remedies(Planner(on), asked)]
+def changes(on, model, **flags):
+    asked = plan_for(on, model, **flags)
+    return [describe_change(asked, fallback) for fallback in fallbacks(Planner(), asked)]
 
 
 @settings(max_examples=150)
 @given(MACHINES, st.sampled_from(sorted(load_catalog().entries)), st.integers(256, 200_000))
 def test_every_answer_is_consistent(on, model, context):
-    planner = Planner(on)
-    asked, *others = compare(model, Wish(context=context), on, Reporter())
-    assert all(plan.fits for plan in others)
-    for plan in (asked, *others):
-        setup, longest = plan.setup, plan.max_context
-        assert not plan.fits or 0 < plan.footprint.total <= on.budget
-        assert not longest or planner.fits(replace(setup, context=longest))
-        if longest < setup.target.shape.context:
-            assert not planner.fits(replace(setup, context=longest + 256))
-        assert 0 < plan.plain.range.low <= plan.plain.range.high
-        assert not plan.speculative or plan.speculative.range.low >= plan.plain.range.low
+    planner = Planner()
+    asked, *others = compare(model, *asking(ctx=context), on, Reporter())
+    assert all(estimate.fits for estimate in others)
+    for estimate in (asked, *others):
+        plan, longest = estimate.plan, estimate.max_context
+        assert not estimate.fits or 0 < estimate.footprint.total <= on.budget
+        assert not longest or planner.fits(plan.with_config(ctx=longest))
+        if longest < plan.target.shape.context:
+            assert not planner.fits(plan.with_config(ctx=longest + 256))
+        assert 0 < estimate.plain.range.low <= estimate.plain.range.high
+        assert (
+            not estimate.speculative or estimate.speculative.range.low >= estimate.plain.range.low
+        )
 
 
 def test_input_embeddings_stay_off_a_card_unless_they_are_its_output_too():
@@ -73,7 +75,7 @@ def test_a_head_adds_its_cache_and_the_targets_rollback_copies():
     plain, headed = (footprint(machine(24), "qwen3.6-27b", draft) for draft in ("none", "mtp"))
     assert headed.recurrent_state == 8 * plain.recurrent_state
     assert headed.draft > plain.kv_cache / 16 + plain.recurrent_state
-    assert setup_for("qwen3.6-27b", "mtp").command.endswith("--draft mtp")
+    assert plan_for(machine(24), "qwen3.6-27b", "mtp").command.endswith("--draft mtp")
 
 
 @pytest.mark.parametrize(
@@ -87,10 +89,10 @@ def test_a_head_adds_its_cache_and_the_targets_rollback_copies():
     ],
 )
 def test_snapshots_take_what_memory_is_left(model, draft, length, counts):
-    setup = setup_for(model, draft, draft_tokens=length)
+    plan = plan_for(machine(80), model, draft, draft_tokens=length)
     sizes = [16 + tenths / 10 for tenths in range(50)] + [80]
-    plans = [Planner(machine(size)).plan(setup) for size in sizes]
-    chosen = [plan.snapshots for plan in plans if plan.fits]
+    estimates = [Planner().estimate(replace(plan, machine=machine(size))) for size in sizes]
+    chosen = [estimate.snapshots for estimate in estimates if estimate.fits]
     assert chosen == sorted(chosen) and sorted(set(chosen)) == counts
 
 
@@ -105,9 +107,11 @@ def test_snapshots_take_what_memory_is_left(model, draft, length, counts):
     ],
 )
 def test_auto_plans_with_the_best_head_that_the_catalog_knows(model, draft):
-    plan = Planner(machine(32)).plan(setup_for(model))
-    assert plan.setup.draft == draft and plan.setup.lookup
-    assert plan.footprint.draft > 0 and plan.speculative.range.high > plan.plain.range.high
+    estimate = Planner().estimate(plan_for(machine(32), model))
+    assert estimate.plan.drafters.main == draft and estimate.plan.drafters.lookup
+    assert (
+        estimate.footprint.draft > 0 and estimate.speculative.range.high > estimate.plain.range.high
+    )
 
 
 def test_two_cards_hold_less_than_one_of_their_sum():
@@ -120,16 +124,16 @@ def test_two_cards_hold_less_than_one_of_their_sum():
     assert total(24, 24, cpu_experts=18) / total(48, cpu_experts=18) > 1.8
 
 
-def test_remedies_go_from_the_mildest_and_each_is_the_smallest_of_its_kind():
+def test_fallbacks_go_from_the_mildest_and_each_is_the_smallest_of_its_kind():
     on = machine(23, ram=32)
-    assert changes(on, "qwen3-32b", context=16384) == [
+    assert changes(on, "qwen3-32b", ctx=16384) == [
         "a context of 6,656",
         "lookup alone, a q8_0 cache",
         "a q4_0 cache",
         "lookup alone, 4 of 64 layers on the CPU",
     ]
-    assert not Planner(on).fits(setup_for("qwen3-32b", context=6656 + 256))
-    assert not Planner(on).fits(setup_for("qwen3-32b", "lookup", context=16384, gpu_layers=62))
+    assert not Planner().fits(plan_for(on, "qwen3-32b", ctx=6656 + 256))
+    assert not Planner().fits(plan_for(on, "qwen3-32b", "lookup", ctx=16384, gpu_layers=62))
 
 
 def test_the_largest_quant_that_fits_is_offered():
@@ -137,53 +141,55 @@ def test_the_largest_quant_that_fits_is_offered():
 
 
 def test_experts_go_to_the_cpu_before_whole_layers_and_cost_less_speed():
-    _, experts, layers = compare("gpt-oss-120b", Wish(), machine(16, ram=96), Reporter())
-    assert experts.setup.placement.cpu_experts and layers.setup.placement.gpu_layers > 0
+    _, experts, layers = compare("gpt-oss-120b", *asking(), machine(16, ram=96), Reporter())
+    assert experts.plan.config.cpu_experts and layers.plan.config.gpu_layers > 0
     assert experts.plain.range.low > layers.plain.range.low
     assert changes(machine(16, ram=32), "gpt-oss-120b") == []
 
 
 def test_the_second_plan_keeps_what_the_flags_have_set():
-    wish = Wish(drafts=("lookup",), context=16384)
-    _, first, second, *_ = compare("qwen3-32b", wish, machine(23), Reporter())
-    assert (first.setup.context, first.setup.kv_type) == (16384, "q8_0")
-    assert second.setup.context < 16384
+    flags = asking("lookup", ctx=16384)
+    _, first, second, *_ = compare("qwen3-32b", *flags, machine(23), Reporter())
+    assert (first.plan.config.ctx, first.plan.config.kv_type) == (16384, "q8_0")
+    assert second.plan.config.ctx < 16384
 
 
 def test_the_drafts_memory_is_set_against_a_larger_quant_and_a_longer_context():
-    paired, alone, same_memory, largest = compare("qwen3-14b", Wish(), machine(16), Reporter())
-    assert paired.setup.draft == "qwen3-0.6b:Q8_0"
+    paired, alone, same_memory, largest = compare("qwen3-14b", *asking(), machine(16), Reporter())
+    assert paired.plan.drafters.main == "qwen3-0.6b:Q8_0"
     assert alone.max_context > paired.max_context
     assert same_memory.footprint.total <= paired.footprint.total < largest.footprint.total
-    assert [plan.setup.target.quant for plan in (same_memory, largest)] == ["Q5_K_M", "Q6_K"]
+    assert [estimate.plan.target.quant for estimate in (same_memory, largest)] == ["Q5_K_M", "Q6_K"]
 
 
 def test_the_wired_limit_is_offered_only_where_it_helps():
     def command(model):
-        return Planner(machine(unified=32)).plan(setup_for(model, "lookup")).wired_limit_command
+        return (
+            Planner().estimate(plan_for(machine(unified=32), model, "lookup")).wired_limit_command
+        )
 
     needed = footprint(machine(unified=32), "qwen3-32b:Q5_K_M", "lookup").total / MIB
     prefix, _, limit = command("qwen3-32b:Q5_K_M").partition("=")
     assert prefix == "sudo sysctl iogpu.wired_limit_mb" and 0 <= int(limit) - needed < 256
     assert command("qwen3-8b") is None and command("qwen3-32b:Q8_0") is None
-    raised = best_with_wired_limit(Planner(machine(unified=18, device="M3 Max")), Wish())
+    raised = best_with_wired_limit(*asking(), machine(unified=18, device="M3 Max"))
     assert raised.wired_limit_command and not raised.fits
-    assert best_with_wired_limit(Planner(machine(24)), Wish()) is None
+    assert best_with_wired_limit(*asking(), machine(24)) is None
 
 
 @pytest.mark.parametrize("gib", [8, 12, 16, 24, 32, 64, 128])
 @pytest.mark.parametrize("is_mac", [False, True])
 def test_every_size_of_machine_gets_plans_that_fit_and_can_be_run(gib, is_mac):
     on = machine(unified=gib) if is_mac else machine(gib)
-    plans = [ranked.plan for ranked in rank(Planner(on), Wish())]
-    assert len({plan.setup.target.model for plan in plans}) == len(plans) >= 8
-    assert all(plan.fits and plan.setup.command for plan in plans)
-    assert plans[0].setup.target.shape.billions > 4
+    estimates = [ranked.estimate for ranked in rank(*asking(), on)]
+    assert len({estimate.plan.target.model for estimate in estimates}) == len(estimates) >= 8
+    assert all(estimate.fits and estimate.plan.command for estimate in estimates)
+    assert estimates[0].plan.target.shape.billions > 4
 
 
 def test_a_slow_machine_is_steered_to_few_active_weights():
     def best(device):
-        first = rank(Planner(machine(unified=36, device=device)), Wish())[0]
+        first = rank(*asking(), machine(unified=36, device=device))[0]
         return active_billions(first.entry.shape)
 
     assert best("M3 Pro") < 15 < best("M4 Max")
@@ -191,11 +197,11 @@ def test_a_slow_machine_is_steered_to_few_active_weights():
 
 def test_experts_are_offloaded_in_the_table_only_when_the_ram_is_known():
     def offloaded(on):
-        return any(each.plan.setup.placement.cpu_experts for each in rank(Planner(on), Wish()))
+        return any(each.estimate.plan.config.cpu_experts for each in rank(*asking(), on))
 
     assert offloaded(machine(12, ram=64)) and not offloaded(machine(12))
 
 
 def test_a_long_context_leaves_out_models_that_were_not_trained_for_it():
-    ranking = rank(Planner(machine(80)), Wish(context=100_000))
-    assert {ranked.plan.setup.context for ranked in ranking} == {100_000}
+    ranking = rank(*asking(ctx=100_000), machine(80))
+    assert {ranked.estimate.plan.config.ctx for ranked in ranking} == {100_000}

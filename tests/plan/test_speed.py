@@ -1,15 +1,16 @@
+from dataclasses import replace
+
 import pytest
 
-from benchmarks.accuracy import speed_errors
-from localspec.models.local import open_model
+from localspec.config import Placement
 from localspec.plan.planner import Planner
 from localspec.plan.speed import drafted
 from localspec.plan.speed.measured import MeasuredSpeeds
-from localspec.plan.speed.plain import Work, bytes_read, gpu_seconds
+from localspec.plan.speed.plain import Work, gpu_seconds
 from localspec.plan.speed.published import published
 from localspec.reporting import GIB
-from localspec.runtime.layout import Placement
-from tests.support.plans import cpu_with, machine, setup_for
+from testkit.accuracy import speed_errors
+from testkit.plans import cpu_with, machine, plan_for
 
 
 def test_four_in_five_devices_are_predicted_within_a_quarter_by_the_others():
@@ -32,11 +33,12 @@ def test_leaving_a_device_out_changes_the_fit():
     ],
 )
 def test_the_catalog_leads_to_the_speeds_on_the_boards(board, model):
-    board, setup = next(b for b in published().boards if b.model == board), setup_for(model)
-    read = bytes_read(setup.target.shape, setup.target.weights)
+    board = next(b for b in published().boards if b.model == board)
+    plan = plan_for(machine(48, device="RTX 4090"), model)
+    read = plan.target.bytes_read
     assert read == pytest.approx(board.gib_read * GIB, rel=0.03)
     (speed,) = (speed for device, _, speed in board.rows if device == "RTX 4090")
-    low, high = Planner(machine(48, device="RTX 4090")).speeds(setup)[0].range
+    low, high = Planner().speeds(plan)[0].range
     assert low < speed < high < 1.5 * low
 
 
@@ -58,20 +60,21 @@ def test_a_draft_as_slow_as_its_target_gains_nothing():
 
 def test_measurements_replace_estimates_and_correct_those_of_other_models(smollm2):
     here, path = cpu_with(64 * GIB), smollm2("360M", "F16")
-    own, other = setup_for(path, "lookup"), setup_for("qwen3-8b")
-    estimate, other_estimate = (Planner(here).speeds(setup)[0].range for setup in (own, other))
+    own, other = plan_for(here, path, "lookup"), plan_for(here, "qwen3-8b")
+    estimate, other_estimate = (Planner().speeds(plan)[0].range for plan in (own, other))
     rates, speeds = (0.4 * estimate.middle, 0.625 * estimate.middle), MeasuredSpeeds(here)
     for rate in rates:
-        speeds.record(open_model(path), Placement(), rate, ["lookup"], 2 * rate)
+        speeds.record(own.target, Placement(), rate, ["lookup"], 2 * rate)
     speeds.save()
 
-    plain, speculative = Planner(here).speeds(own)
+    plain, speculative = Planner().speeds(own)
     assert plain == (rates, True)
     assert speculative == ((2 * rates[0], 2 * rates[1]), True)
-    corrected = Planner(here).speeds(other)[0]
+    corrected = Planner().speeds(other)[0]
     assert not corrected.measured
     assert corrected.range.low == pytest.approx(other_estimate.low / 2)
-    assert not Planner(machine(ram=64).as_wished(None, 2)).speeds(own)[0].measured
+    described = replace(machine(ram=64), threads=2)
+    assert not Planner().speeds(replace(own, machine=described))[0].measured
 
 
 def test_a_target_without_snapshots_is_expected_to_gain_less():

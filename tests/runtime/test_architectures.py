@@ -4,14 +4,14 @@ import numpy as np
 import psutil
 import pytest
 
-from localspec.engine.decoder import feed
-from localspec.engine.request import Sampling
-from localspec.models.shape import Cache, Experts, Shape
+from localspec.engine.decoder import prefill_all
+from localspec.engine.sampling.params import Sampling
+from localspec.models.gguf.shape import Cache, Experts, Shape
 from localspec.runtime import native
-from tests.support.pairs import load_pair, switch
-from tests.support.scripted import Outcome
-from tests.support.skeleton import write_skeleton
-from tests.support.tiny import TOKENS
+from testkit.pairs import load_pair, switch
+from testkit.scripted import Outcome
+from testkit.skeleton import write_skeleton
+from testkit.tiny import TOKENS
 
 TEXT = [10 + (n * n) % 200 for n in range(900)]
 
@@ -28,17 +28,17 @@ def windowed(tmp_path_factory):
 
 
 def logits_after(context, tokens):
-    list(feed(context, tokens[len(context.tokens) : -1]))
+    prefill_all(context, tokens[len(context.tokens) : -1])
     return context.decode(tokens[-1:], 1).copy()
 
 
 @pytest.mark.parametrize(("length", "kept"), [(899, 899), (780, 780), (600, 0), (30, 0)])
 def test_a_window_moves_back_a_little_or_is_read_again(windowed, length, kept):
-    with load_pair(windowed, context=2048) as pair:
+    with load_pair(windowed, ctx=2048) as pair:
         context, text = pair.engine.target, [*TEXT[:length], 7]
         expected = logits_after(context, text)
         context.rewind(0)
-        list(feed(context, TEXT))
+        prefill_all(context, TEXT)
         context.rewind(length)
         assert len(context.tokens) == kept
         np.testing.assert_array_equal(logits_after(context, text), expected)
@@ -48,13 +48,13 @@ def test_a_windowed_draft_follows_a_text_that_changes_far_back(windowed):
     def reply(prompt):
         return Outcome(pair.engine, prompt, Sampling(temperature=0), max_tokens=300)
 
-    with load_pair(windowed, windowed, length=5, context=2048) as pair:
+    with load_pair(windowed, windowed, length=5, ctx=2048) as pair:
         reply(TEXT)
         drafted = reply([*TEXT[:400], 7])
         switch(pair, "none")
         assert drafted.tokens == reply([*TEXT[:400], 7]).tokens
     assert drafted.statistics.drafted > 100
-    # Only guesses beyond the end token, in the last step, go to waste.
+    # Only proposals beyond the end token, in the last step, go to waste.
     assert drafted.statistics.drafted - drafted.statistics.accepted < 5
 
 

@@ -3,16 +3,17 @@ from contextlib import closing
 import llama_cpp
 import pytest
 
+from localspec.config import LoadConfig, Placement
 from localspec.errors import LocalspecError
 from localspec.reporting import MIB
 from localspec.runtime import native
-from localspec.runtime.context import make_context
 from localspec.runtime.dry_run import DryRun, read_buffers
-from localspec.runtime.layout import Buffers, Layout, Placement
+from localspec.runtime.handles import make_context
+from localspec.runtime.layout import Buffers, Layout
 from localspec.runtime.model import Model
-from tests.support.tiny import write_tiny_model
+from testkit.tiny import write_tiny_model
 
-LAYOUT = Layout.choose(1024, "f16", 32, on_gpu=False)
+LAYOUT = Layout.choose(LoadConfig(ctx=1024, kv_type="f16"), 32, on_gpu=False)
 
 
 def test_a_dry_run_gives_the_sizes_of_a_real_one(smollm2):

@@ -3,17 +3,18 @@
 import numpy as np
 import pytest
 
-from localspec.engine.decoder import feed
-from localspec.models.shape import Cache, Experts, Recurrent, Shape
+from localspec.config import LoadConfig, Placement
+from localspec.engine.decoder import prefill_all
+from localspec.models.gguf.shape import Cache, Experts, Recurrent, Shape
+from localspec.runtime.batch_part import Part
 from localspec.runtime.context import Context
-from localspec.runtime.layout import Layout, Placement
+from localspec.runtime.layout import Layout
 from localspec.runtime.model import Model
-from localspec.runtime.part import Part
 from localspec.runtime.quantize import quantize
-from tests.support import generated
-from tests.support.commands import needs_kernels
-from tests.support.kernel_driver import assert_same_bits
-from tests.support.steering import text_of
+from testkit import generated
+from testkit.commands import needs_kernels
+from testkit.kernel_driver import assert_same_bits
+from testkit.steering import text_of
 
 pytestmark = needs_kernels
 
@@ -54,12 +55,14 @@ def path(request, tmp_path_factory):
 def score(path, sizes, *, threads=1, kv_type="f16", mapped=False, slots=1):
     """Return the logits of TEXT in batches of these sizes, beside other texts in other slots."""
     model = Model([path], Placement(0), name="m", mapped=mapped)
-    layout = Layout.choose(512, kv_type, 128, on_gpu=False, slots=slots, together=True)
+    layout = Layout.choose(
+        LoadConfig(ctx=512, kv_type=kv_type, parallel=slots), 128, on_gpu=False, together=True
+    )
     context, rows = Context(model, layout, threads), []
     assert model.is_invariant
     *others, own = context.slots
     for slot in others:
-        list(feed(slot, text_of(37, seed=slot.index + 1)))
+        prefill_all(slot, text_of(37, seed=slot.index + 1))
     for size in sizes:
         parts = {}
         for slot in others:

@@ -12,7 +12,7 @@ import pytest
 from localspec.runtime import kernels
 from localspec.runtime.native import VERSION
 from scripts import build_kernels, ggml_headers
-from tests.support.commands import error_of, linux_only, needs_kernels, run, run_json
+from testkit.commands import error_of, linux_only, needs_kernels, run, run_json
 
 pytestmark = needs_kernels
 

@@ -13,25 +13,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from starlette.requests import Request as HttpRequest
 
-from localspec.chat.ask import Ask
 from localspec.chat.conversation import Message
-from localspec.chat.exchange import Interpreter
+from localspec.chat.processor import RequestProcessor
 from localspec.chat.prompt import PromptBuilder
+from localspec.chat.request import ChatRequest
 from localspec.chat.template import ChatTemplate
 from localspec.chat.tools.base import Tool
+from localspec.config import Placement
 from localspec.engine.events import Finished, Piece, Statistics, Step
 from localspec.engine.request import Request
 from localspec.errors import LocalspecError
-from localspec.runtime.layout import Placement
 from localspec.runtime.model import Model
 from localspec.server.access import Access
 from localspec.server.app import App
 from localspec.server.failures import ApiError
 from localspec.server.listener import Listener
-from localspec.server.observer import Load, Observer
-from localspec.server.replying import Replying
-from tests.support.serving import Clients
-from tests.support.upstream import templates
+from localspec.server.observer import Observer, ServerLoad
+from localspec.server.reply_stream import ReplyStream
+from testkit.serving import Clients
+from testkit.upstream import templates
 
 HI = [{"role": "user", "content": "Hi"}]
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
@@ -52,7 +52,7 @@ VALID = {
 class ScriptedWorker(Observer):
     """Says `reply`, three characters a step, and then ends with `ending`."""
 
-    load = Load(1, 0, 0, 0)
+    load = ServerLoad(1, 0, 0, 0)
 
     def reset(self):
         self.reply, self.ending, self.delay, self.unknown = "Hello.", "stop", 0, []
@@ -62,11 +62,11 @@ class ScriptedWorker(Observer):
         self.unknown.append(option)
 
     def submit(self, job):
-        self.exchange = job.exchange
+        self.prepared = job.prepared
         threading.Timer(self.delay, self._write, [job]).start()
 
     def _write(self, job):
-        statistics = Statistics(prompt_tokens=len(job.exchange.prompt))
+        statistics = Statistics(prompt_tokens=len(job.prepared.prompt))
         for at in range(0, len(self.reply), 3):
             elapsed = (1 + at // 3) * self.step_seconds
             step = Step((Piece(self.reply[at : at + 3]),), 1, (), (), (), elapsed, None, at)
@@ -84,7 +84,7 @@ def running(smollm2):
     app = App(
         model="m",
         context=4096,
-        interpreter=Interpreter(prompts, model.vocabulary, 4096, Request(max_tokens=77)),
+        processor=RequestProcessor(prompts, model.vocabulary, 4096, Request(max_tokens=77)),
         worker=worker,
         access=Access(),
         observer=worker,
@@ -93,7 +93,7 @@ def running(smollm2):
     with listener.serving(app.asgi()):
         clients = Clients(listener.url)
         clients.worker, clients.vocabulary = worker, model.vocabulary
-        clients.prompt = lambda: "".join(map(model.vocabulary.spelling, worker.exchange.prompt))
+        clients.prompt = lambda: "".join(map(model.vocabulary.spelling, worker.prepared.prompt))
         yield clients
     model.close()
 
@@ -220,7 +220,7 @@ def test_quick_steps_share_a_chunk_and_none_is_lost(server):
 
 
 def test_a_stream_that_waits_is_kept_alive(server, monkeypatch):
-    monkeypatch.setattr("localspec.server.replying._KEEP_ALIVE_SECONDS", 0.02)
+    monkeypatch.setattr("localspec.server.reply_stream._KEEP_ALIVE_SECONDS", 0.02)
     server.worker.delay = 0.5
     for route, sign in (("/v1/chat/completions", "\n: working\n"), ("/v1/messages", "event: ping")):
         assert sign in server.http.post(route, json=VALID[route] | {"stream": True}).text
@@ -237,16 +237,16 @@ def test_options_reach_the_engine_and_the_template(server):
     server.chat(
         "Hi", max_tokens=None, top_p=0.5, seed=3, stop="x", presence_penalty=1, extra_body=extra
     )
-    request = server.worker.exchange.request
+    request = server.worker.prepared.request
     assert tuple(vars(request.sampling).values()) == (0, 0, 0.5, 0.2, 1.1, 1, 0, 64, 3)
-    assert (request.max_tokens, request.stop, server.worker.exchange.reuse_cache) == (
+    assert (request.max_tokens, request.stop, server.worker.prepared.reuse_cache) == (
         5,
         ("x",),
         False,
     )
 
     server.chat("Hi", max_tokens=None, n=1, logprobs=False, user="u", extra_body={"novel": 1})
-    assert (server.worker.exchange.request.max_tokens, server.worker.unknown) == (77, ["novel"])
+    assert (server.worker.prepared.request.max_tokens, server.worker.unknown) == (77, ["novel"])
     assert "</think>" not in server.prompt()
     for route, off in (
         ("/v1/chat/completions", {"reasoning_effort": "none"}),
@@ -341,7 +341,7 @@ def test_a_requests_memory_does_not_wait_for_the_garbage_collector(server, endin
             server.http.post("/v1/completions", json=body)
         server.http.post("/v1/completions", content=b"{")
         deadline = time.monotonic() + 20
-        while left := sum(type(each) in (HttpRequest, Replying) for each in gc.get_objects()):
+        while left := sum(type(each) in (HttpRequest, ReplyStream) for each in gc.get_objects()):
             assert time.monotonic() < deadline, left
     finally:
         gc.enable()
@@ -381,7 +381,7 @@ def test_no_request_is_the_servers_fault(running, route, change):
 
 @pytest.mark.parametrize("name", ["Qwen3.5-4B", "google-gemma-4-31B-it", "openai-gpt-oss-120b"])
 def test_no_schema_of_a_tool_breaks_a_formats_grammar(running, name):
-    interpreter = Interpreter(
+    processor = RequestProcessor(
         PromptBuilder(ChatTemplate(templates()[name], name), running.vocabulary),
         running.vocabulary,
         4096,
@@ -392,7 +392,7 @@ def test_no_schema_of_a_tool_breaks_a_formats_grammar(running, name):
     def check(properties):
         tool = Tool("f", parameters={"properties": properties, "required": list(properties)})
         with suppress(LocalspecError):
-            ask = Ask(messages=[Message("user", "Hi")], tools=[tool], must_call=True)
-            assert interpreter.prepare(ask).request.grammar
+            ask = ChatRequest(messages=[Message("user", "Hi")], tools=[tool], must_call=True)
+            assert processor.prepare(ask).request.grammar
 
     check()

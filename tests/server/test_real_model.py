@@ -8,11 +8,11 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from localspec.engine.request import Sampling
-from tests.support.commands import run_json
-from tests.support.pairs import chat_prompt, load_pair
-from tests.support.scripted import Outcome
-from tests.support.serving import Server
+from localspec.engine.sampling.params import Sampling
+from testkit.commands import run_json
+from testkit.pairs import chat_prompt, load_pair
+from testkit.scripted import Outcome
+from testkit.serving import Server
 
 CAPITAL = "What is the capital of France?"
 USER = [{"role": "user", "content": CAPITAL}]

@@ -14,9 +14,9 @@ import pytest
 
 from localspec.server.access import Access
 from localspec.server.failures import ApiError
-from tests.support import generated
-from tests.support.commands import Terminal, error_of, posix_only
-from tests.support.serving import Clients, Server
+from testkit import generated
+from testkit.commands import Terminal, error_of, posix_only
+from testkit.serving import Clients, Server
 
 KEY = "open-sesame"
 CONTEXT = 100_000  # No reply gets to its end while a test looks on.

@@ -1,29 +1,31 @@
-"""The worker's turns, counted one by one."""
+"""The worker's steps, counted one by one."""
 
 from itertools import count
 
 import pytest
 
-from localspec.chat.exchange import Exchange, ReplyReader
+from localspec.chat.processor import OutputParser, PreparedRequest
 from localspec.engine.events import Finished, Step
+from localspec.engine.loop import Engine
 from localspec.engine.request import Request
+from localspec.runtime.context import Slot
 from localspec.server.observer import Observer
 from localspec.server.worker import Job, Worker
-from tests.support import generated
-from tests.support.pairs import load_pair
-from tests.support.steering import SAMPLING, assert_plain, text_of
+from testkit import generated
+from testkit.pairs import load_pair
+from testkit.steering import SAMPLING, assert_plain, text_of
 
 
 @pytest.fixture
 def pair(tmp_path):
     path = generated.target("llama").write(tmp_path / "m.gguf")
-    with load_pair(path, "lookup", length=2, slots=2, check_fit=False, threads=1) as loaded:
+    with load_pair(path, "lookup", length=2, parallel=2, fit=False, threads=1) as loaded:
         yield loaded
 
 
 def submit(worker, prompt, tokens=30):
     deliveries, request = [], Request(sampling=SAMPLING, max_tokens=tokens)
-    job = Job(Exchange(prompt, request, ReplyReader()), deliveries.append)
+    job = Job(PreparedRequest(prompt, request, OutputParser()), deliveries.append)
     worker.submit(job)
     return job, deliveries
 
@@ -32,8 +34,8 @@ def has_ended(deliveries):
     return bool(deliveries) and not isinstance(deliveries[-1], Step)
 
 
-@pytest.mark.parametrize("prompt_length", [10, 480], ids=["writing", "reading"])
-def test_a_cancelled_request_frees_its_slot_within_a_turn(pair, prompt_length):
+@pytest.mark.parametrize("prompt_length", [10, 480], ids=["decode", "prefill"])
+def test_a_cancelled_request_frees_its_slot_within_a_step(pair, prompt_length):
     worker, turns, loads = Worker(pair, 2**30, Observer()), count(), []
     (leaving, its), (_, staying) = (
         submit(worker, text_of(prompt_length)),
@@ -69,3 +71,28 @@ def test_a_step_that_fails_costs_only_the_requests_in_it(pair, monkeypatch):
     assert first[-1].status == second[-1].status == 500
     assert isinstance(later[-1], Finished)
     assert_plain(pair, text_of(20), later[-1].tokens)
+
+
+@pytest.mark.parametrize("failing", [(Slot, "copy"), (Slot, "restore"), (Engine, "begin")])
+def test_a_failure_while_a_slot_is_assigned_costs_only_that_request(pair, monkeypatch, failing):
+    def fail(*_):
+        raise MemoryError
+
+    def answer(seed):
+        _, deliveries = submit(worker, text_of(100, seed=seed))
+        worker._admit_waiting()
+        while not has_ended(deliveries):
+            worker._step()
+            worker._free_slots()
+        return deliveries[-1]
+
+    worker = Worker(pair, 2**30, Observer())
+    for seed in range(3):  # The first text ends up in the prompt cache.
+        answer(seed)
+    with monkeypatch.context() as patch:
+        patch.setattr(*failing, fail)
+        assert [answer(0).status, worker.load.busy] == [500, 0]
+    later = [submit(worker, text_of(100, seed=seed))[1] for seed in (0, 1)]
+    worker.work(lambda: all(map(has_ended, later)))
+    for seed, deliveries in enumerate(later):
+        assert_plain(pair, text_of(100, seed=seed), deliveries[-1].tokens)

@@ -6,8 +6,8 @@ from localspec.chat.conversation import Conversation, Message, Turn
 from localspec.chat.saved import save_chat
 from localspec.errors import LocalspecError
 from localspec.train import data as data_module
-from localspec.train.data import read_data
-from tests.support.pairs import Notices
+from localspec.train.data.split import read_data
+from testkit.pairs import Notices
 
 QUESTIONS = [f"What is {number} squared, in Zürich?" for number in range(24)]
 LINES = "".join(json.dumps({"prompt": each}, ensure_ascii=False) + "\n" for each in QUESTIONS)

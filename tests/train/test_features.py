@@ -3,9 +3,15 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from localspec.train.baselines import bigram_acceptance, lookup_acceptance
-from localspec.train.features import Features, packed, row_type, unpacked
-from localspec.train.survey import channel_scales, token_mass
+from localspec.train.data.features import (
+    Features,
+    channel_scales,
+    packed,
+    row_type,
+    token_mass,
+    unpacked,
+)
+from localspec.train.stages.optimize import bigram_acceptance, lookup_acceptance
 
 WIDTH = 96
 

@@ -4,43 +4,43 @@ import numpy as np
 import pytest
 import torch
 
-from localspec.engine.scheduler import FixedScheduler
-from localspec.models.heads import head_title
-from localspec.models.local import open_model
+from localspec.drafters.kinds.eagle import eagle_title
+from localspec.engine.spec_decode.policy import FixedPolicy
+from localspec.models.gguf.local import open_model
 from localspec.reporting import Reporter
-from localspec.train import objective
-from localspec.train.batches import make_batch
-from localspec.train.features import row_type
-from localspec.train.head_file import OUTPUT, export_head
-from localspec.train.trainer import Trainer
+from localspec.train.data.batches import make_batch
+from localspec.train.data.features import row_type
+from localspec.train.head.export import OUTPUT, export_head
+from localspec.train.optim.loss import draft_loss
+from localspec.train.optim.trainer import Trainer
 from localspec.train.workspace import Workspace
-from tests.support import generated, reference
-from tests.support.commands import posix_only
-from tests.support.generated import TAPS, WIDTH, Eagle
-from tests.support.heads import NORMS_OF_3_1, convert
-from tests.support.pairs import home_at, load_pair
-from tests.support.steering import Watching, drafter_of, reply, text_of
-from tests.support.training import CPU, cached, fresh_head, network_of
+from testkit import generated, reference
+from testkit.commands import posix_only
+from testkit.generated import TAPS, WIDTH, Eagle
+from testkit.heads import NORMS_OF_3_1, convert
+from testkit.pairs import home_at, load_pair
+from testkit.steering import Watching, drafter_of, reply, text_of
+from testkit.training import CPU, cached, initial_head, network_of
 
 TOLERANCE = 0.02
 
 
 @pytest.fixture(scope="module")
-def lesson(tmp_path_factory):
+def training(tmp_path_factory):
     """A target whose next token depends mostly on its last, and 64 of its replies."""
-    folder = tmp_path_factory.mktemp("lesson")
+    folder = tmp_path_factory.mktemp("training")
     target = generated.target("llama", context=0.2).write(folder / "target.gguf")
     with home_at(folder):
         return target, cached(folder / "features", target, 64, max_tokens=64)
 
 
 def drafted_in_llama_cpp(target, head):
-    """(text, draft, logits) for each guess of a reply, after accepted and rejected steps."""
-    with load_pair(target, head, length=3, check_fit=False, threads=1) as pair:
+    """(text, draft, logits) for each proposal of a reply, after accepted and rejected steps."""
+    with load_pair(target, head, length=3, fit=False, threads=1) as pair:
         watcher, prompt = Watching(drafter_of(pair)), text_of(90)
-        pair.engine.scheduler = FixedScheduler()
+        pair.engine.policy = FixedPolicy()
         watcher.truth = [*prompt, *reply(pair, prompt, 12).tokens]
-        pair.engine.scheduler = FixedScheduler(3, None, [watcher])
+        pair.engine.policy = FixedPolicy(3, None, [watcher])
         reply(pair, prompt, 12)
     return watcher.seen
 
@@ -56,8 +56,8 @@ def errors_by_depth(network, target, seen):
         batch = make_batch([(texts[0], 1), (texts[1], len(text) - 1)], CPU.place)
         batch.states[:4] = 1
         batch.states[4 : 3 + len(text)] = torch.tensor(states[: len(text) - 1])
-        guesses = list(network.unroll(batch, len(draft) + 1, lambda rows, _: rows >= 0))
-        rows, expected = guesses[len(draft)]
+        proposals = list(network.unroll(batch, len(draft) + 1, lambda rows, _: rows >= 0))
+        rows, expected = proposals[len(draft)]
         ids, (expected,) = network.ids.numpy(), expected[rows == len(batch.tokens) - 1].numpy()
         assert np.isneginf(np.delete(logits, ids)).all()
         depth = len(draft) + 1
@@ -66,10 +66,10 @@ def errors_by_depth(network, target, seen):
     return errors
 
 
-def trained(lesson, folder, **design):
-    target, features = lesson
+def trained(training, folder, **design):
+    target, features = training
     torch.manual_seed(0)
-    start = fresh_head(folder / "start.gguf", target, features, **design)
+    start = initial_head(folder / "start.gguf", target, features, **design)
     network = network_of(start, target, features)
     trainer = Trainer(network, features, CPU, is_new=True)
     before = trainer._acceptance()
@@ -86,15 +86,15 @@ def trained(lesson, folder, **design):
         ("EAGLE 3.1", {"width": 32, "vocabulary": 224}),
     ],
 )
-def test_a_head_learns_and_its_file_gives_the_same_logits(lesson, tmp_path, title, design):
-    start, network, trainer, before = trained(lesson, tmp_path, **design)
+def test_a_head_learns_and_its_file_gives_the_same_logits(training, tmp_path, title, design):
+    start, network, trainer, before = trained(training, tmp_path, **design)
     first, second, *_ = trainer.progress.acceptance
     assert before[0] < 0.02 and first > 0.35
-    assert second > 0.1 or "width" in design  # Fifty steps teach a narrow head only one guess.
+    assert second > 0.1 or "width" in design  # Fifty steps teach a narrow head only one proposal.
 
-    target, head = lesson[0], tmp_path / "head.gguf"
+    target, head = training[0], tmp_path / "head.gguf"
     export_head(start, trainer.best | {OUTPUT: start.read_rows(OUTPUT)}, head, "F32")
-    assert head_title(open_model(head, as_draft=True)) == title
+    assert eagle_title(open_model(head, as_draft=True)) == title
     exact = errors_by_depth(network, target, drafted_in_llama_cpp(target, head))
     assert max(exact.values()) < TOLERANCE
 
@@ -124,8 +124,8 @@ ROPES = {
         (NORMS_OF_3_1, "linear"),
     ],
 )
-def test_a_published_kind_of_head_is_read_and_written_unchanged(lesson, tmp_path, options, rope):
-    (target, features), checkpoint = lesson, Eagle(**options)
+def test_a_published_kind_of_head_is_read_and_written_unchanged(training, tmp_path, options, rope):
+    (target, features), checkpoint = training, Eagle(**options)
     checkpoint.layer["rope_scaling"] = ROPES.get(rope)
     convert(checkpoint.write(tmp_path / "checkpoint", "speculators"), tmp_path / "theirs.gguf")
     start = open_model(tmp_path / "theirs.gguf", as_draft=True)
@@ -136,8 +136,8 @@ def test_a_published_kind_of_head_is_read_and_written_unchanged(lesson, tmp_path
         assert max(errors_by_depth(network, target, seen).values()) < TOLERANCE
 
 
-def test_fine_tuning_improves_a_head(lesson, tmp_path):
-    target, features = lesson
+def test_fine_tuning_improves_a_head(training, tmp_path):
+    target, features = training
     start = open_model(Eagle(scored=250).as_gguf().write(tmp_path / "h.gguf"), as_draft=True)
     trainer = Trainer(network_of(start, target, features), features, CPU, is_new=False)
     before = trainer._acceptance()[0]
@@ -145,9 +145,9 @@ def test_fine_tuning_improves_a_head(lesson, tmp_path):
     assert trainer.progress.acceptance[0] > before + 0.04
 
 
-def test_later_guesses_train_the_state_that_they_are_fed(lesson, tmp_path):
-    target, features = lesson
-    network = network_of(fresh_head(tmp_path / "start.gguf", target, features), target, features)
+def test_later_proposals_train_the_state_that_they_are_fed(training, tmp_path):
+    target, features = training
+    network = network_of(initial_head(tmp_path / "start.gguf", target, features), target, features)
     sample = features.samples[0]
     batch = make_batch([(features.read(sample), sample.first)], CPU.place)
     batch.states.requires_grad_()
@@ -158,21 +158,21 @@ def test_later_guesses_train_the_state_that_they_are_fed(lesson, tmp_path):
     assert reads[: origin + 1].all() and not reads[origin + 1 :].any()
 
 
-def test_the_loss_is_against_the_whole_distribution(lesson, tmp_path):
-    target, features = lesson
-    network = network_of(fresh_head(tmp_path / "start.gguf", target, features), target, features)
+def test_the_loss_is_against_the_whole_distribution(training, tmp_path):
+    target, features = training
+    network = network_of(initial_head(tmp_path / "start.gguf", target, features), target, features)
     sample = features.samples[0]
     batch = make_batch([(features.read(sample), sample.first)], CPU.place)
     ((rows, logits),) = network.unroll(batch, 1, lambda rows, _: rows < 0)
     dense = torch.zeros_like(logits).scatter_add(1, batch.ids[rows], batch.odds[rows])
     expected = torch.nn.functional.cross_entropy(logits, dense)
-    assert objective.loss(network, batch)[1] == pytest.approx(expected.item(), rel=1e-4)
+    assert draft_loss(network, batch)[1] == pytest.approx(expected.item(), rel=1e-4)
     assert (dense > 0.01).sum(1).float().mean() > 2
 
 
-def test_a_checkpoint_restores_the_run_and_a_damaged_one_is_refused(lesson, tmp_path):
-    (target, features), workspace = lesson, Workspace("features", "head")
-    start, _, trainer, _ = trained(lesson, tmp_path)
+def test_a_checkpoint_restores_the_run_and_a_damaged_one_is_refused(training, tmp_path):
+    (target, features), workspace = training, Workspace("features", "head")
+    start, _, trainer, _ = trained(training, tmp_path)
     again = Trainer(network_of(start, target, features), features, CPU, is_new=True)
     assert again.resume(workspace.checkpoint)
     assert again.progress == trainer.progress
@@ -186,8 +186,8 @@ def test_a_checkpoint_restores_the_run_and_a_damaged_one_is_refused(lesson, tmp_
         assert not again.resume(workspace.checkpoint)
 
 
-def test_training_that_only_harms_a_head_leaves_it_as_it_was(lesson, tmp_path):
-    (_, features), (_, network, trainer, _) = lesson, trained(lesson, tmp_path)
+def test_training_that_only_harms_a_head_leaves_it_as_it_was(training, tmp_path):
+    (_, features), (_, network, trainer, _) = training, trained(training, tmp_path)
     harmful = Trainer(network, features, CPU, is_new=False)
     harmful._rate = 5.0
     harmful.run(600, Workspace("features", "another"), Reporter())
@@ -197,11 +197,11 @@ def test_training_that_only_harms_a_head_leaves_it_as_it_was(lesson, tmp_path):
 
 
 @posix_only
-def test_a_full_disk_is_reported_as_such_and_leaves_the_last_checkpoint(lesson, tmp_path):
+def test_a_full_disk_is_reported_as_such_and_leaves_the_last_checkpoint(training, tmp_path):
     import resource
 
-    (target, features), workspace = lesson, Workspace("features", "head")
-    network = network_of(fresh_head(tmp_path / "start.gguf", target, features), target, features)
+    (target, features), workspace = training, Workspace("features", "head")
+    network = network_of(initial_head(tmp_path / "start.gguf", target, features), target, features)
     trainer = Trainer(network, features, CPU, is_new=True)
     trainer.run(0, workspace, Reporter())
     whole, limits = workspace.checkpoint.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -5,13 +5,13 @@ import pytest
 
 from localspec.bench.workload import Case
 from localspec.chat.conversation import Message
-from localspec.engine.decoder import feed
-from localspec.train.features import unpacked
-from localspec.train.teacher import Job
-from tests.support import generated, reference
-from tests.support.generated import TAPS
-from tests.support.pairs import load_pair
-from tests.support.training import jobs_for, written
+from localspec.engine.decoder import prefill_all
+from localspec.train.data.features import unpacked
+from localspec.train.stages.teacher import Job
+from testkit import generated, reference
+from testkit.generated import TAPS
+from testkit.pairs import load_pair
+from testkit.training import jobs_for, written
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def target(tmp_path):
 
 
 def assert_true_to_the_target(target, stored):
-    with load_pair(target, check_fit=False, threads=1) as pair:
+    with load_pair(target, fit=False, threads=1) as pair:
         slot = pair.slots[0]
         for _, rows, first in stored:
             tokens = rows["token"].tolist()
@@ -28,7 +28,7 @@ def assert_true_to_the_target(target, stored):
             assert np.abs(unpacked(rows["states"]) - expected).max() < 0.02 * np.abs(expected).max()
             for place in (first, len(rows) - 1):
                 slot.rewind(0)
-                list(feed(slot, tokens[:place]))
+                prefill_all(slot, tokens[:place])
                 odds = np.exp(slot.decode([tokens[place]], 1)[0].astype(float))
                 odds /= odds.sum()
                 assert rows["odds"][place] == pytest.approx(np.sort(odds)[:-17:-1], abs=0.02)

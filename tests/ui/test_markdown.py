@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.style import Style
 
 from localspec.engine.events import Piece
-from localspec.ui.markdown import MarkdownStream
+from localspec.ui.markdown.stream import MarkdownStream
 
 CONSOLE = Console(width=30)
 SOURCE = """# Title

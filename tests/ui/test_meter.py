@@ -1,8 +1,8 @@
 import pytest
 
-from localspec.engine.events import Reading, Step
-from localspec.ui.meter import Meter
-from localspec.ui.palette import Palette
+from localspec.engine.events import PrefillProgress, Step
+from localspec.ui.live.meter import Meter
+from localspec.ui.live.palette import Palette
 
 LONG_NAME = "a-very-long-model-name-" * 4
 
@@ -41,8 +41,8 @@ def test_plain_decoding_claims_no_speedup():
 
 def test_it_shows_progress_through_a_prompt():
     meter = meter_after()
-    meter.update(Reading(512, 2048))
-    assert "reading the prompt 25%" in shown(meter)
+    meter.update(PrefillProgress(512, 2048))
+    assert "prefilling the prompt 25%" in shown(meter)
 
 
 @pytest.mark.parametrize("width", [20, 40, 60, 200])

@@ -1,1 +1,1 @@
-"""Tool calls, as each family of models writes them."""
+"""This package writes and parses the tool calls of each model family. Start with base.py."""

@@ -11,8 +11,7 @@ from localspec.chat.conversation import ToolCall
 from localspec.chat.lark import json_rule
 
 Schema = Mapping[str, Any]
-Reading = tuple[list[ToolCall], int]
-"""Calls, and where their text ends."""
+ParsedCalls = tuple[list[ToolCall], int]
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Tool:
 
     @property
     def json_arguments(self) -> str:
-        """A grammar's rule. What a schema does not list, a model should not make up."""
+        """Return a grammar's rule. What a schema does not list, a model should not make up."""
         closed = {"additionalProperties": False} if self.schema["properties"] else {}
         return json_rule(closed | self.schema, lenient=not self.strict)
 
@@ -39,22 +38,20 @@ class ToolFormat(ABC):
 
     name: str
     openers: Sequence[str]
-    """Text with which a call may begin."""
     trigger: str
     lead = ""
     separator: str | None = ""
-    """Between calls. None if a message holds only one."""
+    """This stands between calls. It is None if a message holds only one."""
     only_at_start = False
     calls_stand_alone = False
     """Its templates cannot show an answer beside a call."""
 
     @abstractmethod
-    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> Reading:
-        """An opener is at `start`. Raises ValueError if no whole call is."""
+    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> ParsedCalls:
+        """Parse the calls at `start`, and say where they end. Raise ValueError if none is whole."""
 
     @abstractmethod
-    def body(self, tool: Tool) -> str:
-        """An expression in Lark."""
+    def body(self, tool: Tool) -> str: ...
 
 
 def _no_constant(name: str) -> NoReturn:
@@ -84,7 +81,6 @@ def make_call(name: object, arguments: object) -> ToolCall:
 
 
 def calls_in(value: object) -> list[ToolCall]:
-    """One {"name": ..., "arguments": ...}, or a list of them."""
     records: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(record, dict) for record in records):
         raise ValueError("expected objects")
@@ -95,7 +91,6 @@ def calls_in(value: object) -> list[ToolCall]:
 
 
 def resolved(schema: object, root: Schema) -> Schema:
-    """With a reference to one of the root's definitions followed."""
     if not isinstance(schema, dict):
         return {}
     target: object = root
@@ -107,7 +102,6 @@ def resolved(schema: object, root: Schema) -> Schema:
 
 
 def properties_of(schema: Schema) -> list[tuple[str, object, bool]]:
-    """(name, schema, whether it is required)"""
     properties, required = schema.get("properties"), schema.get("required")
     needed = required if isinstance(required, list) else []
     listed = properties.items() if isinstance(properties, dict) else ()
@@ -115,7 +109,7 @@ def properties_of(schema: Schema) -> list[tuple[str, object, bool]]:
 
 
 def types_of(schema: object, root: Schema, *, depth: int = 3) -> set[str]:
-    """Empty if it does not say."""
+    """Return the JSON types that a schema allows, or nothing if it does not say."""
     schema = resolved(schema, root)
     kind, options = schema.get("type"), schema.get("anyOf") or schema.get("oneOf")
     if kind is None and isinstance(options, list) and depth:

@@ -21,7 +21,7 @@ _CALL = ToolCall(_TOOL.name, {"pier": "north"}, "123456789")
 
 
 def native_format(template: ChatTemplate) -> ToolFormat | None:
-    """None if it does not show tools, or writes calls in a format that has no parser."""
+    """Return None if the template shows no tools, or writes calls in a format with no parser."""
     messages = [
         Message("user", _QUESTION),
         Message("assistant", "", calls=(_CALL,)),

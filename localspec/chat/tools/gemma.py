@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from localspec.chat.lark import literal, until
 from localspec.chat.tools.base import (
-    Reading,
+    ParsedCalls,
     Schema,
     Tool,
     ToolFormat,
@@ -34,7 +34,7 @@ class Gemma(ToolFormat):
     name, trigger, calls_stand_alone = "Gemma 4", "<|tool_call>", True
     openers = (trigger,)
 
-    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> Reading:
+    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> ParsedCalls:
         opening = expect(r"\s*call:([^\s{]+)", text, start + len(self.trigger))
         arguments, end = _read_value(text, opening.end())
         return [make_call(opening[1], arguments)], expect(r"\s*(<tool_call\|>|\Z)", text, end).end()
@@ -85,7 +85,7 @@ def _rule(schema: object, root: Schema, depth: int) -> str:
 
 
 def _members(schema: Schema, root: Schema, depth: int) -> str:
-    """Sorted, as the template shows them. The parser does not mind a comma at the end."""
+    """Keys are sorted, as the template shows them. The parser does not mind a final comma."""
     if not (properties := sorted(properties_of(schema), key=lambda each: each[0].lower())):
         return f'(/[A-Za-z0-9_]+:/ {_rule({}, root, min(depth, 1))} ","?)*'
     return " ".join(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from localspec.chat.lark import literal
-from localspec.chat.tools.base import Reading, Tool, ToolFormat, expect, make_call, read_json
+from localspec.chat.tools.base import ParsedCalls, Tool, ToolFormat, expect, make_call, read_json
 
 _HEADER = (
     r"(?:<\|end\|>)?(?:<\|start\|>assistant)?(?:<\|channel\|>\w+)?\s*"
@@ -16,7 +16,7 @@ class Harmony(ToolFormat):
     openers = (trigger, "<|end|>", "<|start|>", "<|channel|>")
     separator, calls_stand_alone = None, True
 
-    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> Reading:
+    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> ParsedCalls:
         header = expect(_HEADER, text, start)
         if header[1] is None:  # The answer goes on in another message.
             return [], header.end()

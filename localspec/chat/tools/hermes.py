@@ -4,14 +4,14 @@ import json
 from collections.abc import Mapping
 
 from localspec.chat.lark import literal
-from localspec.chat.tools.base import Reading, Tool, ToolFormat, calls_in, expect, read_json
+from localspec.chat.tools.base import ParsedCalls, Tool, ToolFormat, calls_in, expect, read_json
 
 
 class Hermes(ToolFormat):
     name, trigger, separator = "Hermes", "<tool_call>", "\n"
     openers = (trigger,)
 
-    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> Reading:
+    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> ParsedCalls:
         value, end = read_json(text, start + len(self.trigger))
         return calls_in(value), expect(r"\s*(</tool_call>|\Z)", text, end).end()
 

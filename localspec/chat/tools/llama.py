@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from localspec.chat.lark import literal
-from localspec.chat.tools.base import Reading, Tool, ToolFormat, calls_in, expect, read_json
+from localspec.chat.tools.base import ParsedCalls, Tool, ToolFormat, calls_in, expect, read_json
 
 _TAG = "<|python_tag|>"
 
@@ -13,7 +13,7 @@ class Llama3(ToolFormat):
     name, trigger, separator, only_at_start = "Llama 3", "{", None, True
     openers = (trigger, _TAG)
 
-    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> Reading:
+    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> ParsedCalls:
         is_tagged = text.startswith(_TAG, start)
         value, end = read_json(text, start + len(_TAG) * is_tagged)
         calls = calls_in(value)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from localspec.chat.lark import literal
 from localspec.chat.tools.base import (
-    Reading,
+    ParsedCalls,
     Tool,
     ToolFormat,
     calls_in,
@@ -20,7 +20,7 @@ _TRIGGER = "[TOOL_CALLS]"
 class Mistral(ToolFormat):
     name, trigger, openers = "Mistral", _TRIGGER, (_TRIGGER,)
 
-    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> Reading:
+    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> ParsedCalls:
         found = expect(r"\s*([^\[\s]+)(\[CALL_ID\]\w*)?\[ARGS\]", text, start + len(_TRIGGER))
         arguments, end = read_json(text, found.end())
         return [make_call(found[1], arguments)], end
@@ -33,7 +33,7 @@ class Mistral(ToolFormat):
 class MistralList(ToolFormat):
     name, trigger, openers, separator = "Mistral list", _TRIGGER, (_TRIGGER,), None
 
-    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> Reading:
+    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> ParsedCalls:
         value, end = read_json(text, start + len(_TRIGGER))
         return calls_in(value), end
 

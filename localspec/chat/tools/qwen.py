@@ -10,7 +10,7 @@ from contextlib import suppress
 from localspec.chat.conversation import ToolCall
 from localspec.chat.lark import json_rule, literal, until
 from localspec.chat.tools.base import (
-    Reading,
+    ParsedCalls,
     Schema,
     Tool,
     ToolFormat,
@@ -33,7 +33,7 @@ class QwenXml(ToolFormat):
     name, trigger, separator = "Qwen XML", "<tool_call>", "\n"
     openers = (trigger, "<function=")
 
-    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> Reading:
+    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> ParsedCalls:
         opening = expect(_OPENING, text, start)
         name, at, arguments = opening[2], opening.end(), dict[str, object]()
         root = tools.get(name, Tool(name)).schema

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from localspec.chat.conversation import ToolCall
 from localspec.chat.tools.base import Tool, ToolFormat
-from localspec.engine.reply import dangling_length
+from localspec.engine.detokenizer import dangling_length
 
 _MAX_FALSE_STARTS = 16  # Each may cost a pass over the rest of the reply.
 
@@ -23,7 +23,6 @@ class CallSplitter:
         self._is_holding = self._has_answered = False
 
     def split(self, text: str) -> str:
-        """The part of the answer that is certain."""
         if self._has_answered and self._format.only_at_start:
             return text
         self._held += text
@@ -39,7 +38,6 @@ class CallSplitter:
         return answer
 
     def finish(self) -> tuple[str, list[ToolCall]]:
-        """The rest of the answer, and the calls."""
         text, answer, calls = self._held, "", list[ToolCall]()
         done = at = failures = 0
         while failures < _MAX_FALSE_STARTS and (found := self._opener.search(text, at)):

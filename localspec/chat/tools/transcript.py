@@ -26,7 +26,7 @@ def declarations(tools: Sequence[Tool]) -> list[dict[str, Any]]:
 
 
 def for_format(messages: Sequence[Message], format_: ToolFormat) -> list[Message]:
-    """For a template that shows tools itself."""
+    """Prepare the messages for a template that shows tools itself."""
     shown = [_with_short_ids(message) for message in messages]
     if format_.calls_stand_alone:
         shown = [
@@ -39,7 +39,7 @@ def for_format(messages: Sequence[Message], format_: ToolFormat) -> list[Message
 
 
 def spelled_out(messages: Sequence[Message], tools: Sequence[Tool]) -> list[Message]:
-    """For a template that does not: tools, calls and results become text in Hermes' format."""
+    """For a template without tools, turn tools, calls and results into text in Hermes' format."""
     shown = list(messages)
     if tools:
         listed = "\n".join(json.dumps(_declared(tool), ensure_ascii=False) for tool in tools)

@@ -1,1 +1,1 @@
-"""The machine to plan for: this one, or one that the user describes."""
+"""This package detects this machine, or builds one from flags. Start with machine.py."""

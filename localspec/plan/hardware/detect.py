@@ -1,20 +1,35 @@
-"""This machine: what ggml can use, with the memory that the drivers say is free."""
+"""This machine's GPUs, whether or not ggml can use them, and its free memory."""
 
 import functools
 import platform
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pynvml
 
 from localspec.plan.hardware import limits
-from localspec.plan.hardware.cards import Card, amd_cards, nvidia_cards
 from localspec.plan.hardware.known import bandwidth
 from localspec.plan.hardware.machine import METAL, Gpu, Machine, spare_mac_memory
+from localspec.reporting import GIB
 from localspec.runtime import devices, kernels
 from localspec.runtime.devices import Device
+
+_AMD = "0x1002"
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    memory: tuple[int, int] | None
+    bus_id: str | None = None
 
 
 @functools.cache
 def detect() -> Machine:
-    """As it was at the first call, which comes before anything is loaded."""
+    """The result is that of the first call, which comes before anything is loaded."""
     nvidia = nvidia_cards()  # First, because asking ggml takes memory on each card.
     usable, ram = devices.gpus(), limits.ram()
     if usable:
@@ -51,3 +66,46 @@ def _gpu(name: str, backend: str, own: tuple[int, int] | None, shared: tuple[int
     total, free = own or shared
     speed = bandwidth(name, total, unified=own is None, apple=backend == METAL)
     return Gpu(name, backend, total, free, speed, unified=own is None)
+
+
+def nvidia_cards() -> list[Card]:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:  # no driver
+        return []
+    cards = []
+    with suppress(pynvml.NVMLError):
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            with suppress(pynvml.NVMLError):  # One that is lost or forbidden hides no other.
+                cards.append(_nvidia_card(pynvml.nvmlDeviceGetHandleByIndex(index)))
+        pynvml.nvmlShutdown()
+    return cards
+
+
+def _nvidia_card(handle: Any) -> Card:
+    memory = bus_id = None
+    with suppress(pynvml.NVMLError):
+        report = pynvml.nvmlDeviceGetMemoryInfo(handle)
+        # Not the total less what is used: the driver's own part counts as neither.
+        memory = (int(report.total), int(report.free)) if report.total else None
+    with suppress(pynvml.NVMLError):
+        # Some unified devices report a small carve-out. ATS gives them away.
+        if pynvml.nvmlDeviceGetAddressingMode(handle) == pynvml.NVML_DEVICE_ADDRESSING_MODE_ATS:
+            memory = None
+    with suppress(pynvml.NVMLError):
+        pci = pynvml.nvmlDeviceGetPciInfo(handle)
+        bus_id = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"  # as ggml writes it
+    return Card(pynvml.nvmlDeviceGetName(handle), memory, bus_id)
+
+
+def amd_cards(drm: Path = Path("/sys/class/drm")) -> list[Card]:
+    """This works on Linux. Those with under 4 GB are built into a processor, and gain little."""
+    cards = []
+    for device in sorted(drm.glob("card[0-9]/device")):
+        with suppress(OSError, ValueError):
+            total, used = (
+                int((device / f"mem_info_vram_{part}").read_text()) for part in ("total", "used")
+            )
+            if (device / "vendor").read_text().strip() == _AMD and total > 3.5 * GIB:
+                cards.append(Card("AMD GPU", (total, total - used)))
+    return cards

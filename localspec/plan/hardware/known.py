@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from localspec.models.shape import Record
+from localspec.models.gguf.shape import Record
 from localspec.reporting import GIB
 
 Vendor = Literal["apple", "nvidia", "amd"]
@@ -20,9 +20,7 @@ _FILLER = re.compile(r"nvidia|geforce|amd|radeon|apple|graphics|rtx|rx|\(.*?\)|[
 class KnownDevice(Record, frozen=True):
     name: str
     gib: tuple[int, ...]
-    """The memory sizes that it is sold with."""
     gbps: tuple[float, ...]
-    """Memory bandwidth, of each version."""
     unified: bool = False
     aliases: tuple[str, ...] = ()
     vendor: Vendor = "nvidia"
@@ -40,7 +38,7 @@ def known_devices() -> tuple[KnownDevice, ...]:
 
 
 def find_device(name: str) -> KnownDevice | None:
-    """By a name as a driver or a person gives it. A laptop's GPU is not its desktop namesake."""
+    """The name may be a driver's or a person's. A laptop's GPU is not its desktop namesake."""
     return _by_key().get(_key(name))
 
 
@@ -50,7 +48,7 @@ def nearest_device(name: str) -> KnownDevice | None:
 
 
 def bandwidth(name: str, memory: int, *, unified: bool, apple: bool) -> tuple[float, float]:
-    """For an unknown device, the range of its kind among those with about as much memory."""
+    """An unknown device gets the range of its kind, among those with about as much memory."""
     if device := find_device(name):
         return min(device.gbps), max(device.gbps)
     kind = [

@@ -22,7 +22,7 @@ _MEMORY_FILES = (
 
 
 def ram(root: Path = _ROOT) -> tuple[int, int]:
-    """(total, available). Page cache is available: the kernel gives it up."""
+    """Return the total and what is available, which includes the page cache."""
     system = psutil.virtual_memory()
     total, available = system.total, system.available
     for group in _control_groups(root, "memory"):
@@ -38,7 +38,7 @@ def ram(root: Path = _ROOT) -> tuple[int, int]:
 
 
 def default_threads(root: Path = _ROOT) -> int:
-    """The physical cores that this process may use. Every step waits for its slowest thread."""
+    """Count the physical cores that this process may use. A step waits for its slowest thread."""
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
@@ -59,7 +59,7 @@ def default_threads(root: Path = _ROOT) -> int:
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
-    """Ours and those above it: each may set a limit. In a container, the top one is ours."""
+    """Yield our group and those above it, since each may set a limit."""
     with suppress(OSError, ValueError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, name = line.split(":", 2)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
+from localspec.config import LoadConfig
 from localspec.errors import LocalspecError
 from localspec.reporting import GIB, MIB
 
@@ -15,11 +16,10 @@ class Gpu:
     name: str
     backend: str
     total: int
-    """With unified memory, all of the machine's."""
+    """With unified memory, this is all of the machine's."""
     free: int
-    """What a model may take."""
     bandwidth: tuple[float, float]
-    """The least and the most that it may have, in GB/s."""
+    """Its memory has at least and at most so many GB/s."""
     unified: bool = False
 
 
@@ -27,14 +27,12 @@ class Gpu:
 class Machine:
     gpus: tuple[Gpu, ...]
     ram: int | None
-    """What a model may take, or None if the user's description leaves it open."""
+    """A model may take so many bytes. None means that the user's description leaves it open."""
     threads: int
     detected: bool = False
-    """Whether this is the machine that we run on."""
     idle_gpus: tuple[Gpu, ...] = ()
-    """Present, but out of this build's reach."""
+    """These are present, but out of this build's reach."""
     stock_kernels: bool = False
-    """Its CPU is known to run ggml's kernels in place of localspec's."""
 
     @property
     def budget(self) -> int:
@@ -48,16 +46,16 @@ class Machine:
     def is_mac(self) -> bool:
         return self.unified and self.gpus[0].backend == METAL
 
-    def as_wished(self, gpu_layers: int | None, threads: int | None) -> Self:
-        machine = replace(self, threads=threads or self.threads)
-        if gpu_layers != 0:
+    def with_config(self, config: LoadConfig) -> Self:
+        machine = replace(self, threads=config.threads or self.threads)
+        if config.gpu_layers != 0:
             return machine
         if self.ram is None:
             raise LocalspecError("--gpu-layers 0 puts the whole model in RAM.", "Add --ram GB.")
         return replace(machine, gpus=(), idle_gpus=())
 
     def with_highest_wired_limit(self) -> Self | None:
-        """A Mac whose GPU may take all that the system can spare, if that is more than now."""
+        """Give a Mac's GPU all that the system can spare, if that is more than it has."""
         if not self.is_mac or not self.ram or self.ram <= self.budget:
             return None
         return replace(self, gpus=(replace(self.gpus[0], free=self.ram),))

@@ -1,1 +1,1 @@
-"""How much memory a model takes, and where."""
+"""This package predicts how much memory a model takes, and where. Start with footprint.py."""

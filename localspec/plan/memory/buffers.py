@@ -1,12 +1,12 @@
 """Formulas for what llama.cpp allocates for a context. The tests hold them to its dry run."""
 
 from localspec.errors import CacheTypeError
-from localspec.models.shape import Cache, Shape
+from localspec.models.gguf.shape import Cache, Shape
 from localspec.reporting import MIB
 from localspec.runtime.layout import Buffers, Layout, rounded_cells
 
 LONGEST_CONTEXT = 2**20
-"""That is searched or dry-run: even a dry run keeps a record of every cell."""
+"""No longer context is searched or dry-run: even a dry run keeps a record of every cell."""
 
 BYTES_PER_VALUE = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
 _QUANT_BLOCK = 32
@@ -45,7 +45,6 @@ def _streams(layout: Layout) -> int:
 
 
 def _cells(cache: Cache, layout: Layout) -> int:
-    """In each stream."""
     cells = rounded_cells(rounded_cells(layout.cells) // _streams(layout))
     if not cache.window:
         return cells
@@ -54,7 +53,6 @@ def _cells(cache: Cache, layout: Layout) -> int:
 
 
 def _inputs(shape: Shape, layout: Layout) -> int:
-    """A batch's embeddings, and its attention masks."""
     masks = sum(_cells(cache, layout) for cache in shape.caches)
     return layout.batch * (2 * shape.width * FLOAT + masks * 2)
 

@@ -5,12 +5,13 @@ from bisect import bisect
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from localspec.models.shape import Shape
+from localspec.config import Placement
+from localspec.models.gguf.shape import Shape
+from localspec.models.gguf.weights import Weights
 from localspec.plan.hardware.machine import METAL, Machine
-from localspec.plan.memory.buffers import FLOAT
-from localspec.plan.memory.weights import Weights
+from localspec.plan.memory.buffers import BYTES_PER_VALUE, FLOAT
 from localspec.reporting import MIB
-from localspec.runtime.layout import Buffers, Layout, Placement
+from localspec.runtime.layout import Buffers, Layout, Wiring
 
 # On each GPU: CUDA's context, kernels and pools. Metal's are smaller, and outside its buffers.
 GPU_BYTES, _METAL_BYTES = 768 * MIB, 256 * MIB
@@ -20,11 +21,12 @@ _BYTES_PER_LAYER = 32 * 1024
 _BYTES_PER_CELL = 256
 _BYTES_PER_BRANCH = 48  # for each cell: a node in the sequence's ordered set
 _FEW_SCORES, _QUERIES_A_HEAD = 2**20, 128  # kernels/attention/attention.cpp sets these limits.
+_COPIES_IN_FLIGHT = 4  # of a batch's states: llama.cpp's, ours, and the head's two inputs
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """In bytes. The first four are the target's."""
+    """Sizes are in bytes. The first four are the target's."""
 
     weights: int
     kv_cache: int
@@ -33,9 +35,9 @@ class Footprint:
     draft: int = 0
     overhead: int = 0
     host: int = 0
-    """The part of all these that lies outside the budget."""
+    """This part of all the others lies outside the budget."""
     ram: int = 0
-    """What a model that is split between a GPU and the CPU needs of the machine's RAM."""
+    """A model that is split between a GPU and the CPU needs this much of the machine's RAM."""
 
     @property
     def total(self) -> int:
@@ -44,7 +46,7 @@ class Footprint:
 
     @property
     def within_budget(self) -> tuple[int, int, int, int]:
-        """(weights, caches, draft, the rest), roughly: what lies outside comes off the weights."""
+        """Return weights, caches, draft and the rest. What lies outside comes off the weights."""
         caches, rest = self.kv_cache + self.recurrent_state, self.compute + self.overhead
         return max(1, self.weights - self.host), caches, self.draft, rest
 
@@ -57,7 +59,6 @@ class Footprint:
         )
 
     def with_backend(self, machine: Machine) -> "Footprint":
-        """Add what is taken once, however many models are loaded."""
         on_gpus = sum(_METAL_BYTES if gpu.backend == METAL else GPU_BYTES for gpu in machine.gpus)
         outside = _PROCESS_BYTES if machine.gpus and not machine.unified else 0
         return replace(
@@ -77,7 +78,6 @@ def first_gpu_layer(layers: int, placement: Placement) -> int:
 
 
 def weights_on_cpu(weights: Weights, placement: Placement) -> list[int]:
-    """Of each layer, when there is a GPU."""
     first = first_gpu_layer(len(weights.layers), placement)
     return [
         size if layer < first else experts if layer < placement.cpu_experts else 0
@@ -136,7 +136,6 @@ def _work_buffer(shape: Shape, layout: Layout) -> int:
 
 
 def _gpu_loads(shape: Shape, weights: Weights, buffers: Buffers, placement: Placement) -> list[int]:
-    """Each offloaded layer with its cache or state, and last the output."""
     first = first_gpu_layer(shape.layers, placement)
     count = shape.layers - first
     # Layers with a full cache come at intervals, and the last layer is one of them.
@@ -159,3 +158,41 @@ def _lost_to_splitting(loads: list[int], compute: int, machine: Machine) -> int:
         used[bisect(ends, index / len(loads))] += load
     if_all_were_as_full = max(size / share for size, share in zip(used, shares, strict=True))
     return max(0, round(if_all_were_as_full) - sum(used))
+
+
+def state_bytes(buffers: Buffers, layout: Layout) -> int:
+    return buffers.recurrent_state // (layout.sequences * (1 + layout.snapshots))
+
+
+def with_kept_prompt(
+    footprint: Footprint, shape: Shape, layout: Layout, buffers: Buffers, machine: Machine
+) -> Footprint:
+    values = sum(
+        cache.layers * cache.window * cache.values_per_token
+        for cache in shape.caches
+        if cache.window < layout.capacity
+    )
+    size = state_bytes(buffers, layout) + round(values * BYTES_PER_VALUE[layout.kv_type])
+    return _with_ram(footprint, size * layout.slots, machine)
+
+
+def with_taps(
+    footprint: Footprint, target: Shape, layout: Layout, wiring: Wiring, machine: Machine
+) -> Footprint:
+    """`layout` is the target's, whose graph must now keep each state that is tapped."""
+    width = target.width * max(1, len(wiring.layers))
+    batch, log = (FLOAT * width * n for n in (layout.batch, wiring.logged_tokens(width, layout)))
+    footprint = replace(footprint, compute=footprint.compute + batch)
+    return _with_ram(footprint, log * layout.slots + _COPIES_IN_FLIGHT * batch, machine)
+
+
+def _with_ram(footprint: Footprint, size: int, machine: Machine) -> Footprint:
+    if not size:
+        return footprint
+    outside = size if machine.gpus and not machine.unified else 0
+    return replace(
+        footprint,
+        overhead=footprint.overhead + size,
+        host=footprint.host + outside,
+        ram=footprint.ram + (outside if footprint.ram else 0),
+    )

@@ -5,18 +5,17 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from localspec.models.checked import Gguf
-from localspec.models.heads import HeadSpec
-from localspec.models.local import LocalModel
-from localspec.models.stand_in import DistantModel
+from localspec.drafters.head_spec import HeadSpec
+from localspec.models.gguf.local import LocalModel
+from localspec.models.gguf.model import GgufModel, RemoteModel
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.memory.buffers import LONGEST_CONTEXT, estimate_buffers
 from localspec.runtime.dry_run import DryHead, DryRun
 from localspec.runtime.layout import Buffers, Layout
 
 
-class Sizer(ExitStack):
-    """Use as a context manager: leaving it ends the dry run and deletes the stand-in files."""
+class BufferSizer(ExitStack):
+    """Use as a context manager: leaving it ends the dry run and deletes the sparse copies."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -24,10 +23,10 @@ class Sizer(ExitStack):
         self._shards: dict[str, tuple[Path, ...] | None] = {}  # by fingerprint
         self._measured: dict[tuple[str, Layout, bool, DryHead | None], Buffers] = {}
 
-    def can_dry_run(self, model: Gguf, context: int) -> bool:
+    def can_dry_run(self, model: GgufModel, context: int) -> bool:
         return self._files(model, context) is not None
 
-    def buffers(self, model: Gguf, layout: Layout, machine: Machine, streamed: int) -> Buffers:
+    def buffers(self, model: GgufModel, layout: Layout, machine: Machine, streamed: int) -> Buffers:
         def by_formula() -> Buffers:
             return estimate_buffers(model.shape, layout, gpus=len(machine.gpus), streamed=streamed)
 
@@ -36,26 +35,22 @@ class Sizer(ExitStack):
         return measured if _is_faithful(machine, streamed) else _corrected(measured, by_formula())
 
     def head_buffers(
-        self,
-        target: Gguf,
-        head: Gguf,
-        spec: HeadSpec,
-        layout: Layout,
-        machine: Machine,
-        by_formula: Buffers,
+        self, target: GgufModel, spec: HeadSpec, layout: Layout, machine: Machine, formula: Buffers
     ) -> Buffers:
-        """`layout` is the target's."""
-        if (shards := () if spec.inside else self._files(head, layout.cells)) is None:
-            return by_formula
-        joined = DryHead(head.name, tuple(map(str, shards)), spec.wiring)
+        """`layout` is the target's, and `formula` is the answer if there can be no dry run."""
+        if (head := spec.info.gguf) is None:
+            return formula
+        if (shards := () if spec.is_inside else self._files(head, layout.cells)) is None:
+            return formula
+        joined = DryHead(spec.name, tuple(map(str, shards)), spec.wiring)
         if (measured := self._measure(target, layout, machine, joined)) is None:
-            return by_formula
+            return formula
         if spec.wiring.shares_cache:  # It reports the target's.
             measured = replace(measured, kv_cache=0)
-        return measured if _is_faithful(machine, 0) else _corrected(measured, by_formula)
+        return measured if _is_faithful(machine, 0) else _corrected(measured, formula)
 
     def _measure(
-        self, model: Gguf, layout: Layout, machine: Machine, head: DryHead | None = None
+        self, model: GgufModel, layout: Layout, machine: Machine, head: DryHead | None = None
     ) -> Buffers | None:
         if (shards := self._files(model, layout.cells)) is None:
             return None
@@ -74,16 +69,16 @@ class Sizer(ExitStack):
             self.callback(self._dry_run.close)
         return self._dry_run
 
-    def _files(self, model: Gguf, context: int) -> tuple[Path, ...] | None:
+    def _files(self, model: GgufModel, context: int) -> tuple[Path, ...] | None:
         if context > LONGEST_CONTEXT:
             return None
         if isinstance(model, LocalModel):
             return model.shards
-        if not isinstance(model, DistantModel):  # a checkpoint that is yet to be converted
+        if not isinstance(model, RemoteModel):  # a checkpoint that is yet to be converted
             return None
         if (key := model.header.fingerprint) not in self._shards:
             folder = self.enter_context(tempfile.TemporaryDirectory(prefix="localspec-"))
-            self._shards[key] = model.write_stand_in(Path(folder))
+            self._shards[key] = model.write_sparse_copy(Path(folder))
         return self._shards[key]
 
 

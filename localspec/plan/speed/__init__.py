@@ -1,1 +1,1 @@
-"""Tokens per second: estimated from published figures, or measured here."""
+"""This package estimates tokens per second, or recalls measured ones. Start with plain.py."""

@@ -6,11 +6,10 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from localspec.models.checked import Gguf
-from localspec.plan.candidate import Candidate
+from localspec.config import Placement
+from localspec.models.info import ModelInfo
 from localspec.plan.hardware.machine import Machine
-from localspec.plan.speed.plain import Range, bytes_read, plain_speed
-from localspec.runtime.layout import Placement
+from localspec.plan.speed.plain import Range, plain_speed
 from localspec.store import calibration
 
 _REPLIES_KEPT = 10
@@ -21,18 +20,14 @@ _Rate = Annotated[float, msgspec.Meta(gt=0, lt=1e9)]
 
 class Speed(NamedTuple):
     range: Range
-    """In tokens per second."""
     measured: bool
 
 
 class _Speeds(msgspec.Struct):
-    """Of one model in one placement."""
-
     plain: list[_Rate] = msgspec.field(default_factory=list)
     drafted: dict[str, list[_Rate]] = msgspec.field(default_factory=dict)
-    """By drafters."""
     bytes_read: float = 0
-    """For a token, if all of the model was on one kind of processor."""
+    """A token read so many bytes, if all of the model was on one kind of processor."""
     estimate: _Rate = 1
 
 
@@ -45,13 +40,13 @@ class MeasuredSpeeds:
         self._models = stored or {}
 
     def plain(self, reference: str, placement: Placement, estimate: Range) -> Speed:
-        """Of a model not yet run: the estimate, corrected as the largest one run would have it."""
+        """A model that has not run gets its estimate, corrected by the largest one that has."""
         if (own := self._models.get(_key(reference, placement))) and own.plain:
             return _span(own.plain)
         telling = [each for each in self._models.values() if each.bytes_read > _TELLING_BYTES]
         largest = max(telling, key=lambda each: each.bytes_read, default=None)
-        pace = _span(largest.plain).range.middle / largest.estimate if largest else 1
-        return Speed(estimate.times(Range(pace, pace)), measured=False)
+        factor = _span(largest.plain).range.middle / largest.estimate if largest else 1
+        return Speed(estimate.times(Range(factor, factor)), measured=False)
 
     def drafted(
         self, reference: str, placement: Placement, drafters: Sequence[str]
@@ -61,18 +56,21 @@ class MeasuredSpeeds:
         return _span(rates) if rates else None
 
     def record(
-        self, model: Gguf, placement: Placement, plain: float, drafters: Sequence[str], rate: float
+        self,
+        model: ModelInfo,
+        placement: Placement,
+        plain: float,
+        drafters: Sequence[str],
+        rate: float,
     ) -> None:
-        """One reply's tokens per second: as it would have been plainly, and as it was."""
+        """Note one reply's tokens per second, as it would have been plainly and as it was."""
         own = self._models.setdefault(_key(model.reference, placement), _Speeds())
         own.plain = [*own.plain, plain][-_REPLIES_KEPT:]
         if key := " + ".join(drafters):
             own.drafted[key] = [*own.drafted.get(key, []), rate][-_REPLIES_KEPT:]
         if not self._machine.gpus or placement.is_whole(model.shape.layers):
-            read = Candidate.read(model)
-            own.bytes_read = bytes_read(read.shape, read.weights)
-            estimate = plain_speed(read.shape, read.weights, read.quant, placement, self._machine)
-            own.estimate = estimate.middle
+            own.bytes_read = model.bytes_read
+            own.estimate = plain_speed(model, placement, self._machine).middle
 
     def save(self) -> None:
         if self._models:

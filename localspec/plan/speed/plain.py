@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from localspec.models.shape import Shape
+from localspec.config import Placement
+from localspec.models.info import ModelInfo
 from localspec.plan.hardware.known import find_device
 from localspec.plan.hardware.machine import METAL, Gpu, Machine
 from localspec.plan.memory.footprint import first_gpu_layer, weights_on_cpu
-from localspec.plan.memory.weights import Weights
 from localspec.plan.speed.published import Family, published
 from localspec.reporting import GIB
-from localspec.runtime.layout import Placement
 
 _GPU_SPREAD, _CPU_SPREAD = 1.2, 1.5
 # No scoreboard covers CPUs. A core streams about this much, until two memory channels are full.
@@ -32,7 +31,6 @@ class Range(NamedTuple):
         return math.sqrt(self.low * self.high)
 
     def __str__(self) -> str:
-        """To two figures, which is more than an estimate knows."""
         low, high = (f"{float(f'{end:.2g}'):g}" for end in self)
         return low if low == high else f"{low}–{high}"
 
@@ -42,8 +40,6 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True)
 class Work:
-    """What one processor does for a token."""
-
     bytes_read: float
     layers: float
     k_quant: bool = False
@@ -75,7 +71,7 @@ def scores() -> Iterator[Score]:
 
 @functools.cache
 def _coefficients(family: Family, without: str | None) -> tuple[float, ...]:
-    """Least squares on the relative error of the step's time."""
+    """Fit by least squares on the relative error of the step's time."""
     terms = [
         np.multiply(score.work.terms(score.gbps), score.tokens_per_second)
         for score in scores()
@@ -94,11 +90,8 @@ def gpu_family(gpu: Gpu) -> Family:
     return "apple" if gpu.backend == METAL else "gpu"
 
 
-def plain_speed(
-    shape: Shape, weights: Weights, quant: str, placement: Placement, machine: Machine
-) -> Range:
-    """Tokens per second, in a short context."""
-    on_gpus, on_cpu = _divide_work(shape, weights, quant, placement, has_gpu=bool(machine.gpus))
+def plain_speed(model: ModelInfo, placement: Placement, machine: Machine) -> Range:
+    on_gpus, on_cpu = _divide_work(model, placement, has_gpu=bool(machine.gpus))
     cpu_gbps = min(_CORE_GBPS * machine.threads, _RAM_GBPS)
     cpu = on_cpu.bytes_read / (cpu_gbps * 1e9) + on_cpu.layers * _CPU_LAYER_SECONDS
     slowest, fastest = cpu * _CPU_SPREAD, cpu / _CPU_SPREAD
@@ -109,26 +102,16 @@ def plain_speed(
     return Range(1 / slowest, 1 / fastest)
 
 
-def bytes_read(shape: Shape, weights: Weights) -> float:
-    return weights.output + sum(weights.layers) - _idle_share(shape) * sum(weights.experts)
-
-
-def _divide_work(
-    shape: Shape, weights: Weights, quant: str, placement: Placement, *, has_gpu: bool
-) -> tuple[Work, Work]:
-    """(the GPUs' part, the CPU's)"""
-    everything, k_quant = bytes_read(shape, weights), "_K" in quant or "IQ" in quant
+def _divide_work(model: ModelInfo, placement: Placement, *, has_gpu: bool) -> tuple[Work, Work]:
+    shape, weights, everything = model.shape, model.weights, model.bytes_read
+    k_quant = "_K" in model.quant or "IQ" in model.quant
     if not has_gpu:
         return Work(0, 0), Work(everything, shape.layers)
     on_cpu = [
-        size - _idle_share(shape) * experts
+        size - shape.idle_share * experts
         for size, experts in zip(weights_on_cpu(weights, placement), weights.experts, strict=True)
         if size
     ]
     gpu_layers = shape.layers - first_gpu_layer(shape.layers, placement)
     on_gpus = Work(everything - sum(on_cpu), gpu_layers, k_quant, bool(shape.experts))
     return on_gpus, Work(sum(on_cpu), len(on_cpu))
-
-
-def _idle_share(shape: Shape) -> float:
-    return shape.experts.idle_share if shape.experts else 0.0

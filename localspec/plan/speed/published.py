@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from localspec.models.shape import Record
+from localspec.models.gguf.shape import Record
 
 Family = Literal["apple", "gpu", "cpu", "stock cpu"]
 CurveKind = Literal["dense", "experts", "float"]
@@ -18,7 +18,6 @@ class Board(Record, frozen=True):
     gib_read: float
     layers: int
     rows: tuple[tuple[str, float, float], ...]
-    """(device, GB/s, tokens/s)"""
     k_quant: bool = False
     experts: bool = False
 

@@ -1,1 +1,1 @@
-"""Each API: reading its requests, and writing its replies and errors."""
+"""This package parses the requests and writes the replies of each API. Start with chat.py."""

@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from localspec.chat.ask import Ask
 from localspec.chat.conversation import Message, Role, ToolCall
+from localspec.chat.request import ChatRequest
 from localspec.chat.tools.base import Tool
 from localspec.server.dialects.message_writer import MessageWriter
 from localspec.server.dialects.options import Body
-from localspec.server.dialects.reading import (
+from localspec.server.dialects.parsing import (
     Count,
     Effort,
     Json,
@@ -20,7 +20,7 @@ from localspec.server.dialects.reading import (
     text_of,
     tool_fields,
 )
-from localspec.server.dialects.writing import Writer
+from localspec.server.dialects.writer import Writer
 from localspec.server.failures import unsupported
 
 # Claude Code leads its system prompt with this line. It changes, and would spoil the cached prefix.
@@ -83,7 +83,7 @@ class MessageBody(Body, kw_only=True):
     output_config: _Output = field(default_factory=_Output)
     output_format: _Format | None = None
 
-    def ask(self) -> Ask:
+    def to_request(self) -> ChatRequest:
         system = text_of(self.system, "system")
         if system.startswith(_BILLING_STAMP):
             system = system.partition("\n")[2]
@@ -94,7 +94,7 @@ class MessageBody(Body, kw_only=True):
         tools = [_tool(tool, f"tools[{index}]") for index, tool in enumerate(self.tools)]
         only = [choice.name] if choice.type == "tool" else []
         parallel = not (choice.disable_parallel_tool_use or only)
-        return Ask(
+        return ChatRequest(
             messages=messages,
             max_tokens=self.max_tokens,
             stop=read_stops(self.stop_sequences, "stop_sequences"),
@@ -114,7 +114,7 @@ class MessageBody(Body, kw_only=True):
 
 
 def _messages(role: Role, content: str | Sequence[Json], place: str) -> Iterator[Message]:
-    """A message for each block. Those of one role in a row become one later."""
+    """Yield a message for each block. Those of one role in a row become one later."""
     if isinstance(content, str) or not content:
         yield Message(role, text_of(content, place))
         return

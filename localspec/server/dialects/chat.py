@@ -1,17 +1,17 @@
-"""/v1/chat/completions"""
+"""OpenAI's /v1/chat/completions."""
 
 from collections.abc import Iterator
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from localspec.chat.ask import Ask
 from localspec.chat.conversation import Message, ToolCall
+from localspec.chat.request import ChatRequest
 from localspec.engine.events import Piece
 from localspec.server.dialects.completions import CompletionOptions, CompletionWriter
 from localspec.server.dialects.openai import Mode, Speaker, read_tools, role_of
-from localspec.server.dialects.reading import Effort, Json, read_arguments, reasoning_level, text_of
-from localspec.server.dialects.writing import Answer, Writer, arguments_text, event, new_id
+from localspec.server.dialects.parsing import Effort, Json, read_arguments, reasoning_level, text_of
+from localspec.server.dialects.writer import Answer, Writer, arguments_text, event, new_id
 
 
 class _Function(Struct):
@@ -53,8 +53,8 @@ class ChatBody(CompletionOptions, kw_only=True):
     parallel_tool_calls: bool = True
     reasoning_effort: Effort | None = None
 
-    def ask(self) -> Ask:
-        return Ask(
+    def to_request(self) -> ChatRequest:
+        return ChatRequest(
             messages=[each.read(f"messages[{index}]") for index, each in enumerate(self.messages)],
             reasoning=reasoning_level(self.reasoning_effort),
             **read_tools(self.tools, self.tool_choice, self.parallel_tool_calls),

@@ -5,12 +5,12 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta, Struct, field
 
-from localspec.chat.ask import Ask
+from localspec.chat.request import ChatRequest
 from localspec.engine.events import Piece
 from localspec.server.dialects.openai import read_format
 from localspec.server.dialects.options import Body
-from localspec.server.dialects.reading import Json, convert, read_bias, read_stops, text_of
-from localspec.server.dialects.writing import Answer, Writer, event
+from localspec.server.dialects.parsing import Json, convert, read_bias, read_stops, text_of
+from localspec.server.dialects.writer import Answer, Writer, event
 from localspec.server.failures import unsupported
 
 Limit = Annotated[int, Meta(ge=-1)]  # -1 is none
@@ -55,16 +55,16 @@ class CompletionBody(CompletionOptions, kw_only=True):
     prompt: str | list[object]
     logprobs: int | None = None
 
-    def ask(self) -> Ask:
+    def to_request(self) -> ChatRequest:
         if self.logprobs is not None:  # Here even 0 asks for some.
             raise unsupported("logprobs")
         match self.prompt:
             case str(prompt) | [str(prompt)]:
-                return Ask(prompt=prompt, **self.common())
+                return ChatRequest(prompt=prompt, **self.common())
             case [str() | list(), _, *_]:
                 raise unsupported("prompt", "Send a request for each.", what="several in `prompt`")
             case [list(tokens)] | tokens:
-                return Ask(prompt=convert(tokens, list[int], "prompt"), **self.common())
+                return ChatRequest(prompt=convert(tokens, list[int], "prompt"), **self.common())
 
     def writer(self, model: str, prompt_tokens: int) -> Writer:
         return CompletionWriter(model, self)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from localspec.chat.conversation import ToolCall
 from localspec.engine.events import Piece
-from localspec.server.dialects.reading import Json
-from localspec.server.dialects.writing import Answer, Writer, arguments_text, event, new_id
+from localspec.server.dialects.parsing import Json
+from localspec.server.dialects.writer import Answer, Writer, arguments_text, event, new_id
 from localspec.server.failures import describe
 
 

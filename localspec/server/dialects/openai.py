@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from localspec.chat.conversation import Role
 from localspec.chat.tools.base import Tool
-from localspec.server.dialects.reading import Json, convert, tool_fields
+from localspec.server.dialects.parsing import Json, convert, tool_fields
 from localspec.server.failures import invalid, unsupported
 
 Mode = Literal["auto", "none", "required"]
@@ -31,7 +31,6 @@ def role_of(speaker: Speaker) -> Role:
 
 
 def read_tools(tools: Sequence[Json], choice: Mode | Json, parallel: bool) -> Json:
-    """Fields of an Ask."""
     read = [_tool(tool, f"tools[{index}]") for index, tool in enumerate(tools)]
     if isinstance(choice, str):
         return tool_fields(read, choice, (), parallel)
@@ -43,7 +42,6 @@ def read_tools(tools: Sequence[Json], choice: Mode | Json, parallel: bool) -> Js
 
 
 def read_format(format_: Json | None, place: str) -> Json | None:
-    """The schema that it asks for."""
     match format_:
         case None | {"type": "text"}:
             return None

@@ -5,9 +5,9 @@ from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct, field
 
-from localspec.chat.ask import Ask
-from localspec.server.dialects.reading import Json, convert, load_json
-from localspec.server.dialects.writing import Writer
+from localspec.chat.request import ChatRequest
+from localspec.server.dialects.parsing import Json, convert, load_json
+from localspec.server.dialects.writer import Writer
 from localspec.server.failures import invalid, unsupported
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
@@ -54,7 +54,7 @@ _HARMLESS = {
 
 
 class Body(Struct, kw_only=True):
-    """The options that all dialects take. Those beyond their standards are llama-server's."""
+    """All dialects take these options. Those beyond their standards are llama-server's."""
 
     stream: bool = False
     temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
@@ -71,14 +71,13 @@ class Body(Struct, kw_only=True):
     cache_prompt: bool = True
     chat_template_kwargs: Json = field(default_factory=dict)
 
-    def ask(self) -> Ask:
+    def to_request(self) -> ChatRequest:
         raise NotImplementedError
 
     def writer(self, model: str, prompt_tokens: int) -> Writer:
         raise NotImplementedError
 
     def common(self) -> Json:
-        """Fields of an Ask."""
         sampling = {
             "temperature": self.temperature,
             "top_k": self.top_k and max(0, self.top_k),

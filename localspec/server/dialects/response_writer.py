@@ -5,8 +5,8 @@ from itertools import count
 
 from localspec.chat.conversation import ToolCall
 from localspec.engine.events import Piece
-from localspec.server.dialects.reading import Json
-from localspec.server.dialects.writing import Answer, Writer, arguments_text, event, new_id
+from localspec.server.dialects.parsing import Json
+from localspec.server.dialects.writer import Answer, Writer, arguments_text, event, new_id
 from localspec.server.failures import as_api_error
 
 
@@ -14,12 +14,10 @@ class ResponseWriter(Writer):
     id_prefix = "resp_"
 
     def __init__(self, model: str, echoed: Json, namespaced: Mapping[str, Json]) -> None:
-        """`namespaced` has the client's names for the tools that came in a namespace."""
         super().__init__(model)
         self._echoed, self._namespaced, self._numbers = echoed, namespaced, count()
         self._items: list[Json] = []
         self._part: Json | None = None
-        """The text of the last item, while it grows."""
 
     def whole(self, answer: Answer) -> Json:
         for piece in (Piece(answer.reasoning, reasoning=True), Piece(answer.text)):

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct, field
 
-from localspec.chat.ask import Ask
 from localspec.chat.conversation import Message, ToolCall
+from localspec.chat.request import ChatRequest
 from localspec.server.dialects.openai import Mode, Speaker, read_format, read_tools, role_of
 from localspec.server.dialects.options import Body
-from localspec.server.dialects.reading import (
+from localspec.server.dialects.parsing import (
     Count,
     Effort,
     Json,
@@ -18,7 +18,7 @@ from localspec.server.dialects.reading import (
     text_of,
 )
 from localspec.server.dialects.response_writer import ResponseWriter
-from localspec.server.dialects.writing import Writer
+from localspec.server.dialects.writer import Writer
 from localspec.server.failures import invalid, unsupported
 
 
@@ -69,7 +69,7 @@ class ResponseBody(Body, kw_only=True):
     include: list[str] = field(default_factory=list)
     prompt: object = None
 
-    def ask(self) -> Ask:
+    def to_request(self) -> ChatRequest:
         if self.prompt is not None:
             raise unsupported("prompt", "Send its text as `instructions`.")
         if self.text.verbosity not in (None, "medium"):
@@ -82,7 +82,7 @@ class ResponseBody(Body, kw_only=True):
         if not items:
             raise invalid("`input` is empty.", "input")
         messages = [_message(item, f"input[{index}]") for index, item in enumerate(items)]
-        return Ask(
+        return ChatRequest(
             messages=[*[Message("system", self.instructions)] * bool(self.instructions), *messages],
             max_tokens=self.max_output_tokens,
             reasoning=reasoning_level(self.reasoning.effort),
@@ -111,7 +111,6 @@ class ResponseBody(Body, kw_only=True):
         return ResponseWriter(model, {name: getattr(self, name) for name in echoed}, inside)
 
     def _flat_tools(self) -> Iterator[tuple[str | None, object, Json]]:
-        """(namespace, its name there, the tool under the name that the model sees)"""
         for index, tool in enumerate(self.tools):
             if tool.get("type") != "namespace":
                 yield None, None, tool

@@ -1,0 +1,54 @@
+"""A benchmark's stopwatch, its progress, and the prefill that all methods share."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from localspec.engine.decoder import Decoder, shared_prefix
+from localspec.reporting import Advance
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._lost = 0.0
+
+    def __call__(self) -> float:
+        return time.perf_counter() - self._lost
+
+    def set_back(self, to: float) -> None:
+        self._lost += self() - to
+
+
+class Progress:
+    """Work is counted in tokens. A case that ends early skips to the end of its share."""
+
+    def __init__(self, advance: Advance, total: float) -> None:
+        self._advance, self._total = advance, total
+        self._done = self._end = 0.0
+
+    def begin(self, share: float) -> None:
+        self._done, self._end = self._end, self._end + share
+
+    def add(self, work: float) -> None:
+        self._done = min(self._done + work, self._end)
+        self._advance(self._done / self._total)
+
+
+class Prefill:
+    """This remembers each token's cost, so that a prefix which prompts share is still charged."""
+
+    def __init__(self, target: Decoder) -> None:
+        self._target = target
+        self._seconds: list[float] = []  # for each of the first tokens in the cache
+
+    def read(self, tokens: Sequence[int], known: int, on_batch: Callable[[int], None]) -> float:
+        """Fill the cache, and return the time for all but the first `known` tokens."""
+        target = self._target
+        target.rewind(min(len(self._seconds), shared_prefix(target.tokens, tokens)))
+        del self._seconds[len(target.tokens) :]
+        for start in range(len(target.tokens), len(tokens), target.max_batch):
+            batch, started = tokens[start : start + target.max_batch], time.perf_counter()
+            target.decode(batch, 0)
+            self._seconds += [(time.perf_counter() - started) / len(batch)] * len(batch)
+            on_batch(len(batch))
+        target.checkpoint_prompt()  # Each method starts from here.
+        return sum(self._seconds[known:])

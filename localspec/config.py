@@ -1,0 +1,96 @@
+"""The load settings, in one record.
+
+The flags of every command, the Python API's checks and the commands that `fit` prints are all made
+from the fields of `LoadConfig`. A new setting needs a field here, and the code that acts on it.
+"""
+
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Literal, Self
+
+import msgspec
+from msgspec import Meta
+
+MAX_SLOTS = 32
+DEFAULT_CTX = 8192
+_NOT_PRINTED = ("threads", "fit", "snapshots", "given")  # `fit` recommends none of these.
+
+
+@dataclass(frozen=True)
+class Placement:
+    """This says where a model's weights go when there is a GPU."""
+
+    gpu_layers: int = -1
+    """Layers are counted back from the output, which is one of them. A negative count means all."""
+    cpu_experts: int = 0
+    """So many of the first layers keep their experts on the CPU."""
+
+    def is_whole(self, layers: int) -> bool:
+        """Say whether a model of so many layers is all on the GPU."""
+        return not self.cpu_experts and not 0 <= self.gpu_layers <= layers
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadConfig:
+    """Each field that has a description is the flag of the same name."""
+
+    ctx: Annotated[
+        int, Meta(ge=32, description="Hold N tokens of context. The default is 8192, or what fits.")
+    ] = DEFAULT_CTX
+    kv_type: Annotated[
+        Literal["f16", "q8_0", "q4_0"],
+        Meta(description="Keep the KV cache in this number type. The default is f16."),
+    ] = "f16"
+    gpu_layers: Annotated[
+        int,
+        Meta(
+            ge=-1,
+            le=99_999,
+            description="Put N layers of each model on the GPU, or all with -1. The default is as "
+            "many as fit.",
+        ),
+    ] = -1
+    cpu_experts: Annotated[
+        int, Meta(ge=0, le=99_999, description="Keep the experts of the first N layers on the CPU.")
+    ] = 0
+    threads: (
+        Annotated[int, Meta(ge=1, le=512, description="Use N threads. The default is one a core.")]
+        | None
+    ) = None
+    parallel: Annotated[
+        int,
+        Meta(ge=1, le=MAX_SLOTS, description="Decode N replies at once, each with a full context."),
+    ] = 1
+    fit: Annotated[
+        bool, Meta(description="Check memory first, and adjust what no flag has set.")
+    ] = True
+    snapshots: int | None = None
+    """llama.cpp keeps so many copies of a recurrent state. The planner fills this in."""
+    given: frozenset[str] = field(default=frozenset(), compare=False)
+    """The user chose these fields, so the planner leaves them alone."""
+
+    def with_flags(self, **flags: object) -> Self:
+        """Check the values against their limits and mark them as given. None means not given."""
+        flags = {name: value for name, value in flags.items() if value is not None}
+        return msgspec.convert(vars(self) | flags | {"given": {*self.given, *flags}}, type(self))
+
+    def flags_beyond(self, defaults: Self) -> list[str]:
+        """Return the words of a command that turn `defaults` into these settings."""
+        names = (each.name for each in fields(self) if each.name not in _NOT_PRINTED)
+        changed = (name for name in names if getattr(self, name) != getattr(defaults, name))
+        return [
+            word
+            for name in changed
+            for word in (f"--{name.replace('_', '-')}", str(getattr(self, name)))
+        ]
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(self.gpu_layers, self.cpu_experts)
+
+    @property
+    def calibration_key(self) -> str:
+        """Stored timings are found by this text, so a setting at its default must add nothing."""
+        key = f"{self.gpu_layers} GPU layers, {self.kv_type}"
+        key += f", {self.cpu_experts} layers of experts on the CPU" * bool(self.cpu_experts)
+        key += f", {self.snapshots} snapshots" * bool(self.snapshots)
+        return key + f", {self.parallel} slots" * (self.parallel > 1)

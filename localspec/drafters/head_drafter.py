@@ -1,0 +1,216 @@
+"""The drafting logic that all heads share.
+
+Row t of a head is made from token t and the target's state at position t - 1, which is the state
+that chose that token. So the newest token, which the target has yet to decode, has a row already.
+"""
+
+import sys
+import time
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from copy import copy
+from typing import Any, NamedTuple, Protocol, Self
+
+import msgspec
+import numpy as np
+
+from localspec.engine.costs.cost_model import FixedCost, RunningCost
+from localspec.engine.decoder import Clock, Logits, shared_prefix
+from localspec.engine.sampling.sampler import Sampler
+from localspec.engine.spec_decode.acceptance import Weight
+from localspec.engine.spec_decode.drafter import (
+    SHORT_BACKLOG,
+    DraftToken,
+    ProposeCost,
+    draft_token_from,
+)
+from localspec.reporting import Advance
+from localspec.runtime.state_log import StateLog, States
+
+_WARM_UP_ROUNDS = 3
+_WARM_UP_ROWS = 16
+
+
+class HeadRuntime(Protocol):
+    """`HeadSlot` in runtime/head.py implements this, and describes each method."""
+
+    max_batch: int
+    states: StateLog
+
+    @property
+    def capacity(self) -> int: ...
+
+    @property
+    def length(self) -> int: ...
+
+    def decode(self, tokens: Sequence[int] | None, states: States | None, outputs: int) -> None: ...
+
+    def encode(self, states: States) -> States: ...
+
+    def logits(self, output: int) -> Logits: ...
+
+    def own_states(self) -> States: ...
+
+    def select_layer(self, layer: int) -> None: ...
+
+    def rewind(self, length: int) -> None: ...
+
+    def copy(self) -> Any: ...
+
+    def restore(self, saved: Any) -> None: ...
+
+
+class HeadCopy(NamedTuple):
+    cache: Any
+    text: list[int]
+    rows: list[int]
+
+    @property
+    def size(self) -> int:
+        return int(self.cache.size) if self.cache else 0
+
+
+class HeadDrafter(ABC):
+    """The head's cache holds the rows `_rows`, and after them those of this step's draft.
+
+    A head that falls further behind than the log of states reaches skips the rows that are lost.
+    Its own positions stay consecutive. That costs acceptance, and nothing else.
+    """
+
+    reads_states = True
+    max_draft_length = sys.maxsize
+
+    def __init__(self, name: str, head: HeadRuntime, clock: Clock = time.perf_counter) -> None:
+        self.name = name
+        self._head, self._clock = head, clock
+        self._text: list[int] = []
+        self._rows: list[int] = []
+        self._depth = 0
+        self._path: list[int] = []
+        self._row_cost, self._first_cost, self._later_cost = map(RunningCost, (0, 0, 0))
+
+    @abstractmethod
+    def _append(self, tokens: Sequence[int], states: States) -> None:
+        """Add rows to the cache."""
+
+    @abstractmethod
+    def _begin(self, tokens: Sequence[int], states: States) -> Logits:
+        """Add the last rows of the text, and score the token after it."""
+
+    @abstractmethod
+    def _extend(self, token: int) -> Logits | None:
+        """Extend the draft with this token and score the next, or return None if it cannot."""
+
+    def warm_up(self, advance: Advance) -> None:
+        """Page the weights in and time them, on made-up states."""
+        head, rows = self._head, _WARM_UP_ROWS
+        if not self.reaches(rows + 3):
+            return
+        states = np.random.default_rng(0).standard_normal((rows, head.states.width), np.float32)
+        timings = []
+        for done in range(_WARM_UP_ROUNDS):
+            advance(done / _WARM_UP_ROUNDS)
+            head.rewind(0)
+            marks = [self._clock()]
+            self._append(range(rows), states)
+            marks.append(self._clock())
+            token = int(self._begin(range(2), states[:2]).argmax())
+            marks.append(self._clock())
+            self._extend(token)
+            timings.append(np.diff([*marks, self._clock()]) / (rows, 1, 1))
+        self.rewind(0)
+        least = np.min(timings, axis=0).tolist()
+        self._row_cost, self._first_cost, self._later_cost = map(RunningCost, least)
+
+    def share_costs(self, other: "HeadDrafter") -> None:
+        """Take the timings of another slot of the same head, so that only one has to warm up."""
+        self._row_cost, self._first_cost = other._row_cost, other._first_cost
+        self._later_cost = other._later_cost
+
+    def timings(self) -> list[float]:
+        return [cost.seconds for cost in (self._row_cost, self._first_cost, self._later_cost)]
+
+    def with_fixed_costs(self, timings: Any) -> Self:
+        timings = msgspec.convert(timings, tuple[Weight, Weight, Weight])
+        other = copy(self)  # The two share `_text` and `_rows`, which requests change in place.
+        other._row_cost, other._first_cost, other._later_cost = map(FixedCost, timings)
+        return other
+
+    def copy(self) -> HeadCopy:
+        return HeadCopy(self._head.copy(), list(self._text), list(self._rows))
+
+    def restore(self, saved: HeadCopy) -> None:
+        self._head.restore(saved.cache)
+        self._text, self._rows = list(saved.text), list(saved.rows)
+        self.rewind(len(self._text))
+
+    def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
+        self._sampler = sampler
+        self.rewind(shared_prefix(self._text, tokens))
+
+    def rewind(self, length: int) -> None:
+        del self._text[length:]
+        del self._rows[bisect_left(self._rows, length) :]
+        self._head.rewind(len(self._rows))
+        del self._rows[self._head.length :]
+        self._depth = 0
+
+    def reaches(self, length: int) -> bool:
+        return length <= self._head.capacity
+
+    def propose_cost(self, depth: int, draft: Sequence[int] = ()) -> ProposeCost:
+        later = self._later_cost.seconds
+        if depth == self._depth:
+            first = later * (len(draft) - len(self._path))
+        else:  # It has to walk through a draft that others began.
+            first = self._first_cost.seconds + later * len(draft)
+        return ProposeCost(first, later, max(0, self.max_draft_length - len(draft)))
+
+    def backlog_seconds(self, tokens: Sequence[int]) -> float:
+        return max(0, len(tokens) - self._next_row() - SHORT_BACKLOG) * self._row_cost.seconds
+
+    def prefill(self, tokens: Sequence[int]) -> Iterator[tuple[int, int]]:
+        self.rewind(len(tokens) - 1)
+        missing = range(self._next_row(), min(len(tokens) - 1, self._head.states.end + 1))
+        if len(missing) > SHORT_BACKLOG:
+            for done in range(0, len(missing), self._head.max_batch):
+                if len(missing) > 2 * self._head.max_batch:
+                    yield done, len(missing)
+                rows, started = missing[done : done + self._head.max_batch], self._clock()
+                self._append(*self._take(tokens, rows))
+                self._row_cost.observe((self._clock() - started) / len(rows))
+
+    def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
+        if len(draft) >= self.max_draft_length or not self.reaches(len(tokens) + len(draft)):
+            return []
+        told = len(self._path)
+        is_begun = len(tokens) == self._depth and told < len(draft) and draft[:told] == self._path
+        if not is_begun:
+            for _ in self.prefill(tokens):
+                pass
+            if not self._head.states.start < len(tokens) - 1 <= self._head.states.end:
+                return []
+        started, logits = self._clock(), None
+        if not is_begun:
+            logits = self._begin(*self._take(tokens, range(self._next_row(), len(tokens))))
+            self._depth, self._path, told = len(tokens), [], 0
+        for token in draft[told:]:
+            self._path.append(token)
+            logits = self._extend(token)
+        if logits is None:
+            return []
+        proposal = draft_token_from(logits, self.name, self._sampler, tokens, draft)
+        if is_begun:
+            self._later_cost.observe((self._clock() - started) / (len(draft) - told))
+        elif not draft:
+            self._first_cost.observe(self._clock() - started)
+        return [proposal]
+
+    def _next_row(self) -> int:
+        return max(self._rows[-1] if self._rows else 0, self._head.states.start) + 1
+
+    def _take(self, tokens: Sequence[int], rows: range) -> tuple[Sequence[int], States]:
+        self._text += tokens[len(self._text) : rows.stop]
+        self._rows += rows
+        return tokens[rows.start : rows.stop], self._head.states.read(rows.start - 1, rows.stop - 1)

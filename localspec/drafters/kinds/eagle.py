@@ -1,0 +1,126 @@
+"""EAGLE-3 and 3.1 heads, which run one layer over three of the target's hidden states."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from localspec.drafters import head_spec
+from localspec.drafters.head_drafter import HeadDrafter, HeadRuntime
+from localspec.drafters.spec import DraftCost, RelativeTime
+from localspec.engine.decoder import Logits
+from localspec.models.catalog.entries import Head
+from localspec.models.convert.eagle_config import EAGLE_TAPS
+from localspec.models.gguf.head_kinds import EAGLE3, HEAD_TITLES
+from localspec.models.gguf.local import LocalModel
+from localspec.models.gguf.model import GgufModel
+from localspec.models.info import ModelInfo
+from localspec.runtime.layout import Wiring
+from localspec.runtime.state_log import States
+
+
+class HostNorms(NamedTuple):
+    """EAGLE 3.1 adds these two norms. llama.cpp knows neither, so they are applied in NumPy."""
+
+    each_tap: bool
+    output_gain: NDArray[np.float32] | None
+    epsilon: float
+
+
+class EagleSpec(head_spec.HeadSpec):
+    kind = EAGLE3
+
+    @classmethod
+    def read(cls, head: GgufModel, target: ModelInfo) -> Self:
+        wiring = Wiring(head_spec.tapped_layers(head, target))
+        return cls(head_spec.head_info(head, target), wiring, head.header.number("block_count"))
+
+    @classmethod
+    def listed(cls, head: Head, target: ModelInfo) -> Self:
+        wiring = Wiring(tuple(range(EAGLE_TAPS)), shares_cache=not head.own_cache)
+        return cls(
+            head_spec.listed_head_info(
+                head, head_spec.like_target(target, has_cache=head.own_cache)
+            ),
+            wiring,
+        )
+
+    def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
+        yield from head_spec.tap_problems(head, target, "target_hidden_size")
+        header, taps = head.header, len(self.wiring.layers)
+        if (self.layers, taps) != (1, EAGLE_TAPS):
+            yield (
+                f"it has {self.layers} layers and reads {taps} of the target's, where llama.cpp "
+                f"runs 1 and {EAGLE_TAPS}"
+            )
+        if header.number("attention.key_length") != header.number("attention.value_length"):
+            yield "its keys and values differ in size"
+        if header.value("fc_norm") and header.value("norm_before_fc"):
+            yield "it has both fc_norm and norm_before_fc, which cannot be applied in order"
+
+    def cost(self, target: ModelInfo, relative_time: RelativeTime) -> DraftCost:
+        has_own_output = self.info.gguf and self.info.gguf.tensor("d2t")
+        return DraftCost(
+            head_spec.call_cost(target, own_bytes=self.info.bytes_read if has_own_output else 0)
+        )
+
+    def drafter(self, name: str, slot: HeadRuntime) -> HeadDrafter:
+        return EagleDrafter(name, slot, read_host_norms(self.info.files))
+
+    @property
+    def title(self) -> str:
+        return eagle_title(self.info.gguf)
+
+    @property
+    def llama_server_problem(self) -> str | None:
+        is_newer = self.title != HEAD_TITLES[EAGLE3]
+        return "llama-server would skip the two norms of EAGLE 3.1" if is_newer else None
+
+
+class EagleDrafter(HeadDrafter):
+    def __init__(self, name: str, head: HeadRuntime, norms: HostNorms) -> None:
+        super().__init__(name, head)
+        self._norms = norms
+
+    def _append(self, tokens: Sequence[int], states: States) -> None:
+        self._head.decode(tokens, self._fuse(states), 0)
+
+    def _begin(self, tokens: Sequence[int], states: States) -> Logits:
+        return self._score(tokens, self._fuse(states))
+
+    def _extend(self, token: int) -> Logits:
+        return self._score([token], self._state)
+
+    def _fuse(self, states: States) -> States:
+        if self._norms.each_tap:  # Their gains are part of the projection.
+            taps = states.reshape(len(states), EAGLE_TAPS, -1)
+            states = self._normalised(taps).reshape(states.shape)
+        return self._head.encode(states)
+
+    def _score(self, tokens: Sequence[int], states: States) -> Logits:
+        # Its graph selects no rows: with one output, that would be the first token's.
+        rows, gain = len(tokens), self._norms.output_gain
+        self._head.decode(tokens, states, rows)
+        state = self._head.own_states()[-1:]
+        self._state = state.copy() if gain is None else self._normalised(state) * gain
+        return self._head.logits(rows - 1)
+
+    def _normalised(self, states: States) -> States:
+        squares = np.square(states).mean(axis=-1, keepdims=True)
+        return np.asarray(states / np.sqrt(squares + self._norms.epsilon), np.float32)
+
+
+def eagle_title(head: GgufModel | None) -> str:
+    has_norms = head and (head.header.value("fc_norm") or head.header.value("norm_output"))
+    return "EAGLE 3.1" if has_norms else HEAD_TITLES[EAGLE3]
+
+
+def read_host_norms(head: LocalModel) -> HostNorms:
+    header = head.header
+    gain = head.read_vector("output_norm.weight") if header.value("norm_output") is True else None
+    return HostNorms(
+        header.value("fc_norm") is True,
+        None if gain is None else gain.astype(np.float32),
+        header.value("attention.layer_norm_rms_epsilon"),
+    )

@@ -1,0 +1,151 @@
+"""From a `DraftRequest` to checked drafters. Every command comes through `resolve_drafters`."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from enum import Enum
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from localspec.drafters.head_spec import HEAD_FIX, catalog_heads
+from localspec.drafters.kinds.lookup import LOOKUP
+from localspec.drafters.registry import HEAD_SPECS, INNER_SPECS, head_spec_type, match_drafter
+from localspec.drafters.request import AUTO, DraftPlan, DraftRequest
+from localspec.drafters.spec import DrafterSpec
+from localspec.errors import LocalspecError, SourceUnavailableError
+from localspec.models.catalog.reference import parse_named, parse_reference
+from localspec.models.gguf.filenames import is_gguf_name
+from localspec.models.gguf.head_kinds import HEAD_TITLES
+from localspec.models.gguf.local import LocalModel
+from localspec.models.info import ModelInfo, find_model_info, listed_model_info
+from localspec.models.library.installed import forget_sidecar
+from localspec.models.library.own_heads import TrainedHead, trained_heads
+from localspec.models.resolve import (
+    catalog_entry,
+    find_checkpoint,
+    find_complete,
+    obtain,
+    open_if_here,
+)
+from localspec.reporting import Reporter
+
+
+class DraftAccess(Enum):
+    """This says how far the search for a drafter may go."""
+
+    CATALOG = "the catalog's figures, and heads that were trained here"
+    DISK = "files that are on this machine"
+    HEADERS = "those, and headers on the Hub"
+    DOWNLOAD = "downloads and conversions"
+
+
+def resolve_drafters(
+    target: ModelInfo,
+    request: DraftRequest,
+    access: DraftAccess,
+    reporter: Reporter,
+    *,
+    besides: Collection[str] = (),
+) -> DraftPlan:
+    """A drafter that is named must suit. `auto` takes the first that does, `besides` these."""
+    if request.length == 0:  # Nothing will draft, so nothing is fetched or checked.
+        parsed = ((each, parse_reference(each)) for each in request.references)
+        absolute = tuple(str(path) if isinstance(path, Path) else each for each, path in parsed)
+        return DraftPlan(replace(request, references=absolute))
+    find = partial(find_drafter, target, access=access, reporter=reporter)
+    kinds = sorted(request.methods & INNER_SPECS.keys())
+    specs = [find(_best_of_kind(kind, target)) for kind in kinds]
+    specs += (named := [find(reference) for reference in request.references])
+    for reference in _auto_references(target) if AUTO in request.methods else ():
+        try:
+            if reference not in besides:
+                specs.insert(0, find(reference))
+                break
+        except LocalspecError as error:
+            action = "Going on" if access is DraftAccess.DOWNLOAD else "Planning"
+            reporter.notice(f"{action} without the draft {reference}. {error}")
+    return DraftPlan(
+        replace(request, references=tuple(spec.info.reference for spec in named)),
+        tuple({spec.key: spec for spec in specs}.values()),
+        lookup=bool(request.methods & {AUTO, LOOKUP}),
+    )
+
+
+def find_drafter(
+    target: ModelInfo, reference: str, access: DraftAccess, reporter: Reporter
+) -> DrafterSpec:
+    """The bare name of a kind, such as "mtp", stands for the head inside the target."""
+    if reference in INNER_SPECS:
+        return INNER_SPECS[reference].inside(target).checked(target)
+    parsed = parse_reference(reference)
+    for head in catalog_heads(target):
+        if head.reference.lower() == reference.lower():
+            spec_type = head_spec_type(head.kind, head.file, target)
+            is_absent = access is DraftAccess.HEADERS and not find_complete(parse_named(reference))
+            if access is DraftAccess.CATALOG or is_absent:
+                return spec_type.listed(head, target)
+    draft: ModelInfo | None
+    if access is DraftAccess.DOWNLOAD:
+        draft = ModelInfo.read(_download(target, reference, reporter))
+    elif access is DraftAccess.HEADERS:
+        draft = _read_headers(target, reference, reporter)
+    elif access is DraftAccess.CATALOG and not isinstance(parsed, Path):
+        draft = listed_model_info(parsed)
+    else:
+        draft = ModelInfo.read(here) if (here := open_if_here(reference, as_draft=True)) else None
+    if draft is None:
+        raise SourceUnavailableError(f"{reference} is not downloaded.", "`localspec pull` it.")
+    return match_drafter(draft, target)
+
+
+def heads_trained_for(target: ModelInfo) -> list[TrainedHead]:
+    gguf = target.gguf
+    is_here = isinstance(gguf, LocalModel) and gguf.reference == target.reference
+    return trained_heads(target.reference, gguf.header.fingerprint if gguf and is_here else None)
+
+
+def _auto_references(target: ModelInfo) -> Iterator[str]:
+    """Yield what `auto` tries, the best first. The disk is searched only if it comes to that."""
+    trained, entry, tried = heads_trained_for(target), catalog_entry(target.reference), set()
+    for reference in chain(
+        (head.path for head in trained if head.leads),
+        *(spec_type.discover(target) for spec_type in HEAD_SPECS.values()),
+        (head.reference for head in catalog_heads(target) if head.kind in HEAD_SPECS),
+        entry.drafts if entry else (),
+        (head.path for head in trained),
+    ):
+        if reference not in tried:
+            tried.add(reference)
+            yield reference
+
+
+def _best_of_kind(kind: str, target: ModelInfo) -> str:
+    spec_type = INNER_SPECS[kind]
+    # A head that is declared but was not discovered will say what it lacks.
+    if best := next(spec_type.discover(target), kind if spec_type.is_declared(target) else None):
+        return best
+    raise LocalspecError(f"No {HEAD_TITLES[kind]} head is known for {target.name}.", HEAD_FIX)
+
+
+def _read_headers(target: ModelInfo, reference: str, reporter: Reporter) -> ModelInfo:
+    if checkpoint := find_checkpoint(reference, target.shape.layers):
+        return ModelInfo.read(checkpoint.preview(target.shape.layers))
+    return find_model_info(reference, reporter, as_draft=True)
+
+
+def _download(target: ModelInfo, reference: str, reporter: Reporter) -> LocalModel:
+    """Whatever may be a head is checked from its header before it is downloaded or converted."""
+    if checkpoint := find_checkpoint(reference, target.shape.layers):
+        match_drafter(ModelInfo.read(checkpoint.preview(target.shape.layers)), target)
+        return checkpoint.convert(target.shape.layers, reporter)
+    if here := open_if_here(reference, as_draft=True):
+        return here
+    if is_gguf_name(reference) or not catalog_entry(reference):
+        try:
+            match_drafter(find_model_info(reference, reporter, as_draft=True), target)
+        except SourceUnavailableError:
+            pass  # Fetching it explains that.
+        except LocalspecError:
+            forget_sidecar(target.reference, reference)
+            raise
+    return obtain(reference, reporter, as_draft=True)

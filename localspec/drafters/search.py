@@ -1,0 +1,165 @@
+"""Every drafter that can be found for a target, and why each does not work, if it does not."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from localspec.drafters.head_spec import HeadSpec, catalog_heads
+from localspec.drafters.kinds.lookup import LOOKUP
+from localspec.drafters.kinds.model import ModelSpec
+from localspec.drafters.registry import INNER_SPECS, match_drafter
+from localspec.drafters.resolve import DraftAccess, find_drafter, heads_trained_for
+from localspec.drafters.spec import DrafterSpec
+from localspec.errors import LocalspecError
+from localspec.models.catalog.reference import parse_reference
+from localspec.models.gguf.filenames import draft_kind_by_name, model_stem, shard_names
+from localspec.models.gguf.head_kinds import HEAD_TITLES, head_kind
+from localspec.models.gguf.header import read_header
+from localspec.models.gguf.local import LocalModel, find_shards, open_model
+from localspec.models.gguf.validation import describe_other_kind
+from localspec.models.hub.repository import Repository
+from localspec.models.info import ModelInfo
+from localspec.models.library.installed import installed_models
+from localspec.models.library.other_programs import FoundFile, files_of_other_programs, files_under
+from localspec.models.resolve import catalog_entry, where_to_look
+from localspec.reporting import GIB, Reporter
+
+MODEL, OTHER = ModelSpec.kind, "other"
+_OURS, _CATALOG, _TRAINED = "downloaded", "catalog", "trained here"
+_LARGEST_SHARE = 0.5  # A draft with more of the target's work gains little even if it is right.
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    draft: str
+    kind: str
+    origin: str
+    size: int | None = None
+    problem: str | None = None
+    checked: bool = True
+    """This is False if only dimensions could be compared, for want of a header."""
+    head: str | None = None
+    """A head that works has its kind and version here, such as "EAGLE 3.1"."""
+
+
+def find_drafters(target: ModelInfo, reporter: Reporter) -> list[Finding]:
+    """Those that work come first."""
+    found = [Finding(LOOKUP, LOOKUP, LOOKUP, "built in", 0), *_inside(target, reporter)]
+    found += [*_in_catalog(target, reporter), *_in_repository(target, reporter)]
+    found += _on_disk(target, reporter)
+    distinct: dict[str, Finding] = {}
+    for finding in found:
+        distinct.setdefault(finding.draft, finding)
+    return sorted(distinct.values(), key=lambda finding: finding.problem is not None)
+
+
+def drafts_on_disk(target: ModelInfo, reporter: Reporter) -> list[Finding]:
+    working = [finding for finding in _on_disk(target, reporter) if finding.problem is None]
+    return sorted(working, key=lambda finding: finding.size or 0)
+
+
+def _inside(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
+    for kind, spec_type in INNER_SPECS.items():
+        if spec_type.is_declared(target):
+            name, size = f"its own {HEAD_TITLES[kind]} head", target.weights.unused or None
+            yield _judge_named(target, Finding(name, kind, kind, "its file", size), reporter)
+
+
+def _in_catalog(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
+    for head in catalog_heads(target):
+        listed = Finding(head.file, head.reference, head.kind, _CATALOG, round(head.gib * GIB))
+        yield _judge_named(target, listed, reporter)
+    entry = catalog_entry(target.reference)
+    for reference in entry.drafts if entry else ():
+        yield _judge_named(target, Finding(reference, reference, MODEL, _CATALOG), reporter)
+
+
+def _in_repository(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
+    reference = parse_reference(target.reference)
+    if isinstance(reference, Path) or (source := where_to_look(reference)[1][0]).format != "gguf":
+        return
+    repository = Repository(source.repo, reference.revision)
+    if repository.failure:
+        reporter.notice(f"{repository.failure.cause} Its sidecars may be missing from this list.")
+    for name in dict.fromkeys(shard_names(name)[0] for name in repository.names):
+        if kind := draft_kind_by_name(name):
+            size = repository.sizes.get(name)
+            listed = Finding(name, f"{source.repo}:{name}", kind, "its repository", size)
+            yield _judge_named(target, listed, reporter)
+
+
+def _on_disk(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
+    ours = [model for model in installed_models() if model.complete]
+    trained = [Path(head.path) for head in heads_trained_for(target)]
+    files = [FoundFile(model_stem(path.name), path, _TRAINED) for path in trained]
+    files += [FoundFile(model.reference, model.shards[0], _OURS) for model in ours]
+    seen = set()
+    if isinstance(target.gguf, LocalModel):
+        seen.add(os.path.realpath(target.gguf.shards[0]))
+        files += files_under(target.gguf.shards[0].parent, "its folder", recursive=False)
+    files += files_of_other_programs()
+    with reporter.task("Reading the models on this machine") as advance:
+        for done, file in enumerate(files):
+            advance(done / len(files))
+            if (real := os.path.realpath(file.path)) not in seen:
+                seen.add(real)
+                yield _judge_file(target, file)
+
+
+def _judge_named(target: ModelInfo, listed: Finding, reporter: Reporter) -> Finding:
+    try:
+        draft = find_drafter(target, listed.draft, DraftAccess.HEADERS, reporter)
+    except LocalspecError as error:
+        return replace(listed, problem=_reason(error))
+    return _judge_working(
+        target, draft, listed if draft.kind != MODEL else replace(listed, name=draft.name)
+    )
+
+
+def _judge_file(target: ModelInfo, file: FoundFile) -> Finding:
+    name, path, origin = file
+    size = path.stat().st_size if os.path.exists(path) else None  # noqa: PTH110
+    try:
+        model = open_model(path, name if origin == _OURS else None, as_draft=True)
+    except LocalspecError as error:
+        return Finding(name, str(path), OTHER, origin, size, _other_kind(path) or error.cause)
+    kind = head_kind(model.header, model.tensors) or MODEL
+    listed = Finding(name, model.reference, kind, origin, size)
+    try:
+        draft = match_drafter(ModelInfo.read(model), target)
+    except LocalspecError as error:
+        return replace(listed, problem=_reason(error))
+    return _judge_working(target, draft, listed)
+
+
+def _judge_working(target: ModelInfo, spec: DrafterSpec, listed: Finding) -> Finding:
+    share, problem = spec.info.bytes_read / target.bytes_read, None
+    if spec.kind == MODEL and share > _LARGEST_SHARE:
+        problem = f"It is too large to pay: a draft token costs {share:.0%} of a target's step."
+    return replace(
+        listed,
+        draft=spec.info.reference,
+        kind=spec.kind,
+        size=spec.info.weights.total or None,
+        problem=problem,
+        head=spec.title if isinstance(spec, HeadSpec) else None,
+        checked=bool(target.gguf and spec.info.gguf) or listed.origin == _CATALOG or spec.is_inside,
+    )
+
+
+def _reason(error: LocalspecError) -> str:
+    """Return the cause without the two names, which the listing gives."""
+    reason = re.sub(r"^.* cannot draft( for .*?)?: ", "", error.cause, count=1)
+    return reason if reason == error.cause else reason[0].upper() + reason[1:]
+
+
+def _other_kind(path: Path) -> str | None:
+    try:
+        header = read_header(find_shards(path)[0])
+    except (LocalspecError, OSError):
+        return None
+    description = describe_other_kind(header, header.tensors)
+    return description and f"It is {description}."

@@ -1,0 +1,99 @@
+"""What a kind of drafter states about itself: its memory, its cost and how it is built.
+
+A spec is one drafter that has been matched to its target. It may rest on the catalog, on a remote
+header or on local files, and only the last kind can be built.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+from localspec.engine.costs.cost_model import CostModel
+from localspec.engine.decoder import Decoder
+from localspec.engine.spec_decode.drafter import NeuralDrafter
+from localspec.models.info import ModelInfo
+from localspec.reporting import Reporter
+from localspec.runtime.layout import Wiring
+
+if TYPE_CHECKING:  # Planning must not load llama.cpp.
+    from localspec.runtime.context import Context
+    from localspec.runtime.head import HeadContext
+
+RelativeTime = Callable[[ModelInfo], float]
+"""This gives the estimated time of a model's plain step, in plain steps of the target."""
+
+
+class DraftCost(NamedTuple):
+    """Both costs are in plain steps of the target."""
+
+    each_token: float
+    each_draft: float = 0.0
+
+
+class DraftCache(Protocol):
+    """This is a drafter's KV cache for one slot. A copy has a `size` in bytes."""
+
+    def rewind(self, length: int) -> None: ...
+
+    def copy(self) -> Any: ...
+
+    def restore(self, saved: Any) -> None: ...
+
+
+class BuiltDrafter(NamedTuple):
+    """There is one of these for each slot."""
+
+    drafter: NeuralDrafter
+    cache: DraftCache
+
+
+class Host(Protocol):
+    """A spec loads its drafter through this, beside the target. The host frees what it opened."""
+
+    reporter: Reporter
+
+    def open_model(self, model: ModelInfo) -> "Context": ...
+
+    def open_head(self, head: ModelInfo, wiring: Wiring, *, is_inside: bool) -> "HeadContext": ...
+
+    def cost_model(self, model: ModelInfo, decoder: Decoder) -> CostModel: ...
+
+
+@dataclass(frozen=True, eq=False)
+class DrafterSpec(ABC):
+    kind: ClassVar[str]
+    info: ModelInfo
+    """The planner works out the drafter's memory from this shape and these weights."""
+    is_inside: bool = field(default=False, kw_only=True)
+    """Its weights are part of the target's files."""
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    @property
+    def key(self) -> str:
+        """Stored acceptance is found by this text, which also tells two drafters apart."""
+        if self.info.gguf is None:
+            return self.info.reference
+        return self.info.gguf.header.fingerprint + f" {self.kind}" * self.is_inside
+
+    @abstractmethod
+    def cost(self, target: ModelInfo, relative_time: RelativeTime) -> DraftCost: ...
+
+    @abstractmethod
+    def build(self, name: str, host: Host) -> list[BuiltDrafter]: ...
+
+    @property
+    def llama_server_type(self) -> str:
+        return f"draft-{self.kind}"
+
+    @property
+    def llama_server_problem(self) -> str | None:
+        return None
+
+    @property
+    def vllm_method(self) -> str | None:
+        """vLLM runs most heads only from the checkpoint that they came from."""
+        return None

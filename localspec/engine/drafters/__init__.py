@@ -1,1 +1,0 @@
-"""Ways of guessing the next tokens of the target, one to a file."""

@@ -1,0 +1,1 @@
+"""This package picks each token from its logits. Start with sampler.py."""

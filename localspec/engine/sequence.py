@@ -1,0 +1,195 @@
+"""One request on its way through the loop."""
+
+from collections import abc
+from collections.abc import Generator, Iterator
+
+from localspec.engine.decoder import (
+    Clock,
+    Decoder,
+    Detokenizer,
+    Logits,
+    prefill_all,
+    prefill_chunks,
+    reproducible_chunks,
+    rewind_reproducibly,
+    shared_prefix,
+)
+from localspec.engine.detokenizer import IncrementalDetokenizer
+from localspec.engine.events import Finished, PrefillProgress, Statistics, Step
+from localspec.engine.request import Request
+from localspec.engine.sampling.sampler import Sampler
+from localspec.engine.spec_decode.drafter import Draft, NeuralDrafter
+from localspec.engine.spec_decode.policy import BatchShare, DraftPolicy, StepBudget
+from localspec.engine.spec_decode.reproducible import ReproduciblePolicy
+from localspec.engine.spec_decode.rollback import MAX_REPLAY_TOKENS
+from localspec.runtime.batch_part import Part
+
+
+class Sequence:
+    """This is one request's state. A step calls `prefill`, `batch_part`, `verify` and `report`.
+
+    Between steps, the target's cache holds all of `tokens` but the last. After a rollback to a
+    checkpoint it lacks a few more, which are replayed at the start of the next batch.
+    """
+
+    def __init__(
+        self,
+        target: Decoder,
+        detokenizer: Detokenizer,
+        policy: DraftPolicy,
+        clock: Clock,
+        prompt: abc.Sequence[int],
+        request: Request,
+    ) -> None:
+        self.target, self.policy, self.clock = target, policy, clock
+        self.tokens = list(prompt)
+        self.waited = 0.0
+        """The prefills of other sequences took so many seconds before this step."""
+        self.checkpoint_seconds: float | None = None
+        self._started, self._prediction = clock(), request.prediction
+        constraint = request.grammar.begin(len(prompt)) if request.grammar else None
+        self.sampler = Sampler(request.sampling, detokenizer.suppressed, request.bias, constraint)
+        limit = target.capacity - len(prompt)
+        if request.max_tokens is not None:
+            limit = min(limit, request.max_tokens)
+        self._output = IncrementalDetokenizer(detokenizer, limit, request.stop)
+        self.statistics = Statistics(prompt_tokens=len(prompt))
+        self._share: BatchShare | None = None
+        self._draft, self._accepted = Draft(), list[str]()
+        self._prefills = self._prefill_before_steps()
+
+    @property
+    def is_over(self) -> bool:
+        return self._output.reason is not None
+
+    def prefill(self, share: BatchShare | None) -> PrefillProgress | Step | None:
+        """Prefill one batch and report it, or return None if the sequence is ready to decode."""
+        self._share = share
+        return next(self._prefills)
+
+    def budget(self, share: BatchShare | None = None) -> StepBudget:
+        target, replay = self.target, self._num_replay_tokens()
+        if share or replay > self._max_replay_tokens():  # They get a batch of their own.
+            replay = 0
+        rows = min(target.capacity - len(self.tokens), target.max_batch - replay)
+        rows = min(rows, target.max_outputs, share.rows if share else rows)
+        limits = self._output.remaining, rows, target.max_branches, target.max_rollback_rows
+        return StepBudget(*limits, replay, share)
+
+    def batch_part(self, draft: Draft, *, alone: bool) -> Part:
+        """Row i gets the logits that follow i draft tokens. The branches' rows come last."""
+        target, tokens, self._draft = self.target, self.tokens, draft
+        if self._num_replay_tokens() > (self._max_replay_tokens() if alone else 0):
+            prefill_all(target, tokens[len(target.tokens) : -1])
+        rows = [tokens[-1], *(proposal.token for proposal in draft.tokens)]
+        rows += [tokens[-1]] * draft.padding
+        batch = [*tokens[len(target.tokens) : -1], *rows]
+        branches = [(len(tokens) + branch.position, branch.token) for branch in draft.branches]
+        needs_checkpoint = len(rows) > 1 and len(batch) > target.max_rollback_rows
+        self.checkpoint_seconds = self._checkpoint() if needs_checkpoint else None
+        return Part(batch, len(rows), branches)
+
+    def verify(self, logits: Logits) -> list[int]:
+        """Sample from the target's rows, up to the first token that the draft missed."""
+        draft, produced, row = self._draft, list[int](), 0
+        while not self.is_over:
+            produced.append(self.sampler.sample(logits[row], self.tokens, produced))
+            if (drafted := draft.after(row, produced[-1])) is None:
+                self._output.add(produced[-1], None)
+                break
+            row, drafter = drafted
+            self._accepted.append(drafter)
+            self._output.add(produced[-1], drafter)
+        self.tokens += produced
+        if (branch := row - 1 - len(draft.tokens) - draft.padding) >= 0:
+            self.target.take_branch(branch)
+        self.checkpoint_seconds = self._rewind() or self.checkpoint_seconds
+        return produced
+
+    def report(self, plain_seconds: float | None, seconds: float = 0.0) -> Step:
+        step = Step(
+            pieces=self._output.take_pieces(),
+            tokens=len(self._output.tokens) - self.statistics.tokens,
+            drafted=tuple(proposal.drafter for proposal in self._draft.tokens),
+            branches=tuple(branch.drafter for branch in self._draft.branches),
+            accepted=tuple(self._accepted),
+            elapsed=self.clock() - self._started,
+            plain_seconds=plain_seconds,
+            context_used=len(self.tokens),
+            seconds=seconds,
+            waited=self.waited,
+        )
+        self.statistics.add(step)
+        self._accepted, self.waited = [], 0.0
+        return step
+
+    def finish(self) -> Finished:
+        reply = self._output
+        self._prefills.close()
+        if self.sampler.constraint:
+            self.sampler.constraint.check()
+        self.statistics.seconds = self.statistics.seconds or self.clock() - self._started
+        return Finished(
+            reason=reply.reason or "interrupted",
+            tokens=tuple(reply.tokens),
+            pieces=reply.take_rest(),
+            statistics=self.statistics,
+            seed=self.sampler.seed,
+            stop=reply.stop,
+        )
+
+    def _prefill_before_steps(self) -> Generator[PrefillProgress | Step | None, None, None]:
+        """Yield an event before each batch of a prefill, and None before each decoding step."""
+        yield from self._prefill_prompt()
+        while True:
+            activated = self.policy.activate(self.tokens, self.budget(self._share))
+            yield from self._prefill_drafters(activated)
+            yield None
+
+    def _prefill_prompt(self) -> Iterator[PrefillProgress | Step]:
+        """Prefill what the cache lacks, and sample the first token from its last row."""
+        target, tokens, costs = self.target, self.tokens, self.policy.costs
+        if isinstance(self.policy, ReproduciblePolicy):
+            rewind_reproducibly(target, tokens)
+            self.policy.restart(len(target.tokens))
+            batches, is_reproducible = reproducible_chunks(target, tokens), True
+        else:
+            target.rewind(shared_prefix(target.tokens, tokens[:-1]))
+            batches, is_reproducible = prefill_chunks(target, tokens, len(tokens)), False
+        cached = self.statistics.cached_tokens = len(target.tokens)
+
+        self.policy.start(tokens, self.sampler, self._prediction)
+        active = self.policy.activate(tokens, self.budget(self._share))
+        for batch in batches:
+            yield from self._prefill_drafters(active)  # A head can go only as far as the target.
+            if is_reproducible:
+                target.reproducible_length = len(target.tokens)
+            yield PrefillProgress(len(target.tokens) - cached, len(tokens) - cached)
+            logits = target.decode(batch, int(len(target.tokens) + len(batch) == len(tokens)))
+        tokens.append(self.sampler.sample(logits[0], tokens))
+        self._output.add(tokens[-1], None)
+        yield self.report(costs.seconds(1, len(tokens)) if costs else None)
+        yield from self._prefill_drafters(active)
+
+    def _prefill_drafters(self, drafters: abc.Sequence[NeuralDrafter]) -> Iterator[PrefillProgress]:
+        for drafter in drafters:
+            for done, total in drafter.prefill(self.tokens):
+                yield PrefillProgress(done, total, drafter.name)
+
+    def _checkpoint(self) -> float | None:
+        """Save a checkpoint and return the time. One that was just restored serves again."""
+        started = self.clock()
+        self.target.checkpoint_step()
+        return None if self._num_replay_tokens() else self.clock() - started
+
+    def _rewind(self) -> float | None:
+        """Drop the rejected tokens, and return the time it took if a checkpoint was restored."""
+        started = self.clock()
+        self.target.rewind(len(self.tokens) - 1)
+        return self.clock() - started if self._num_replay_tokens() else None
+
+    def _num_replay_tokens(self) -> int:
+        return len(self.tokens) - 1 - len(self.target.tokens)
+
+    def _max_replay_tokens(self) -> int:
+        return min(MAX_REPLAY_TOKENS, self.target.max_batch - 1)

@@ -1,0 +1,198 @@
+"""The default draft policy, which builds each draft token by token to maximise the objective."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from operator import mul
+
+from localspec.engine.costs.cost_model import CostModel, Timing
+from localspec.engine.costs.speedup import SpeedupTracker
+from localspec.engine.sampling.sampler import Sampler
+from localspec.engine.spec_decode.acceptance import Forecast
+from localspec.engine.spec_decode.drafter import (
+    Branch,
+    Candidate,
+    Draft,
+    Drafter,
+    DraftToken,
+    NeuralDrafter,
+)
+from localspec.engine.spec_decode.drafter_state import DrafterState, DrafterStats
+from localspec.engine.spec_decode.free_drafter import GRAMMAR, FreeDrafter
+from localspec.engine.spec_decode.objective import DraftEstimate, DraftObjective
+from localspec.engine.spec_decode.policy import StepBudget
+from localspec.engine.spec_decode.rollback import RollbackCosts, VerifyCost
+
+_EXPECTED_REPLY = 256  # A reply of unknown length is assumed to be a few paragraphs long.
+# A shared batch may have a spare row, so it is offered even the free tokens that are this likely.
+_SPARE_ROW_PROBABILITY = 0.2
+
+
+class AdaptivePolicy:
+    is_adaptive = True
+
+    def __init__(
+        self,
+        costs: CostModel,
+        lookup: Drafter | None,
+        models: Sequence[NeuralDrafter],
+        stats: Mapping[str, DrafterStats],
+    ) -> None:
+        """`stats` has an entry for each drafter's name, which the policy keeps up to date."""
+        self.costs = costs
+        self._speedup, self._rollback = SpeedupTracker(costs), RollbackCosts(costs)
+        self._free = FreeDrafter(lookup)
+        self._stats = {GRAMMAR: DrafterStats(), **stats}
+        self._states = [DrafterState(model, stats[model.name]) for model in models]
+        self._prompt_length = 0
+        # Every token that was proposed in this step, verified or not, is here with its position.
+        self._proposals: list[tuple[int, DraftToken]] = []
+        self._draft: list[DraftToken] = []
+        self.propose_seconds = 0.0
+        """The drafters expected this step's proposals to take so long."""
+
+    def start(self, tokens: Sequence[int], sampler: Sampler, prediction: Sequence[int]) -> None:
+        self._prompt_length = len(tokens)
+        self._speedup.restart()
+        for stats in self._stats.values():
+            stats.acceptance.forget_recent()
+        self._free.start(tokens, sampler, prediction)
+        for state in self._states:
+            state.drafter.start(tokens, sampler)
+            state.active = state.probing = False
+
+    def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
+        if not self._states:
+            return ()
+        generated = len(tokens) - self._prompt_length
+        # A reply that has run long is expected to run as long again.
+        horizon = min(budget.max_new_tokens, max(_EXPECTED_REPLY - generated, generated))
+        verify_cost, plain, speedup = self._step_costs(tokens, budget._replace(num_replay_tokens=0))
+        objective = DraftObjective(verify_cost, speedup.min_rate / plain, budget)
+        paused = [state for state in self._states if not state.active]
+        for state in self._states:
+            state.update(tokens, objective, plain, horizon)
+        return [state.drafter for state in paused if state.active or state.probing]
+
+    def draft(self, tokens: Sequence[int], budget: StepBudget) -> Draft:
+        if self._speedup.is_plain_due(len(tokens)):
+            self._proposals, self.propose_seconds = [], 0.0
+            return Draft()
+        rows = self._build_draft(tokens, budget).best_rows
+        return Draft.of(self._ranked(budget), rows)
+
+    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[Candidate]:
+        self._build_draft(tokens, budget)
+        return self._ranked(budget)
+
+    def observe(self, produced: Sequence[int], timing: Timing) -> None:
+        if timing.num_seqs == 1:
+            self._speedup.observe(len(produced), timing)
+            self._rollback.observe(timing.checkpoint_seconds)
+        # A proposal can be scored without a row of its own, if all before it were accepted.
+        for position, proposal in self._proposals:
+            if position < len(produced):
+                stats = self._stats[proposal.drafter]
+                stats.acceptance.record(proposal, proposal.token == produced[position])
+                stats.alternatives.record(proposal, produced[position])
+        for state in self._states:
+            state.observe(len(produced), timing.step_seconds / timing.num_seqs)
+
+    def _build_draft(self, tokens: Sequence[int], budget: StepBudget) -> DraftEstimate:
+        self._proposals, self._draft, self.propose_seconds = [], [], 0.0
+        verify_cost, plain, speedup = self._step_costs(tokens, budget)
+        objective = DraftObjective(verify_cost, speedup.rate / plain, budget)
+        estimate = objective.plain
+        while more := self._propose(tokens, objective, estimate, is_batched=bool(budget.share)):
+            for proposal in more:
+                others = self._alternative_probabilities(proposal)
+                estimate = objective.extended(estimate, [self._probability(proposal)], others)
+            self._draft += more
+        return estimate
+
+    def _propose(
+        self,
+        tokens: Sequence[int],
+        objective: DraftObjective,
+        estimate: DraftEstimate,
+        *,
+        is_batched: bool,
+    ) -> list[DraftToken]:
+        """Extend the draft with free tokens or with a model's, or return nothing to end it."""
+        position, limit = estimate.length, objective.max_draft_length - estimate.length
+        if limit == 0:
+            return []
+        draft = [proposal.token for proposal in self._draft]
+        free = self._free.propose(tokens, draft, limit)
+        odds = [self._probability(proposal) for proposal in free]
+        with_free = objective.extended(estimate, odds)
+        best, num_free, model = with_free.value, with_free.best_length - position, None
+
+        # Each model may propose now, or after one free token. A probe goes before all else.
+        for state in self._states:
+            if state.probing and position == 0:
+                model = state.drafter
+                break
+            if not state.active:
+                continue
+            cost = state.drafter.propose_cost(len(tokens), draft)
+            forecast = _beside_lookup(state.forecast, odds[0]) if odds else state.forecast
+            if (value := objective.of_proposing(estimate, forecast, cost)) > best:
+                best, model = value, state.drafter
+            if not free:
+                continue
+            after_one = objective.extended(estimate, odds[:1])
+            cost = state.drafter.propose_cost(len(tokens), [*draft, free[0].token])
+            if (value := objective.of_proposing(after_one, state.forecast, cost)) > best:
+                best, num_free, model = value, 1, None
+
+        if model is None:
+            spare = estimate.best_rows - 1 - position  # These rows would otherwise be padding.
+            if is_batched and not num_free:
+                survivals = (estimate.survival * each for each in accumulate(odds, mul))
+                spare = sum(each >= _SPARE_ROW_PROBABILITY for each in survivals)
+            proposals = free[: max(num_free, spare, 0)]
+            self._proposals += enumerate(proposals or free[:1], position)
+            return proposals
+        self.propose_seconds += model.propose_cost(len(tokens), draft).first_seconds
+        proposals = model.propose(tokens, draft, limit)
+        if proposals and free and proposals[0].token == free[0].token:
+            proposals[0] = proposals[0]._replace(lookup_agrees=True)
+        self._proposals += [*enumerate(free[:1], position), *enumerate(proposals, position)]
+        return proposals
+
+    def _ranked(self, budget: StepBudget) -> list[Candidate]:
+        """Sort the draft and its branches by probability, which keeps each after its parent."""
+        survival, chain, leaves = 1.0, list[Candidate](), list[Candidate]()
+        for position, proposal in enumerate(self._draft):
+            odds = self._alternative_probabilities(proposal)
+            for (token, _), probability in zip(proposal.alternatives, odds, strict=True):
+                leaves.append((survival * probability, Branch(position, token, proposal.drafter)))
+            survival *= self._probability(proposal)
+            chain.append((survival, proposal))
+        return _likeliest(chain + _likeliest(leaves, budget.branches), budget.rows - 1)
+
+    def _alternative_probabilities(self, proposal: DraftToken) -> list[float]:
+        return self._stats[proposal.drafter].alternatives.probabilities(proposal)
+
+    def _probability(self, proposal: DraftToken) -> float:
+        return self._stats[proposal.drafter].acceptance.probability(proposal)
+
+    def _step_costs(
+        self, tokens: Sequence[int], budget: StepBudget
+    ) -> tuple[VerifyCost, float, SpeedupTracker]:
+        """Return the time of each batch size, the time of a plain step, and the recent rate."""
+        if (share := budget.share) and share.speedup:
+            return VerifyCost(share.seconds, {}), share.seconds[1], share.speedup
+        plain = self.costs.seconds(1, len(tokens))
+        return self._rollback.verify_cost(len(tokens), budget), plain, self._speedup
+
+
+def _likeliest(candidates: list[Candidate], count: int) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: -candidate[0])[:count]
+
+
+def _beside_lookup(forecast: Forecast, lookup_odds: float) -> Forecast:
+    """Where lookup is probably right the text is predictable, so a model does better as well."""
+    if lookup_odds < 0.5:
+        return forecast
+    return [(share, 1 - (1 - odds) * (1 - lookup_odds)) for share, odds in forecast]

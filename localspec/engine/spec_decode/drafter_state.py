@@ -1,0 +1,96 @@
+"""Whether a draft model or a head is active, paused or probing, and what is stored about it."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, field
+from typing import Annotated, Any, Self
+
+import msgspec
+from msgspec import Meta, Struct
+
+from localspec.engine.spec_decode.acceptance import (
+    Acceptance,
+    AlternativeStats,
+    StoredCounts,
+    Weight,
+    mean_acceptance,
+)
+from localspec.engine.spec_decode.drafter import NeuralDrafter
+from localspec.engine.spec_decode.objective import DraftObjective
+
+PROBE_SHARE = 0.02  # Probes get this share of the time, which keeps a useless drafter above 0.97×.
+_PROBE_TOKENS = 8  # A probe starts only if it can afford so many, since one alone proves little.
+# A drafter must promise twice the cost of its prefill: the reply may be shorter than expected, and
+# lookup would have won some of the gain for free.
+_PREFILL_MARGIN = 2.0
+_MAX_TOKENS_A_STEP = 3.0  # Drafts are cut short, so even a perfect drafter leaves many steps.
+_CERTAIN = [(1.0, 1.0)]
+
+
+class _StoredStats(Struct):
+    acceptance: StoredCounts
+    probe_seconds: Annotated[float, Meta(gt=-1e6, lt=1e6)]
+    alternatives: tuple[Weight, Weight] = msgspec.field(default=(0, 0), name="rivals")
+
+
+@dataclass
+class DrafterStats:
+    """This is what the calibration keeps about one drafter with one target."""
+
+    acceptance: Acceptance = field(default_factory=Acceptance)
+    probe_seconds: float = 0.0
+    """Probes may still spend so long. The allowance grows while the drafter is paused."""
+    alternatives: AlternativeStats = field(default_factory=AlternativeStats)
+
+    def for_another_slot(self) -> Self:
+        return type(self)(self.acceptance.for_another_text(), alternatives=self.alternatives)
+
+    def to_json(self) -> Any:
+        counts, others = self.acceptance.counts(), astuple(self.alternatives)
+        return msgspec.to_builtins(_StoredStats(counts, self.probe_seconds, others))
+
+    @classmethod
+    def from_json(cls, stored: Any) -> Self:
+        counts, seconds, others = msgspec.structs.astuple(msgspec.convert(stored, _StoredStats))
+        return cls(Acceptance(counts), seconds, AlternativeStats(*others))
+
+
+class DrafterState:
+    """A probing drafter is paused, but proposes one token a step in case the text has changed."""
+
+    def __init__(self, drafter: NeuralDrafter, stats: DrafterStats) -> None:
+        self.drafter, self._stats = drafter, stats
+        self.active = self.probing = self._may_probe = False
+        self.forecast = stats.acceptance.forecast()
+
+    def update(
+        self, tokens: Sequence[int], objective: DraftObjective, plain: float, horizon: int
+    ) -> None:
+        """Decide for the next step, in a reply that should go on for `horizon` tokens.
+
+        The objective's rate is that of plain decoding, which is one token in `plain` seconds.
+        """
+        drafter, stats = self.drafter, self._stats
+        was_probing, self.active, self.probing, self._may_probe = self.probing, False, False, False
+        cost = drafter.propose_cost(len(tokens))
+        if not drafter.reaches(len(tokens)):
+            return
+        self.forecast = stats.acceptance.forecast()
+        gain = objective.of_proposing(objective.plain, self.forecast, cost) - objective.plain.value
+        backlog = drafter.backlog_seconds(tokens)
+        if gain > 0:
+            miss = 1 - mean_acceptance(self.forecast)
+            steps = horizon * max(miss, 1 / _MAX_TOKENS_A_STEP)
+            self.active = gain * plain * steps > _PREFILL_MARGIN * backlog
+        elif objective.of_proposing(objective.plain, _CERTAIN, cost) > objective.plain.value:
+            self._may_probe = True
+            seconds = backlog + cost.first_seconds
+            reserve = 0 if was_probing else (_PROBE_TOKENS - 1) * cost.first_seconds
+            if stats.probe_seconds >= seconds + reserve:
+                self.probing = True
+                stats.probe_seconds -= seconds
+
+    def observe(self, tokens: int, seconds: float) -> None:
+        if not self.active and not self.probing:
+            self._stats.acceptance.forget_recent(tokens)
+            if self._may_probe:
+                self._stats.probe_seconds += PROBE_SHARE * seconds

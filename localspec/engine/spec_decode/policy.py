@@ -1,0 +1,116 @@
+"""What the loop asks of a draft policy, and the policy that drafts a fixed length."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from localspec.engine.costs.cost_model import CostModel, Timing
+from localspec.engine.costs.speedup import SpeedupTracker
+from localspec.engine.sampling.sampler import Sampler
+from localspec.engine.spec_decode.drafter import (
+    Candidate,
+    Draft,
+    Drafter,
+    DraftToken,
+    NeuralDrafter,
+)
+from localspec.engine.spec_decode.free_drafter import FreeDrafter
+
+_TRUSTED_LOOKUP = 0.7  # A draft model is right about this often, so a surer free token goes first.
+
+
+class BatchShare(NamedTuple):
+    """This is one sequence's part of a batch that holds several."""
+
+    rows: int
+    seconds: Mapping[int, float] = {}
+    """If every sequence sent so many rows, each would account for this much of the time."""
+    speedup: SpeedupTracker | None = None
+    """A fixed draft length needs none."""
+
+
+class StepBudget(NamedTuple):
+    """These are the limits on one sequence's next step. `rows` counts padding and branches."""
+
+    max_new_tokens: int
+    rows: int
+    branches: int
+    max_rollback_rows: int
+    num_replay_tokens: int
+    """A rollback to a checkpoint dropped these accepted tokens. They go before the `rows`."""
+    share: BatchShare | None = None
+
+
+class DraftPolicy(Protocol):
+    """A policy chooses one sequence's drafts. The loop calls its methods in this order."""
+
+    is_adaptive: bool
+
+    @property
+    def costs(self) -> CostModel | None:
+        """Return the target's cost model, if it has been measured."""
+
+    def start(self, tokens: Sequence[int], sampler: Sampler, prediction: Sequence[int]) -> None:
+        """Begin a request, whose reply is expected to resemble `prediction` if there is one."""
+
+    def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
+        """Decide which drafters run in this step, and return those that may need a prefill."""
+
+    def draft(self, tokens: Sequence[int], budget: StepBudget) -> Draft: ...
+
+    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[Candidate]:
+        """List what might be worth a row, the likeliest first. A shared batch skips `draft`."""
+
+    def observe(self, produced: Sequence[int], timing: Timing) -> None:
+        """`produced` holds the target's own samples, up to the first that the draft missed."""
+
+
+class FixedPolicy:
+    """It never looks at the clock, so its batches repeat from run to run. Length 0 is plain."""
+
+    is_adaptive = False
+
+    def __init__(
+        self,
+        length: int = 0,
+        lookup: Drafter | None = None,
+        models: Sequence[NeuralDrafter] = (),
+        costs: CostModel | None = None,
+    ) -> None:
+        self._length = length
+        self._free = FreeDrafter(lookup)
+        self._models = models
+        self.costs = costs
+
+    def start(self, tokens: Sequence[int], sampler: Sampler, prediction: Sequence[int]) -> None:
+        self._free.start(tokens, sampler, prediction)
+        for drafter in self._models:
+            drafter.start(tokens, sampler)
+
+    def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
+        return [model for model in self._models if model.reaches(len(tokens))][:1]
+
+    def draft(self, tokens: Sequence[int], budget: StepBudget) -> Draft:
+        length = min(self._length, budget.max_new_tokens - 1, budget.rows - 1)
+        proposals: list[DraftToken] = []
+        while len(proposals) < length:
+            more = self._propose(
+                tokens, [proposal.token for proposal in proposals], length - len(proposals)
+            )
+            if not more:
+                break
+            proposals += more
+        return Draft(proposals)
+
+    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[Candidate]:
+        return [(1.0, proposal) for proposal in self.draft(tokens, budget).tokens]
+
+    def observe(self, produced: Sequence[int], timing: Timing) -> None:
+        if self.costs is not None and timing.num_seqs == 1:
+            self.costs.observe(timing.rows, timing.depth, timing.target_seconds)
+
+    def _propose(self, tokens: Sequence[int], draft: list[int], limit: int) -> list[DraftToken]:
+        copied = self._free.propose(tokens, draft, limit)
+        if copied and copied[0].confidence >= _TRUSTED_LOOKUP:
+            return copied
+        proposals = (model.propose(tokens, draft, limit) for model in self._models)
+        return next(filter(None, proposals), copied)

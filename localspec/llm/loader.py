@@ -1,0 +1,103 @@
+"""Loading a target and its drafters into llama.cpp, as the plan lays them out."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from localspec.engine.costs.cost_model import CostModel
+from localspec.engine.decoder import Decoder
+from localspec.errors import AllocationError, LocalspecError
+from localspec.llm.calibration import CalibrationStore
+from localspec.models.gguf.head_kinds import HEAD_TITLES
+from localspec.models.info import ModelInfo
+from localspec.plan.load_plan import LoadPlan
+from localspec.plan.messages import what_to_lower
+from localspec.reporting import Reporter
+from localspec.runtime.context import Context
+from localspec.runtime.head import HeadContext
+from localspec.runtime.layout import Wiring
+from localspec.runtime.model import Model
+
+
+def load_context(
+    plan: LoadPlan,
+    model: ModelInfo,
+    reporter: Reporter,
+    resources: ExitStack,
+    *,
+    drafted: bool = True,
+) -> Context:
+    """Load the target or a draft model, which `resources` will free.
+
+    A target that is not `drafted` gives each slot its own cells, so that attention skips the rest.
+    """
+    with_head = model is plan.target and any(spec.is_inside for spec in plan.drafters.specs)
+    with _advising(plan, is_draft=model is not plan.target):
+        weights = _load_weights(plan, model, reporter, resources, with_head=with_head)
+        layout = plan.layout(
+            model,
+            can_branch=drafted and not weights.has_state and not weights.window,
+            together=drafted or bool(weights.window),  # Separate windows were not planned for.
+        )
+        return resources.enter_context(closing(Context(weights, layout, plan.machine.threads)))
+
+
+@dataclass
+class DraftLoader:
+    """This is the `Host` through which a spec builds its drafter. `resources` will free it."""
+
+    plan: LoadPlan
+    target: Context
+    calibration: CalibrationStore
+    reporter: Reporter
+    resources: ExitStack
+
+    def open_model(self, model: ModelInfo) -> Context:
+        context = load_context(self.plan, model, self.reporter, self.resources)
+        if (capacity := context.capacity) < self.plan.config.ctx:
+            self.reporter.notice(f"{model.name} drafts only in the first {capacity:,} tokens.")
+        return context
+
+    def open_head(self, head: ModelInfo, wiring: Wiring, *, is_inside: bool) -> HeadContext:
+        plan, weights = self.plan, self.target.model
+        if is_inside and not any(spec.is_inside for spec in plan.drafters.specs):
+            raise LocalspecError(
+                f"{plan.target.name} was loaded without its {HEAD_TITLES[head.reference]} head.",
+                f"Start the chat with --draft {head.reference}.",
+            )
+        with _advising(plan, is_draft=True):
+            if not is_inside:
+                weights = _load_weights(plan, head, self.reporter, self.resources, with_head=True)
+            layout = wiring.layout(self.target.layout)
+            context = HeadContext(weights, wiring, layout, self.target, plan.machine.threads)
+        return self.resources.enter_context(closing(context))
+
+    def cost_model(self, model: ModelInfo, decoder: Decoder) -> CostModel:
+        return self.calibration.cost_model(model.files, decoder, as_drafter=True)
+
+
+def _load_weights(
+    plan: LoadPlan, model: ModelInfo, reporter: Reporter, resources: ExitStack, *, with_head: bool
+) -> Model:
+    placement = plan.placement(model)
+    # The CPU's weights are packed as they are read, and a map would hold them twice.
+    # But only a map lets a model that does not fit be paged.
+    all_on_gpu = bool(plan.machine.gpus) and placement.is_whole(model.files.shape.layers)
+    with reporter.task(f"Loading {model.name}") as advance:
+        weights = Model(
+            model.files.shards,
+            placement,
+            name=model.name,
+            mapped=all_on_gpu or not plan.config.fit,
+            with_head=with_head,
+            advance=advance,
+        )
+    return resources.enter_context(closing(weights))
+
+
+@contextmanager
+def _advising(plan: LoadPlan, *, is_draft: bool) -> Iterator[None]:
+    try:
+        yield
+    except AllocationError as error:
+        raise AllocationError(error.cause, what_to_lower(plan, is_draft=is_draft)) from error

@@ -1,0 +1,188 @@
+"""A target and its drafters, loaded in llama.cpp and joined to an engine for each slot."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from itertools import chain, count
+from typing import Self
+
+from localspec.config import LoadConfig
+from localspec.drafters.kinds.lookup import LOOKUP, LookupDrafter
+from localspec.drafters.request import DraftPlan, DraftRequest
+from localspec.drafters.resolve import DraftAccess, resolve_drafters
+from localspec.drafters.spec import BuiltDrafter, DraftCache
+from localspec.engine.batch_scheduler import BatchScheduler
+from localspec.engine.events import Statistics
+from localspec.engine.loop import Engine
+from localspec.engine.spec_decode.adaptive import AdaptivePolicy
+from localspec.engine.spec_decode.drafter import NeuralDrafter
+from localspec.engine.spec_decode.free_drafter import GRAMMAR
+from localspec.engine.spec_decode.policy import DraftPolicy, FixedPolicy
+from localspec.engine.spec_decode.reproducible import ReproduciblePolicy
+from localspec.errors import LocalspecError
+from localspec.llm.calibration import CalibrationStore
+from localspec.llm.loader import DraftLoader, load_context
+from localspec.plan.headroom import check_headroom
+from localspec.plan.load_plan import LoadPlan
+from localspec.plan.prepare import prepare
+from localspec.reporting import Reporter
+from localspec.runtime import devices
+from localspec.runtime.layout import outputs_for
+
+_Drafters = dict[str, list[BuiltDrafter]]  # by the key of its spec, and then by slot
+
+
+class Pair:
+    """Use it as a context manager: leaving it saves what was measured and frees the models."""
+
+    def __init__(self, plan: LoadPlan, reporter: Reporter, *, recalibrate: bool = False) -> None:
+        self.plan, self.config, self.target = plan, plan.config, plan.target.files
+        self.calibration = CalibrationStore(plan, reporter, start_afresh=recalibrate)
+        self.drafters = DraftPlan()
+        self.drafter_names: tuple[str, ...] = ()
+        self._reporter, self._target_resources = reporter, ExitStack()
+        self._loaded: _Drafters = {}
+        self._draft_resources: dict[str, ExitStack] = {}
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self.context = load_context(plan, plan.target, reporter, self._target_resources)
+            self.vocabulary, self.slots = self.context.model.vocabulary, self.context.slots
+            self.engines = [Engine(slot, self.vocabulary, FixedPolicy()) for slot in self.slots]
+            self.engine = self.engines[0]
+            self.use(plan.drafters)
+            on_failure.pop_all()
+
+    @classmethod
+    def load(
+        cls,
+        model: str,
+        request: DraftRequest,
+        config: LoadConfig,
+        reporter: Reporter,
+        *,
+        recalibrate: bool = False,
+    ) -> Self:
+        return cls(prepare(model, request, config, reporter), reporter, recalibrate=recalibrate)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.calibration.save()
+        self._unload(list(self._loaded))
+        self._target_resources.close()
+
+    @property
+    def backend(self) -> str:
+        if self.context.model.on_gpu:
+            return " + ".join(devices.gpu_names())
+        threads = self.plan.machine.threads
+        return f"CPU, {threads} thread{'s' * (threads != 1)}"
+
+    @property
+    def max_draft_tokens(self) -> int:
+        return outputs_for(self.plan.drafters.length) - 1
+
+    def note_reply(self, statistics: Statistics) -> None:
+        is_adaptive = self.drafters.length is None
+        self.calibration.note_reply(statistics, self.drafter_names if is_adaptive else ())
+
+    def switch(self, values: Sequence[str], length: int | None) -> None:
+        """Take other --draft values. Without any, only the draft length changes."""
+        drafters = self.drafters.with_length(length)
+        if values or (self.drafters.length == 0 and not drafters.names):  # It was never resolved.
+            request = DraftRequest.parse(values, length) if values else drafters.request
+            drafters = resolve_drafters(
+                self.plan.target, request, DraftAccess.DOWNLOAD, self._reporter
+            )
+        check_headroom(self.plan, drafters)
+        self.use(drafters)
+
+    def use(self, drafters: DraftPlan) -> None:
+        """The target and its cache stay. A drafter that fails to load is left out."""
+        # The old drafters go first, because the plan has no room for both. Until the new ones are
+        # ready, no policy may point at the old, in case loading is interrupted.
+        self.drafters = DraftPlan()
+        self._set_policies(self.drafters, {})
+        self._unload(self._loaded.keys() - {spec.key for spec in drafters.specs if drafters.is_on})
+        loaded = self._load(drafters)
+        self._set_policies(drafters, loaded)
+        failed = [spec for spec in drafters.specs if drafters.is_on and spec.key not in loaded]
+        self.drafters = drafters.without(failed)
+        self.calibration.save()
+
+    def policies(self, drafters: DraftPlan) -> tuple[list[DraftPolicy], tuple[str, ...]]:
+        """Return a policy for each slot, and the names of drafters that stay until `use`."""
+        return self._policies(drafters, self._load(drafters))
+
+    def batch_scheduler(self, policy: DraftPolicy) -> BatchScheduler:
+        """It serves the sequences whose policies were made together with this one."""
+        return BatchScheduler(self.context.decode, self.slots[0], policy)
+
+    def rewind_drafts(self, length: int) -> None:
+        """Cut the caches of all drafters, between requests."""
+        for built in chain.from_iterable(self._loaded.values()):
+            built.cache.rewind(length)
+
+    def draft_caches(self, slot: int) -> list[DraftCache]:
+        return [built[slot].cache for built in self._loaded.values()]
+
+    def _set_policies(self, drafters: DraftPlan, loaded: _Drafters) -> None:
+        policies, names = self._policies(drafters, loaded)
+        costs, length, table = policies[0].costs, drafters.length, None
+        is_invariant = self.context.model.is_invariant
+        if costs and length is None and not is_invariant:
+            first = {key: built[0].drafter for key, built in loaded.items()}
+            table = self.calibration.cost_table(costs, first)
+        for slot, engine in enumerate(self.engines):
+            engine.policy = policies[slot]
+            if not is_invariant and costs and (table or length):
+                lookup, models = _of_slot(drafters, loaded, slot)
+                engine.reproducible = ReproduciblePolicy(length, lookup, models, costs, table)
+            elif not is_invariant:
+                engine.reproducible = ReproduciblePolicy()
+        self.drafter_names = names
+
+    def _policies(
+        self, drafters: DraftPlan, loaded: _Drafters
+    ) -> tuple[list[DraftPolicy], tuple[str, ...]]:
+        keys = {built[0].drafter.name: key for key, built in loaded.items()}
+        keys |= {LOOKUP: LOOKUP} if drafters.is_on and drafters.lookup else {}
+        if not keys:
+            return [FixedPolicy() for _ in self.slots], ()
+        store, policies = self.calibration, list[DraftPolicy]()
+        costs = store.cost_model(self.target, self.slots[0], as_drafter=False)
+        for slot in range(len(self.slots)):
+            lookup, models = _of_slot(drafters, loaded, slot)
+            if drafters.length is None:
+                stats = {name: store.drafter_stats(key, slot) for name, key in keys.items()}
+                policies.append(AdaptivePolicy(costs, lookup, models, stats))
+            else:
+                policies.append(FixedPolicy(drafters.length, lookup, models, costs))
+        return policies, tuple(keys)
+
+    def _load(self, drafters: DraftPlan) -> _Drafters:
+        specs = drafters.specs if drafters.is_on else ()
+        for spec in (spec for spec in specs if spec.key not in self._loaded):
+            taken = {LOOKUP, GRAMMAR, *(built[0].drafter.name for built in self._loaded.values())}
+            names = chain([spec.name], (f"{spec.name} ({number})" for number in count(2)))
+            name, store = next(each for each in names if each not in taken), self.calibration
+            try:
+                with ExitStack() as resources:
+                    host = DraftLoader(self.plan, self.context, store, self._reporter, resources)
+                    self._loaded[spec.key] = spec.build(name, host)
+                    self._draft_resources[spec.key] = resources.pop_all()
+            except LocalspecError as error:
+                self._reporter.notice(f"Going on without the draft {spec.name}. {error}")
+        return {spec.key: self._loaded[spec.key] for spec in specs if spec.key in self._loaded}
+
+    def _unload(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            del self._loaded[key]
+            self._draft_resources.pop(key).close()
+
+
+def _of_slot(
+    drafters: DraftPlan, loaded: _Drafters, slot: int
+) -> tuple[LookupDrafter | None, list[NeuralDrafter]]:
+    lookup = LookupDrafter() if drafters.lookup else None
+    return lookup, [built[slot].drafter for built in loaded.values()]

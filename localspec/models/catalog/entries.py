@@ -1,0 +1,138 @@
+"""The models that localspec knows by name. docs/catalog.md describes the fields."""
+
+import difflib
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from localspec.errors import LocalspecError
+from localspec.models.catalog.toml_file import read_catalog_file
+from localspec.models.gguf.filenames import DEFAULT_QUANTS, quant_spellings
+from localspec.models.gguf.head_kinds import HeadKind
+from localspec.models.gguf.shape import Amount, Record, Shape
+from localspec.reporting import GIB
+from localspec.store.home import home
+
+_Repo = Annotated[str, Meta(pattern=r"^\w[\w.-]*/\w[\w.-]*$")]
+_Month = Annotated[str, Meta(pattern=r"^\d{4}-(0[1-9]|1[0-2])(-\d\d)?$")]
+
+
+class Source(Record, frozen=True):
+    repo: _Repo
+    format: Literal["gguf", "safetensors"] = "gguf"
+    pretokenizer: str = ""
+    """Conversion needs this, which is llama.cpp's name for the tokenizer's splitting rule."""
+    gib: dict[str, Amount] = msgspec.field(default_factory=dict)
+
+
+class Head(Record, frozen=True):
+    kind: HeadKind
+    repo: _Repo
+    file: str = ""
+    """This is empty if the repository's model files contain the head."""
+    gib: Annotated[float, Meta(ge=0, le=1e5)] = 0
+    own_cache: bool = True
+
+    @property
+    def reference(self) -> str:
+        return f"{self.repo}:{self.file}" if self.file else self.kind
+
+
+class Entry(Record, frozen=True):
+    name: str
+    sources: Annotated[tuple[Source, ...], Meta(min_length=1)]
+    title: str = ""
+    license: str = "unknown"
+    released: _Month | None = None
+    status: Literal["run", "listed"] = "listed"
+    quant: str | None = None
+    drafts: tuple[str, ...] = ()
+    heads: tuple[Head, ...] = ()
+    shape: Shape | None = None
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        sources = reversed(self.sources)
+        return {quant: round(gib * GIB) for each in sources for quant, gib in each.gib.items()}
+
+    def quant_for(self, asked: str | None) -> str | None:
+        """Spell the quant as the catalog does."""
+        quant, sizes = asked or self.quant, self.sizes
+        spellings = quant_spellings(quant) if quant else (*DEFAULT_QUANTS, *sizes)
+        return next((each for each in spellings if each in sizes), quant)
+
+    def sources_for(self, quant: str | None) -> list[Source]:
+        """A GGUF source that is known to lack the quant goes last."""
+        return sorted(
+            self.sources,
+            key=lambda each: each.format == "gguf" and bool(each.gib) and quant not in each.gib,
+        )
+
+
+@dataclass(frozen=True)
+class Catalog:
+    starter: str
+    entries: dict[str, Entry]
+
+    def entry(self, name: str) -> Entry:
+        if name in self.entries:
+            return self.entries[name]
+        nearest = difflib.get_close_matches(name, self.entries, n=1, cutoff=0.5)
+        suggestion = f"Did you mean {nearest[0]}? " if nearest else ""
+        raise LocalspecError(
+            f'No model is named "{name}".',
+            f"{suggestion}`localspec list` shows the catalog; owner/repo and a path to a .gguf "
+            "file work too.",
+        )
+
+    def find_repo(self, repo: str) -> tuple[Entry, Source] | None:
+        for entry in self.entries.values():
+            for source in entry.sources:
+                if source.repo.lower() == repo.lower():
+                    return entry, source
+        return None
+
+
+def bundled_path() -> Path:
+    package = Path(__file__).parents[2]
+    # A wheel holds the file inside the package; a checkout holds it beside the package.
+    return (package if (package / "models.toml").exists() else package.parent) / "models.toml"
+
+
+def user_catalog_path() -> Path:
+    return home() / "models.toml"
+
+
+def load_catalog() -> Catalog:
+    own = user_catalog_path()
+    return _load(bundled_path(), *([own] if own.exists() else []))
+
+
+@functools.cache
+def _load(*paths: Path) -> Catalog:
+    """Each file adds entries to those before it, and overrides their fields."""
+    starter, tables, entries = "", dict[str, dict[str, Any]](), dict[str, Entry]()
+    for path in paths:
+        file = read_catalog_file(path)
+        for name, fields in file.models.items():
+            tables[name] = _overridden(tables.get(name, {}), fields)
+            try:
+                entries[name] = msgspec.convert(tables[name] | {"name": name}, Entry, strict=False)
+            except msgspec.ValidationError as error:
+                raise file.complaint(error, name) from None
+        starter = file.starter or starter
+        if starter not in entries:
+            place = file.locate("starter")
+            raise LocalspecError(f'{place}: the starter "{starter}" has no entry.', "Name another.")
+    return Catalog(starter, entries)
+
+
+def _overridden(table: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    merged = table | fields
+    if isinstance(fields.get("shape"), dict):
+        merged["shape"] = table.get("shape", {}) | fields["shape"]
+    return merged

@@ -1,0 +1,102 @@
+"""Reading a models.toml as people write it, and saying where it is wrong."""
+
+import datetime
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from localspec.errors import LocalspecError
+from localspec.models.gguf.shape import Record
+from localspec.store.records import TOO_DEEP, is_too_deep
+from localspec.store.text import read_text
+
+_NAME = re.compile(r"\w[\w.+-]*")
+_CASELESS_VALUES = {"quant": str.upper, "format": str.lower, "kind": str.lower, "status": str.lower}
+_FIX = "Correct it, or move the file away. docs/catalog.md describes the fields."
+
+
+class _Document(Record, frozen=True):
+    version: Literal[1] = 1
+    starter: str = ""
+    models: dict[str, Any] = msgspec.field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CatalogFile:
+    path: Path
+    text: str
+    starter: str
+    models: dict[str, dict[str, Any]]
+    """Keys are in lower case, and quant names in upper case."""
+
+    def complaint(self, error: msgspec.ValidationError, name: str) -> LocalspecError:
+        problem, _, place = str(error).partition(" - at `$.")
+        place = place.rstrip("`")
+        problem = problem.replace("Object contains", "it has the").replace("Object", "it is")
+        field = re.search(r"unknown field `(.+)`", problem)
+        key = field[1] if field else re.split(r"[.\[\]\d]+", place.rstrip("[].0123456789"))[-1]
+        if field and not place and f"{name}.{key}" in self.text.lower():
+            return LocalspecError(
+                f"{self.locate(name, key)}: a name with a dot needs quotes.",
+                f'Write [models."{name}.{key}"].',
+            )
+        subject = f"{place} of {name}" if place else name
+        return LocalspecError(f"{self.locate(name, key)}, {subject}: {problem}.", _FIX)
+
+    def locate(self, name: str, key: str = "") -> str:
+        return _place_of(name, self.path, self.text, key)
+
+
+def read_catalog_file(path: Path) -> CatalogFile:
+    text = read_text(path)
+    try:
+        tables = {key.lower(): value for key, value in tomllib.loads(text).items()}
+        if is_too_deep(tables):
+            raise RecursionError
+        document = msgspec.convert(tables, _Document, strict=False)
+    except msgspec.ValidationError as error:
+        key = re.findall(r"`(?:\$\.)?([^`]*)`", str(error))[-1]
+        raise LocalspecError(
+            f"{_place_of(key, path, text)}: {error}.",
+            'It may hold version = 1, starter, and [models."NAME"] tables.',
+        ) from None
+    except ValueError as error:
+        raise LocalspecError(f"{path} is not valid TOML: {error}.", _FIX) from None
+    except RecursionError:
+        raise LocalspecError(f"{path}: {TOO_DEEP}.", _FIX) from None
+    models = {name.lower(): _in_one_case(fields) for name, fields in document.models.items()}
+    for name, fields in models.items():
+        if not isinstance(fields, dict) or not _NAME.fullmatch(name):
+            raise LocalspecError(
+                f'{_place_of(name, path, text)}: "{name}" is not an entry.',
+                'Write [models."NAME"], with a name of letters, digits, dots and dashes.',
+            )
+    return CatalogFile(path, text, document.starter.lower(), models)
+
+
+def _place_of(name: str, path: Path, text: str, key: str = "") -> str:
+    text = text.lower()
+    entry = re.search(rf"^[^#\n]*?(?<![\w:-]){re.escape(name)}[\"']?\s*[].=]", text, re.M)
+    if entry is None:
+        return str(path)
+    field = re.compile(rf"\b{re.escape(key)}[\"']?\s*[]=]").search(text, entry.start())
+    line = text.count("\n", 0, (field if key and field else entry).end()) + 1
+    return f"{path}, line {line}"
+
+
+def _in_one_case(value: Any, key: str = "") -> Any:
+    match value:
+        case dict():
+            case = str.upper if key == "gib" else str.lower
+            return {case(name): _in_one_case(each, name.lower()) for name, each in value.items()}
+        case list():
+            return [_in_one_case(each) for each in value]
+        case str() if key in _CASELESS_VALUES:
+            return _CASELESS_VALUES[key](value)
+        case datetime.date():
+            return value.isoformat()
+    return value

@@ -1,0 +1,1 @@
+"""This package converts safetensors checkpoints to GGUF. Start with llama.py."""

@@ -1,0 +1,1 @@
+"""This package reads, checks and writes GGUF files. Start with header.py and model.py."""

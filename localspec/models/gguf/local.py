@@ -1,0 +1,80 @@
+"""A model on disk."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from localspec.errors import LocalspecError
+from localspec.models.gguf.filenames import is_gguf_name, model_name, shard_names
+from localspec.models.gguf.head_kinds import head_kind
+from localspec.models.gguf.header import Tensor, read_header
+from localspec.models.gguf.model import GgufModel
+from localspec.models.gguf.validation import check_chat_model
+
+_VECTOR_TYPES = {"F32": "<f4", "F16": "<f2", "I64": "<i8"}
+
+
+@dataclass(frozen=True)
+class LocalModel(GgufModel):
+    shards: tuple[Path, ...]
+
+    def read_vector(self, name: str) -> NDArray[Any]:
+        tensor, data = self.stored(name, _VECTOR_TYPES)
+        return np.array(data.view(_VECTOR_TYPES[tensor.type])).ravel()
+
+    def read_rows(self, name: str, rows: NDArray[np.integer] | None = None) -> NDArray[np.float32]:
+        """Dequantize some rows of a tensor, or all of it."""
+        import gguf
+
+        tensor, data = self.stored(name)
+        try:
+            chosen = np.array(data) if rows is None else data[rows]
+            return gguf.dequantize(chosen, gguf.GGMLQuantizationType[tensor.type])
+        except NotImplementedError:
+            raise LocalspecError(
+                f"{self.name} keeps {name} as {tensor.type}, which only llama.cpp can read.",
+                "Choose another quant.",
+            ) from None
+
+    def stored(
+        self, name: str, types: Container[str] | None = None
+    ) -> tuple[Tensor, NDArray[np.uint8]]:
+        """Return the tensor with the bytes of each row, which are mapped from the file."""
+        for shard in self.shards:
+            header = self.header if shard == self.shards[0] else read_header(shard)
+            for tensor in header.tensors:
+                is_readable = tensor.type in types if types else tensor.type
+                if tensor.name == name and is_readable and tensor.size:
+                    offset = header.data_start + tensor.offset
+                    data = np.asarray(np.memmap(shard, np.uint8, "r", offset, (tensor.size,)))
+                    return tensor, data.reshape(*tensor.shape[:-1], -1)
+        raise LocalspecError(f"{self.name} lacks a readable {name}.", "Choose another build.")
+
+
+def open_model(path: Path, reference: str | None = None, *, as_draft: bool = False) -> LocalModel:
+    """Check the model that `path`, which may be any of its shards, belongs to."""
+    shards = find_shards(path)
+    headers = [read_header(shard) for shard in shards]
+    tensors = check_chat_model(str(shards[0]), headers, as_draft=as_draft)
+    name = model_name(path.name, reference, is_head=bool(head_kind(headers[0], tensors)))
+    return LocalModel(name, reference or str(shards[0]), headers[0], tensors, shards)
+
+
+def find_shards(path: Path) -> tuple[Path, ...]:
+    if path.is_dir():
+        inside = sorted(file for file in path.iterdir() if is_gguf_name(file.name))
+        example = f", such as {inside[0]}" if inside else ""
+        raise LocalspecError(f"{path} is a folder.", f"Give the path of a .gguf file{example}.")
+    if not path.exists():
+        raise LocalspecError(f"There is no file {path}.", "Check the path.")
+    shards = tuple(path.with_name(name) for name in shard_names(path.name))
+    for shard in shards:
+        if not shard.exists():
+            raise LocalspecError(
+                f"The shard {shard} is missing.", f"Put all {len(shards)} shards in one folder."
+            )
+    return shards

@@ -1,0 +1,1 @@
+"""This package lists and downloads files on the Hugging Face Hub. Start with repository.py."""

@@ -1,0 +1,1 @@
+"""This package knows which models and heads are on this machine. Start with installed.py."""

@@ -1,0 +1,125 @@
+"""The smallest changes that make a plan fit, mildest first."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from localspec.errors import CacheTypeError, LocalspecError
+from localspec.plan.load_plan import LoadPlan
+from localspec.plan.memory.buffers import LONGEST_CONTEXT
+from localspec.plan.planner import Planner
+from localspec.reporting import Reporter
+from localspec.runtime.layout import CELL_STEP
+
+_QUANT, _DRAFT = "quant", "draft"
+_USEFUL_CONTEXT = 4096
+
+
+class _Step(NamedTuple):
+    setting: str
+    options: Callable[[LoadPlan], Sequence[LoadPlan]]
+    offloads: bool = False
+    combines: bool = True
+    """A later step that is not enough may be tried on top of this one's last option."""
+
+
+def _lookup_alone(plan: LoadPlan) -> list[LoadPlan]:
+    return [plan.with_lookup_alone()] if plan.drafters.specs else []
+
+
+def _contexts_down_to(shortest: int) -> Callable[[LoadPlan], list[LoadPlan]]:
+    def options(plan: LoadPlan) -> list[LoadPlan]:
+        contexts = range(shortest, min(plan.config.ctx, LONGEST_CONTEXT), CELL_STEP)
+        return [plan.with_config(ctx=context) for context in reversed(contexts)]
+
+    return options
+
+
+def _cache(kv_type: str, *larger: str) -> Callable[[LoadPlan], list[LoadPlan]]:
+    return lambda plan: [plan.with_config(kv_type=kv_type)] if plan.config.kv_type in larger else []
+
+
+def _smaller_quants(plan: LoadPlan) -> list[LoadPlan]:
+    target = plan.target
+    return [replace(plan, target=target.in_quant(quant)) for quant in target.smaller_quants]
+
+
+def experts_on_cpu(plan: LoadPlan) -> list[LoadPlan]:
+    shape = plan.target.shape
+    counts = range(plan.config.cpu_experts + 1, shape.layers + 1) if shape.experts else ()
+    return [plan.with_config(cpu_experts=count) for count in counts]
+
+
+def _layers_on_cpu(plan: LoadPlan) -> list[LoadPlan]:
+    layers, on_gpu = plan.target.shape.layers, plan.config.gpu_layers
+    most = layers if on_gpu < 0 else min(layers, on_gpu - 1)
+    return [plan.with_config(gpu_layers=count) for count in range(most, 0, -1)]
+
+
+_STEPS = (
+    _Step(_DRAFT, _lookup_alone),
+    _Step("ctx", _contexts_down_to(_USEFUL_CONTEXT)),
+    _Step("kv_type", _cache("q8_0", "f16")),
+    _Step(_QUANT, _smaller_quants),
+    _Step("cpu_experts", experts_on_cpu, offloads=True, combines=False),
+    _Step("kv_type", _cache("q4_0", "f16", "q8_0"), combines=False),
+    _Step("gpu_layers", _layers_on_cpu, offloads=True, combines=False),
+)
+_LAST_RESORT = _contexts_down_to(CELL_STEP)
+
+
+def pinned_settings(plan: LoadPlan, *, may_requant: bool) -> set[str]:
+    """Return the settings that the user chose."""
+    others = {_QUANT: not may_requant, _DRAFT: not plan.drafters.request.is_auto}
+    return {*plan.config.given, *(name for name, is_pinned in others.items() if is_pinned)}
+
+
+def without_refused(planner: Planner, plan: LoadPlan, reporter: Reporter) -> LoadPlan:
+    """Drop the drafters that llama.cpp refuses. If it refuses the target, that is an error."""
+    drafters, refused = plan.drafters, []
+    planner.try_loading(replace(plan, drafters=replace(drafters, specs=())))
+    for spec in drafters.specs:
+        try:
+            planner.try_loading(replace(plan, drafters=replace(drafters, specs=(spec,))))
+        except LocalspecError as error:
+            reporter.notice(f"Going on without the draft {spec.name}. {error}")
+            refused.append(spec)
+    if refused and drafters.request.is_auto:
+        return plan.with_lookup_alone()
+    return replace(plan, drafters=drafters.without(refused))
+
+
+def fallbacks(
+    planner: Planner, asked: LoadPlan, pinned: Collection[str] = ()
+) -> Iterator[LoadPlan]:
+    """Yield a plan for each kind of change that leaves the `pinned` settings alone."""
+    bases, any_found = [asked], False  # Each base is leaner than the one before, and too large.
+    for step in _STEPS:
+        if step.setting in pinned or (step.offloads and not asked.machine.gpus):
+            continue
+        # Beside a target that is partly on the CPU, the GPU's room is better spent on its layers.
+        tried = [base for base in bases if not base.drafters.specs] if step.offloads else []
+        found = (first_fitting(planner, step.options(base)) for base in tried or bases)
+        if fallback := next(filter(None, found), None):
+            any_found = True
+            yield fallback
+        if step.combines and (options := step.options(bases[-1])):
+            with suppress(CacheTypeError):
+                bases += [] if planner.fits(options[-1]) else [options[-1]]
+    if not any_found and "ctx" not in pinned:
+        yield from filter(None, [first_fitting(planner, _LAST_RESORT(bases[-1]))])
+
+
+def first_fitting(planner: Planner, options: Sequence[LoadPlan]) -> LoadPlan | None:
+    """Later options take less of the budget, though perhaps too much of the RAM beside it."""
+
+    def is_within_budget(plan: LoadPlan) -> bool:
+        return planner.footprint(plan).total <= plan.machine.budget
+
+    with suppress(CacheTypeError):
+        if options and is_within_budget(options[-1]):
+            first = options[bisect_left(options, True, key=is_within_budget)]
+            return first if planner.fits(first) else None
+    return None

@@ -1,0 +1,1 @@
+"""This package holds the answers of `localspec fit`. Start with comparison.py."""

@@ -1,0 +1,52 @@
+"""One model's plan, beside what else the memory could buy or what would make it fit."""
+
+from dataclasses import replace
+from itertools import islice
+
+from localspec.config import LoadConfig
+from localspec.drafters.request import DraftRequest
+from localspec.drafters.resolve import DraftAccess, resolve_drafters
+from localspec.models.gguf.weights import quant_bits
+from localspec.models.info import find_model_info, quant_is_open
+from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
+from localspec.plan.hardware.machine import Machine
+from localspec.plan.load_plan import LoadPlan
+from localspec.plan.memory.sizer import BufferSizer
+from localspec.plan.messages import warn_of_short_training
+from localspec.plan.planner import PlanEstimate, Planner
+from localspec.reporting import Reporter
+
+_MOST_USEFUL_BITS = 8
+
+
+def compare(
+    model: str, request: DraftRequest, config: LoadConfig, machine: Machine, reporter: Reporter
+) -> list[PlanEstimate]:
+    """The first is what was asked. If that does not fit, `chat` would take the second."""
+    target = find_model_info(model, reporter)
+    warn_of_short_training(target, config, reporter)
+    drafters = resolve_drafters(target, request, DraftAccess.HEADERS, reporter)
+    with BufferSizer() as sizer:
+        planner, asked = Planner(sizer), LoadPlan.of(target, drafters, config, machine)
+        if request.is_auto:  # A drafter that is named must work.
+            asked = without_refused(planner, asked, reporter)
+        if planner.fits(asked):
+            others = _trade_offs(planner, asked)
+        else:
+            pinned = pinned_settings(asked, may_requant=quant_is_open(model, target))
+            others = [*islice(fallbacks(planner, asked, pinned), 1), *fallbacks(planner, asked)]
+        distinct = {plan.identity: plan for plan in (asked, *others)}
+        return [planner.estimate(plan) for plan in distinct.values()]
+
+
+def _trade_offs(planner: Planner, asked: LoadPlan) -> list[LoadPlan]:
+    lean, target = asked.with_lookup_alone(), asked.target
+    larger = [replace(lean, target=target.in_quant(quant)) for quant in target.larger_quants]
+    fitting = [
+        plan
+        for plan in larger
+        if quant_bits(plan.target.quant) <= _MOST_USEFUL_BITS and planner.fits(plan)
+    ]
+    same_memory = planner.footprint(asked).total
+    no_larger = [plan for plan in fitting if planner.footprint(plan).total <= same_memory]
+    return [lean, *no_larger[-1:], *fitting[-1:]]

@@ -1,0 +1,118 @@
+"""A plan as the command of another server, with what does not carry over."""
+
+import json
+from typing import NamedTuple
+
+from localspec.drafters.head_spec import HeadSpec
+from localspec.drafters.spec import DrafterSpec
+from localspec.errors import LocalspecError
+from localspec.models.catalog.reference import parse_named
+from localspec.models.gguf.filenames import is_gguf_name
+from localspec.models.gguf.local import LocalModel
+from localspec.models.info import ModelInfo
+from localspec.models.resolve import where_to_look
+from localspec.plan.load_plan import LoadPlan
+from localspec.reporting import shell_command
+
+_USUAL_LENGTH = 3
+_MATCHED, _COPIED = 6, 15  # tokens: llama-server's best lookup in benchmarks/tune_server.py
+
+
+class Export(NamedTuple):
+    command: str
+    notes: list[str]
+
+
+def export_plan(plan: LoadPlan, server: str) -> Export:
+    if (place := _place(plan.target)) is None:
+        raise LocalspecError(
+            f"{server} cannot fetch {plan.target.name} by that name.",
+            f"Run `localspec pull {plan.target.reference}`, and export again.",
+        )
+    words, notes = (_vllm if server == "vllm" else _llama_server)(plan, place)
+    if plan.drafters.is_on and plan.drafters.length is None:
+        notes.append(
+            f"{server} keeps to this length of draft whether or not it pays, where localspec "
+            "decides at each step. Compare it with no speculation under your own load."
+        )
+    notes.append(f"{server} has its own sampler and buffers, so seeds and memory use differ.")
+    return Export(shell_command(words), notes)
+
+
+def _llama_server(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
+    config, kinds, notes = plan.config, list[str](), list[str]()
+    words: list[object] = ["llama-server", "--model" if _is_here(plan.target) else "--hf-repo"]
+    words += [place, "--parallel", config.parallel, "--ctx-size", config.ctx * config.parallel]
+    words += ["--n-gpu-layers", "all" if config.gpu_layers < 0 else config.gpu_layers]
+    words += ["--n-cpu-moe", config.cpu_experts] * bool(config.cpu_experts)
+    if config.kv_type != "f16":
+        words += ["--cache-type-k", config.kv_type, "--cache-type-v", config.kv_type]
+    for spec in plan.drafters.specs:
+        problem, source = spec.llama_server_problem, _draft_place(spec)
+        if not (spec.is_inside or source):
+            problem = f"run `localspec pull {spec.info.reference}`, and export again"
+        if problem := "it takes one draft" if kinds else problem:
+            notes.append(f"{spec.name} is left out: {problem}.")
+            continue
+        kinds.append(spec.llama_server_type)
+        if source:
+            words += ["--model-draft" if _is_here(spec.info) else "--spec-draft-hf", source]
+        words += ["--spec-draft-n-max", _length(plan)]
+    if plan.drafters.lookup:
+        kinds.append("ngram-simple")
+        words += ["--spec-ngram-simple-size-n", _MATCHED]
+        words += ["--spec-ngram-simple-size-m", plan.drafters.length or _COPIED]
+    return words + ["--spec-type", ",".join(kinds)] * bool(kinds), notes
+
+
+def _vllm(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
+    words: list[object] = ["vllm", "serve", place, "--max-model-len", plan.config.ctx]
+    words += ["--max-num-seqs", plan.config.parallel] * (plan.config.parallel > 1)
+    notes = [
+        "vLLM reads GGUF through vllm-gguf-plugin, which it calls experimental. Add --tokenizer "
+        "with the publisher's repository, or better, serve the publisher's own weights.",
+        "Tool calls need --enable-auto-tool-choice and the family's --tool-call-parser.",
+    ]
+    if plan.config.kv_type != "f16":
+        words += ["--kv-cache-dtype", "fp8"]
+        notes.append(f"It has no {plan.config.kv_type} cache, so the command asks for fp8.")
+    if not plan.config.placement.is_whole(plan.target.shape.layers):
+        notes.append("Layers and experts on the CPU do not carry over: see its --cpu-offload-gb.")
+    methods: dict[str, dict[str, object]] = {}  # by drafter
+    for spec in plan.drafters.specs:
+        if spec.vllm_method and (spec.is_inside or _draft_place(spec)):
+            source = {} if spec.is_inside else {"model": _draft_place(spec)}
+            methods[spec.name] = {"method": spec.vllm_method, **source}
+        else:
+            notes.append(f"{spec.name} is left out: vLLM needs the checkpoint that it came from.")
+    if plan.drafters.lookup:
+        methods["Lookup"] = {"method": "ngram", "prompt_lookup_max": _MATCHED}
+    if methods:
+        config = next(iter(methods.values())) | {"num_speculative_tokens": _length(plan)}
+        words += ["--speculative-config", json.dumps(config)]
+    notes += [f"{name} is left out: vLLM runs one method at a time." for name in list(methods)[1:]]
+    return words, notes
+
+
+def _length(plan: LoadPlan) -> int:
+    return plan.drafters.length or _USUAL_LENGTH
+
+
+def _is_here(model: ModelInfo) -> bool:
+    return isinstance(model.gguf, LocalModel)
+
+
+def _draft_place(spec: DrafterSpec) -> str | None:
+    """A quant tag never selects a head, so that has to be on disk."""
+    is_out_of_reach = isinstance(spec, HeadSpec) and not _is_here(spec.info)
+    return None if spec.is_inside or is_out_of_reach else _place(spec.info)
+
+
+def _place(model: ModelInfo) -> str | None:
+    if isinstance(model.gguf, LocalModel):
+        return str(model.gguf.shards[0].absolute())
+    reference = parse_named(model.reference)
+    selector, (source, *_) = where_to_look(reference)
+    is_published = source.format == "gguf" and "@" not in reference.name
+    by_quant = is_published and not is_gguf_name(selector or "")
+    return f"{source.repo}:{model.quant}" if by_quant else None

@@ -1,0 +1,59 @@
+"""The JSON of `localspec fit`. Fields may be added, and never renamed or removed."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from localspec.plan.hardware.machine import Machine
+from localspec.plan.planner import PlanEstimate
+from localspec.plan.speed.measured import Speed
+
+
+def fit_record(machine: Machine, estimates: Sequence[PlanEstimate]) -> dict[str, object]:
+    return {**machine_record(machine), "plans": list(map(_record, estimates))}
+
+
+def machine_record(machine: Machine) -> dict[str, object]:
+    gpus = [
+        {
+            "name": gpu.name,
+            "backend": gpu.backend,
+            "unified": gpu.unified,
+            "total_bytes": gpu.total,
+            "free_bytes": gpu.free,
+            "usable": gpu in machine.gpus,
+        }
+        for gpu in (*machine.gpus, *machine.idle_gpus)
+    ]
+    return {"budget_bytes": machine.budget, "ram_bytes": machine.ram, "gpus": gpus}
+
+
+def _record(estimate: PlanEstimate) -> dict[str, object]:
+    plan, sizes = estimate.plan, asdict(estimate.footprint)
+    ram = sizes.pop("ram")
+    return {
+        "target": plan.target.model,
+        "quant": plan.target.quant,
+        "draft": plan.drafters.main,
+        "context": plan.config.ctx,
+        "fits": estimate.fits,
+        "max_context": estimate.max_context,
+        "bytes": sizes | {"total": estimate.footprint.total},
+        "ram_bytes": ram,
+        "slots": plan.config.parallel,
+        "kv_type": plan.config.kv_type,
+        "gpu_layers": plan.config.gpu_layers,
+        "cpu_experts": plan.config.cpu_experts,
+        "snapshots": estimate.snapshots,
+        "dry_run": estimate.dry_run,
+        "plain": _speed_record(estimate.plain),
+        "speculative": _speed_record(estimate.speculative),
+        "command": plan.command,
+        "wired_limit_command": estimate.wired_limit_command,
+    }
+
+
+def _speed_record(speed: Speed | None) -> dict[str, object] | None:
+    if speed is None:
+        return None
+    low, high = (round(rate, 2) for rate in speed.range)
+    return {"low": low, "high": high, "measured": speed.measured}

@@ -1,0 +1,83 @@
+"""One way to run a model: the target, its drafters, the load settings and the machine."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from localspec.config import DEFAULT_CTX, LoadConfig, Placement
+from localspec.drafters.request import DraftPlan
+from localspec.models.info import ModelInfo
+from localspec.plan.hardware.machine import Machine
+from localspec.reporting import shell_command
+from localspec.runtime.layout import Layout, outputs_for
+
+# Each snapshot of recurrent state lets one more draft token be rolled back at no cost.
+_SNAPSHOTS = (7, 3, 1, 0)
+_FEWEST_FOR_A_MODEL = 3  # With fewer, a head or a draft model would not be worth its memory.
+
+
+@dataclass(frozen=True)
+class LoadPlan:
+    target: ModelInfo
+    drafters: DraftPlan
+    config: LoadConfig
+    machine: Machine
+
+    @classmethod
+    def of(
+        cls, target: ModelInfo, drafters: DraftPlan, config: LoadConfig, machine: Machine
+    ) -> Self:
+        """Limit the settings to what the target has.
+
+        A long default context, such as `serve`'s, is not worth giving anything up for. So the plan
+        is made to fit at the usual one, and `prepare` then lengthens it.
+        """
+        shape, is_open = target.shape, config.fit and "ctx" not in config.given
+        ctx = min(config.ctx, shape.context, DEFAULT_CTX if is_open else config.ctx)
+        cpu_experts = min(config.cpu_experts, shape.layers if shape.experts else 0)
+        return cls(target, drafters, replace(config, ctx=ctx, cpu_experts=cpu_experts), machine)
+
+    def with_config(self, **changes: Any) -> Self:
+        return replace(self, config=replace(self.config, **changes))
+
+    def with_lookup_alone(self) -> Self:
+        if not self.drafters.specs:
+            return self
+        return replace(self, drafters=DraftPlan.of(lookup=True, length=self.drafters.length))
+
+    def placement(self, model: ModelInfo) -> Placement:
+        return self.config.placement if model is self.target else Placement(self.config.gpu_layers)
+
+    def layout(self, model: ModelInfo, *, can_branch: bool = True, together: bool = True) -> Layout:
+        """Return the parameters of the target's or a draft model's context, to plan and to load."""
+        is_target, config = model is self.target, self.config
+        if not is_target:
+            config = replace(config, ctx=min(config.ctx, model.shape.context), snapshots=0)
+        return Layout.choose(
+            config,
+            outputs_for(self.drafters.length),
+            on_gpu=bool(self.machine.gpus),
+            branching=is_target and can_branch and model.shape.can_branch,
+            together=is_target and together,
+        )
+
+    @property
+    def snapshot_options(self) -> list[int]:
+        """List the numbers of snapshots that would do, the largest first."""
+        state, chosen = self.target.shape.recurrent, self.config.snapshots
+        if chosen is not None or not (state and state.snapshots and self.drafters.is_on):
+            return [chosen or 0]
+        most = min(self.drafters.length or _SNAPSHOTS[0], _SNAPSHOTS[0])
+        fewest = _FEWEST_FOR_A_MODEL if self.drafters.specs else 0
+        return [most, *(count for count in _SNAPSHOTS if fewest <= count < most)]
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.target.reference, self.drafters.names, self.config
+
+    @property
+    def command(self) -> str:
+        is_chat = self.config.parallel == 1  # `serve` has another default, so it is told its --ctx.
+        defaults = LoadConfig(ctx=min(DEFAULT_CTX, self.target.shape.context) if is_chat else 0)
+        words = ["localspec", "chat" if is_chat else "serve", self.target.reference]
+        words += self.drafters.request.flags(spell_out_auto=False)
+        return shell_command(words + self.config.flags_beyond(defaults))

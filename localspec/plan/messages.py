@@ -1,0 +1,72 @@
+"""Plans in sentences."""
+
+from localspec.config import LoadConfig
+from localspec.models.info import ModelInfo
+from localspec.plan.load_plan import LoadPlan
+from localspec.plan.memory.footprint import first_gpu_layer
+from localspec.plan.planner import PlanEstimate
+from localspec.plan.speed.measured import Speed
+from localspec.reporting import Reporter, format_memory
+
+WIRED_LIMIT_HELPS = "It fits as it is if macOS lets the GPU have more, until a restart:"
+_NOTABLE_SLOWDOWN = 0.9
+_SHORT_CONTEXT = 512
+
+
+def shortfall(estimate: PlanEstimate) -> str:
+    plan, footprint, machine = estimate.plan, estimate.footprint, estimate.plan.machine
+    needed, free, place = footprint.total, machine.budget, "GPU memory" if machine.gpus else "RAM"
+    if needed <= free:
+        needed, free, place = footprint.ram_needed(machine), machine.ram or 0, "RAM"
+    names = " with ".join([plan.target.name, *(spec.name for spec in plan.drafters.specs)])
+    return (
+        f"{names} needs {format_memory(needed)} of {place} at a context of {plan.config.ctx:,}, "
+        f"{format_memory(needed - free)} more than is free."
+    )
+
+
+def speed_cost(before: Speed, after: Speed) -> str:
+    share = after.range.middle / before.range.middle
+    return f", at an estimated {share:.0%} of the speed" if share < _NOTABLE_SLOWDOWN else ""
+
+
+def what_to_lower(plan: LoadPlan, *, is_draft: bool) -> str:
+    """Advise the user when an allocation fails although the plan fitted."""
+    shape, config, flags = plan.target.shape, plan.config, ["--draft lookup"] * is_draft
+    flags += [f"--ctx {config.ctx // 2}"] * (config.ctx > _SHORT_CONTEXT)
+    flags += ["--kv-type q8_0"] * (config.kv_type == "f16")
+    if plan.machine.gpus and shape.experts and config.cpu_experts < shape.layers:
+        flags.append(f"--cpu-experts {(config.cpu_experts + shape.layers + 1) // 2}")
+    elif plan.machine.gpus:
+        on_gpu = shape.layers - first_gpu_layer(shape.layers, config.placement)
+        flags.append(f"--gpu-layers {on_gpu * 3 // 4}")
+    return f"Close other programs, or try {' or '.join([*flags, 'a smaller quant'])}."
+
+
+def describe_change(before: LoadPlan, after: LoadPlan) -> str:
+    layers, (old, new) = after.target.shape.layers, (before.config, after.config)
+    changes = {
+        f"the quant {after.target.quant}": after.target.quant != before.target.quant,
+        f"the drafter {after.drafters.main}": bool(after.drafters.specs)
+        and after.drafters.main != before.drafters.main,
+        "lookup alone" if after.drafters.lookup else "no drafter": bool(
+            before.drafters.specs and not after.drafters.specs
+        ),
+        f"a context of {after.config.ctx:,}": after.config.ctx != before.config.ctx,
+        f"a {after.config.kv_type} cache": after.config.kv_type != before.config.kv_type,
+        f"the experts of {new.cpu_experts} of {layers} layers on the CPU": (
+            new.cpu_experts != old.cpu_experts
+        ),
+        f"{layers + 1 - new.gpu_layers} of {layers} layers on the CPU": (
+            new.gpu_layers != old.gpu_layers
+        ),
+    }
+    return ", ".join(change for change, made in changes.items() if made)
+
+
+def warn_of_short_training(target: ModelInfo, config: LoadConfig, reporter: Reporter) -> None:
+    if "ctx" in config.given and config.ctx > target.shape.context:
+        reporter.notice(
+            f"{target.name} was trained for {target.shape.context:,} tokens, so that is the "
+            f"context, not {config.ctx:,}."
+        )

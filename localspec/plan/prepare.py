@@ -1,0 +1,105 @@
+"""From MODEL and the flags to files on disk and settings that fit this machine."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from localspec.config import DEFAULT_CTX, LoadConfig
+from localspec.drafters.request import DraftRequest
+from localspec.drafters.resolve import DraftAccess, resolve_drafters
+from localspec.errors import LocalspecError, SourceUnavailableError
+from localspec.models.info import ModelInfo, find_model_info, quant_is_open
+from localspec.models.resolve import obtain, open_if_here
+from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
+from localspec.plan.hardware.choose import this_machine
+from localspec.plan.hardware.machine import Machine
+from localspec.plan.load_plan import LoadPlan
+from localspec.plan.memory.sizer import BufferSizer
+from localspec.plan.messages import (
+    WIRED_LIMIT_HELPS,
+    describe_change,
+    shortfall,
+    speed_cost,
+    warn_of_short_training,
+)
+from localspec.plan.planner import PlanEstimate, Planner
+from localspec.reporting import Reporter
+
+
+def prepare(
+    model: str,
+    request: DraftRequest,
+    config: LoadConfig,
+    reporter: Reporter,
+    machine: Machine | None = None,
+) -> LoadPlan:
+    """Plan before a download, so as not to waste it, and again on the real files."""
+    machine = machine or this_machine(config, reporter)
+    with BufferSizer() as sizer:
+        planner = Planner(sizer)
+        fitter = _Fitter(planner, reporter)
+        if (files := open_if_here(model)) is None:
+            # If the Hub gives no header, the download explains that, or gets round it.
+            with suppress(SourceUnavailableError):
+                if config.fit:
+                    target = find_model_info(model, reporter)
+                    drafters = resolve_drafters(target, request, DraftAccess.HEADERS, Reporter())
+                    asked = LoadPlan.of(target, drafters, config, machine)
+                    model, request = fitter.what_to_fetch(model, asked)
+            files = obtain(model, reporter)
+        target = ModelInfo.read(files)
+        warn_of_short_training(target, config, reporter)
+        drafters = resolve_drafters(target, request, DraftAccess.DOWNLOAD, reporter)
+        plan = without_refused(planner, LoadPlan.of(target, drafters, config, machine), reporter)
+        plan = fitter.fit(plan, may_requant=False) if config.fit else plan
+        plan = plan.with_config(snapshots=planner.snapshots(plan))
+        if config.ctx > DEFAULT_CTX and "ctx" not in config.given:
+            plan = _with_longer_context(planner, plan, min(config.ctx, target.shape.context))
+    # The request is remembered as it was made, since all of it may fit another time.
+    return replace(plan, drafters=replace(plan.drafters, request=drafters.request))
+
+
+def _with_longer_context(planner: Planner, plan: LoadPlan, ctx: int) -> LoadPlan:
+    """Halving `ctx` until it fits leaves some memory for the rest of the machine."""
+    while ctx > plan.config.ctx:
+        if planner.fits(longer := plan.with_config(ctx=ctx)):
+            return longer
+        ctx //= 2
+    return plan
+
+
+class _Fitter:
+    """This makes the mildest change that the user's flags allow, and announces it once."""
+
+    def __init__(self, planner: Planner, reporter: Reporter) -> None:
+        self._planner, self._reporter = planner, reporter
+        self._announced: object = None
+
+    def what_to_fetch(self, model: str, asked: LoadPlan) -> tuple[str, DraftRequest]:
+        if asked.drafters.request.is_auto:
+            asked = without_refused(self._planner, asked, self._reporter)
+        plan = self.fit(asked, may_requant=quant_is_open(model, asked.target))
+        chosen = model if plan.target is asked.target else plan.target.reference
+        return chosen, plan.drafters.request
+
+    def fit(self, asked: LoadPlan, *, may_requant: bool) -> LoadPlan:
+        planner = self._planner
+        if planner.fits(asked):
+            return asked
+        estimate, pinned = planner.estimate(asked), pinned_settings(asked, may_requant=may_requant)
+        problem = shortfall(estimate)
+        if (fallback := next(fallbacks(planner, asked, pinned), None)) is None:
+            raise LocalspecError(problem, f"--no-fit tries anyway. {self._way_out(estimate)}")
+        if fallback.identity != self._announced:
+            self._announced = fallback.identity
+            cost = speed_cost(estimate.plain, planner.speeds(fallback)[0])
+            self._reporter.notice(f"{problem} Using {describe_change(asked, fallback)}{cost}.")
+            if estimate.wired_limit_command:
+                self._reporter.notice(WIRED_LIMIT_HELPS, command=estimate.wired_limit_command)
+        return fallback
+
+    def _way_out(self, estimate: PlanEstimate) -> str:
+        if estimate.wired_limit_command:
+            return f"{WIRED_LIMIT_HELPS} {estimate.wired_limit_command}"
+        if other := next(fallbacks(self._planner, estimate.plan), None):
+            return f"It fits with {describe_change(estimate.plan, other)}: {other.command}"
+        return "`localspec fit` lists the models that fit."

@@ -1,0 +1,1 @@
+"""This package turns files into prompts, and cached replies into batches. Start with split.py."""

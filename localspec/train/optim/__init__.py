@@ -1,0 +1,1 @@
+"""This package holds the training loop, its loss and its optimizer. Start with trainer.py."""

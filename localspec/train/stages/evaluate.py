@@ -1,0 +1,110 @@
+"""The last part of a run: the head in the real engine, on the held-out prompts."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from localspec.bench.measurements import CaseResult
+from localspec.bench.methods import PLAIN, Method
+from localspec.bench.results import ALL, Result, measure
+from localspec.bench.runner import Runner
+from localspec.bench.workload import Case
+from localspec.drafters.kinds.lookup import LOOKUP
+from localspec.drafters.request import DraftPlan, DraftRequest
+from localspec.drafters.resolve import DraftAccess, resolve_drafters
+from localspec.engine.request import Request
+from localspec.engine.sampling.params import Sampling
+from localspec.errors import LocalspecError
+from localspec.llm.pair import Pair
+from localspec.plan.headroom import added_bytes
+from localspec.plan.load_plan import LoadPlan
+from localspec.plan.prepare import prepare
+from localspec.reporting import Reporter
+from localspec.train.config import TrainConfig
+from localspec.train.plan import TrainPlan
+from localspec.train.result import WITH_HEAD
+
+_FEWEST_TOKENS, _MOST_TOKENS, _FEWEST_PROMPTS = 16, 256, 8
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+def evaluate_head(
+    config: TrainConfig, plan: TrainPlan, cases: Sequence[Case], seconds: float, reporter: Reporter
+) -> list[Result]:
+    """Measure plain decoding, lookup, the head with lookup, and what else `auto` has at hand.
+
+    Return nothing if they do not get through one prompt in the time.
+    """
+    end, case_results = time.monotonic() + seconds, list[CaseResult]()
+    load = _plan_with_head(plan.load, str(config.out), reporter)
+    methods = _methods(load.drafters, str(config.out))
+    with Pair(load, reporter) as pair:
+        tokens = min(
+            config.max_tokens, _reply_tokens(pair, (end - time.monotonic()) / len(methods))
+        )
+        request = Request(sampling=Sampling(temperature=0, seed=0), max_tokens=tokens)
+        runner = Runner(
+            pair, methods, request, reporter, template=config.template, reasoning=config.reasoning
+        )
+        fitting = [case for case in cases if _fits(runner, case)]
+        with reporter.task("Measuring the head") as advance, suppress(_OutOfTimeError):
+
+            def watch(done: float) -> None:
+                if (left := end - time.monotonic()) < 0:
+                    raise _OutOfTimeError
+                advance(max(done, 1 - left / seconds))
+
+            watch(0)
+            runner.warm_up()
+            for measured in runner.run(fitting, range(1), watch):
+                case_results.append(measured)
+                runner.remember(measured)
+    return [
+        measure(method.name, ALL, case_results, added_bytes(load, method.drafters))
+        for method in runner.methods
+        if case_results
+    ]
+
+
+def _reply_tokens(pair: Pair, seconds: float) -> int:
+    """Choose a length at which one method answers a few prompts in that time."""
+    costs = pair.engine.policy.costs
+    affordable = seconds / _FEWEST_PROMPTS / costs.seconds(1, 0) if costs else 0
+    return int(min(max(affordable, _FEWEST_TOKENS), _MOST_TOKENS))
+
+
+def _plan_with_head(plain: LoadPlan, head: str, reporter: Reporter) -> LoadPlan:
+    """Add what `auto` would otherwise take, if that is on this machine and both fit."""
+    target, config = plain.target, replace(plain.config, snapshots=None)
+
+    def beside(*drafts: str, reporter: Reporter) -> LoadPlan:
+        request = DraftRequest.parse([*drafts, LOOKUP])
+        return prepare(target.reference, request, config, reporter, plain.machine)
+
+    auto = resolve_drafters(target, DraftRequest(), DraftAccess.DISK, Reporter(), besides=[head])
+    with suppress(LocalspecError):
+        both = beside(head, auto.main, reporter=Reporter()) if auto.specs else None
+        if both and len(both.drafters.specs) == 2:
+            return both
+    if not (alone := beside(head, reporter=reporter)).drafters.specs:
+        raise LocalspecError(f"llama.cpp does not load {head}.", "--verbose shows its log.")
+    return alone
+
+
+def _methods(drafters: DraftPlan, head: str) -> list[Method]:
+    methods = [PLAIN, Method(LOOKUP, DraftPlan.of(lookup=True))]
+    for spec in drafters.specs:
+        name = WITH_HEAD if spec.info.reference == head else f"{spec.name} + {LOOKUP}"
+        methods.append(Method(name, DraftPlan.of(spec, lookup=True)))
+    return methods
+
+
+def _fits(runner: Runner, case: Case) -> bool:
+    try:
+        return runner.fits(case)
+    except LocalspecError:  # The template refuses it, as it did when the replies were written.
+        return False

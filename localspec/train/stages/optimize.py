@@ -1,0 +1,121 @@
+"""The second stage trains and exports the head, and scores simpler drafters beside it."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from localspec.drafters.kinds.eagle import eagle_title
+from localspec.drafters.kinds.lookup import LookupDrafter
+from localspec.engine.sampling.params import Sampling
+from localspec.engine.sampling.sampler import Sampler
+from localspec.errors import LocalspecError
+from localspec.models.gguf.local import LocalModel, open_model
+from localspec.reporting import Reporter
+from localspec.store.files import replacing
+from localspec.train.config import TimeBudget, TrainConfig
+from localspec.train.data.features import Features, channel_scales
+from localspec.train.head.export import export_head
+from localspec.train.head.initialize import write_initial_head
+from localspec.train.head.network import Network
+from localspec.train.optim.trainer import Trainer
+from localspec.train.plan import TrainPlan
+from localspec.train.result import TrainResult
+from localspec.train.workspace import Workspace
+
+_MOST_PAIRS = 500_000
+
+
+def train_head(
+    config: TrainConfig,
+    plan: TrainPlan,
+    features: Features,
+    workspace: Workspace,
+    time_budget: TimeBudget,
+    reporter: Reporter,
+) -> TrainResult:
+    with reporter.task("Preparing the head") as advance:
+        start = plan.start or _untrained_head(config, plan, features, workspace)
+        advance(0.5)
+        bigram, lookup = bigram_acceptance(features), lookup_acceptance(features)
+        scales = channel_scales(features, each_tap_normalised=start.header.value("fc_norm") is True)
+        network = Network(start, plan.target, scales)
+        trainer = Trainer(network, features, plan.device, is_new=plan.start is None)
+    if workspace.checkpoint.exists() and not trainer.resume(workspace.checkpoint):
+        reporter.notice("The checkpoint cannot be read, so training starts again.")
+        time_budget.charge(-workspace.trained_seconds)
+    design = network.design
+    reporter.notice(
+        f"The {eagle_title(start)} head is {design.width:,} wide and scores {design.vocabulary:,} "
+        f"tokens. It trains on {plan.device.place.type.upper()}."
+    )
+    is_whole = trainer.run(time_budget.for_training(), workspace, reporter)
+    if not trainer.progress.steps:
+        raise KeyboardInterrupt
+    export_head(start, trainer.best, config.out)
+
+    training, progress = features.part(held_out=False), trainer.progress
+    tokens = sum(sample.scored for sample in training)
+    return TrainResult(
+        head=str(config.out),
+        target=plan.target.reference,
+        kind=eagle_title(start),
+        width=design.width,
+        vocabulary=design.vocabulary,
+        bytes=config.out.stat().st_size,
+        replies=len(training),
+        tokens=tokens,
+        held_out_replies=len(features.part(held_out=True)),
+        steps=progress.steps,
+        epochs=progress.tokens / tokens,
+        acceptance_by_depth=progress.acceptance,
+        bigram_acceptance=bigram,
+        lookup_acceptance=lookup,
+        interrupted=not is_whole,
+    )
+
+
+def _untrained_head(
+    config: TrainConfig, plan: TrainPlan, features: Features, workspace: Workspace
+) -> LocalModel:
+    """It is made once, since more data would give it other tables than its checkpoint's."""
+    if workspace.checkpoint.exists():
+        try:
+            return open_model(workspace.start, as_draft=True)
+        except LocalspecError:
+            workspace.checkpoint.unlink()
+    with replacing(workspace.start) as scratch:
+        taps, norms = plan.wiring.layers, config.with_norms
+        write_initial_head(scratch, plan.target, plan.design, taps, features, with_norms=norms)
+    return open_model(workspace.start, as_draft=True)
+
+
+def bigram_acceptance(features: Features) -> float:
+    pairs = Counter[tuple[int, int]]()
+    for sample in features.part(held_out=False):
+        rows = features.read(sample)[sample.first :]
+        pairs.update(zip(rows["token"].tolist(), rows["ids"][:, 0].tolist(), strict=True))
+        if len(pairs) > _MOST_PAIRS:
+            break
+    table = dict(pair for pair, _ in reversed(pairs.most_common()))
+    return _share_right(features, lambda text, is_new: table.get(text[-1]))
+
+
+def lookup_acceptance(features: Features) -> float:
+    lookup = LookupDrafter()
+
+    def propose(text: list[int], is_new: bool) -> int | None:
+        if is_new:
+            lookup.start(text, Sampler(Sampling(temperature=0)))
+        return next((each.token for each in lookup.propose(text, (), 1)), None)
+
+    return _share_right(features, propose)
+
+
+def _share_right(features: Features, propose: Callable[[list[int], bool], int | None]) -> float:
+    right = tried = 0
+    for sample in features.part(held_out=True):
+        rows = features.read(sample)
+        tokens, wanted = rows["token"].tolist(), rows["ids"][:, 0].tolist()
+        for place in range(sample.first, len(rows)):
+            right += propose(tokens[: place + 1], place == sample.first) == wanted[place]
+        tried += sample.scored
+    return right / tried

@@ -1,0 +1,175 @@
+"""The target at work on many prompts at once, with its states and odds written down."""
+
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from localspec.bench.workload import Case
+from localspec.chat.conversation import Message
+from localspec.chat.prompt import Prompt, PromptBuilder
+from localspec.chat.reasoning import as_message
+from localspec.engine.decoder import Logits, shared_prefix
+from localspec.engine.detokenizer import IncrementalDetokenizer
+from localspec.engine.sampling.params import Sampling
+from localspec.engine.sampling.sampler import Sampler
+from localspec.errors import LocalspecError
+from localspec.runtime.batch_part import Part
+from localspec.runtime.context import Context
+from localspec.runtime.layout import Wiring
+from localspec.train.data.features import LIKELIEST, Rows, packed, row_type
+from localspec.train.data.sources import without_oldest
+
+_FEWEST_REPLY_TOKENS = 16
+_NEAR_TOP = 10.0  # Tokens further behind the best hold too little probability to matter.
+
+
+class Job(NamedTuple):
+    number: int
+    """This is also the seed of its replies."""
+    case: Case
+    held_out: bool
+    """If so, it is answered greedily."""
+    scores_prompt: bool
+
+
+Store = Callable[[Job, Rows, int], None]
+
+
+@dataclass
+class _Generation:
+    job: Job
+    prompt: Prompt
+    tokens: list[int]
+    first: int
+    sampler: Sampler
+    reply: IncrementalDetokenizer
+
+
+class Teacher:
+    """Unlike the engine it never drafts, and it wants the odds of rows that the engine skips."""
+
+    def __init__(
+        self,
+        context: Context,
+        wiring: Wiring,
+        prompts: PromptBuilder,
+        stop: tuple[str, ...],
+        max_tokens: int,
+        reasoning: str | None = None,
+    ) -> None:
+        self._context, self._vocabulary = context, context.model.vocabulary
+        self._prompts, self._stop = prompts, stop
+        self._max_tokens, self._reasoning = max_tokens, reasoning
+        self._logs = context.tap(wiring).logs
+        # Row i of a slot belongs to token i of its cache.
+        self._rows = [np.zeros(context.capacity, row_type(log.width)) for log in self._logs]
+        self._running: dict[int, _Generation] = {}  # by slot
+        self.unfit: set[Case] = set()
+        self.refusal: LocalspecError | None = None
+
+    def prompt_for(self, case: Case) -> Prompt | None:
+        """Build the prompt of its first turn, with as much of the history as fits."""
+        room = self._context.capacity - min(_FEWEST_REPLY_TOKENS, self._max_tokens)
+        history: tuple[Message, ...] | None = case.history
+        while history is not None:
+            try:
+                messages = [*history, Message("user", case.turns[0])]
+                prompt = self._prompts.build(messages, self._reasoning)
+            except LocalspecError as error:
+                self.refusal = error
+                break
+            if 0 < len(prompt.tokens) <= room:
+                return prompt
+            history = without_oldest(history)
+        self.unfit.add(case)
+        return None
+
+    def work(self, jobs: Iterator[Job], store: Store) -> Generator[None, None, None]:
+        """Pause after each batch. If it is closed there, store the replies as they stand."""
+        slots, in_use = len(self._context.slots), 0
+        try:
+            while True:
+                # One more each step, so that long prompts cannot take all of a short run.
+                in_use = min(in_use + 1, slots)
+                for slot in range(in_use):
+                    while slot not in self._running and (job := next(jobs, None)):
+                        yield from self._begin(slot, job)
+                if not self._running:
+                    return
+                for slot, ended in self._step().items():
+                    self._store(slot, ended, store)
+                    if job := _next_turn(ended):
+                        yield from self._begin(slot, job)
+                yield
+        except GeneratorExit:
+            for slot in list(self._running):
+                self._store(slot, self._running.pop(slot), store)
+            raise
+
+    def _begin(self, index: int, job: Job) -> Iterator[None]:
+        """Prefill all of the prompt but its last token, which goes with the next step."""
+        if (prompt := self.prompt_for(job.case)) is None:
+            yield
+            return
+        slot, tokens = self._context.slots[index], list(prompt.tokens)
+        slot.rewind(shared_prefix(slot.tokens, tokens[:-1]))
+        first = max(1, len(slot.tokens)) if job.scores_prompt else len(tokens)
+        size = slot.max_outputs if job.scores_prompt else slot.max_batch
+        for start in range(len(slot.tokens), len(tokens) - 1, size):
+            batch = tokens[start : min(start + size, len(tokens) - 1)]
+            self._decode({index: Part(batch, len(batch) * job.scores_prompt)})
+            yield
+        sampling = Sampling(seed=job.number)
+        sampling = replace(sampling, temperature=0) if job.held_out else sampling
+        sampler = Sampler(sampling, self._vocabulary.suppressed)
+        limit = min(self._max_tokens, self._context.capacity - len(tokens))
+        reply = IncrementalDetokenizer(self._vocabulary, limit, self._stop)
+        self._running[index] = _Generation(job, prompt, tokens, first, sampler, reply)
+
+    def _step(self) -> dict[int, _Generation]:
+        generation = dict(sorted(self._running.items()))
+        parts = {slot: Part(each.tokens[-1:], 1) for slot, each in generation.items()}
+        for each, logits in zip(generation.values(), self._decode(parts), strict=True):
+            each.tokens.append(each.sampler.sample(logits[0], each.tokens))
+            each.reply.add(each.tokens[-1], None)
+        return {
+            slot: self._running.pop(slot) for slot, each in generation.items() if each.reply.reason
+        }
+
+    def _decode(self, parts: dict[int, Part]) -> list[Logits]:
+        outputs = self._context.decode(parts)
+        for (slot, part), logits in zip(parts.items(), outputs, strict=True):
+            end = len(self._context.slots[slot].tokens)
+            rows = self._rows[slot][end - part.rows : end]
+            rows["token"] = part.tokens
+            rows["states"] = packed(self._logs[slot].read(end - part.rows, end))
+            if part.outputs:
+                rows["ids"], rows["odds"] = _likeliest(logits)
+        return outputs
+
+    def _store(self, slot: int, generation: _Generation, store: Store) -> None:
+        if (length := len(generation.tokens) - 1) > generation.first:
+            store(generation.job, self._rows[slot][:length], generation.first)
+
+
+def _likeliest(logits: Logits) -> tuple[np.ndarray, np.ndarray]:
+    ids, odds = (np.zeros((len(logits), LIKELIEST), kind) for kind in (np.int32, np.float32))
+    for place, row in enumerate(logits):
+        near = (row >= row.max() - _NEAR_TOP).nonzero()[0]  # Sorting all would take longer.
+        weights = np.exp(row[near] - row.max())
+        best = np.argsort(-weights, kind="stable")[:LIKELIEST]
+        ids[place, : len(best)] = near[best]
+        odds[place, : len(best)] = weights[best] / weights.sum()
+    return ids, odds
+
+
+def _next_turn(ended: _Generation) -> Job | None:
+    question, *later = ended.job.case.turns
+    if not later:
+        return None
+    text = "".join(piece.text for piece in (*ended.reply.take_pieces(), *ended.reply.take_rest()))
+    exchange = Message("user", question), as_message(text, ended.prompt.text)
+    case = replace(ended.job.case, turns=tuple(later), history=ended.job.case.history + exchange)
+    return ended.job._replace(case=case)

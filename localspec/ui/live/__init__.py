@@ -1,0 +1,1 @@
+"""This package shows replies and the meter while they change. Start with reply_view.py."""

@@ -1,0 +1,63 @@
+"""Figures after the fact: the line for a reply or a request, and the table of /stats."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from rich.table import Table
+from rich.text import Text
+
+from localspec.engine.events import Finished, Statistics
+from localspec.server.observer import RequestRecord
+from localspec.ui.terminal.console import plain, simple_table
+
+_ENDINGS = {"stop": "", "length": "cut off", "interrupted": "stopped"}
+
+
+def summary_line(finished: Finished, width: float = math.inf) -> Text:
+    """On a narrow terminal, the last figures are the first to go."""
+    statistics, ending = finished.statistics, _ENDINGS[finished.reason]
+    parts = [ending, f"{statistics.tokens:,} token{'s' * (statistics.tokens != 1)}"]
+    if statistics.tokens_per_second:
+        parts.append(f"{statistics.tokens_per_second:.1f} tok/s")
+    if (rate := statistics.acceptance_rate) is not None:
+        if (speedup := statistics.estimated_speedup) is not None:
+            parts.append(f"{speedup:.2f}× plain (est.)")
+        parts += [f"{rate:.0%} accepted", f"{statistics.tokens_per_step:.2f} tokens/step"]
+    if statistics.steps:
+        parts.append(f"first token {statistics.time_to_first_token:.1f} s")
+    parts = [part for part in parts if part]
+    while len(parts) > 1 and len(" · ".join(parts)) > width:
+        parts.pop()
+    return Text(" · ".join(parts), "dim")
+
+
+def request_line(request: RequestRecord) -> Text:
+    color = "green" if request.status == 200 else "red" if request.status >= 500 else "yellow"
+    parts = [request.cause] if request.cause else []
+    if (finished := request.finished) and (figures := finished.statistics).steps:
+        parts.append(f"prompt {figures.prompt_tokens:,} ({figures.cached_tokens:,} cached)")
+        parts.append(summary_line(finished).plain)
+    head = (time.strftime("%H:%M:%S "), "dim"), (str(request.status), color), f" {request.route}"
+    return Text.assemble(*head, *(plain(f" · {part}", "dim") for part in parts))
+
+
+def statistics_table(replies: Sequence[Statistics]) -> Table:
+    columns = (replies[-1], Statistics.total(replies))
+    table = simple_table("", "Last reply", f"All {len(replies)}")
+
+    def add(label: str, template: str, values: Sequence[object]) -> None:
+        cells = ("–" if value is None else template.format(value) for value in values)
+        table.add_row(plain(label), *cells)
+
+    add("Prompt tokens", "{:,}", [each.prompt_tokens for each in columns])
+    add("  already cached", "{:,}", [each.cached_tokens for each in columns])
+    add("Time to first token", "{:.2f} s", [each.time_to_first_token for each in columns])
+    add("Reply tokens", "{:,}", [each.tokens for each in columns])
+    add("Tokens/s", "{:.1f}", [each.tokens_per_second for each in columns])
+    add("Against plain (est.)", "{:.2f}×", [each.estimated_speedup for each in columns])
+    add("Tokens/step", "{:.2f}", [each.tokens_per_step for each in columns])
+    add("Accepted", "{:.0%}", [each.acceptance_rate for each in columns])
+    for name in columns[1].by_drafter:
+        add(f"  {name}", "{0[0]:,} of {0[1]:,}", [each.by_drafter.get(name) for each in columns])
+    return table

@@ -1,0 +1,1 @@
+"""This package renders Markdown while it streams. Start with stream.py."""

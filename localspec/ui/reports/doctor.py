@@ -1,0 +1,41 @@
+"""The report of `localspec doctor`."""
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from localspec.plan.diagnostics import Diagnostics
+from localspec.reporting import format_memory
+from localspec.runtime.kernels import STOCK
+from localspec.ui.terminal.console import plain, print_command
+
+
+def show_diagnostics(console: Console, diagnostics: Diagnostics) -> None:
+    machine = diagnostics.machine
+    kernels = "stock" if diagnostics.kernels == STOCK else f"localspec's, for {diagnostics.kernels}"
+    rows = [
+        ("localspec", f"{diagnostics.version}, on llama-cpp-python {diagnostics.llama_cpp_python}"),
+        ("System", diagnostics.system),
+        ("Backend", f"{diagnostics.backend} (built with: {', '.join(diagnostics.built_backends)})"),
+        ("CPU kernels", f"{kernels}. {diagnostics.kernels_reason}"),
+    ]
+    for gpu in (*machine.gpus, *machine.idle_gpus):
+        memory = f"{format_memory(gpu.free)} free of {format_memory(gpu.total)}"
+        notes = ", unified" * gpu.unified + ", not in use" * (gpu in machine.idle_gpus)
+        rows.append(("GPU", f"{gpu.name}: {memory}{notes}"))
+    rows += [
+        ("Threads", str(diagnostics.threads)),
+        ("RAM", f"{format_memory(machine.ram or 0)} available"),
+        ("For models", format_memory(machine.budget)),
+        ("Home", diagnostics.home),
+    ]
+    table = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
+    for label, value in rows:
+        table.add_row(label, plain(value))
+    console.print(table)
+    console.line()
+    for advice in diagnostics.problems:
+        console.print(plain(advice.problem, "yellow"))
+        if advice.command:
+            print_command(console, advice.command)
+    if not diagnostics.problems:
+        console.print("No problems found.")

@@ -1,0 +1,49 @@
+"""The keyboard while a reply streams."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from localspec.runtime.interrupts import deferred_interrupt
+
+
+@contextmanager
+def watching_keys(toggle_tint: Callable[[], None]) -> Iterator[Callable[[], bool]]:
+    """Yield a function that handles waiting keys and says whether Ctrl-C was among them.
+
+    Nothing is echoed, which would tear the meter. Other keys are kept for the next prompt.
+    """
+    with deferred_interrupt() as interrupted:
+        if not _owns_keyboard():
+            yield interrupted.is_set
+            return
+
+        from prompt_toolkit.input import create_input
+        from prompt_toolkit.input.typeahead import store_typeahead
+        from prompt_toolkit.keys import Keys
+
+        keyboard = create_input()
+
+        def poll() -> bool:
+            for press in keyboard.read_keys():
+                if press.key == Keys.ControlC:
+                    interrupted.set()
+                elif press.key == Keys.ControlT:
+                    toggle_tint()
+                else:
+                    store_typeahead(keyboard, [press])
+            return interrupted.is_set()
+
+        with keyboard.raw_mode():
+            yield poll
+
+
+def _owns_keyboard() -> bool:
+    """A pager may be reading our output, and in the background reading keys would stop us."""
+    if sys.stdin is None or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return False
+    try:
+        return sys.platform == "win32" or os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -1,0 +1,59 @@
+"""Loading real models in the test's own process."""
+
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+import pytest
+from huggingface_hub import hf_hub_download
+
+from localspec.drafters.resolve import DraftAccess, resolve_drafters
+from localspec.llm.pair import Pair
+from localspec.models.info import ModelInfo
+from localspec.plan.planner import Planner
+from localspec.reporting import Reporter
+from testkit.plans import asking
+
+
+def published(name, size="135M"):
+    return Path(hf_hub_download(f"HuggingFaceTB/SmolLM2-{size}-Instruct", name))
+
+
+@contextmanager
+def home_at(folder):
+    """For fixtures of a wider scope, which run before each test gets its own home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOCALSPEC_HOME", str(folder))
+        yield
+
+
+class Notices(Reporter):
+    def __init__(self):
+        super().__init__()
+        self.text = ""
+
+    def notice(self, message, *, command=None):
+        self.text += f"{message} {command or ''}\n"
+
+
+def load_pair(path, *drafts, length=None, reporter=None, ctx=512, **flags):
+    request, config = asking(*drafts or ["none"], draft_tokens=length, ctx=ctx, **flags)
+    reporter = reporter or Reporter()
+    with pytest.MonkeyPatch.context() as patch:
+        if not config.fit:  # Its child process would take longer than most such tests.
+            patch.setattr(Planner, "try_loading", lambda *_: None)
+            patch.setattr("localspec.plan.prepare.BufferSizer", nullcontext)
+        return Pair.load(str(path), request, config, reporter)
+
+
+def resolved(target, *drafts, length=None, reporter=None):
+    request, reporter = asking(*drafts, draft_tokens=length)[0], reporter or Reporter()
+    return resolve_drafters(ModelInfo.read(target), request, DraftAccess.DOWNLOAD, reporter)
+
+
+def switch(pair, *drafts, length=None):
+    pair.use(resolved(pair.target, *drafts, length=length))
+
+
+def chat_prompt(pair, question):
+    text = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n"
+    return pair.vocabulary.tokenize(text, parse_control=True)

@@ -1,0 +1,61 @@
+"""What `fit` predicts, and the growth of peak memory that a child process then measures."""
+
+import importlib
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from localspec.chat.session import ChatSession
+from localspec.engine.request import Request
+from localspec.engine.sampling.params import Sampling
+from localspec.llm.pair import Pair
+from localspec.plan.prepare import prepare
+from localspec.reporting import Reporter
+from testkit.plans import asking
+
+DRAFT_TOKENS = 7  # A fixed length makes the draft model read the whole context too.
+REPLY_TOKENS = 48
+LAZY_IMPORTS = ("gguf", "localspec.plan.hardware.detect", "localspec.plan.hardware.build_advice")
+
+
+def peak_bytes():
+    status = Path("/proc/self/status")
+    if status.exists():  # On Linux, ru_maxrss starts from the parent's.
+        return int(re.search(r"VmHWM:\s+(\d+)", status.read_text())[1]) * 1024
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def grow(target, draft, context):
+    for module in LAZY_IMPORTS:
+        importlib.import_module(module)
+    before, reporter = psutil.Process().memory_info().rss, Reporter()
+    flags = asking(draft, "lookup", draft_tokens=DRAFT_TOKENS, ctx=context, gpu_layers=0)
+    with Pair(prepare(target, *flags, reporter), reporter, recalibrate=True) as pair:
+        request = Request(sampling=Sampling(temperature=0))
+        list(ChatSession(pair, Request(max_tokens=4), reporter).send("Hello"))
+        counting = " ".join(map(str, range(context)))
+        prompt = pair.vocabulary.tokenize(counting, parse_control=False)[: context - REPLY_TOKENS]
+        *_, finished = pair.engine.generate(prompt, request)
+        assert len(prompt) + len(finished.tokens) == context
+        return peak_bytes() - before
+
+
+def predicted_and_measured(target, draft, context):
+    """(predicted, measured), in bytes."""
+    flags = ["--draft", draft, "--ctx", context, "--gpu-layers", 0, "--json"]
+    fit = [sys.executable, "-m", "localspec", "fit", target, *flags]
+    run = [sys.executable, "-m", __name__, target, draft, context]
+    plans, measured = (json.loads(subprocess.check_output(map(str, each))) for each in (fit, run))
+    return plans["plans"][0]["bytes"]["total"], measured
+
+
+if __name__ == "__main__":
+    print(grow(*sys.argv[1:3], int(sys.argv[3])))

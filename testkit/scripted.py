@@ -1,0 +1,222 @@
+"""A scripted model and a scripted clock, for the loop's logic."""
+
+import random
+from itertools import count
+
+import numpy as np
+
+from localspec.drafters.kinds.model import ModelDrafter
+from localspec.engine.costs.cost_model import CostModel
+from localspec.engine.events import Step
+from localspec.engine.loop import Engine, step
+from localspec.engine.request import Request
+from localspec.engine.sampling.params import Sampling
+from localspec.engine.spec_decode.adaptive import AdaptivePolicy
+from localspec.engine.spec_decode.drafter import DraftToken
+from localspec.engine.spec_decode.drafter_state import DrafterStats
+
+VOCABULARY = 12
+END = 0
+GREEDY = Sampling(temperature=0)
+
+# Milliseconds by rows.
+STAIRCASE = {1: 38, 2: 66, 3: 87, 4: 69, 5: 106, 7: 152, 8: 132, 12: 204, 16: 205}
+FLAT = {1: 100, 2: 102, 3: 104, 4: 106, 8: 115, 16: 130}
+LINEAR = {rows: 40 * rows for rows in (1, 2, 3, 4, 8, 16)}
+CHEAP = {1: 4, 2: 5, 4: 7, 8: 10, 32: 30}
+
+
+def costs(milliseconds):
+    return CostModel.measured({rows: cost / 1000 for rows, cost in milliseconds.items()})
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+def random_script(seed, *, memory=None, sharpness=3.0, ends=False):
+    """Logits that depend on the last `memory` tokens, or on all, so a stale cache shows."""
+
+    def script(context):
+        key = hash((seed, *context[-memory if memory else 0 :])) % 2**32
+        logits = np.random.default_rng(key).normal(0, sharpness, VOCABULARY)
+        logits[END] -= sharpness if ends else 1000
+        return logits
+
+    return script
+
+
+def reciting(prompt, reply):
+    """Says `reply` after `prompt`, and then ends."""
+
+    def script(context):
+        position = len(context) - len(prompt)
+        logits = np.zeros(VOCABULARY)
+        logits[reply[position] if 0 <= position < len(reply) else END] = 50
+        return logits
+
+    return script
+
+
+class ScriptedModel:
+    """Enforces the limits that llama.cpp does, and keeps every batch."""
+
+    index, vocabulary_size, max_branches, max_rollback_rows, needs_checkpoints = (
+        0,
+        VOCABULARY,
+        4,
+        32,
+        False,
+    )
+
+    def __init__(self, script, milliseconds=FLAT, clock=None, capacity=4096, max_batch=32):
+        self.script, self.milliseconds, self.clock = script, milliseconds, clock or Clock()
+        self.capacity = capacity
+        self.max_batch = self.max_outputs = min(max_batch, capacity)
+        self.tokens, self.batches, self.seconds = [], [], 0.0
+        self.reproducible_length = 0
+
+    def decode(self, tokens, outputs, branches=()):
+        batch, start = [*tokens, *(token for _, token in branches)], len(self.tokens)
+        assert 0 < len(batch) <= self.max_batch and len(branches) <= self.max_branches
+        assert start + len(batch) <= self.capacity
+        assert all(start < position <= start + len(tokens) for position, _ in branches)
+        self.tokens += tokens
+        self.batches.append(batch)
+        self.branches = [[*self.tokens[:position], token] for position, token in branches]
+        seconds = costs(self.milliseconds).seconds(len(batch), 0)
+        self.seconds += seconds
+        self.clock.now += seconds
+        ends = range(len(self.tokens) - outputs + 1, len(self.tokens) + 1)
+        texts = [*(self.tokens[:end] for end in ends), *self.branches]
+        return np.array([self.script(text) for text in texts], np.float32)
+
+    def take_branch(self, index):
+        self.tokens = self.branches[index]
+
+    def checkpoint_step(self):
+        pass
+
+    def checkpoint_prompt(self, *, and_restore=False):
+        pass
+
+    def rewind(self, length):
+        del self.tokens[length:]
+        self.reproducible_length = min(self.reproducible_length, length)
+
+
+class RecurrentModel(ScriptedModel):
+    """Cuts back once, within a batch of `max_rollback_rows`. Otherwise it needs a checkpoint."""
+
+    max_branches, needs_checkpoints = 0, True
+
+    def __init__(self, *arguments, max_rollback_rows=1, copy_milliseconds=0, **options):
+        super().__init__(*arguments, **options)
+        self.max_rollback_rows, self.copy_seconds = max_rollback_rows, copy_milliseconds / 1000
+        self.checkpoints, self.spare, self.restores = {}, 0, 0
+
+    def decode(self, tokens, outputs, branches=()):
+        self.spare = len(tokens) - 1 if len(tokens) <= self.max_rollback_rows else 0
+        return super().decode(tokens, outputs, branches)
+
+    def checkpoint_step(self, kind="mark"):
+        if self.checkpoints.get(kind) != len(self.tokens):
+            self.checkpoints[kind] = len(self.tokens)
+            self.clock.now += self.copy_seconds
+
+    def checkpoint_prompt(self, *, and_restore=False):
+        self.checkpoint_step("keep")
+
+    def rewind(self, length):
+        if length >= len(self.tokens):
+            return
+        self.checkpoints = {kind: at for kind, at in self.checkpoints.items() if at <= length}
+        if len(self.tokens) - length > self.spare:
+            length = max(self.checkpoints.values(), default=0)
+            self.restores += 1
+            self.clock.now += self.copy_seconds
+        self.spare = 0
+        super().rewind(length)
+
+
+class Letters:
+    """Token n is the nth letter, unless `pieces` says otherwise."""
+
+    suppressed = ()
+
+    def __init__(self, pieces=()):
+        self.pieces = dict(pieces)
+
+    def piece(self, token):
+        return self.pieces.get(token, bytes([96 + token]))
+
+    def ends_reply(self, token):
+        return token == END
+
+
+class ErraticDrafter:
+    """Any tokens, in any number, with any confidence."""
+
+    name = "erratic"
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+
+    def start(self, tokens, sampler):
+        pass
+
+    def propose(self, tokens, draft, limit):
+        return [
+            DraftToken(self.random.randrange(VOCABULARY), self.name, self.random.random())
+            for _ in range(self.random.randint(0, limit))
+        ]
+
+
+def model_drafter(model, name="draft"):
+    return ModelDrafter(name, model, costs(model.milliseconds), clock=model.clock)
+
+
+def adaptive(target, lookup=None, models=(), believed=None):
+    records = {drafter.name: DrafterStats() for drafter in (lookup, *models) if drafter}
+    return AdaptivePolicy(costs(believed or target.milliseconds), lookup, models, records)
+
+
+def make_engine(target, policy, pieces=()):
+    return Engine(target, Letters(pieces), policy, target.clock)
+
+
+def together(scheduler, arrivals):
+    """An Outcome for each (first step, engine, prompt, request)."""
+    waiting, seqs, events = sorted(arrivals, key=lambda each: each[0]), {}, {}
+    for number in count():
+        while waiting and waiting[0][0] <= number:
+            _, engine, prompt, request = waiting.pop(0)
+            seqs[engine] = engine.begin(prompt, request)
+        if not (active := [seq for seq in seqs.values() if not seq.is_over]) and not waiting:
+            break
+        for seq, event in step(active, scheduler).items() if active else ():
+            events.setdefault(seq, []).append(event)
+    ordered = [seqs[engine] for _, engine, _, _ in arrivals]
+    return [Outcome.of([*events[seq], seq.finish()]) for seq in ordered]
+
+
+class Outcome:
+    def __init__(self, engine, prompt, sampling=GREEDY, **limits):
+        self._read(engine.generate(prompt, Request(sampling=sampling, **limits)))
+
+    @classmethod
+    def of(cls, events):
+        outcome = cls.__new__(cls)
+        outcome._read(events)
+        return outcome
+
+    def _read(self, events):
+        *events, self.finished = events
+        self.steps = [event for event in events if isinstance(event, Step)]
+        self.pieces = [piece for event in (*self.steps, self.finished) for piece in event.pieces]
+        self.text = "".join(piece.text for piece in self.pieces)
+        self.tokens = list(self.finished.tokens)
+        self.statistics = self.finished.statistics

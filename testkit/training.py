@@ -1,0 +1,78 @@
+"""The parts of a training run, on generated targets."""
+
+import json
+from contextlib import ExitStack, closing
+
+import torch
+
+from localspec.bench.workload import Case
+from localspec.chat.prompt import open_prompts
+from localspec.llm.loader import load_context
+from localspec.models.gguf.local import open_model
+from localspec.plan.prepare import prepare
+from localspec.reporting import Reporter
+from localspec.runtime.layout import Wiring
+from localspec.train.data.features import Features, channel_scales
+from localspec.train.head.dimensions import Design
+from localspec.train.head.initialize import write_initial_head
+from localspec.train.head.network import Network
+from localspec.train.optim.device import Device
+from localspec.train.stages.teacher import Job, Teacher
+from testkit.generated import TAPS, VOCABULARY, WIDTH
+from testkit.plans import asking
+
+CPU = Device(torch.device("cpu"), torch.float32, 1e9, 2**32, "RAM")
+torch.set_num_threads(1)
+
+
+def questions(count):
+    return [f"Question {number}: what is {number * 7919}?" for number in range(count)]
+
+
+def write_prompts(path, count=20):
+    path.write_text("".join(json.dumps({"prompt": each}) + "\n" for each in questions(count)))
+    return path
+
+
+def jobs_for(count, held_out=4):
+    cases = (Case("prompts", (question,)) for question in questions(count))
+    return [Job(number, case, number < held_out, False) for number, case in enumerate(cases)]
+
+
+def written(target, jobs, *, taps=TAPS, slots=4, max_tokens=24, context=256, batches=None):
+    """(job, rows, first) for each reply. With `batches`, the work is cut short."""
+    flags = asking("none", ctx=context, threads=1, fit=False, parallel=slots)
+    plan, stored = prepare(str(target), *flags, Reporter()), []
+    with ExitStack() as resources:
+        loaded = load_context(plan, plan.target, Reporter(), resources, drafted=False)
+        vocabulary = loaded.model.vocabulary
+        prompts, stop = open_prompts(plan.target.files, vocabulary, None, None, Reporter())
+        teacher = Teacher(loaded, Wiring(tuple(taps)), prompts, stop, max_tokens)
+        work = teacher.work(
+            iter(jobs), lambda job, rows, first: stored.append((job, rows.copy(), first))
+        )
+        with closing(work):
+            for done, _ in enumerate(work):
+                if done == batches:
+                    break
+    return stored
+
+
+def cached(folder, target, count, **options):
+    features = Features(folder, 3 * WIDTH)
+    for job, rows, first in written(target, jobs_for(count, count // 8), **options):
+        features.add(rows, first, job.number, 0.0, held_out=job.held_out)
+    return features
+
+
+def initial_head(path, target, features, *, width=WIDTH, vocabulary=VOCABULARY, with_norms=True):
+    design = Design.of_width(WIDTH, width, vocabulary)
+    write_initial_head(
+        path, open_model(target), design, tuple(TAPS), features, with_norms=with_norms
+    )
+    return open_model(path, as_draft=True)
+
+
+def network_of(head, target, features):
+    scales = channel_scales(features, each_tap_normalised=head.header.value("fc_norm") is True)
+    return Network(head, open_model(target), scales)

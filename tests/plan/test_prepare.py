@@ -1,0 +1,131 @@
+"""chat's use of the planner, with models that llama.cpp then loads."""
+
+import psutil
+import pytest
+
+from localspec.drafters.request import DraftRequest
+from localspec.errors import LocalspecError
+from localspec.llm.pair import Pair
+from localspec.models import install
+from localspec.models.gguf.header import read_header
+from localspec.models.library.own_heads import TrainedHead, register
+from localspec.plan.fit.comparison import compare
+from localspec.plan.headroom import check_headroom
+from localspec.plan.prepare import prepare
+from localspec.reporting import GIB, MIB, Reporter
+from testkit import generated
+from testkit.commands import error_of, limited, linux_only
+from testkit.pairs import Notices, load_pair, resolved
+from testkit.plans import asking, cpu_with, machine
+from testkit.serving import Server
+from testkit.tiny import write_tiny_model
+
+
+@pytest.fixture(scope="module")
+def roomy(tmp_path_factory):
+    """Its cache takes 256 bytes a token, and it was trained for very many."""
+    path = tmp_path_factory.mktemp("roomy") / "roomy.gguf"
+    return str(write_tiny_model(path, metadata={"context_length": 2**30}))
+
+
+def needed(model, flags):
+    return compare(model, *flags, cpu_with(GIB), Reporter())[0].footprint.total
+
+
+@pytest.mark.parametrize(
+    ("flags", "change"),
+    [(asking(), "a context of 7,936"), (asking(ctx=8192), "a q8_0 cache")],
+)
+def test_chat_loads_the_plan_that_fit_puts_second(roomy, *flags, change):
+    here, notices = cpu_with(needed(roomy, flags) - 1), Notices()
+    asked, offered, *_ = compare(roomy, *flags, here, Reporter())
+    assert (asked.fits, offered.fits) == (False, True)
+    with Pair(prepare(roomy, *flags, notices, here), notices) as pair:
+        assert pair.engine.target.capacity == offered.plan.config.ctx
+        assert pair.config.kv_type == offered.plan.config.kv_type
+    assert f"more than is free. Using {change}." in notices.text
+
+
+def test_what_fits_exactly_is_left_alone(roomy):
+    notices = Notices()
+    plan = prepare(roomy, *asking(), notices, cpu_with(needed(roomy, *asking())))
+    assert (plan.config.ctx, plan.config.kv_type, notices.text) == (8192, "f16", "")
+
+
+def test_flags_are_never_overruled(roomy):
+    flags = asking(ctx=8192, kv_type="f16")
+    here = cpu_with(needed(roomy, flags) - 1)
+    with pytest.raises(LocalspecError, match=r"--no-fit.*localspec chat .* --ctx 7936$"):
+        prepare(roomy, *flags, Reporter(assume_yes=True), here)
+    unchecked = asking(ctx=8192, kv_type="f16", fit=False)
+    assert prepare(roomy, unchecked, Reporter(), here).config.ctx == 8192
+
+
+@pytest.mark.parametrize("check_fit", [True, False])
+@linux_only
+def test_weights_are_resident_once_unless_they_may_have_to_be_paged(roomy, check_fit):
+    with load_pair(roomy, fit=check_fit):
+        is_mapped = any(each.path == roomy for each in psutil.Process().memory_maps())
+    assert is_mapped != check_fit
+
+
+def test_a_draft_that_is_added_later_must_have_room(roomy):
+    plan = prepare(roomy, *asking(), Reporter(), cpu_with(needed(roomy, *asking()) + MIB))
+    check_headroom(plan, resolved(plan.target.files, "lookup"))
+    with pytest.raises(LocalspecError, match="roomy with roomy needs"):
+        check_headroom(plan, resolved(plan.target.files, roomy))
+
+
+class FetchedError(Exception):
+    pass
+
+
+@pytest.fixture
+def fetching(monkeypatch):
+    def stop(name, selector, *_):
+        raise FetchedError(f"{name}:{selector}")
+
+    monkeypatch.setattr(install, "install", stop)
+
+
+def test_a_model_that_cannot_fit_is_refused_before_its_download(fetching):
+    with pytest.raises(LocalspecError, match="lists the models that fit"):
+        prepare("llama-3.3-70b", *asking(), Reporter(), machine(ram=16))
+    with pytest.raises(LocalspecError, match=r"localspec chat qwen3-14b:Q4_K_M$"):
+        prepare("qwen3-14b:Q8_0", *asking(), Reporter(), machine(ram=14))
+
+
+def test_without_a_quant_the_download_is_of_one_that_fits(fetching):
+    notices = Notices()
+    with pytest.raises(FetchedError, match=r"qwen3\.6-27b:IQ4_XS"):
+        prepare("qwen3.6-27b", *asking("lookup"), notices, machine(ram=18))
+    assert "Using the quant IQ4_XS" in notices.text
+
+
+@linux_only
+def test_a_failed_allocation_says_what_to_lower(roomy):
+    arguments = ("chat", roomy, "-p", "Hi", "--ctx", 2**24, "--kv-type", "f16")
+    message = error_of(*arguments, "--no-fit", preexec_fn=limited("AS", 4 * GIB))
+    assert "cannot make a context of 16,777,216 tokens" in message
+    assert "try --ctx 8388608 or --kv-type q8_0" in message
+    assert "--no-fit tries anyway" in error_of(*arguments[:5], 2**30, "--yes")
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-fit"]])
+def test_serve_takes_its_own_default_context(roomy, flags):
+    with Server(roomy, *flags) as server:
+        assert server.announced["context"] == 32768
+
+
+def test_a_draft_length_can_be_set_after_the_draft_was_dropped(tmp_path):
+    target = generated.target("llama").write(tmp_path / "target.gguf")
+    path = generated.Eagle().as_gguf().write(tmp_path / "head.gguf")
+    fingerprints = [read_header(each).fingerprint for each in (path, target)]
+    register(TrainedHead(str(path), fingerprints[0], str(target), fingerprints[1]))
+    here, notices = cpu_with(needed(str(target), *asking("lookup"))), Notices()
+    with Pair(prepare(str(target), *asking(), notices, here), notices) as pair:
+        assert "Using lookup alone" in notices.text
+        for length in (5, 0, 4):
+            pair.switch([], length)
+            assert pair.drafter_names == ("lookup",) * bool(length)
+        assert pair.drafters.request == DraftRequest(length=4)
