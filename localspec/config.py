@@ -12,6 +12,9 @@ from msgspec import Meta
 
 MAX_SLOTS = 32
 DEFAULT_CTX = 8192
+_Threads = Annotated[
+    int, Meta(ge=1, le=512, description="Use N threads. The default is one for each physical core.")
+]
 _NOT_PRINTED = ("threads", "fit", "snapshots", "given")  # `fit` recommends none of these.
 
 
@@ -52,10 +55,7 @@ class LoadConfig:
     cpu_experts: Annotated[
         int, Meta(ge=0, le=99_999, description="Keep the experts of the first N layers on the CPU.")
     ] = 0
-    threads: (
-        Annotated[int, Meta(ge=1, le=512, description="Use N threads. The default is one a core.")]
-        | None
-    ) = None
+    threads: _Threads | None = None
     parallel: Annotated[
         int,
         Meta(ge=1, le=MAX_SLOTS, description="Decode N replies at once, each with a full context."),

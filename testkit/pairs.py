@@ -1,6 +1,7 @@
 """Loading real models in the test's own process."""
 
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -36,7 +37,8 @@ class Notices(Reporter):
 
 
 def load_pair(path, *drafts, length=None, reporter=None, ctx=512, **flags):
-    request, config = asking(*drafts or ["none"], draft_tokens=length, ctx=ctx, **flags)
+    request, config = asking(*drafts or ["none"], draft_tokens=length, **flags)
+    config = replace(config, ctx=ctx, given=config.given | {"ctx"})  # Tests go below its limit.
     reporter = reporter or Reporter()
     with pytest.MonkeyPatch.context() as patch:
         if not config.fit:  # Its child process would take longer than most such tests.

@@ -19,7 +19,7 @@ from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.spec_decode.drafter import DraftToken
 from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.errors import LocalspecError
-from localspec.models import catalog
+from localspec.models.catalog import entries
 from localspec.models.catalog.reference import parse_reference
 from localspec.models.convert.eagle_config import parse_config
 from localspec.models.convert.safetensors import read_listing
@@ -139,7 +139,7 @@ def test_a_users_catalog(folder, document):
     path = folder / "models.toml"
     path.write_text(tomlkit.dumps(document if isinstance(document, dict) else {"a": document}))
     try:
-        loaded = catalog._load.__wrapped__(path)
+        loaded = entries._load.__wrapped__(path)
         assert loaded.entries[loaded.starter].sources
     except LocalspecError as error:
         assert str(path) in error.cause

@@ -48,10 +48,8 @@ def resolve_drafters(
     besides: Collection[str] = (),
 ) -> DraftPlan:
     """A drafter that is named must suit. `auto` takes the first that does, `besides` these."""
-    if request.length == 0:  # Nothing will draft, so nothing is fetched or checked.
-        parsed = ((each, parse_reference(each)) for each in request.references)
-        absolute = tuple(str(path) if isinstance(path, Path) else each for each, path in parsed)
-        return DraftPlan(replace(request, references=absolute))
+    if request.length == 0:  # Nothing will draft, so nothing is fetched or opened.
+        return DraftPlan(replace(request, references=tuple(map(_absolute, request.references))))
     find = partial(find_drafter, target, access=access, reporter=reporter)
     kinds = sorted(request.methods & INNER_SPECS.keys())
     specs = [find(_best_of_kind(kind, target)) for kind in kinds]
@@ -117,6 +115,11 @@ def _auto_references(target: ModelInfo) -> Iterator[str]:
         if reference not in tried:
             tried.add(reference)
             yield reference
+
+
+def _absolute(reference: str) -> str:
+    catalog_entry(reference)  # A misspelt name is an error, since the next chat would recall it.
+    return str(path) if isinstance(path := parse_reference(reference), Path) else reference
 
 
 def _best_of_kind(kind: str, target: ModelInfo) -> str:

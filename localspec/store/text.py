@@ -29,6 +29,6 @@ def decode_text(data: bytes, origin: str) -> str:
         raise LocalspecError(
             f"{origin}, line {line}: this is not UTF-8 or UTF-16 text.", "Save it as UTF-8."
         ) from error
-    if "\0" in text:
+    if "\0" in text or "\0" < text[:1] < "\t":  # No text begins with such a control character.
         raise LocalspecError(f"{origin} holds binary data.", "Give text, saved as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -54,7 +54,7 @@ def test_the_table_loads_neither_llama_cpp_nor_the_hub_client():
     command = [sys.executable, "-X", "importtime", "-m", "localspec", "fit", "--vram", "32"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "localspec.plan.fit.ranking" in imported
-    assert not [name for name in ("llama_cpp", "huggingface_hub", "gguf\n") if name in imported]
+    assert not [name for name in ("llama_cpp", "huggingface_hub", " gguf\n") if name in imported]
 
 
 @pytest.mark.parametrize("flags", ["--vram 32", "--vram 8", "--unified 16", "--vram 12 --ram 64"])

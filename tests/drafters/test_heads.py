@@ -196,9 +196,9 @@ def test_a_head_follows_another_drafters_proposals_and_a_branch(tmp_path, name):
     class Branching(FixedPolicy):
         """The proposal is wrong, and its alternative is right."""
 
-        def draft(self, tokens, room):
+        def draft(self, tokens, budget):
             right, (own, *_) = watcher.truth[len(tokens)], watcher.inner.propose(tokens, [], 1)
-            watcher.inner.start(tokens, watcher)  # so that it has to walk through the draft
+            watcher.start(tokens, watcher.sampler)  # so that it has to walk through the draft
             watcher.inner.propose(tokens, [own.token], 1)
             proposal = own._replace(token=other_than(right))
             return Draft([proposal], branches=[Branch(0, right, proposal.drafter)])

@@ -49,7 +49,7 @@ def test_it_is_converted_once_and_again_when_its_files_change(convert, folder, h
     configure(folder, norm_output=False)
     changed = convert(folder)
     assert changed.header.value("norm_output") is False
-    assert list((home / "heads").iterdir()) == [*changed.shards]
+    assert {path.stem for path in (home / "heads").iterdir()} == {changed.shards[0].stem}
 
 
 def test_the_usual_taps_follow_the_targets_depth(convert, folder):

@@ -36,7 +36,7 @@ def needed(model, flags):
     ("flags", "change"),
     [(asking(), "a context of 7,936"), (asking(ctx=8192), "a q8_0 cache")],
 )
-def test_chat_loads_the_plan_that_fit_puts_second(roomy, *flags, change):
+def test_chat_loads_the_plan_that_fit_puts_second(roomy, flags, change):
     here, notices = cpu_with(needed(roomy, flags) - 1), Notices()
     asked, offered, *_ = compare(roomy, *flags, here, Reporter())
     assert (asked.fits, offered.fits) == (False, True)
@@ -48,7 +48,7 @@ def test_chat_loads_the_plan_that_fit_puts_second(roomy, *flags, change):
 
 def test_what_fits_exactly_is_left_alone(roomy):
     notices = Notices()
-    plan = prepare(roomy, *asking(), notices, cpu_with(needed(roomy, *asking())))
+    plan = prepare(roomy, *asking(), notices, cpu_with(needed(roomy, asking())))
     assert (plan.config.ctx, plan.config.kv_type, notices.text) == (8192, "f16", "")
 
 
@@ -58,19 +58,19 @@ def test_flags_are_never_overruled(roomy):
     with pytest.raises(LocalspecError, match=r"--no-fit.*localspec chat .* --ctx 7936$"):
         prepare(roomy, *flags, Reporter(assume_yes=True), here)
     unchecked = asking(ctx=8192, kv_type="f16", fit=False)
-    assert prepare(roomy, unchecked, Reporter(), here).config.ctx == 8192
+    assert prepare(roomy, *unchecked, Reporter(), here).config.ctx == 8192
 
 
-@pytest.mark.parametrize("check_fit", [True, False])
+@pytest.mark.parametrize("fit", [True, False])
 @linux_only
-def test_weights_are_resident_once_unless_they_may_have_to_be_paged(roomy, check_fit):
-    with load_pair(roomy, fit=check_fit):
+def test_weights_are_resident_once_unless_they_may_have_to_be_paged(roomy, fit):
+    with load_pair(roomy, fit=fit):
         is_mapped = any(each.path == roomy for each in psutil.Process().memory_maps())
-    assert is_mapped != check_fit
+    assert is_mapped != fit
 
 
 def test_a_draft_that_is_added_later_must_have_room(roomy):
-    plan = prepare(roomy, *asking(), Reporter(), cpu_with(needed(roomy, *asking()) + MIB))
+    plan = prepare(roomy, *asking(), Reporter(), cpu_with(needed(roomy, asking()) + MIB))
     check_headroom(plan, resolved(plan.target.files, "lookup"))
     with pytest.raises(LocalspecError, match="roomy with roomy needs"):
         check_headroom(plan, resolved(plan.target.files, roomy))
@@ -122,7 +122,7 @@ def test_a_draft_length_can_be_set_after_the_draft_was_dropped(tmp_path):
     path = generated.Eagle().as_gguf().write(tmp_path / "head.gguf")
     fingerprints = [read_header(each).fingerprint for each in (path, target)]
     register(TrainedHead(str(path), fingerprints[0], str(target), fingerprints[1]))
-    here, notices = cpu_with(needed(str(target), *asking("lookup"))), Notices()
+    here, notices = cpu_with(needed(str(target), asking("lookup"))), Notices()
     with Pair(prepare(str(target), *asking(), notices, here), notices) as pair:
         assert "Using lookup alone" in notices.text
         for length in (5, 0, 4):

@@ -5,7 +5,7 @@ import pytest
 from localspec.chat.conversation import Conversation, Message, Turn
 from localspec.chat.saved import save_chat
 from localspec.errors import LocalspecError
-from localspec.train import data as data_module
+from localspec.train.data import split
 from localspec.train.data.split import read_data
 from testkit.pairs import Notices
 
@@ -141,6 +141,6 @@ def test_a_system_prompt_reaches_every_case(tmp_path):
 
 
 def test_of_too_many_prompts_a_sample_is_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(data_module, "_MOST_SOURCES", 21)
+    monkeypatch.setattr(split, "_MOST_SOURCES", 21)
     data = read(saved(tmp_path / "p.jsonl", LINES), reporter=(notices := Notices()))
     assert len(cases_of(data)) == 21 and "a sample of 21" in notices.text
