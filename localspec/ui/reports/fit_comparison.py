@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from rich.console import Console
 from rich.table import Column, Table
 
-from localspec.drafters.request import NONE
+from localspec.drafters.head_spec import HeadSpec
+from localspec.drafters.request import NONE, DraftPlan
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.memory.footprint import Footprint
 from localspec.plan.messages import WIRED_LIMIT_HELPS, describe_change, shortfall, speed_cost
@@ -68,6 +69,13 @@ def _show_fallbacks(console: Console, asked: PlanEstimate, others: Sequence[Plan
         console.print("No setting makes it fit. `localspec fit` lists the models that do.")
 
 
+def _drafter(drafters: DraftPlan) -> str:
+    """A head that is not downloaded yet goes by its kind, which is shorter than its file's name."""
+    if drafters.specs and isinstance(spec := drafters.specs[0], HeadSpec) and not spec.info.gguf:
+        return spec.kind
+    return (*drafters.names, NONE)[0]
+
+
 def _signed(size: int) -> str:
     return "-" * (size < 0) + format_memory(abs(size)) if size else "–"
 
@@ -89,7 +97,7 @@ def _breakdown(estimates: Sequence[PlanEstimate], machine: Machine) -> Table:
     def add(label: str, cell: Callable[[PlanEstimate], str], style: str = "") -> None:
         table.add_row(label, *(plain(cell(each)) for each in estimates), style=style)
 
-    add("Drafter", lambda each: (*each.plan.drafters.names, NONE)[0])
+    add("Drafter", lambda each: _drafter(each.plan.drafters))
     for label, size in _ROWS:
         if any(sizes := [size(each.footprint) for each in estimates]):
             table.add_row(label, *map(_signed, sizes))
