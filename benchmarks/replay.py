@@ -41,7 +41,7 @@ def cost_table(curve, sizes, scale=1.0):
 
 
 def speedups(traces, curve, draft_cost, length=None, *, lookup=True):
-    """Return the rate of each reply. The policy starts with the costs measured and nothing else learned."""
+    """Return the rate of each reply. The policy starts knowing the costs and nothing else."""
     clock, size = Clock(), max(trace.vocabulary_size for trace in traces)
     tables = cost_table(curve, TARGET_SIZES), cost_table(curve, DRAFTER_SIZES, draft_cost)
     target = Recording(tables[0], clock, size, is_draft=False)

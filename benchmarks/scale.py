@@ -121,18 +121,18 @@ def headers(_model):
 
 
 def main():
-    subjects = {each.__name__: each for each in (chat, reply, prompts, headers)}
+    cases = {each.__name__: each for each in (chat, reply, prompts, headers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    parser.add_argument("subject", nargs="?", choices=subjects)
+    parser.add_argument("case", nargs="?", choices=cases)
     parser.add_argument("--copies", type=int, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.copies:
         bench(arguments.model, arguments.copies)
-    elif arguments.subject:
-        subjects[arguments.subject](arguments.model)
+    elif arguments.case:
+        cases[arguments.case](arguments.model)
     else:
-        for name in subjects:  # each in a process of its own
+        for name in cases:  # each in a process of its own
             print(name, flush=True)
             subprocess.run([sys.executable, __file__, arguments.model, name], check=True)
 

@@ -99,7 +99,7 @@ def target_states(path, tokens, layers=()):
 
 
 def mtp(model, states, text, draft):
-    """Draft token i is made by layer i, or by the only one. Token t goes with the state before it."""
+    """Layer i, or the only one, makes draft token i. Token t goes with the state before it."""
     first = model.keys["block_count"] - model.keys["nextn_predict_layers"]
     inputs, weights = np.vstack([np.zeros(WIDTH), states[: len(text) - 1]]), model.weights
     for depth in range(len(draft) + 1):

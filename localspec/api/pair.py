@@ -98,7 +98,7 @@ class LoadedPair:
             seed=seed,
         )
         asked = checked(
-            AskingArguments,
+            ChatArguments,
             prompt=[{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt,
             max_tokens=max_tokens,
             stop=[stop] if isinstance(stop, str) else stop,
@@ -152,7 +152,7 @@ class _Message(Struct):
     content: str
 
 
-class AskingArguments(Struct):
+class ChatArguments(Struct):
     prompt: Annotated[list[_Message], Meta(min_length=1)]
     max_tokens: Annotated[int, Meta(ge=1)] | None
     stop: list[str]

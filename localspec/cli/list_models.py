@@ -33,13 +33,8 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
                 for model in installed
             ]
             made = [
-                {
-                    "name": str(path),
-                    "origin": origin,
-                    "source": source,
-                    "bytes": path.stat().st_size,
-                }
-                for path, origin, source, _ in heads
+                {"name": str(path), "origin": origin, "source": source, "bytes": size}
+                for path, origin, source, size, _ in heads
             ]
             print_json({"models": records, "heads": made, "catalog": list(entries)})
         else:

@@ -23,8 +23,8 @@ def train(
         str,
         Option(
             metavar="PATH",
-            help="Learn from prompts in any of bench's formats, a saved chat, or a folder of chats, "
-            "source files or text.",
+            help="Learn from prompts in any of bench's formats, a saved chat, or a folder of "
+            "chats, source files or text.",
         ),
     ],
     out: Annotated[str, Option(metavar="FILE", help="Write the head to FILE.")] = "head.gguf",

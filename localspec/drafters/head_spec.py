@@ -29,7 +29,7 @@ from localspec.models.gguf.model import GgufModel
 from localspec.models.gguf.shape import Shape
 from localspec.models.gguf.weights import Weights, weigh
 from localspec.models.info import ModelInfo
-from localspec.models.resolve import catalog_entry, find_complete
+from localspec.models.resolve import find_complete
 from localspec.reporting import GIB
 from localspec.runtime.layout import FINAL_STATE, Wiring
 
@@ -113,8 +113,7 @@ def call_cost(target: ModelInfo, layers: int = 1, own_bytes: float = 0) -> float
 
 def catalog_heads(target: ModelInfo) -> list[Head]:
     """List those that have files of their own, the best first."""
-    entry = catalog_entry(target.reference)
-    return [head for head in entry.heads if head.file] if entry else []
+    return [head for head in target.entry.heads if head.file] if target.entry else []
 
 
 def like_target(target: ModelInfo, layers: int = 1, *, has_cache: bool = True) -> Shape:

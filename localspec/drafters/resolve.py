@@ -104,7 +104,7 @@ def heads_trained_for(target: ModelInfo) -> list[TrainedHead]:
 
 def _auto_references(target: ModelInfo) -> Iterator[str]:
     """Yield what `auto` tries, the best first. The disk is searched only if it comes to that."""
-    trained, entry, tried = heads_trained_for(target), catalog_entry(target.reference), set()
+    trained, entry, tried = heads_trained_for(target), target.entry, set()
     for reference in chain(
         (head.path for head in trained if head.leads),
         *(spec_type.discover(target) for spec_type in HEAD_SPECS.values()),

@@ -23,7 +23,7 @@ from localspec.models.hub.repository import Repository
 from localspec.models.info import ModelInfo
 from localspec.models.library.installed import installed_models
 from localspec.models.library.other_programs import FoundFile, files_of_other_programs, files_under
-from localspec.models.resolve import catalog_entry, where_to_look
+from localspec.models.resolve import where_to_look
 from localspec.reporting import GIB, Reporter
 
 MODEL, OTHER = ModelSpec.kind, "other"
@@ -72,8 +72,7 @@ def _in_catalog(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
     for head in catalog_heads(target):
         listed = Finding(head.file, head.reference, head.kind, _CATALOG, round(head.gib * GIB))
         yield _judge_named(target, listed, reporter)
-    entry = catalog_entry(target.reference)
-    for reference in entry.drafts if entry else ():
+    for reference in target.entry.drafts if target.entry else ():
         yield _judge_named(target, Finding(reference, reference, MODEL, _CATALOG), reporter)
 
 

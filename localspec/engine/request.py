@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from localspec.engine.sampling.grammar import Grammar
 from localspec.engine.sampling.params import Sampling
+
+if TYPE_CHECKING:  # It imports NumPy, which would double the time of --help.
+    from localspec.engine.sampling.grammar import Grammar
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +16,6 @@ class Request:
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     bias: Mapping[int, float] = field(default_factory=dict)
-    grammar: Grammar | None = None
+    grammar: "Grammar | None" = None
     prediction: Sequence[int] = ()
     """The reply is expected to resemble these tokens. They change only the speed."""

@@ -70,7 +70,7 @@ class CalibrationStore:
         if table := self._load(subject, restore):
             return table
         try:
-            calibration.save(subject, CostTable.of(costs, drafters))
+            calibration.save(subject, CostTable(costs.to_json(), [d.timings() for d in drafters]))
         except OSError:
             return None
         return calibration.load(subject, restore)

@@ -1,11 +1,13 @@
 """A model as the planner sees it: from its header if that is at hand, or else from the catalog."""
 
+import functools
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from localspec.errors import LocalspecError, SourceUnavailableError
+from localspec.models.catalog.entries import Entry
 from localspec.models.catalog.reference import (
     HubReference,
     NamedReference,
@@ -48,6 +50,10 @@ class ModelInfo:
             sizes = sizes or _listed_sizes(reference)
         quant = quant_tag(file_name) or _commonest_type(gguf)
         return cls(model, quant, gguf.name, gguf.reference, gguf.shape, weigh(gguf), gguf, sizes)
+
+    @functools.cached_property
+    def entry(self) -> Entry | None:
+        return catalog_entry(self.reference)
 
     @property
     def files(self) -> LocalModel:

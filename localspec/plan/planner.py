@@ -122,7 +122,8 @@ class Planner:
 
     def _with_most_snapshots(self, plan: LoadPlan) -> tuple[int, Footprint]:
         for snapshots in plan.snapshot_options:
-            footprint = self._of_model(plan.target, plan.with_config(snapshots=snapshots))
+            settled = plan.with_config(snapshots=snapshots) if snapshots else plan
+            footprint = self._of_model(plan.target, settled)
             for spec in plan.drafters.specs:
                 footprint = footprint.with_draft(self._of_drafter(spec, plan))
             if (footprint := footprint.with_backend(plan.machine)).fits(plan.machine):
@@ -146,7 +147,7 @@ class Planner:
         machine, target, info = plan.machine, plan.target, spec.info
         if not isinstance(spec, HeadSpec):
             return self._of_model(info, plan)
-        joined_to = replace(plan.layout(target), snapshots=0)
+        joined_to = plan.layout(target)
         layout = spec.wiring.layout(joined_to)
         buffers = estimate_buffers(info.shape, layout, gpus=len(machine.gpus))
         if self._sizer and target.gguf:

@@ -239,3 +239,9 @@ def test_a_method_in_capitals_gets_the_same_advice():
     lower, upper = (json.loads(run(*command, spelling).stdout) for spelling in ("auto", "AUTO"))
     assert lower == upper
     assert [plan["draft"] for plan in upper["plans"][:2]] == ["qwen3-0.6b:Q8_0", "lookup"]
+
+
+def test_the_help_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "localspec", "--help"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "localspec.cli.app" in imported and "numpy" not in imported

@@ -1,8 +1,7 @@
 import pytest
 
 from localspec.engine.events import PrefillProgress, Step
-from localspec.ui.live.meter import Meter
-from localspec.ui.live.palette import Palette
+from localspec.ui.live.meter import Meter, Palette
 
 LONG_NAME = "a-very-long-model-name-" * 4
 

@@ -23,7 +23,7 @@ from localspec.models.gguf.model import GgufModel, RemoteModel
 from localspec.models.gguf.weights import Weights
 from localspec.models.info import ModelInfo
 from localspec.models.library.installed import installed_models
-from localspec.models.resolve import catalog_entry, where_to_look
+from localspec.models.resolve import where_to_look
 from localspec.runtime.layout import Wiring
 from localspec.runtime.state_log import States
 
@@ -194,9 +194,9 @@ def _wiring_and_layers(head: GgufModel) -> tuple[Wiring, int]:
 def _has_inner_head(target: ModelInfo) -> bool:
     if target.gguf:
         return any(".nextn.eh_proj" in tensor.name for tensor in target.gguf.tensors)
-    if (entry := catalog_entry(target.reference)) is None:
-        return False
-    return Head("mtp", where_to_look(parse_named(target.reference))[1][0].repo) in entry.heads
+    heads = target.entry.heads if target.entry else ()
+    repos = [head.repo for head in heads if head.kind == MTP and not head.file]
+    return bool(repos) and where_to_look(parse_named(target.reference))[1][0].repo in repos
 
 
 def _sidecars(files: GgufModel, target: ModelInfo) -> list[str]:

@@ -27,10 +27,6 @@ class CostTable(NamedTuple):
     drafters: list[Any]
 
     @classmethod
-    def of(cls, costs: CostModel, models: Sequence[NeuralDrafter]) -> Self:
-        return cls(costs.to_json(), [model.timings() for model in models])
-
-    @classmethod
     def from_json(cls, stored: Any, models: Sequence[NeuralDrafter]) -> Self:
         table: Self = msgspec.convert(stored, cls)
         FixedCostModel.from_json(table.target)  # These two raise if the file is damaged.

@@ -97,6 +97,7 @@ class Catalog:
         return None
 
 
+@functools.cache
 def bundled_path() -> Path:
     package = Path(__file__).parents[2]
     # A wheel holds the file inside the package; a checkout holds it beside the package.

@@ -181,13 +181,7 @@ def _state_sizes(header: Header, layers: int, heads: int) -> Recurrent:
 
 
 def _experts(header: Header, layers: int) -> Experts | None:
-    count, used, feed_forward, otherwise = (
-        max(header.by_layer(key, layers))
-        for key in (
-            "expert_count",
-            "expert_used_count",
-            "expert_feed_forward_length",
-            "feed_forward_length",
-        )
-    )
+    keys = ("expert_count", "expert_used_count", "expert_feed_forward_length")
+    count, used, feed_forward = (max(header.by_layer(key, layers)) for key in keys)
+    otherwise = max(header.by_layer("feed_forward_length", layers))
     return Experts(count, used, feed_forward or otherwise) if count and used else None

@@ -123,14 +123,8 @@ class Repository:
         for snapshot in snapshots:
             for file in snapshot.files:
                 name = file.file_path.relative_to(snapshot.snapshot_path).as_posix()
-                files[name] = HubFile(
-                    self.repo,
-                    self.revision,
-                    name,
-                    file.size_on_disk,
-                    file.file_path,
-                    file.blob_path,
-                )
+                size, path, blob = file.size_on_disk, file.file_path, file.blob_path
+                files[name] = HubFile(self.repo, self.revision, name, size, path, blob)
         return files
 
 

@@ -31,6 +31,7 @@ class OwnHead(NamedTuple):
     origin: Literal["trained", "converted"]
     source: str | None
     """This is the target that it was trained for, or the folder that it came from if known."""
+    size: int
     record: Path
 
 
@@ -64,10 +65,13 @@ def register_converted(path: Path, folder: str) -> None:
 
 
 def own_heads() -> list[OwnHead]:
-    heads = [OwnHead(Path(head.path), "trained", head.target, file) for file, head in _trained()]
+    heads = [
+        OwnHead(path := Path(head.path), "trained", head.target, path.stat().st_size, record)
+        for record, head in _trained()
+    ]
     for path in sorted((home() / "heads").glob("*.gguf")):
         source = _SOURCE.read(record := path.with_suffix(".json")) or {}
-        heads.append(OwnHead(path, "converted", source.get("folder"), record))
+        heads.append(OwnHead(path, "converted", source.get("folder"), path.stat().st_size, record))
     return heads
 
 
@@ -84,11 +88,10 @@ def find_own_heads(path: Path) -> list[OwnHead]:
 
 def remove_heads(heads: Sequence[OwnHead]) -> int:
     """Return the bytes that this freed."""
-    freed = sum(head.path.stat().st_size for head in heads)
     for head in heads:
         head.path.unlink(missing_ok=True)
         head.record.unlink(missing_ok=True)
-    return freed
+    return sum(head.size for head in heads)
 
 
 def _trained(

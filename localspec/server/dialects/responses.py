@@ -21,6 +21,8 @@ from localspec.server.dialects.response_writer import ResponseWriter
 from localspec.server.dialects.writer import Writer
 from localspec.server.failures import invalid, unsupported
 
+_ECHOED = ("tools", "tool_choice", "parallel_tool_calls", "instructions", "max_output_tokens")
+
 
 class _Said(Struct):
     role: Speaker
@@ -82,33 +84,23 @@ class ResponseBody(Body, kw_only=True):
         if not items:
             raise invalid("`input` is empty.", "input")
         messages = [_message(item, f"input[{index}]") for index, item in enumerate(items)]
+        tools = [tool for _, _, tool in self._flat_tools()]
         return ChatRequest(
             messages=[*[Message("system", self.instructions)] * bool(self.instructions), *messages],
             max_tokens=self.max_output_tokens,
             reasoning=reasoning_level(self.reasoning.effort),
             schema=read_format(self.text.format, "text.format"),
-            **read_tools(
-                [tool for _, _, tool in self._flat_tools()],
-                self.tool_choice,
-                self.parallel_tool_calls,
-            ),
+            **read_tools(tools, self.tool_choice, self.parallel_tool_calls),
             **self.common(),
         )
 
     def writer(self, model: str, prompt_tokens: int) -> Writer:
-        echoed = (
-            "tools",
-            "tool_choice",
-            "parallel_tool_calls",
-            "instructions",
-            "max_output_tokens",
-        )
         inside = {
             tool["name"]: {"namespace": namespace, "name": name}
             for namespace, name, tool in self._flat_tools()
             if namespace
         }
-        return ResponseWriter(model, {name: getattr(self, name) for name in echoed}, inside)
+        return ResponseWriter(model, {name: getattr(self, name) for name in _ECHOED}, inside)
 
     def _flat_tools(self) -> Iterator[tuple[str | None, object, Json]]:
         for index, tool in enumerate(self.tools):

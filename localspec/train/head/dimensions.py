@@ -80,8 +80,8 @@ class Design:
     @property
     def step_operations(self) -> float:
         """Drafts are unrolled for two tokens on average, and then the optimizer runs."""
-        propose = 6 * self.parameters + 4 * min(self.vocabulary, _VOCABULARIES[-1]) * self.width
-        return 2 * propose * self.batch_rows[0] + 24 * self.width * self.parameters
+        draft_step = 6 * self.parameters + 4 * min(self.vocabulary, _VOCABULARIES[-1]) * self.width
+        return 2 * draft_step * self.batch_rows[0] + 24 * self.width * self.parameters
 
     def training_bytes(self, context: int) -> int:
         """Estimate it for a batch that a text of the full context has just overfilled."""

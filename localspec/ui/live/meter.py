@@ -1,12 +1,14 @@
-"""The live meter under a streaming reply."""
+"""The live meter under a streaming reply, and each drafter's colour in it and in the text."""
 
 from collections import deque
 from collections.abc import Sequence
 
+from rich.style import Style
 from rich.text import Text
 
+from localspec.drafters.kinds.lookup import LOOKUP
 from localspec.engine.events import PrefillProgress, Statistics, Step
-from localspec.ui.live.palette import Palette
+from localspec.engine.spec_decode.free_drafter import GRAMMAR
 from localspec.ui.terminal.console import plain
 
 _MAX_WIDTH = 80
@@ -15,6 +17,29 @@ _SPARK_SECONDS = 0.25  # between the sparkline's bars
 _SPARKS = "▁▂▃▄▅▆▇█"
 _PAUSED_AFTER = 8  # steps without a draft
 _FRAME = "bright_black"
+# Each drafter has one colour for its label, and one behind its text.
+_LOOKUP_COLORS = ("magenta", "#5f005f")
+_GRAMMAR_COLORS = ("green", "#005f00")
+_MODEL_COLORS = (("cyan", "#005f5f"), ("yellow", "#5f5f00"), ("blue", "#00005f"))
+
+
+class Palette:
+    def __init__(self, drafters: Sequence[str], *, color: bool) -> None:
+        self.drafters = drafters
+        self._color = color
+        models = [name for name in drafters if name != LOOKUP]
+        self._colors = {LOOKUP: _LOOKUP_COLORS, GRAMMAR: _GRAMMAR_COLORS} | {
+            name: _MODEL_COLORS[index % len(_MODEL_COLORS)] for index, name in enumerate(models)
+        }
+
+    def label(self, drafter: str) -> Style:
+        return Style(color=self._colors[drafter][0])
+
+    def tint(self, drafter: str) -> Style:
+        """The text's colour is set too, so that it reads on light and dark terminals alike."""
+        if not self._color:
+            return Style(underline=True) if drafter == LOOKUP else Style(reverse=True)
+        return Style(color="bright_white", bgcolor=self._colors[drafter][1])
 
 
 class Meter:

@@ -13,8 +13,7 @@ from rich.text import Text
 
 from localspec.engine.events import Event, Finished, Piece, PrefillProgress
 from localspec.llm.pair import Pair
-from localspec.ui.live.meter import Meter
-from localspec.ui.live.palette import Palette
+from localspec.ui.live.meter import Meter, Palette
 from localspec.ui.live.summary import summary_line
 from localspec.ui.markdown.stream import MarkdownStream
 from localspec.ui.terminal.console import make_console

@@ -11,8 +11,7 @@ from rich.text import Text
 from localspec.engine.events import PrefillProgress, Step
 from localspec.llm.pair import Pair
 from localspec.server.observer import Observer, RequestRecord, ServerLoad
-from localspec.ui.live.meter import Meter
-from localspec.ui.live.palette import Palette
+from localspec.ui.live.meter import Meter, Palette
 from localspec.ui.live.summary import request_line
 from localspec.ui.terminal.console import make_console, plain
 from localspec.ui.terminal.drawing import FrameLimiter, Rows, live_area

@@ -44,6 +44,7 @@ def render_inline(source: str) -> Text:
 
 
 def render_prose(source: str, width: int) -> tuple[Text, Text, Text]:
+    """Return the prefix of the first row, the prefix of wrapped rows, and the styled text."""
     if heading := _HEADING.fullmatch(source):
         text = render_inline(heading[1])
         text.stylize("bold underline")
@@ -53,8 +54,8 @@ def render_prose(source: str, width: int) -> tuple[Text, Text, Text]:
     if item := _ITEM.fullmatch(source):
         lead = f"{item[1]}{item[2] if item[2][0].isdigit() else '•'} "
         return Text(lead, "bold"), Text(" " * len(lead)), render_inline(item[3])
-    if propose_cost := _QUOTE.fullmatch(source):
-        return Text("▌ ", "dim"), Text("▌ ", "dim"), render_inline(propose_cost[1])
+    if quote := _QUOTE.fullmatch(source):
+        return Text("▌ ", "dim"), Text("▌ ", "dim"), render_inline(quote[1])
     body = source.lstrip(" ")
     indent = Text(" " * (len(source) - len(body)))
     return indent, indent, render_inline(body)

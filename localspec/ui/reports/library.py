@@ -27,7 +27,7 @@ def library_table(
         table.add_row(plain(model.reference), size, state)
     for head in heads:
         how = "trained for" if head.origin == "trained" else "converted from"
-        size, source = format_size(head.path.stat().st_size), head.source or "a folder"
+        size, source = format_size(head.size), head.source or "a folder"
         table.add_row(plain(str(head.path)), size, plain(f"a head, {how} {source}"))
     for entry in available:
         table.add_row(plain(entry.name), "", plain(f"not downloaded: {entry.title}"), style="dim")
