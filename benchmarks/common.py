@@ -16,7 +16,7 @@ from localspec.llm.pair import Pair
 from localspec.models.resolve import obtain
 from localspec.plan.prepare import prepare
 from localspec.ui.terminal.reporter import TerminalReporter
-from testkit.plans import asking
+from testkit.plans import parse_flags
 
 _LINES = Path(__file__).with_name("prompts.jsonl").read_text(encoding="utf-8").splitlines()
 PROMPTS = [json.loads(line) for line in _LINES]
@@ -28,7 +28,7 @@ GREEDY, WARM = Sampling(temperature=0, seed=1), Sampling(temperature=0.8, seed=1
 def open_pair(model, *drafts):
     """As `localspec chat MODEL` does the first time."""
     reporter = TerminalReporter()
-    return Pair(prepare(model, *asking(*drafts), reporter), reporter, recalibrate=True)
+    return Pair(prepare(model, *parse_flags(*drafts), reporter), reporter, recalibrate=True)
 
 
 def ask(pair, prompt, max_tokens=REPLY_TOKENS):

@@ -25,7 +25,7 @@ from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
 from localspec.runtime.quantize import quantize
 from testkit import generated
-from testkit.plans import asking
+from testkit.plans import parse_flags
 from testkit.scripted import Outcome
 from testkit.steering import text_of
 
@@ -46,7 +46,7 @@ def make_model(folder):
 
 
 def open_pair(path, draft, snapshots=None):
-    plan = prepare(str(path), *asking(draft, ctx=2048), Reporter())
+    plan = prepare(str(path), *parse_flags(draft, ctx=2048), Reporter())
     if snapshots is not None:
         plan = plan.with_config(snapshots=snapshots)
     return Pair(plan, Reporter(), recalibrate=True)

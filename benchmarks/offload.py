@@ -32,7 +32,7 @@ from localspec.plan.memory.footprint import GPU_BYTES
 from localspec.plan.prepare import prepare
 from localspec.reporting import MIB, Reporter
 from localspec.runtime import native
-from testkit.plans import asking
+from testkit.plans import parse_flags
 from testkit.skeleton import architecture_of, write_skeleton
 
 CASES = {
@@ -117,7 +117,7 @@ def main():
         for name, cases in CASES.items():
             model = write_model(name, folder)
             for flags in cases:
-                predicted, allocated = predicted_and_allocated(model, asking("none", **flags))
+                predicted, allocated = predicted_and_allocated(model, parse_flags("none", **flags))
                 error = f"{predicted - allocated:+z.0f} MiB, {predicted / allocated - 1:+z.1%}"
                 print(f"{name} {flags}: {allocated:,.0f} MiB allocated; {error}", flush=True)
 

@@ -26,13 +26,13 @@ from localspec.server.listener import Listener
 from localspec.server.service import Service
 from localspec.ui.live.server_view import ServerView
 from localspec.ui.terminal.reporter import TerminalReporter
-from testkit.plans import asking
+from testkit.plans import parse_flags
 
 CONTEXT = 1024  # of each slot, where several servers are open at once
 CHARACTERS_A_TOKEN = 4  # Only the order of the slices depends on it.
 
 
-def serve(model, *flags, parent):
+def serve(model, flags, parent):
     """Its policy would take SIGSTOP for a slow step, so it stops itself between two steps."""
     reporter, listener, deadline = TerminalReporter(), Listener("127.0.0.1", 0), 0.0
 
@@ -90,8 +90,9 @@ class Ours(Clients):
         super().__init__()
         context = multiprocessing.get_context("spawn")
         self._child, theirs = context.Pipe()
-        self._process = context.Process(target=serve, args=(model, *flags, theirs), daemon=True)
+        self._process = context.Process(target=serve, args=(model, flags, theirs), daemon=True)
         self._process.start()
+        theirs.close()  # so that a child that fails ends the wait
         self.http = httpx2.Client(base_url=self._child.recv(), timeout=None, trust_env=False)
 
     def work(self):
@@ -118,7 +119,9 @@ class Theirs(Clients, Server):
 def against_chat(model, rounds):
     with open_pair(model) as pair:
         chat = Localspec(pair)
-        servers = {f"--parallel {slots}": Ours(model, asking(parallel=slots)) for slots in (1, 8)}
+        servers = {
+            f"--parallel {slots}": Ours(model, parse_flags(parallel=slots)) for slots in (1, 8)
+        }
         ratios = {name: [] for name in servers}
         for case in PROMPTS * rounds:
             pair.slots[0].rewind(0)
@@ -143,7 +146,7 @@ def throughput(model, levels, drafting, max_tokens):
         with ExitStack() as stack:
             lanes = [
                 stack.enter_context(
-                    closing(Ours(model, asking(name, ctx=CONTEXT, parallel=clients)))
+                    closing(Ours(model, parse_flags(name, ctx=CONTEXT, parallel=clients)))
                 )
                 for name in ("auto", "none")
             ]

@@ -12,7 +12,7 @@ from localspec.llm.pair import Pair
 from localspec.models.info import ModelInfo
 from localspec.plan.planner import Planner
 from localspec.reporting import Reporter
-from testkit.plans import asking
+from testkit.plans import parse_flags
 
 
 def published(name, size="135M"):
@@ -37,7 +37,7 @@ class Notices(Reporter):
 
 
 def load_pair(path, *drafts, length=None, reporter=None, ctx=512, **flags):
-    request, config = asking(*drafts or ["none"], draft_tokens=length, **flags)
+    request, config = parse_flags(*drafts or ["none"], draft_tokens=length, **flags)
     config = replace(config, ctx=ctx, given=config.given | {"ctx"})  # Tests go below its limit.
     reporter = reporter or Reporter()
     with pytest.MonkeyPatch.context() as patch:
@@ -48,7 +48,7 @@ def load_pair(path, *drafts, length=None, reporter=None, ctx=512, **flags):
 
 
 def resolved(target, *drafts, length=None, reporter=None):
-    request, reporter = asking(*drafts, draft_tokens=length)[0], reporter or Reporter()
+    request, reporter = parse_flags(*drafts, draft_tokens=length)[0], reporter or Reporter()
     return resolve_drafters(ModelInfo.read(target), request, DraftAccess.DOWNLOAD, reporter)
 
 

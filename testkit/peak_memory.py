@@ -15,7 +15,7 @@ from localspec.engine.sampling.params import Sampling
 from localspec.llm.pair import Pair
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
-from testkit.plans import asking
+from testkit.plans import parse_flags
 
 DRAFT_TOKENS = 7  # A fixed length makes the draft model read the whole context too.
 REPLY_TOKENS = 48
@@ -37,7 +37,7 @@ def grow(target, draft, context):
     for module in LAZY_IMPORTS:
         importlib.import_module(module)
     before, reporter = psutil.Process().memory_info().rss, Reporter()
-    flags = asking(draft, "lookup", draft_tokens=DRAFT_TOKENS, ctx=context, gpu_layers=0)
+    flags = parse_flags(draft, "lookup", draft_tokens=DRAFT_TOKENS, ctx=context, gpu_layers=0)
     with Pair(prepare(target, *flags, reporter), reporter, recalibrate=True) as pair:
         request = Request(sampling=Sampling(temperature=0))
         list(ChatSession(pair, Request(max_tokens=4), reporter).send("Hello"))

@@ -21,13 +21,16 @@ def cpu_with(free_bytes):
     return Machine((), free_bytes, threads=2, detected=True)
 
 
-def asking(*drafts, draft_tokens=None, **flags):
+def parse_flags(*drafts, draft_tokens=None, **flags):
     """Return the request and the load settings that these --draft values and flags stand for."""
     request = DraftRequest.parse(list(map(str, drafts)) or None, draft_tokens)
     return request, LoadConfig().with_flags(**flags)
 
 
 def plan_for(on, model, *drafts, **flags):
-    (request, config), target = asking(*drafts, **flags), find_model_info(str(model), Reporter())
+    (request, config), target = (
+        parse_flags(*drafts, **flags),
+        find_model_info(str(model), Reporter()),
+    )
     drafters = resolve_drafters(target, request, DraftAccess.HEADERS, Reporter())
     return LoadPlan.of(target, drafters, config, on)

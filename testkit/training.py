@@ -19,7 +19,7 @@ from localspec.train.head.network import Network
 from localspec.train.optim.device import Device
 from localspec.train.stages.teacher import Job, Teacher
 from testkit.generated import TAPS, VOCABULARY, WIDTH
-from testkit.plans import asking
+from testkit.plans import parse_flags
 
 CPU = Device(torch.device("cpu"), torch.float32, 1e9, 2**32, "RAM")
 torch.set_num_threads(1)
@@ -41,7 +41,7 @@ def jobs_for(count, held_out=4):
 
 def written(target, jobs, *, taps=TAPS, slots=4, max_tokens=24, context=256, batches=None):
     """(job, rows, first) for each reply. With `batches`, the work is cut short."""
-    flags = asking("none", ctx=context, threads=1, fit=False, parallel=slots)
+    flags = parse_flags("none", ctx=context, threads=1, fit=False, parallel=slots)
     plan, stored = prepare(str(target), *flags, Reporter()), []
     with ExitStack() as resources:
         loaded = load_context(plan, plan.target, Reporter(), resources, drafted=False)

@@ -14,7 +14,7 @@ from localspec.plan.fit.ranking import best_with_wired_limit, rank
 from localspec.plan.messages import describe_change
 from localspec.plan.planner import Planner
 from localspec.reporting import GIB, MIB, Reporter
-from testkit.plans import asking, machine, plan_for
+from testkit.plans import machine, parse_flags, plan_for
 
 MACHINES = st.one_of(
     st.builds(machine, st.integers(2, 96), ram=st.none() | st.integers(8, 128)),
@@ -37,7 +37,7 @@ def changes(on, model, **flags):
 @given(MACHINES, st.sampled_from(sorted(load_catalog().entries)), st.integers(256, 200_000))
 def test_every_answer_is_consistent(on, model, context):
     planner = Planner()
-    asked, *others = compare(model, *asking(ctx=context), on, Reporter())
+    asked, *others = compare(model, *parse_flags(ctx=context), on, Reporter())
     assert all(estimate.fits for estimate in others)
     for estimate in (asked, *others):
         plan, longest = estimate.plan, estimate.max_context
@@ -141,21 +141,23 @@ def test_the_largest_quant_that_fits_is_offered():
 
 
 def test_experts_go_to_the_cpu_before_whole_layers_and_cost_less_speed():
-    _, experts, layers = compare("gpt-oss-120b", *asking(), machine(16, ram=96), Reporter())
+    _, experts, layers = compare("gpt-oss-120b", *parse_flags(), machine(16, ram=96), Reporter())
     assert experts.plan.config.cpu_experts and layers.plan.config.gpu_layers > 0
     assert experts.plain.range.low > layers.plain.range.low
     assert changes(machine(16, ram=32), "gpt-oss-120b") == []
 
 
 def test_the_second_plan_keeps_what_the_flags_have_set():
-    flags = asking("lookup", ctx=16384)
+    flags = parse_flags("lookup", ctx=16384)
     _, first, second, *_ = compare("qwen3-32b", *flags, machine(23), Reporter())
     assert (first.plan.config.ctx, first.plan.config.kv_type) == (16384, "q8_0")
     assert second.plan.config.ctx < 16384
 
 
 def test_the_drafts_memory_is_set_against_a_larger_quant_and_a_longer_context():
-    paired, alone, same_memory, largest = compare("qwen3-14b", *asking(), machine(16), Reporter())
+    paired, alone, same_memory, largest = compare(
+        "qwen3-14b", *parse_flags(), machine(16), Reporter()
+    )
     assert paired.plan.drafters.main == "qwen3-0.6b:Q8_0"
     assert alone.max_context > paired.max_context
     assert same_memory.footprint.total <= paired.footprint.total < largest.footprint.total
@@ -172,16 +174,16 @@ def test_the_wired_limit_is_offered_only_where_it_helps():
     prefix, _, limit = command("qwen3-32b:Q5_K_M").partition("=")
     assert prefix == "sudo sysctl iogpu.wired_limit_mb" and 0 <= int(limit) - needed < 256
     assert command("qwen3-8b") is None and command("qwen3-32b:Q8_0") is None
-    raised = best_with_wired_limit(*asking(), machine(unified=18, device="M3 Max"))
+    raised = best_with_wired_limit(*parse_flags(), machine(unified=18, device="M3 Max"))
     assert raised.wired_limit_command and not raised.fits
-    assert best_with_wired_limit(*asking(), machine(24)) is None
+    assert best_with_wired_limit(*parse_flags(), machine(24)) is None
 
 
 @pytest.mark.parametrize("gib", [8, 12, 16, 24, 32, 64, 128])
 @pytest.mark.parametrize("is_mac", [False, True])
 def test_every_size_of_machine_gets_plans_that_fit_and_can_be_run(gib, is_mac):
     on = machine(unified=gib) if is_mac else machine(gib)
-    estimates = [ranked.estimate for ranked in rank(*asking(), on)]
+    estimates = [ranked.estimate for ranked in rank(*parse_flags(), on)]
     assert len({estimate.plan.target.model for estimate in estimates}) == len(estimates) >= 8
     assert all(estimate.fits and estimate.plan.command for estimate in estimates)
     assert estimates[0].plan.target.shape.billions > 4
@@ -189,7 +191,7 @@ def test_every_size_of_machine_gets_plans_that_fit_and_can_be_run(gib, is_mac):
 
 def test_a_slow_machine_is_steered_to_few_active_weights():
     def best(device):
-        first = rank(*asking(), machine(unified=36, device=device))[0]
+        first = rank(*parse_flags(), machine(unified=36, device=device))[0]
         return active_billions(first.entry.shape)
 
     assert best("M3 Pro") < 15 < best("M4 Max")
@@ -197,11 +199,11 @@ def test_a_slow_machine_is_steered_to_few_active_weights():
 
 def test_experts_are_offloaded_in_the_table_only_when_the_ram_is_known():
     def offloaded(on):
-        return any(each.estimate.plan.config.cpu_experts for each in rank(*asking(), on))
+        return any(each.estimate.plan.config.cpu_experts for each in rank(*parse_flags(), on))
 
     assert offloaded(machine(12, ram=64)) and not offloaded(machine(12))
 
 
 def test_a_long_context_leaves_out_models_that_were_not_trained_for_it():
-    ranking = rank(*asking(ctx=100_000), machine(80))
+    ranking = rank(*parse_flags(ctx=100_000), machine(80))
     assert {ranked.estimate.plan.config.ctx for ranked in ranking} == {100_000}

@@ -16,7 +16,7 @@ from localspec.reporting import GIB, MIB, Reporter
 from testkit import generated
 from testkit.commands import error_of, limited, linux_only
 from testkit.pairs import Notices, load_pair, resolved
-from testkit.plans import asking, cpu_with, machine
+from testkit.plans import cpu_with, machine, parse_flags
 from testkit.serving import Server
 from testkit.tiny import write_tiny_model
 
@@ -34,7 +34,7 @@ def needed(model, flags):
 
 @pytest.mark.parametrize(
     ("flags", "change"),
-    [(asking(), "a context of 7,936"), (asking(ctx=8192), "a q8_0 cache")],
+    [(parse_flags(), "a context of 7,936"), (parse_flags(ctx=8192), "a q8_0 cache")],
 )
 def test_chat_loads_the_plan_that_fit_puts_second(roomy, flags, change):
     here, notices = cpu_with(needed(roomy, flags) - 1), Notices()
@@ -48,16 +48,16 @@ def test_chat_loads_the_plan_that_fit_puts_second(roomy, flags, change):
 
 def test_what_fits_exactly_is_left_alone(roomy):
     notices = Notices()
-    plan = prepare(roomy, *asking(), notices, cpu_with(needed(roomy, asking())))
+    plan = prepare(roomy, *parse_flags(), notices, cpu_with(needed(roomy, parse_flags())))
     assert (plan.config.ctx, plan.config.kv_type, notices.text) == (8192, "f16", "")
 
 
 def test_flags_are_never_overruled(roomy):
-    flags = asking(ctx=8192, kv_type="f16")
+    flags = parse_flags(ctx=8192, kv_type="f16")
     here = cpu_with(needed(roomy, flags) - 1)
     with pytest.raises(LocalspecError, match=r"--no-fit.*localspec chat .* --ctx 7936$"):
         prepare(roomy, *flags, Reporter(assume_yes=True), here)
-    unchecked = asking(ctx=8192, kv_type="f16", fit=False)
+    unchecked = parse_flags(ctx=8192, kv_type="f16", fit=False)
     assert prepare(roomy, *unchecked, Reporter(), here).config.ctx == 8192
 
 
@@ -70,7 +70,7 @@ def test_weights_are_resident_once_unless_they_may_have_to_be_paged(roomy, fit):
 
 
 def test_a_draft_that_is_added_later_must_have_room(roomy):
-    plan = prepare(roomy, *asking(), Reporter(), cpu_with(needed(roomy, asking()) + MIB))
+    plan = prepare(roomy, *parse_flags(), Reporter(), cpu_with(needed(roomy, parse_flags()) + MIB))
     check_headroom(plan, resolved(plan.target.files, "lookup"))
     with pytest.raises(LocalspecError, match="roomy with roomy needs"):
         check_headroom(plan, resolved(plan.target.files, roomy))
@@ -90,15 +90,15 @@ def fetching(monkeypatch):
 
 def test_a_model_that_cannot_fit_is_refused_before_its_download(fetching):
     with pytest.raises(LocalspecError, match="lists the models that fit"):
-        prepare("llama-3.3-70b", *asking(), Reporter(), machine(ram=16))
+        prepare("llama-3.3-70b", *parse_flags(), Reporter(), machine(ram=16))
     with pytest.raises(LocalspecError, match=r"localspec chat qwen3-14b:Q4_K_M$"):
-        prepare("qwen3-14b:Q8_0", *asking(), Reporter(), machine(ram=14))
+        prepare("qwen3-14b:Q8_0", *parse_flags(), Reporter(), machine(ram=14))
 
 
 def test_without_a_quant_the_download_is_of_one_that_fits(fetching):
     notices = Notices()
     with pytest.raises(FetchedError, match=r"qwen3\.6-27b:IQ4_XS"):
-        prepare("qwen3.6-27b", *asking("lookup"), notices, machine(ram=18))
+        prepare("qwen3.6-27b", *parse_flags("lookup"), notices, machine(ram=18))
     assert "Using the quant IQ4_XS" in notices.text
 
 
@@ -122,8 +122,8 @@ def test_a_draft_length_can_be_set_after_the_draft_was_dropped(tmp_path):
     path = generated.Eagle().as_gguf().write(tmp_path / "head.gguf")
     fingerprints = [read_header(each).fingerprint for each in (path, target)]
     register(TrainedHead(str(path), fingerprints[0], str(target), fingerprints[1]))
-    here, notices = cpu_with(needed(str(target), asking("lookup"))), Notices()
-    with Pair(prepare(str(target), *asking(), notices, here), notices) as pair:
+    here, notices = cpu_with(needed(str(target), parse_flags("lookup"))), Notices()
+    with Pair(prepare(str(target), *parse_flags(), notices, here), notices) as pair:
         assert "Using lookup alone" in notices.text
         for length in (5, 0, 4):
             pair.switch([], length)
