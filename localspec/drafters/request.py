@@ -72,6 +72,14 @@ class DraftPlan:
         return self.length != 0 and bool(self.lookup or self.specs)
 
     @property
+    def active_specs(self) -> tuple[DrafterSpec, ...]:
+        return self.specs if self.is_on else ()
+
+    @property
+    def has_inner_head(self) -> bool:
+        return any(spec.is_inside for spec in self.specs)
+
+    @property
     def names(self) -> tuple[str, ...]:
         return (*(spec.name for spec in self.specs), *[LOOKUP] * self.lookup)
 

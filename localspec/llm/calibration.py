@@ -34,8 +34,8 @@ class CalibrationStore:
             f"{platform.node()} {platform.machine()} {devices.gpu_names()}, "
             f"llama {native.VERSION}, {plan.machine.threads} threads, {plan.config.calibration_key}"
         )
-        all_on_gpu = plan.machine.gpus and plan.config.placement.is_whole(plan.target.shape.layers)
-        if (used := kernels.in_use()).are_ours and not all_on_gpu:  # ggml's go by its version.
+        used = kernels.in_use()
+        if used.are_ours and not plan.is_all_on_gpu:  # ggml's go by its version.
             self._machine += f", {used.name} kernels {used.fingerprint}"
         self._costs: dict[str, CostModel] = {}
         self._stats: dict[str, DrafterStats] = {}

@@ -31,7 +31,7 @@ def load_context(
 
     A target that is not `drafted` gives each slot its own cells, so that attention skips the rest.
     """
-    with_head = model is plan.target and any(spec.is_inside for spec in plan.drafters.specs)
+    with_head = model is plan.target and plan.drafters.has_inner_head
     with _advising(plan, is_draft=model is not plan.target):
         weights = _load_weights(plan, model, reporter, resources, with_head=with_head)
         layout = plan.layout(
@@ -60,7 +60,7 @@ class DraftLoader:
 
     def open_head(self, head: ModelInfo, wiring: Wiring, *, is_inside: bool) -> HeadContext:
         plan, weights = self.plan, self.target.model
-        if is_inside and not any(spec.is_inside for spec in plan.drafters.specs):
+        if is_inside and not plan.drafters.has_inner_head:
             raise LocalspecError(
                 f"{plan.target.name} was loaded without its {HEAD_TITLES[head.reference]} head.",
                 f"Start the chat with --draft {head.reference}.",

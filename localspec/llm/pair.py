@@ -103,10 +103,10 @@ class Pair:
         # ready, no policy may point at the old, in case loading is interrupted.
         self.drafters = DraftPlan()
         self._set_policies(self.drafters, {})
-        self._unload(self._loaded.keys() - {spec.key for spec in drafters.specs if drafters.is_on})
+        self._unload(self._loaded.keys() - {spec.key for spec in drafters.active_specs})
         loaded = self._load(drafters)
         self._set_policies(drafters, loaded)
-        failed = [spec for spec in drafters.specs if drafters.is_on and spec.key not in loaded]
+        failed = [spec for spec in drafters.active_specs if spec.key not in loaded]
         self.drafters = drafters.without(failed)
         self.calibration.save()
 
@@ -161,7 +161,7 @@ class Pair:
         return policies, tuple(keys)
 
     def _load(self, drafters: DraftPlan) -> _Drafters:
-        specs = drafters.specs if drafters.is_on else ()
+        specs = drafters.active_specs
         for spec in (spec for spec in specs if spec.key not in self._loaded):
             taken = {LOOKUP, GRAMMAR, *(built[0].drafter.name for built in self._loaded.values())}
             names = chain([spec.name], (f"{spec.name} ({number})" for number in count(2)))

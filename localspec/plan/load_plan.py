@@ -61,6 +61,10 @@ class LoadPlan:
         )
 
     @property
+    def is_all_on_gpu(self) -> bool:
+        return bool(self.machine.gpus) and self.config.placement.is_whole(self.target.shape.layers)
+
+    @property
     def snapshot_options(self) -> list[int]:
         """List the numbers of snapshots that would do, the largest first."""
         state, chosen = self.target.shape.recurrent, self.config.snapshots

@@ -52,8 +52,8 @@ def describe_change(before: LoadPlan, after: LoadPlan) -> str:
         "lookup alone" if after.drafters.lookup else "no drafter": bool(
             before.drafters.specs and not after.drafters.specs
         ),
-        f"a context of {after.config.ctx:,}": after.config.ctx != before.config.ctx,
-        f"a {after.config.kv_type} cache": after.config.kv_type != before.config.kv_type,
+        f"a context of {new.ctx:,}": new.ctx != old.ctx,
+        f"a {new.kv_type} cache": new.kv_type != old.kv_type,
         f"the experts of {new.cpu_experts} of {layers} layers on the CPU": (
             new.cpu_experts != old.cpu_experts
         ),

@@ -97,10 +97,9 @@ class Planner:
             spec.cost(target, lambda model: own.middle / estimated(model).middle)
             for spec in plan.drafters.specs
         ]
-        all_on_gpu = machine.gpus and placement.is_whole(target.shape.layers)
         cpu: Family = "stock cpu" if machine.stock_kernels else "cpu"
         gain = expected_gain(
-            gpu_family(machine.gpus[0]) if all_on_gpu else cpu,
+            gpu_family(machine.gpus[0]) if plan.is_all_on_gpu else cpu,
             _curve_kind(target),
             lookup=plan.drafters.lookup,
             draft_cost=min(costs, key=sum, default=None),

@@ -78,8 +78,9 @@ def _fitting(
 ) -> Iterator[LoadPlan]:
     """Yield each quant with lookup alone, which wins a tie, and with its head or draft."""
     assert entry.shape is not None
-    may_offload = machine.gpus and machine.ram and not machine.unified
-    may_offload, sizes = may_offload and "cpu_experts" not in config.given, entry.sizes
+    has_separate_ram = machine.gpus and machine.ram and not machine.unified
+    may_offload = has_separate_ram and "cpu_experts" not in config.given
+    sizes = entry.sizes
     for quant in sizes:
         target = ModelInfo.listed(entry.name, quant, entry.shape, sizes)
         drafters = resolve_drafters(target, request, DraftAccess.CATALOG, Reporter())
