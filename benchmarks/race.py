@@ -66,6 +66,7 @@ class Localspec(Lane):
         self.pair = pair
 
     def begin(self, prompt, sampling, max_tokens):
+        self.pair.lookup_texts.history.clear()  # A prompt may be raced more than once.
         request = Request(sampling=sampling, max_tokens=max_tokens)
         self._events = self.pair.engine.generate(prompt, request)
 

@@ -1,6 +1,6 @@
 """A simulation: recorded replies go through the real loop and policy, on published GPU curves.
 
-It leaves out what no curve shows, such as the cost of changing a batch's shape.
+A batch whose shape differs from the one before it takes longer, since its graph is built again.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from localspec.drafters.kinds.lookup import LookupDrafter
 from localspec.drafters.kinds.model import ModelDrafter
 from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.costs.profiling import DRAFTER_SIZES, TARGET_SIZES
+from localspec.engine.events import Step
 from localspec.engine.loop import Engine
 from localspec.engine.request import Request
 from localspec.engine.spec_decode.adaptive import AdaptivePolicy
@@ -40,27 +41,33 @@ def cost_table(curve, sizes, scale=1.0):
     return {rows: scale * float(np.interp(rows, curve.rows, curve.costs)) for rows in sizes}
 
 
-def speedups(traces, curve, draft_cost, length=None, *, lookup=True):
+def speedups(traces, curve, draft_cost, reshape, length=None, *, lookup=True):
     """Return the rate of each reply. The policy starts knowing the costs and nothing else."""
     clock, size = Clock(), max(trace.vocabulary_size for trace in traces)
     tables = cost_table(curve, TARGET_SIZES), cost_table(curve, DRAFTER_SIZES, draft_cost)
-    target = Recording(tables[0], clock, size, is_draft=False)
-    draft = Recording(tables[1], clock, size, is_draft=True)
+    target = Recording(tables[0], clock, size, reshape, is_draft=False)
+    draft = Recording(tables[1], clock, size, reshape * draft_cost, is_draft=True)
     target.max_branches = MAX_BRANCHES
-    models = [ModelDrafter("model", draft, CostModel.measured(tables[1]), clock=clock)]
+    costs = [CostModel.measured(table) for table in tables]
+    costs[0].reshape, costs[1].reshape = (reshape,), (reshape * draft_cost,)
+    models = [ModelDrafter("model", draft, costs[1], clock=clock)]
     copier, records = LookupDrafter() if lookup else None, {"model": DrafterStats()}
     if length is None:
         records["lookup"] = DrafterStats()
-        policy = AdaptivePolicy(CostModel.measured(tables[0]), copier, models, records)
+        policy = AdaptivePolicy(costs[0], copier, models, records)
     else:
         policy = FixedPolicy(length, copier, models)
     engine, rates = Engine(target, target, policy, clock), []
     for trace in traces:
         target.trace = draft.trace = trace
         request = Request(sampling=GREEDY, max_tokens=len(trace.reply))
-        *_, finished = engine.generate(trace.prompt, request)
+        events, before = engine.generate(trace.prompt, request), draft.seconds
+        next(event for event in events if isinstance(event, Step))
+        began = clock.now - (draft.seconds - before)  # The draft's prefill counts, early or late.
+        *_, finished = events
         assert list(finished.tokens) == trace.reply
-        rates.append(finished.statistics.tokens_per_second)  # A plain step takes one second.
+        # A plain step takes one second, and the first of them has a new shape.
+        rates.append((len(trace.reply) - 1 + reshape) / (clock.now - began))
     return rates
 
 
@@ -81,14 +88,15 @@ def main():
     parser.add_argument("--draft", default="smollm2-135m:Q4_0")
     parser.add_argument("--spec-bench", type=Path, help="Spec-Bench's questions, as JSON Lines")
     parser.add_argument("--draft-cost", type=float, default=0.15, help="of a plain step")
+    parser.add_argument("--reshape", type=float, default=0.62, help="in plain steps")
     arguments = parser.parse_args()
-    traces, cost = load_traces(arguments), arguments.draft_cost
+    traces, costs = load_traces(arguments), (arguments.draft_cost, arguments.reshape)
 
     print("| Curve (simulated) | Policy | Its worst reply | Best fixed length | Ratio |")
     for curve in gpu_curves():
-        ours = speedups(traces, curve, cost)
+        ours = speedups(traces, curve, *costs)
         fixed, length, lookup = max(
-            (geometric_mean(speedups(traces, curve, cost, length, lookup=lookup)), length, lookup)
+            (geometric_mean(speedups(traces, curve, *costs, length, lookup=lookup)), length, lookup)
             for length in FIXED_LENGTHS
             for lookup in (False, True)
             if length < curve.rows[-1]

@@ -9,6 +9,7 @@ All lanes run side by side in slices, as race.py describes.
 import argparse
 import json
 import multiprocessing
+import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
@@ -56,11 +57,12 @@ def serve(model, flags, parent):
 class Clients(Lane):
     """Each sends its next request as soon as it has a reply. A subclass has `http`."""
 
-    clients = 1
+    clients, remembers = 1, False
 
     def begin(self, prompts, sampling, max_tokens):
         prompts = prompts if isinstance(prompts[0], list) else [prompts]
-        body = vars(sampling) | {"max_tokens": max_tokens, "stream": True, "cache_prompt": False}
+        body = vars(sampling) | {"max_tokens": max_tokens, "stream": True}
+        body["cache_prompt"] = self.remembers
         self._characters = 0
         self._pool = ThreadPoolExecutor(self.clients)
         self._replies = [self._pool.submit(self._read, body | {"prompt": p}) for p in prompts]
@@ -73,6 +75,7 @@ class Clients(Lane):
         return True
 
     def _read(self, body):
+        body = body if self.remembers else body | {"cache_salt": secrets.token_hex()}
         with self.http.stream("POST", "/v1/completions", json=body) as response:
             for line in response.raise_for_status().iter_lines():
                 if line.startswith("data: {"):

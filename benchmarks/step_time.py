@@ -18,6 +18,7 @@ from localspec.engine.events import Step
 from localspec.engine.loop import Engine
 from localspec.engine.request import Request
 from localspec.engine.sampling.params import Sampling
+from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.adaptive import AdaptivePolicy
 from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.runtime.layout import MAX_BRANCHES
@@ -26,6 +27,15 @@ VOCABULARY, HISTORY, REPLY, ROWS = 250_000, 32_000, 4_000, 4
 DISTINCT_ROWS = 64  # 64 MB, so that a row has left the cache when its turn comes again
 ROUNDS = 5
 SAMPLINGS = {"min-p alone": Sampling(top_k=0, top_p=1, seed=1), "the defaults": Sampling(seed=1)}
+OPEN = {"top_k": 0, "top_p": 1, "min_p": 0, "temperature": 1}
+ROW_SETTINGS = {
+    "The defaults": {},
+    "Top-p 0.95 alone": OPEN | {"top_p": 0.95},
+    "Top-p 0.95 and min-p 0.05": OPEN | {"top_p": 0.95, "min_p": 0.05},
+    "No truncation": OPEN,
+    "Top-k 10,000 and top-p 0.95": OPEN | {"top_k": 10_000, "top_p": 0.95},
+    "The defaults, with a penalty on all history": {"presence_penalty": 1, "repeat_last_n": 2**31},
+}
 RANDOM = np.random.default_rng(0)
 
 
@@ -71,8 +81,27 @@ def time_steps(logits, sampling):
     )
 
 
+def time_rows(logits):
+    """The last column is for random logits, which leave most tokens a real chance."""
+    history = (RANDOM.zipf(1.2, HISTORY) % VOCABULARY).tolist()
+    flat = RANDOM.normal(0, 2, (len(logits), VOCABULARY)).astype(np.float32)
+    print("| Median and slowest tenth of a row | By Zipf's law | Normal, with a spread of 2 |")
+    for name, settings in ROW_SETTINGS.items():
+        sampler, cells = Sampler(Sampling(seed=1, **settings)), []
+        for rows in (logits, flat):
+            times = []
+            for row in [*rows] * ROUNDS:
+                history.append(1)
+                started = time.perf_counter()
+                sampler.sample(row, history)
+                times.append(1000 * (time.perf_counter() - started))
+            cells.append("{:.2f} ms, {:.2f} ms |".format(*np.quantile(times, [0.5, 0.9])))
+        print(f"| {name} |", *cells)
+
+
 def main():
     logits, timings = make_logits(), defaultdict(list)
+    time_rows(logits)
     for _ in range(ROUNDS):
         for name, sampling in SAMPLINGS.items():
             every, fullest = time_steps(logits, sampling)

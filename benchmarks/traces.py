@@ -61,15 +61,19 @@ class Recording:
     capacity, max_batch, max_outputs, max_branches = 2**20, 512, 32, 0
     max_rollback_rows, needs_checkpoints, suppressed, index = max_batch, False, (), 0
 
-    def __init__(self, seconds_by_rows, clock, vocabulary_size, *, is_draft):
+    def __init__(self, seconds_by_rows, clock, vocabulary_size, reshape, *, is_draft):
         self.vocabulary_size, self.tokens, self.trace = vocabulary_size, [], None
         self._costs, self._clock = CostModel.measured(seconds_by_rows), clock
-        self._is_draft = is_draft
+        self._is_draft, self._reshape, self._shape = is_draft, reshape, None
+        self.seconds = 0.0
 
     def decode(self, tokens, outputs, branches=()):
         self.tokens += tokens
         self._branches = branches
-        self._clock.now += self._costs.seconds(len(tokens) + len(branches), 0)
+        shape = len(tokens) + len(branches), outputs + len(branches)
+        seconds = self._costs.seconds(shape[0], 0) + self._reshape * (shape != self._shape)
+        self._clock.now += seconds
+        self._shape, self.seconds = shape, self.seconds + seconds
         ends = [*range(len(self.tokens) - outputs, len(self.tokens)), *(at for at, _ in branches)]
         logits = np.full((len(ends), self.vocabulary_size), _FAR_BEHIND, np.float32)
         trace = self.trace

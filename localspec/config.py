@@ -15,7 +15,13 @@ DEFAULT_CTX = 8192
 _Threads = Annotated[
     int, Meta(ge=1, le=512, description="Use N threads. The default is one for each physical core.")
 ]
-_NOT_PRINTED = ("threads", "fit", "snapshots", "given")  # `fit` recommends none of these.
+_NOT_PRINTED = (
+    "threads",
+    "fit",
+    "snapshots",
+    "checkpoints",
+    "given",
+)  # `fit` recommends none of these.
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class Placement:
     """Layers are counted back from the output, which is one of them. A negative count means all."""
     cpu_experts: int = 0
     """So many of the first layers keep their experts on the CPU."""
+    expert_cache: int = 0
+    """The GPU caches so many MiB of those experts."""
 
     def is_whole(self, layers: int) -> bool:
         """Say whether a model of so many layers is all on the GPU."""
@@ -55,6 +63,14 @@ class LoadConfig:
     cpu_experts: Annotated[
         int, Meta(ge=0, le=99_999, description="Keep the experts of the first N layers on the CPU.")
     ] = 0
+    expert_cache: Annotated[
+        int,
+        Meta(
+            ge=0,
+            le=2**20,
+            description="Cache N MiB of the CPU's experts on the GPU. The default is 0.",
+        ),
+    ] = 0
     threads: _Threads | None = None
     parallel: Annotated[
         int,
@@ -65,6 +81,8 @@ class LoadConfig:
     ] = True
     snapshots: int | None = None
     """llama.cpp keeps so many copies of a recurrent state. The planner fills this in."""
+    checkpoints: int = 1
+    """A slot keeps so many checkpoints within its prompt. The planner raises this if it can."""
     given: frozenset[str] = field(default=frozenset(), compare=False)
     """The user chose these fields, so the planner leaves them alone."""
 
@@ -85,12 +103,15 @@ class LoadConfig:
 
     @property
     def placement(self) -> Placement:
-        return Placement(self.gpu_layers, self.cpu_experts)
+        return Placement(
+            self.gpu_layers, self.cpu_experts, self.expert_cache * bool(self.cpu_experts)
+        )
 
     @property
     def calibration_key(self) -> str:
         """Stored timings are found by this text, so a setting at its default must add nothing."""
         key = f"{self.gpu_layers} GPU layers, {self.kv_type}"
         key += f", {self.cpu_experts} layers of experts on the CPU" * bool(self.cpu_experts)
+        key += f", {self.expert_cache} MiB of cached experts" * bool(self.placement.expert_cache)
         key += f", {self.snapshots} snapshots" * bool(self.snapshots)
         return key + f", {self.parallel} slots" * (self.parallel > 1)

@@ -143,7 +143,7 @@ def assistant():
     return Generated("gemma4-assistant", keys, weights)
 
 
-def dflash(version=1, *, window=False, mrope=False):
+def dflash(version=1, *, window=False, mrope=False, from_anchor=None):
     shape = _shape(2, Cache(2, 1, 32))
     keys, sizes = metadata_of("qwen3", shape), tensors_of("qwen3", shape)
     keys |= {"target_layers": TAPS[::-1], "block_size": BLOCK}
@@ -162,6 +162,10 @@ def dflash(version=1, *, window=False, mrope=False):
         for prefix in (f"blk.{n}.{part}" for n in range(2) for part in ("attn", "ffn")):
             sizes[f"{prefix}_conv_base"] = (WIDTH, 2, 2)
             sizes[f"{prefix}_conv_proj"] = (WIDTH, 2 * 2 * WIDTH // 16)
+    if version == "dspark":
+        sizes |= {"markov_w1": (8, VOCABULARY), "markov_w2": (8, VOCABULARY)}
+        sizes["conf_proj"] = (WIDTH + 8, 1)
+        keys |= {} if from_anchor is None else {"sample_from_anchor": from_anchor}
     return Generated("dflash", keys, draw(sizes, 2), mask=MASK)
 
 

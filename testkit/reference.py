@@ -197,6 +197,16 @@ def _convolutions(x, w, part):
     return convolve(x, 0), lambda y: convolve(y, 1)
 
 
+def _markov_chain(weights, rows, previous):
+    """DSpark biases each row by the likeliest token of the row before. Near a tie, all is open."""
+    for row in rows[:-1]:
+        logits = row + weights["markov_w2"] @ weights["markov_w1"][previous]
+        previous, (second, first) = logits.argmax(), np.sort(logits)[-2:]
+        if first - second < 0.02:
+            return np.full(len(row), np.nan)
+    return rows[-1] + weights["markov_w2"] @ weights["markov_w1"][previous]
+
+
 def dflash(head, model, states, text, draft):
     weights, anchor = head.weights, len(text) - 1
     context = norm(states[:anchor] @ weights["fc"].T, weights["enc.output_norm"])
@@ -212,6 +222,11 @@ def dflash(head, model, states, text, draft):
         x = x + after(attended @ w["attn_output"].T)
         h, after = _convolutions(norm(x, w["ffn_norm"]), w, "ffn")
         x = x + after(feed_forward(h, w))
+    if "markov_w1" in weights:
+        rows = x[int(not head.keys.get("sample_from_anchor", True)) :][: len(draft) + 1]
+        return _markov_chain(
+            weights, norm(rows, weights["output_norm"]) @ model.weights["output"].T, text[-1]
+        )
     hidden = norm(x[len(draft) + 1], weights["output_norm"])
     logits = model.weights["output"] @ hidden
     if "selector_hidden" not in weights:

@@ -72,9 +72,13 @@ class ScriptedModel:
         False,
     )
 
-    def __init__(self, script, milliseconds=FLAT, clock=None, capacity=4096, max_batch=32):
+    def __init__(
+        self, script, milliseconds=FLAT, clock=None, capacity=4096, max_batch=32, reshape=()
+    ):
         self.script, self.milliseconds, self.clock = script, milliseconds, clock or Clock()
         self.capacity = capacity
+        self.reshape, self.shape, self.extras = reshape, None, iter(())
+        """The first batches of a new shape take so many milliseconds more."""
         self.max_batch = self.max_outputs = min(max_batch, capacity)
         self.tokens, self.batches, self.seconds = [], [], 0.0
         self.reproducible_length = 0
@@ -88,6 +92,9 @@ class ScriptedModel:
         self.batches.append(batch)
         self.branches = [[*self.tokens[:position], token] for position, token in branches]
         seconds = costs(self.milliseconds).seconds(len(batch), 0)
+        if self.shape != (len(batch), outputs + len(branches)):
+            self.shape, self.extras = (len(batch), outputs + len(branches)), iter(self.reshape)
+        seconds += next(self.extras, 0) / 1000
         self.seconds += seconds
         self.clock.now += seconds
         ends = range(len(self.tokens) - outputs + 1, len(self.tokens) + 1)
@@ -100,7 +107,7 @@ class ScriptedModel:
     def checkpoint_step(self):
         pass
 
-    def checkpoint_prompt(self, *, and_restore=False):
+    def checkpoint_prompt(self, boundaries=(), *, and_restore=False):
         pass
 
     def rewind(self, length):
@@ -127,7 +134,7 @@ class RecurrentModel(ScriptedModel):
             self.checkpoints[kind] = len(self.tokens)
             self.clock.now += self.copy_seconds
 
-    def checkpoint_prompt(self, *, and_restore=False):
+    def checkpoint_prompt(self, boundaries=(), *, and_restore=False):
         self.checkpoint_step("keep")
 
     def rewind(self, length):
@@ -165,7 +172,7 @@ class ErraticDrafter:
     def __init__(self, seed):
         self.random = random.Random(seed)
 
-    def start(self, tokens, sampler):
+    def start(self, tokens, salt):
         pass
 
     def propose(self, tokens, draft, limit):

@@ -62,7 +62,11 @@ class LoadedPair:
         self.name, self.context = pair.target.name, pair.config.ctx
         self.drafters = pair.drafter_names
         self._processor = RequestProcessor(
-            prompts, pair.vocabulary, self.context, Request(stop=stop)
+            prompts,
+            pair.vocabulary,
+            self.context,
+            Request(stop=stop),
+            finds_boundaries=pair.slots[0].needs_checkpoints,
         )
         self._reply: Reply | None = None
         self._is_closed = False

@@ -71,8 +71,14 @@ class RequestProcessor:
         context: int,
         defaults: Request,
         reasoning: str | None = None,
+        *,
+        finds_boundaries: bool = False,
     ) -> None:
-        """The stop strings of `defaults` are those that the chat template needs."""
+        """The stop strings of `defaults` are those that the chat template needs.
+
+        Only a model that rolls back to checkpoints has use for a prompt's boundaries.
+        """
+        self._finds_boundaries = finds_boundaries
         self._prompts, self._vocabulary, self._context = prompts, vocabulary, context
         self._defaults, self._reasoning = defaults, reasoning
         self._grammars = Grammars(vocabulary)
@@ -92,7 +98,13 @@ class RequestProcessor:
             prefill = messages.pop().content
         messages, tools = self._shown(messages, chat_request)
         variables = {**chat_request.variables, **({"tools": tools} if tools else {})}
-        return self._prompts.build(messages, "off" if prefill else reasoning, variables, prefill)
+        reasoning = "off" if prefill else reasoning
+        prompt = self._prompts.build(messages, reasoning, variables, prefill)
+        if not self._finds_boundaries:
+            return prompt
+        return prompt._replace(
+            boundaries=self._prompts.boundaries(prompt, messages, reasoning, variables)
+        )
 
     def prepare(self, chat_request: ChatRequest) -> PreparedRequest:
         prompt, defaults = self.prompt(chat_request), self._defaults
@@ -110,6 +122,8 @@ class RequestProcessor:
             else chat_request.max_tokens,
             stop=(*chat_request.stop, *(defaults.stop if is_chat else ())),
             bias=bias,
+            boundaries=prompt.boundaries,
+            cache_salt=chat_request.cache_salt,
             grammar=self._grammars.compile(grammar) if grammar else None,
             prediction=self._vocabulary.tokenize(chat_request.prediction, parse_control=False)[
                 : self._context

@@ -4,18 +4,26 @@ import re
 import secrets
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from localspec.chat.conversation import Message, ToolCall
 from localspec.chat.template import CHATML, CHATML_END, ChatTemplate
+from localspec.errors import LocalspecError
 from localspec.models.gguf.local import LocalModel
 from localspec.reporting import Reporter
 from localspec.runtime.vocabulary import Vocabulary
+
+_SHORTEST_KEPT = 32  # Fewer tokens are prefilled sooner than a checkpoint is saved.
+_MARGIN = 4
 
 
 class Prompt(NamedTuple):
     text: str
     tokens: list[int]
+    boundaries: Sequence[int] = ()
+    """Later prompts may part from this one after so many tokens."""
 
 
 class PromptBuilder:
@@ -51,6 +59,33 @@ class PromptBuilder:
             ]
         return Prompt(self._reveal(text), vocabulary.with_bos(tokens))
 
+    def boundaries(
+        self,
+        prompt: Prompt,
+        messages: Sequence[Message],
+        reasoning: str | None,
+        variables: Mapping[str, object],
+    ) -> list[int]:
+        """Return where the user's next message, and where another chat, would part from a prompt.
+
+        Many templates then drop the reasoning of a whole tool loop, so both are tried out.
+        """
+        system = list(takewhile(lambda message: message.role == "system", messages))
+        ending = [Message("assistant", self._mark), Message("user", self._mark)]
+        positions = []
+        for other in ([*messages, *ending], [*system, *ending[1:]]):
+            with suppress(LocalspecError):  # A checkpoint is only lost if the template objects.
+                text = self.template.render(other, reasoning, variables)
+                positions.append(self._tokens_before(prompt, _shared_characters(prompt.text, text)))
+        return [position for position in positions if position >= _SHORTEST_KEPT]
+
+    def _tokens_before(self, prompt: Prompt, end: int) -> int:
+        """Count them from the nearer end of the text, and leave a margin for split words."""
+        is_early = 2 * end < len(prompt.text)
+        part = prompt.text[:end] if is_early else prompt.text[end:]
+        count = len(self._vocabulary.tokenize(part, parse_control=True))
+        return (count if is_early else len(prompt.tokens) - count) - _MARGIN
+
     def _tokenize(self, text: str) -> list[int]:
         """Tokenise the text as a whole would be, although a long chat pays only for its new part.
 
@@ -85,6 +120,11 @@ class PromptBuilder:
 
     def _reveal(self, text: str) -> str:
         return self._hidden.sub(lambda found: self._vocabulary.spelling(int(found[1])), text)
+
+
+def _shared_characters(first: str, second: str) -> int:
+    ends = range(1, len(first) + 1)
+    return bisect_left(ends, True, key=lambda end: not second.startswith(first[:end]))
 
 
 def open_prompts(

@@ -31,6 +31,7 @@ class ChatRequest:
     ignore_eos: bool = False
     prediction: str = ""
     reuse_cache: bool = True
+    cache_salt: str = ""
 
     @property
     def callable_tools(self) -> list[Tool]:

@@ -1,5 +1,6 @@
 """Conversations on disk."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from localspec.store.records import Record, json_records
 from localspec.store.text import read_text
 
 _FORMAT = Format("localspec-chat", 1)
+_RECALLED_CHATS, _RECALLED_CHARACTERS = 32, 100_000  # These add about 0.1 s to the start.
 _SHAPE = 'A saved chat holds "messages", each with a "role" and a "content".'
 
 
@@ -25,6 +27,19 @@ def chat_path(name: str) -> Path:
 def saved_names() -> list[str]:
     files = (home() / "chats").glob("*.json")
     return [file.stem for file in sorted(files, key=lambda file: -file.stat().st_mtime)]
+
+
+def recent_answers() -> list[str]:
+    """Return as many as are quick to read, the latest first. A damaged chat is passed over."""
+    answers, room = list[str](), _RECALLED_CHARACTERS
+    with suppress(OSError):
+        for name in saved_names()[:_RECALLED_CHATS]:
+            with suppress(LocalspecError):
+                for turn in reversed(load_chat(home() / "chats" / f"{name}.json").turns):
+                    if (room := room - len(turn.answer)) < 0:
+                        return answers
+                    answers.append(turn.answer)
+    return answers
 
 
 def save_chat(conversation: Conversation, model: str, path: Path) -> None:

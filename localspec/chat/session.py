@@ -3,13 +3,15 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from localspec.chat.conversation import Conversation, Turn
 from localspec.chat.prompt import Prompt, open_prompts
 from localspec.chat.reasoning import ReasoningSplitter, joined
+from localspec.chat.saved import recent_answers
 from localspec.engine.events import Event, Finished, Piece, Statistics, Step
 from localspec.engine.request import Request
+from localspec.engine.spec_decode.drafter import GAP
 from localspec.errors import PromptTooLongError
 from localspec.llm.pair import Pair
 from localspec.reporting import Reporter
@@ -56,6 +58,15 @@ class ChatSession:
         forgotten = min(self.conversation.forgotten, len(earlier))
         before = Conversation(self.conversation.system, earlier, forgotten)
         return self._answer(before, last.question, cancelled)
+
+    def recall_saved_chats(self) -> None:
+        """Let lookup draft from the answers of the latest saved chats."""
+        if self.pair.engine.on_reply:
+            tokenize = partial(self.pair.vocabulary.tokenize, parse_control=False)
+            tokens = [
+                each for text in reversed(recent_answers()) for each in (GAP, *tokenize(text))
+            ]
+            self.pair.engine.on_reply((), tokens, self._request.cache_salt)
 
     def _answer(self, before: Conversation, question: str, cancelled: Cancelled) -> Iterator[Event]:
         # Not a generator, so that a prompt that cannot be made fails before anything is drawn.

@@ -47,6 +47,7 @@ def chat(
     reasoning: options.Reasoning = None,
     draft: options.Draft = None,
     draft_tokens: options.DraftTokens = None,
+    lookup_corpus: options.LookupCorpus = None,
     recalibrate: options.Recalibrate = False,
     *,
     config: LoadConfig,
@@ -70,6 +71,7 @@ def chat(
     with command(yes=yes, verbose=verbose) as reporter:
         from localspec.chat.session import ChatSession
         from localspec.cli.one_reply import give_one_reply, read_question
+        from localspec.llm.lookup_texts import read_corpus
         from localspec.llm.pair import Pair
         from localspec.plan.default_pair import choose_pair
         from localspec.store import last_pair
@@ -89,9 +91,11 @@ def chat(
         request = Request(sampling=sampling, max_tokens=max_tokens, stop=tuple(stop or ()))
         question = None if interactive else read_question(prompt)
         template = options.read_template(chat_template)
+        corpus = read_corpus(lookup_corpus or (), reporter)
 
         model, drafts = choose_pair(model, draft, draft_tokens, config, reporter)
         with Pair.load(model, drafts, config, reporter, recalibrate=recalibrate) as pair:
+            pair.add_corpus(corpus)
             session = ChatSession(
                 pair, request, reporter, system=system, reasoning=reasoning, template=template
             )
@@ -100,6 +104,7 @@ def chat(
             if question is None:
                 from localspec.cli.repl import Repl
 
+                session.recall_saved_chats()
                 Repl(session, view, reporter).run()
             else:
                 give_one_reply(session, view, question, as_json=json)

@@ -97,6 +97,12 @@ DraftTokens = Annotated[
         help="Fix the draft length at N. By default it is chosen at each step.",
     ),
 ]
+LookupCorpus = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PATH", help="Let lookup draft from this folder or file. Repeat for several."
+    ),
+]
 Recalibrate = Annotated[
     bool, typer.Option("--recalibrate", help="Measure costs and acceptance afresh.")
 ]

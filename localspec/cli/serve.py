@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Annotated
 
@@ -63,6 +63,7 @@ def serve(
     reasoning: options.Reasoning = None,
     draft: options.Draft = None,
     draft_tokens: options.DraftTokens = None,
+    lookup_corpus: options.LookupCorpus = None,
     recalibrate: options.Recalibrate = False,
     *,
     config: LoadConfig,
@@ -82,6 +83,7 @@ def serve(
       localspec serve --host 0.0.0.0 --api-key "$KEY"
     """
     with command(yes=yes, verbose=verbose) as reporter:
+        from localspec.llm.lookup_texts import read_corpus
         from localspec.llm.pair import Pair
         from localspec.plan.default_pair import choose_pair
         from localspec.server.access import Access
@@ -103,16 +105,19 @@ def serve(
             max_queue=max_queue,
             cache_ram=int(cache_ram * GIB) if cache_ram is not None and cache_ram >= 0 else None,
         )
+        corpus = read_corpus(lookup_corpus or (), reporter)
         if "ctx" not in config.given:
             config = replace(config, ctx=_AGENT_CTX)
         with closing(Listener(host, port)) as listener:
             model, drafts = choose_pair(model, draft, draft_tokens, config, reporter)
             with (
                 Pair.load(model, drafts, config, reporter, recalibrate=recalibrate) as pair,
-                _signals() as received,
-                ServerView(pair, meter=meter) as view,
-                service.open(pair, listener, reporter, view) as work,
+                ExitStack() as running,
             ):
+                pair.add_corpus(corpus)
+                received = running.enter_context(_signals())
+                view = running.enter_context(ServerView(pair, meter=meter))
+                work = running.enter_context(service.open(pair, listener, reporter, view))
                 name, context, url = pair.target.name, pair.config.ctx, listener.url
                 parallel = config.parallel
                 if json:

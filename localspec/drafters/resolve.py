@@ -1,6 +1,7 @@
 """From a `DraftRequest` to checked drafters. Every command comes through `resolve_drafters`."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
 from functools import partial
@@ -28,6 +29,9 @@ from localspec.models.resolve import (
     open_if_here,
 )
 from localspec.reporting import Reporter
+
+_GENERAL_DRAFTS = ("qwen3-0.6b:Q8_0", "smollm2-135m:Q4_0")  # These draft for any family.
+_GENERAL_SHARE = 0.06  # of the target's step. They agree too seldom to pay at a higher cost.
 
 
 class DraftAccess(Enum):
@@ -94,6 +98,16 @@ def find_drafter(
     if draft is None:
         raise SourceUnavailableError(f"{reference} is not downloaded.", "`localspec pull` it.")
     return match_drafter(draft, target)
+
+
+def general_draft(target: ModelInfo) -> DrafterSpec | None:
+    """Return the ablest of the catalog's small models that is cheap beside this target."""
+    for reference in _GENERAL_DRAFTS:
+        with suppress(LocalspecError):  # The user's catalog may have replaced it.
+            spec = find_drafter(target, reference, DraftAccess.CATALOG, Reporter())
+            if spec.info.bytes_read <= _GENERAL_SHARE * target.bytes_read:
+                return spec
+    return None
 
 
 def heads_trained_for(target: ModelInfo) -> list[TrainedHead]:

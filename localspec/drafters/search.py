@@ -10,7 +10,7 @@ from localspec.drafters.head_spec import HeadSpec, catalog_heads
 from localspec.drafters.kinds.lookup import LOOKUP
 from localspec.drafters.kinds.model import ModelSpec
 from localspec.drafters.registry import INNER_SPECS, match_drafter
-from localspec.drafters.resolve import DraftAccess, find_drafter, heads_trained_for
+from localspec.drafters.resolve import DraftAccess, find_drafter, general_draft, heads_trained_for
 from localspec.drafters.spec import DrafterSpec
 from localspec.errors import LocalspecError
 from localspec.models.catalog.reference import parse_reference
@@ -29,6 +29,7 @@ from localspec.reporting import GIB, Reporter
 MODEL, OTHER = ModelSpec.kind, "other"
 _OURS, _CATALOG, _TRAINED = "downloaded", "catalog", "trained here"
 _LARGEST_SHARE = 0.5  # A draft with more of the target's work gains little even if it is right.
+_LARGEST_FOREIGN_SHARE = 0.25  # One of another family is right less often.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Finding:
     """This is False if only dimensions could be compared, for want of a header."""
     head: str | None = None
     """A head that works has its kind and version here, such as "EAGLE 3.1"."""
+    other_vocabulary: bool = False
 
 
 def find_drafters(target: ModelInfo, reporter: Reporter) -> list[Finding]:
@@ -53,12 +55,14 @@ def find_drafters(target: ModelInfo, reporter: Reporter) -> list[Finding]:
     distinct: dict[str, Finding] = {}
     for finding in found:
         distinct.setdefault(finding.draft, finding)
-    return sorted(distinct.values(), key=lambda finding: finding.problem is not None)
+    return sorted(
+        distinct.values(), key=lambda each: (each.problem is not None, each.other_vocabulary)
+    )
 
 
 def drafts_on_disk(target: ModelInfo, reporter: Reporter) -> list[Finding]:
     working = [finding for finding in _on_disk(target, reporter) if finding.problem is None]
-    return sorted(working, key=lambda finding: finding.size or 0)
+    return sorted(working, key=lambda finding: (finding.other_vocabulary, finding.size or 0))
 
 
 def _inside(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
@@ -74,6 +78,8 @@ def _in_catalog(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
         yield _judge_named(target, listed, reporter)
     for reference in target.entry.drafts if target.entry else ():
         yield _judge_named(target, Finding(reference, reference, MODEL, _CATALOG), reporter)
+    if not (target.entry and target.entry.drafts) and (spec := general_draft(target)):
+        yield _judge_working(target, spec, Finding(spec.name, spec.name, MODEL, _CATALOG))
 
 
 def _in_repository(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
@@ -136,7 +142,9 @@ def _judge_file(target: ModelInfo, file: FoundFile) -> Finding:
 
 def _judge_working(target: ModelInfo, spec: DrafterSpec, listed: Finding) -> Finding:
     share, problem = spec.info.bytes_read / target.bytes_read, None
-    if spec.kind == MODEL and share > _LARGEST_SHARE:
+    if spec.kind == MODEL and share > (
+        _LARGEST_FOREIGN_SHARE if spec.is_foreign else _LARGEST_SHARE
+    ):
         problem = f"It is too large to pay: a draft token costs {share:.0%} of a target's step."
     return replace(
         listed,
@@ -144,6 +152,7 @@ def _judge_working(target: ModelInfo, spec: DrafterSpec, listed: Finding) -> Fin
         kind=spec.kind,
         size=spec.info.weights.total or None,
         problem=problem,
+        other_vocabulary=spec.is_foreign,
         head=spec.title if isinstance(spec, HeadSpec) else None,
         checked=bool(target.gguf and spec.info.gguf) or listed.origin == _CATALOG or spec.is_inside,
     )

@@ -19,6 +19,7 @@ from localspec.runtime.layout import Wiring
 if TYPE_CHECKING:  # Planning must not load llama.cpp.
     from localspec.runtime.context import Context
     from localspec.runtime.head import HeadContext
+    from localspec.runtime.vocabulary import Vocabulary
 
 RelativeTime = Callable[[ModelInfo], float]
 """This gives the estimated time of a model's plain step, in plain steps of the target."""
@@ -53,6 +54,10 @@ class Host(Protocol):
 
     reporter: Reporter
 
+    @property
+    def vocabulary(self) -> "Vocabulary":
+        """This is the target's."""
+
     def open_model(self, model: ModelInfo) -> "Context": ...
 
     def open_head(self, head: ModelInfo, wiring: Wiring, *, is_inside: bool) -> "HeadContext": ...
@@ -78,6 +83,11 @@ class DrafterSpec(ABC):
         if self.info.gguf is None:
             return self.info.reference
         return self.info.gguf.header.fingerprint + f" {self.kind}" * self.is_inside
+
+    @property
+    def is_foreign(self) -> bool:
+        """It comes from another family, so it splits text differently and agrees less often."""
+        return False
 
     @abstractmethod
     def cost(self, target: ModelInfo, relative_time: RelativeTime) -> DraftCost: ...

@@ -1,54 +1,28 @@
-"""Whether a draft model speaks its target's language, and the id map when it nearly does."""
+"""How closely a draft's vocabulary is related to its target's, from their headers."""
 
-from dataclasses import dataclass
+from itertools import compress
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from localspec.errors import LocalspecError
 from localspec.models.gguf.model import GgufModel
 
 MAX_DIFFERING_SHARE = 0.01
 """If more of either vocabulary differs, padding aside, the two split text differently."""
 
+Kinship = Literal["same", "near", "other"]
+
 _UNUSED_TOKEN = 5  # the GGUF token type of padding
-_FIX = "Choose a draft from the target's own family, or use --draft lookup."
 
 
-@dataclass(frozen=True)
-class TokenMap:
-    """Tokens are matched by their text, and -1 marks one that the other vocabulary lacks."""
-
-    to_draft: NDArray[np.int64]  # [target vocabulary]
-    to_target: NDArray[np.int64]  # [draft vocabulary]
-
-
-def match_vocabularies(target: GgufModel, draft: GgufModel) -> TokenMap | None:
-    """Return None if the vocabularies are identical. Raise if they are too far apart to map."""
-    refusal = f"{draft.name} cannot draft for {target.name}"
-    target_kind, draft_kind = (
-        str(model.header.metadata.get("tokenizer.ggml.model")) for model in (target, draft)
-    )
-    if target_kind != draft_kind:
-        raise LocalspecError(
-            f'{refusal}: its tokenizer is of type "{draft_kind}" and the target\'s of type '
-            f'"{target_kind}".',
-            _FIX,
-        )
-    target_tokens, draft_tokens = _tokens(target), _tokens(draft)
-    if target_tokens == draft_tokens:
-        return None
-
-    token_map = TokenMap(_ids_in(draft_tokens, target_tokens), _ids_in(target_tokens, draft_tokens))
-    for model, ids in ((target, token_map.to_draft), (draft, token_map.to_target)):
-        unmatched = int(np.count_nonzero((ids < 0) & ~_is_padding(model)))
-        if unmatched > MAX_DIFFERING_SHARE * len(ids):
-            raise LocalspecError(
-                f"{refusal}: {unmatched:,} of the {len(ids):,} tokens of {model.name} have no "
-                f"match. {first_difference(target_tokens, draft_tokens)}",
-                _FIX,
-            )
-    return token_map
+def kinship(target: GgufModel, draft: GgufModel) -> Kinship:
+    if len({model.header.metadata.get("tokenizer.ggml.model") for model in (target, draft)}) > 1:
+        return "other"
+    if _tokens(target) == _tokens(draft):
+        return "same"
+    ours, theirs = _used_tokens(target), _used_tokens(draft)
+    most = max(len(ours - theirs) / len(ours), len(theirs - ours) / len(theirs))
+    return "near" if most <= MAX_DIFFERING_SHARE else "other"
 
 
 def _tokens(model: GgufModel) -> list[bytes]:
@@ -56,22 +30,11 @@ def _tokens(model: GgufModel) -> list[bytes]:
     return tokens
 
 
-def _is_padding(model: GgufModel) -> NDArray[np.bool_]:
-    types, size = model.header.metadata.get("tokenizer.ggml.token_type"), len(_tokens(model))
-    if isinstance(types, np.ndarray) and len(types) == size:
-        return np.asarray(types == _UNUSED_TOKEN)
-    return np.zeros(size, np.bool_)
-
-
-def _ids_in(vocabulary: list[bytes], texts: list[bytes]) -> NDArray[np.int64]:
-    ids = {text: token for token, text in enumerate(vocabulary)}
-    return np.array(
-        [
-            token if token < len(vocabulary) and vocabulary[token] == text else ids.get(text, -1)
-            for token, text in enumerate(texts)
-        ],
-        np.int64,
-    )
+def _used_tokens(model: GgufModel) -> set[bytes]:
+    types, tokens = model.header.metadata.get("tokenizer.ggml.token_type"), _tokens(model)
+    if isinstance(types, np.ndarray) and len(types) == len(tokens):
+        return set(compress(tokens, types != _UNUSED_TOKEN)) or set(tokens)
+    return set(tokens)
 
 
 def first_difference(target: list[bytes], draft: list[bytes]) -> str:

@@ -95,6 +95,9 @@ class BatchScheduler:
         gains = list(accumulate((probability for probability, _ in rows), initial=0.0))
         table = speedup.costs.table(depth)
         rate = speedup.rate * len(candidates) / table[1]
+        if speedup.shapes.matter(depth):
+            table = speedup.shapes.added_to(table, rate)
+            speedup.shapes.observe([probability for probability, _ in rows])
         sizes = (size for size in table if size <= len(gains))
         best = max(sizes, key=lambda size: gains[size - 1] - rate * table[size])
         extras = [0] * len(candidates)
@@ -115,6 +118,7 @@ class BatchScheduler:
                 sizes = [count, *(size for size in (*known, *beyond) if count < size <= most)]
             seconds = zip(sizes, self._alone.curve(sizes, depth), strict=True)
             costs = CostModel.assumed({size - count + 1: each for size, each in seconds}, depth)
+            costs.reshape = self._alone.reshape
             self._speedups[count] = SpeedupTracker(costs, _LONGEST_LEAD)
         return self._speedups[count]
 

@@ -48,9 +48,12 @@ class Decoder(Protocol):
     def checkpoint_step(self) -> None:
         """Prepare for a draft. Until the next call, a rewind into it keeps all up to here."""
 
-    def checkpoint_prompt(self, *, and_restore: bool = False) -> None:
-        """Prepare in the same way for a whole reply, which the next prompt may leave out.
+    def checkpoint_prompt(
+        self, boundaries: Sequence[int] = (), *, and_restore: bool = False
+    ) -> None:
+        """Prepare in the same way for a later prompt, which may leave out all that follows.
 
+        If an older checkpoint has to go, those that serve the first `boundaries` stay.
         Restoring moves a window's cells to where they will lie after any later rewind to here.
         """
 
@@ -78,17 +81,17 @@ def prefill_all(decoder: Decoder, tokens: Sequence[int]) -> None:
 
 
 def prefill_chunks(
-    decoder: Decoder, tokens: Sequence[int], prompt_length: int
+    decoder: Decoder, tokens: Sequence[int], prompt_length: int, boundaries: Sequence[int] = ()
 ) -> Iterator[Sequence[int]]:
     """Yield the batches that the cache lacks, for the caller to decode. Checkpoint the prompt."""
-    checkpoint_at = -1
-    if decoder.needs_checkpoints and len(decoder.tokens) < prompt_length:
-        checkpoint_at = max(len(decoder.tokens), prompt_length - TEMPLATE_SUFFIX_TOKENS)
+    stops = list[int]()
+    if decoder.needs_checkpoints and (cached := len(decoder.tokens)) < prompt_length:
+        last = max(cached, prompt_length - TEMPLATE_SUFFIX_TOKENS)
+        stops = [*(at for at in boundaries if cached <= at < last), last]
     while (start := len(decoder.tokens)) < len(tokens):
-        if start == checkpoint_at:
-            decoder.checkpoint_prompt()
-        end = start + decoder.max_batch
-        yield tokens[start : min(end, checkpoint_at) if start < checkpoint_at else end]
+        if start in stops:
+            decoder.checkpoint_prompt(boundaries)
+        yield tokens[start : min([start + decoder.max_batch, *(at for at in stops if at > start)])]
 
 
 def rewind_reproducibly(decoder: Decoder, prompt: Sequence[int]) -> None:
@@ -100,12 +103,15 @@ def rewind_reproducibly(decoder: Decoder, prompt: Sequence[int]) -> None:
         decoder.rewind(0)
 
 
-def reproducible_chunks(decoder: Decoder, prompt: Sequence[int]) -> Iterator[Sequence[int]]:
+def reproducible_chunks(
+    decoder: Decoder, prompt: Sequence[int], boundaries: Sequence[int] = ()
+) -> Iterator[Sequence[int]]:
     """This is `prefill_chunks` with every batch starting at a multiple of the batch size."""
-    checkpoint_at = _whole_batches(decoder, len(prompt) - TEMPLATE_SUFFIX_TOKENS)
+    last = len(prompt) - TEMPLATE_SUFFIX_TOKENS
+    stops = [_whole_batches(decoder, min(at, last)) for at in (*boundaries, last)]
     while (start := len(decoder.tokens)) < len(prompt):
-        if start == checkpoint_at:
-            decoder.checkpoint_prompt(and_restore=True)
+        if start in stops:
+            decoder.checkpoint_prompt(boundaries, and_restore=True)
         yield prompt[start : start + decoder.max_batch]
 
 

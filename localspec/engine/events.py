@@ -35,12 +35,12 @@ class Step:
     accepted: tuple[str, ...]
     elapsed: float
     plain_seconds: float | None
-    """This is the measured time of one token without a draft, at the present depth."""
+    """One token would have taken this long without a draft, at this depth and on this load."""
     context_used: int
     seconds: float = 0.0
     """The whole batch took this long. It is 0 for the first step, which ends the prefill."""
     waited: float = 0.0
-    """Other requests' prefills took this long, which plain decoding would have waited too."""
+    """Plain decoding would have spent this too: on sampling, drawing and others' prefills."""
 
 
 @dataclass

@@ -9,7 +9,7 @@ from localspec.engine.costs.cost_model import Timing
 from localspec.engine.decoder import Clock, Decoder, Detokenizer
 from localspec.engine.events import Event, PrefillProgress, Step
 from localspec.engine.request import Request
-from localspec.engine.sequence import Sequence
+from localspec.engine.sequence import ReplyObserver, Sequence
 from localspec.engine.spec_decode.policy import DraftPolicy
 from localspec.errors import LocalspecError, PromptTooLongError
 
@@ -30,13 +30,17 @@ class Engine:
         self.reproducible: DraftPolicy | None = None
         """Where rounding depends on the batch, this takes the requests that must repeat exactly."""
         self.clock = clock
+        self.on_reply: ReplyObserver | None = None
+        """This gets the prompt's and the reply's tokens, and the salt, as each reply ends."""
 
     def begin(self, prompt: abc.Sequence[int], request: Request) -> Sequence:
         check_prompt(prompt, self.target.capacity)
         policy = self.policy
         if self.reproducible and request.sampling.is_deterministic:
             policy = self.reproducible
-        return Sequence(self.target, self.detokenizer, policy, self.clock, prompt, request)
+        return Sequence(
+            self.target, self.detokenizer, policy, self.clock, prompt, request, self.on_reply
+        )
 
     def generate(
         self,
@@ -67,18 +71,14 @@ def step(
 
     Several sequences need the `scheduler` of their slots. None of them may be over.
     """
-    events, clock = dict[Sequence, PrefillProgress | Step](), seqs[0].clock
-    ready: dict[Sequence, float] = {}  # with the time that each took itself
+    events = dict[Sequence, PrefillProgress | Step]()
+    ready: list[Sequence] = []
     share = scheduler.share(seqs) if scheduler and len(seqs) > 1 else None
-    began = clock()
     for seq in seqs:
-        started = clock()
         if event := seq.prefill(share):
             events[seq] = event
         else:
-            ready[seq] = clock() - started
-    for seq, own_seconds in ready.items() if share else ():
-        seq.waited = clock() - began - own_seconds
+            ready.append(seq)
     if stepping := sorted(ready, key=lambda seq: seq.target.index):
         steps = _decode(stepping, scheduler if len(ready) > 1 else None)
         events.update(zip(stepping, steps, strict=True))
@@ -101,10 +101,13 @@ def _decode(seqs: abc.Sequence[Sequence], scheduler: BatchScheduler | None) -> l
 
     rows, seconds = sum(part.rows for part in parts.values()), clock() - started
     timing = Timing(rows, depth, target_seconds, seconds, first.checkpoint_seconds, len(seqs))
+    costs = scheduler.costs(len(seqs), depth) if scheduler else policy.costs
+    # This batch shows how busy the machine is, which would have slowed a plain step as much.
+    counted = rows - len(seqs) + 1
+    plain_seconds = costs.plain_beside(counted, depth, target_seconds) if costs else None
     for seq, tokens in zip(seqs, produced, strict=True):
         seq.policy.observe(tokens, timing)
     if scheduler:
         scheduler.observe(sum(map(len, produced)), timing)
-    costs = scheduler.costs(len(seqs), depth) if scheduler else policy.costs
-    plain_seconds = costs.seconds(1, depth) if costs else None
-    return [seq.report(plain_seconds, seconds) for seq in seqs]
+    own_seconds = sent - started + target_seconds
+    return [seq.report(plain_seconds, seconds, own_seconds) for seq in seqs]

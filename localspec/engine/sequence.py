@@ -1,7 +1,7 @@
 """One request on its way through the loop."""
 
 from collections import abc
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 from localspec.engine.decoder import (
     Clock,
@@ -24,6 +24,8 @@ from localspec.engine.spec_decode.reproducible import ReproduciblePolicy
 from localspec.engine.spec_decode.rollback import MAX_REPLAY_TOKENS
 from localspec.runtime.batch_part import Part
 
+ReplyObserver = Callable[[abc.Sequence[int], abc.Sequence[int], str], None]
+
 
 class Sequence:
     """This is one request's state. A step calls `prefill`, `batch_part`, `verify` and `report`.
@@ -40,13 +42,13 @@ class Sequence:
         clock: Clock,
         prompt: abc.Sequence[int],
         request: Request,
+        on_reply: ReplyObserver | None = None,
     ) -> None:
         self.target, self.policy, self.clock = target, policy, clock
         self.tokens = list(prompt)
-        self.waited = 0.0
-        """The prefills of other sequences took so many seconds before this step."""
         self.checkpoint_seconds: float | None = None
-        self._started, self._prediction = clock(), request.prediction
+        self._started, self._request, self._on_reply = clock(), request, on_reply
+        self._drafting_seconds = 0.0  # of drafters' prefills and of rollbacks, since the last step
         constraint = request.grammar.begin(len(prompt)) if request.grammar else None
         self.sampler = Sampler(request.sampling, detokenizer.suppressed, request.bias, constraint)
         limit = target.capacity - len(prompt)
@@ -103,29 +105,38 @@ class Sequence:
         self.tokens += produced
         if (branch := row - 1 - len(draft.tokens) - draft.padding) >= 0:
             self.target.take_branch(branch)
-        self.checkpoint_seconds = self._rewind() or self.checkpoint_seconds
+        if restore_seconds := self._rewind():
+            self.checkpoint_seconds = restore_seconds
+            self._drafting_seconds += restore_seconds
         return produced
 
-    def report(self, plain_seconds: float | None, seconds: float = 0.0) -> Step:
+    def report(
+        self, plain_seconds: float | None, seconds: float = 0.0, own_seconds: float = 0.0
+    ) -> Step:
+        """Of the step's `seconds`, drafting and the target's batch took `own_seconds`."""
+        elapsed = self.clock() - self._started
+        others = elapsed - self.statistics.seconds - own_seconds - self._drafting_seconds
         step = Step(
             pieces=self._output.take_pieces(),
             tokens=len(self._output.tokens) - self.statistics.tokens,
             drafted=tuple(proposal.drafter for proposal in self._draft.tokens),
             branches=tuple(branch.drafter for branch in self._draft.branches),
             accepted=tuple(self._accepted),
-            elapsed=self.clock() - self._started,
+            elapsed=elapsed,
             plain_seconds=plain_seconds,
             context_used=len(self.tokens),
             seconds=seconds,
-            waited=self.waited,
+            waited=max(0.0, others),
         )
         self.statistics.add(step)
-        self._accepted, self.waited = [], 0.0
+        self._accepted, self._drafting_seconds = [], 0.0
         return step
 
     def finish(self) -> Finished:
         reply = self._output
         self._prefills.close()
+        if self._on_reply and (prompt := self.statistics.prompt_tokens) < len(self.tokens):
+            self._on_reply(self.tokens[:prompt], self.tokens[prompt:], self._request.cache_salt)
         if self.sampler.constraint:
             self.sampler.constraint.check()
         self.statistics.seconds = self.statistics.seconds or self.clock() - self._started
@@ -149,16 +160,20 @@ class Sequence:
     def _prefill_prompt(self) -> Iterator[PrefillProgress | Step]:
         """Prefill what the cache lacks, and sample the first token from its last row."""
         target, tokens, costs = self.target, self.tokens, self.policy.costs
+        boundaries = self._request.boundaries
         if isinstance(self.policy, ReproduciblePolicy):
             rewind_reproducibly(target, tokens)
             self.policy.restart(len(target.tokens))
-            batches, is_reproducible = reproducible_chunks(target, tokens), True
+            batches, is_reproducible = reproducible_chunks(target, tokens, boundaries), True
         else:
             target.rewind(shared_prefix(target.tokens, tokens[:-1]))
-            batches, is_reproducible = prefill_chunks(target, tokens, len(tokens)), False
+            batches, is_reproducible = (
+                prefill_chunks(target, tokens, len(tokens), boundaries),
+                False,
+            )
         cached = self.statistics.cached_tokens = len(target.tokens)
 
-        self.policy.start(tokens, self.sampler, self._prediction)
+        self.policy.start(tokens, self.sampler, self._request)
         active = self.policy.activate(tokens, self.budget(self._share))
         for batch in batches:
             yield from self._prefill_drafters(active)  # A head can go only as far as the target.
@@ -173,8 +188,12 @@ class Sequence:
 
     def _prefill_drafters(self, drafters: abc.Sequence[NeuralDrafter]) -> Iterator[PrefillProgress]:
         for drafter in drafters:
+            started = self.clock()
             for done, total in drafter.prefill(self.tokens):
+                self._drafting_seconds += self.clock() - started
                 yield PrefillProgress(done, total, drafter.name)
+                started = self.clock()
+            self._drafting_seconds += self.clock() - started
 
     def _checkpoint(self) -> float | None:
         """Save a checkpoint and return the time. One that was just restored serves again."""

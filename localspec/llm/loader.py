@@ -10,6 +10,7 @@ from localspec.errors import AllocationError, LocalspecError
 from localspec.llm.calibration import CalibrationStore
 from localspec.models.gguf.head_kinds import HEAD_TITLES
 from localspec.models.info import ModelInfo
+from localspec.plan.hardware.limits import performance_cores
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.messages import what_to_lower
 from localspec.reporting import Reporter
@@ -17,6 +18,17 @@ from localspec.runtime.context import Context
 from localspec.runtime.head import HeadContext
 from localspec.runtime.layout import Wiring
 from localspec.runtime.model import Model
+from localspec.runtime.threads import ThreadPool
+from localspec.runtime.vocabulary import Vocabulary
+
+
+def start_threads(plan: LoadPlan, resources: ExitStack) -> ThreadPool:
+    """They keep to the performance cores, unless the user asks for more than there are."""
+    threads, cores = plan.machine.threads, performance_cores()
+    cpus = [cpu for core in cores for cpu in core]
+    return resources.enter_context(
+        closing(ThreadPool(threads, cpus if threads <= len(cpus) else ()))
+    )
 
 
 def load_context(
@@ -24,6 +36,7 @@ def load_context(
     model: ModelInfo,
     reporter: Reporter,
     resources: ExitStack,
+    pool: ThreadPool,
     *,
     drafted: bool = True,
 ) -> Context:
@@ -39,7 +52,9 @@ def load_context(
             can_branch=drafted and not weights.has_state and not weights.window,
             together=drafted or bool(weights.window),  # Separate windows were not planned for.
         )
-        return resources.enter_context(closing(Context(weights, layout, plan.machine.threads)))
+        context = resources.enter_context(closing(Context(weights, layout, plan.machine.threads)))
+    pool.attach(context.handle)
+    return context
 
 
 @dataclass
@@ -51,9 +66,14 @@ class DraftLoader:
     calibration: CalibrationStore
     reporter: Reporter
     resources: ExitStack
+    pool: ThreadPool
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.target.model.vocabulary
 
     def open_model(self, model: ModelInfo) -> Context:
-        context = load_context(self.plan, model, self.reporter, self.resources)
+        context = load_context(self.plan, model, self.reporter, self.resources, self.pool)
         if (capacity := context.capacity) < self.plan.config.ctx:
             self.reporter.notice(f"{model.name} drafts only in the first {capacity:,} tokens.")
         return context
@@ -70,6 +90,7 @@ class DraftLoader:
                 weights = _load_weights(plan, head, self.reporter, self.resources, with_head=True)
             layout = wiring.layout(self.target.layout)
             context = HeadContext(weights, wiring, layout, self.target, plan.machine.threads)
+        self.pool.attach(context.handle)
         return self.resources.enter_context(closing(context))
 
     def cost_model(self, model: ModelInfo, decoder: Decoder) -> CostModel:

@@ -20,7 +20,8 @@ from localspec.engine.spec_decode.policy import DraftPolicy, FixedPolicy
 from localspec.engine.spec_decode.reproducible import ReproduciblePolicy
 from localspec.errors import LocalspecError
 from localspec.llm.calibration import CalibrationStore
-from localspec.llm.loader import DraftLoader, load_context
+from localspec.llm.loader import DraftLoader, load_context, start_threads
+from localspec.llm.lookup_texts import LookupTexts
 from localspec.plan.headroom import check_headroom
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.prepare import prepare
@@ -37,14 +38,17 @@ class Pair:
     def __init__(self, plan: LoadPlan, reporter: Reporter, *, recalibrate: bool = False) -> None:
         self.plan, self.config, self.target = plan, plan.config, plan.target.files
         self.calibration = CalibrationStore(plan, reporter, start_afresh=recalibrate)
-        self.drafters = DraftPlan()
+        self.drafters, self.lookup_texts = DraftPlan(), LookupTexts()
         self.drafter_names: tuple[str, ...] = ()
         self._reporter, self._target_resources = reporter, ExitStack()
         self._loaded: _Drafters = {}
         self._draft_resources: dict[str, ExitStack] = {}
         with ExitStack() as on_failure:
             on_failure.push(self)
-            self.context = load_context(plan, plan.target, reporter, self._target_resources)
+            self._pool = start_threads(plan, self._target_resources)
+            self.context = load_context(
+                plan, plan.target, reporter, self._target_resources, self._pool
+            )
             self.vocabulary, self.slots = self.context.model.vocabulary, self.context.slots
             self.engines = [Engine(slot, self.vocabulary, FixedPolicy()) for slot in self.slots]
             self.engine = self.engines[0]
@@ -82,6 +86,12 @@ class Pair:
     def max_draft_tokens(self) -> int:
         return outputs_for(self.plan.drafters.length) - 1
 
+    def add_corpus(self, texts: Sequence[str]) -> None:
+        if texts and LOOKUP not in self.drafter_names:
+            self._reporter.notice("--lookup-corpus does nothing without --draft lookup or auto.")
+        if texts:
+            self.lookup_texts.add_texts(texts, self.vocabulary, self._reporter)
+
     def note_reply(self, statistics: Statistics) -> None:
         is_adaptive = self.drafters.length is None
         self.calibration.note_reply(statistics, self.drafter_names if is_adaptive else ())
@@ -111,8 +121,11 @@ class Pair:
         self.calibration.save()
 
     def policies(self, drafters: DraftPlan) -> tuple[list[DraftPolicy], tuple[str, ...]]:
-        """Return a policy for each slot, and the names of drafters that stay until `use`."""
-        return self._policies(drafters, self._load(drafters))
+        """Return a policy for each slot, and the names of drafters that stay until `use`.
+
+        These do not search earlier replies, so that a repeated prompt can be timed afresh.
+        """
+        return self._policies(drafters, self._load(drafters), with_history=False)
 
     def batch_scheduler(self, policy: DraftPolicy) -> BatchScheduler:
         """It serves the sequences whose policies were made together with this one."""
@@ -127,7 +140,7 @@ class Pair:
         return [built[slot].cache for built in self._loaded.values()]
 
     def _set_policies(self, drafters: DraftPlan, loaded: _Drafters) -> None:
-        policies, names = self._policies(drafters, loaded)
+        policies, names = self._policies(drafters, loaded, with_history=True)
         costs, length, table = policies[0].costs, drafters.length, None
         is_invariant = self.context.model.is_invariant
         if costs and length is None and not is_invariant:
@@ -135,15 +148,17 @@ class Pair:
             table = self.calibration.cost_table(costs, first)
         for slot, engine in enumerate(self.engines):
             engine.policy = policies[slot]
+            engine.on_reply = self.lookup_texts.history.add if LOOKUP in names else None
             if not is_invariant and costs and (table or length):
-                lookup, models = _of_slot(drafters, loaded, slot)
+                # Earlier replies would change its batches, and with them its rounding.
+                lookup, models = self._of_slot(drafters, loaded, slot, with_history=False)
                 engine.reproducible = ReproduciblePolicy(length, lookup, models, costs, table)
             elif not is_invariant:
                 engine.reproducible = ReproduciblePolicy()
         self.drafter_names = names
 
     def _policies(
-        self, drafters: DraftPlan, loaded: _Drafters
+        self, drafters: DraftPlan, loaded: _Drafters, *, with_history: bool
     ) -> tuple[list[DraftPolicy], tuple[str, ...]]:
         keys = {built[0].drafter.name: key for key, built in loaded.items()}
         keys |= {LOOKUP: LOOKUP} if drafters.is_on and drafters.lookup else {}
@@ -152,13 +167,19 @@ class Pair:
         store, policies = self.calibration, list[DraftPolicy]()
         costs = store.cost_model(self.target, self.slots[0], as_drafter=False)
         for slot in range(len(self.slots)):
-            lookup, models = _of_slot(drafters, loaded, slot)
+            lookup, models = self._of_slot(drafters, loaded, slot, with_history=with_history)
             if drafters.length is None:
                 stats = {name: store.drafter_stats(key, slot) for name, key in keys.items()}
                 policies.append(AdaptivePolicy(costs, lookup, models, stats))
             else:
                 policies.append(FixedPolicy(drafters.length, lookup, models, costs))
         return policies, tuple(keys)
+
+    def _of_slot(
+        self, drafters: DraftPlan, loaded: _Drafters, slot: int, *, with_history: bool
+    ) -> tuple[LookupDrafter | None, list[NeuralDrafter]]:
+        lookup = self.lookup_texts.drafter(with_history=with_history) if drafters.lookup else None
+        return lookup, [built[slot].drafter for built in loaded.values()]
 
     def _load(self, drafters: DraftPlan) -> _Drafters:
         specs = drafters.active_specs
@@ -168,7 +189,9 @@ class Pair:
             name, store = next(each for each in names if each not in taken), self.calibration
             try:
                 with ExitStack() as resources:
-                    host = DraftLoader(self.plan, self.context, store, self._reporter, resources)
+                    host = DraftLoader(
+                        self.plan, self.context, store, self._reporter, resources, self._pool
+                    )
                     self._loaded[spec.key] = spec.build(name, host)
                     self._draft_resources[spec.key] = resources.pop_all()
             except LocalspecError as error:
@@ -179,10 +202,3 @@ class Pair:
         for key in keys:
             del self._loaded[key]
             self._draft_resources.pop(key).close()
-
-
-def _of_slot(
-    drafters: DraftPlan, loaded: _Drafters, slot: int
-) -> tuple[LookupDrafter | None, list[NeuralDrafter]]:
-    lookup = LookupDrafter() if drafters.lookup else None
-    return lookup, [built[slot].drafter for built in loaded.values()]

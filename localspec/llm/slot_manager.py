@@ -1,7 +1,8 @@
 """Giving each prompt a slot that already holds as much of it as any cache does.
 
 Before a slot is overwritten, its KV cache and its drafters' are copied to the prompt cache in RAM.
-So an agent's long conversation survives the short requests that come between its turns.
+So an agent's long conversation survives the short requests that come between its turns. A
+prompt takes nothing from one with another cache salt, whose text its speed would give away.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any
 from localspec.engine.decoder import TEMPLATE_SUFFIX_TOKENS, shared_prefix
 from localspec.engine.loop import Engine
 from localspec.llm.pair import Pair
-from localspec.runtime.context import SlotCopy
+from localspec.runtime.context import Slot, SlotCopy
 
 _MAX_ENTRIES = 8
 # Copying a token's cache costs a small part of its prefill, but a copy is of the whole text.
@@ -23,6 +24,7 @@ class _PromptCacheEntry:
     target: SlotCopy
     drafts: list[Any]
     prompt_length: int
+    salt: str
 
     @property
     def size(self) -> int:
@@ -35,6 +37,7 @@ class SlotManager:
         self._pair, self._ram = pair, ram
         self._idle = list(range(len(pair.slots)))  # the longest unused first
         self._prompt_lengths = [0] * len(pair.slots)
+        self._salts = [""] * len(pair.slots)
         self._entries: list[_PromptCacheEntry] = []  # the oldest first
 
     @property
@@ -45,14 +48,16 @@ class SlotManager:
     def prompt_cache_bytes(self) -> int:
         return sum(entry.size for entry in self._entries)
 
-    def acquire(self, prompt: Sequence[int], *, reuse: bool = True) -> Engine:
+    def acquire(self, prompt: Sequence[int], salt: str = "", *, reuse: bool = True) -> Engine:
         """Reserve a free slot, and give it the longest cached prefix that is worth copying."""
         slots, lengths = self._pair.slots, self._prompt_lengths
-        cached = [self._usable(slot.tokens, slot.checkpoint_length, prompt) for slot in slots]
+        cached = [
+            self._usable(slot, prompt) if self._salts[slot.index] == salt else 0 for slot in slots
+        ]
         continued = [i for i in self._idle if _continues(lengths[i], cached[i])]
         index = max(continued, key=cached.__getitem__, default=self._idle[0])
         try:
-            source = self._better_source(prompt, cached, cached[index]) if reuse else None
+            source = self._better_source(prompt, salt, cached, cached[index]) if reuse else None
             if index not in continued:
                 self._save(index)
             if source:
@@ -62,10 +67,10 @@ class SlotManager:
         except Exception:  # The slot stays free, and must not keep half of a copy.
             self._clear(index)
             raise
-        if not reuse:
+        if not reuse or (self._salts[index] != salt and not source):
             self._clear(index)
         self._idle.remove(index)
-        lengths[index] = len(prompt)
+        lengths[index], self._salts[index] = len(prompt), salt
         return self._pair.engines[index]
 
     def release(self, engine: Engine) -> None:
@@ -76,12 +81,11 @@ class SlotManager:
             cache.rewind(0)
 
     def _better_source(
-        self, prompt: Sequence[int], cached: list[int], have: int
+        self, prompt: Sequence[int], salt: str, cached: list[int], have: int
     ) -> _PromptCacheEntry | None:
         """Find a cached prompt, or copy another slot, if that spares enough prefill."""
         slots = self._pair.slots
-        copies = [(entry.target, entry) for entry in self._entries]
-        ranked = [(self._usable(c.tokens, c.checkpoint.length, prompt), e) for c, e in copies]
+        ranked = [(self._usable(e.target, prompt), e) for e in self._entries if e.salt == salt]
         usable, best = max(ranked, key=lambda pair: pair[0], default=(0, None))
         if best and usable >= max(cached) and _is_worth(usable - have, len(best.target.tokens)):
             self._entries.remove(best)
@@ -109,13 +113,15 @@ class SlotManager:
         if not slot.tokens or slot.copy_size() > self._ram:
             return None
         drafts = [cache.copy() for cache in self._pair.draft_caches(index)]
-        return _PromptCacheEntry(slot.copy(), drafts, self._prompt_lengths[index])
+        return _PromptCacheEntry(
+            slot.copy(), drafts, self._prompt_lengths[index], self._salts[index]
+        )
 
-    def _usable(self, tokens: Sequence[int], checkpoint_length: int, prompt: Sequence[int]) -> int:
-        shared = shared_prefix(tokens, prompt[:-1])
-        if not self._pair.slots[0].needs_checkpoints or shared == len(tokens):
+    def _usable(self, cache: Slot | SlotCopy, prompt: Sequence[int]) -> int:
+        shared = shared_prefix(cache.tokens, prompt[:-1])
+        if not self._pair.slots[0].needs_checkpoints or shared == len(cache.tokens):
             return shared
-        return checkpoint_length if checkpoint_length <= shared else 0
+        return cache.checkpoints.within(shared).length
 
 
 def _is_worth(spared: int, copied: int) -> bool:

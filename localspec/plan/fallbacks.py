@@ -6,7 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from localspec.drafters.request import DraftPlan
 from localspec.errors import CacheTypeError, LocalspecError
+from localspec.models.gguf.head_kinds import MTP
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.memory.buffers import LONGEST_CONTEXT
 from localspec.plan.planner import Planner
@@ -99,9 +101,8 @@ def fallbacks(
     for step in _STEPS:
         if step.setting in pinned or (step.offloads and not asked.machine.gpus):
             continue
-        # Beside a target that is partly on the CPU, the GPU's room is better spent on its layers.
-        tried = [base for base in bases if not base.drafters.specs] if step.offloads else []
-        found = (first_fitting(planner, step.options(base)) for base in tried or bases)
+        tried = _for_offloading(bases) if step.offloads else bases
+        found = (first_fitting(planner, step.options(base)) for base in tried)
         if fallback := next(filter(None, found), None):
             any_found = True
             yield fallback
@@ -110,6 +111,21 @@ def fallbacks(
                 bases += [] if planner.fits(options[-1]) else [options[-1]]
     if not any_found and "ctx" not in pinned:
         yield from filter(None, [first_fitting(planner, _LAST_RESORT(bases[-1]))])
+
+
+def _for_offloading(bases: list[LoadPlan]) -> list[LoadPlan]:
+    """Beside a target that is partly on the CPU, the GPU's room is better spent on its layers.
+
+    An MTP head is the exception: it is about as large as one, and saves passes over them all.
+    """
+    drafters, lean = bases[0].drafters, [base for base in bases if not base.drafters.specs]
+    if lean and has_only_mtp(drafters):
+        return [plan for base in lean for plan in (replace(base, drafters=drafters), base)]
+    return lean or bases
+
+
+def has_only_mtp(drafters: DraftPlan) -> bool:
+    return {spec.kind for spec in drafters.specs} == {MTP}
 
 
 def first_fitting(planner: Planner, options: Sequence[LoadPlan]) -> LoadPlan | None:

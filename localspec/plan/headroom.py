@@ -37,6 +37,7 @@ def added_bytes(loaded: LoadPlan, drafters: DraftPlan) -> int:
 
 def with_most_slots(plan: LoadPlan, slots: int) -> LoadPlan:
     """Halving `slots` until they fit leaves some memory spare."""
+    plan = plan.with_config(checkpoints=1)
     while slots > 1 and not Planner().fits(plan.with_config(parallel=slots)):
         slots //= 2
     return plan.with_config(parallel=slots)

@@ -51,7 +51,9 @@ class LoadPlan:
         """Return the parameters of the target's or a draft model's context, to plan and to load."""
         is_target, config = model is self.target, self.config
         if not is_target:
-            config = replace(config, ctx=min(config.ctx, model.shape.context), snapshots=0)
+            config = replace(
+                config, ctx=min(config.ctx, model.shape.context), snapshots=0, checkpoints=1
+            )
         return Layout.choose(
             config,
             outputs_for(self.drafters.length),

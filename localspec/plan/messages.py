@@ -6,7 +6,7 @@ from localspec.plan.load_plan import LoadPlan
 from localspec.plan.memory.footprint import first_gpu_layer
 from localspec.plan.planner import PlanEstimate
 from localspec.plan.speed.measured import Speed
-from localspec.reporting import Reporter, format_memory
+from localspec.reporting import MIB, Reporter, format_memory
 
 WIRED_LIMIT_HELPS = "It fits as it is if macOS lets the GPU have more, until a restart:"
 _NOTABLE_SLOWDOWN = 0.9
@@ -56,6 +56,9 @@ def describe_change(before: LoadPlan, after: LoadPlan) -> str:
         f"a {new.kv_type} cache": new.kv_type != old.kv_type,
         f"the experts of {new.cpu_experts} of {layers} layers on the CPU": (
             new.cpu_experts != old.cpu_experts
+        ),
+        f"a cache of {format_memory(new.expert_cache * MIB)} for them on the GPU": (
+            new.expert_cache != old.expert_cache
         ),
         f"{layers + 1 - new.gpu_layers} of {layers} layers on the CPU": (
             new.gpu_layers != old.gpu_layers

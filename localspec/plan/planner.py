@@ -104,6 +104,7 @@ class Planner:
             lookup=plan.drafters.lookup,
             draft_cost=min(costs, key=sum, default=None),
             snapshots=self.snapshots(plan) if target.shape.recurrent else None,
+            is_foreign=all(spec.is_foreign for spec in plan.drafters.specs),
         )
         return plain, Speed(plain.range.times(gain), measured=False)
 

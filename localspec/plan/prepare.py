@@ -24,6 +24,9 @@ from localspec.plan.messages import (
 from localspec.plan.planner import PlanEstimate, Planner
 from localspec.reporting import Reporter
 
+MAX_CHECKPOINTS = 3  # at the end of the prompt, of the user's last message, and of the system's
+_CHECKPOINT_SHARE = 0.25  # of the free RAM, for those beyond the first
+
 
 def prepare(
     model: str,
@@ -54,6 +57,7 @@ def prepare(
         plan = plan.with_config(snapshots=planner.snapshots(plan))
         if config.ctx > DEFAULT_CTX and "ctx" not in config.given:
             plan = _with_longer_context(planner, plan, min(config.ctx, target.shape.context))
+        plan = _with_more_checkpoints(planner, plan)
     # The request is remembered as it was made, since all of it may fit another time.
     return replace(plan, drafters=replace(plan.drafters, request=drafters.request))
 
@@ -64,6 +68,19 @@ def _with_longer_context(planner: Planner, plan: LoadPlan, ctx: int) -> LoadPlan
         if planner.fits(longer := plan.with_config(ctx=ctx)):
             return longer
         ctx //= 2
+    return plan
+
+
+def _with_more_checkpoints(planner: Planner, plan: LoadPlan) -> LoadPlan:
+    """They take only memory that nothing else needs."""
+    if plan.target.shape.can_branch:  # Its cache can be cut anywhere.
+        return plan
+    least = planner.footprint(plan)
+    for count in range(MAX_CHECKPOINTS, 1, -1):
+        footprint = planner.footprint(more := plan.with_config(checkpoints=count))
+        in_ram = footprint.overhead - least.overhead
+        if footprint.fits(plan.machine) and in_ram <= _CHECKPOINT_SHARE * (plan.machine.ram or 0):
+            return more
     return plan
 
 

@@ -1,7 +1,7 @@
 """A llama.cpp context: the caches of one or more texts, and the calls that extend them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from copy import copy
+from operator import attrgetter
 from typing import NamedTuple
 
 import llama_cpp
@@ -15,7 +15,7 @@ from localspec.runtime.handles import cut, make_context
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import Layout, Wiring
 from localspec.runtime.model import Model
-from localspec.runtime.saved_state import CacheCopy, Checkpoint, copy_size
+from localspec.runtime.saved_state import CacheCopy, Checkpoint, PromptCheckpoints, copy_size
 from localspec.runtime.state_log import LogCopy
 from localspec.runtime.taps import Tap
 
@@ -110,13 +110,13 @@ class SlotCopy(NamedTuple):
 
     tokens: list[int]
     cache: CacheCopy
-    checkpoint: Checkpoint
+    checkpoints: PromptCheckpoints
     logs: list[LogCopy]
     reproducible_length: int
 
     @property
     def size(self) -> int:
-        return self.cache.size + self.checkpoint.size + sum(log.rows.nbytes for log in self.logs)
+        return self.cache.size + self.checkpoints.size + sum(log.rows.nbytes for log in self.logs)
 
 
 class Slot:
@@ -138,7 +138,7 @@ class Slot:
         """The engine raises this, and every cut lowers it to the text that is left."""
         self.logits: NDArray[np.float32] = np.empty((0, self.vocabulary_size), np.float32)
         self._step_checkpoint = Checkpoint(on_device=True)
-        self._prompt_checkpoint = Checkpoint(on_device=False)
+        self.checkpoints = PromptCheckpoints(layout.checkpoints)
         first = layout.slots + index * layout.branches
         self._branch_sequences = range(first, first + layout.branches)
         self._shared = [0] * layout.branches
@@ -147,10 +147,6 @@ class Slot:
     @property
     def capacity(self) -> int:
         return self.context.capacity
-
-    @property
-    def checkpoint_length(self) -> int:
-        return self._prompt_checkpoint.length
 
     def decode(
         self, tokens: Sequence[int], outputs: int, branches: Sequence[tuple[int, int]] = ()
@@ -179,13 +175,20 @@ class Slot:
         if self._model.has_state:  # A window has a batch of cells to spare.
             self._step_checkpoint.save(self.context.handle, self.index, len(self.tokens))
 
-    def checkpoint_prompt(self, *, and_restore: bool = False) -> None:
+    def checkpoint_prompt(
+        self, boundaries: Sequence[int] = (), *, and_restore: bool = False
+    ) -> None:
         """A later text may part from this one soon after here."""
         if not self.needs_checkpoints:
             return
-        self._prompt_checkpoint.save(self.context.handle, self.index, len(self.tokens))
-        if and_restore and self._model.window and self._prompt_checkpoint.length:
-            is_restored = self._prompt_checkpoint.restore(self.context.handle, self.index)
+        handle, length = self.context.handle, len(self.tokens)
+        self.checkpoints.save(handle, self.index, length, boundaries)
+        if (
+            and_restore
+            and self._model.window
+            and 0 < self.checkpoints.within(length).length == length
+        ):
+            is_restored = self.checkpoints.within(length).restore(handle, self.index)
             assert is_restored, "the cells that were just saved have room"
 
     def rewind(self, length: int) -> None:
@@ -199,7 +202,7 @@ class Slot:
             tap.logs[self.index].truncate(length)
         length = min(length, len(self.tokens))
         self.leave_branches(length)
-        for checkpoint in (self._step_checkpoint, self._prompt_checkpoint):
+        for checkpoint in (self._step_checkpoint, self.checkpoints):
             checkpoint.forget_beyond(length)
         self._shorten(length)
         # llama.cpp is asked, because an interrupted `decode` may have left more than `tokens`.
@@ -209,10 +212,11 @@ class Slot:
         if (not self._model.has_state or self.index in context.latest) and self._cut(length):
             return
         latest = max(
-            self._step_checkpoint, self._prompt_checkpoint, key=lambda checkpoint: checkpoint.length
+            self._step_checkpoint, self.checkpoints.within(length), key=attrgetter("length")
         )
         if not (latest.restore(context.handle, self.index) and self._cut(latest.length)):
-            self._step_checkpoint.length = self._prompt_checkpoint.length = 0
+            self._step_checkpoint.forget_beyond(0)
+            self.checkpoints.forget_beyond(0)
             self._cut(0)
 
     def leave_branches(self, length: int = 0) -> None:
@@ -224,7 +228,7 @@ class Slot:
 
     def copy_size(self) -> int:
         logs = sum(tap.logs[self.index].size for tap in self.context.taps)
-        return copy_size(self.context.handle, self.index) + self._prompt_checkpoint.size + logs
+        return copy_size(self.context.handle, self.index) + self.checkpoints.size + logs
 
     def copy(self) -> SlotCopy:
         context = self.context
@@ -232,7 +236,7 @@ class Slot:
         cache = CacheCopy(context.handle, self.index)
         logs = [tap.logs[self.index].copy() for tap in context.taps]
         return SlotCopy(
-            list(self.tokens), cache, copy(self._prompt_checkpoint), logs, self.reproducible_length
+            list(self.tokens), cache, self.checkpoints.copy(), logs, self.reproducible_length
         )
 
     def restore(self, saved: SlotCopy) -> None:
@@ -241,7 +245,7 @@ class Slot:
         self.rewind(0)
         context.latest = ()
         if saved.tokens and saved.cache.restore(context.handle, self.index):
-            self.tokens[:], self._prompt_checkpoint = saved.tokens, copy(saved.checkpoint)
+            self.tokens[:], self.checkpoints = saved.tokens, saved.checkpoints.copy()
             self.reproducible_length = saved.reproducible_length
             for tap, log in zip(context.taps, saved.logs, strict=True):
                 tap.logs[self.index].restore(log)

@@ -41,9 +41,9 @@ class _Properties(ctypes.Structure):
 def gpus() -> tuple[Device, ...]:
     """List those that llama.cpp spreads a model over, with their memory as at the first call."""
     native.start()
-    count = _function("ggml_backend_dev_count", ctypes.c_size_t)
-    get = _function("ggml_backend_dev_get", _POINTER, ctypes.c_size_t)
-    describe = _function("ggml_backend_dev_get_props", None, _POINTER, _POINTER)
+    count = bound("ggml_backend_dev_count", ctypes.c_size_t)
+    get = bound("ggml_backend_dev_get", _POINTER, ctypes.c_size_t)
+    describe = bound("ggml_backend_dev_get_props", None, _POINTER, _POINTER)
 
     found: dict[str, Device] = {}
     for index in range(count()):
@@ -62,14 +62,14 @@ def gpu_names() -> tuple[str, ...]:
 
 def backends() -> tuple[str, ...]:
     native.start()
-    count = _function("ggml_backend_reg_count", ctypes.c_size_t)
-    get = _function("ggml_backend_reg_get", _POINTER, ctypes.c_size_t)
-    name = _function("ggml_backend_reg_name", ctypes.c_char_p, _POINTER)
+    count = bound("ggml_backend_reg_count", ctypes.c_size_t)
+    get = bound("ggml_backend_reg_get", _POINTER, ctypes.c_size_t)
+    name = bound("ggml_backend_reg_name", ctypes.c_char_p, _POINTER)
     return tuple(_backend(name(get(index))) for index in range(count()))
 
 
 def cpu_buffer_type() -> int:
-    return int(_function("ggml_backend_cpu_buffer_type", _POINTER)())
+    return int(bound("ggml_backend_cpu_buffer_type", _POINTER)())
 
 
 def _device(properties: _Properties) -> Device:
@@ -87,12 +87,15 @@ def _backend(name: bytes) -> str:
     return name.decode().rstrip("0123456789").replace("MTL", "Metal")
 
 
-def _function(name: str, result: Any, *arguments: Any) -> Any:
-    """Go through libllama: the wheel has several copies of ggml, and each has its own registry."""
+def bound(name: str, result: Any, *arguments: Any) -> Any:
+    """Return a C function that the bindings leave out.
+
+    It is found through libllama: the wheel has several copies of ggml, each with its own registry.
+    """
     bindings = llama_cpp.llama_cpp
     libraries = [bindings._lib]
     if os.name == "nt":  # There a library does not answer for those that it links, nor has copies.
         load = llama_cpp._ctypes_extensions.load_shared_library
-        libraries = [load(each, bindings._base_path) for each in ("ggml", "ggml-base")]
+        libraries += [load(each, bindings._base_path) for each in ("ggml", "ggml-base", "ggml-cpu")]
     library = next(each for each in libraries if hasattr(each, name))
     return ctypes.CFUNCTYPE(result, *arguments)((name, library))

@@ -26,6 +26,8 @@ def make_context(
         wiring, params.ctx_other = head
         if wiring.is_nextn:
             params.ctx_type = llama_cpp.LLAMA_CONTEXT_TYPE_MTP
+    else:
+        params.moe_cache_size = model.expert_cache
     params.n_ctx = layout.cells
     params.n_batch = params.n_ubatch = layout.batch
     params.n_outputs_max = layout.outputs

@@ -43,6 +43,8 @@ class Layout:
     """So many copies of each recurrent state are kept, to roll back a rejected draft."""
     slots: int = 1
     """Each slot holds `capacity` tokens, and has a sequence for itself and for each branch."""
+    checkpoints: int = 1
+    """Each slot keeps so many copies in RAM of a state or a window, from within its prompt."""
 
     @property
     def cells(self) -> int:
@@ -71,7 +73,17 @@ class Layout:
         outputs = min(max(outputs, slots * (_ROWS_A_SLOT if together else 1)), batch)
         sequences = slots * (1 + MAX_BRANCHES * branching)
         shared = branching or (together and slots > 1)
-        return cls(config.ctx, config.kv_type, batch, outputs, sequences, shared, snapshots, slots)
+        return cls(
+            config.ctx,
+            config.kv_type,
+            batch,
+            outputs,
+            sequences,
+            shared,
+            snapshots,
+            slots,
+            config.checkpoints,
+        )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import llama_cpp
 
 from localspec.config import Placement
 from localspec.errors import AllocationError, LocalspecError
-from localspec.reporting import Advance
+from localspec.reporting import MIB, Advance
 from localspec.runtime import devices, kernels, native
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import EXPERT_TENSORS
@@ -58,6 +58,8 @@ class Model:
         is_all_ours = not self.on_gpu and (are_packed or "BLAS" not in devices.backends())
         self.is_invariant = has_kernels and is_all_ours
         """A row's logits are then the same bits in any batch."""
+        self.expert_cache = placement.expert_cache * MIB if self.on_gpu else 0
+        """llama.cpp refuses this cache without a GPU."""
         if placement.cpu_experts:
             self._overrides = _experts_on_cpu(placement.cpu_experts)  # must outlive the model
             params.tensor_buft_overrides = ctypes.addressof(self._overrides)

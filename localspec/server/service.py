@@ -41,7 +41,14 @@ class Service:
             pair.target, vocabulary, self.template, self.reasoning, reporter
         )
         defaults = replace(self.defaults, stop=stop)
-        processor = RequestProcessor(prompts, vocabulary, context, defaults, self.reasoning)
+        processor = RequestProcessor(
+            prompts,
+            vocabulary,
+            context,
+            defaults,
+            self.reasoning,
+            finds_boundaries=pair.slots[0].needs_checkpoints,
+        )
         if processor.native_format is None:
             reporter.notice(
                 "The chat template has no known format for tools, so they are described in the "

@@ -88,7 +88,9 @@ class Worker:
 
     def _admit(self, job: Job) -> None:
         prepared = job.prepared
-        engine = self._slots.acquire(prepared.prompt, reuse=prepared.reuse_cache)
+        engine = self._slots.acquire(
+            prepared.prompt, prepared.request.cache_salt, reuse=prepared.reuse_cache
+        )
         try:
             self._running[engine.begin(prepared.prompt, prepared.request)] = job, engine
         except Exception:

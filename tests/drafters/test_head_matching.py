@@ -14,7 +14,7 @@ EAGLE, REDUCED = Eagle().as_gguf(), Eagle(width=32, scored=100).as_gguf()
 WITH_MTP = target("qwen35", mtp_layers=1)
 BARE, SIDECAR = split_off_mtp(WITH_MTP)
 IDS = REDUCED.weights["d2t"]
-DSPARK = dflash().changed(weights={"markov_w1": np.ones((2, 2), np.float32)})
+DSPARK = dflash("dspark")
 REFUSALS = [
     ("llama", EAGLE.changed({"target_hidden_size": 128}), "a model 128 wide"),
     ("llama", dflash().changed({"embedding_length": 128}), "a model 128 wide"),
@@ -39,7 +39,8 @@ REFUSALS = [
     ("llama", REDUCED.changed(weights={"d2t": IDS - np.arange(100)}), "holds offsets"),
     ("llama", dflash().changed(mask=None), "no mask token"),
     ("llama", dflash().changed({"block_size": 1}), "a block of 1"),
-    ("llama", DSPARK, "a DSpark head"),
+    ("llama", DSPARK.changed({"block_size": None}), "no size of block"),
+    ("llama", DSPARK.changed(weights={"joint_proj": np.ones((2, 2), "f4")}), "recurrent Markov"),
     ("llama", dflash().changed({"lilicorr.hidden_size": 8}), "a LiliCorr head"),
     ("qwen3next", SIDECAR, "for qwen35 models, and the target is a qwen3next"),
     ("qwen35", SIDECAR.changed(weights={"blk.4.nextn.hnorm": None}), "lacks its weights"),

@@ -59,6 +59,10 @@ CASES = {
     "dflash windowed, on gemma4": partial(dflash, architecture="gemma4", window=True),
     "dflash2": partial(dflash, version=2),
     "dflash2 on qwen35": partial(dflash, architecture="qwen35", version=2, mrope=True),
+    "dspark": partial(dflash, version="dspark"),
+    "dspark on qwen35, after its anchor": partial(
+        dflash, architecture="qwen35", version="dspark", from_anchor=False
+    ),
 }
 
 
@@ -88,7 +92,7 @@ def errors_by_depth(case, seen):
             longest, states = text, reference.target_states(case.target, text, case.taps)
         expected = case.forward(states, text, draft)
         open_ = np.isnan(expected) | (logits == expected)
-        error = np.abs(logits[~open_] - expected[~open_]).max()
+        error = np.abs(logits[~open_] - expected[~open_]).max(initial=0)
         errors[len(draft) + 1] = max(errors.get(len(draft) + 1, 0), error)
     return errors
 
@@ -113,7 +117,17 @@ def test_draft_logits_match_the_reference(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["mtp", "mtp of three layers", "assistant", "eagle3", "eagle3.1", "dflash", "dflash2"]
+    "name",
+    [
+        "mtp",
+        "mtp of three layers",
+        "assistant",
+        "eagle3",
+        "eagle3.1",
+        "dflash",
+        "dflash2",
+        "dspark",
+    ],
 )
 def test_states_that_are_one_position_late_do_not_match(tmp_path, monkeypatch, name):
     write, before = StateLog.write, {}

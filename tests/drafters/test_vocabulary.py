@@ -1,11 +1,18 @@
+"""Drafts whose vocabulary is not the target's."""
+
+import numpy as np
 import pytest
 
-from localspec.drafters.vocabulary import match_vocabularies
-from localspec.errors import LocalspecError
+from localspec.drafters.translation import Spellings, TranslatingDrafter, Translation
+from localspec.drafters.vocabulary import kinship
+from localspec.engine.sampling.sampler import Sampler
 from localspec.models.gguf.header import Header
 from localspec.models.gguf.model import GgufModel
+from testkit.scripted import GREEDY, ScriptedModel, model_drafter
 
 WORDS = [f"w{n}".encode() for n in range(1000)]
+TARGET = Spellings([b"<s>", b"a", b"b", b"ab", b"abba", b".", b"\n", b".\n", b"\xc3\xa9"], bos=0)
+DRAFT = Spellings([b"[BOS]", b"\n", b".", b"b", b"a", b"ab", b"ba", b"\xc3", b"\xa9"], bos=0)
 
 
 def model(name, tokens, kind="gpt2"):
@@ -13,36 +20,54 @@ def model(name, tokens, kind="gpt2"):
     return GgufModel(name, name, Header(metadata, (), name), ())
 
 
-def match(draft_tokens, target_tokens=WORDS, **options):
-    return match_vocabularies(model("big", target_tokens), model("small", draft_tokens, **options))
+@pytest.mark.parametrize(
+    ("tokens", "kind", "expected"),
+    [
+        (WORDS, "gpt2", "same"),
+        ([b"new", *WORDS[:-2]], "gpt2", "near"),
+        (WORDS[:500], "gpt2", "other"),
+        ([*WORDS[:700], *(word.upper() for word in WORDS[700:])], "gpt2", "other"),
+        (WORDS, "llama", "other"),
+    ],
+)
+def test_kinship(tokens, kind, expected):
+    assert kinship(model("big", WORDS), model("small", list(tokens), kind)) == expected
 
 
-def test_identical_vocabularies_need_no_map():
-    assert match(list(WORDS)) is None
+def drafting(says):
+    """The draft goes on with these of its own tokens, whatever it has read."""
+    start = []
+
+    def script(context):
+        start.append(len(context)) if not start else None
+        logits = np.zeros(len(DRAFT.pieces))
+        logits[says[len(context) - start[0]]] = 20
+        return logits
+
+    decoder = ScriptedModel(script)
+    return decoder, TranslatingDrafter(model_drafter(decoder), Translation(TARGET, DRAFT))
 
 
-def test_a_few_differences_are_mapped_both_ways():
-    token_map = match([b"new", *WORDS[:-2]])
-    assert token_map.to_draft[[0, 997, 998, 999]].tolist() == [1, 998, -1, -1]
-    assert token_map.to_target[[0, 1, 998]].tolist() == [-1, 0, 997]
+def test_the_draft_reads_the_same_text_in_its_own_tokens():
+    (decoder, drafter), tokens = drafting([3]), [0, 4, 8, 7]
+    drafter.start(tokens, Sampler(GREEDY))
+    drafter.propose(tokens, [3], 1)
+    read = [DRAFT.pieces[token] for token in decoder.tokens]
+    assert read == [b"[BOS]", b"ab", b"ba", b"\xc3", b"\xa9", b".", b"\n", b"ab"]
 
 
-def test_a_token_that_occurs_twice_keeps_its_id():
-    assert match([b"w0", *WORDS, b"x"], [b"w0", *WORDS]).to_draft[:2].tolist() == [0, 1]
+@pytest.mark.parametrize(
+    ("says", "expected"), [([5], b"ab"), ([6], b"b"), ([2, 1], b".\n"), ([2, 4], b".")]
+)
+def test_its_token_becomes_the_one_that_the_target_would_write(says, expected):
+    drafter = drafting(says)[1]
+    drafter.start([0, 1], Sampler(GREEDY))
+    assert TARGET.pieces[drafter.propose([0, 1], [], 1)[0].token] == expected
 
 
-def test_another_vocabulary_is_refused_with_the_first_difference():
-    with pytest.raises(
-        LocalspecError, match="token 700: 'w700' in the target, 'W700' in the draft"
-    ):
-        match([*WORDS[:700], *(word.upper() for word in WORDS[700:])])
-
-
-def test_a_much_shorter_vocabulary_is_refused():
-    with pytest.raises(LocalspecError, match="token 500: 'w500' in the target, missing in the"):
-        match(WORDS[:500])
-
-
-def test_another_kind_of_tokenizer_is_refused():
-    with pytest.raises(LocalspecError, match=r'small cannot draft for big.*"llama".*"gpt2"'):
-        match(WORDS, kind="llama")
+def test_a_text_that_outgrows_the_draft_in_its_own_tokens_is_left_alone():
+    (decoder, drafter), tokens = drafting([3]), [8] * 40
+    decoder.capacity = 64
+    drafter.start(tokens, Sampler(GREEDY))
+    assert not drafter.reaches(len(tokens))
+    assert list(drafter.prefill(tokens)) == drafter.propose(tokens, [], 1) == decoder.batches == []

@@ -2,12 +2,16 @@
 
 import random
 from collections import Counter
+from itertools import cycle, pairwise
 
 import numpy as np
 import pytest
 
 from localspec.drafters.kinds.lookup import LookupDrafter
 from localspec.drafters.kinds.model import ModelDrafter
+from localspec.engine.costs.profiling import TARGET_SIZES
+from localspec.engine.events import Finished
+from localspec.engine.request import Request
 from localspec.engine.spec_decode.drafter_state import PROBE_SHARE
 from localspec.engine.spec_decode.objective import DraftObjective
 from localspec.engine.spec_decode.policy import FixedPolicy, StepBudget
@@ -15,6 +19,7 @@ from localspec.engine.spec_decode.rollback import VerifyCost
 from testkit.scripted import (
     CHEAP,
     FLAT,
+    GREEDY,
     LINEAR,
     STAIRCASE,
     ErraticDrafter,
@@ -33,6 +38,7 @@ SCRIPT = random_script(0, sharpness=8)
 USELESS = random_script(1, sharpness=8)
 PROMPT = [1, 2, 3, 4]
 SLOPED = {rows: 88 + 12 * rows for rows in (1, 2, 3, 4, 8, 16)}
+EVERY_SIZE = {rows: 88 + 12 * rows for rows in TARGET_SIZES}
 
 
 def honest(context):
@@ -43,18 +49,20 @@ def honest(context):
 
 class Race:
     def __init__(self, curve, draft=None, draft_curve=CHEAP, *, script=SCRIPT, lookup=None, **how):
-        state = how.pop("state", None)
+        state, reshape = how.pop("state", None), how.pop("reshape", ())
         self.target = (
             RecurrentModel(script, curve, **state) if state else ScriptedModel(script, curve)
         )
+        self.target.reshape = reshape
         self.draft = ScriptedModel(draft, draft_curve, self.target.clock)
         models = [model_drafter(self.draft)] if draft else []
         if "length" in how:
             policy = FixedPolicy(how["length"], lookup, models)
         else:
             policy = adaptive(self.target, lookup, models, **how)
+            policy.costs.reshape = tuple(each / 1000 for each in reshape)
         self.engine = make_engine(self.target, policy)
-        self.plain = make_engine(ScriptedModel(script, curve), FixedPolicy())
+        self.plain = make_engine(ScriptedModel(script, curve, reshape=reshape), FixedPolicy())
 
     def speedup(self, prompt=PROMPT, tokens=300):
         """Of the whole request."""
@@ -171,6 +179,69 @@ def test_a_wrong_calibration_is_corrected_by_the_steps_taken():
 def test_the_estimated_speedup_is_close_to_the_true_one():
     race = Race(STAIRCASE, honest)
     assert race.speedup() == pytest.approx(race.outcome.statistics.estimated_speedup, rel=0.03)
+
+
+def changes(race):
+    sizes = [len(batch) for batch in race.target.batches]
+    return np.mean([a != b for a, b in pairwise(sizes)])
+
+
+@pytest.mark.parametrize("reshape", [(62,), (30, 45)])
+def test_where_a_new_shape_is_dear_it_holds_one_and_still_beats_every_fixed_length(reshape):
+    fixed = (Race(EVERY_SIZE, honest, length=n, reshape=reshape).speedup() for n in range(1, 9))
+    held, free = Race(EVERY_SIZE, honest, reshape=reshape), Race(EVERY_SIZE, honest)
+    speedup = held.speedup()
+    assert free.speedup() > speedup > max(fixed)
+    assert changes(held) < 0.5 * changes(free)
+    assert held.outcome.statistics.estimated_speedup == pytest.approx(speedup, rel=0.04)
+
+
+def test_where_a_new_shape_is_dear_a_useless_drafter_is_still_paused():
+    assert Race(SLOPED, USELESS, reshape=(62,)).speedup(tokens=600) > 0.97
+
+
+def test_a_draft_model_goes_row_by_row_where_a_new_shape_is_dear():
+    race = Race(FLAT, SCRIPT, length=3)
+    race.engine.policy._models[0]._costs.reshape = (0.004,)
+    race.speedup(tokens=40)
+    assert {len(batch) for batch in race.draft.batches[1:]} == {1}
+
+
+@pytest.mark.parametrize("draft", [None, USELESS, honest])
+def test_the_meter_does_not_blame_drafts_for_a_busy_machine(draft):
+    def estimate(busy):
+        race, stalls = (
+            Race(SLOPED, draft, lookup=None if draft else ErraticDrafter(0)),
+            cycle([3, 0, 0, 1]),
+        )
+        decode, clock = race.target.decode, race.target.clock
+
+        def stalling(*arguments):
+            before, logits = clock.now, decode(*arguments)
+            clock.now += busy * next(stalls) * (clock.now - before)
+            return logits
+
+        race.target.decode = stalling
+        for event in race.engine.generate(PROMPT, Request(sampling=GREEDY, max_tokens=300)):
+            clock.now += busy * 0.05  # The terminal is slow too.
+            if isinstance(event, Finished):
+                return event.statistics.estimated_speedup
+        return None
+
+    assert estimate(1) > min(1.2, estimate(0) - 0.02)
+
+
+def test_probes_spend_nothing_that_an_earlier_reply_saved_up():
+    race = Race(STAIRCASE, USELESS)
+    race.speedup(tokens=2000)
+    assert [race.speedup(tokens=16) for _ in range(20)] == pytest.approx([1] * 20)
+
+
+def test_a_reply_that_ends_early_unannounced_has_not_paid_for_a_long_prefill():
+    prompt = random.Random(0).choices(range(1, 12), k=3000)
+    race = Race(FLAT, honest, script=reciting(prompt, [1, 2, 3, 4, 5, 6, 7, 8]))
+    assert race.speedup(prompt, tokens=1000) > 0.999
+    assert race.draft.batches == []
 
 
 def torn(context):

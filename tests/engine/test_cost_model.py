@@ -96,3 +96,30 @@ def test_stalls_of_plain_steps_do_not_make_batches_look_cheap():
     model = Stalling(random_script(0), {rows: 50 * rows for rows in LINEAR})
     measured = measure_costs(model, as_drafter=False, advance=lambda _: None, clock=model.clock)
     assert ratio(measured) == pytest.approx(4)
+
+
+@pytest.mark.parametrize("reshape", [(4, 0), (2, 3)])
+@pytest.mark.parametrize("plain", [6, 30])
+def test_calibration_tells_a_change_of_shape_from_the_cost_of_rows(plain, reshape):
+    model = ScriptedModel(random_script(0), {1: plain, 32: 2 * plain}, reshape=reshape)
+    table = measure_costs(model, as_drafter=False, advance=lambda _: None, clock=model.clock)
+    restored = CostModel.from_json(json.loads(json.dumps(table.to_json())))
+    assert restored.reshape == pytest.approx([each / 1000 for each in reshape])
+    assert [table.seconds(rows, 0) for rows in (1, 32)] == pytest.approx(
+        [plain / 1000, plain / 500]
+    )
+
+
+def test_changes_of_shape_do_not_inflate_the_plain_step():
+    table = costs({1: 6, 4: 7})
+    table.reshape = (0.004,)
+    for rows, milliseconds in [(1, 10), (4, 11), (4, 7)] * 50:
+        table.observe(rows, 0, milliseconds / 1000)
+    assert table.table(0) == pytest.approx({1: 0.006, 4: 0.007})
+
+
+def test_costs_that_were_stored_without_a_change_of_shape_gain_one():
+    table = CostModel.from_json({"0": [[1, 0.006, 6], [2, 0.007, 6]]})
+    model = ScriptedModel(random_script(0), {1: 6, 2: 7}, reshape=(4,))
+    refresh_costs(table, model, model.clock)
+    assert table.reshape_seconds == pytest.approx(0.004)

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from localspec.engine.sampling.noise import Noise
 from localspec.engine.sampling.params import Sampling
-from localspec.engine.sampling.sampler import Sampler, gumbel_noise
+from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import LocalspecError
 
 OFF = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
@@ -49,17 +50,17 @@ def test_the_shortcuts_equal_sorting_everything(seed, spread, temperature, top_k
         (weights.cumsum() - weights < top_p * weights.sum()) | (top_p == 1)
     )
     ids = ids[: max(1, kept.sum())]
-    expected = ids[(logits[ids] / temperature + gumbel_noise(seed, 3, ids)).argmax()]
+    expected = ids[(logits[ids] / temperature + Noise(seed, 3).of(ids)).argmax()]
     sampling = Sampling(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p, seed=seed)
     assert Sampler(sampling).sample(logits, [1, 2], [3]) == expected
 
 
 def test_noise_depends_on_seed_position_and_token_alone():
-    everything = gumbel_noise(7, 3, np.arange(50_000))
-    assert (gumbel_noise(7, 3, np.array([900, 4])) == everything[[900, 4]]).all()
+    everything = Noise(7, 3).of(np.arange(50_000))
+    assert (Noise(7, 3).of(np.array([900, 4])) == everything[[900, 4]]).all()
     assert everything.mean() == pytest.approx(np.euler_gamma, abs=0.02)
     for seed, position in [(8, 3), (7, 4), (8, 2), (3, 7)]:
-        other = gumbel_noise(seed, position, np.arange(50_000))
+        other = Noise(seed, position).of(np.arange(50_000))
         assert abs(np.corrcoef(everything, other)[0, 1]) < 0.02
 
 
@@ -94,7 +95,7 @@ def test_greedy_confidence_is_the_top_probability():
 def test_the_margin_is_the_lead_of_the_best_score_with_its_noise():
     logits = logits_of(0.2, 0.7, 0.1)
     assert Sampler(Sampling(temperature=0)).margin(logits, 5) == pytest.approx(np.log(3.5))
-    second, first = np.sort(logits + 0.5 * gumbel_noise(3, 5, np.arange(3)))[-2:]
+    second, first = np.sort(logits + 0.5 * Noise(3, 5).of(np.arange(3)))[-2:]
     sampler = Sampler(Sampling(temperature=0.5, top_p=1, seed=3))
     assert sampler.margin(logits, 5) == pytest.approx(first - second)
 
@@ -117,5 +118,46 @@ def test_thresholds_pick_what_a_full_sort_would(top_k, min_p):
         ids = np.argsort(-logits, kind="stable")[: top_k or None]
         shares = np.exp(logits[ids]) / np.exp(logits[ids]).sum()
         ids = ids[(shares.cumsum() - shares < 0.95) & (shares >= min_p * shares[0])]
-        expected = ids[np.argmax(logits[ids] / 1.5 + gumbel_noise(2, position, ids))]
+        expected = ids[np.argmax(logits[ids] / 1.5 + Noise(2, position).of(ids))]
         assert sampler.sample(logits, [0] * position) == expected
+
+
+def by_sorting(logits, sampling, position):
+    ids = np.argsort(-logits, kind="stable")[: sampling.top_k or None]
+    weights = np.exp(logits[ids].astype(float) - logits.max())
+    ids = ids[(weights.cumsum() - weights < sampling.top_p * weights.sum()) | (sampling.top_p == 1)]
+    return ids[(logits[ids] + sampling.temperature * Noise(2, position).of(ids)).argmax()]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"top_p": 0.95},
+        {"top_p": 0.4, "temperature": 2},
+        {"top_k": 9000},
+        {"top_k": 9000, "top_p": 0.7},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("spread", "decimals"), [(1, 6), (3, 6), (1, 1)])
+def test_winners_deep_in_a_large_vocabulary_are_those_of_a_full_sort(settings, spread, decimals):
+    """With one decimal, many logits tie."""
+    sampling, random, ranks = Sampling(**OFF | settings, seed=2), np.random.default_rng(0), []
+    for position in range(40):
+        logits = random.normal(0, spread, 70_000).round(decimals).astype(np.float32)
+        token = Sampler(sampling).sample(logits, [0] * position)
+        assert token == by_sorting(logits, sampling, position)
+        ranks.append(np.count_nonzero(logits > logits[token]))
+    assert spread > 1 or max(ranks) > 1000
+
+
+def test_a_seed_gives_the_tokens_that_it_always_has():
+    logits = np.sin(np.arange(100_000, dtype=np.float32)) * 2
+    sampler = Sampler(Sampling(**OFF | {"top_p": 0.9}, seed=7))
+    assert [sampler.sample(logits, [0] * position) for position in range(4)] == [
+        96222,
+        79711,
+        60087,
+        84466,
+    ]

@@ -74,3 +74,14 @@ def test_a_conversation_that_just_goes_on_is_never_copied(tmp_path):
             text = [*text[:-3], *ask(slot_manager, text).tokens[:4], *text_of(30, seed=turn)]
         assert slot_manager.prompt_cache_bytes == 0
         assert unread(ask(slot_manager, text, reuse=False)) == len(text)
+
+
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_prompt_takes_nothing_from_another_salt(tmp_path, slots):
+    with load(tmp_path, parallel=slots) as pair:
+        slot_manager, prompt = SlotManager(pair, PLENTY), text_of(100)
+        salts = ["first", "second", "", "first", "second", "third", ""]
+        counts = [unread(ask(slot_manager, prompt, salt=salt)) for salt in salts]
+        slot_manager.acquire(prompt, "fourth")
+        assert [] in [pair.draft_caches(slot)[0].tokens for slot in range(slots)]
+    assert counts == [100, 100, 100, 1, 1, 100, 1]

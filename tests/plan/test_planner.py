@@ -10,6 +10,7 @@ from localspec.models.catalog.entries import load_catalog
 from localspec.models.gguf.weights import active_billions
 from localspec.plan.fallbacks import fallbacks
 from localspec.plan.fit.comparison import compare
+from localspec.plan.fit.export import export_plan
 from localspec.plan.fit.ranking import best_with_wired_limit, rank
 from localspec.plan.messages import describe_change
 from localspec.plan.planner import Planner
@@ -141,10 +142,39 @@ def test_the_largest_quant_that_fits_is_offered():
 
 
 def test_experts_go_to_the_cpu_before_whole_layers_and_cost_less_speed():
-    _, experts, layers = compare("gpt-oss-120b", *parse_flags(), machine(16, ram=96), Reporter())
+    _, experts, layers, _ = compare("gpt-oss-120b", *parse_flags(), machine(16, ram=96), Reporter())
     assert experts.plan.config.cpu_experts and layers.plan.config.gpu_layers > 0
     assert experts.plain.range.low > layers.plain.range.low
     assert changes(machine(16, ram=32), "gpt-oss-120b") == []
+
+
+def test_the_expert_cache_is_offered_counted_and_exported():
+    on = machine(16, ram=96)
+    *_, cached = compare("gpt-oss-120b", *parse_flags(), on, Reporter())
+    plan, size = cached.plan, cached.plan.config.expert_cache
+    assert cached.fits and size > 4096 and plan.config.cpu_experts == plan.target.shape.layers
+    bare = Planner().footprint(plan.with_config(expert_cache=0))
+    assert cached.footprint.total - bare.total == size * 2**20
+    assert not Planner().fits(plan.with_config(expert_cache=size + 512))
+    assert f"--expert-cache {size}" in plan.command
+    assert f"--moe-cache-mib {size}" in export_plan(plan, "llama-server").command
+
+
+def test_an_mtp_head_stays_beside_offloaded_experts_or_layers():
+    for model, vram in (("qwen3.6-35b-a3b:UD-Q4_K_M", 12), ("qwen3.6-27b:Q4_K_M", 12)):
+        _, *others = compare(model, *parse_flags(), machine(vram, ram=64), Reporter())
+        offloaded = [each for each in others if not each.plan.is_all_on_gpu]
+        assert offloaded and all(
+            each.fits and each.plan.drafters.main == "mtp" for each in offloaded
+        )
+
+
+def test_a_model_with_no_draft_of_its_family_is_offered_one_of_another():
+    asked, *_, last = compare(
+        "devstral-small-2-24b:Q4_K_M", *parse_flags("auto"), machine(48), Reporter()
+    )
+    assert not asked.plan.drafters.specs and last.plan.drafters.specs[0].is_foreign
+    assert "--draft qwen3-0.6b:Q8_0" in last.plan.command
 
 
 def test_the_second_plan_keeps_what_the_flags_have_set():

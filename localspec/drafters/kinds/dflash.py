@@ -1,7 +1,7 @@
-"""DFlash and DFlash2 heads, which propose a whole block of tokens in one pass."""
+"""DFlash, DFlash2 and DSpark heads, which propose a whole block of tokens in one pass."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import msgspec
@@ -12,7 +12,7 @@ from localspec.drafters.head_drafter import HeadDrafter, HeadRuntime
 from localspec.drafters.spec import DraftCost, RelativeTime
 from localspec.engine.decoder import Logits
 from localspec.models.catalog.entries import Head
-from localspec.models.gguf.head_kinds import DFLASH
+from localspec.models.gguf.head_kinds import DFLASH, DSPARK, HEAD_TITLES
 from localspec.models.gguf.model import GgufModel
 from localspec.models.gguf.shape import Cache
 from localspec.models.info import ModelInfo
@@ -22,6 +22,7 @@ from localspec.runtime.state_log import States
 _USUAL_BLOCK, _LONGEST_BLOCK = 16, 32
 # A head that is known only from the catalog is taken to be as large as the largest published one.
 _LISTED_CACHE, _LISTED_TAPS = Cache(layers=5, kv_heads=8, head_size=128), 5
+_OTHER_BACKBONES = ("hyper_connection.count", "attention.kv_lora_rank")
 
 
 class Block(NamedTuple):
@@ -31,6 +32,8 @@ class Block(NamedTuple):
     mask: int = -1
     vocabulary: int = 0
     candidates: int = 0
+    first_row: int = 1
+    """This row scores the first draft token. In most DSpark heads it is the newest token's own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +62,7 @@ class DflashSpec(head_spec.HeadSpec):
 
     def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
         yield from head_spec.tap_problems(head, target, "embedding_length")
-        size, mask, vocabulary, candidates = self.block
+        size, mask, vocabulary, candidates, _ = self.block
         if not 0 <= mask < vocabulary:
             yield "its header names no mask token"
         if size < 2 or candidates > vocabulary:
@@ -80,21 +83,47 @@ class DflashSpec(head_spec.HeadSpec):
         return f"draft-{self.title.lower()}"
 
 
+class DsparkSpec(DflashSpec):
+    """Its graph adds to each row a bias that depends on the likeliest token of the row before."""
+
+    kind = DSPARK
+
+    @classmethod
+    def read(cls, head: GgufModel, target: ModelInfo) -> Self:
+        spec, first_row = (
+            super().read(head, target),
+            head.header.value("sample_from_anchor") is False,
+        )
+        return replace(spec, block=spec.block._replace(candidates=0, first_row=int(first_row)))
+
+    def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
+        yield from super().problems(head, target)
+        if not head.header.number("block_size"):
+            yield "its header gives no size of block"
+        has_plain_layers = not any(head.header.number(key) for key in _OTHER_BACKBONES)
+        if has_plain_layers and head.tensor("joint_proj.weight"):
+            yield "it has a recurrent Markov head, which llama.cpp cannot run on such layers"
+
+    @property
+    def title(self) -> str:
+        return HEAD_TITLES[DSPARK]
+
+
 class DflashDrafter(HeadDrafter):
-    """Its cache holds the target's states alone. Row i of a block scores draft token i."""
+    """Its cache holds the target's states alone. Each row of a block scores a draft token."""
 
     def __init__(self, name: str, head: HeadRuntime, block: Block) -> None:
         super().__init__(name, head)
         self._block = block
-        self.max_draft_length = block.size - 1
+        self.max_draft_length = block.size - block.first_row
 
     def _append(self, tokens: Sequence[int], states: States) -> None:
         self._head.decode(None, states, 0)
 
     def _begin(self, tokens: Sequence[int], states: States) -> Logits:
         self._append(tokens, states)
-        self._run([tokens[-1], *[self._block.mask] * self.max_draft_length])
-        self._place = 1
+        self._run([tokens[-1], *[self._block.mask] * (self._block.size - 1)])
+        self._place = self._block.first_row
         return self._scores()
 
     def _extend(self, token: int) -> Logits | None:
@@ -108,7 +137,7 @@ class DflashDrafter(HeadDrafter):
         return self._head.logits(self._place)
 
     def reaches(self, length: int) -> bool:
-        return length + self.max_draft_length <= self._head.capacity
+        return length + self._block.size - 1 <= self._head.capacity
 
 
 class Dflash2Drafter(DflashDrafter):

@@ -1,132 +1,130 @@
-"""Lookup proposes that the text goes on as it did the last time that it ended this way."""
+"""Lookup proposes that the text goes on as it did wherever it ended this way before.
 
-from collections import defaultdict
+It searches the text itself, earlier replies and the user's corpus. The places that match vote on
+each token, and the count of their votes gives its probability (after arXiv 2411.04975). The
+constants were fitted to tool calls, code and prose together.
+"""
+
+import math
+from array import array
 from collections.abc import Sequence
+from operator import itemgetter
 
+from localspec.drafters.history import ReplyHistory
+from localspec.drafters.suffix_array import SPAN, SuffixArray
 from localspec.engine.decoder import shared_prefix
-from localspec.engine.sampling.sampler import Sampler
-from localspec.engine.spec_decode.drafter import DraftToken
+from localspec.engine.spec_decode.drafter import GAP, DraftToken
 
 LOOKUP = "lookup"
-_VOTING_LENGTH = 6  # tokens: earlier places that match so far back vote on what follows
-_MAX_VOTERS = 48
-_MAX_FALLBACKS = 32  # a draft's walk is thrown away, so its cost is not amortised
+_MAX_VOTERS = 8  # from each index
+_LENGTH_POWER = 2.5  # A vote weighs its match's length to this power.
+# A match in the text itself weighs more than one elsewhere, and the more the nearer it is.
+_OWN_WEIGHT, _AGE_POWER = 16.0, -0.3
+_OLDER_VERSION = 0.7  # Of long matches, as in the versions of a file, each older one counts less.
+_ALTERNATIVES = 3
+_RIVALS_RIGHT = 0.35  # Where the vote is wrong, one of the tokens that lost it is right this often.
+_NO_RIVALS: Sequence[tuple[int, float]] = ()
+_HOPELESS = 0.02  # A draft ends once it is so unlikely to be accepted whole.
+# A copy that breaks off, as at a changed name, is looked for again within so many tokens.
+_RESUME_TOKENS, _RESUME_BONUS, _SHORTEST_COPY = 24, 2, 4
 
-
-class SuffixIndex:
-    """This suffix automaton finds the longest repeated suffix, in amortised O(1) a token.
-
-    A state stands for the substrings that end at the same positions. `_longest` is the length of
-    its longest, `_link` the state of that one's next shorter suffixes, and `_end` the position just
-    after one of its occurrences. State 0 is the empty string.
-    """
-
-    def __init__(self) -> None:
-        self.tokens: list[int] = []
-        self._next: list[dict[int, int]] = [{}]
-        self._link = [-1]
-        self._longest = [0]
-        self._end = [0]
-        self._last = 0
-
-    def append(self, token: int) -> None:
-        # The match that is about to be left behind becomes its state's most recent occurrence.
-        if self.tokens:
-            self._end[self._link[self._last]] = len(self.tokens)
-        self.tokens.append(token)
-        state, self._last = self._last, self._add({}, 0, len(self.tokens), len(self.tokens))
-        while state >= 0 and token not in self._next[state]:
-            self._next[state][token] = self._last
-            state = self._link[state]
-        if state >= 0:
-            self._link[self._last] = self._split(state, token)
-
-    def match(self, draft: Sequence[int]) -> tuple[int, int]:
-        """Return the length and end of the longest suffix of `tokens + draft` within `tokens`.
-
-        Without a draft, the occurrence that ends `tokens` does not count.
-        """
-        state = max(self._link[self._last], 0)
-        length = self._longest[state]
-        for token in draft:
-            for fallbacks in range(_MAX_FALLBACKS + 1):
-                if state == 0 or token in self._next[state]:
-                    break
-                state = self._link[state] if fallbacks < _MAX_FALLBACKS else 0
-                length = self._longest[state]
-            state = self._next[state].get(token, 0)
-            length = length + 1 if state else 0
-        return length, self._end[state]
-
-    def _split(self, state: int, token: int) -> int:
-        old, longest = self._next[state][token], self._longest[state] + 1
-        if self._longest[old] == longest:
-            return old
-        new = self._add(dict(self._next[old]), self._link[old], longest, self._end[old])
-        self._link[old] = new
-        while state >= 0 and self._next[state].get(token) == old:
-            self._next[state][token] = new
-            state = self._link[state]
-        return new
-
-    def _add(self, transitions: dict[int, int], link: int, longest: int, end: int) -> int:
-        self._next.append(transitions)
-        self._link.append(link)
-        self._longest.append(longest)
-        self._end.append(end)
-        return len(self._link) - 1
+_Voter = tuple[float, int, bool, Sequence[int]]
+"""This is a match's weight and length, whether it is in the text itself, and what followed it."""
 
 
 class LookupDrafter:
     name = LOOKUP
 
-    def __init__(self) -> None:
-        self._forget()
+    def __init__(
+        self, history: ReplyHistory | None = None, corpus: SuffixArray | None = None
+    ) -> None:
+        self._history, self._corpus = history, corpus
+        self._own, self._salt = SuffixArray(), ""
+        self._copy: tuple[int, _Voter] | None = None
+        """This is the latest good match, with the length that the text had then."""
 
-    def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
-        if shared_prefix(self._index.tokens, tokens) < len(self._index.tokens):
-            self._forget()
-        self._append(tokens)
+    def start(self, tokens: Sequence[int], salt: str = "") -> None:
+        shared = shared_prefix(self._own.tokens, tokens) if salt == self._salt else 0
+        self._own.keep(0, shared)
+        self._own.extend(tokens[shared:])
+        self._salt, self._copy = salt, None
 
     def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
-        self._append(tokens)
-        length, end = self._index.match(draft)
-        if length == 0:
-            return []
-        # A copy that runs off the end goes on through the draft and itself, as a repeat does.
-        copied = [*tokens[end : end + limit], *draft]
-        for index in range(limit - len(copied)):
-            copied.append(copied[index])
-
-        others, proposals = self._other_ends(draft, length, end), []
-        for ahead, token in enumerate(copied[:limit]):
-            voters = agreeing = 1
-            if others:
-                others = [other for other in others if other + ahead < len(tokens)]
-                voters += len(others)
-                others = [other for other in others if tokens[other + ahead] == token]
-                agreeing += len(others)
-            confidence = _confidence(length + ahead, agreeing, voters)
-            proposals.append(DraftToken(token, LOOKUP, confidence, copied=True))
+        if len(tokens) > len(self._own):
+            self._own.extend(tokens[len(self._own) :])
+        voters, proposals, survival = self._voters(draft, limit), list[DraftToken](), 1.0
+        for ahead in range(limit if voters else 0):
+            following = [voter[3][ahead] for voter in voters]
+            token, share, rivals = following[0], 1.0, _NO_RIVALS
+            if following.count(token) < len(following):
+                token, share, rivals = _vote(voters, following)
+                voters = [voter for voter in voters if voter[3][ahead] == token]
+            if token == GAP or survival < _HOPELESS:
+                break
+            _, length, is_own, _ = voters[0]
+            confidence = _confidence(length + ahead, len(voters), share, is_own)
+            others = rivals and [(rival, part * (1 - confidence)) for rival, part in rivals]
+            proposals.append(DraftToken(token, LOOKUP, confidence, False, others, True))
+            survival *= confidence
         return proposals
 
-    def _other_ends(self, draft: Sequence[int], length: int, end: int) -> list[int]:
-        tokens, span = self._index.tokens, min(length, _VOTING_LENGTH)
-        ending = [*tokens[-span:], *draft][-span:]
-        recent = self._ends[ending[-1]][-_MAX_VOTERS:]
-        return [at for at in recent if at != end and tokens[at - span : at] == ending]
+    def _voters(self, draft: Sequence[int], limit: int) -> list[_Voter]:
+        """List the places that match, the weightiest first."""
+        own, voters, ahead = self._own, list[_Voter](), limit + _RESUME_TOKENS
+        ending = own.ending(draft)
+        earlier = None if self._history is None else self._history.index(self._salt)
+        for index in filter(None, (own, earlier, self._corpus)):
+            scale = 1.0
+            for length, age, following in index.matches(ending, _MAX_VOTERS, ahead):
+                weight, copied = scale * length**_LENGTH_POWER, following
+                scale *= _OLDER_VERSION if length >= SPAN else 1.0
+                if index is own:
+                    weight *= _OWN_WEIGHT * age**_AGE_POWER
+                    if age < ahead:  # It goes on through the draft and itself, as a repeat does.
+                        copied = [*following, *draft] * (ahead // age + 1)
+                voters.append((weight, length, index is own, copied))
+        best = max(voters, key=itemgetter(0), default=None)
+        if best and best[1] >= _SHORTEST_COPY:
+            self._copy = self._copy if draft else (len(own), best)
+        elif self._copy:
+            written = len(own) + len(draft) - self._copy[0]
+            voters += _resumed(self._copy[1], ending, written, limit)
+        return sorted(voters, key=itemgetter(0), reverse=True)
 
-    def _append(self, tokens: Sequence[int]) -> None:
-        for token in tokens[len(self._index.tokens) :]:
-            self._index.append(token)
-            self._ends[token].append(len(self._index.tokens))
 
-    def _forget(self) -> None:
-        self._index = SuffixIndex()
-        self._ends = defaultdict[int, list[int]](list)
+def _vote(
+    voters: Sequence[_Voter], tokens: Sequence[int]
+) -> tuple[int, float, Sequence[tuple[int, float]]]:
+    """Return the winner, its share, and its rivals with their probabilities should it be wrong."""
+    votes = dict.fromkeys(tokens, 0.0)
+    for voter, token in zip(voters, tokens, strict=True):
+        votes[token] += voter[0]
+    winner, *rivals = sorted(votes, key=votes.__getitem__, reverse=True)
+    won = votes.pop(winner)
+    lost = sum(votes.values())
+    likeliest = [rival for rival in rivals[:_ALTERNATIVES] if rival != GAP]
+    return winner, won / (won + lost), [(r, _RIVALS_RIGHT * votes[r] / lost) for r in likeliest]
 
 
-def _confidence(length: int, agreeing: int, voters: int) -> float:
-    """This was tuned on the built-in prompts, on the low side: a long wrong copy is costly."""
-    odds: float = 0.5 * length**0.9 * agreeing**0.5 * 13 ** (agreeing / voters - 1)
+def _resumed(copy: _Voter, ending: "array[int]", written: int, limit: int) -> list[_Voter]:
+    """Find the text's last token again in a copy that it left during its last `written` tokens."""
+    weight, length, is_own, following = copy
+    if not 0 < written <= len(following):
+        return []
+    left_at = shared_prefix(ending[-written:], following)
+    places = [at for at in range(left_at, len(following) - limit) if following[at] == ending[-1]]
+    if not places:
+        return []
+    shared, _, at = max(
+        (shared_prefix(following[at::-1], ending[::-1]), -abs(at + 1 - written), at)
+        for at in places
+    )
+    shared += _RESUME_BONUS
+    return [(weight * (shared / length) ** _LENGTH_POWER, shared, is_own, following[at + 1 :])]
+
+
+def _confidence(length: int, agreeing: int, share: float, is_own: bool) -> float:
+    """So many places agree on a token, with this share of the votes and this best length."""
+    odds: float = 0.075 * length**0.7 * agreeing**0.85 * math.sqrt(share / (1.02 - share))
+    odds *= 1.5 if is_own else 1.0
     return odds / (1 + odds)

@@ -1,14 +1,13 @@
-"""A smaller model of the same family as a drafter."""
+"""A smaller model as a drafter."""
 
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Self
 
 from localspec.drafters.spec import BuiltDrafter, DraftCost, DrafterSpec, Host, RelativeTime
-from localspec.drafters.vocabulary import MAX_DIFFERING_SHARE, TokenMap, match_vocabularies
+from localspec.drafters.translation import Spellings, TranslatingDrafter, Translation
+from localspec.drafters.vocabulary import MAX_DIFFERING_SHARE, Kinship, kinship
 from localspec.engine.costs.cost_model import CostModel, FixedCostModel
 from localspec.engine.decoder import (
     Clock,
@@ -25,9 +24,11 @@ from localspec.engine.spec_decode.drafter import (
     ProposeCost,
     draft_token_from,
 )
-from localspec.errors import LocalspecError
 from localspec.models.gguf.shape import Shape
 from localspec.models.info import ModelInfo
+
+if TYPE_CHECKING:  # Planning must not load llama.cpp.
+    from localspec.runtime.vocabulary import Vocabulary
 
 _ROLLBACK_RATE = 0.1  # Only some proposals roll back, so their cost is averaged over about ten.
 # On a CPU, a multiply-add in attention takes as long as so many with a 4-bit weight, for SmolLM2.
@@ -37,21 +38,15 @@ _ATTENTION_COST = 3
 @dataclass(frozen=True, eq=False)
 class ModelSpec(DrafterSpec):
     kind = "model"
-    token_map: TokenMap | None = None
+    kinship: Kinship = "same"
 
     @classmethod
     def matched(cls, draft: ModelInfo, target: ModelInfo) -> Self:
         """Without both headers, only the sizes of the vocabularies can be compared."""
         if target.gguf and draft.gguf:
-            return cls(draft, match_vocabularies(target.gguf, draft.gguf))
+            return cls(draft, kinship(target.gguf, draft.gguf))
         ours, theirs = target.shape.vocabulary, draft.shape.vocabulary
-        if abs(ours - theirs) > MAX_DIFFERING_SHARE * ours:
-            raise LocalspecError(
-                f"{draft.name} cannot draft for {target.name}: its tokenizer has {theirs:,} "
-                f"tokens, and the target's {ours:,}.",
-                "`localspec drafts` lists those that can.",
-            )
-        return cls(draft)
+        return cls(draft, "other" if abs(ours - theirs) > MAX_DIFFERING_SHARE * ours else "near")
 
     def cost(self, target: ModelInfo, relative_time: RelativeTime) -> DraftCost:
         return DraftCost(relative_time(self.info))
@@ -62,25 +57,34 @@ class ModelSpec(DrafterSpec):
         # A GPU takes full batches faster than those that were timed, which covers attention.
         if not context.model.on_gpu:
             costs.attention_share = _attention_share_on_cpu(self.info.shape)
-        return [
-            BuiltDrafter(ModelDrafter(name, slot, costs, self.token_map), slot)
-            for slot in context.slots
-        ]
+        built = [(ModelDrafter(name, slot, costs), slot) for slot in context.slots]
+        if self.kinship == "same":
+            return [BuiltDrafter(*each) for each in built]
+        spellings = map(_spellings, (host.vocabulary, context.model.vocabulary))
+        translation = Translation(*spellings, is_foreign=self.is_foreign)
+        return [BuiltDrafter(TranslatingDrafter(each, translation), slot) for each, slot in built]
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.kinship == "other"
+
+    @property
+    def llama_server_problem(self) -> str | None:
+        return "it has another vocabulary" if self.is_foreign else None
 
     @property
     def llama_server_type(self) -> str:
         return "draft-simple"
 
     @property
-    def vllm_method(self) -> str:
-        return "draft_model"
+    def vllm_method(self) -> str | None:
+        return None if self.is_foreign else "draft_model"
 
 
 class ModelDrafter:
-    """Positions match the target's one to one. Only ids are translated.
+    """The first `_settled` tokens of its cache are known to match the text.
 
-    The first `_settled` tokens of its cache are known to match the text. Any beyond them are
-    earlier proposals, which are kept for as long as they are accepted.
+    Any beyond them are earlier proposals, which are kept for as long as they are accepted.
     """
 
     reads_states = False
@@ -90,25 +94,19 @@ class ModelDrafter:
         name: str,
         decoder: Decoder,
         costs: CostModel,
-        token_map: TokenMap | None = None,
         clock: Clock = time.perf_counter,
     ) -> None:
         self.name = name
         self._decoder = decoder
         self._costs = costs
-        self._map = token_map
         self._clock = clock
         self._settled = self._prompt_length = 0
         self._rollback_seconds = 0.0
         """Checkpoints, and the replay after them, add this much to the average proposal."""
-        if token_map is not None:
-            # Any token can stand in for one that the draft lacks. It only costs acceptance.
-            self._to_draft = np.maximum(token_map.to_draft, 0)
-            self._unknown = np.flatnonzero(token_map.to_draft < 0)
 
     def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
         self._sampler, self._prompt_length = sampler, len(tokens)
-        self._settled = shared_prefix(self._decoder.tokens, self._translate(tokens))
+        self._settled = shared_prefix(self._decoder.tokens, tokens)
         if self._decoder.needs_checkpoints:  # Only this tells how long its backlog is.
             self._rewind_to_text(tokens, ())
 
@@ -121,7 +119,7 @@ class ModelDrafter:
     def with_fixed_costs(self, timings: Any) -> "ModelDrafter":
         costs = FixedCostModel.from_json(timings)
         costs.attention_share = self._costs.attention_share
-        return ModelDrafter(self.name, self._decoder, costs, self._map, clock=lambda: 0.0)
+        return ModelDrafter(self.name, self._decoder, costs, clock=lambda: 0.0)
 
     def reaches(self, length: int) -> bool:
         return length <= self._decoder.capacity
@@ -139,7 +137,7 @@ class ModelDrafter:
         decoder = self._decoder
         if len(tokens) - self._settle(tokens) > SHORT_BACKLOG:
             self._rewind_to_text(tokens, ())
-            text, read = self._translate(tokens[:-1]), len(decoder.tokens)
+            text, read = tokens[:-1], len(decoder.tokens)
             for batch in prefill_chunks(decoder, text, self._prompt_length):
                 yield len(decoder.tokens) - read, len(text) - read
                 decoder.decode(batch, 0)
@@ -147,6 +145,11 @@ class ModelDrafter:
     def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
         if not self.reaches(len(tokens) + len(draft)):
             return []
+        return [
+            draft_token_from(self.scores(tokens, draft), self.name, self._sampler, tokens, draft)
+        ]
+
+    def scores(self, tokens: Sequence[int], draft: Sequence[int]) -> Logits:
         decoder, began = self._decoder, self._clock()
         missing = self._rewind_to_text(tokens, draft)
         backlog, ahead = len(missing) - len(draft), max(0, len(missing) - decoder.max_batch)
@@ -155,45 +158,47 @@ class ModelDrafter:
         prefill_all(decoder, missing[:ahead])
         if draft and len(decoder.tokens) <= len(tokens):
             decoder.checkpoint_step()
-        started = self._clock()
-        logits = decoder.decode(missing[ahead:], 1)[0]
-        self._costs.observe(len(missing) - ahead, len(tokens), self._clock() - started)
+        logits = self._decode(missing[ahead:], len(tokens))
         if decoder.needs_checkpoints and not ahead:
             extra = max(0.0, self._clock() - began - self._costs.seconds(1, len(tokens)))
             self._rollback_seconds += _ROLLBACK_RATE * (extra - self._rollback_seconds)
-        return [
-            draft_token_from(self._in_target_ids(logits), self.name, self._sampler, tokens, draft)
-        ]
+        return logits
+
+    def _decode(self, tokens: Sequence[int], depth: int) -> Logits:
+        """Go row by row where that is quicker than changing the batch's shape and back again."""
+        costs, rows = self._costs, len(tokens)
+        is_steady = (
+            rows * costs.seconds(1, depth) < costs.seconds(rows, depth) + 2 * costs.reshape_seconds
+        )
+        for batch in [[token] for token in tokens] if is_steady else [tokens]:
+            started = self._clock()
+            logits: Logits = self._decoder.decode(batch, 1)[0]
+            costs.observe(len(batch), depth, self._clock() - started)
+        return logits
 
     def _settle(self, tokens: Sequence[int]) -> int:
         """Count the cached tokens that match the text, but for its last, which needs logits."""
         cached, settled = self._decoder.tokens, min(self._settled, len(tokens) - 1)
         settled = min(settled, len(cached))
         text = tokens[settled : min(len(cached), len(tokens) - 1)]
-        self._settled = settled + shared_prefix(cached[settled:], self._translate(text))
+        self._settled = settled + shared_prefix(cached[settled:], text)
         return self._settled
 
     def _rewind_to_text(self, tokens: Sequence[int], draft: Sequence[int]) -> Sequence[int]:
         """Drop rejected tokens from the cache, and return what it lacks, which is at least one."""
         settled = self._settle(tokens)
-        wanted = self._translate([*tokens[settled:], *draft])
+        wanted = [*tokens[settled:], *draft]
         kept = shared_prefix(self._decoder.tokens[settled:], wanted[:-1])
         self._decoder.rewind(settled + kept)
         if (held := len(self._decoder.tokens)) < settled + kept:  # It went back to a checkpoint.
             self._settled = min(settled, held)
-            return self._translate([*tokens[held:], *draft])
+            return [*tokens[held:], *draft]
         return wanted[kept:]
 
-    def _translate(self, tokens: Sequence[int]) -> Sequence[int]:
-        return tokens if self._map is None else self._to_draft[list(tokens)].tolist()
 
-    def _in_target_ids(self, logits: Logits) -> Logits:
-        """Reorder the logits, so that each token gets the noise that the target will add to it."""
-        if self._map is None:
-            return logits
-        logits = logits[self._to_draft]
-        logits[self._unknown] = -np.inf
-        return logits
+def _spellings(vocabulary: "Vocabulary") -> Spellings:
+    pieces = [vocabulary.piece(token) for token in range(vocabulary.size)]
+    return Spellings(pieces, vocabulary.bos if vocabulary.wants_bos else None)
 
 
 def _attention_share_on_cpu(shape: Shape) -> float:

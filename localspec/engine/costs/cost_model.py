@@ -19,6 +19,8 @@ _TRUSTED_AFTER = 6  # Profiling counts for so many comparisons, one more than it
 _Rows = Annotated[int, Meta(ge=1, le=2**16)]
 _Seconds = Annotated[float, Meta(gt=1e-9, lt=1e6)]
 _StoredBand = list[tuple[_Rows, _Seconds, Annotated[int, Meta(ge=0)]]]  # with its comparisons
+_Reshape = Annotated[tuple[Annotated[float, Meta(ge=0, lt=1e6)], ...], Meta(max_length=8)]
+_RESHAPE_KEY = "reshape"
 _Stored = Annotated[dict[Annotated[int, Meta(ge=0, le=23)], _StoredBand], Meta(min_length=1)]
 
 
@@ -48,12 +50,18 @@ class CostModel:
     A machine's speed drifts with heat and load, while a policy depends on the ratios between sizes.
     So a step on its own moves the whole table, and only two neighbouring steps of different sizes,
     taken at the same speed, move a ratio.
+
+    The table is for a batch of the same shape as those before it, whose graph llama.cpp reuses.
     """
 
     def __init__(self, bands: dict[int, _Band]) -> None:
         self._bands = bands
         self.attention_share = 0.0
         """At a depth that is not measured, each token is assumed to add this share of a step."""
+        self.reshape: tuple[float, ...] | None = None
+        """The first batches of a new shape take so many seconds more. None is not measured yet."""
+        self.held_rows, self._repeats = 0, 0
+        """The last batch had so many rows, or 0 if it was a prefill."""
         self._previous: tuple[_Band, int, float] | None = None
 
     @classmethod
@@ -82,13 +90,23 @@ class CostModel:
         seconds: list[float] = (within * np.maximum(1, np.divide(sizes, max(table)))).tolist()
         return seconds
 
+    @property
+    def reshape_seconds(self) -> float:
+        return sum(self.reshape or ())
+
+    def plain_beside(self, rows: int, depth: int, seconds: float) -> float:
+        """Return a plain step's time on a machine on which the next batch takes `seconds`."""
+        return seconds * self.seconds(1, depth) / (self.seconds(rows, depth) + self._extra(rows))
+
     def knows_plain_cost(self, depth: int) -> bool:
         return self._band(depth).comparisons[1] >= _TRUSTED_AFTER
 
     def observe(self, rows: int, depth: int, seconds: float) -> None:
         band, previous, self._previous = self._band(depth), self._previous, None
+        extra = self._hold(rows)
         if rows not in band.seconds or seconds <= 0:
             return
+        seconds *= band.seconds[rows] / (band.seconds[rows] + extra)
         self._previous = band, rows, seconds
         if band.borrowed:
             band.borrowed = False
@@ -111,22 +129,38 @@ class CostModel:
         for band in self._bands.values():
             _scale(band, factor)
 
-    def to_json(self) -> dict[int, list[tuple[int, float, int]]]:
-        return {
-            number: [(rows, cost, band.comparisons[rows]) for rows, cost in band.seconds.items()]
+    def to_json(self) -> dict[str, Any]:
+        bands: dict[str, Any] = {
+            str(number): [
+                (rows, cost, band.comparisons[rows]) for rows, cost in band.seconds.items()
+            ]
             for number, band in self._bands.items()
             if not band.borrowed
         }
+        return bands if self.reshape is None else bands | {_RESHAPE_KEY: self.reshape}
 
     @classmethod
     def from_json(cls, stored: Any) -> Self:
-        bands = {}
+        bands, stored = {}, dict(msgspec.convert(stored, dict[str, Any]))
+        reshape = msgspec.convert(stored.pop(_RESHAPE_KEY, None), _Reshape | None)
         for number, entries in msgspec.convert(stored, _Stored, str_keys=True).items():
             seconds = {rows: cost for rows, cost, _ in sorted(entries)}
             if 1 not in seconds:
                 raise ValueError("A band lacks the cost of a plain step.")
             bands[number] = _Band(seconds, {rows: count for rows, _, count in entries})
-        return cls(bands)
+        costs = cls(bands)
+        costs.reshape = reshape
+        return costs
+
+    def _extra(self, rows: int) -> float:
+        """Return what the next batch takes beyond the table, if it has so many rows."""
+        repeats = self._repeats + 1 if rows == self.held_rows else 0
+        return self.reshape[repeats] if self.reshape and repeats < len(self.reshape) else 0.0
+
+    def _hold(self, rows: int) -> float:
+        extra = self._extra(rows)
+        self.held_rows, self._repeats = rows, self._repeats + 1 if rows == self.held_rows else 0
+        return extra
 
     def _band(self, depth: int) -> _Band:
         number = _band_number(depth)
@@ -148,7 +182,7 @@ class FixedCostModel(CostModel):
         return True
 
     def observe(self, rows: int, depth: int, seconds: float) -> None:
-        pass
+        self._hold(rows)
 
 
 @dataclass

@@ -1,8 +1,10 @@
 """The recent speed-up over plain decoding, which sets the rate in the draft objective."""
 
 import math
+from collections.abc import Mapping
 
 from localspec.engine.costs.cost_model import CostModel, Timing
+from localspec.engine.costs.shapes import ShapePrices
 
 _RATE_MEMORY = 0.95  # The rate spans about 20 steps: enough to be steady, and short beside a reply.
 _STARTING_STEPS = 4.0  # A reply starts as if after so many plain steps, so one hit cannot sway it.
@@ -11,9 +13,11 @@ _STARTING_STEPS = 4.0  # A reply starts as if after so many plain steps, so one 
 _MARGIN_A_LOST_STEP, _WIDEST_MARGIN = 0.3, 0.5
 _LOSS_TOLERATED = 1.0  # One rejected draft may lose this many plain steps, and is no trend.
 _FORGIVEN_A_STEP = 0.01  # Plain steps wear a loss off, so that drafting is tried again.
+_RISK_PREMIUM, _SHORT_REPLY = 0.5, 48  # The premium fades over so many tokens.
 _PLAIN_OVERHEAD = 1.05  # A step of one row that took longer than this also ran a drafter.
 # Every comparison rests on the cost of a plain step, so about 1% of the steps are kept plain.
 _PLAIN_EVERY, _PLAIN_EVERY_WHEN_UNSURE = 96, 4
+_RARER_BY_CHANGE = 8  # They are rarer where the change of shape makes each of them dear.
 
 
 class SpeedupTracker:
@@ -22,17 +26,21 @@ class SpeedupTracker:
     def __init__(self, costs: CostModel, longest_lead: float = math.inf) -> None:
         """Gains of more than `longest_lead` plain steps do not excuse later losses."""
         self.costs, self._longest_lead = costs, longest_lead
+        self.shapes = ShapePrices(costs)
         self._since_plain = 0
         self.restart()
 
     def restart(self) -> None:
         self._tokens = self._plain_steps = _STARTING_STEPS
+        self.costs.held_rows, self._written = 0, 0.0
         self._behind = 0.0  # The reply trails plain decoding by so many steps.
         self._since_plain = max(self._since_plain, _PLAIN_EVERY_WHEN_UNSURE)
 
     def is_plain_due(self, depth: int) -> bool:
         known = self.costs.knows_plain_cost(depth)
-        return self._since_plain >= (_PLAIN_EVERY if known else _PLAIN_EVERY_WHEN_UNSURE)
+        changes = 2 * self.costs.reshape_seconds / self.costs.seconds(1, depth)  # there and back
+        usual = _PLAIN_EVERY if known else _PLAIN_EVERY_WHEN_UNSURE
+        return self._since_plain >= usual * (1 + _RARER_BY_CHANGE * changes)
 
     @property
     def min_rate(self) -> float:
@@ -45,7 +53,19 @@ class SpeedupTracker:
         """The time of a plain step has recently yielded so many tokens, or else `min_rate`."""
         return max(self._tokens / self._plain_steps, self.min_rate)
 
+    def with_risk(self, seconds: Mapping[int, float], plain: float) -> Mapping[int, float]:
+        """Charge each size extra for what its failure would lose beyond what the reply has won.
+
+        A short reply cannot win back a lost draft, so a young one drafts only on good odds.
+        """
+        premium = _RISK_PREMIUM * (1 - self._written / _SHORT_REPLY)
+        if premium <= 0:
+            return seconds
+        free = seconds[1] + max(0.0, -self._behind) * plain
+        return {rows: each + premium * max(0.0, each - free) for rows, each in seconds.items()}
+
     def observe(self, tokens: float, timing: Timing) -> None:
+        was_reshaped, self._written = self.costs.held_rows > 1, self._written + tokens
         self.costs.observe(timing.rows, timing.depth, timing.target_seconds)
         self._since_plain = 0 if timing.rows == 1 else self._since_plain + 1
         plain_steps = timing.step_seconds / self.costs.seconds(1, timing.depth)
@@ -53,5 +73,5 @@ class SpeedupTracker:
         self._plain_steps = _RATE_MEMORY * self._plain_steps + plain_steps
         # A plain step is level by definition, whatever the machine's speed did.
         drafted = timing.rows > 1 or timing.step_seconds > _PLAIN_OVERHEAD * timing.target_seconds
-        self._behind += plain_steps - tokens if drafted else -_FORGIVEN_A_STEP
+        self._behind += plain_steps - tokens if drafted or was_reshaped else -_FORGIVEN_A_STEP
         self._behind = max(self._behind, -self._longest_lead)

@@ -6,6 +6,7 @@ model that adds the same noise to similar logits picks the same token (arXiv 240
 
 import math
 import secrets
+from array import array
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,34 +14,13 @@ from numpy.typing import NDArray
 
 from localspec.engine.decoder import Logits
 from localspec.engine.sampling.grammar import Constraint
+from localspec.engine.sampling.noise import Ids, Noise
 from localspec.engine.sampling.params import Sampling
+from localspec.engine.sampling.truncation import Truncation, likeliest
 from localspec.errors import LocalspecError
 
-Ids = NDArray[np.intp]
-
-# Noise made from 32 bits lies between -3.2 and 22.9, so a token this far behind cannot win.
-_NOISE_SPAN = 26.1
 _GREEDY_SHORTLIST = 40  # A greedy proposal's confidence is its share among so many tokens.
-_NEAR_TOP = 8.0  # tokens further behind the best hold too little probability to matter
-_MASK = 2**64 - 1
-_GOLDEN = 0x9E3779B97F4A7C15
-_MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))  # SplitMix64's
-
-
-def _mix(value: int) -> int:
-    for shift, multiplier in _MIXING_ROUNDS:
-        value = (value ^ value >> shift) * multiplier & _MASK
-    return value ^ value >> 31
-
-
-def gumbel_noise(seed: int, position: int, ids: Ids) -> NDArray[np.float64]:
-    stream = _mix((_mix((seed + _GOLDEN) & _MASK) + position * _GOLDEN) & _MASK)
-    bits = ids.astype(np.uint64) * _GOLDEN + stream
-    for shift, multiplier in _MIXING_ROUNDS:
-        bits ^= bits >> shift
-        bits *= multiplier
-    uniform = ((bits >> 32) + 0.5) / 2**32
-    return np.asarray(-np.log(-np.log(uniform)))
+_NEAR_TOP = 8.0  # Tokens further behind the best hold too little probability to matter.
 
 
 class Sampler:
@@ -63,16 +43,15 @@ class Sampler:
         self._penalises = sampling.repeat_last_n > 0 and bool(
             sampling.repeat_penalty != 1 or sampling.presence_penalty or sampling.frequency_penalty
         )
+        self._text = array("i")
         self.seed = secrets.randbits(32) if sampling.seed is None else sampling.seed
 
     def sample(self, logits: Logits, tokens: Sequence[int], draft: Sequence[int] = ()) -> int:
         logits = self._adjust(logits, tokens, draft)
         if self._settings.temperature == 0:
             return _best(logits)
-        ids, kept = self._shortlist(logits)
-        if kept == 1:
-            return int(ids[0])
-        return int(ids[self._scores(logits, ids[:kept], len(tokens) + len(draft)).argmax()])
+        ids, scores = self._contenders(logits, len(tokens) + len(draft))
+        return int(ids[scores.argmax()])
 
     def propose(
         self, logits: Logits, tokens: Sequence[int], draft: Sequence[int], alternatives: int = 0
@@ -92,8 +71,8 @@ class Sampler:
 
     def margin(self, logits: Logits, position: int) -> float:
         logits = self._adjust(logits, (), ())
-        ids, kept = self._shortlist(logits)
-        ids = ids[:kept] if kept > 1 else np.argpartition(logits, -2)[-2:]
+        ids = self._contenders(logits, position)[0]
+        ids = ids if len(ids) > 1 else np.argpartition(logits, -2)[-2:]
         second, first = np.sort(self._scores(logits, ids, position))[-2:]
         return float(first - second)
 
@@ -105,8 +84,7 @@ class Sampler:
         if self.constraint:
             self.constraint.mask(logits, tokens, draft)
         if self._penalises:
-            window = settings.repeat_last_n
-            seen, counts = np.unique([*tokens[-window:], *draft][-window:], return_counts=True)
+            seen, counts = np.unique(self._recent(tokens, draft), return_counts=True)
             values, penalty = logits[seen], settings.repeat_penalty
             values = np.where(values > 0, values / penalty, values * penalty)
             logits[seen] = values - settings.presence_penalty - settings.frequency_penalty * counts
@@ -116,55 +94,35 @@ class Sampler:
         """A score is logit / T + noise, multiplied through by T so that it holds at T = 0 too."""
         scores = logits[ids].astype(np.float64)
         if temperature := self._settings.temperature:
-            scores += temperature * gumbel_noise(self.seed, position, ids)
+            scores += temperature * Noise(self.seed, position).of(ids)
         return scores
 
+    def _contenders(self, logits: Logits, position: int) -> tuple[Ids, NDArray[np.float64]]:
+        """Return tokens that may be sampled, among them the winner, and their scores."""
+        cut = Truncation(logits, float(logits[_best(logits)]), self._settings, is_exact=True)
+        ids = cut.head[: cut.kept]
+        scores = self._scores(logits, ids, position) if len(ids) > 1 else np.zeros(1)
+        noise = Noise(self.seed, position)
+        if cut.has_tail and (winner := cut.tail_winner(noise, float(scores.max()))) is not None:
+            ids = np.append(ids, winner)
+            scores = self._scores(logits, ids, position)
+        return ids, scores
+
     def _shortlist(self, logits: Logits) -> tuple[Ids, int]:
-        """Return the likely tokens, and how many of the first of them may be sampled.
+        """Return a drafter's likely tokens, and how many of the first of them may be sampled."""
+        top = float(logits[_best(logits)])
+        if self._settings.temperature == 0:
+            return likeliest(logits, _GREEDY_SHORTLIST, top - _NEAR_TOP), 1
+        cut = Truncation(logits, top, self._settings, is_exact=False)
+        near = int(np.count_nonzero(logits[cut.head] >= top - _NEAR_TOP))
+        return cut.head[: max(near, cut.kept)], cut.kept
 
-        Thresholds come first, and as few as will do: each is a pass over the vocabulary.
-        """
-        settings, top = self._settings, float(logits[_best(logits)])
-        if settings.temperature == 0:
-            return _ranked(logits, top - _NEAR_TOP, _GREEDY_SHORTLIST), 1
-        reach = min(_NOISE_SPAN * settings.temperature, 1e30)
-        if settings.min_p > 0:
-            reach = min(reach, -math.log(settings.min_p))
-        if not 0 < settings.top_k < len(logits):
-            if settings.top_p >= 1:
-                ids = (logits >= top - reach).nonzero()[0]
-                return ids, len(ids)
-            ids = _ranked(logits, top - reach, len(logits))
-            needed = settings.top_p * np.exp(logits - top).sum()
-            cut = int(np.exp(logits[ids] - top).cumsum().searchsorted(needed))
-            return ids, min(len(ids), cut + 1)
-
-        for depth in (max(_NEAR_TOP, reach), 2 * max(_NEAR_TOP, reach), math.inf):
-            ids = _ranked(logits, top - depth, settings.top_k)
-            gaps = logits[ids] - top
-            kept = int(np.count_nonzero(gaps >= -reach))
-            if settings.top_p >= 1 or kept == 1:
-                break
-            # Top-p is a share of the top k. Those below the threshold seldom move the cut.
-            cumulative = np.exp(gaps).cumsum()
-            mass, unseen = float(cumulative[-1]), (settings.top_k - len(ids)) * math.exp(-depth)
-            cuts = cumulative.searchsorted(
-                [settings.top_p * mass, settings.top_p * (mass + unseen)]
-            )
-            least, most = (min(kept, cut + 1) for cut in cuts.tolist())
-            if (kept := least) == most:
-                break
-        return ids, kept
-
-
-def _ranked(logits: Logits, threshold: float, count: int) -> Ids:
-    """Return up to `count` ids that reach the threshold, the best first and then the lowest."""
-    ids = (logits >= threshold).nonzero()[0]
-    values = logits[ids]
-    if len(ids) > 4 * count:
-        ids = ids[values >= np.partition(values, -count)[-count]]
-        values = logits[ids]
-    return ids[(-values).argsort(kind="stable")[:count]]
+    def _recent(self, tokens: Sequence[int], draft: Sequence[int]) -> NDArray[np.int32]:
+        """`tokens` only ever grows, so a long window is not converted again for each row."""
+        window = self._settings.repeat_last_n
+        self._text.extend(tokens[len(self._text) :])
+        recent = self._text[max(0, len(tokens) - window) : len(tokens)] + array("i", draft)
+        return np.frombuffer(recent[-window:], np.int32)
 
 
 def _best(logits: Logits) -> int:

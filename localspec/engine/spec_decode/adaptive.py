@@ -1,28 +1,29 @@
 """The default draft policy, which builds each draft token by token to maximise the objective."""
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from operator import mul
 
 from localspec.engine.costs.cost_model import CostModel, Timing
 from localspec.engine.costs.speedup import SpeedupTracker
+from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
-from localspec.engine.spec_decode.acceptance import Forecast
+from localspec.engine.spec_decode.acceptance import Forecast, mean_acceptance
 from localspec.engine.spec_decode.drafter import (
     Branch,
     Candidate,
     Draft,
-    Drafter,
     DraftToken,
+    Lookup,
     NeuralDrafter,
 )
 from localspec.engine.spec_decode.drafter_state import DrafterState, DrafterStats
 from localspec.engine.spec_decode.free_drafter import GRAMMAR, FreeDrafter
 from localspec.engine.spec_decode.objective import DraftEstimate, DraftObjective
 from localspec.engine.spec_decode.policy import StepBudget
+from localspec.engine.spec_decode.reply_lengths import ReplyLengths
 from localspec.engine.spec_decode.rollback import RollbackCosts, VerifyCost
 
-_EXPECTED_REPLY = 256  # A reply of unknown length is assumed to be a few paragraphs long.
 # A shared batch may have a spare row, so it is offered even the free tokens that are this likely.
 _SPARE_ROW_PROBABILITY = 0.2
 
@@ -33,7 +34,7 @@ class AdaptivePolicy:
     def __init__(
         self,
         costs: CostModel,
-        lookup: Drafter | None,
+        lookup: Lookup | None,
         models: Sequence[NeuralDrafter],
         stats: Mapping[str, DrafterStats],
     ) -> None:
@@ -43,34 +44,36 @@ class AdaptivePolicy:
         self._free = FreeDrafter(lookup)
         self._stats = {GRAMMAR: DrafterStats(), **stats}
         self._states = [DrafterState(model, stats[model.name]) for model in models]
-        self._prompt_length = 0
+        self._prompt_length = self._generated = 0
+        self._lengths = ReplyLengths()
         # Every token that was proposed in this step, verified or not, is here with its position.
         self._proposals: list[tuple[int, DraftToken]] = []
         self._draft: list[DraftToken] = []
+        self._unused_odds: list[float] = []  # of the free tokens that could follow the draft
         self.propose_seconds = 0.0
         """The drafters expected this step's proposals to take so long."""
 
-    def start(self, tokens: Sequence[int], sampler: Sampler, prediction: Sequence[int]) -> None:
-        self._prompt_length = len(tokens)
+    def start(self, tokens: Sequence[int], sampler: Sampler, request: Request) -> None:
+        if self._generated:
+            self._lengths.add(self._generated)
+        self._prompt_length, self._generated = len(tokens), 0
         self._speedup.restart()
         for stats in self._stats.values():
             stats.acceptance.forget_recent()
-        self._free.start(tokens, sampler, prediction)
+        self._free.start(tokens, sampler, request)
         for state in self._states:
-            state.drafter.start(tokens, sampler)
-            state.active = state.probing = False
+            state.start(tokens, sampler)
 
     def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
         if not self._states:
             return ()
-        generated = len(tokens) - self._prompt_length
-        # A reply that has run long is expected to run as long again.
-        horizon = min(budget.max_new_tokens, max(_EXPECTED_REPLY - generated, generated))
+        self._generated = len(tokens) - self._prompt_length
+        horizon = min(budget.max_new_tokens, self._lengths.remaining(self._generated))
         verify_cost, plain, speedup = self._step_costs(tokens, budget._replace(num_replay_tokens=0))
         objective = DraftObjective(verify_cost, speedup.min_rate / plain, budget)
         paused = [state for state in self._states if not state.active]
         for state in self._states:
-            state.update(tokens, objective, plain, horizon)
+            state.update(tokens, objective, plain, horizon, speedup.shapes.entry_seconds())
         return [state.drafter for state in paused if state.active or state.probing]
 
     def draft(self, tokens: Sequence[int], budget: StepBudget) -> Draft:
@@ -85,7 +88,9 @@ class AdaptivePolicy:
         return self._ranked(budget)
 
     def observe(self, produced: Sequence[int], timing: Timing) -> None:
+        won = 0.0
         if timing.num_seqs == 1:
+            won = len(produced) * self.costs.seconds(1, timing.depth) - timing.step_seconds
             self._speedup.observe(len(produced), timing)
             self._rollback.observe(timing.checkpoint_seconds)
         # A proposal can be scored without a row of its own, if all before it were accepted.
@@ -95,19 +100,52 @@ class AdaptivePolicy:
                 stats.acceptance.record(proposal, proposal.token == produced[position])
                 stats.alternatives.record(proposal, produced[position])
         for state in self._states:
-            state.observe(len(produced), timing.step_seconds / timing.num_seqs)
+            state.observe(len(produced), timing.step_seconds / timing.num_seqs, won)
 
     def _build_draft(self, tokens: Sequence[int], budget: StepBudget) -> DraftEstimate:
         self._proposals, self._draft, self.propose_seconds = [], [], 0.0
         verify_cost, plain, speedup = self._step_costs(tokens, budget)
-        objective = DraftObjective(verify_cost, speedup.rate / plain, budget)
+        rate, holds_shape = (
+            speedup.rate / plain,
+            not budget.share and speedup.shapes.matter(len(tokens)),
+        )
+        seconds = (
+            verify_cost.batches if budget.share else speedup.with_risk(verify_cost.batches, plain)
+        )
+        if holds_shape:
+            seconds = speedup.shapes.added_to(seconds, rate, budget.num_replay_tokens)
+        objective = DraftObjective(
+            VerifyCost(seconds, verify_cost.rollbacks, holds_shape), rate, budget
+        )
         estimate = objective.plain
         while more := self._propose(tokens, objective, estimate, is_batched=bool(budget.share)):
             for proposal in more:
                 others = self._alternative_probabilities(proposal)
                 estimate = objective.extended(estimate, [self._probability(proposal)], others)
             self._draft += more
+        if holds_shape:
+            speedup.shapes.observe(self._row_gains(tokens, budget, estimate.survival, rate))
         return estimate
+
+    def _row_gains(
+        self, tokens: Sequence[int], budget: StepBudget, survival: float, rate: float
+    ) -> list[float]:
+        """Return what each row could add, net of its proposal, if the batch were of any size."""
+        later = {
+            state.drafter.name: state.drafter.propose_cost(len(tokens)).later_seconds
+            for state in self._states
+        }
+        gains = [
+            probability - rate * later.get(each.drafter, 0.0) * isinstance(each, DraftToken)
+            for probability, each in self._ranked(budget)
+        ]
+        endings = [list(accumulate(self._unused_odds, mul, initial=survival))[1:]]
+        for state in self._states:
+            if state.active:
+                odds, cost = mean_acceptance(state.forecast), rate * later[state.drafter.name]
+                ending = (survival * odds**ahead - cost for ahead in range(1, budget.rows))
+                endings.append(list(takewhile(lambda gain: gain > 0, ending)))
+        return sorted((max(0.0, gain) for gain in gains + max(endings, key=sum)), reverse=True)
 
     def _propose(
         self,
@@ -119,11 +157,13 @@ class AdaptivePolicy:
     ) -> list[DraftToken]:
         """Extend the draft with free tokens or with a model's, or return nothing to end it."""
         position, limit = estimate.length, objective.max_draft_length - estimate.length
+        self._unused_odds = []
         if limit == 0:
             return []
         draft = [proposal.token for proposal in self._draft]
         free = self._free.propose(tokens, draft, limit)
         odds = [self._probability(proposal) for proposal in free]
+        self._unused_odds = odds
         with_free = objective.extended(estimate, odds)
         best, num_free, model = with_free.value, with_free.best_length - position, None
 

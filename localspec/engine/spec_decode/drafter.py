@@ -9,6 +9,7 @@ from localspec.engine.decoder import Logits
 from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import LocalspecError
 
+GAP = 2**32 - 1  # This token parts the texts that lookup searches. It is never proposed.
 SHORT_BACKLOG = 8  # So many skipped tokens join the next proposal's batch, and need no prefill.
 _ALTERNATIVES = 2  # A later choice of a model is seldom likely enough to be worth a row.
 
@@ -85,11 +86,15 @@ class ProposeCost(NamedTuple):
 class Drafter(Protocol):
     name: str
 
-    def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
-        """A request begins with this prompt. Until the next, `tokens` only ever grows."""
-
     def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
         """Propose up to `limit` tokens that follow `tokens + draft`: as many as come at one go."""
+
+
+class Lookup(Drafter, Protocol):
+    """This drafter copies from text that it has seen, and costs next to nothing."""
+
+    def start(self, tokens: Sequence[int], salt: str) -> None:
+        """A request begins with this prompt. Until the next, `tokens` only ever grows."""
 
 
 class NeuralDrafter(Drafter, Protocol):
@@ -97,6 +102,9 @@ class NeuralDrafter(Drafter, Protocol):
 
     reads_states: bool
     """A head reads the target's hidden states, and a draft model reads only the text."""
+
+    def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
+        """A request begins with this prompt. Until the next, `tokens` only ever grows."""
 
     def reaches(self, length: int) -> bool: ...
 

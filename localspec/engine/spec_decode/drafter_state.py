@@ -7,22 +7,20 @@ from typing import Annotated, Any, Self
 import msgspec
 from msgspec import Meta, Struct
 
+from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.acceptance import (
     Acceptance,
     AlternativeStats,
     StoredCounts,
     Weight,
-    mean_acceptance,
 )
 from localspec.engine.spec_decode.drafter import NeuralDrafter
 from localspec.engine.spec_decode.objective import DraftObjective
 
-PROBE_SHARE = 0.02  # Probes get this share of the time, which keeps a useless drafter above 0.97×.
+# Probes get this share of the time, both over many replies and within the likely length of each.
+PROBE_SHARE = 0.02
+_SHARE_OF_GAINS = 0.1  # Within a reply, they also get this share of the time that it has won.
 _PROBE_TOKENS = 8  # A probe starts only if it can afford so many, since one alone proves little.
-# A drafter must promise twice the cost of its prefill: the reply may be shorter than expected, and
-# lookup would have won some of the gain for free.
-_PREFILL_MARGIN = 2.0
-_MAX_TOKENS_A_STEP = 3.0  # Drafts are cut short, so even a perfect drafter leaves many steps.
 _CERTAIN = [(1.0, 1.0)]
 
 
@@ -61,15 +59,30 @@ class DrafterState:
         self.drafter, self._stats = drafter, stats
         self.active = self.probing = self._may_probe = False
         self.forecast = stats.acceptance.forecast()
+        self._earned = (
+            0.0  # This reply has earned so many seconds for probes, less what they spent.
+        )
+
+    def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
+        self.drafter.start(tokens, sampler)
+        self.active = self.probing = False
+        self._earned = 0.0
 
     def update(
-        self, tokens: Sequence[int], objective: DraftObjective, plain: float, horizon: int
+        self,
+        tokens: Sequence[int],
+        objective: DraftObjective,
+        plain: float,
+        horizon: int,
+        entry_seconds: float,
     ) -> None:
         """Decide for the next step, in a reply that should go on for `horizon` tokens.
 
-        The objective's rate is that of plain decoding, which is one token in `plain` seconds.
+        The objective's rate is that of plain decoding, which is one token in `plain` seconds. To
+        become active, the drafter must win `entry_seconds` a step.
         """
         drafter, stats = self.drafter, self._stats
+        was_active = self.active
         was_probing, self.active, self.probing, self._may_probe = self.probing, False, False, False
         cost = drafter.propose_cost(len(tokens))
         if not drafter.reaches(len(tokens)):
@@ -77,20 +90,22 @@ class DrafterState:
         self.forecast = stats.acceptance.forecast()
         gain = objective.of_proposing(objective.plain, self.forecast, cost) - objective.plain.value
         backlog = drafter.backlog_seconds(tokens)
-        if gain > 0:
-            miss = 1 - mean_acceptance(self.forecast)
-            steps = horizon * max(miss, 1 / _MAX_TOKENS_A_STEP)
-            self.active = gain * plain * steps > _PREFILL_MARGIN * backlog
+        if gain > (0 if was_active else entry_seconds / plain):
+            self.active = plain * horizon * gain / (1 + gain) > backlog
         elif objective.of_proposing(objective.plain, _CERTAIN, cost) > objective.plain.value:
             self._may_probe = True
             seconds = backlog + cost.first_seconds
             reserve = 0 if was_probing else (_PROBE_TOKENS - 1) * cost.first_seconds
-            if stats.probe_seconds >= seconds + reserve:
+            in_this_reply = self._earned + PROBE_SHARE * plain * horizon
+            if min(stats.probe_seconds, in_this_reply) >= seconds + reserve:
                 self.probing = True
                 stats.probe_seconds -= seconds
+                self._earned -= seconds
 
-    def observe(self, tokens: int, seconds: float) -> None:
+    def observe(self, tokens: int, seconds: float, won: float) -> None:
+        """The step took `seconds`, which was `won` seconds less than plain decoding would have."""
         if not self.active and not self.probing:
             self._stats.acceptance.forget_recent(tokens)
             if self._may_probe:
                 self._stats.probe_seconds += PROBE_SHARE * seconds
+                self._earned += PROBE_SHARE * seconds + _SHARE_OF_GAINS * won

@@ -17,9 +17,10 @@ be 150 tokens a second. Two draft tokens are verified, because that length has t
     rate × seconds     1.5    1.65   1.95   2.25
     value             -0.5    0.15   0.25   0.07
 
-Four things refine the formula. A batch is padded where a larger one takes less time. A branch adds
-a row and the probability that it is accepted. A rollback to a checkpoint adds its time, weighted by
-the probability of a rejection. A token that a model has yet to propose adds that model's time.
+Five things refine the formula. A change of shape has its price, from costs/shapes.py. A batch is
+padded where a larger one takes less time. A branch adds a row and the probability that it is
+accepted. A rollback to a checkpoint adds its time, weighted by the probability of a rejection. A
+token that a model has yet to propose adds that model's time.
 """
 
 import math
@@ -54,14 +55,15 @@ class DraftEstimate(NamedTuple):
 
 class DraftObjective:
     def __init__(self, verify_cost: VerifyCost, rate: float, budget: StepBudget) -> None:
-        seconds_by_rows, rollbacks = verify_cost
+        seconds_by_rows, rollbacks, holds_shape = verify_cost
         self._rate, self._max_branches = rate, budget.branches
         # For each draft length, these hold the cheapest batch, padded or not, and rate × its time.
         self._rows: list[int] = []
         self._costs: list[float] = []
         cheapest, seconds = 0, math.inf
         for rows in range(min(budget.rows, max(seconds_by_rows)), 0, -1):
-            may_pad = rows > 1 and cheapest not in rollbacks  # Padding is always rolled back.
+            # Padding is always rolled back.
+            may_pad = (rows > 1 or holds_shape) and cheapest not in rollbacks
             if rows in seconds_by_rows and (seconds_by_rows[rows] <= seconds or not may_pad):
                 cheapest, seconds = rows, seconds_by_rows[rows]
             if cheapest:
@@ -71,7 +73,7 @@ class DraftObjective:
         self._costs.reverse()
         self._rollbacks = [rate * rollbacks.get(rows, 0.0) for rows in self._rows]
         self.max_draft_length = min(len(self._rows), budget.max_new_tokens) - 1
-        self.plain = DraftEstimate(0, 1.0, 1.0, 0, 1, 1.0 - self._costs[0])
+        self.plain = DraftEstimate(0, 1.0, 1.0, 0, self._rows[0], 1.0 - self._costs[0])
 
     def extended(
         self,

@@ -5,14 +5,9 @@ from typing import NamedTuple, Protocol
 
 from localspec.engine.costs.cost_model import CostModel, Timing
 from localspec.engine.costs.speedup import SpeedupTracker
+from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
-from localspec.engine.spec_decode.drafter import (
-    Candidate,
-    Draft,
-    Drafter,
-    DraftToken,
-    NeuralDrafter,
-)
+from localspec.engine.spec_decode.drafter import Candidate, Draft, DraftToken, Lookup, NeuralDrafter
 from localspec.engine.spec_decode.free_drafter import FreeDrafter
 
 _TRUSTED_LOOKUP = 0.7  # A draft model is right about this often, so a surer free token goes first.
@@ -49,8 +44,8 @@ class DraftPolicy(Protocol):
     def costs(self) -> CostModel | None:
         """Return the target's cost model, if it has been measured."""
 
-    def start(self, tokens: Sequence[int], sampler: Sampler, prediction: Sequence[int]) -> None:
-        """Begin a request, whose reply is expected to resemble `prediction` if there is one."""
+    def start(self, tokens: Sequence[int], sampler: Sampler, request: Request) -> None:
+        """Begin a request whose prompt is `tokens`."""
 
     def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
         """Decide which drafters run in this step, and return those that may need a prefill."""
@@ -72,7 +67,7 @@ class FixedPolicy:
     def __init__(
         self,
         length: int = 0,
-        lookup: Drafter | None = None,
+        lookup: Lookup | None = None,
         models: Sequence[NeuralDrafter] = (),
         costs: CostModel | None = None,
     ) -> None:
@@ -81,8 +76,8 @@ class FixedPolicy:
         self._models = models
         self.costs = costs
 
-    def start(self, tokens: Sequence[int], sampler: Sampler, prediction: Sequence[int]) -> None:
-        self._free.start(tokens, sampler, prediction)
+    def start(self, tokens: Sequence[int], sampler: Sampler, request: Request) -> None:
+        self._free.start(tokens, sampler, request)
         for drafter in self._models:
             drafter.start(tokens, sampler)
 

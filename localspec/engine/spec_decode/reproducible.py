@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from localspec.engine.costs.cost_model import CostModel, FixedCostModel, Timing
+from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.adaptive import AdaptivePolicy
-from localspec.engine.spec_decode.drafter import Candidate, Draft, Drafter, NeuralDrafter
+from localspec.engine.spec_decode.drafter import Candidate, Draft, Lookup, NeuralDrafter
 from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.engine.spec_decode.policy import DraftPolicy, FixedPolicy, StepBudget
 
@@ -45,7 +46,7 @@ class ReproduciblePolicy:
     def __init__(
         self,
         length: int | None = 0,
-        lookup: Drafter | None = None,
+        lookup: Lookup | None = None,
         models: Sequence[NeuralDrafter] = (),
         costs: CostModel | None = None,
         table: CostTable | None = None,
@@ -72,8 +73,8 @@ class ReproduciblePolicy:
         costs = FixedCostModel.from_json(self._table.target)
         self._inner = AdaptivePolicy(costs, self._lookup, models, stats)
 
-    def start(self, tokens: Sequence[int], sampler: Sampler, prediction: Sequence[int]) -> None:
-        self._inner.start(tokens, sampler, prediction)
+    def start(self, tokens: Sequence[int], sampler: Sampler, request: Request) -> None:
+        self._inner.start(tokens, sampler, request)
 
     def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
         """Every head prefills beside the target, so that a later request can reuse both caches."""

@@ -22,6 +22,8 @@ class VerifyCost(NamedTuple):
     batches: Mapping[int, float]
     rollbacks: Mapping[int, float]
     """A rejection adds this much to a batch that needs a checkpoint."""
+    holds_shape: bool = False
+    """A change of shape is priced in, so that even a step with no draft may be padded."""
 
 
 class RollbackCosts:

@@ -16,7 +16,7 @@ _QUANT = re.compile(
     r"(?<![A-Z0-9])(?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]{1,3})*|BF16|FP?16|FP?32|(?:MX|NV)FP4)(?![A-Z0-9])"
 )
 _HEAD = f"(?:{'|'.join(HEAD_TITLES)})"
-_HEAD_PREFIX = re.compile(rf"(?:^|/)({_HEAD})[-_/]")
+_HEAD_PREFIX = re.compile(rf"(?:^|/)({_HEAD})(?:(?<=dflash)2)?[-_/]")
 _SIDECAR = re.compile(rf"mmproj|{_HEAD_PREFIX.pattern}")
 _MENTIONS_DRAFT = re.compile(r"(?:^|[-_./])draft[-_./]", re.IGNORECASE)
 # Inside a name, the word marks either a head or a whole model that contains one.

@@ -6,8 +6,8 @@ from typing import Literal
 from localspec.models.gguf.header import Header, Tensor
 
 HeadKind = Literal["mtp", "eagle3", "dflash", "dspark", "lilicorr"]
-MTP, EAGLE3, DFLASH = "mtp", "eagle3", "dflash"
-HEAD_TITLES = {MTP: "MTP", EAGLE3: "EAGLE-3", DFLASH: "DFlash", "dspark": "DSpark",
+MTP, EAGLE3, DFLASH, DSPARK = "mtp", "eagle3", "dflash", "dspark"
+HEAD_TITLES = {MTP: "MTP", EAGLE3: "EAGLE-3", DFLASH: "DFlash", DSPARK: "DSpark",
                "lilicorr": "LiliCorr"}  # fmt: skip
 ASSISTANT = "gemma4-assistant"  # Files of this architecture hold an MTP head.
 
@@ -20,6 +20,6 @@ def head_kind(header: Header, tensors: Sequence[Tensor]) -> str | None:
     if header.architecture != DFLASH:
         return {EAGLE3: EAGLE3, ASSISTANT: MTP}.get(header.architecture)
     if "markov_w1.weight" in names:
-        return "dspark"
+        return DSPARK
     is_lilicorr = "lilicorr.hidden_size" in header.metadata
     return "lilicorr" if is_lilicorr and "selector_hidden.weight" not in names else DFLASH

@@ -4,8 +4,8 @@ from dataclasses import replace
 from itertools import islice
 
 from localspec.config import LoadConfig
-from localspec.drafters.request import DraftRequest
-from localspec.drafters.resolve import DraftAccess, resolve_drafters
+from localspec.drafters.request import DraftPlan, DraftRequest
+from localspec.drafters.resolve import DraftAccess, general_draft, resolve_drafters
 from localspec.models.gguf.weights import quant_bits
 from localspec.models.info import find_model_info, quant_is_open
 from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
@@ -14,9 +14,10 @@ from localspec.plan.load_plan import LoadPlan
 from localspec.plan.memory.sizer import BufferSizer
 from localspec.plan.messages import warn_of_short_training
 from localspec.plan.planner import PlanEstimate, Planner
-from localspec.reporting import Reporter
+from localspec.reporting import GIB, MIB, Reporter
 
 _MOST_USEFUL_BITS = 8
+_BESIDE_THE_CACHE = 256 * MIB
 
 
 def compare(
@@ -35,6 +36,7 @@ def compare(
         else:
             pinned = pinned_settings(asked, may_requant=quant_is_open(model, target))
             others = [*islice(fallbacks(planner, asked, pinned), 1), *fallbacks(planner, asked)]
+        others += _with_expert_cache(planner, others)
         distinct = {plan.identity: plan for plan in (asked, *others)}
         return [planner.estimate(plan) for plan in distinct.values()]
 
@@ -49,4 +51,26 @@ def _trade_offs(planner: Planner, asked: LoadPlan) -> list[LoadPlan]:
     ]
     same_memory = planner.footprint(asked).total
     no_larger = [plan for plan in fitting if planner.footprint(plan).total <= same_memory]
-    return [lean, *no_larger[-1:], *fitting[-1:]]
+    return [lean, *no_larger[-1:], *fitting[-1:], *_with_general_draft(planner, asked)]
+
+
+def _with_general_draft(planner: Planner, asked: LoadPlan) -> list[LoadPlan]:
+    """A target that has no drafter of its own family can take one of another."""
+    drafters = asked.drafters
+    if drafters.specs or not drafters.request.is_auto or not (spec := general_draft(asked.target)):
+        return []
+    plan = replace(asked, drafters=DraftPlan.of(spec, lookup=True, length=drafters.length))
+    return [plan] if planner.fits(plan) else []
+
+
+def _with_expert_cache(planner: Planner, plans: list[LoadPlan]) -> list[LoadPlan]:
+    """The room of the experts that a plan leaves on the GPU could cache the latest used instead."""
+    for plan in plans:
+        config, shape = plan.config, plan.target.shape
+        is_open = not {"cpu_experts", "expert_cache"} & config.given and not plan.machine.unified
+        if is_open and config.cpu_experts and planner.fits(plan):
+            bare = plan.with_config(cpu_experts=shape.layers)
+            spare = plan.machine.budget - planner.footprint(bare).total - _BESIDE_THE_CACHE
+            cached = bare.with_config(expert_cache=max(0, spare) // MIB)
+            return [cached] if spare >= GIB and planner.fits(cached) else []
+    return []

@@ -45,6 +45,7 @@ def _llama_server(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
     words += [place, "--parallel", config.parallel, "--ctx-size", config.ctx * config.parallel]
     words += ["--n-gpu-layers", "all" if config.gpu_layers < 0 else config.gpu_layers]
     words += ["--n-cpu-moe", config.cpu_experts] * bool(config.cpu_experts)
+    words += ["--moe-cache-mib", config.expert_cache] * bool(config.placement.expert_cache)
     if config.kv_type != "f16":
         words += ["--cache-type-k", config.kv_type, "--cache-type-v", config.kv_type]
     for spec in plan.drafters.specs:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.planner import PlanEstimate
 from localspec.plan.speed.measured import Speed
+from localspec.reporting import MIB
 
 
 def fit_record(machine: Machine, estimates: Sequence[PlanEstimate]) -> dict[str, object]:
@@ -43,6 +44,7 @@ def _record(estimate: PlanEstimate) -> dict[str, object]:
         "kv_type": plan.config.kv_type,
         "gpu_layers": plan.config.gpu_layers,
         "cpu_experts": plan.config.cpu_experts,
+        "expert_cache_bytes": plan.config.placement.expert_cache * MIB,
         "snapshots": estimate.snapshots,
         "dry_run": estimate.dry_run,
         "plain": _speed_record(estimate.plain),

@@ -13,7 +13,7 @@ from localspec.errors import CacheTypeError
 from localspec.models.catalog.entries import Entry, load_catalog
 from localspec.models.gguf.weights import active_billions, quant_bits
 from localspec.models.info import ModelInfo
-from localspec.plan.fallbacks import experts_on_cpu, first_fitting
+from localspec.plan.fallbacks import experts_on_cpu, first_fitting, has_only_mtp
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.planner import PlanEstimate, Planner
@@ -90,8 +90,11 @@ def _fitting(
             yield lean
             if drafted.drafters.specs and planner.fits(drafted):
                 yield drafted
-        elif may_offload and (offloaded := first_fitting(planner, experts_on_cpu(lean))):
-            yield offloaded
+        elif may_offload:
+            plans = [lean, *[drafted] * has_only_mtp(drafted.drafters)]
+            yield from filter(
+                None, (first_fitting(planner, experts_on_cpu(each)) for each in plans)
+            )
 
 
 def _month(entry: Entry) -> int | None:

@@ -49,13 +49,31 @@ def default_threads(root: Path = _ROOT) -> int:
                 quota, period = map(int, text.split())
                 if quota > 0:
                     limits.append(quota // period)
+    if cores := performance_cores(root):
+        limits.append(len(cores))
     if sys.platform == "darwin":
         with suppress(OSError, ValueError, subprocess.CalledProcessError):
-            performance_cores = ["sysctl", "-n", "hw.perflevel0.physicalcpu"]
-            limits.append(
-                int(subprocess.check_output(performance_cores, stderr=subprocess.DEVNULL))
-            )
+            command = ["sysctl", "-n", "hw.perflevel0.physicalcpu"]
+            limits.append(int(subprocess.check_output(command, stderr=subprocess.DEVNULL)))
     return max(1, min(limits))
+
+
+def performance_cores(root: Path = _ROOT) -> list[set[int]]:
+    """List the usable processors of each, where Linux knows of efficiency cores beside them."""
+    with suppress(OSError, ValueError):
+        cpus = _cpu_list(root / "sys/devices/cpu_core/cpus")
+        if root == _ROOT and hasattr(os, "sched_getaffinity"):
+            cpus &= os.sched_getaffinity(0)
+        folders = (root / f"sys/devices/system/cpu/cpu{cpu}/topology" for cpu in sorted(cpus))
+        cores = [_cpu_list(folder / "core_cpus_list") & cpus for folder in folders]
+        return [core for at, core in enumerate(cores) if core not in cores[:at]]
+    return []
+
+
+def _cpu_list(path: Path) -> set[int]:
+    """Read a list such as "0-3,8"."""
+    spans = (part.split("-") for part in path.read_text().split(","))
+    return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:

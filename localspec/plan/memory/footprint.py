@@ -110,6 +110,7 @@ def place(
         copy = weights.repacked_copy if machine.stock_kernels or not machine.detected else 0
         return replace(whole, overhead=whole.overhead + copy + _work_buffer(shape, layout))
 
+    whole = replace(whole, compute=whole.compute + placement.expert_cache * MIB)
     loads = _gpu_loads(shape, weights, buffers, placement)
     on_cpu = sum(weights.layers) + buffers.kv_cache + buffers.recurrent_state - sum(loads[:-1])
     is_mapped = placement.is_whole(shape.layers)
@@ -173,7 +174,7 @@ def with_kept_prompt(
         if cache.window < layout.capacity
     )
     size = state_bytes(buffers, layout) + round(values * BYTES_PER_VALUE[layout.kv_type])
-    return _with_ram(footprint, size * layout.slots, machine)
+    return _with_ram(footprint, size * layout.slots * layout.checkpoints, machine)
 
 
 def with_taps(

@@ -10,6 +10,7 @@ from localspec.plan.speed.published import CurveKind, Family, published
 
 # Acceptance is assumed for a draft model on prose and on code, and for lookup in copied text.
 _MODEL_ACCEPTANCE = Range(0.55, 0.8)
+_FOREIGN_ACCEPTANCE = Range(0.35, 0.6)  # for a model of another family
 _LOOKUP_ACCEPTANCE = 0.85
 _COPIED_SHARE = 0.5  # of a reply, at best, as when code is edited
 _MAX_ROWS = 8
@@ -24,6 +25,7 @@ def expected_gain(
     lookup: bool,
     draft_cost: DraftCost | None,
     snapshots: int | None = None,
+    is_foreign: bool = False,
 ) -> Range:
     """Return the gain on the hardest text and the steepest curve, and that on the easiest.
 
@@ -38,8 +40,9 @@ def expected_gain(
     hopeful = curves + _curves("gpu", kind) if family == "apple" else curves
     low = high = 1.0
     if draft_cost is not None:
-        low = min(gains(curves, _MODEL_ACCEPTANCE.low, draft_cost))
-        high = max(gains(hopeful, _MODEL_ACCEPTANCE.high, draft_cost))
+        acceptance = _FOREIGN_ACCEPTANCE if is_foreign else _MODEL_ACCEPTANCE
+        low = min(gains(curves, acceptance.low, draft_cost))
+        high = max(gains(hopeful, acceptance.high, draft_cost))
     if lookup:
         copying = max(high, *gains(hopeful, _LOOKUP_ACCEPTANCE, DraftCost(0)))
         high = 1 / (_COPIED_SHARE / copying + (1 - _COPIED_SHARE) / high)

@@ -83,7 +83,8 @@ def _restore(stored: object) -> dict[str, _Speeds]:
 
 
 def _key(reference: str, placement: Placement) -> str:
-    return f"{reference}, {placement.gpu_layers} GPU layers, {placement.cpu_experts} on the CPU"
+    key = f"{reference}, {placement.gpu_layers} GPU layers, {placement.cpu_experts} on the CPU"
+    return key + f", {placement.expert_cache} MiB cached" * bool(placement.expert_cache)
 
 
 def _span(rates: Sequence[float]) -> Speed:

@@ -54,7 +54,7 @@ _HARMLESS = {
 
 
 class Body(Struct, kw_only=True):
-    """All dialects take these options. Those beyond their standards are llama-server's."""
+    """All dialects take these options. The others are llama-server's, and vLLM's salt."""
 
     stream: bool = False
     temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
@@ -69,6 +69,7 @@ class Body(Struct, kw_only=True):
     seed: int | None = None
     ignore_eos: bool = False
     cache_prompt: bool = True
+    cache_salt: Annotated[str, Meta(max_length=1024)] = ""
     chat_template_kwargs: Json = field(default_factory=dict)
 
     def to_request(self) -> ChatRequest:
@@ -93,6 +94,7 @@ class Body(Struct, kw_only=True):
             "sampling": {name: value for name, value in sampling.items() if value is not None},
             "ignore_eos": self.ignore_eos,
             "reuse_cache": self.cache_prompt,
+            "cache_salt": self.cache_salt,
             "variables": self.chat_template_kwargs,
         }
 

@@ -1,6 +1,5 @@
 """Prompts from a user's files: those that they hold, or questions about their text."""
 
-import os
 import re
 import zlib
 from collections.abc import Iterator
@@ -14,16 +13,12 @@ from localspec.chat.conversation import Message
 from localspec.chat.saved import load_chat
 from localspec.errors import LocalspecError
 from localspec.reporting import Reporter
+from localspec.store.folders import LARGEST_DOCUMENT, document_text, documents
 from localspec.store.text import MAX_TEXT_BYTES, read_text
 
 _MOST_EARLIER_MESSAGES = 16
 _PASSAGE_CHARACTERS, _FEWEST_CHARACTERS = 1200, 16
-_LARGEST_DOCUMENT = 8 * 2**20
-_NOT_THEIR_WORK = frozenset(
-    {"node_modules", "__pycache__", "site-packages", "venv", "build", "dist", "target"}
-)
 _MAY_HOLD_PROMPTS = ("Text only", "JSON", "Markdown")
-_GENERATED = (".lock", "-lock.json", ".min.js", ".min.css", ".map", ".svg")
 # A key of a prompt or a chat, after at most a few that hold a number or a short text.
 _LIKE_PROMPTS = re.compile(
     r"""[\s\[]*\{\s*("[^"]*"\s*:\s*("([^"\\]|\\.){0,2000}"|[\w.-]+)\s*,\s*){0,16}"""
@@ -74,12 +69,14 @@ def _prompts(path: Path) -> Iterator[Source]:
 
 def folder_sources(top: Path, reporter: Reporter) -> Iterator[Source]:
     """JSON that begins like prompts or a chat is read as such. Any other text is a document."""
-    files, unread = list(_files(top)), 0
+    files, unread = list(documents(top)), 0
     with reporter.task(f"Reading {top}") as advance:
         for done, path in enumerate(files):
             advance(done / len(files))
             is_json = path.suffix.lower() in JSON_SUFFIXES
-            if (text := _text_of(path, MAX_TEXT_BYTES if is_json else _LARGEST_DOCUMENT)) is None:
+            if (
+                text := document_text(path, MAX_TEXT_BYTES if is_json else LARGEST_DOCUMENT)
+            ) is None:
                 unread += 1
             elif is_json and _LIKE_PROMPTS.match(text):
                 try:
@@ -117,24 +114,6 @@ def without_oldest(history: tuple[Message, ...]) -> tuple[Message, ...] | None:
     later = range(len(system) + 1, len(history))
     start = next((place for place in later if history[place].role == "user"), len(history))
     return system + history[start:]
-
-
-def _files(top: Path) -> Iterator[Path]:
-    for folder, subfolders, names in os.walk(top):
-        subfolders[:] = sorted(
-            name for name in subfolders if name[0] != "." and name not in _NOT_THEIR_WORK
-        )
-        for name in sorted(names):
-            is_written = name[0] != "." and not name.lower().endswith(_GENERATED)
-            if is_written and os.path.isfile(path := Path(folder, name)):  # noqa: PTH113
-                yield path
-
-
-def _text_of(path: Path, most_bytes: int) -> str | None:
-    try:
-        return read_text(path) if path.stat().st_size <= most_bytes else None
-    except (LocalspecError, OSError):
-        return None
 
 
 def _passages(text: str, path: Path) -> Iterator[Source]:

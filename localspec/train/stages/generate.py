@@ -10,7 +10,7 @@ import numpy as np
 from localspec.chat.prompt import open_prompts
 from localspec.config import MAX_SLOTS
 from localspec.errors import LocalspecError
-from localspec.llm.loader import load_context
+from localspec.llm.loader import load_context, start_threads
 from localspec.plan.headroom import with_most_slots
 from localspec.reporting import Reporter, format_size
 from localspec.runtime.interrupts import deferred_interrupt
@@ -63,7 +63,8 @@ def _teacher(
     room = int(_RAM_SHARE * (plan.load.machine.ram or 0) / text_bytes)
     load, reasoning = with_most_slots(plan.load, max(1, min(MAX_SLOTS, room))), config.reasoning
     with ExitStack() as resources:
-        context = load_context(load, load.target, reporter, resources, drafted=False)
+        pool = start_threads(load, resources)
+        context = load_context(load, load.target, reporter, resources, pool, drafted=False)
         vocabulary = context.model.vocabulary
         prompts, stop = open_prompts(plan.target, vocabulary, config.template, reasoning, reporter)
         yield Teacher(context, plan.wiring, prompts, stop, config.max_tokens, reasoning)

@@ -5,8 +5,6 @@ from collections.abc import Callable
 
 from localspec.drafters.kinds.eagle import eagle_title
 from localspec.drafters.kinds.lookup import LookupDrafter
-from localspec.engine.sampling.params import Sampling
-from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import LocalspecError
 from localspec.models.gguf.local import LocalModel, open_model
 from localspec.reporting import Reporter
@@ -104,7 +102,7 @@ def lookup_acceptance(features: Features) -> float:
 
     def propose(text: list[int], is_new: bool) -> int | None:
         if is_new:
-            lookup.start(text, Sampler(Sampling(temperature=0)))
+            lookup.start(text)
         return next((each.token for each in lookup.propose(text, (), 1)), None)
 
     return _share_right(features, propose)

@@ -17,6 +17,7 @@ def show_drafters(console: Console, target: str, findings: Sequence[Finding]) ->
         size = f", {format_size(finding.size)}" if finding.size else ""
         doubt = "" if finding.checked else "; only dimensions were compared"
         head = f"{finding.head} head, " if finding.head else ""
+        head += "another vocabulary, " * finding.other_vocabulary
         flag = plain("  " + shell_command(["--draft", finding.draft]))
         # On one line, so that a long path can be copied.
         console.print(flag, plain(f"({head}{finding.origin}{size}{doubt})", "dim"), soft_wrap=True)

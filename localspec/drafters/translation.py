@@ -1,0 +1,161 @@
+"""A draft model with another vocabulary, whose tokens are matched to the target's by their text.
+
+The draft reads each of the target's tokens as the tokens that spell it. Its scores go to the
+target's tokens of the same text, so the two share their sampling noise (after arXiv 2502.05202).
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from localspec.engine.decoder import Logits
+from localspec.engine.sampling.sampler import Sampler
+from localspec.engine.sampling.truncation import likeliest
+from localspec.engine.spec_decode.drafter import (
+    DraftToken,
+    NeuralDrafter,
+    ProposeCost,
+    draft_token_from,
+)
+
+_CONSIDERED, _NEAR_TOP = 16, 8.0  # of the draft's likeliest tokens, for those that the target lacks
+_MAX_JOINED = 3  # tokens of the draft for one of the target's, such as its three digits
+
+
+class TextScorer(NeuralDrafter, Protocol):
+    def scores(self, tokens: Sequence[int], draft: Sequence[int]) -> Logits:
+        """Score the token after `tokens + draft`. The result is valid until the next call."""
+
+    def with_fixed_costs(self, timings: Any) -> "TextScorer": ...
+
+
+class Spellings:
+    """These are the bytes of each token of a vocabulary."""
+
+    def __init__(self, pieces: Sequence[bytes], bos: int | None = None) -> None:
+        """A text begins with `bos`, if there is one."""
+        self.pieces, self.bos, self.opening = pieces, bos, [] if bos is None else [bos]
+        # Tokens that stand for single bytes come first, so the usual token of a text wins here.
+        self.ids = {piece: token for token, piece in enumerate(pieces) if piece}
+
+    def split(self, text: bytes) -> list[int]:
+        """Take the longest token at each place, and pass over a byte that none spells."""
+        tokens = []
+        while text:
+            end = next((n for n in range(len(text), 1, -1) if text[:n] in self.ids), 1)
+            if text[:end] in self.ids:
+                tokens.append(self.ids[text[:end]])
+            text = text[end:]
+        return tokens
+
+
+class Translation:
+    def __init__(self, target: Spellings, draft: Spellings, *, is_foreign: bool = True) -> None:
+        """Within a family, the few tokens that the target lacks are padding and the like."""
+        self.target, self.draft, self._is_foreign = target, draft, is_foreign
+        twins = np.array([draft.ids.get(piece, -1) for piece in target.pieces])
+        self._twins, self._lacking = np.maximum(twins, 0), np.flatnonzero(twins < 0)
+        self.to_draft = functools.cache(self._to_draft)
+        # Vocabularies differ most often in how they join digits, marks and line breaks.
+        joined = [target.pieces[token] for token in self._lacking.tolist() if is_foreign]
+        self.joinable = {
+            piece[:end]
+            for piece in joined
+            if piece.isascii() and not any(chr(byte).isalpha() for byte in piece)
+            for end in range(1, len(piece))
+        }
+        """These texts begin a token that the target has and the draft lacks."""
+
+    def in_target_ids(self, logits: Logits) -> Logits:
+        """A token that the target lacks gives its probability to the first that spells it there."""
+        scores: Logits = logits[self._twins]
+        scores[self._lacking] = -np.inf
+        if not self._is_foreign:
+            return scores
+        for token in likeliest(logits, _CONSIDERED, float(logits.max()) - _NEAR_TOP).tolist():
+            if (piece := self.draft.pieces[token]) not in self.target.ids:
+                for first in self.target.split(piece)[:1]:
+                    scores[first] = np.logaddexp(scores[first], logits[token])
+        return scores
+
+    def _to_draft(self, token: int) -> list[int]:
+        if token == self.target.bos:
+            return self.draft.opening
+        return self.draft.split(self.target.pieces[token])
+
+
+class TranslatingDrafter:
+    """`_text` holds the draft's tokens for the first `_read` of the target's."""
+
+    reads_states = False
+
+    def __init__(self, inner: TextScorer, translation: Translation) -> None:
+        self.name, self._inner, self._translation = inner.name, inner, translation
+        self._text: list[int] = []
+        self._read = 0
+
+    def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
+        translation, self._sampler, self._read = self._translation, sampler, 0
+        self._text = [] if translation.target.opening else list(translation.draft.opening)
+        self._inner.start(self._translated(tokens), sampler)
+
+    def reaches(self, length: int) -> bool:
+        return self._inner.reaches(len(self._text) + length - self._read)
+
+    def propose_cost(self, depth: int, draft: Sequence[int] = ()) -> ProposeCost:
+        return self._inner.propose_cost(depth)
+
+    def backlog_seconds(self, tokens: Sequence[int]) -> float:
+        return self._inner.backlog_seconds(text) if (text := self._translated(tokens)) else 0.0
+
+    def prefill(self, tokens: Sequence[int]) -> Iterator[tuple[int, int]]:
+        if (text := self._translated(tokens)) and self._inner.reaches(len(text)):
+            yield from self._inner.prefill(text)
+
+    def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
+        text, translation = self._translated(tokens), self._translation
+        own = [each for token in draft for each in translation.to_draft(token)]
+        if not text or not self._inner.reaches(len(text) + len(own) + _MAX_JOINED):
+            return []
+        logits = translation.in_target_ids(self._inner.scores(text, own))
+        return [
+            self._joined(draft_token_from(logits, self.name, self._sampler, tokens, draft), own)
+        ]
+
+    def rewind(self, length: int) -> None:
+        self._inner.rewind(length)
+
+    def timings(self) -> Any:
+        return self._inner.timings()
+
+    def with_fixed_costs(self, timings: Any) -> Self:
+        return type(self)(self._inner.with_fixed_costs(timings), self._translation)
+
+    def _joined(self, proposal: DraftToken, own: Sequence[int]) -> DraftToken:
+        """Read ahead where the target would write this token and the draft's next as one."""
+        translation = self._translation
+        piece, own = (
+            translation.target.pieces[proposal.token],
+            [*own, *translation.to_draft(proposal.token)],
+        )
+        for _ in range(_MAX_JOINED - 1):
+            if piece not in translation.joinable or not self._inner.reaches(
+                len(self._text) + len(own)
+            ):
+                break
+            own.append(int(self._inner.scores(self._text, own).argmax()))
+            piece += translation.draft.pieces[own[-1]]
+            if (token := translation.target.ids.get(piece)) is not None:
+                others = [(proposal.token, proposal.confidence / 3), *proposal.alternatives[:1]]
+                proposal = proposal._replace(
+                    token=token, confidence=proposal.confidence * 2 / 3, alternatives=others
+                )
+        return proposal
+
+    def _translated(self, tokens: Sequence[int]) -> list[int]:
+        for token in tokens[self._read :]:
+            self._text += self._translation.to_draft(token)
+        self._read = len(tokens)
+        return self._text
