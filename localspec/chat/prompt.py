@@ -16,7 +16,6 @@ from localspec.reporting import Reporter
 from localspec.runtime.vocabulary import Vocabulary
 
 _SHORTEST_KEPT = 32  # Fewer tokens are prefilled sooner than a checkpoint is saved.
-_MARGIN = 4
 
 
 class Prompt(NamedTuple):
@@ -80,11 +79,11 @@ class PromptBuilder:
         return [position for position in positions if position >= _SHORTEST_KEPT]
 
     def _tokens_before(self, prompt: Prompt, end: int) -> int:
-        """Count them from the nearer end of the text, and leave a margin for split words."""
+        """Count them from the nearer end of the text. A word that is cut may add a token or two."""
         is_early = 2 * end < len(prompt.text)
         part = prompt.text[:end] if is_early else prompt.text[end:]
         count = len(self._vocabulary.tokenize(part, parse_control=True))
-        return (count if is_early else len(prompt.tokens) - count) - _MARGIN
+        return count if is_early else len(prompt.tokens) - count
 
     def _tokenize(self, text: str) -> list[int]:
         """Tokenise the text as a whole would be, although a long chat pays only for its new part.

@@ -37,6 +37,7 @@ def drafts(
                     "works": finding.problem is None,
                     "reason": finding.problem,
                     "checked": finding.checked,
+                    "other_vocabulary": finding.other_vocabulary,
                 }
                 for finding in findings
             ]

@@ -12,7 +12,7 @@ import numpy as np
 
 from localspec.engine.decoder import Logits
 from localspec.engine.sampling.sampler import Sampler
-from localspec.engine.sampling.truncation import likeliest
+from localspec.engine.sampling.truncation import NEAR_TOP, likeliest
 from localspec.engine.spec_decode.drafter import (
     DraftToken,
     NeuralDrafter,
@@ -20,7 +20,7 @@ from localspec.engine.spec_decode.drafter import (
     draft_token_from,
 )
 
-_CONSIDERED, _NEAR_TOP = 16, 8.0  # of the draft's likeliest tokens, for those that the target lacks
+_CONSIDERED = 16  # of the draft's likeliest tokens, for those that the target lacks
 _MAX_JOINED = 3  # tokens of the draft for one of the target's, such as its three digits
 
 
@@ -72,9 +72,9 @@ class Translation:
         """A token that the target lacks gives its probability to the first that spells it there."""
         scores: Logits = logits[self._twins]
         scores[self._lacking] = -np.inf
-        if not self._is_foreign:
+        if not self._is_foreign or not np.isfinite(logits.max()):
             return scores
-        for token in likeliest(logits, _CONSIDERED, float(logits.max()) - _NEAR_TOP).tolist():
+        for token in likeliest(logits, _CONSIDERED, NEAR_TOP).tolist():
             if (piece := self.draft.pieces[token]) not in self.target.ids:
                 for first in self.target.split(piece)[:1]:
                     scores[first] = np.logaddexp(scores[first], logits[token])

@@ -87,7 +87,8 @@ def prefill_chunks(
     stops = list[int]()
     if decoder.needs_checkpoints and (cached := len(decoder.tokens)) < prompt_length:
         last = max(cached, prompt_length - TEMPLATE_SUFFIX_TOKENS)
-        stops = [*(at for at in boundaries if cached <= at < last), last]
+        early = (at - TEMPLATE_SUFFIX_TOKENS for at in boundaries)
+        stops = [*(at for at in early if cached <= at < last), last]
     while (start := len(decoder.tokens)) < len(tokens):
         if start in stops:
             decoder.checkpoint_prompt(boundaries)
@@ -107,8 +108,8 @@ def reproducible_chunks(
     decoder: Decoder, prompt: Sequence[int], boundaries: Sequence[int] = ()
 ) -> Iterator[Sequence[int]]:
     """This is `prefill_chunks` with every batch starting at a multiple of the batch size."""
-    last = len(prompt) - TEMPLATE_SUFFIX_TOKENS
-    stops = [_whole_batches(decoder, min(at, last)) for at in (*boundaries, last)]
+    ends = (*boundaries, len(prompt))
+    stops = [_whole_batches(decoder, end - TEMPLATE_SUFFIX_TOKENS) for end in ends]
     while (start := len(decoder.tokens)) < len(prompt):
         if start in stops:
             decoder.checkpoint_prompt(boundaries, and_restore=True)

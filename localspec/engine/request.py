@@ -20,6 +20,6 @@ class Request:
     prediction: Sequence[int] = ()
     """The reply is expected to resemble these tokens. They change only the speed."""
     boundaries: Sequence[int] = ()
-    """Later prompts may part from this one after so many tokens. The likeliest place is first."""
+    """Later prompts may part from this one after about so many tokens. The likeliest is first."""
     cache_salt: str = ""
     """Only requests with the same salt share cached prompts and earlier replies."""

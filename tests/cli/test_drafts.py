@@ -80,7 +80,6 @@ def test_each_candidate_that_does_not_work_has_its_reason(target, tiny):
     shutil.copy(target, target.with_name("twin.gguf"))
     target.with_name("cut.gguf").write_bytes(tiny.read_bytes()[:-100])
     reasons = {
-        "foreign": "have no match",
         "projector": "mmproj",
         "head": "names no layers",
         "wide head [red]": "a model 4,096 wide",
@@ -90,7 +89,9 @@ def test_each_candidate_that_does_not_work_has_its_reason(target, tiny):
     if symlink(target.with_name("dangling.gguf"), "nowhere"):
         reasons["dangling"] = "There is no file"
     found = drafters(target)
-    assert set(found) == {"lookup", *reasons}
+    assert set(found) == {"lookup", "foreign", *reasons}
+    assert found["foreign"]["works"] and found["foreign"]["other_vocabulary"]
+    assert "another vocabulary" in run("drafts", target).stdout
     for name, reason in reasons.items():
         assert not found[name]["works"] and reason in found[name]["reason"], name
     assert "wide head [red]" in run("drafts", target).stdout
@@ -101,6 +102,7 @@ def test_sidecars_come_from_the_repositorys_listing(hub, target, tiny):
         "m-Q8_0.gguf": target.read_bytes(),
         "m-DRAFT-Q8_0.gguf": tiny.read_bytes(),
         "MTP/mtp-m-Q8_0.gguf": b"a head",
+        "dflash2-m-Q8_0.gguf": b"another",
         "mmproj-m.gguf": b"a projector",
     }
     found = [(each["draft"], each["kind"], each["works"]) for each in drafters("maker/m").values()]
@@ -108,6 +110,7 @@ def test_sidecars_come_from_the_repositorys_listing(hub, target, tiny):
         ("lookup", "lookup", True),
         ("maker/m:m-DRAFT-Q8_0.gguf", "model", True),
         ("maker/m:MTP/mtp-m-Q8_0.gguf", "mtp", False),
+        ("maker/m:dflash2-m-Q8_0.gguf", "dflash", False),
     ]
     assert hub.downloads == []
 
@@ -116,7 +119,7 @@ def test_the_catalog_answers_without_the_hub(hub):
     hub.close()
     found = drafters("qwen3-8b")
     works = {each["kind"]: each["works"] for each in found.values()}
-    assert works == {"lookup": True, "dflash": True, "model": True, "dspark": False}
-    assert "DSpark" in found["dspark-Qwen3-8B-Q8_0.gguf"]["reason"]
+    assert works == {"lookup": True, "dflash": True, "model": True, "dspark": True}
+    assert drafters("devstral-small-2-24b")["qwen3-0.6b:Q8_0"]["other_vocabulary"]
     found = [(each["kind"], each["works"]) for each in drafters("qwen3.6-27b").values()]
     assert found == [(kind, True) for kind in ("lookup", "mtp", "mtp", "dflash", "model")]

@@ -7,6 +7,7 @@ import pytest
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.runtime.model import Model
+from localspec.runtime.threads import ThreadPool
 from testkit.pairs import Notices, chat_prompt, home_at, load_pair, switch
 from testkit.scripted import Outcome
 from testkit.tiny import TOKENS, write_tiny_model
@@ -148,3 +149,27 @@ def test_the_old_draft_is_freed_before_the_new_one_loads(tiny, plain, tmp_path, 
         with pytest.raises(KeyboardInterrupt):
             pair.switch([str(tiny)], 3)
         assert pair.drafter_names == () and reply(pair).tokens == plain
+
+
+def test_a_draft_that_splits_text_differently_gives_the_plain_reply(smollm2, tiny):
+    """The tiny model knows only bytes, and the other has merged them into words."""
+    real, question = smollm2("135M", "Q8_0"), "Écris 12345 en toutes lettres.\n"
+    for target, draft in ((real, tiny), (tiny, real)):
+        with load_pair(target) as alone:
+            expected = reply(alone, question).tokens
+        with load_pair(target, draft, length=3) as pair:
+            outcome = reply(pair, question)
+            (cache,) = pair.draft_caches(0)
+            read = b"".join(map(cache.context.model.vocabulary.piece, cache.tokens))
+        assert question.encode() in read and outcome.statistics.drafted > 0
+        assert outcome.tokens == expected or not pair.context.model.is_invariant
+
+
+def test_a_target_and_its_drafter_share_one_pool_of_threads(tiny, plain, monkeypatch):
+    pools, attach = [], ThreadPool.attach
+    monkeypatch.setattr(
+        ThreadPool, "attach", lambda pool, context: pools.append(pool) or attach(pool, context)
+    )
+    with load_pair(tiny, tiny, length=3, threads=2) as pair:
+        assert reply(pair).tokens == plain
+    assert len(pools) == 2 and pools[0] is pools[1]

@@ -230,3 +230,12 @@ def test_a_device_brings_its_memory_unless_that_is_given():
 def test_a_described_card_promises_no_more_than_real_ones_had(gib, free_mib):
     """Less the plan's own overhead, since most of these were read inside a CUDA context."""
     assert free_mib - 1500 < machine(gib).budget / MIB - 768 < free_mib
+
+
+def test_efficiency_cores_get_no_threads(tmp_path, eight_cores):
+    files = {"sys/devices/cpu_core/cpus": "0-3,6\n"}
+    for cpu, siblings in {0: "0-1", 1: "0-1", 2: "2-3", 3: "2-3", 6: "6"}.items():
+        files[f"sys/devices/system/cpu/cpu{cpu}/topology/core_cpus_list"] = siblings
+    root = write_files(tmp_path, files)
+    assert limits.performance_cores(root) == [{0, 1}, {2, 3}, {6}]
+    assert limits.default_threads(root) == 3

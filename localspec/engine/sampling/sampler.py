@@ -16,11 +16,9 @@ from localspec.engine.decoder import Logits
 from localspec.engine.sampling.grammar import Constraint
 from localspec.engine.sampling.noise import Ids, Noise
 from localspec.engine.sampling.params import Sampling
-from localspec.engine.sampling.truncation import Truncation, likeliest
-from localspec.errors import LocalspecError
+from localspec.engine.sampling.truncation import NEAR_TOP, Truncation, checked_score, likeliest
 
 _GREEDY_SHORTLIST = 40  # A greedy proposal's confidence is its share among so many tokens.
-_NEAR_TOP = 8.0  # Tokens further behind the best hold too little probability to matter.
 
 
 class Sampler:
@@ -49,7 +47,9 @@ class Sampler:
     def sample(self, logits: Logits, tokens: Sequence[int], draft: Sequence[int] = ()) -> int:
         logits = self._adjust(logits, tokens, draft)
         if self._settings.temperature == 0:
-            return _best(logits)
+            best = int(logits.argmax())
+            checked_score(logits[best])
+            return best
         ids, scores = self._contenders(logits, len(tokens) + len(draft))
         return int(ids[scores.argmax()])
 
@@ -99,7 +99,7 @@ class Sampler:
 
     def _contenders(self, logits: Logits, position: int) -> tuple[Ids, NDArray[np.float64]]:
         """Return tokens that may be sampled, among them the winner, and their scores."""
-        cut = Truncation(logits, float(logits[_best(logits)]), self._settings, is_exact=True)
+        cut = Truncation(logits, self._settings, is_exact=True)
         ids = cut.head[: cut.kept]
         scores = self._scores(logits, ids, position) if len(ids) > 1 else np.zeros(1)
         noise = Noise(self.seed, position)
@@ -110,11 +110,10 @@ class Sampler:
 
     def _shortlist(self, logits: Logits) -> tuple[Ids, int]:
         """Return a drafter's likely tokens, and how many of the first of them may be sampled."""
-        top = float(logits[_best(logits)])
         if self._settings.temperature == 0:
-            return likeliest(logits, _GREEDY_SHORTLIST, top - _NEAR_TOP), 1
-        cut = Truncation(logits, top, self._settings, is_exact=False)
-        near = int(np.count_nonzero(logits[cut.head] >= top - _NEAR_TOP))
+            return likeliest(logits, _GREEDY_SHORTLIST, NEAR_TOP), 1
+        cut = Truncation(logits, self._settings, is_exact=False)
+        near = int(np.count_nonzero(logits[cut.head] >= logits[cut.head[0]] - NEAR_TOP))
         return cut.head[: max(near, cut.kept)], cut.kept
 
     def _recent(self, tokens: Sequence[int], draft: Sequence[int]) -> NDArray[np.int32]:
@@ -123,13 +122,3 @@ class Sampler:
         self._text.extend(tokens[len(self._text) :])
         recent = self._text[max(0, len(tokens) - window) : len(tokens)] + array("i", draft)
         return np.frombuffer(recent[-window:], np.int32)
-
-
-def _best(logits: Logits) -> int:
-    best = int(logits.argmax())
-    if not math.isfinite(logits[best]):
-        raise LocalspecError(
-            "The model's scores are not finite numbers.",
-            "The file may be damaged: fetch it again, or try another quant or --kv-type.",
-        )
-    return best

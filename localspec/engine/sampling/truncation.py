@@ -13,26 +13,31 @@ import numpy as np
 from localspec.engine.decoder import Logits
 from localspec.engine.sampling.noise import LEAST_NOISE, MOST_NOISE, Ids, Noise
 from localspec.engine.sampling.params import Sampling
+from localspec.errors import LocalspecError
 
 _HEAD, _LONGEST_HEAD = 256, 2048  # tokens, without a top-k and with one
 _WEIGHTLESS = 30.0  # Tokens so far behind the best add nothing to a sum of float32.
-_STRIDE = 61  # A threshold is estimated from every nth logit.
+_GROUP = 64
+NEAR_TOP = 8.0  # Tokens further behind the best hold too little probability for a drafter.
 
 
 class Truncation:
     """The first `kept` tokens of `head` may be sampled. If it `has_tail`, so may some beyond it."""
 
-    def __init__(self, logits: Logits, top: float, settings: Sampling, *, is_exact: bool) -> None:
+    def __init__(self, logits: Logits, settings: Sampling, *, is_exact: bool) -> None:
         """Unless it `is_exact`, it takes the head for the whole vocabulary, which is quicker."""
-        self._logits, self._top, self._settings = logits, top, settings
+        self._logits, self._settings = logits, settings
         self._top_k = settings.top_k if 0 < settings.top_k < len(logits) else len(logits)
         # Further behind than this, a token cannot win or min-p drops it.
         reach = min((MOST_NOISE - LEAST_NOISE) * settings.temperature, 1e30)
         self._reach = min(reach, -math.log(settings.min_p)) if settings.min_p > 0 else reach
         count = self._top_k if self._top_k <= _LONGEST_HEAD else _HEAD
-        self.head = likeliest(logits, count, top - max(self._reach, _WEIGHTLESS))
+        self.head = likeliest(
+            logits, count, max(self._reach, _WEIGHTLESS if settings.top_p < 1 else NEAR_TOP)
+        )
         is_whole = not is_exact or len(self.head) < count or count == self._top_k
-        gaps = logits[self.head] - top
+        self._top = float(logits[self.head[0]])
+        gaps = logits[self.head] - self._top
         self.kept = int(np.count_nonzero(gaps >= -self._reach))
         if settings.top_p < 1 and self.kept > 1:
             cumulative = np.exp(gaps).cumsum()
@@ -80,16 +85,31 @@ class Truncation:
         )
 
 
-def likeliest(logits: Logits, count: int, floor: float) -> Ids:
-    """Return up to `count` ids whose logits reach the floor, the best first and then the lowest."""
-    sample, threshold = logits[::_STRIDE], floor
-    if (rank := 4 + 3 * count // (2 * _STRIDE)) < len(sample):
-        threshold = max(floor, float(np.partition(sample, -rank)[-rank]))
-    ids = (logits >= threshold).nonzero()[0]
-    if len(ids) < count and threshold > floor:
-        ids = (logits >= floor).nonzero()[0]
-    values = logits[ids]
-    if len(ids) > 2 * count:
-        ids = ids[values >= np.partition(values, -count)[-count]]
-        values = logits[ids]
-    return ids[(-values).argsort(kind="stable")[:count]]
+def likeliest(logits: Logits, count: int, depth: float) -> Ids:
+    """Return up to `count` ids within `depth` of the best, the best first and then the lowest.
+
+    One pass finds the maximum of each group of logits. Only the best groups are read again.
+    """
+    width = len(logits) // _GROUP
+    groups, rest = logits[: _GROUP * width].reshape(_GROUP, width), logits[_GROUP * width :]
+    maxima = np.concatenate([groups.max(axis=0), rest])
+    threshold = checked_score(float(maxima.max())) - depth
+    if np.count_nonzero(maxima >= threshold) > count:
+        threshold = float(np.partition(maxima, -count)[-count])
+    columns = (maxima[:width] >= threshold).nonzero()[0]
+    rows, places = np.divmod(
+        (groups[:, columns] >= threshold).ravel().nonzero()[0], max(1, len(columns))
+    )
+    ids = np.concatenate(
+        [rows * width + columns[places], groups.size + (rest >= threshold).nonzero()[0]]
+    )
+    return ids[(-logits[ids]).argsort(kind="stable")[:count]]
+
+
+def checked_score(best: float) -> float:
+    if not math.isfinite(best):
+        raise LocalspecError(
+            "The model's scores are not finite numbers.",
+            "The file may be damaged: fetch it again, or try another quant or --kv-type.",
+        )
+    return best
