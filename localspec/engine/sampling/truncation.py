@@ -103,7 +103,7 @@ def likeliest(logits: Logits, count: int, depth: float) -> Ids:
     ids = np.concatenate(
         [rows * width + columns[places], groups.size + (rest >= threshold).nonzero()[0]]
     )
-    return ids[(-logits[ids]).argsort(kind="stable")[:count]]
+    return np.take(ids, (-logits[ids]).argsort(kind="stable")[:count])
 
 
 def checked_score(best: float) -> float:

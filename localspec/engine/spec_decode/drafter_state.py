@@ -21,6 +21,9 @@ from localspec.engine.spec_decode.objective import DraftObjective
 PROBE_SHARE = 0.02
 _SHARE_OF_GAINS = 0.1  # Within a reply, they also get this share of the time that it has won.
 _PROBE_TOKENS = 8  # A probe starts only if it can afford so many, since one alone proves little.
+# A drafter must promise twice the cost of its prefill: its acceptance may be lower in this text, and
+# lookup would have won some of the gain for free.
+_PREFILL_MARGIN = 2.0
 _CERTAIN = [(1.0, 1.0)]
 
 
@@ -91,7 +94,7 @@ class DrafterState:
         gain = objective.of_proposing(objective.plain, self.forecast, cost) - objective.plain.value
         backlog = drafter.backlog_seconds(tokens)
         if gain > (0 if was_active else entry_seconds / plain):
-            self.active = plain * horizon * gain / (1 + gain) > backlog
+            self.active = plain * horizon * gain / (1 + gain) > _PREFILL_MARGIN * backlog
         elif objective.of_proposing(objective.plain, _CERTAIN, cost) > objective.plain.value:
             self._may_probe = True
             seconds = backlog + cost.first_seconds
