@@ -43,10 +43,14 @@ def main():
     parser.add_argument("model")
     parser.add_argument("questions", type=Path, help="Spec-Bench's, as JSON Lines")
     parser.add_argument("--prompts", type=int, default=50)
+    parser.add_argument("--draft", action="append", default=[], help="as for chat")
     options, chance = parser.parse_args(), random.Random(0)
     cases = [case for case in read_prompts(options.questions).cases if case.category in CATEGORIES]
     rates, wholes = [], []
-    with open_pair(options.model, "none") as alone, open_pair(options.model) as drafting:
+    with (
+        open_pair(options.model, "none") as alone,
+        open_pair(options.model, *options.draft) as drafting,
+    ):
         lanes = CutOff(alone), CutOff(drafting)
         for case in chance.sample(cases, len(cases)):
             prompt = encode(alone, {"prompt": case.turns[0]}, "off")

@@ -103,7 +103,8 @@ def likeliest(logits: Logits, count: int, depth: float) -> Ids:
     ids = np.concatenate(
         [rows * width + columns[places], groups.size + (rest >= threshold).nonzero()[0]]
     )
-    return np.take(ids, (-logits[ids]).argsort(kind="stable")[:count])
+    best: Ids = ids[(-logits[ids]).argsort(kind="stable")[:count]]
+    return best
 
 
 def checked_score(best: float) -> float:

@@ -105,25 +105,20 @@ class AdaptivePolicy:
     def _build_draft(self, tokens: Sequence[int], budget: StepBudget) -> DraftEstimate:
         self._proposals, self._draft, self.propose_seconds = [], [], 0.0
         verify_cost, plain, speedup = self._step_costs(tokens, budget)
-        rate, holds_shape = (
-            speedup.rate / plain,
-            not budget.share and speedup.shapes.matter(len(tokens)),
-        )
-        seconds = (
-            verify_cost.batches if budget.share else speedup.with_risk(verify_cost.batches, plain)
-        )
-        if holds_shape:
-            seconds = speedup.shapes.added_to(seconds, rate, budget.num_replay_tokens)
-        objective = DraftObjective(
-            VerifyCost(seconds, verify_cost.rollbacks, holds_shape), rate, budget
-        )
+        rate = speedup.rate / plain
+        if not budget.share:  # The batch scheduler prices a shared batch as a whole.
+            seconds = speedup.with_risk(verify_cost.batches, plain)
+            if holds_shape := speedup.shapes.matter(len(tokens)):
+                seconds = speedup.shapes.added_to(seconds, rate, budget.num_replay_tokens)
+            verify_cost = VerifyCost(seconds, verify_cost.rollbacks, holds_shape)
+        objective = DraftObjective(verify_cost, rate, budget)
         estimate = objective.plain
         while more := self._propose(tokens, objective, estimate, is_batched=bool(budget.share)):
             for proposal in more:
                 others = self._alternative_probabilities(proposal)
                 estimate = objective.extended(estimate, [self._probability(proposal)], others)
             self._draft += more
-        if holds_shape:
+        if verify_cost.holds_shape:
             speedup.shapes.observe(self._row_gains(tokens, budget, estimate.survival, rate))
         return estimate
 
