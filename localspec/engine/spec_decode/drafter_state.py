@@ -21,7 +21,7 @@ from localspec.engine.spec_decode.objective import DraftObjective
 PROBE_SHARE = 0.02
 _SHARE_OF_GAINS = 0.1  # Within a reply, they also get this share of the time that it has won.
 _PROBE_TOKENS = 8  # A probe starts only if it can afford so many, since one alone proves little.
-# A drafter must promise twice the cost of its prefill: its acceptance may be lower in this text, and
+# A drafter must promise twice the cost of its prefill: it may fare worse in this text, and
 # lookup would have won some of the gain for free.
 _PREFILL_MARGIN = 2.0
 _CERTAIN = [(1.0, 1.0)]
