@@ -32,7 +32,7 @@ FIXED_LENGTHS = (1, 2, 3, 4, 5, 7, 15)
 def gpu_curves():
     others = msgspec.toml.decode(Path(__file__).with_name("curves.toml").read_bytes())["curves"]
     curves = [*published().curves, *msgspec.convert(others, list[Curve])]
-    return [curve for curve in curves if curve.family != "cpu"]
+    return [curve for curve in curves if "cpu" not in curve.family]
 
 
 def cost_table(curve, sizes, scale=1.0):

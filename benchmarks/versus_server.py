@@ -59,7 +59,7 @@ def open_lanes(stack, model, tuned, rival):
 
     greedy = {"auto": auto, "plain": plain, "server plain": server({})}
     greedy["server best"] = server(tuned["greedy"])
-    if pair.drafters.specs:
+    if any(not spec.is_foreign for spec in pair.drafters.specs):
         greedy["server default"] = server(DEFAULT_DRAFT)
     if rival:
         greedy["rival"] = Elsewhere(stack.enter_context(Remote(rival, NoFlags, model)))

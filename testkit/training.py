@@ -7,7 +7,7 @@ import torch
 
 from localspec.bench.workload import Case
 from localspec.chat.prompt import open_prompts
-from localspec.llm.loader import load_context
+from localspec.llm.loader import load_context, start_threads
 from localspec.models.gguf.local import open_model
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
@@ -44,7 +44,8 @@ def written(target, jobs, *, taps=TAPS, slots=4, max_tokens=24, context=256, bat
     flags = parse_flags("none", ctx=context, threads=1, fit=False, parallel=slots)
     plan, stored = prepare(str(target), *flags, Reporter()), []
     with ExitStack() as resources:
-        loaded = load_context(plan, plan.target, Reporter(), resources, drafted=False)
+        pool = start_threads(plan, resources)
+        loaded = load_context(plan, plan.target, Reporter(), resources, pool, drafted=False)
         vocabulary = loaded.model.vocabulary
         prompts, stop = open_prompts(plan.target.files, vocabulary, None, None, Reporter())
         teacher = Teacher(loaded, Wiring(tuple(taps)), prompts, stop, max_tokens)

@@ -114,10 +114,14 @@ def test_a_mac_is_shown_the_wired_limit():
     assert "sudo sysctl iogpu.wired_limit_mb=" in result.stdout
 
 
-def test_a_draft_with_another_tokenizer_is_refused_offline():
-    assert "cannot draft for" in error_of(
-        "fit", "qwen3-8b", "--draft", "llama-3.2-1b", "--vram", 24
-    )
+def test_a_draft_with_another_tokenizer_is_expected_to_gain_less_and_is_not_exported():
+    def planned(draft):
+        flags = ("--draft", draft, "--vram", 24, "--export", "llama-server")
+        return run_json("fit", "qwen3-14b", *flags)
+
+    own, foreign = planned("qwen3-1.7b:Q8_0"), planned("llama-3.2-1b:Q8_0")
+    assert foreign["plans"][0]["speculative"]["high"] < own["plans"][0]["speculative"]["high"]
+    assert "another vocabulary" in foreign["export"]["notes"][0]
 
 
 @pytest.mark.parametrize("ignores_ranges", [False, True])

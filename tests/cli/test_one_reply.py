@@ -85,15 +85,11 @@ def test_each_bad_input_gets_one_clear_message(tiny, tmp_path):
     (tmp_path / "cut.gguf").write_bytes(tiny.read_bytes()[:-100])
     (tmp_path / "text.gguf").write_text("hello")
     (tmp_path / "bad.jinja").write_text("one\n{% if %}")
-    other = write_tiny_model(
-        tmp_path / "other.gguf", tokens=[*TOKENS[:50], *(t * 2 for t in TOKENS[50:])]
-    )
     assert "There is no file" in message(tmp_path / "missing.gguf")
     assert "is truncated" in message(tmp_path / "cut.gguf")
     assert "is not a GGUF file" in message(tmp_path / "text.gguf")
     assert "Did you mean smollm2-1.7b?" in message("smolm2-1.7")
     assert "in a context of 64. Shorten it" in message(tiny, "--ctx", 64, prompt="word " * 50)
-    assert "The first difference is token 50" in message(tiny, "--draft", other)
     assert "prompt is empty" in message(tiny, prompt=" ")
     assert "invalid at line 2" in message(tiny, "--chat-template", tmp_path / "bad.jinja")
     assert "cannot go with" in message(tiny, "--draft", "none", "--draft", "lookup")

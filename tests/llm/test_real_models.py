@@ -45,6 +45,7 @@ def test_every_drafter_gives_the_plain_reply(pair, plain_replies, smollm2, draft
     switch(pair, *(small if each == "model" else each for each in drafters), length=length)
     used = set()
     for (question, sampling), plain in plain_replies.items():
+        pair.lookup_texts.history.clear()  # Lookup would draft all of an earlier case's reply.
         outcome = reply(pair, question, sampling)
         assert outcome.tokens == plain
         used |= {name for name, (accepted, _) in outcome.statistics.by_drafter.items() if accepted}

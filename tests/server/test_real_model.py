@@ -176,7 +176,12 @@ def test_a_schema_is_kept_and_what_it_forces_is_drafted(server):
         server.metric(f"{kind}_tokens_total", drafter="grammar") for kind in ("drafted", "accepted")
     ]
     parsed = server.openai.chat.completions.parse(
-        model="m", messages=USER, response_format=Country, max_tokens=60, **GREEDY
+        model="m",
+        messages=USER,
+        response_format=Country,
+        max_tokens=60,
+        extra_body={"cache_salt": "no history"},
+        **GREEDY,
     )
     assert parsed.choices[0].message.parsed.name_of_the_capital
     after = [

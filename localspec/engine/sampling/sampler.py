@@ -50,18 +50,18 @@ class Sampler:
             best = int(logits.argmax())
             checked_score(logits[best])
             return best
-        ids, scores = self._contenders(logits, len(tokens) + len(draft))
-        return int(ids[scores.argmax()])
+        ids, kept = self._shortlist(logits, position := len(tokens) + len(draft))
+        return int(ids[self._scores(logits, ids[:kept], position).argmax() if kept > 1 else 0])
 
     def propose(
         self, logits: Logits, tokens: Sequence[int], draft: Sequence[int], alternatives: int = 0
     ) -> list[tuple[int, float]]:
         """Return the sample and its nearest alternatives, with their probabilities after noise."""
         logits = self._adjust(logits, tokens, draft)
-        ids, kept = self._shortlist(logits)
+        ids, kept = self._shortlist(logits, position := len(tokens) + len(draft))
         if len(ids) == 1:
             return [(int(ids[0]), 1.0)]
-        scores = self._scores(logits, ids, len(tokens) + len(draft))
+        scores = self._scores(logits, ids, position)
         choice = int(scores[:kept].argmax())
         ranking = (-scores).argsort()[: alternatives + 1].tolist()
         weights = np.exp(scores - scores[ranking[0]])
@@ -71,8 +71,8 @@ class Sampler:
 
     def margin(self, logits: Logits, position: int) -> float:
         logits = self._adjust(logits, (), ())
-        ids = self._contenders(logits, position)[0]
-        ids = ids if len(ids) > 1 else np.argpartition(logits, -2)[-2:]
+        ids, kept = self._shortlist(logits, position)
+        ids = ids[:kept] if kept > 1 else np.argpartition(logits, -2)[-2:]
         second, first = np.sort(self._scores(logits, ids, position))[-2:]
         return float(first - second)
 
@@ -97,22 +97,15 @@ class Sampler:
             scores += temperature * Noise(self.seed, position).of(ids)
         return scores
 
-    def _contenders(self, logits: Logits, position: int) -> tuple[Ids, NDArray[np.float64]]:
-        """Return tokens that may be sampled, among them the winner, and their scores."""
-        cut = Truncation(logits, self._settings, is_exact=True)
-        ids = cut.head[: cut.kept]
-        scores = self._scores(logits, ids, position) if len(ids) > 1 else np.zeros(1)
-        noise = Noise(self.seed, position)
-        if cut.has_tail and (winner := cut.tail_winner(noise, float(scores.max()))) is not None:
-            ids = np.append(ids, winner)
-            scores = self._scores(logits, ids, position)
-        return ids, scores
-
-    def _shortlist(self, logits: Logits) -> tuple[Ids, int]:
-        """Return a drafter's likely tokens, and how many of the first of them may be sampled."""
+    def _shortlist(self, logits: Logits, position: int) -> tuple[Ids, int]:
+        """Return the likely tokens. So many of the first may be sampled, and one of those wins."""
         if self._settings.temperature == 0:
             return likeliest(logits, _GREEDY_SHORTLIST, NEAR_TOP), 1
-        cut = Truncation(logits, self._settings, is_exact=False)
+        cut = Truncation(logits, self._settings)
+        if cut.has_tail:
+            score = float(self._scores(logits, cut.head, position).max())
+            if (winner := cut.tail_winner(Noise(self.seed, position), score)) is not None:
+                return np.append(cut.head, winner), cut.kept + 1
         near = int(np.count_nonzero(logits[cut.head] >= logits[cut.head[0]] - NEAR_TOP))
         return cut.head[: max(near, cut.kept)], cut.kept
 

@@ -24,8 +24,7 @@ NEAR_TOP = 8.0  # Tokens further behind the best hold too little probability for
 class Truncation:
     """The first `kept` tokens of `head` may be sampled. If it `has_tail`, so may some beyond it."""
 
-    def __init__(self, logits: Logits, settings: Sampling, *, is_exact: bool) -> None:
-        """Unless it `is_exact`, it takes the head for the whole vocabulary, which is quicker."""
+    def __init__(self, logits: Logits, settings: Sampling) -> None:
         self._logits, self._settings = logits, settings
         self._top_k = settings.top_k if 0 < settings.top_k < len(logits) else len(logits)
         # Further behind than this, a token cannot win or min-p drops it.
@@ -35,7 +34,7 @@ class Truncation:
         self.head = likeliest(
             logits, count, max(self._reach, _WEIGHTLESS if settings.top_p < 1 else NEAR_TOP)
         )
-        is_whole = not is_exact or len(self.head) < count or count == self._top_k
+        is_whole = len(self.head) < count or count == self._top_k
         self._top = float(logits[self.head[0]])
         gaps = logits[self.head] - self._top
         self.kept = int(np.count_nonzero(gaps >= -self._reach))

@@ -18,7 +18,7 @@ from localspec.engine.spec_decode.drafter import NeuralDrafter
 from localspec.engine.spec_decode.objective import DraftObjective
 
 # Probes get this share of the time, both over many replies and within the likely length of each.
-PROBE_SHARE = 0.02
+PROBE_SHARE = 0.015
 _SHARE_OF_GAINS = 0.1  # Within a reply, they also get this share of the time that it has won.
 _PROBE_TOKENS = 8  # A probe starts only if it can afford so many, since one alone proves little.
 # A drafter must promise twice the cost of its prefill: it may fare worse in this text, and
