@@ -149,6 +149,7 @@ def test_a_drafter_that_slows_with_depth_is_not_woken_by_its_shallow_costs():
         prompt = random.Random(0).choices(range(1, 12), k=3000)
         target.tokens = prompt[:-1]
         engine = make_engine(target, adaptive(target, models=[drafter]))
+        engine.policy._lengths.add(256)  # Replies have been long enough to repay a cheap prefill.
         return Outcome(engine, prompt, max_tokens=128).statistics.seconds
 
     plain = 128 * FLAT[1] / 1000
