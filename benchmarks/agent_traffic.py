@@ -21,7 +21,7 @@ from localspec.chat.conversation import Message, ToolCall
 from localspec.chat.processor import RequestProcessor
 from localspec.chat.prompt import open_prompts
 from localspec.chat.request import ChatRequest
-from localspec.chat.tools.base import Tool
+from localspec.chat.tools.tool import Tool
 from localspec.engine.request import Request
 from localspec.reporting import Reporter
 from testkit.plans import parse_flags

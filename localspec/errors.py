@@ -25,8 +25,20 @@ class CacheTypeError(LocalspecError):
     """A model cannot keep its cache in this type."""
 
 
+class EmbeddingModelError(LocalspecError):
+    """A model that gives vectors was named where one that writes is needed."""
+
+
 class GrammarError(LocalspecError):
     """A reply cannot be held to a schema."""
+
+
+class OptionError(LocalspecError):
+    """An option of a request cannot be served."""
+
+    def __init__(self, option: str, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.option = option
 
 
 class AllocationError(LocalspecError):

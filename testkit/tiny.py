@@ -20,7 +20,15 @@ TOKENS = [*CONTROLS, *byte_tokens(), "ab"]
 
 
 def write_tiny_model(
-    path, *, tokens=TOKENS, architecture="llama", template=CHATML, metadata=(), shard_tensors=0
+    path,
+    *,
+    tokens=TOKENS,
+    architecture="llama",
+    template=CHATML,
+    metadata=(),
+    shard_tensors=0,
+    user_defined=(),
+    sampling=(),
 ):
     """Each token has the same weights under any id. It writes lower-case letters, for ever."""
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=shard_tensors)
@@ -32,7 +40,9 @@ def write_tiny_model(
     for key, value in (numbers | dict(metadata)).items():
         writer.add_uint32(f"{architecture}.{key}", value)
     writer.add_layer_norm_rms_eps(1e-5)
-    add_tokenizer(writer, tokens)
+    add_tokenizer(writer, tokens, user_defined)
+    for key, value in dict(sampling).items():
+        writer.add_key_value(f"general.sampling.{key}", value, gguf.GGUFValueType.get_type(value))
     if template:
         writer.add_chat_template(template)
 
@@ -58,7 +68,7 @@ def write_tiny_model(
     return writer.format_shard_names(path)[0]
 
 
-def add_tokenizer(writer, tokens):
+def add_tokenizer(writer, tokens, user_defined=()):
     kinds = gguf.TokenType
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
@@ -67,6 +77,8 @@ def add_tokenizer(writer, tokens):
         [
             kinds.CONTROL
             if token in CONTROLS
+            else kinds.USER_DEFINED
+            if token in user_defined
             else kinds.UNUSED
             if "[PAD" in token
             else kinds.NORMAL

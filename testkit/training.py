@@ -44,7 +44,7 @@ def written(target, jobs, *, taps=TAPS, slots=4, max_tokens=24, context=256, bat
     flags = parse_flags("none", ctx=context, threads=1, fit=False, parallel=slots)
     plan, stored = prepare(str(target), *flags, Reporter()), []
     with ExitStack() as resources:
-        pool = start_threads(plan, resources)
+        pool = start_threads(plan.machine.threads, resources)
         loaded = load_context(plan, plan.target, Reporter(), resources, pool, drafted=False)
         vocabulary = loaded.model.vocabulary
         prompts, stop = open_prompts(plan.target.files, vocabulary, None, None, Reporter())

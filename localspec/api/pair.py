@@ -17,9 +17,9 @@ from localspec.chat.request import ChatRequest
 from localspec.config import LoadConfig
 from localspec.drafters.request import AUTO, DraftRequest
 from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
 from localspec.errors import LocalspecError
 from localspec.llm.pair import Pair
+from localspec.models.sampling import sampling_for
 from localspec.reporting import Reporter
 from localspec.runtime.layout import MAX_DRAFT_TOKENS
 
@@ -65,7 +65,7 @@ class LoadedPair:
             prompts,
             pair.vocabulary,
             self.context,
-            Request(stop=stop),
+            Request(sampling=sampling_for(pair.target, {}), stop=stop),
             finds_boundaries=pair.slots[0].needs_checkpoints,
         )
         self._reply: Reply | None = None
@@ -82,10 +82,10 @@ class LoadedPair:
         prompt: str | Sequence[Mapping[str, str]],
         *,
         max_tokens: int | None = None,
-        temperature: float = Sampling.temperature,
-        top_k: int = Sampling.top_k,
-        top_p: float = Sampling.top_p,
-        min_p: float = Sampling.min_p,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
         seed: int | None = None,
         stop: str | Sequence[str] = (),
         reasoning: str | None = None,
@@ -110,7 +110,7 @@ class LoadedPair:
         )
         chat_request = ChatRequest(
             messages=[Message(each.role, each.content) for each in asked.prompt],
-            sampling=msgspec.structs.asdict(sampling),
+            sampling=msgspec.to_builtins(sampling),
             max_tokens=asked.max_tokens,
             stop=asked.stop,
             reasoning=asked.reasoning,
@@ -143,12 +143,12 @@ class DraftingArguments(Struct):
     draft_tokens: Annotated[int, Meta(ge=0, le=MAX_DRAFT_TOKENS)] | None
 
 
-class SamplingArguments(Struct):
-    temperature: Annotated[float, Meta(ge=0)]
-    top_k: Annotated[int, Meta(ge=0)]
-    top_p: _Share
-    min_p: _Share
-    seed: int | None
+class SamplingArguments(Struct, omit_defaults=True):
+    temperature: Annotated[float, Meta(ge=0)] | None = None
+    top_k: Annotated[int, Meta(ge=0)] | None = None
+    top_p: _Share | None = None
+    min_p: _Share | None = None
+    seed: int | None = None
 
 
 class _Message(Struct):
@@ -160,7 +160,7 @@ class ChatArguments(Struct):
     prompt: Annotated[list[_Message], Meta(min_length=1)]
     max_tokens: Annotated[int, Meta(ge=1)] | None
     stop: list[str]
-    reasoning: Literal["on", "off", "low", "medium", "high"] | None
+    reasoning: Literal["on", "off", "minimal", "low", "medium", "high", "xhigh", "max"] | None
 
 
 def checked(kind: type[T], **arguments: Any) -> T:

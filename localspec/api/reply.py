@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from localspec.chat.output import joined
 from localspec.chat.processor import PreparedRequest
-from localspec.chat.reasoning import joined
 from localspec.engine.events import FinishReason, Piece, Step
 from localspec.engine.loop import step
 from localspec.llm.pair import Pair
@@ -16,7 +16,7 @@ class Reply(Iterator[str]):
     def __init__(self, pair: Pair, prepared: PreparedRequest) -> None:
         self.text = self.reasoning = ""
         self.finish_reason: FinishReason | None = None
-        self._pair, self._parser = pair, prepared.parser
+        self._pair = pair
         self._seq = pair.engine.begin(prepared.prompt, prepared.request)
         self.statistics, self.seed = self._seq.statistics, self._seq.sampler.seed
 
@@ -44,14 +44,14 @@ class Reply(Iterator[str]):
         if self.finish_reason is None:
             finished = self._seq.finish()
             self.finish_reason = finished.reason
-            self._add([*self._parser.read(finished.pieces), *self._parser.finish()[0]])
+            self._add(finished.pieces)
             self._pair.note_reply(finished.statistics)
 
     def _advance(self) -> None:
         if self._seq.is_over:
             self.stop()
         elif isinstance(event := step([self._seq])[self._seq], Step):
-            self._add(self._parser.read(event.pieces))
+            self._add(event.pieces)
 
     def _add(self, pieces: Sequence[Piece]) -> None:
         self.text += joined(pieces, reasoning=False)

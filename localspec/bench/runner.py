@@ -10,8 +10,8 @@ from localspec.bench.methods import PLAIN, Method
 from localspec.bench.timing import Prefill, Progress, Stopwatch
 from localspec.bench.workload import Case
 from localspec.chat.conversation import Message
+from localspec.chat.output import as_message
 from localspec.chat.prompt import Prompt, PromptBuilder, open_prompts
-from localspec.chat.reasoning import as_message
 from localspec.engine.decoder import shared_prefix
 from localspec.engine.events import Finished, Step
 from localspec.engine.loop import Engine

@@ -19,6 +19,8 @@ class Message:
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""
+    unread: str = ""
+    """This names an image or the like, for which the content has only a placeholder."""
 
 
 @dataclass(frozen=True)

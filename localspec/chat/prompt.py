@@ -1,81 +1,107 @@
-"""From messages to tokens, so that only the template can write control tokens."""
+"""From messages to tokens, so that only the template can write special tokens."""
 
-import re
-import secrets
-from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from localspec.chat.conversation import Message, ToolCall
+from localspec.chat.conversation import Message
+from localspec.chat.history.arranger import Arranger
+from localspec.chat.history.tool_use import declaration, simplified
+from localspec.chat.markers import Markers
+from localspec.chat.reasoning import Preamble, continuing, preamble_of
 from localspec.chat.template import CHATML, CHATML_END, ChatTemplate
+from localspec.chat.tools.tool import Tool
+from localspec.engine.decoder import shared_prefix
 from localspec.errors import LocalspecError
 from localspec.models.gguf.local import LocalModel
 from localspec.reporting import Reporter
 from localspec.runtime.vocabulary import Vocabulary
 
 _SHORTEST_KEPT = 32  # Fewer tokens are prefilled sooner than a checkpoint is saved.
+_LATER = "\N{SECTION SIGN}"  # No real message is likely to begin so.
+
+_Render = Callable[[Sequence[Message]], str]
 
 
 class Prompt(NamedTuple):
     text: str
     tokens: list[int]
+    preamble: Preamble = Preamble()
     boundaries: Sequence[int] = ()
     """Later prompts may part from this one after so many tokens."""
+    begun_answer: str = ""
+    """The prompt ends with this start of the answer."""
+    is_shortened: bool = False
 
 
 class PromptBuilder:
     def __init__(self, template: ChatTemplate, vocabulary: Vocabulary) -> None:
-        self.template = template
-        self._vocabulary = vocabulary
-        spellings = sorted(vocabulary.control_tokens, key=len, reverse=True)
-        self._control = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
-        # While the template runs, a control token in a message is hidden as MARK, its id, MARK.
-        self._mark = f"x{secrets.token_hex(8)}x"
-        self._hidden = re.compile(rf"{self._mark}(\d+){self._mark}")
-        self._control_ids = set(vocabulary.control_tokens.values())
-        self._last = Prompt("", [])
+        self.template, self._vocabulary = template, vocabulary
+        self.markers, self.arranger = Markers(vocabulary, template.source), Arranger(template)
 
     def build(
         self,
         messages: Sequence[Message],
         reasoning: str | None = None,
         variables: Mapping[str, object] | None = None,
-        prefill: str = "",
+        *,
+        tools: Sequence[Tool] = (),
+        begun: Message | None = None,
+        finds_boundaries: bool = False,
     ) -> Prompt:
-        """`prefill` is the beginning of the reply."""
-        vocabulary, hidden = self._vocabulary, self._hide(list(messages))
-        text = self.template.render(hidden, reasoning, self._hide(variables)) + self._hide(prefill)
-        if self._mark not in text:
-            tokens = self._tokenize(text)
-        else:
-            # Splitting leaves the template's control tokens at the odd places.
-            tokens = [
-                token
-                for place, part in enumerate(self._control.split(text))
-                for token in vocabulary.tokenize(self._reveal(part), parse_control=place % 2 == 1)
-            ]
-        return Prompt(self._reveal(text), vocabulary.with_bos(tokens))
+        """The reply will go on from `begun`."""
+        markers, hidden = self.markers, self.markers.hide(list(messages))
+        if begun and self.template.efforts.has_switch:
+            is_on = reasoning not in (None, "off")
+            reasoning = (reasoning if is_on else "on") if begun.reasoning else "off"
+        render = self._renderer(reasoning, variables or {}, tools)
+        try:
+            text = render(hidden)
+        except LocalspecError:
+            can_show = self.arranger.can_show
+            tools = [each if can_show(declaration(each)) else simplified(each) for each in tools]
+            text = (render := self._renderer(reasoning, variables or {}, tools))(hidden)
+        preamble = preamble_of(self.template.source, text)
+        if begun:
+            start, preamble = continuing(preamble, markers.hide(begun))
+            text += start
+        tokens = self._vocabulary.with_bos(markers.tokenize(text))
+        prompt = Prompt(
+            markers.reveal(text), tokens, preamble, begun_answer=begun.content if begun else ""
+        )
+        if not finds_boundaries:
+            return prompt
+        return prompt._replace(boundaries=self._boundaries(prompt, hidden, render))
 
-    def boundaries(
-        self,
-        prompt: Prompt,
-        messages: Sequence[Message],
-        reasoning: str | None,
-        variables: Mapping[str, object],
+    def _renderer(
+        self, reasoning: str | None, variables: Mapping[str, object], tools: Sequence[Tool]
+    ) -> _Render:
+        """Return a function from hidden messages to the hidden prompt."""
+        given, declared = self.markers.hide((dict(variables), [*map(declaration, tools)]))
+
+        def render(messages: Sequence[Message]) -> str:
+            messages, shown = self.arranger.arranged(messages, declared)
+            return self.template.render(
+                messages, reasoning, given | ({"tools": shown} if shown else {})
+            )
+
+        return render
+
+    def _boundaries(
+        self, prompt: Prompt, messages: Sequence[Message], render: _Render
     ) -> list[int]:
         """Return where the user's next message, and where another chat, would part from a prompt.
 
         Many templates then drop the reasoning of a whole tool loop, so both are tried out.
         """
         system = list(takewhile(lambda message: message.role == "system", messages))
-        ending = [Message("assistant", self._mark), Message("user", self._mark)]
+        ending = [Message("assistant", _LATER), Message("user", _LATER)]
         positions = []
         for other in ([*messages, *ending], [*system, *ending[1:]]):
             with suppress(LocalspecError):  # A checkpoint is only lost if the template objects.
-                text = self.template.render(other, reasoning, variables)
-                positions.append(self._tokens_before(prompt, _shared_characters(prompt.text, text)))
+                text = self.markers.reveal(render(other))
+                positions.append(self._tokens_before(prompt, shared_prefix(prompt.text, text)))
         return [position for position in positions if position >= _SHORTEST_KEPT]
 
     def _tokens_before(self, prompt: Prompt, end: int) -> int:
@@ -84,46 +110,6 @@ class PromptBuilder:
         part = prompt.text[:end] if is_early else prompt.text[end:]
         count = len(self._vocabulary.tokenize(part, parse_control=True))
         return count if is_early else len(prompt.tokens) - count
-
-    def _tokenize(self, text: str) -> list[int]:
-        """Tokenise the text as a whole would be, although a long chat pays only for its new part.
-
-        llama.cpp treats what lies between control tokens apart, so the last prompt's tokens hold up
-        to any of them that the two texts share. One more is left as a margin.
-        """
-        last, ids = self._last, self._vocabulary.control_tokens
-        spelled = list(self._control.finditer(last.text))
-        places = [at for at, token in enumerate(last.tokens) if token in self._control_ids]
-        shared = bisect_left(spelled, True, key=lambda c: not text.startswith(last.text[: c.end()]))
-        kept, start = list[int](), 0
-        if shared > 1 and [ids[each[0]] for each in spelled] == [last.tokens[at] for at in places]:
-            kept, start = last.tokens[: places[shared - 2]], spelled[shared - 2].start()
-        tokens = kept + self._vocabulary.tokenize(text[start:], parse_control=True)
-        self._last = Prompt(text, list(tokens))
-        return tokens
-
-    def _hide(self, value: Any) -> Any:
-        match value:
-            case str():
-                ids, mark = self._vocabulary.control_tokens, self._mark
-                return self._control.sub(lambda found: f"{mark}{ids[found[0]]}{mark}", value)
-            case Message():
-                return Message(**self._hide(vars(value)))
-            case ToolCall():
-                return ToolCall(*map(self._hide, value))
-            case dict():
-                return {self._hide(key): self._hide(each) for key, each in value.items()}
-            case list() | tuple():
-                return type(value)(map(self._hide, value))
-        return value
-
-    def _reveal(self, text: str) -> str:
-        return self._hidden.sub(lambda found: self._vocabulary.spelling(int(found[1])), text)
-
-
-def _shared_characters(first: str, second: str) -> int:
-    ends = range(1, len(first) + 1)
-    return bisect_left(ends, True, key=lambda end: not second.startswith(first[:end]))
 
 
 def open_prompts(

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cache, partial
 
 from localspec.chat.conversation import Conversation, Turn
+from localspec.chat.output import OutputParser, joined
 from localspec.chat.prompt import Prompt, open_prompts
-from localspec.chat.reasoning import ReasoningSplitter, joined
 from localspec.chat.saved import recent_answers
 from localspec.engine.events import Event, Finished, Piece, Statistics, Step
 from localspec.engine.request import Request
@@ -87,17 +87,17 @@ class ChatSession:
             request = replace(
                 request, sampling=replace(request.sampling, seed=seed + self._retries)
             )
-        splitter, pieces = ReasoningSplitter(prompt.text), list[Piece]()
+        request, pieces = (
+            replace(request, parser=partial(OutputParser, prompt.preamble)),
+            list[Piece](),
+        )
         try:
             for event in self.pair.engine.generate(prompt.tokens, request, cancelled):
                 if isinstance(event, Step | Finished):
-                    split = list(splitter.split(event.pieces))
-                    if isinstance(event, Finished):
-                        split += splitter.flush()
-                        self.statistics.append(event.statistics)
-                        self.pair.note_reply(event.statistics)
-                    pieces += split
-                    event = replace(event, pieces=tuple(split))
+                    pieces += event.pieces
+                if isinstance(event, Finished):
+                    self.statistics.append(event.statistics)
+                    self.pair.note_reply(event.statistics)
                 yield event
         finally:
             turn = Turn(question, joined(pieces, reasoning=False), joined(pieces, reasoning=True))

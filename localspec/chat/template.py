@@ -16,6 +16,7 @@ import jinja2.parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from localspec.chat.conversation import Message
+from localspec.chat.efforts import Efforts
 from localspec.errors import LocalspecError
 
 CHATML = (
@@ -49,22 +50,10 @@ def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
-def _reasoning_variables(reasoning: str | None) -> dict[str, object]:
-    """Each family has its own name for the switch, and ignores those of the others."""
-    if reasoning is None:
-        return {}
-    on = reasoning != "off"
-    variables: dict[str, object] = {"enable_thinking": on, "thinking": on}
-    if not on:
-        variables["thinking_budget"] = 0
-    elif reasoning != "on":
-        variables["reasoning_effort"] = reasoning
-    return variables
-
-
 class ChatTemplate:
     def __init__(self, source: str, origin: str, *, bos: str = "", eos: str = "") -> None:
         self.source, self._origin = source, origin
+        self.efforts = Efforts(source, self._try_out)
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True,
             lstrip_blocks=True,
@@ -96,14 +85,16 @@ class ChatTemplate:
         reasoning: str | None = None,
         variables: Mapping[str, object] | None = None,
     ) -> str:
-        variables = {**_reasoning_variables(reasoning), **(variables or {})}
+        variables = self.efforts.variables(reasoning, variables or {})
         if self._drops_system:
             messages = _without_system(messages)
         try:
             return self._render(messages, variables)
         except LocalspecError:
-            bridged = _without_user_after_tool(messages)
-            for other, blank in product((bridged, _without_system(bridged)), (False, True)):
+            for other, blank in (
+                (messages, True),
+                *product([_without_system(messages)], (False, True)),
+            ):
                 with suppress(LocalspecError):
                     return self._render(other, variables, blank_reasoning=blank)
             raise
@@ -116,12 +107,13 @@ class ChatTemplate:
             )
 
     def obeys(self, reasoning: str) -> bool:
-        """Say whether the template has the switch, or the level, that --reasoning asks for."""
-        pair = ("on", "off") if reasoning in ("on", "off") else ("low", "high")
-        try:
-            return len({self.render([_HELLO], setting) for setting in pair}) > 1
-        except LocalspecError:  # To refuse a setting, it has to read it.
-            return True
+        """Say whether the template has the switch, or the levels, that --reasoning asks for."""
+        return self.efforts.has_switch if reasoning in ("on", "off") else self.efforts.has_levels
+
+    def _try_out(self, variables: Mapping[str, object]) -> str | None:
+        with suppress(LocalspecError):
+            return self._render([_HELLO], variables)
+        return None
 
     @cached_property
     def _drops_system(self) -> bool:
@@ -172,14 +164,3 @@ def _without_system(messages: Sequence[Message]) -> Sequence[Message]:
         return messages
     system, first, *rest = messages
     return [replace(first, content=f"{system.content}\n\n{first.content}"), *rest]
-
-
-def _without_user_after_tool(messages: Sequence[Message]) -> list[Message]:
-    """Mistral's templates want the assistant to speak between the two."""
-    kept: list[Message] = []
-    for message in messages:
-        if message.role == "user" and kept and kept[-1].role == "tool":
-            kept[-1] = replace(kept[-1], content=f"{kept[-1].content}\n\n{message.content}")
-        else:
-            kept.append(message)
-    return kept

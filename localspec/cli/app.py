@@ -5,7 +5,19 @@ from typing import Annotated
 import typer
 
 from localspec import __version__
-from localspec.cli import bench, chat, doctor, drafts, fit, list_models, pull, rm, serve, train
+from localspec.cli import (
+    bench,
+    chat,
+    doctor,
+    drafts,
+    fit,
+    launch,
+    list_models,
+    pull,
+    rm,
+    serve,
+    train,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -17,6 +29,7 @@ app.command()(chat.chat)
 app.command()(fit.fit)
 app.command()(bench.bench)
 app.command()(serve.serve)
+app.command(cls=launch.LaunchCommand)(launch.launch)
 app.command()(train.train)
 app.command()(drafts.drafts)
 app.command()(pull.pull)

@@ -106,7 +106,7 @@ def bench(
         if destination:
             _check_destination(destination, prompts, chat_template, model, *(draft or ()))
         template = options.read_template(chat_template)
-        sampling = Sampling(temperature=temperature, seed=seed)
+        sampling = Sampling(temperature=temperature or 0.0, seed=seed)
         workload = choose_workload(prompts, suite, limit, reporter, for_sweep=sweep is not None)
         if system is not None:
             cases = tuple(case.with_system(system) for case in workload.cases)

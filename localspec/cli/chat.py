@@ -10,7 +10,6 @@ from localspec.cli import options
 from localspec.cli.running import command
 from localspec.config import LoadConfig
 from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
 
 
 @options.load_flags("parallel")
@@ -22,22 +21,25 @@ def chat(
     ] = None,
     system: options.System = None,
     max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = Sampling.temperature,
-    top_k: options.TopK = Sampling.top_k,
-    top_p: options.TopP = Sampling.top_p,
-    min_p: options.MinP = Sampling.min_p,
+    temperature: options.Temperature = None,
+    top_k: options.TopK = None,
+    top_p: options.TopP = None,
+    min_p: options.MinP = None,
     repeat_penalty: Annotated[
-        float, Option(min=0.01, max=100, metavar="X", help="Scale down repeated tokens. 1 is off.")
-    ] = Sampling.repeat_penalty,
+        float | None,
+        Option(min=0.01, max=100, metavar="X", help="Scale down repeated tokens. 1 is off."),
+    ] = None,
     presence_penalty: Annotated[
-        float, Option(min=-100, max=100, metavar="X", help="Penalise a token that has appeared.")
-    ] = Sampling.presence_penalty,
+        float | None,
+        Option(min=-100, max=100, metavar="X", help="Penalise a token that has appeared."),
+    ] = None,
     frequency_penalty: Annotated[
-        float, Option(min=-100, max=100, metavar="X", help="Penalise a token for each appearance.")
-    ] = Sampling.frequency_penalty,
+        float | None,
+        Option(min=-100, max=100, metavar="X", help="Penalise a token for each appearance."),
+    ] = None,
     repeat_last_n: Annotated[
-        int, Option(min=0, metavar="N", help="Apply the penalties to the last N tokens.")
-    ] = Sampling.repeat_last_n,
+        int | None, Option(min=0, metavar="N", help="Apply the penalties to the last N tokens.")
+    ] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Make the reply repeatable.")] = None,
     stop: Annotated[
         list[str] | None,
@@ -59,6 +61,8 @@ def chat(
 ) -> None:
     """Chat with a model, speculatively, under a live meter.
 
+    Sampling follows the model's own advice where no flag is given.
+
     \b
     Examples:
       localspec chat smollm2-1.7b
@@ -73,11 +77,12 @@ def chat(
         from localspec.cli.one_reply import give_one_reply, read_question
         from localspec.llm.lookup_texts import read_corpus
         from localspec.llm.pair import Pair
+        from localspec.models.sampling import sampling_for
         from localspec.plan.default_pair import choose_pair
         from localspec.store import last_pair
         from localspec.ui.live.reply_view import ReplyView
 
-        sampling = Sampling(
+        sampling = options.given_sampling(
             temperature=temperature,
             top_k=top_k,
             top_p=top_p,
@@ -88,7 +93,6 @@ def chat(
             repeat_last_n=repeat_last_n,
             seed=seed,
         )
-        request = Request(sampling=sampling, max_tokens=max_tokens, stop=tuple(stop or ()))
         question = None if interactive else read_question(prompt)
         template = options.read_template(chat_template)
         corpus = read_corpus(lookup_corpus or (), reporter)
@@ -96,6 +100,11 @@ def chat(
         model, drafts = choose_pair(model, draft, draft_tokens, config, reporter)
         with Pair.load(model, drafts, config, reporter, recalibrate=recalibrate) as pair:
             pair.add_corpus(corpus)
+            request = Request(
+                sampling=sampling_for(pair.target, sampling),
+                max_tokens=max_tokens,
+                stop=tuple(stop or ()),
+            )
             session = ChatSession(
                 pair, request, reporter, system=system, reasoning=reasoning, template=template
             )

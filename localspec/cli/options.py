@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, get_args, get_type_hints
 import typer
 
 from localspec.config import LoadConfig
+from localspec.engine.sampling.params import Sampling
 from localspec.errors import LocalspecError
 from localspec.runtime.layout import MAX_DRAFT_TOKENS
 
@@ -19,7 +20,7 @@ MODEL_HELP = (
 )
 MAX_TOKENS_HELP = "End each reply after N tokens."
 
-ReasoningLevel = Literal["on", "off", "low", "medium", "high"]
+ReasoningLevel = Literal["on", "off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 def model_names(incomplete: str) -> list[str]:
@@ -57,16 +58,18 @@ OptionalModel = Annotated[
 ]
 System = Annotated[str | None, typer.Option(metavar="TEXT", help="Set the system message.")]
 Temperature = Annotated[
-    float, typer.Option(min=0, metavar="X", help="Sample at this temperature. 0 is greedy.")
+    float | None, typer.Option(min=0, metavar="X", help="Sample at this temperature. 0 is greedy.")
 ]
 TopK = Annotated[
-    int, typer.Option(min=0, metavar="N", help="Keep the N likeliest tokens. 0 is off.")
+    int | None, typer.Option(min=0, metavar="N", help="Keep the N likeliest tokens. 0 is off.")
 ]
 TopP = Annotated[
-    float, typer.Option(min=0, max=1, metavar="X", help="Keep tokens up to this total probability.")
+    float | None,
+    typer.Option(min=0, max=1, metavar="X", help="Keep tokens up to this total probability."),
 ]
 MinP = Annotated[
-    float, typer.Option(min=0, max=1, metavar="X", help="Drop tokens under X times the likeliest.")
+    float | None,
+    typer.Option(min=0, max=1, metavar="X", help="Drop tokens under X times the likeliest."),
 ]
 MaxTokens = Annotated[int | None, typer.Option(min=1, metavar="N", help=MAX_TOKENS_HELP)]
 Meter = Annotated[bool, typer.Option(help="Show the live meter.")]
@@ -116,6 +119,13 @@ def read_template(path: str | None) -> tuple[str, str] | None:
     from localspec.store.text import read_text
 
     return (read_text(user_path(path)), path) if path else None
+
+
+def given_sampling(**flags: Any) -> dict[str, Any]:
+    """Check them now, rather than after a model has loaded."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    Sampling(**given)
+    return given
 
 
 def load_flags(*omitted: str, ctx_help: str | None = None) -> Callable[[_Command], _Command]:

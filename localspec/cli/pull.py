@@ -25,11 +25,11 @@ def pull(
         from localspec.models.resolve import obtain
         from localspec.ui.terminal.console import printable
 
-        request, target = DraftRequest.parse(draft or None), obtain(model, reporter)
-        specs = resolve_drafters(
-            ModelInfo.read(target), request, DraftAccess.DOWNLOAD, reporter
-        ).specs
-        models = [target, *(spec.info.files for spec in specs if not spec.is_inside)]
+        request = DraftRequest.parse(draft or None)
+        models = [target := obtain(model, reporter, may_embed=True)]
+        if not target.embeds:
+            plan = resolve_drafters(ModelInfo.read(target), request, DraftAccess.DOWNLOAD, reporter)
+            models += [spec.info.files for spec in plan.specs if not spec.is_inside]
         if json:
             records = [{"name": m.reference, "files": list(map(str, m.shards))} for m in models]
             print_json({"models": records})

@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Annotated
 
@@ -11,14 +11,13 @@ from typer import Option
 from localspec.cli import options
 from localspec.cli.running import command, print_json
 from localspec.config import LoadConfig
-from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
 from localspec.reporting import GIB
 
 _AGENT_CTX = 32768  # Coding agents send long prompts.
+CTX_HELP = f"Hold N tokens in each slot. The default is {_AGENT_CTX}, or what fits."
 
 
-@options.load_flags(ctx_help="Hold N tokens in each slot. The default is 32768, or what fits.")
+@options.load_flags(ctx_help=CTX_HELP)
 def serve(
     model: options.OptionalModel = None,
     host: Annotated[
@@ -42,6 +41,22 @@ def serve(
         list[str] | None,
         Option(metavar="ORIGIN", help="Let pages of this origin call. Repeat for several."),
     ] = None,
+    also: Annotated[
+        list[str] | None,
+        Option(
+            metavar="MODEL",
+            help="Offer this model beside the installed ones. Repeat for several.",
+        ),
+    ] = None,
+    unload_after: Annotated[
+        int | None,
+        Option(
+            min=0,
+            max=10**9,
+            metavar="SECONDS",
+            help="Unload a model after so long unused. The default is 600, and never for MODEL.",
+        ),
+    ] = None,
     max_queue: Annotated[
         int, Option(min=0, metavar="N", help="Let up to N requests wait for a slot.")
     ] = 64,
@@ -55,10 +70,10 @@ def serve(
         ),
     ] = None,
     max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = Sampling.temperature,
-    top_k: options.TopK = Sampling.top_k,
-    top_p: options.TopP = Sampling.top_p,
-    min_p: options.MinP = Sampling.min_p,
+    temperature: options.Temperature = None,
+    top_k: options.TopK = None,
+    top_p: options.TopP = None,
+    min_p: options.MinP = None,
     chat_template: options.ChatTemplate = None,
     reasoning: options.Reasoning = None,
     draft: options.Draft = None,
@@ -72,9 +87,10 @@ def serve(
     json: Annotated[bool, Option("--json", help="Print the address as one JSON object.")] = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Serve a model to coding agents, and to any OpenAI or Anthropic client.
+    """Serve models to coding agents, editors, and any OpenAI, Anthropic or Ollama client.
 
-    The sampling flags are for requests that do not say.
+    A request may name any installed model, and otherwise MODEL answers. The sampling flags are for
+    requests that do not say.
 
     \b
     Examples:
@@ -84,10 +100,10 @@ def serve(
     """
     with command(yes=yes, verbose=verbose) as reporter:
         from localspec.llm.lookup_texts import read_corpus
-        from localspec.llm.pair import Pair
         from localspec.plan.default_pair import choose_pair
         from localspec.server.access import Access
         from localspec.server.listener import Listener
+        from localspec.server.loading import ModelSettings
         from localspec.server.service import Service
         from localspec.ui.live.server_view import ServerView
         from localspec.ui.terminal.console import printable
@@ -96,43 +112,52 @@ def serve(
         access = Access(
             host=host, api_key=api_key, is_open=no_api_key, hosts=allow_host or (), origins=origins
         )
-        sampling = Sampling(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
         service = Service(
             access=access,
-            defaults=Request(sampling=sampling, max_tokens=max_tokens),
-            template=options.read_template(chat_template),
-            reasoning=reasoning,
+            also=also or (),
             max_queue=max_queue,
             cache_ram=int(cache_ram * GIB) if cache_ram is not None and cache_ram >= 0 else None,
+            keep_seconds=unload_after,
         )
-        corpus = read_corpus(lookup_corpus or (), reporter)
-        if "ctx" not in config.given:
-            config = replace(config, ctx=_AGENT_CTX)
-        with closing(Listener(host, port)) as listener:
-            model, drafts = choose_pair(model, draft, draft_tokens, config, reporter)
+        settings = ModelSettings(
+            config=for_agents(config),
+            sampling=options.given_sampling(
+                temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p
+            ),
+            max_tokens=max_tokens,
+            reasoning=reasoning,
+            template=options.read_template(chat_template),
+            corpus=read_corpus(lookup_corpus or (), reporter),
+            recalibrate=recalibrate,
+        )
+        with closing(Listener(host, port)) as listener, ServerView(meter=meter) as view:
+            model, drafts = choose_pair(model, draft, draft_tokens, settings.config, reporter)
+            settings = replace(settings, drafts=drafts)
             with (
-                Pair.load(model, drafts, config, reporter, recalibrate=recalibrate) as pair,
-                ExitStack() as running,
+                service.open(model, settings, listener, reporter, view) as pool,
+                noted_signals() as received,
             ):
-                pair.add_corpus(corpus)
-                received = running.enter_context(_signals())
-                view = running.enter_context(ServerView(pair, meter=meter))
-                work = running.enter_context(service.open(pair, listener, reporter, view))
-                name, context, url = pair.target.name, pair.config.ctx, listener.url
-                parallel = config.parallel
+                default, url, parallel = pool.loader.default, listener.url, pool.load.slots
+                name, context = default.name, pool.loader.context(default)
                 if json:
                     print_json({"url": url, "model": name, "context": context, "slots": parallel})
                 else:
                     slots = f"{parallel} slot{'s' * (parallel > 1)} of {context:,} tokens"
                     print(printable(f"Serving {name} at {url}, with {slots}."), flush=True)
-                    reporter.notice(f"OpenAI clients take {url}/v1, and Anthropic clients {url}.")
-                work(lambda: bool(received))
+                    reporter.notice(
+                        f"OpenAI clients take {url}/v1, and Anthropic and Ollama clients {url}."
+                    )
+                pool.work(lambda: bool(received))
         if signal.SIGINT in received:
             raise KeyboardInterrupt
 
 
+def for_agents(config: LoadConfig) -> LoadConfig:
+    return config if "ctx" in config.given else replace(config, ctx=_AGENT_CTX)
+
+
 @contextmanager
-def _signals() -> Iterator[list[int]]:
+def noted_signals() -> Iterator[list[int]]:
     """Ctrl-C and SIGTERM are noted, so that the step in progress can end."""
     received: list[int] = []
     previous = {

@@ -70,7 +70,7 @@ class Detokenizer(Protocol):
     def suppressed(self) -> Sequence[int]: ...
 
 
-def shared_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+def shared_prefix(first: Sequence[object], second: Sequence[object]) -> int:
     differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))
 

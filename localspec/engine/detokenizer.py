@@ -2,24 +2,45 @@
 
 import codecs
 from collections.abc import Sequence
+from typing import Protocol
 
 from localspec.engine.decoder import Detokenizer
 from localspec.engine.events import FinishReason, Piece
 
 
 def dangling_length(text: str, markers: Sequence[str]) -> int:
-    longest = min(len(text), max(map(len, markers), default=1) - 1)
-    for length in range(longest, 0, -1):
-        if any(marker.startswith(text[-length:]) for marker in markers):
-            return length
-    return 0
+    """Measure the longest end of the text that more text could make into a marker."""
+    longest = 0
+    for marker in markers:
+        at = text.find(marker[0], max(0, len(text) - len(marker) + 1))
+        while at >= 0 and not marker.startswith(text[at:]):
+            at = text.find(marker[0], at + 1)
+        longest = max(longest, len(text) - at) if at >= 0 else longest
+    return longest
+
+
+class ReplyParser(Protocol):
+    """A parser tells the answer from the rest of a reply, and holds back what is still in doubt."""
+
+    is_done: bool
+    """The reply should end here."""
+
+    def read(self, piece: Piece) -> list[Piece]: ...
+
+    def finish(self, *, is_cut_off: bool) -> list[Piece]: ...
 
 
 class IncrementalDetokenizer:
     """This holds back half a character, and text that may turn out to begin a stop string."""
 
-    def __init__(self, detokenizer: Detokenizer, limit: int, stop: Sequence[str]) -> None:
-        self._detokenizer = detokenizer
+    def __init__(
+        self,
+        detokenizer: Detokenizer,
+        limit: int,
+        stop: Sequence[str],
+        parser: ReplyParser | None = None,
+    ) -> None:
+        self._detokenizer, self._parser = detokenizer, parser
         self._limit = limit
         self._stop = [string for string in stop if string]
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
@@ -38,17 +59,15 @@ class IncrementalDetokenizer:
             self.reason = "stop"
             return
         self.tokens.append(token)
-        text = self._held + self._utf8.decode(self._detokenizer.piece(token))
-        if stops := [(index, each) for each in self._stop if (index := text.find(each)) >= 0]:
-            self.reason, (cut, self.stop) = "stop", min(stops)
-            text, self._held = text[:cut], ""
-        else:
-            if self.remaining == 0:
-                self.reason = "length"
-            cut = len(text) - dangling_length(text, self._stop)
-            text, self._held = text[:cut], text[cut:]
-        if text:
-            self._ready.append(Piece(text, drafter))
+        piece, parser = (
+            Piece(self._utf8.decode(self._detokenizer.piece(token)), drafter),
+            self._parser,
+        )
+        self._release(parser.read(piece) if parser else [piece])
+        if parser and parser.is_done:
+            self.reason = "stop"
+        elif self.reason is None and self.remaining == 0:
+            self.reason = "length"
 
     def take_pieces(self) -> tuple[Piece, ...]:
         pieces, self._ready = tuple(self._ready), []
@@ -56,4 +75,32 @@ class IncrementalDetokenizer:
 
     def take_rest(self) -> tuple[Piece, ...]:
         """Release what was held back. A character that the limit cut in half is dropped."""
-        return (Piece(self._held),) if self._held else ()
+        if self._parser:
+            self._release(self._parser.finish(is_cut_off=self.reason != "stop"))
+        self._release_held()
+        return self.take_pieces()
+
+    def _release(self, pieces: Sequence[Piece]) -> None:
+        for piece in pieces:
+            if self.stop is not None:
+                return
+            if piece.is_answer:
+                self._release_answer(self._held + piece.text, piece.drafter)
+            else:
+                self._release_held()
+                self._ready.append(piece)
+
+    def _release_answer(self, text: str, drafter: str | None) -> None:
+        if stops := [(index, each) for each in self._stop if (index := text.find(each)) >= 0]:
+            self.reason, (cut, self.stop) = "stop", min(stops)
+            self._held = ""
+        else:
+            cut = len(text) - dangling_length(text, self._stop)
+            self._held = text[cut:]
+        if cut:
+            self._ready.append(Piece(text[:cut], drafter))
+
+    def _release_held(self) -> None:
+        if self._held:
+            self._ready.append(Piece(self._held))
+            self._held = ""

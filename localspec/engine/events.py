@@ -7,11 +7,29 @@ from typing import Literal, NamedTuple, Self
 FinishReason = Literal["stop", "length", "interrupted"]
 
 
+class CallPart(NamedTuple):
+    tool: str
+    state: Literal["open", "whole", "broken"] = "open"
+    """The texts of the open parts add up to the arguments, as JSON. A part of another state ends
+    the call. If it is broken, its text is all that the model wrote of the call."""
+
+
 class Piece(NamedTuple):
     text: str
     drafter: str | None = None
     """This drafter proposed it. None means that the target produced it unaided."""
     reasoning: bool = False
+    call: CallPart | None = None
+
+    @property
+    def is_answer(self) -> bool:
+        return not self.reasoning and self.call is None
+
+
+class Logprob(NamedTuple):
+    token: int
+    value: float
+    likeliest: tuple["Logprob", ...] = ()
 
 
 @dataclass(frozen=True)
@@ -41,6 +59,8 @@ class Step:
     """The whole batch took this long. It is 0 for the first step, which ends the prefill."""
     waited: float = 0.0
     """Plain decoding would have spent this too: on sampling, drawing and others' prefills."""
+    logprobs: tuple[Logprob, ...] = ()
+    """A request that asks for them gets one for each token."""
 
 
 @dataclass

@@ -1,12 +1,13 @@
 """What a request asks of the engine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from localspec.engine.sampling.params import Sampling
 
-if TYPE_CHECKING:  # It imports NumPy, which would double the time of --help.
+if TYPE_CHECKING:  # They import NumPy, which would double the time of --help.
+    from localspec.engine.detokenizer import ReplyParser
     from localspec.engine.sampling.grammar import Grammar
 
 
@@ -15,6 +16,11 @@ class Request:
     sampling: Sampling = field(default_factory=Sampling)
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
+    """Only the answer is searched for these."""
+    parser: "Callable[[], ReplyParser] | None" = None
+    """Without a parser, all of the reply is the answer."""
+    logprobs: int | None = None
+    """Each token is reported with its log probability, and with so many of the likeliest."""
     bias: Mapping[int, float] = field(default_factory=dict)
     grammar: "Grammar | None" = None
     prediction: Sequence[int] = ()

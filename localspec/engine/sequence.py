@@ -15,8 +15,9 @@ from localspec.engine.decoder import (
     shared_prefix,
 )
 from localspec.engine.detokenizer import IncrementalDetokenizer
-from localspec.engine.events import Finished, PrefillProgress, Statistics, Step
+from localspec.engine.events import Finished, Logprob, PrefillProgress, Statistics, Step
 from localspec.engine.request import Request
+from localspec.engine.sampling.logprobs import logprob_of
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.drafter import Draft, NeuralDrafter
 from localspec.engine.spec_decode.policy import BatchShare, DraftPolicy, StepBudget
@@ -54,7 +55,9 @@ class Sequence:
         limit = target.capacity - len(prompt)
         if request.max_tokens is not None:
             limit = min(limit, request.max_tokens)
-        self._output = IncrementalDetokenizer(detokenizer, limit, request.stop)
+        parser = request.parser() if request.parser else None
+        self._output = IncrementalDetokenizer(detokenizer, limit, request.stop, parser)
+        self._logprobs: list[Logprob] = []
         self.statistics = Statistics(prompt_tokens=len(prompt))
         self._share: BatchShare | None = None
         self._draft, self._accepted = Draft(), list[str]()
@@ -97,11 +100,11 @@ class Sequence:
         while not self.is_over:
             produced.append(self.sampler.sample(logits[row], self.tokens, produced))
             if (drafted := draft.after(row, produced[-1])) is None:
-                self._output.add(produced[-1], None)
+                self._add(produced[-1], None, logits[row])
                 break
+            self._add(produced[-1], drafted[1], logits[row])
             row, drafter = drafted
             self._accepted.append(drafter)
-            self._output.add(produced[-1], drafter)
         self.tokens += produced
         if (branch := row - 1 - len(draft.tokens) - draft.padding) >= 0:
             self.target.take_branch(branch)
@@ -127,9 +130,10 @@ class Sequence:
             context_used=len(self.tokens),
             seconds=seconds,
             waited=max(0.0, others),
+            logprobs=tuple(self._logprobs),
         )
         self.statistics.add(step)
-        self._accepted, self._drafting_seconds = [], 0.0
+        self._accepted, self._logprobs, self._drafting_seconds = [], [], 0.0
         return step
 
     def finish(self) -> Finished:
@@ -140,14 +144,21 @@ class Sequence:
         if self.sampler.constraint:
             self.sampler.constraint.check()
         self.statistics.seconds = self.statistics.seconds or self.clock() - self._started
+        rest = reply.take_rest()  # It may hold a stop string, which changes the reason.
         return Finished(
             reason=reply.reason or "interrupted",
             tokens=tuple(reply.tokens),
-            pieces=reply.take_rest(),
+            pieces=rest,
             statistics=self.statistics,
             seed=self.sampler.seed,
             stop=reply.stop,
         )
+
+    def _add(self, token: int, drafter: str | None, logits: Logits) -> None:
+        before = self._output.remaining
+        self._output.add(token, drafter)
+        if self._request.logprobs is not None and self._output.remaining < before:
+            self._logprobs.append(logprob_of(token, logits, self._request.logprobs))
 
     def _prefill_before_steps(self) -> Generator[PrefillProgress | Step | None, None, None]:
         """Yield an event before each batch of a prefill, and None before each decoding step."""
@@ -182,7 +193,7 @@ class Sequence:
             yield PrefillProgress(len(target.tokens) - cached, len(tokens) - cached)
             logits = target.decode(batch, int(len(target.tokens) + len(batch) == len(tokens)))
         tokens.append(self.sampler.sample(logits[0], tokens))
-        self._output.add(tokens[-1], None)
+        self._add(tokens[-1], None, logits[0])
         yield self.report(costs.seconds(1, len(tokens)) if costs else None)
         yield from self._prefill_drafters(active)
 

@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
+from localspec.config import Placement
 from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.decoder import Decoder
 from localspec.errors import AllocationError, LocalspecError
 from localspec.llm.calibration import CalibrationStore
 from localspec.models.gguf.head_kinds import HEAD_TITLES
 from localspec.models.info import ModelInfo
+from localspec.plan.embedding import EmbeddingPlan
 from localspec.plan.hardware.limits import performance_cores
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.messages import what_to_lower
 from localspec.reporting import Reporter
 from localspec.runtime.context import Context
+from localspec.runtime.embedder import Embedder
 from localspec.runtime.head import HeadContext
 from localspec.runtime.layout import Wiring
 from localspec.runtime.model import Model
@@ -22,10 +25,9 @@ from localspec.runtime.threads import ThreadPool
 from localspec.runtime.vocabulary import Vocabulary
 
 
-def start_threads(plan: LoadPlan, resources: ExitStack) -> ThreadPool:
+def start_threads(threads: int, resources: ExitStack) -> ThreadPool:
     """They keep to the performance cores, unless the user asks for more than there are."""
-    threads, cores = plan.machine.threads, performance_cores()
-    cpus = [cpu for core in cores for cpu in core]
+    cpus = [cpu for core in performance_cores() for cpu in core]
     return resources.enter_context(
         closing(ThreadPool(threads, cpus if threads <= len(cpus) else ()))
     )
@@ -55,6 +57,21 @@ def load_context(
         context = resources.enter_context(closing(Context(weights, layout, plan.machine.threads)))
     pool.attach(context.handle)
     return context
+
+
+def load_embedder(
+    plan: EmbeddingPlan, threads: int, reporter: Reporter, resources: ExitStack
+) -> Embedder:
+    files, pool = plan.files, start_threads(threads, resources)
+    with reporter.task(f"Loading {files.name}") as advance:
+        placement = Placement(-1 if plan.on_gpu else 0)
+        weights = Model(
+            files.shards, placement, name=files.name, mapped=plan.on_gpu, advance=advance
+        )
+    resources.enter_context(closing(weights))
+    embedder = resources.enter_context(closing(Embedder(weights, plan.layout, threads)))
+    pool.attach(embedder.handle)
+    return embedder
 
 
 @dataclass

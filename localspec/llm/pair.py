@@ -45,7 +45,7 @@ class Pair:
         self._draft_resources: dict[str, ExitStack] = {}
         with ExitStack() as on_failure:
             on_failure.push(self)
-            self._pool = start_threads(plan, self._target_resources)
+            self._pool = start_threads(plan.machine.threads, self._target_resources)
             self.context = load_context(
                 plan, plan.target, reporter, self._target_resources, self._pool
             )

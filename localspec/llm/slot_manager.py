@@ -76,6 +76,11 @@ class SlotManager:
     def release(self, engine: Engine) -> None:
         self._idle.append(engine.target.index)
 
+    def limit(self, ram: int) -> None:
+        self._ram = ram
+        while len(self._entries) > _MAX_ENTRIES or self.prompt_cache_bytes > ram:
+            del self._entries[self._least_needed()]
+
     def _clear(self, index: int) -> None:
         for cache in (self._pair.slots[index], *self._pair.draft_caches(index)):
             cache.rewind(0)
@@ -100,8 +105,7 @@ class SlotManager:
     def _save(self, index: int) -> None:
         if entry := self._copy(index):
             self._entries.append(entry)
-            while len(self._entries) > _MAX_ENTRIES or self.prompt_cache_bytes > self._ram:
-                del self._entries[self._least_needed()]
+            self.limit(self._ram)
 
     def _least_needed(self) -> int:
         """Pick the oldest entry, but do not let short side requests evict a long one."""

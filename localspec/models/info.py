@@ -44,11 +44,10 @@ class ModelInfo:
     def read(cls, gguf: GgufModel, sizes: dict[str, int] | None = None) -> Self:
         reference = parse_reference(gguf.reference)
         if isinstance(reference, Path):
-            model, file_name, sizes = gguf.reference, reference.name, {}
+            model, sizes = gguf.reference, {}
         else:
-            model, file_name = reference.name, reference.selector or ""
-            sizes = sizes or _listed_sizes(reference)
-        quant = quant_tag(file_name) or _commonest_type(gguf)
+            model, sizes = reference.name, sizes or _listed_sizes(reference)
+        quant = quant_of(gguf)
         return cls(model, quant, gguf.name, gguf.reference, gguf.shape, weigh(gguf), gguf, sizes)
 
     @functools.cached_property
@@ -149,7 +148,12 @@ def _from_hub(reference: NamedReference, reporter: Reporter, *, as_draft: bool) 
     raise failure
 
 
-def _commonest_type(gguf: GgufModel) -> str:
+def quant_of(gguf: GgufModel) -> str:
+    """Go by its name, or else by the type that most of its bytes have."""
+    reference = parse_reference(gguf.reference)
+    file_name = reference.name if isinstance(reference, Path) else reference.selector or ""
+    if tag := quant_tag(file_name):
+        return tag
     sizes = Counter[str]()
     for tensor in gguf.tensors:
         sizes[tensor.type] += tensor.size

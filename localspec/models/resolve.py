@@ -25,30 +25,34 @@ if TYPE_CHECKING:
     from localspec.models.eagle_source import EagleSource
 
 
-def obtain(model: str, reporter: Reporter, *, as_draft: bool = False) -> LocalModel:
+def obtain(
+    model: str, reporter: Reporter, *, as_draft: bool = False, may_embed: bool = False
+) -> LocalModel:
     """Fetch the model if need be. One that is already here costs no request."""
-    if here := open_if_here(model, as_draft=as_draft):
+    if here := open_if_here(model, as_draft=as_draft, may_embed=may_embed):
         return here
     from localspec.models.install import install  # The Hub client is slow to import.
 
     reference = parse_named(model)
-    installed = install(reference.name, *where_to_look(reference), reference.revision, reporter)
-    return open_model(installed.shards[0], installed.reference, as_draft=as_draft)
+    new = install(reference.name, *where_to_look(reference), reference.revision, reporter)
+    return open_model(new.shards[0], new.reference, as_draft=as_draft, may_embed=may_embed)
 
 
-def open_if_here(model: str, *, as_draft: bool = False) -> LocalModel | None:
+def open_if_here(
+    model: str, *, as_draft: bool = False, may_embed: bool = False
+) -> LocalModel | None:
     reference = parse_reference(model)
     if isinstance(reference, Path):
-        return open_model(reference, as_draft=as_draft)
-    if installed := find_complete(reference):
-        return open_model(installed.shards[0], installed.reference, as_draft=as_draft)
+        return open_model(reference, as_draft=as_draft, may_embed=may_embed)
+    if here := find_complete(reference):
+        return open_model(here.shards[0], here.reference, as_draft=as_draft, may_embed=may_embed)
     return None
 
 
 def find_complete(reference: NamedReference) -> Installed | None:
     selector, _ = where_to_look(reference)
     present = [found for found in _matching(reference.name, selector) if found.complete]
-    return min(present, key=_preference, default=None)
+    return min(present, key=preference, default=None)
 
 
 def catalog_entry(model: str) -> Entry | None:
@@ -110,7 +114,7 @@ def _path_in_repo(model: Installed) -> str:
     return model.shards[0].as_posix().rpartition("/snapshots/")[2].partition("/")[2]
 
 
-def _preference(model: Installed) -> int:
+def preference(model: Installed) -> int:
     return (*DEFAULT_QUANTS, model.selector).index(model.selector)
 
 

@@ -7,12 +7,14 @@ from localspec.config import DEFAULT_CTX, LoadConfig
 from localspec.drafters.request import DraftRequest
 from localspec.drafters.resolve import DraftAccess, resolve_drafters
 from localspec.errors import LocalspecError, SourceUnavailableError
+from localspec.models.gguf.local import LocalModel
 from localspec.models.info import ModelInfo, find_model_info, quant_is_open
 from localspec.models.resolve import obtain, open_if_here
 from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
 from localspec.plan.hardware.choose import this_machine
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.load_plan import LoadPlan
+from localspec.plan.memory.footprint import Footprint
 from localspec.plan.memory.sizer import BufferSizer
 from localspec.plan.messages import (
     WIRED_LIMIT_HELPS,
@@ -38,8 +40,7 @@ def prepare(
     """Plan before a download, so as not to waste it, and again on the real files."""
     machine = machine or this_machine(config, reporter)
     with BufferSizer() as sizer:
-        planner = Planner(sizer)
-        fitter = _Fitter(planner, reporter)
+        fitter = _Fitter(Planner(sizer), reporter)
         if (files := open_if_here(model)) is None:
             # If the Hub gives no header, the download explains that, or gets round it.
             with suppress(SourceUnavailableError):
@@ -49,15 +50,50 @@ def prepare(
                     asked = LoadPlan.of(target, drafters, config, machine)
                     model, request = fitter.what_to_fetch(model, asked)
             files = obtain(model, reporter)
-        target = ModelInfo.read(files)
-        warn_of_short_training(target, config, reporter)
-        drafters = resolve_drafters(target, request, DraftAccess.DOWNLOAD, reporter)
-        plan = without_refused(planner, LoadPlan.of(target, drafters, config, machine), reporter)
-        plan = fitter.fit(plan, may_requant=False) if config.fit else plan
-        plan = plan.with_config(snapshots=planner.snapshots(plan))
-        if config.ctx > DEFAULT_CTX and "ctx" not in config.given:
-            plan = _with_longer_context(planner, plan, min(config.ctx, target.shape.context))
-        plan = _with_more_checkpoints(planner, plan)
+        return _settled(fitter, files, request, config, machine, DraftAccess.DOWNLOAD)
+
+
+def prepare_beside(
+    files: LocalModel,
+    request: DraftRequest,
+    config: LoadConfig,
+    reporter: Reporter,
+    machine: Machine,
+) -> LoadPlan:
+    """Plan from what is on disk alone, while other models may be loaded."""
+    with BufferSizer() as sizer:
+        fitter = _Fitter(Planner(sizer), reporter)
+        plan = _settled(fitter, files, request, config, _in_use(machine), DraftAccess.DISK)
+    return replace(plan, machine=machine)
+
+
+def footprint_of(plan: LoadPlan) -> Footprint:
+    with BufferSizer() as sizer:
+        return Planner(sizer).footprint(replace(plan, machine=_in_use(plan.machine)))
+
+
+def _in_use(machine: Machine) -> Machine:
+    """A GPU that holds a model may have no room for a dry run's process."""
+    return replace(machine, detected=machine.detected and not machine.gpus)
+
+
+def _settled(
+    fitter: "_Fitter",
+    files: LocalModel,
+    request: DraftRequest,
+    config: LoadConfig,
+    machine: Machine,
+    access: DraftAccess,
+) -> LoadPlan:
+    planner, reporter, target = fitter.planner, fitter.reporter, ModelInfo.read(files)
+    warn_of_short_training(target, config, reporter)
+    drafters = resolve_drafters(target, request, access, reporter)
+    plan = without_refused(planner, LoadPlan.of(target, drafters, config, machine), reporter)
+    plan = fitter.fit(plan, may_requant=False) if config.fit else plan
+    plan = plan.with_config(snapshots=planner.snapshots(plan))
+    if config.ctx > DEFAULT_CTX and "ctx" not in config.given:
+        plan = _with_longer_context(planner, plan, min(config.ctx, target.shape.context))
+    plan = _with_more_checkpoints(planner, plan)
     # The request is remembered as it was made, since all of it may fit another time.
     return replace(plan, drafters=replace(plan.drafters, request=drafters.request))
 
@@ -88,18 +124,18 @@ class _Fitter:
     """This makes the mildest change that the user's flags allow, and announces it once."""
 
     def __init__(self, planner: Planner, reporter: Reporter) -> None:
-        self._planner, self._reporter = planner, reporter
+        self.planner, self.reporter = planner, reporter
         self._announced: object = None
 
     def what_to_fetch(self, model: str, asked: LoadPlan) -> tuple[str, DraftRequest]:
         if asked.drafters.request.is_auto:
-            asked = without_refused(self._planner, asked, self._reporter)
+            asked = without_refused(self.planner, asked, self.reporter)
         plan = self.fit(asked, may_requant=quant_is_open(model, asked.target))
         chosen = model if plan.target is asked.target else plan.target.reference
         return chosen, plan.drafters.request
 
     def fit(self, asked: LoadPlan, *, may_requant: bool) -> LoadPlan:
-        planner = self._planner
+        planner = self.planner
         if planner.fits(asked):
             return asked
         estimate, pinned = planner.estimate(asked), pinned_settings(asked, may_requant=may_requant)
@@ -109,14 +145,14 @@ class _Fitter:
         if fallback.identity != self._announced:
             self._announced = fallback.identity
             cost = speed_cost(estimate.plain, planner.speeds(fallback)[0])
-            self._reporter.notice(f"{problem} Using {describe_change(asked, fallback)}{cost}.")
+            self.reporter.notice(f"{problem} Using {describe_change(asked, fallback)}{cost}.")
             if estimate.wired_limit_command:
-                self._reporter.notice(WIRED_LIMIT_HELPS, command=estimate.wired_limit_command)
+                self.reporter.notice(WIRED_LIMIT_HELPS, command=estimate.wired_limit_command)
         return fallback
 
     def _way_out(self, estimate: PlanEstimate) -> str:
         if estimate.wired_limit_command:
             return f"{WIRED_LIMIT_HELPS} {estimate.wired_limit_command}"
-        if other := next(fallbacks(self._planner, estimate.plan), None):
+        if other := next(fallbacks(self.planner, estimate.plan), None):
             return f"It fits with {describe_change(estimate.plan, other)}: {other.command}"
         return "`localspec fit` lists the models that fit."

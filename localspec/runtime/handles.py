@@ -37,10 +37,12 @@ def make_context(
     params.type_k = params.type_v = _KV_TYPES[layout.kv_type]
     params.offload_kqv = params.op_offload = model.on_gpu
     params.swa_full = False  # Sliding-window layers keep their window and one batch.
+    if layout.pooling:
+        params.embeddings, params.pooling_type = True, layout.pooling
     native.take_error()
     if handle := llama_cpp.llama_init_from_model(model.handle, params):
         context = llama_cpp.llama_context_p(handle)
-        if not llama_cpp.llama_get_memory(context):
+        if not (layout.pooling or llama_cpp.llama_get_memory(context)):
             llama_cpp.llama_free(context)
             raise LocalspecError(
                 f"{model.name} keeps no cache, so it does not write token by token.",

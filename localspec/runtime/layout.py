@@ -45,6 +45,8 @@ class Layout:
     """Each slot holds `capacity` tokens, and has a sequence for itself and for each branch."""
     checkpoints: int = 1
     """Each slot keeps so many copies in RAM of a state or a window, from within its prompt."""
+    pooling: int = 0
+    """An embedding model makes one vector of a text in this way, by llama.cpp's numbers."""
 
     @property
     def cells(self) -> int:

@@ -3,10 +3,10 @@
 import ctypes
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import llama_cpp
 
@@ -32,6 +32,14 @@ def _utf8(text: str) -> bytes:
         return text.encode(errors="replace")
 
 
+class InfillTokens(NamedTuple):
+    prefix: int | None
+    suffix: int | None
+    middle: int | None
+    repository: int | None
+    file: int | None
+
+
 class Vocabulary:
     """It is valid for as long as its model is open."""
 
@@ -41,17 +49,35 @@ class Vocabulary:
         self.bos = self._optional(llama_cpp.llama_vocab_bos(handle))
         self.eos = self._optional(llama_cpp.llama_vocab_eos(handle))
         self.wants_bos: bool = llama_cpp.llama_vocab_get_add_bos(handle)
+        self.infill = InfillTokens(
+            *(
+                self._optional(getattr(llama_cpp, f"llama_vocab_fim_{name}")(handle))
+                for name in ("pre", "suf", "mid", "rep", "sep")
+            )
+        )
 
-    def tokenize(self, text: str, *, parse_control: bool) -> list[int]:
-        """This adds no BOS. Without `parse_control`, a control token's spelling is plain text."""
-        return with_stack_for(text, partial(self._tokenize, _utf8(text), parse_control))
+    def tokenize(self, text: str, *, parse_control: bool, enclose: bool = False) -> list[int]:
+        """Without `parse_control`, a control token's spelling is plain text.
 
-    def _tokenize(self, data: bytes, parse_control: bool) -> list[int]:
+        `enclose` adds what the model wants around a text, such as BOS, or BERT's CLS and SEP.
+        """
+        return with_stack_for(text, partial(self._tokenize, _utf8(text), parse_control, enclose))
+
+    def tokenize_inside(self, text: str) -> list[int]:
+        """Leave out the space that SentencePiece puts before a text. A line break takes it."""
+        lead = "\n" * self._adds_space
+        tokens = self.tokenize(lead + text, parse_control=False)
+        return tokens[len(self.tokenize(lead, parse_control=False)) :]
+
+    def detokenize(self, tokens: Iterable[int]) -> str:
+        return b"".join(map(self.piece, tokens)).decode(errors="replace")
+
+    def _tokenize(self, data: bytes, parse_control: bool, enclose: bool = False) -> list[int]:
         room = len(data) + 8
         while True:
             tokens = (llama_cpp.llama_token * room)()
             count = llama_cpp.llama_tokenize(
-                self._handle, data, len(data), tokens, room, False, parse_control
+                self._handle, data, len(data), tokens, room, enclose, parse_control
             )
             if count >= 0:
                 return list(tokens[:count])
@@ -89,12 +115,12 @@ class Vocabulary:
 
     @cached_property
     def control_tokens(self) -> dict[str, int]:
-        return {
-            spelling: token
-            for token in range(self.size)
-            if llama_cpp.llama_vocab_get_attr(self._handle, token) & _CONTROL
-            and (spelling := self.spelling(token))
-        }
+        return self._spelled(_CONTROL)
+
+    @cached_property
+    def user_defined_tokens(self) -> dict[str, int]:
+        """llama.cpp finds these in any text, with or without `parse_control`."""
+        return self._spelled(llama_cpp.LLAMA_TOKEN_ATTR_USER_DEFINED)
 
     @cached_property
     def suppressed(self) -> tuple[int, ...]:
@@ -102,6 +128,18 @@ class Vocabulary:
         count = ctypes.c_int32()
         tokens = llama_cpp.llama_vocab_get_suppress_tokens(self._handle, ctypes.pointer(count))
         return tuple(tokens[index] for index in range(count.value))
+
+    @cached_property
+    def _adds_space(self) -> bool:
+        return b"".join(map(self.piece, self._tokenize(b"a", False))) == b" a"
+
+    def _spelled(self, attributes: int) -> dict[str, int]:
+        return {
+            spelling: token
+            for token in range(self.size)
+            if llama_cpp.llama_vocab_get_attr(self._handle, token) & attributes
+            and (spelling := self.spelling(token))
+        }
 
     def _optional(self, token: int) -> int | None:
         return token if 0 <= token < self.size else None

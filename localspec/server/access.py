@@ -12,9 +12,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from localspec.errors import LocalspecError
+from localspec.reporting import shell_command
 from localspec.server.failures import ApiError
+from localspec.server.observer import shown
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^\s:/@\[\]]+?)\.?)(?::\d*)?")
+_ANY_PAGE = "a page without an origin, as any site can make one"
 LOOPBACK_ORIGINS = r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?"
 
 
@@ -41,12 +44,15 @@ class Access:
 
     def check_sender(self, host: str, origin: str | None) -> None:
         found = _HOST.fullmatch(host.lower())
-        if not found or not self._is_ours(found[1] or found[2]):
-            fix = "If it is this server's, restart it with --allow-host NAME."
-            raise ApiError(403, f"The Host header names another host. {fix}", code="foreign_host")
-        if origin not in (None, *self.origins) and not re.fullmatch(LOOPBACK_ORIGINS, origin or ""):
-            fix = "If you trust it, restart the server with --allow-origin ORIGIN."
-            raise ApiError(403, f"The request is from a web page. {fix}", code="foreign_origin")
+        if not (name := (found[1] or found[2]) if found else "") or not self._is_ours(name):
+            cause = f"The Host header names {shown(name)}."
+            raise _foreign("host", name, f"{cause} If that is this server's name,")
+        if origin is not None and not self.allows_origin(origin):
+            page = _ANY_PAGE if origin == "null" else f"a page of {shown(origin)}"
+            raise _foreign("origin", origin, f"The request is from {page}. If you trust it,")
+
+    def allows_origin(self, origin: str) -> bool:
+        return origin in self.origins or bool(re.fullmatch(LOOPBACK_ORIGINS, origin))
 
     def check_key(self, authorization: str, x_api_key: str) -> None:
         scheme, _, token = authorization.partition(" ")
@@ -65,6 +71,12 @@ class Access:
         machine = socket.gethostname().lower()
         own_names = (self.host.lower(), machine, f"{machine.partition('.')[0]}.local")
         return _address(name) is not None or name in own_names
+
+
+def _foreign(header: str, value: str, cause: str) -> ApiError:
+    flag = shell_command([f"--allow-{header}", value if shown(value) == value else header.upper()])
+    message = f"{cause} restart the server with {flag}"
+    return ApiError(403, message, code=f"foreign_{header}", logged=message)
 
 
 def _is_loopback(name: str) -> bool:

@@ -1,6 +1,11 @@
 """A failure as a client is told of it."""
 
-from localspec.errors import LocalspecError, PromptTooLongError
+from typing import Literal
+
+from localspec.errors import GrammarError, LocalspecError, OptionError, PromptTooLongError
+from localspec.server.observer import shown
+
+Style = Literal["openai", "anthropic", "ollama"]
 
 DISCONNECTED = 499  # in place of a status, as in nginx's log
 # (OpenAI's, Anthropic's)
@@ -18,10 +23,19 @@ _TYPES = {
 
 class ApiError(Exception):
     def __init__(
-        self, status: int, message: str, *, param: str | None = None, code: str | None = None
+        self,
+        status: int,
+        message: str,
+        *,
+        param: str | None = None,
+        code: str | None = None,
+        logged: str = "",
     ) -> None:
+        """The message may quote a prompt, so the log gets `logged`, or the code and `param`."""
         super().__init__(message)
         self.status, self.message, self.param, self.code = status, message, param, code
+        what = (code or "invalid").replace("_", " ")
+        self.logged = logged or (f"{what}: {shown(param)}" if param else what * bool(code))
 
 
 def invalid(message: str, param: str | None = None) -> ApiError:
@@ -45,17 +59,24 @@ def as_api_error(error: Exception, *, anthropic: bool = False) -> ApiError:
     """A LocalspecError is the request's fault."""
     if isinstance(error, PromptTooLongError):
         return _too_long(error, anthropic=anthropic)
+    if isinstance(error, OptionError):
+        return invalid(str(error), error.option)
+    if isinstance(error, GrammarError):
+        return ApiError(400, str(error), code="unenforceable_schema")
     if isinstance(error, LocalspecError):
-        return invalid(str(error))
+        return ApiError(400, str(error), logged="no prompt can be made of it")
     if isinstance(error, ApiError):
         return error
-    return ApiError(500, f"localspec failed with {type(error).__name__}. --verbose says where.")
+    message = f"localspec failed with {type(error).__name__}. --verbose says where."
+    return ApiError(500, message, logged=message)
 
 
-def describe(error: Exception, *, anthropic: bool) -> tuple[int, dict[str, object]]:
-    error = as_api_error(error, anthropic=anthropic)
+def describe(error: Exception, style: Style) -> tuple[int, dict[str, object]]:
+    error = as_api_error(error, anthropic=style == "anthropic")
+    if style == "ollama":
+        return error.status, {"error": error.message}
     openai_type, anthropic_type = _TYPES.get(error.status, _TYPES[400])
-    if anthropic:
+    if style == "anthropic":
         details = {"type": anthropic_type, "message": error.message}
         return error.status, {"type": "error", "error": details}
     fields = {"message": error.message, "type": openai_type, "param": error.param}
@@ -73,4 +94,7 @@ def _too_long(error: PromptTooLongError, *, anthropic: bool) -> ApiError:
             f"resulted in {tokens} tokens, which leaves no room for a reply."
         )
     fix = "Shorten it, or restart localspec with a larger --ctx."
-    return ApiError(400, f"{cause} {fix}", param="messages", code="context_length_exceeded")
+    logged = f"a prompt of {tokens:,} tokens, in a context of {context:,}. Raise --ctx."
+    return ApiError(
+        400, f"{cause} {fix}", param="messages", code="context_length_exceeded", logged=logged
+    )

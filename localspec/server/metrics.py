@@ -2,6 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
+from localspec.engine.events import Statistics
 from localspec.server.observer import RequestRecord, ServerLoad
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
@@ -33,9 +34,10 @@ class Metrics:
 
     def record(self, request: RequestRecord) -> None:
         self._requests.labels(request.route, request.status).inc()
-        if request.finished is None or not request.finished.statistics.steps:
+        replies = [each.statistics for each in request.finished if each.statistics.steps]
+        if not replies:
             return
-        figures = request.finished.statistics
+        figures = Statistics.total(replies)
         self._prompt.inc(figures.prompt_tokens)
         self._cached.inc(figures.cached_tokens)
         self._written.inc(figures.tokens)
@@ -43,7 +45,7 @@ class Metrics:
         for drafter, (accepted, drafted) in figures.by_drafter.items():
             self._accepted.labels(drafter).inc(accepted)
             self._drafted.labels(drafter).inc(drafted)
-        self._first_token.observe(figures.time_to_first_token)
+        self._first_token.observe(replies[0].time_to_first_token)
         self._seconds.observe(request.seconds)
 
     def text(self, load: ServerLoad) -> bytes:

@@ -1,5 +1,6 @@
 """What the server tells whoever watches it. No text of a prompt or a reply is ever part of it."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,29 +8,51 @@ from localspec.engine.events import Finished, PrefillProgress, Step
 
 
 class ServerLoad(NamedTuple):
-    slots: int
-    busy: int
-    waiting: int
-    prompt_cache_bytes: int
+    slots: int = 0
+    busy: int = 0
+    waiting: int = 0
+    prompt_cache_bytes: int = 0
+
+
+class LoadedModel(NamedTuple):
+    name: str
+    backend: str
+    context: int
+    drafters: tuple[str, ...] = ()
 
 
 class RequestRecord(NamedTuple):
     route: str
+    """This is one of a few names, whatever the path was."""
+    path: str
     status: int
     seconds: float
-    finished: Finished | None = None
+    finished: Sequence[Finished] = ()
     cause: str = ""
-    """A failure has its code here, or the option that was at fault."""
+    model: str = ""
+    """This is empty for the default model."""
 
 
 class Observer:
-    """This one shows nothing. Any thread may call its methods, apart from `stepped`."""
+    """This one shows nothing. Any thread may call `served` and `notice`."""
+
+    def switching(self, message: str) -> None:
+        """The engine's thread is about to load or unload a model."""
+
+    def working_on(self, model: LoadedModel) -> None:
+        """The events that follow are this model's."""
 
     def stepped(self, events: Sequence[PrefillProgress | Step], load: ServerLoad) -> None:
-        """The worker calls this after each step, and now and then while it idles."""
+        """The engine's thread calls this after each step, and now and then while it idles."""
 
     def served(self, request: RequestRecord) -> None:
         """A request has been answered or refused."""
 
-    def ignored(self, option: str) -> None:
-        """A request had an option that localspec has never heard of."""
+    def notice(self, message: str) -> None:
+        """A request was not served quite as it asked. The same message may come again and again."""
+
+
+def shown(name: object) -> str:
+    """Return a name that a client chose, if it is no more than a name."""
+    is_name = isinstance(name, str) and re.fullmatch(r"[\w.:/@+\[\]-]{1,120}", name, re.ASCII)
+    return str(name) if is_name else "(something odd)"

@@ -1,50 +1,45 @@
-"""One request's reply, from the worker's steps to the client's socket."""
+"""One request's replies, from the worker's steps to the client's socket."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
-
-from starlette.types import Receive, Send
+from functools import partial
 
 from localspec.chat.processor import PreparedRequest
-from localspec.chat.reasoning import joined
-from localspec.engine.events import Finished, Piece, Step
-from localspec.server.dialects.writer import Answer, Writer
+from localspec.engine.events import Finished, Step
+from localspec.server.dialects.writer import Answer, Part, Writer
+from localspec.server.exchange import Exchange
 from localspec.server.failures import ApiError, disconnected
-from localspec.server.worker import Delivery, Job, Worker
+from localspec.server.jobs import Job
+from localspec.server.reply_worker import ReplyJob, ReplyWorker
 
 _KEEP_ALIVE_SECONDS = 5.0
 _CHUNK_SECONDS = 0.04  # Steps that come quicker than this share a chunk.
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),
-]
+
+_Delivery = Step | Finished | ApiError
+_Queue = asyncio.Queue[tuple[int, _Delivery]]  # with the number of the choice
 
 
 class ReplyStream:
-    """Use as a context manager. Leaving it, or the client's leaving, frees the slot."""
+    """Use as a context manager. Leaving it, or the client's leaving, frees the slots."""
 
-    def __init__(self, worker: Worker, prepared: PreparedRequest, receive: Receive) -> None:
-        self._worker, self._parser, self._receive = worker, prepared.parser, receive
-        self._loop = asyncio.get_running_loop()
-        self._deliveries = asyncio.Queue[Delivery | None]()
-        self._job = Job(prepared, self._deliver)
-        self._held: Step | None = None
-        self._next_chunk = 0.0
-        self.finished: Finished | None = None
-        self.is_streaming = False
+    def __init__(
+        self, worker: ReplyWorker, prepared: PreparedRequest, choices: int, exchange: Exchange
+    ) -> None:
+        self._worker, self._exchange, self._deliveries = worker, exchange, _Queue()
+        self._jobs: list[ReplyJob] = [
+            Job(_for_choice(prepared, index), _Courier(self._deliveries, index).deliver)
+            for index in range(choices)
+        ]
 
     def __enter__(self) -> "ReplyStream":
-        self._worker.submit(self._job)
-        self._watcher = asyncio.create_task(self._watch())
+        self._worker.submit(self._jobs[0])
+        self._exchange.departure.add_done_callback(partial(_cancel, self._jobs))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._job.cancelled = True
-        self._watcher.cancel()
-        del self._job, self._watcher  # Both point back here, and a cycle would keep the prompt.
+        _cancel(self._jobs)
 
     async def whole(self) -> Answer:
         async for part in self._parts():
@@ -53,51 +48,72 @@ class ReplyStream:
         assert isinstance(part, Answer)
         return part
 
-    async def stream(self, writer: Writer, send: Send) -> None:
-        async def write(events: Iterable[str], *, more: bool = True) -> None:
-            if (body := "".join(events).encode()) or not more:
-                await send({"type": "http.response.body", "body": body, "more_body": more})
-
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        self.is_streaming, written = True, self._loop.time()
-        await write(writer.opening())
+    async def stream(self, writer: Writer) -> None:
+        exchange, now = self._exchange, asyncio.get_running_loop().time
+        await exchange.begin_stream(writer.media_type)
+        if text := "".join(writer.opening()):
+            await exchange.write(text)
+        written = now()
         try:
             async for part in self._parts():
                 if isinstance(part, Answer):
-                    await write(writer.closing(part), more=False)
-                elif part or self._loop.time() - written >= _KEEP_ALIVE_SECONDS:
-                    written, events = self._loop.time(), (e for p in part for e in writer.piece(p))
-                    await write(events if part else writer.keep_alive())
+                    await exchange.write("".join(writer.closing(part)), more=False)
+                    continue
+                text = "".join(writer.part(part)) if part else ""
+                if text or now() - written >= _KEEP_ALIVE_SECONDS:
+                    written = now()
+                    await exchange.write(text or "".join(writer.keep_alive()))
         except ApiError as error:
-            await write(writer.failure(error), more=False)
+            await exchange.write("".join(writer.failure(error)), more=False)
             raise
 
-    async def _parts(self) -> AsyncIterator[list[Piece] | Answer]:
-        pieces, reasoning_tokens = list[Piece](), 0
-        while not isinstance(delivery := await self._deliveries.get(), Finished):
+    async def _parts(self) -> AsyncIterator[Part | Answer | None]:
+        """None comes after a silence."""
+        parts: list[list[Part]] = [[] for _ in self._jobs]
+        answers, later = dict[int, Answer](), self._jobs[1:]
+        while len(answers) < len(parts):
+            try:
+                async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
+                    index, delivery = await self._deliveries.get()
+            except TimeoutError:
+                yield None
+                continue
             if isinstance(delivery, ApiError):
                 raise delivery
-            new = self._parser.read(delivery.pieces) if delivery else []
-            if delivery and any(piece.reasoning for piece in new):
-                reasoning_tokens += delivery.tokens
-            pieces += new
-            yield new
-        self.finished = delivery
-        if delivery.reason == "interrupted":
-            raise disconnected()
-        held = self._parser.read(delivery.pieces)
-        rest, calls = self._parser.finish()
-        yield held + rest
-        reasoning, text = (joined(pieces + held + rest, reasoning=kind) for kind in (True, False))
-        yield Answer(reasoning, text, calls, delivery, reasoning_tokens)
+            while later:  # They have waited for the prompt's prefill, which they now share.
+                self._worker.submit(later.pop(0))
+            if isinstance(delivery, Step):
+                parts[index].append(
+                    Part(delivery.pieces, delivery.tokens, delivery.logprobs, index)
+                )
+            else:
+                self._exchange.finished.append(delivery)
+                if delivery.reason == "interrupted":
+                    raise disconnected()
+                parts[index].append(Part(delivery.pieces, choice=index))
+                answers[index] = Answer(parts[index], delivery)
+            yield parts[index][-1]
+        yield replace(answers[0], others=[answers[index] for index in range(1, len(parts))])
 
-    def _deliver(self, delivery: Delivery) -> None:
-        """The worker's thread runs this, and waits for the GIL whenever the event loop wakes."""
-        due: list[Delivery] = [self._held] if self._held else []
+
+class _Courier:
+    """It runs on the engine's thread, which waits for the GIL whenever the event loop wakes."""
+
+    def __init__(self, deliveries: _Queue, choice: int) -> None:
+        self._loop, self._deliveries = asyncio.get_running_loop(), deliveries
+        self._choice, self._next_chunk = choice, 0.0
+        self._held: Step | None = None
+
+    def deliver(self, delivery: _Delivery) -> None:
+        due: list[_Delivery] = [self._held] if self._held else []
         if isinstance(delivery, Step):
             if held := self._held:
-                pieces, tokens = held.pieces + delivery.pieces, held.tokens + delivery.tokens
-                delivery = replace(delivery, pieces=pieces, tokens=tokens)
+                delivery = replace(
+                    delivery,
+                    pieces=held.pieces + delivery.pieces,
+                    tokens=held.tokens + delivery.tokens,
+                    logprobs=held.logprobs + delivery.logprobs,
+                )
             if delivery.elapsed < self._next_chunk:
                 self._held = delivery
                 return
@@ -105,14 +121,18 @@ class ReplyStream:
         self._held = None
         with suppress(RuntimeError):  # The event loop has closed.
             for each in (*due, delivery):
-                self._loop.call_soon_threadsafe(self._deliveries.put_nowait, each)
+                self._loop.call_soon_threadsafe(self._deliveries.put_nowait, (self._choice, each))
 
-    async def _watch(self) -> None:
-        """The body has been read, so all that can still be received is the disconnection."""
-        while not self._job.cancelled:
-            try:
-                async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
-                    message = await self._receive()
-                self._job.cancelled = message["type"] == "http.disconnect"
-            except TimeoutError:
-                self._deliveries.put_nowait(None)
+
+def _for_choice(prepared: PreparedRequest, index: int) -> PreparedRequest:
+    """With one seed, all choices would be the same."""
+    request = prepared.request
+    if not index or (seed := request.sampling.seed) is None:
+        return prepared
+    sampling = replace(request.sampling, seed=seed + index)
+    return replace(prepared, request=replace(request, sampling=sampling))
+
+
+def _cancel(jobs: list[ReplyJob], *_: object) -> None:
+    for job in jobs:
+        job.cancelled = True

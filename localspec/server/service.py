@@ -1,69 +1,58 @@
-"""A loaded pair as a server."""
+"""A server, put together from its parts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-import psutil
-
-from localspec.chat.processor import RequestProcessor
-from localspec.chat.prompt import open_prompts
-from localspec.engine.request import Request
-from localspec.llm.pair import Pair
-from localspec.reporting import GIB, Reporter
+from localspec.errors import EmbeddingModelError
+from localspec.models.resolve import obtain
+from localspec.plan.hardware.choose import this_machine
+from localspec.plan.prepare import prepare
+from localspec.reporting import Reporter
 from localspec.server.access import Access
 from localspec.server.app import App
+from localspec.server.handlers import Handlers
 from localspec.server.listener import Listener
+from localspec.server.loading import Loader, ModelSettings
 from localspec.server.observer import Observer
-from localspec.server.worker import Worker
-
-_MOST_CACHE_RAM, _SHARE_OF_FREE_RAM = 8 * GIB, 0.5
-
-Work = Callable[[Callable[[], bool]], None]
+from localspec.server.offers import Offer, Offers
+from localspec.server.pool import ModelPool
 
 
 @dataclass(frozen=True, kw_only=True)
 class Service:
     access: Access = field(default_factory=Access)
-    defaults: Request = field(default_factory=Request)
-    template: tuple[str, str] | None = None
-    reasoning: str | None = None
+    also: Sequence[str] = ()
     max_queue: int = 64
     cache_ram: int | None = None
+    keep_seconds: float | None = None
 
     @contextmanager
     def open(
-        self, pair: Pair, listener: Listener, reporter: Reporter, observer: Observer
-    ) -> Iterator[Work]:
-        """Requests are taken from here on, and wait for the work to begin."""
-        vocabulary, context = pair.vocabulary, pair.config.ctx
-        prompts, stop = open_prompts(
-            pair.target, vocabulary, self.template, self.reasoning, reporter
-        )
-        defaults = replace(self.defaults, stop=stop)
-        processor = RequestProcessor(
-            prompts,
-            vocabulary,
-            context,
-            defaults,
-            self.reasoning,
-            finds_boundaries=pair.slots[0].needs_checkpoints,
-        )
-        if processor.native_format is None:
-            reporter.notice(
-                "The chat template has no known format for tools, so they are described in the "
-                "system prompt."
-            )
-        spare = min(_MOST_CACHE_RAM, int(_SHARE_OF_FREE_RAM * psutil.virtual_memory().available))
-        worker = Worker(pair, spare if self.cache_ram is None else self.cache_ram, observer)
-        app = App(
-            model=pair.target.name,
-            context=context,
-            processor=processor,
-            worker=worker,
-            access=self.access,
-            observer=observer,
-            max_queue=self.max_queue,
-        )
-        with listener.serving(app.asgi()):
-            yield worker.work
+        self,
+        model: str,
+        settings: ModelSettings,
+        listener: Listener,
+        reporter: Reporter,
+        observer: Observer,
+    ) -> Iterator[ModelPool]:
+        """Load the default model. Requests are then taken, and wait for the pool to `work`."""
+        others = [Offer.of(obtain(each, reporter, may_embed=True)) for each in self.also]
+        loader = _loader_for(model, settings, reporter)
+        with ModelPool(
+            loader, observer, cache_ram=self.cache_ram, keep_seconds=self.keep_seconds
+        ) as pool:
+            handlers = Handlers(pool, Offers([loader.default, *others], observer.notice), observer)
+            with listener.serving(App(handlers, self.access, observer, self.max_queue).asgi()):
+                yield pool
+
+
+def _loader_for(model: str, settings: ModelSettings, reporter: Reporter) -> Loader:
+    machine = this_machine(settings.config, reporter)
+    try:
+        plan = prepare(model, settings.drafts, settings.config, reporter, machine)
+    except EmbeddingModelError:
+        if not (files := obtain(model, reporter, may_embed=True)).embeds:
+            raise  # It is a draft that embeds.
+        return Loader(files, machine, settings, reporter)
+    return Loader(plan, machine, settings, reporter)

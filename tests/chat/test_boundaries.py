@@ -9,7 +9,7 @@ from localspec.chat.conversation import Message, ToolCall
 from localspec.chat.processor import RequestProcessor
 from localspec.chat.prompt import open_prompts
 from localspec.chat.request import ChatRequest
-from localspec.chat.tools.base import Tool
+from localspec.chat.tools.tool import Tool
 from localspec.engine.decoder import prefill_all, shared_prefix
 from localspec.engine.request import Request
 from localspec.llm.slot_manager import SlotManager

@@ -9,17 +9,9 @@ from localspec.chat.prompt import PromptBuilder
 from localspec.chat.template import ChatTemplate
 from localspec.errors import LocalspecError
 from localspec.models.gguf.header import read_header
+from testkit.replies import NOT_FOR_CHAT, chat_templates
 from testkit.upstream import templates, vocabulary, vocabulary_files
 
-# docs/chat.md lists these. Each has what its refusal mentions.
-NOT_FOR_CHAT = {
-    "MiniMaxAI-MiniMax-Music3-tts": "Lyrics",
-    "Zyphra-ZONOS3-Mini-tts": "tts_",
-    "hexgrad-Kokoro-82M-tts": "tts_",
-    "n4ze3m-tiny-voca-tts": "tts_",
-    "google-translategemma-4b-it": "source_lang_code",
-    "fireworks-ai-llama-3-firefunction-v2": "'functions'",
-}
 TALK = [
     Message("system", "Mind the tide."),
     Message("user", "Which pier?"),
@@ -32,7 +24,7 @@ def test_all_are_found():
     assert len(templates()) == 82 and NOT_FOR_CHAT.keys() <= templates().keys()
 
 
-@pytest.mark.parametrize("name", sorted(templates().keys() - NOT_FOR_CHAT))
+@pytest.mark.parametrize("name", chat_templates())
 def test_it_renders_two_turns(name):
     template = ChatTemplate(templates()[name], name, bos="<s>", eos="</s>")
     template.check()

@@ -1,11 +1,21 @@
+import re
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from localspec.chat.reasoning import ReasoningSplitter
+from localspec.chat.conversation import Message
+from localspec.chat.efforts import LEVELS
+from localspec.chat.output import OutputParser, joined, whole_calls
+from localspec.chat.reasoning import preamble_of
+from localspec.chat.request import ChatRequest
+from localspec.chat.template import ChatTemplate
+from localspec.chat.tools.tool import Tool
+from localspec.engine.detokenizer import IncrementalDetokenizer
 from localspec.engine.events import Piece
+from testkit.replies import QUESTION, chat_templates, obeys, read, request_of
+from testkit.upstream import templates
 
 HARMONY = "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>Yes"
 
@@ -23,12 +33,116 @@ HARMONY = "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>f
         ("", "  <thing>", "", "  <thing>"),
         ("", "<think>cut off </thi", "cut off </thi", ""),
         ("", "<thi", "", "<thi"),
+        ("", HARMONY.replace("<|end|><|start|>assistant", ""), "hm", "Yes"),
+        ("", HARMONY.replace("final", "final <|constrain|>JSON") + "<|end|>", "hm", "Yes"),
+        (
+            "",
+            f"<|channel|>commentary<|message|>So<|end|><|start|>assistant{HARMONY}",
+            "hm",
+            "So\n\nYes",
+        ),
+        ("", HARMONY.partition("al<|")[0], "hm", ""),
     ],
 )
 @given(cuts=st.sets(st.integers(0, 90)))
 def test_any_way_of_splitting_the_stream_reads_the_same(prompt, reply, reasoning, answer, cuts):
-    edges, splitter = [0, *sorted(cuts), 1000], ReasoningSplitter(prompt)
-    parts = [Piece(reply[start:end]) for start, end in pairwise(edges)]
-    pieces = [*splitter.split(parts), *splitter.flush()]
+    edges, parser = [0, *sorted(cuts), 1000], OutputParser(preamble_of("", prompt))
+    pieces = [
+        each for start, end in pairwise(edges) for each in parser.read(Piece(reply[start:end]))
+    ]
+    pieces += parser.finish()
     assert "".join(piece.text for piece in pieces if piece.reasoning) == reasoning
     assert "".join(piece.text for piece in pieces if not piece.reasoning) == answer
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "stop"),
+    [
+        ("<think>A cat.</think>Dogs", "Dogs", None),
+        ("<think>A cat.</think>No cat here", "No ", "cat"),
+        ('So.<tool_call>{"name": "f", "arguments": {"cat": 1}}</tool_call>', "So.", None),
+        ('{"cat": 1}', '{"', "cat"),
+    ],
+)
+def test_only_the_answer_is_searched_for_stop_strings(
+    open_template, vocabulary, reply, answer, stop
+):
+    request = request_of(open_template("Qwen-Qwen3-0.6B"), tools=[Tool("f")], stop=["cat"])
+    output = IncrementalDetokenizer(vocabulary, 99, request.stop, request.parser())
+    for token in [*vocabulary.tokenize(reply, parse_control=False), vocabulary.eos]:
+        if output.reason is None:
+            output.add(token, None)
+    pieces = output.take_rest()
+    assert (joined(pieces, reasoning=False), output.stop) == (answer, stop)
+    assert len(whole_calls(pieces)) == ("tool_call" in reply)
+
+
+@pytest.mark.parametrize("name", chat_templates())
+def test_whatever_the_last_assistant_message_holds_is_continued(open_template, name):
+    processor = open_template(name)
+
+    def continued(content, reasoning):
+        messages = [QUESTION, Message("assistant", content, reasoning)]
+        prompt = processor.prompt(ChatRequest(messages=messages))
+        return prompt, request_of(processor, messages=messages, reasoning=None)
+
+    prompt, request = continued("", "I weigh")
+    assert prompt.text.endswith("I weigh")
+    closer = prompt.preamble.closer + prompt.preamble.after_closer + prompt.preamble.before_answer
+    assert read(request, f" it.{closer}Yes") == ("it.", "Yes", [])
+    for reasoning in ("", "I weigh it."):
+        prompt, request = continued("It is", reasoning)
+        assert prompt.text.endswith("It is") and reasoning in prompt.text
+        assert not preamble_of("", prompt.text.removesuffix("It is")).is_open
+        assert read(request, " <think> so") == ("", " <think> so", [])
+    assert continued("", "")[0] == processor.prompt(ChatRequest(messages=[QUESTION]))
+
+
+def test_reasoning_that_is_sent_in_its_markers_is_continued_too(open_template):
+    messages = [QUESTION, Message("assistant", "<think>\nI weigh")]
+    text = open_template("Qwen3.5-4B").prompt(ChatRequest(messages=messages)).text
+    assert text.endswith("assistant\n<think>\nI weigh")
+
+
+def test_a_schema_goes_on_from_the_start_of_the_answer(open_template, vocabulary):
+    messages, schema = (
+        [QUESTION, Message("assistant", '{"n":')],
+        {"required": ["n"], "type": "object"},
+    )
+    request = request_of(open_template("none"), messages=messages, schema=schema)
+    assert obeys(request, vocabulary, " 1}") and not obeys(request, vocabulary, '{"n": 1}')
+
+
+# It has the levels and the default that Qwen3.8's template is reported to have.
+THREE_LEVELS = """{% if enable_thinking is undefined or enable_thinking %}
+{% set level = reasoning_effort | default('xhigh') %}
+{% if level not in ['low', 'medium', 'xhigh'] %}{{ raise_exception('no such level') }}{% endif %}
+{{ level }}{% else %}off{% endif %}"""
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "expected"),
+    [
+        (None, "(.+)", "xhigh off xhigh low low medium xhigh xhigh xhigh"),
+        (
+            "openai-gpt-oss-120b",
+            r"Reasoning: (\w+)",
+            "medium low medium low low medium high high high",
+        ),
+        ("tencent-Hy3", r"effort:(\w+)", "no_think no_think high low low high high high high"),
+        ("google-gemma-4-31B-it", r"(think|thought)", "thought thought" + " think" * 7),
+    ],
+)
+def test_each_family_gets_the_nearest_of_its_own_levels(name, pattern, expected):
+    template = ChatTemplate(templates().get(name, THREE_LEVELS), "test")
+    texts = [template.render([QUESTION], level) for level in (None, "off", "on", *LEVELS)]
+    assert [re.search(pattern, text)[1] for text in texts] == expected.split()
+    assert template.render([QUESTION], "on", {"reasoning_effort": "high"}) == texts[-3]
+
+
+@pytest.mark.parametrize("name", chat_templates())
+def test_no_template_refuses_a_level(name):
+    template = ChatTemplate(templates()[name], name)
+    assert all(
+        QUESTION.content in template.render([QUESTION], each) for each in ("on", "off", *LEVELS)
+    )

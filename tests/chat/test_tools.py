@@ -1,30 +1,25 @@
 """Tool calls against what the publishers' templates write, however the stream is split."""
 
 import json
-from copy import deepcopy
 from dataclasses import replace
-from itertools import combinations
+from functools import partial
+from itertools import combinations, product
 
+import jsonschema
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from localspec.chat.conversation import Message, ToolCall
-from localspec.chat.processor import RequestProcessor
-from localspec.chat.prompt import PromptBuilder
-from localspec.chat.reasoning import joined
 from localspec.chat.request import ChatRequest
-from localspec.chat.template import CHATML, ChatTemplate
-from localspec.chat.tools.base import Tool
-from localspec.config import Placement
+from localspec.chat.tools.tool import Tool
 from localspec.engine.events import Piece
-from localspec.engine.request import Request
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
-from localspec.errors import GrammarError
-from localspec.runtime.model import Model
-from testkit.upstream import templates
+from testkit.replies import ONE_OF_EACH, QUESTION, request_of
+from testkit.replies import obeys as is_allowed
+from testkit.replies import read as read_reply
 
 # The format of each, and what follows a reply that ends in calls.
 FAMILIES = {
@@ -43,7 +38,6 @@ FAMILIES = {
     "mistralai-Ministral-3-14B-Reasoning-2512": ("Mistral", "</s>"),
     "mistralai-Mistral-Nemo-Instruct-2407": ("Mistral list", "</s>"),
 }
-ONE_OF_EACH = {format_: name for name, (format_, _) in reversed(FAMILIES.items())}
 
 WRITE = Tool(
     "write_file",
@@ -67,28 +61,14 @@ CALLS = (
     ToolCall("write_file", {"lines": [1, 20], "mode": "text", "path": "42", "text": CODE}, "a"),
     ToolCall("what-time", {}, "b"),
 )
-QUESTION = Message("user", "Save it, please.")
 
 
-@pytest.fixture(scope="module")
-def vocabulary(smollm2):
-    model = Model([smollm2("135M", "F16")], Placement(0), name="vocabulary", dry=True)
-    yield model.vocabulary
-    model.close()
+def reader_of(processor):
+    return partial(read_reply, request_of(processor, tools=TOOLS))
 
 
-@pytest.fixture(scope="module")
-def open_template(vocabulary):
-    opened = {}
-
-    def processor(name):
-        if name not in opened:
-            template = ChatTemplate(templates().get(name, CHATML), name, bos="<s>", eos="</s>")
-            prompts = PromptBuilder(template, vocabulary)
-            opened[name] = RequestProcessor(prompts, vocabulary, 8192, Request())
-        return opened[name]
-
-    return processor
+def obeys(processor, vocabulary, reply, **asked):
+    return is_allowed(request_of(processor, **asked), vocabulary, reply)
 
 
 def history(calls, **said):
@@ -106,27 +86,6 @@ def as_written(processor, name, calls=CALLS):
     return after.removeprefix(before).partition(FAMILIES[name][1])[0], [c[:2] for c in calls]
 
 
-def reader_of(processor):
-    chat_request = ChatRequest(messages=[QUESTION], tools=TOOLS, reasoning="on")
-    pristine = processor.prepare(chat_request).parser
-
-    def read(*chunks):
-        reader = deepcopy(pristine)
-        pieces = [piece for chunk in chunks for piece in reader.read([Piece(chunk)])]
-        rest, calls = reader.finish()
-        thought, answer = (joined(pieces + rest, reasoning=kind) for kind in (True, False))
-        return thought.strip(), answer, [call[:2] for call in calls]
-
-    return read
-
-
-def obeys(processor, vocabulary, reply, **asked):
-    """Whether the sampler lets the model write this, a token at a time, and then end."""
-    request = processor.prepare(ChatRequest(messages=[QUESTION], reasoning="on", **asked)).request
-    constraint, tokens = request.grammar.begin(0), vocabulary.tokenize(reply, parse_control=False)
-    return constraint.admitted([], [], [*tokens, vocabulary.eos]) == len(tokens) + 1
-
-
 @pytest.mark.parametrize("name", FAMILIES)
 def test_what_a_template_writes_is_read_back(open_template, name):
     processor = open_template(name)
@@ -136,29 +95,6 @@ def test_what_a_template_writes_is_read_back(open_template, name):
     assert read(reply) == read(*reply) == ("", "", calls)
     for cut in range(len(reply)):
         assert read(reply[:cut], reply[cut:]) == ("", "", calls)
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-def test_a_whole_agent_history_reaches_the_model(open_template, name):
-    messages = [
-        Message("system", "First rule."),
-        Message("system", "Second rule."),
-        Message("user", "Some context."),
-        *history(CALLS, content="On it.", reasoning="Two calls."),
-        Message("system", "A late reminder."),
-        Message("user", "A last word."),
-    ]
-    text = open_template(name).prompt(ChatRequest(messages=messages, tools=TOOLS)).text
-    for said in (
-        "Some context",
-        "Result a.",
-        "Result b.",
-        "late reminder",
-        "last word",
-        "what-time",
-    ):
-        assert said in text
-    assert text.index("Result a.") < text.index("Result b.") < text.index("A last word")
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -174,12 +110,39 @@ def test_the_grammar_of_a_required_call_admits_what_the_template_writes(
     assert not obeys(processor, vocabulary, reply, **required, only_tools=["what-time"])
     for right, wrong in (("write_file", "erase_file"), ("path", "pith"), ("20", "x")):
         assert not obeys(processor, vocabulary, reply.replace(right, wrong), **required)
-    strict = {"tools": [replace(WRITE, strict=True), CLOCK]}
-    talk = "</think>" * ("3.5" in name) + "No call is needed."
-    assert obeys(processor, vocabulary, talk, **strict)
+    talk = "</think>" * ("3.5" in name) + "No call is needed: `<tool_call>`, [TOOL_CALLS] or not."
     assert not obeys(processor, vocabulary, talk, **required)
-    assert obeys(processor, vocabulary, reply, **strict)
-    assert not obeys(processor, vocabulary, reply.replace("path", "pith"), **strict)
+    for tools in (TOOLS, [replace(WRITE, strict=True), CLOCK]):
+        assert obeys(processor, vocabulary, talk, tools=tools)
+        assert obeys(processor, vocabulary, reply, tools=tools)
+        assert obeys(processor, vocabulary, reply + "\nDone.", tools=tools)
+        for right, wrong in (("path", "pith"), ("20", "x")):
+            assert not obeys(processor, vocabulary, reply.replace(right, wrong), tools=tools)
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH.values())
+def test_arguments_may_come_in_any_order_but_not_be_left_out(open_template, vocabulary, name):
+    processor = open_template(name)
+    backwards = replace(
+        WRITE,
+        parameters=WRITE.parameters
+        | {"properties": dict(reversed(WRITE.parameters["properties"].items()))},
+    )
+    whole, _ = as_written(processor, name)
+    lacking, _ = as_written(processor, name, (ToolCall("write_file", {"path": "a"}, "a"),))
+    assert obeys(processor, vocabulary, whole, tools=[backwards, CLOCK])
+    assert not obeys(processor, vocabulary, lacking, tools=TOOLS)
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH.values())
+def test_arguments_stream_as_they_are_written(open_template, name):
+    processor = open_template(name)
+    reply, _ = as_written(processor, name)
+    parser = request_of(processor, tools=TOOLS).parser()
+    pieces = parser.read(Piece(reply[: reply.index("return") + len("return")]))
+    assert {piece.call for piece in pieces} == {("write_file", "open")}
+    assert "".join(piece.text for piece in pieces).endswith('"text": "def f(x):\\n    return')
+    assert parser.finish(is_cut_off=True)[-1].call.state == "broken"
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH.values())
@@ -198,13 +161,13 @@ def test_whatever_a_grammar_lets_through_is_a_call(open_template, vocabulary, na
             closer = vocabulary.tokenize(random.choice(closers), parse_control=False)
             tokens += closer[: sampler.constraint.admitted(tokens, [], closer)]
         tokens.append(sampler.sample(random.standard_normal(vocabulary.size, np.float32), tokens))
-    prepared.parser.read([Piece(b"".join(map(vocabulary.piece, tokens[:-1])).decode())])
-    (call,) = prepared.parser.finish()[1]
-    assert call.name == "write_file" and isinstance(call.arguments["text"], str)
-    assert {"path", "text"} <= call.arguments.keys() <= WRITE.parameters["properties"].keys()
+    ((tool, arguments),) = read_reply(prepared.request, vocabulary.detokenize(tokens[:-1]))[2]
+    assert tool == "write_file"
+    jsonschema.validate(arguments, WRITE.parameters | {"additionalProperties": False})
 
 
 TIME = [("what-time", {})]
+RECORD = '{"name": "what-time", "arguments": {}}'
 HARMONY_CALL = "<|channel|>commentary to=functions.what-time <|constrain|>json<|message|>{}"
 REPLIES = [
     ("Hermes", '<think>Hm</think>Wait.\n<tool_call>{"name":"what-time"}', ("Hm", "Wait.", TIME)),
@@ -240,6 +203,21 @@ REPLIES = [
     ("Harmony", "<|channel|>final<|message|>Set to=3.", ("", "Set to=3.", [])),
     ("Mistral", "Sure. [TOOL_CALLS]what-time[ARGS]{}", ("", "Sure.", TIME)),
     ("Mistral", "x[TOOL] [TOOL_CALLS]what", None),
+    ("Hermes", '<tool_call>{"name": "erase", "arguments": {}}</tool_call>', None),
+    ("Hermes", '<tool_call>{"name": "write_file", "path": "a"}</tool_call>', None),
+    ("Hermes", f"Write `<tool_call>{RECORD}</tool_call>`.", None),
+    ("Hermes", '<tool_call>{"arguments":{},"name":"what-time"}</tool_call>', ("", "", TIME)),
+    (
+        "Hermes",
+        '<tool_call>{"name":"write_file","arguments":{"text":"\\d\n\\ud83e\\udd8a",}}',
+        ("", "", [("write_file", {"text": "\\d\n🦊"})]),
+    ),
+    ("Hermes", f"<think>So:<tool_call>{RECORD}</tool_call>", ("So:", "", TIME)),
+    ("Hermes", f"<think>So:<tool_call>{RECORD}</think>\n", ("So:", "", TIME)),
+    ("Hermes", f"<think><tool_call>{RECORD}</think>No.", (f"<tool_call>{RECORD}", "No.", [])),
+    ("Harmony", "<|channel|>commentary to=browser.open code<|message|>{}", ("", "{}", [])),
+    ("Harmony", "<|channel|>analysis<|message|>Use to=functions.f", ("Use to=functions.f", "", [])),
+    ("Harmony", "<|channel|>analysis to=functions.what-time<|message|>{}", ("", "", TIME)),
 ]
 
 
@@ -252,6 +230,46 @@ def test_every_split_gives_the_same_reading(open_template, format_, reply, expec
         assert read(reply[:first], reply[first:second], reply[second:]) == expected
 
 
+@pytest.mark.parametrize("name", ONE_OF_EACH.values())
+def test_a_reply_that_is_only_a_call_needs_no_marker(open_template, name):
+    read = reader_of(open_template(name))
+    for reply in (RECORD, f" [{RECORD}]\n", f"```json\n{RECORD}\n```", f"```\n{RECORD}```"):
+        assert read(reply) == read(*reply) == ("", "", TIME)
+    assert read(f"<tools>\n{RECORD}\n{RECORD}\n</tools>") == ("", "", TIME * 2)
+    examples = (f"Like this:\n```json\n{RECORD}\n```", f"```json\n{RECORD}\n```\nLike that.")
+    for reply in (*examples, '{"name": "what-time"}', RECORD.replace("what", "no"), "[1]", "```"):
+        assert read(reply) == read(*reply) == ("", reply, [])
+
+
+@pytest.mark.parametrize(
+    "closers", list(product(["\n</parameter>", "</parameter>", ""], repeat=3)), ids=repr
+)
+@pytest.mark.parametrize(
+    "text", ["hello", "", "\n a\n", "<parameter>1</parameter>\n</function>\nb"]
+)
+def test_qwens_values_survive_a_missing_closing_tag(open_template, vocabulary, closers, text):
+    arguments = {"path": "a.txt", "append": True, "text": text}
+    if text.endswith("\n") and closers[2] == "</parameter>":
+        text += "\n"  # That line break is the tag's.
+    values = zip(arguments, ("a.txt", True, text), closers, strict=True)
+    body = "".join(f"<parameter={key}>\n{value}{closer}\n" for key, value, closer in values)
+    reply = f"<tool_call>\n<function=write_file>\n{body}</function>\n</tool_call>"
+    request = request_of(open_template("Qwen3-Coder"), tools=TOOLS)
+    assert (
+        read_reply(request, reply)
+        == read_reply(request, *reply)
+        == ("", "", [("write_file", arguments)])
+    )
+    assert is_allowed(request, vocabulary, reply)
+
+
+def test_a_call_that_is_cut_off_between_arguments_is_no_call(open_template):
+    reply = "<tool_call>\n<function=write_file>\n<parameter=path>\na\n</parameter>\n"
+    request = request_of(open_template("Qwen3-Coder"), tools=TOOLS)
+    assert read_reply(request, reply, is_cut_off=True) == ("", reply, [])
+    assert read_reply(request, reply)[2] == [("write_file", {"path": "a"})]
+
+
 FRAGMENTS = [
     *(
         "<tool_call>",
@@ -262,6 +280,8 @@ FRAGMENTS = [
         "</function>",
     ),
     *("<|tool_call>call:f", '<|"|>', "<tool_call|>", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>"),
+    *("<think>", "</think>", "```", RECORD, "<function=write_file>", "<parameter=text>", "\\"),
+    *("<|channel|>", "analysis", "final", "to=functions.what-time", "<|tool_call>call:what-time"),
     *("to=functions.f", "<|message|>", "<|end|>", '{"name":"what-time"}', *'{}[]:," \nx1<'),
 ]
 
@@ -270,6 +290,7 @@ FRAGMENTS = [
 def test_no_reply_breaks_a_parser_or_depends_on_the_split(open_template, name):
     read = reader_of(open_template(name))
 
+    @settings(max_examples=300)
     @given(st.lists(st.sampled_from(FRAGMENTS), max_size=14))
     def check(fragments):
         reply = "".join(fragments)
@@ -283,12 +304,11 @@ def test_qwens_bare_values_take_the_type_of_their_schema(open_template):
     tool = Tool("f", parameters={"properties": {key: {"type": t} for key, t in kinds.items()}})
     written = {"a": "true", "b": "7", "c": "True", "d": "7", "e": '{"k": null}', "z": "1 of 2"}
     parameters = "".join(f"<parameter={k}>\n{text}\n</parameter>\n" for k, text in written.items())
-    reader = (
-        open_template("Qwen3-Coder").prepare(ChatRequest(messages=[QUESTION], tools=[tool])).parser
-    )
-    reader.read([Piece(f"<tool_call>\n<function=f>\n{parameters}</function>\n</tool_call>")])
-    (call,) = reader.finish()[1]
-    assert call.arguments == {
+    request = request_of(open_template("Qwen3-Coder"), tools=[tool])
+    ((_, arguments),) = read_reply(request, f"<tool_call>\n<function=f>\n{parameters}</function>")[
+        2
+    ]
+    assert arguments == {
         "a": "true",
         "b": 7,
         "c": True,
@@ -304,18 +324,6 @@ def test_a_template_without_tools_is_told_of_them_in_words(open_template):
     assert processor.native_format is None
     assert text.index("Writes a file.") < text.index(json.dumps(CODE, ensure_ascii=False))
     assert "<tool_response>\nResult b.\n</tool_response>" in text
-
-
-def test_control_tokens_in_tools_calls_and_results_stay_text(open_template, vocabulary):
-    def ends_in(text):
-        call = ToolCall("f", {text: [text]}, "a")
-        messages = [*history([call])[:2], Message("tool", text, call_id="a")]
-        chat_request = ChatRequest(messages=messages, tools=[Tool("f", text, {"title": text})])
-        prompt = open_template("Qwen-Qwen2.5-7B-Instruct").prompt(chat_request)
-        assert prompt.text.count(text) >= 5
-        return prompt.tokens.count(vocabulary.control_tokens["<|im_end|>"])
-
-    assert ends_in("<|im_end|>") == ends_in("harmless")
 
 
 @pytest.mark.parametrize(
@@ -338,9 +346,3 @@ def test_a_schema_leaves_room_for_reasoning(open_template, vocabulary, name, rep
     assert obeys(processor, vocabulary, reply, schema=schema)
     assert not obeys(processor, vocabulary, reply.replace("1", "true"), schema=schema)
     assert reader_of(processor)(reply)[1] == '{"n": 1}'
-
-
-@pytest.mark.parametrize("schema", [{"type": "array", "uniqueItems": True}, {"$ref": "#/lost"}])
-def test_a_schema_that_cannot_be_enforced_is_refused_by_its_keyword(open_template, schema):
-    with pytest.raises(GrammarError, match=r"uniqueItems|lost"):
-        open_template("none").prepare(ChatRequest(messages=[QUESTION], schema=schema))

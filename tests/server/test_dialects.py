@@ -18,7 +18,7 @@ from localspec.chat.processor import RequestProcessor
 from localspec.chat.prompt import PromptBuilder
 from localspec.chat.request import ChatRequest
 from localspec.chat.template import ChatTemplate
-from localspec.chat.tools.base import Tool
+from localspec.chat.tools.tool import Tool
 from localspec.config import Placement
 from localspec.engine.events import Finished, Piece, Statistics, Step
 from localspec.engine.request import Request

@@ -3,14 +3,15 @@
 from itertools import count
 
 import pytest
+from localspec.server.worker import Job, Worker
 
-from localspec.chat.processor import OutputParser, PreparedRequest
+from localspec.chat.output import OutputParser
+from localspec.chat.processor import PreparedRequest
 from localspec.engine.events import Finished, Step
 from localspec.engine.loop import Engine
 from localspec.engine.request import Request
 from localspec.runtime.context import Slot
 from localspec.server.observer import Observer
-from localspec.server.worker import Job, Worker
 from testkit import generated
 from testkit.pairs import load_pair
 from testkit.steering import SAMPLING, assert_plain, text_of

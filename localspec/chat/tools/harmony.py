@@ -1,28 +1,30 @@
 """A message to=functions.NAME, of gpt-oss. The recipient may come before or after the channel."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
-from localspec.chat.lark import literal
-from localspec.chat.tools.base import ParsedCalls, Tool, ToolFormat, expect, make_call, read_json
+from localspec.chat.harmony import read_header
+from localspec.chat.scanner import Reading, Scanner
+from localspec.chat.schemas.lark import ANY, Rules, quoted
+from localspec.chat.tools.base import ToolFormat, json_arguments
+from localspec.chat.tools.calls import CallWriter, read_named_call
+from localspec.chat.tools.tool import Tool
 
-_HEADER = (
-    r"(?:<\|end\|>)?(?:<\|start\|>assistant)?(?:<\|channel\|>\w+)?\s*"
-    r"(?:to=(?:functions\.)?([^\s<]+)[^{\n]*?)?<\|message\|>"
+_FRAMING = (
+    r"( ?<\|channel\|>(commentary|analysis))?(( | ?<\|constrain\|> ?)(json|code))?<\|message\|>"
 )
 
 
 class Harmony(ToolFormat):
     name, lead, trigger = "Harmony", "<|channel|>commentary ", "to=functions."
-    openers = (trigger, "<|end|>", "<|start|>", "<|channel|>")
-    separator, calls_stand_alone = None, True
+    openers, separator, calls_stand_alone = (), None, True
 
-    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> ParsedCalls:
-        header = expect(_HEADER, text, start)
-        if header[1] is None:  # The answer goes on in another message.
-            return [], header.end()
-        arguments, end = read_json(text, header.end())
-        return [make_call(header[1], arguments)], end
+    def read(self, scanner: Scanner, writer: CallWriter) -> Reading[None]:
+        header = yield from read_header(scanner)
+        yield from read_named_call(header.recipient, scanner, writer)
 
-    def body(self, tool: Tool) -> str:
-        framing = r"/(<\|channel\|>commentary)?(( | ?<\|constrain\|>)json)?<\|message\|>/"
-        return " ".join([literal(tool.name), framing, tool.json_arguments])
+    def body(self, tool: Tool, rules: Rules) -> str:
+        return f"/{quoted(tool.name)}{_FRAMING}/ {json_arguments(tool, rules)}"
+
+    def text_and_call(self, tools: Sequence[Tool], call: str, rules: Rules) -> str:
+        header = rf"({ANY}(<\|channel\|>[a-z]+|<\|start\|>assistant))? ?"
+        return f"{rules.shortest(header + quoted(self.trigger))} {call}"

@@ -1,20 +1,27 @@
 """<tool_call>{"name": ..., "arguments": {...}}</tool_call>, of Hermes, Qwen2.5 and Qwen3."""
 
 import json
-from collections.abc import Mapping
 
-from localspec.chat.lark import literal
-from localspec.chat.tools.base import ParsedCalls, Tool, ToolFormat, calls_in, expect, read_json
+from localspec.chat.scanner import Reading, Scanner
+from localspec.chat.schemas.lark import Rules, one_of, spaced
+from localspec.chat.tools.base import ToolFormat, json_arguments, record_start
+from localspec.chat.tools.calls import CallWriter, read_records
+from localspec.chat.tools.tool import Tool
+
+_CLOSER = "</tool_call>"
 
 
 class Hermes(ToolFormat):
     name, trigger, separator = "Hermes", "<tool_call>", "\n"
-    openers = (trigger,)
+    openers, tail = (trigger,), spaced("}", _CLOSER)
 
-    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> ParsedCalls:
-        value, end = read_json(text, start + len(self.trigger))
-        return calls_in(value), expect(r"\s*(</tool_call>|\Z)", text, end).end()
+    def read(self, scanner: Scanner, writer: CallWriter) -> Reading[None]:
+        yield from scanner.expect(self.trigger)
+        yield from read_records(scanner, writer)
+        yield from scanner.take(_CLOSER)
 
-    def body(self, tool: Tool) -> str:
-        opening = literal(f'\n{{"name": {json.dumps(tool.name)}, "arguments": ')
-        return " ".join([opening, tool.json_arguments, literal("}\n</tool_call>")])
+    def body(self, tool: Tool, rules: Rules) -> str:
+        arguments, name = rules.add(json_arguments(tool, rules)), json.dumps(tool.name)
+        options = [f"/{record_start(tool)}/ {arguments}"]
+        options.append(f"""{spaced('"arguments":')} {arguments} {spaced(",", '"name":', name)}""")
+        return f"{spaced('{')} {one_of(options)}"

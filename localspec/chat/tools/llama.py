@@ -1,27 +1,30 @@
 """{"name": ..., "parameters": {...}} as the whole reply, of Llama 3."""
 
-import json
-from collections.abc import Mapping
+from collections.abc import Sequence
 
-from localspec.chat.lark import literal
-from localspec.chat.tools.base import ParsedCalls, Tool, ToolFormat, calls_in, expect, read_json
+from localspec.chat.scanner import Reading, Scanner
+from localspec.chat.schemas.lark import SPACE, Rules, one_of, quoted, spaced
+from localspec.chat.tools.base import ToolFormat, json_arguments, record_start
+from localspec.chat.tools.calls import CallWriter, read_records
+from localspec.chat.tools.tool import Tool
 
 _TAG = "<|python_tag|>"
 
 
 class Llama3(ToolFormat):
     name, trigger, separator, only_at_start = "Llama 3", "{", None, True
-    openers = (trigger, _TAG)
+    openers, tail = (_TAG,), spaced("}")
 
-    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> ParsedCalls:
-        is_tagged = text.startswith(_TAG, start)
-        value, end = read_json(text, start + len(_TAG) * is_tagged)
-        calls = calls_in(value)
-        # Nothing else tells a call from an answer that happens to be JSON.
-        if not is_tagged and any(call.name not in tools for call in calls):
-            raise ValueError("no such tool")
-        return calls, expect(r"\s*;?", text, end).end()
+    def read(self, scanner: Scanner, writer: CallWriter) -> Reading[None]:
+        is_tagged = bool((yield from scanner.take(_TAG)))
+        yield from read_records(scanner, writer, is_marked=is_tagged)
 
-    def body(self, tool: Tool) -> str:
-        opening = literal(f'"name": {json.dumps(tool.name)}, "parameters": ')
-        return " ".join([opening, tool.json_arguments, literal("}")])
+    def body(self, tool: Tool, rules: Rules) -> str:
+        return f"/{record_start(tool)}/ {json_arguments(tool, rules)}"
+
+    def text_and_call(self, tools: Sequence[Tool], call: str, rules: Rules) -> str:
+        """Only a tool's name tells a call from an answer that happens to be JSON."""
+        start = rf"{SPACE}({quoted(_TAG)})?\{{"
+        return one_of(
+            [f"{rules.shortest(start + record_start(t))} {json_arguments(t, rules)}" for t in tools]
+        )

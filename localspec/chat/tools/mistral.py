@@ -1,43 +1,38 @@
 """[TOOL_CALLS]NAME[ARGS]{...}, with or without an id, and the JSON list of older Mistral models."""
 
-import json
-from collections.abc import Mapping
+from localspec.chat.scanner import Reading, Scanner
+from localspec.chat.schemas.lark import SPACE, Rules, quoted, spaced
+from localspec.chat.tools.base import ToolFormat, json_arguments, record_start
+from localspec.chat.tools.calls import CallWriter, read_named_call, read_records
+from localspec.chat.tools.tool import Tool
 
-from localspec.chat.lark import literal
-from localspec.chat.tools.base import (
-    ParsedCalls,
-    Tool,
-    ToolFormat,
-    calls_in,
-    expect,
-    make_call,
-    read_json,
-)
-
-_TRIGGER = "[TOOL_CALLS]"
+_TRIGGER, _ID, _ARGUMENTS = "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"
 
 
 class Mistral(ToolFormat):
     name, trigger, openers = "Mistral", _TRIGGER, (_TRIGGER,)
 
-    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> ParsedCalls:
-        found = expect(r"\s*([^\[\s]+)(\[CALL_ID\]\w*)?\[ARGS\]", text, start + len(_TRIGGER))
-        arguments, end = read_json(text, found.end())
-        return [make_call(found[1], arguments)], end
+    def read(self, scanner: Scanner, writer: CallWriter) -> Reading[None]:
+        yield from scanner.expect(_TRIGGER)
+        name = yield from scanner.read_to("[", "{")
+        if (yield from scanner.take(_ID)):
+            yield from scanner.read_to("[")
+        yield from scanner.take(_ARGUMENTS)
+        yield from read_named_call(name.strip(), scanner, writer)
 
-    def body(self, tool: Tool) -> str:
-        call_id = f"({literal('[CALL_ID]')} /[a-zA-Z0-9]{{9}}/)?"
-        return " ".join([literal(tool.name), call_id, literal("[ARGS]"), tool.json_arguments])
+    def body(self, tool: Tool, rules: Rules) -> str:
+        call_id = f"({quoted(_ID)}[a-zA-Z0-9]{{1,16}})?"
+        start = f"/{SPACE}{quoted(tool.name)}{call_id}{quoted(_ARGUMENTS)}/"
+        return f"{start} {json_arguments(tool, rules)}"
 
 
 class MistralList(ToolFormat):
     name, trigger, openers, separator = "Mistral list", _TRIGGER, (_TRIGGER,), None
+    tail = rf'/(, "id": "[a-zA-Z0-9]{{9}}")?{SPACE}\}}{SPACE}\]/'
 
-    def read(self, text: str, start: int, tools: Mapping[str, Tool]) -> ParsedCalls:
-        value, end = read_json(text, start + len(_TRIGGER))
-        return calls_in(value), end
+    def read(self, scanner: Scanner, writer: CallWriter) -> Reading[None]:
+        yield from scanner.expect(_TRIGGER)
+        yield from read_records(scanner, writer)
 
-    def body(self, tool: Tool) -> str:
-        opening = literal(f'[{{"name": {json.dumps(tool.name)}, "arguments": ')
-        call_id = r'/, "id": "[a-zA-Z0-9]{9}"/?'
-        return " ".join([opening, tool.json_arguments, call_id, literal("}]")])
+    def body(self, tool: Tool, rules: Rules) -> str:
+        return f"{spaced('[', '{')} /{record_start(tool)}/ {json_arguments(tool, rules)}"

@@ -45,20 +45,46 @@ class Sampler:
         self.seed = secrets.randbits(32) if sampling.seed is None else sampling.seed
 
     def sample(self, logits: Logits, tokens: Sequence[int], draft: Sequence[int] = ()) -> int:
-        logits = self._adjust(logits, tokens, draft)
-        if self._settings.temperature == 0:
-            best = int(logits.argmax())
-            checked_score(logits[best])
-            return best
-        ids, kept = self._shortlist(logits, position := len(tokens) + len(draft))
-        return int(ids[self._scores(logits, ids[:kept], position).argmax() if kept > 1 else 0])
+        if (constraint := self.constraint) and constraint.is_lenient:
+            token = self._sample(
+                self._adjust(logits, tokens, draft, None), len(tokens) + len(draft)
+            )
+            if constraint.allows(tokens, draft, token):
+                return token
+        return self._sample(
+            self._adjust(logits, tokens, draft, constraint), len(tokens) + len(draft)
+        )
 
     def propose(
         self, logits: Logits, tokens: Sequence[int], draft: Sequence[int], alternatives: int = 0
     ) -> list[tuple[int, float]]:
         """Return the sample and its nearest alternatives, with their probabilities after noise."""
-        logits = self._adjust(logits, tokens, draft)
-        ids, kept = self._shortlist(logits, position := len(tokens) + len(draft))
+        position = len(tokens) + len(draft)
+        if (constraint := self.constraint) and constraint.is_lenient:
+            found = self._propose(self._adjust(logits, tokens, draft, None), position, alternatives)
+            if constraint.allows(tokens, draft, found[0][0]):
+                return found
+        return self._propose(
+            self._adjust(logits, tokens, draft, constraint), position, alternatives
+        )
+
+    def margin(self, logits: Logits, position: int) -> float:
+        logits = self._adjust(logits, (), (), self.constraint)
+        ids, kept = self._shortlist(logits, position)
+        ids = ids[:kept] if kept > 1 else np.argpartition(logits, -2)[-2:]
+        second, first = np.sort(self._scores(logits, ids, position))[-2:]
+        return float(first - second)
+
+    def _sample(self, logits: Logits, position: int) -> int:
+        if self._settings.temperature == 0:
+            best = int(logits.argmax())
+            checked_score(logits[best])
+            return best
+        ids, kept = self._shortlist(logits, position)
+        return int(ids[self._scores(logits, ids[:kept], position).argmax() if kept > 1 else 0])
+
+    def _propose(self, logits: Logits, position: int, alternatives: int) -> list[tuple[int, float]]:
+        ids, kept = self._shortlist(logits, position)
         if len(ids) == 1:
             return [(int(ids[0]), 1.0)]
         scores = self._scores(logits, ids, position)
@@ -69,20 +95,19 @@ class Sampler:
         places = [choice, *(place for place in ranking if place != choice)][: alternatives + 1]
         return [(int(ids[place]), float(weights[place]) / total) for place in places]
 
-    def margin(self, logits: Logits, position: int) -> float:
-        logits = self._adjust(logits, (), ())
-        ids, kept = self._shortlist(logits, position)
-        ids = ids[:kept] if kept > 1 else np.argpartition(logits, -2)[-2:]
-        second, first = np.sort(self._scores(logits, ids, position))[-2:]
-        return float(first - second)
-
-    def _adjust(self, logits: Logits, tokens: Sequence[int], draft: Sequence[int]) -> Logits:
-        if not self._penalises and not self._biased.size and not self.constraint:
+    def _adjust(
+        self,
+        logits: Logits,
+        tokens: Sequence[int],
+        draft: Sequence[int],
+        constraint: Constraint | None,
+    ) -> Logits:
+        if not self._penalises and not self._biased.size and not constraint:
             return logits
         settings, logits = self._settings, logits.copy()
         logits[self._biased] += self._biases
-        if self.constraint:
-            self.constraint.mask(logits, tokens, draft)
+        if constraint:
+            constraint.mask(logits, tokens, draft)
         if self._penalises:
             seen, counts = np.unique(self._recent(tokens, draft), return_counts=True)
             values, penalty = logits[seen], settings.repeat_penalty

@@ -19,6 +19,8 @@ from localspec.store.home import home
 
 _Repo = Annotated[str, Meta(pattern=r"^\w[\w.-]*/\w[\w.-]*$")]
 _Month = Annotated[str, Meta(pattern=r"^\d{4}-(0[1-9]|1[0-2])(-\d\d)?$")]
+_Share = Annotated[float, Meta(ge=0, le=1)]
+_Penalty = Annotated[float, Meta(ge=-100, le=100)]
 
 
 class Source(Record, frozen=True):
@@ -42,6 +44,17 @@ class Head(Record, frozen=True):
         return f"{self.repo}:{self.file}" if self.file else self.kind
 
 
+class SamplingAdvice(Record, frozen=True):
+    temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
+    top_k: Annotated[int, Meta(ge=0)] | None = None
+    top_p: _Share | None = None
+    min_p: _Share | None = None
+    repeat_penalty: Annotated[float, Meta(ge=0.01, le=100)] | None = None
+    repeat_last_n: Annotated[int, Meta(ge=0)] | None = None
+    presence_penalty: _Penalty | None = None
+    frequency_penalty: _Penalty | None = None
+
+
 class Entry(Record, frozen=True):
     name: str
     sources: Annotated[tuple[Source, ...], Meta(min_length=1)]
@@ -53,6 +66,7 @@ class Entry(Record, frozen=True):
     drafts: tuple[str, ...] = ()
     heads: tuple[Head, ...] = ()
     shape: Shape | None = None
+    sampling: SamplingAdvice = SamplingAdvice()
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -134,6 +148,7 @@ def _load(*paths: Path) -> Catalog:
 
 def _overridden(table: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
     merged = table | fields
-    if isinstance(fields.get("shape"), dict):
-        merged["shape"] = table.get("shape", {}) | fields["shape"]
+    for name in ("shape", "sampling"):
+        if isinstance(fields.get(name), dict):
+            merged[name] = table.get(name, {}) | fields[name]
     return merged

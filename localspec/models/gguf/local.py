@@ -13,7 +13,7 @@ from localspec.models.gguf.filenames import is_gguf_name, model_name, shard_name
 from localspec.models.gguf.head_kinds import head_kind
 from localspec.models.gguf.header import Tensor, read_header
 from localspec.models.gguf.model import GgufModel
-from localspec.models.gguf.validation import check_chat_model
+from localspec.models.gguf.validation import EMBEDDING, check_chat_model, describe_other_kind
 
 _VECTOR_TYPES = {"F32": "<f4", "F16": "<f2", "I64": "<i8"}
 
@@ -21,6 +21,10 @@ _VECTOR_TYPES = {"F32": "<f4", "F16": "<f2", "I64": "<i8"}
 @dataclass(frozen=True)
 class LocalModel(GgufModel):
     shards: tuple[Path, ...]
+
+    @property
+    def embeds(self) -> bool:
+        return describe_other_kind(self.header, self.tensors) == EMBEDDING
 
     def read_vector(self, name: str) -> NDArray[Any]:
         tensor, data = self.stored(name, _VECTOR_TYPES)
@@ -55,11 +59,13 @@ class LocalModel(GgufModel):
         raise LocalspecError(f"{self.name} lacks a readable {name}.", "Choose another build.")
 
 
-def open_model(path: Path, reference: str | None = None, *, as_draft: bool = False) -> LocalModel:
+def open_model(
+    path: Path, reference: str | None = None, *, as_draft: bool = False, may_embed: bool = False
+) -> LocalModel:
     """Check the model that `path`, which may be any of its shards, belongs to."""
     shards = find_shards(path)
     headers = [read_header(shard) for shard in shards]
-    tensors = check_chat_model(str(shards[0]), headers, as_draft=as_draft)
+    tensors = check_chat_model(str(shards[0]), headers, as_draft=as_draft, may_embed=may_embed)
     name = model_name(path.name, reference, is_head=bool(head_kind(headers[0], tensors)))
     return LocalModel(name, reference or str(shards[0]), headers[0], tensors, shards)
 

@@ -3,25 +3,29 @@
 import re
 from collections.abc import Sequence
 
-from localspec.errors import LocalspecError
+from localspec.errors import EmbeddingModelError, LocalspecError
 from localspec.models.gguf.head_kinds import EAGLE3, HEAD_TITLES, MTP, head_kind
 from localspec.models.gguf.header import Header, Tensor
 from localspec.models.gguf.model import HEAD_VERSION, VERSION_KEY
 from localspec.models.gguf.shape import MAX_LAYERS
 
+EMBEDDING = "an embedding model"
+
 
 def check_chat_model(
-    origin: str, headers: Sequence[Header], *, as_draft: bool = False
+    origin: str, headers: Sequence[Header], *, as_draft: bool = False, may_embed: bool = False
 ) -> tuple[Tensor, ...]:
     """Return the tensors of all shards. A draft may also be a head."""
     _check_shards(origin, headers)
     tensors = tuple(tensor for header in headers for tensor in header.tensors)
     is_head = head_kind(headers[0], tensors) is not None
-    if not (is_head and as_draft) and (description := describe_other_kind(headers[0], tensors)):
-        raise LocalspecError(
-            f"{origin} is {description}, not a language model that can run alone.",
-            "Choose a chat model's main GGUF file" + ", and give this to --draft" * is_head + ".",
-        )
+    description = describe_other_kind(headers[0], tensors)
+    if description and not (as_draft if is_head else may_embed and description == EMBEDDING):
+        cause = f"{origin} is {description}, not a language model that can run alone."
+        fix = "Choose a chat model's main GGUF file"
+        if description == EMBEDDING:
+            raise EmbeddingModelError(cause, f"{fix}, or give this to `localspec serve`.")
+        raise LocalspecError(cause, fix + ", and give this to --draft" * is_head + ".")
     _check_metadata(origin, headers[0])
     return tensors
 
@@ -75,7 +79,7 @@ def describe_other_kind(header: Header, tensors: Sequence[Tensor]) -> str | None
         return f"an {kind} file"
     looks_ahead = isinstance(causal := header.value("attention.causal"), int) and not causal
     if header.number("pooling_type") or looks_ahead or re.search("bert|embed", header.architecture):
-        return "an embedding model"
+        return EMBEDDING
     if not tensors:
         return "a vocabulary without weights"
     if not isinstance(header.metadata.get("tokenizer.ggml.tokens"), list):

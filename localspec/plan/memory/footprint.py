@@ -2,8 +2,9 @@
 
 import math
 from bisect import bisect
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from itertools import accumulate
+from operator import add
 
 from localspec.config import Placement
 from localspec.models.gguf.shape import Shape
@@ -57,6 +58,9 @@ class Footprint:
             host=self.host + draft.host,
             ram=self.ram + draft.ram,
         )
+
+    def __add__(self, other: "Footprint") -> "Footprint":
+        return Footprint(*map(add, astuple(self), astuple(other)))
 
     def with_backend(self, machine: Machine) -> "Footprint":
         on_gpus = sum(_METAL_BYTES if gpu.backend == METAL else GPU_BYTES for gpu in machine.gpus)

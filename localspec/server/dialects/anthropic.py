@@ -1,27 +1,30 @@
 """Anthropic's /v1/messages, and its count_tokens."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
 from localspec.chat.conversation import Message, Role, ToolCall
+from localspec.chat.efforts import EFFORT, LEVELS
+from localspec.chat.processor import PreparedRequest
 from localspec.chat.request import ChatRequest
-from localspec.chat.tools.base import Tool
+from localspec.chat.tools.tool import Tool
+from localspec.server.dialects.content import Content, call_of, message_of, text_of
 from localspec.server.dialects.message_writer import MessageWriter
-from localspec.server.dialects.options import Body
+from localspec.server.dialects.options import Host, ReplyBody
 from localspec.server.dialects.parsing import (
     Count,
     Effort,
+    Hosted,
     Json,
     convert,
     read_stops,
     reasoning_level,
-    text_of,
     tool_fields,
 )
 from localspec.server.dialects.writer import Writer
-from localspec.server.failures import unsupported
 
 # Claude Code leads its system prompt with this line. It changes, and would spoil the cached prefix.
 _BILLING_STAMP = "x-anthropic-billing-header:"
@@ -30,24 +33,24 @@ _MODES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
 
 class _Turn(Struct):
     role: Literal["system", "user", "assistant"]
-    content: str | list[Json]
+    content: Content = None
 
 
 class _ToolUse(Struct):
-    id: str
-    name: str
-    input: Json
+    id: str | None = None
+    name: str | None = None
+    input: object = None
 
 
 class _ToolResult(Struct):
-    tool_use_id: str
-    content: str | list[Json] | None = None
+    tool_use_id: str | None = None
+    content: object = None
     is_error: bool | None = None
 
 
 class _Tool(Struct):
     name: str
-    input_schema: Json
+    input_schema: Json | None = None
     description: str | None = None
     strict: bool | None = None
 
@@ -72,7 +75,7 @@ class _Output(Struct):
     format: _Format | None = None
 
 
-class MessageBody(Body, kw_only=True):
+class MessageBody(ReplyBody, kw_only=True):
     messages: Annotated[list[_Turn], Meta(min_length=1)]
     system: str | list[Json] = ""
     max_tokens: Count | None = None
@@ -83,8 +86,8 @@ class MessageBody(Body, kw_only=True):
     output_config: _Output = field(default_factory=_Output)
     output_format: _Format | None = None
 
-    def to_request(self) -> ChatRequest:
-        system = text_of(self.system, "system")
+    def to_request(self, host: Host) -> ChatRequest:
+        system = text_of(self.system)
         if system.startswith(_BILLING_STAMP):
             system = system.partition("\n")[2]
         messages = [Message("system", system)] if system else []
@@ -100,48 +103,50 @@ class MessageBody(Body, kw_only=True):
             stop=read_stops(self.stop_sequences, "stop_sequences"),
             reasoning=self._reasoning(),
             schema=format_.schema if format_ else None,
-            **tool_fields(tools, _MODES[choice.type], only, parallel),
+            **tool_fields(tools, _MODES[choice.type], only, parallel, host.notice),
             **self.common(),
         )
 
-    def writer(self, model: str, prompt_tokens: int) -> Writer:
-        return MessageWriter(model, prompt_tokens, self.stop_sequences)
+    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
+        return MessageWriter(host.model, len(prepared.prompt), self.stop_sequences)
+
+    def common(self) -> Json:
+        """Without `thinking`, an effort does not turn reasoning on."""
+        fields, effort = super().common(), self.output_config.effort
+        if effort in LEVELS and not self.thinking:
+            fields["variables"] = {EFFORT: effort} | fields["variables"]
+        return fields
 
     def _reasoning(self) -> str | None:
-        if self.thinking and self.thinking.type == "disabled":
-            return "off"
-        return reasoning_level(self.output_config.effort) or ("on" if self.thinking else None)
+        if self.thinking and self.thinking.type != "disabled":
+            return reasoning_level(self.output_config.effort) or "on"
+        return "off" if self.thinking or self.output_config.effort == "none" else None
 
 
-def _messages(role: Role, content: str | Sequence[Json], place: str) -> Iterator[Message]:
-    """Yield a message for each block. Those of one role in a row become one later."""
-    if isinstance(content, str) or not content:
-        yield Message(role, text_of(content, place))
-        return
-    for index, block in enumerate(content):
-        where = f"{place}[{index}]"
-        match kind := block.get("type"):
-            case "text":
-                yield Message(role, convert(block.get("text"), str, f"{where}.text"))
-            case "thinking":
-                yield Message(role, "", convert(block.get("thinking"), str, f"{where}.thinking"))
-            case "redacted_thinking":
-                yield Message(role, "")
-            case "tool_use":
-                use = convert(block, _ToolUse, where)
-                yield Message(role, "", calls=(ToolCall(use.name, use.input, use.id),))
-            case "tool_result":
-                result = convert(block, _ToolResult, where)
-                text = text_of(result.content, f"{where}.content")
-                text = f"Error: {text}" if result.is_error else text
-                yield Message("tool", text, call_id=result.tool_use_id)
+def _messages(role: Role, content: Content, place: str) -> Iterator[Message]:
+    """A turn's results come first, each as a message, and all its other blocks make one more."""
+    said, thoughts, calls = list[object](), list[object](), list[ToolCall]()
+    blocks = content if isinstance(content, list) else [content]
+    for index, block in enumerate(blocks):
+        match block:
+            case {"type": "thinking" | "redacted_thinking"}:
+                thoughts.append(block)
+            case {"type": "tool_use"} if role == "assistant":
+                use = convert(block, _ToolUse, f"{place}[{index}]")
+                calls.append(call_of(use.name, use.input, use.id))
+            case {"type": "tool_result"}:
+                result = convert(block, _ToolResult, f"{place}[{index}]")
+                text = "Error: " * bool(result.is_error) + text_of(result.content)
+                yield Message("tool", text, call_id=result.tool_use_id or "")
             case _:
-                raise unsupported(where, "Send text only.", what=f"the `{kind}` block at `{where}`")
+                said.append(block)
+    if said or thoughts or calls or not blocks:
+        message = message_of(role, said, separator="\n\n")
+        yield replace(message, reasoning=text_of(thoughts), calls=tuple(calls))
 
 
-def _tool(tool: Json, place: str) -> Tool:
-    if (kind := tool.get("type")) not in (None, "custom"):
-        fix = "Offer only tools with an `input_schema`."
-        raise unsupported(place, fix, what=f"the `{kind}` tool at `{place}`")
+def _tool(tool: Json, place: str) -> Tool | Hosted:
+    if (kind := tool.get("type")) not in (None, "custom") and "input_schema" not in tool:
+        return Hosted(str(kind), str(tool.get("name")))
     read = convert(tool, _Tool, place)
-    return Tool(read.name, read.description or "", read.input_schema, bool(read.strict))
+    return Tool(read.name, read.description or "", read.input_schema or {}, bool(read.strict))

@@ -1,49 +1,66 @@
 """OpenAI's /v1/chat/completions."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
 from localspec.chat.conversation import Message, ToolCall
+from localspec.chat.processor import PreparedRequest
 from localspec.chat.request import ChatRequest
-from localspec.engine.events import Piece
+from localspec.engine.events import Logprob, Piece
 from localspec.server.dialects.completions import CompletionOptions, CompletionWriter
-from localspec.server.dialects.openai import Mode, Speaker, read_tools, role_of
-from localspec.server.dialects.parsing import Effort, Json, read_arguments, reasoning_level, text_of
-from localspec.server.dialects.writer import Answer, Writer, arguments_text, event, new_id
+from localspec.server.dialects.content import Content, call_of, message_of, text_of
+from localspec.server.dialects.openai import (
+    Mode,
+    Speaker,
+    custom_call,
+    custom_input,
+    custom_names,
+    read_tools,
+    role_of,
+)
+from localspec.server.dialects.options import Host
+from localspec.server.dialects.parsing import Effort, Json, Likeliest, reasoning_level
+from localspec.server.dialects.writer import Answer, Part, Writer, event, logprob_records, new_id
 
 
 class _Function(Struct):
-    name: str
-    arguments: str | Json = ""
+    name: str | None = None
+    arguments: object = None
+    input: str = ""
 
 
-class _Call(Struct):
-    function: _Function
-    id: str = ""
+class Call(Struct):
+    function: _Function = field(default_factory=_Function)
+    custom: _Function | None = None
+    id: str | None = None
+
+    def read(self) -> ToolCall:
+        if self.custom and self.custom.name:
+            return custom_call(self.custom.name, self.custom.input, self.id or "")
+        return call_of(self.function.name, self.function.arguments, self.id)
 
 
 class _Message(Struct):
     role: Speaker
-    content: str | list[Json] | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    tool_calls: list[_Call] | None = None
+    content: Content = None
+    refusal: str | None = None
+    reasoning_content: Content = None
+    reasoning: Content = None
+    tool_calls: list[Call] | None = None
+    function_call: _Function | None = None
     tool_call_id: str | None = None
 
-    def read(self, place: str) -> Message:
-        calls = tuple(
-            ToolCall(
-                call.function.name,
-                read_arguments(call.function.arguments, f"{place}.tool_calls[{index}].arguments"),
-                call.id,
-            )
-            for index, call in enumerate(self.tool_calls or ())
+    def read(self) -> Message:
+        calls = self.tool_calls or ([Call(self.function_call)] if self.function_call else [])
+        content, call_id = self.content or self.refusal, self.tool_call_id or ""
+        return replace(
+            message_of(role_of(self.role), content, call_id=call_id),
+            reasoning=text_of(self.reasoning_content or self.reasoning),
+            calls=tuple(call.read() for call in calls if self.role == "assistant"),
         )
-        text, reasoning = text_of(self.content, f"{place}.content"), self.reasoning_content
-        reasoning = reasoning or self.reasoning or ""
-        return Message(role_of(self.role), text, reasoning, calls, self.tool_call_id or "")
 
 
 class ChatBody(CompletionOptions, kw_only=True):
@@ -52,32 +69,62 @@ class ChatBody(CompletionOptions, kw_only=True):
     tool_choice: Mode | Json = "auto"
     parallel_tool_calls: bool = True
     reasoning_effort: Effort | None = None
+    logprobs: bool = False
+    top_logprobs: Likeliest = 0
 
-    def to_request(self) -> ChatRequest:
+    def to_request(self, host: Host) -> ChatRequest:
         return ChatRequest(
-            messages=[each.read(f"messages[{index}]") for index, each in enumerate(self.messages)],
+            messages=[each.read() for each in self.messages],
             reasoning=reasoning_level(self.reasoning_effort),
-            **read_tools(self.tools, self.tool_choice, self.parallel_tool_calls),
+            logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
+            **read_tools(self.tools, self.tool_choice, self.parallel_tool_calls, host.notice),
             **self.common(),
         )
 
-    def writer(self, model: str, prompt_tokens: int) -> Writer:
-        return _ChatWriter(model, self)
+    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
+        return _ChatWriter(host, self, custom_names(self.tools))
+
+
+@dataclass
+class _Calls:
+    """This is how far the calls of one choice have streamed."""
+
+    index: int = 0
+    arguments: str = ""
 
 
 class _ChatWriter(CompletionWriter):
     id_prefix, objects = "chatcmpl-", ("chat.completion", "chat.completion.chunk")
 
+    def __init__(self, host: Host, options: CompletionOptions, custom: Collection[str]) -> None:
+        super().__init__(host, options)
+        self._custom, self._calls = custom, [_Calls() for _ in range(options.choices)]
+
     def opening(self) -> Iterator[str]:
-        yield self._delta(role="assistant", content="")
+        delta = {"delta": {"role": "assistant", "content": ""}}
+        return (event(self._record(self._choice(at, delta))) for at in range(len(self._calls)))
 
-    def piece(self, piece: Piece) -> Iterator[str]:
-        yield self._delta(**{"reasoning_content" if piece.reasoning else "content": piece.text})
+    def _deltas(self, part: Part) -> Iterator[Json]:
+        for piece in part.runs:
+            if not piece.call:
+                yield {"delta": {"reasoning_content" if piece.reasoning else "content": piece.text}}
+            elif call := self._call_delta(piece, self._calls[part.choice]):
+                yield {"delta": {"tool_calls": [call]}}
 
-    def closing(self, answer: Answer) -> Iterator[str]:
-        for index, call in enumerate(answer.calls):
-            yield self._delta(tool_calls=[{"index": index, **_call_record(call)}])
-        yield from super().closing(answer)
+    def _call_delta(self, piece: Piece, calls: _Calls) -> Json | None:
+        """This API has no deltas for a custom tool's input, so that waits until it is whole."""
+        assert piece.call is not None
+        (tool, state), index, before = piece.call, calls.index, calls.arguments
+        if state != "open":
+            calls.index, calls.arguments = index + 1, ""
+            is_due = state == "whole" and tool in self._custom
+            return {"index": index, **self._call_record(tool, before)} if is_due else None
+        calls.arguments += piece.text
+        if tool in self._custom:
+            return None
+        if before:
+            return {"index": index, "function": {"arguments": piece.text}}
+        return {"index": index, **self._call_record(tool, piece.text)}
 
     def _said(self, answer: Answer) -> Json:
         message: Json = {"role": "assistant", "content": answer.text}
@@ -85,16 +132,17 @@ class _ChatWriter(CompletionWriter):
             message["reasoning_content"] = answer.reasoning
         if answer.calls:
             message["content"] = answer.text or None
-            message["tool_calls"] = [_call_record(call) for call in answer.calls]
+            message["tool_calls"] = [self._call_record(*call) for call in answer.calls]
         return {"message": message}
 
     def _nothing(self) -> Json:
         return {"delta": {}}
 
-    def _delta(self, **fields: object) -> str:
-        return event(self._record({"delta": fields}))
+    def _logprobs(self, index: int, logprobs: Sequence[Logprob]) -> Json:
+        return {"content": logprob_records(logprobs, self._vocabulary), "refusal": None}
 
-
-def _call_record(call: ToolCall) -> Json:
-    function = {"name": call.name, "arguments": arguments_text(call)}
-    return {"id": new_id("call_"), "type": "function", "function": function}
+    def _call_record(self, name: str, arguments: str) -> Json:
+        kind, fields = "function", {"arguments": arguments}
+        if name in self._custom:
+            kind, fields = "custom", {"input": custom_input(arguments)}
+        return {"id": new_id("call_"), "type": kind, kind: {"name": name, **fields}}

@@ -1,19 +1,28 @@
-"""/v1/completions: a prompt that goes to the model as it is."""
+"""/v1/completions: a prompt that goes to the model as it is, or code around a gap."""
 
-from collections.abc import Iterator
-from typing import Annotated, ClassVar
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
+from localspec.chat.infill import Infill
+from localspec.chat.processor import PreparedRequest
 from localspec.chat.request import ChatRequest
-from localspec.engine.events import Piece
+from localspec.engine.events import Logprob
+from localspec.server.dialects.content import Content, text_of
 from localspec.server.dialects.openai import read_format
-from localspec.server.dialects.options import Body
-from localspec.server.dialects.parsing import Json, convert, read_bias, read_stops, text_of
-from localspec.server.dialects.writer import Answer, Writer, event
+from localspec.server.dialects.options import Host, ReplyBody
+from localspec.server.dialects.parsing import (
+    Choices,
+    Json,
+    Likeliest,
+    Limit,
+    convert,
+    read_bias,
+    read_stops,
+)
+from localspec.server.dialects.writer import Answer, Part, Writer, event
 from localspec.server.failures import unsupported
-
-Limit = Annotated[int, Meta(ge=-1)]  # -1 is none
 
 
 class _StreamOptions(Struct):
@@ -21,12 +30,14 @@ class _StreamOptions(Struct):
 
 
 class _Prediction(Struct):
-    content: str | list[Json]
+    content: Content
 
 
-class CompletionOptions(Body, kw_only=True):
-    """Chat completions take these too."""
+class CompletionOptions(ReplyBody, kw_only=True):
+    """Chat completions and infills take these too."""
 
+    n: Choices = 1
+    n_cmpl: Choices = 1
     max_completion_tokens: Limit | None = None
     max_tokens: Limit | None = None
     n_predict: Limit | None = None
@@ -38,60 +49,84 @@ class CompletionOptions(Body, kw_only=True):
     return_tokens: bool = False
     stream_options: _StreamOptions = field(default_factory=_StreamOptions)
 
+    @property
+    def choices(self) -> int:
+        return max(self.n, self.n_cmpl)
+
     def common(self) -> Json:
         limits = (self.max_completion_tokens, self.max_tokens, self.n_predict)
-        schema = read_format(self.response_format, "response_format")
-        predicted = self.prediction.content if self.prediction else None
         return super().common() | {
             "max_tokens": next((each for each in limits if each is not None and each >= 0), None),
             "stop": read_stops(self.stop, "stop"),
             "bias": read_bias(self.logit_bias),
-            "schema": self.json_schema if schema is None else schema,
-            "prediction": text_of(predicted, "prediction.content"),
+            "prediction": text_of(self.prediction and self.prediction.content),
+            "schema": self.json_schema,
+            **read_format(self.response_format, "response_format"),
         }
 
 
 class CompletionBody(CompletionOptions, kw_only=True):
     prompt: str | list[object]
-    logprobs: int | None = None
+    suffix: str = ""
+    logprobs: Likeliest | bool = False
 
-    def to_request(self) -> ChatRequest:
-        if self.logprobs is not None:  # Here even 0 asks for some.
-            raise unsupported("logprobs")
+    def to_request(self, host: Host) -> ChatRequest:
+        logprobs = None if self.logprobs is False else int(self.logprobs)  # Even 0 asks for some.
+        fields: Json = self.common() | {"logprobs": logprobs}
         match self.prompt:
+            case str(prompt) | [str(prompt)] if self.suffix:
+                return ChatRequest(infill=Infill(prefix=prompt, suffix=self.suffix), **fields)
             case str(prompt) | [str(prompt)]:
-                return ChatRequest(prompt=prompt, **self.common())
+                return ChatRequest(prompt=prompt, **fields)
             case [str() | list(), _, *_]:
                 raise unsupported("prompt", "Send a request for each.", what="several in `prompt`")
+            case _ if self.suffix:
+                raise unsupported("suffix", "Send `prompt` as text.", what="`suffix` with tokens")
             case [list(tokens)] | tokens:
-                return ChatRequest(prompt=convert(tokens, list[int], "prompt"), **self.common())
+                return ChatRequest(prompt=convert(tokens, list[int], "prompt"), **fields)
 
-    def writer(self, model: str, prompt_tokens: int) -> Writer:
-        return CompletionWriter(model, self)
+    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
+        return CompletionWriter(host, self)
 
 
 class CompletionWriter(Writer):
     id_prefix = "cmpl-"
     objects: ClassVar = ("text_completion", "text_completion")  # (whole, streamed)
 
-    def __init__(self, model: str, options: CompletionOptions) -> None:
-        super().__init__(model)
-        self._options = options
+    def __init__(self, host: Host, options: CompletionOptions) -> None:
+        super().__init__(host.model)
+        self._vocabulary, self._options = host.vocabulary, options
+        self._offsets = [0] * options.choices  # in the text of each
 
     def whole(self, answer: Answer) -> Json:
-        record = self._last_record(self._said(answer), answer)
-        return record | {"object": self.objects[0]} | _figures(answer)
+        choices = [
+            self._last_choice(index, self._said(each), each, each.logprobs)
+            for index, each in enumerate((answer, *answer.others))
+        ]
+        return self._record(*choices) | {"object": self.objects[0]} | _figures(answer)
 
-    def piece(self, piece: Piece) -> Iterator[str]:
-        yield event(self._record({"text": piece.text}))
+    def part(self, part: Part) -> Iterator[str]:
+        deltas = list(self._deltas(part)) or [self._nothing()] * bool(part.logprobs)
+        for number, delta in enumerate(deltas, 1):
+            logprobs = part.logprobs if number == len(deltas) else ()
+            yield event(self._record(self._choice(part.choice, delta, logprobs)))
+
+    def keep_alive(self) -> Iterator[str]:
+        yield event(self._record(self._choice(0, self._nothing())))
 
     def closing(self, answer: Answer) -> Iterator[str]:
-        last = self._last_record(self._nothing(), answer)
+        records = [
+            self._record(self._last_choice(index, self._nothing(), each))
+            for index, each in enumerate((answer, *answer.others))
+        ]
         if self._options.stream_options.include_usage:
-            yield event(last)
-            last["choices"] = []
-        yield event(last | _figures(answer))
+            records.append(self._record())
+        records[-1] |= _figures(answer)
+        yield from map(event, records)
         yield "data: [DONE]\n\n"
+
+    def _deltas(self, part: Part) -> Iterator[Json]:
+        return ({"text": piece.text} for piece in part.runs)
 
     def _said(self, answer: Answer) -> Json:
         return {"text": answer.text}
@@ -99,29 +134,53 @@ class CompletionWriter(Writer):
     def _nothing(self) -> Json:
         return {"text": ""}
 
-    def _last_record(self, choice: Json, answer: Answer) -> Json:
-        if self._options.return_tokens:
-            choice["tokens"] = answer.finished.tokens
-        reason = "length" if answer.is_cut_off else "tool_calls" if answer.calls else "stop"
-        return self._record(choice, reason)
+    def _logprobs(self, index: int, logprobs: Sequence[Logprob]) -> Json:
+        spelling, offsets = self._vocabulary.spelling, []
+        for each in logprobs:
+            offsets.append(self._offsets[index])
+            self._offsets[index] += len(spelling(each.token))
+        return {
+            "tokens": [spelling(each.token) for each in logprobs],
+            "token_logprobs": [each.value for each in logprobs],
+            "top_logprobs": [
+                {spelling(it.token): it.value for it in (*each.likeliest, each)}
+                for each in logprobs
+            ],
+            "text_offset": offsets,
+        }
 
-    def _record(self, choice: Json, finish_reason: str | None = None) -> Json:
+    def _choice(self, index: int, fields: Json, logprobs: Sequence[Logprob] = ()) -> Json:
+        scores = self._logprobs(index, logprobs) if logprobs else None
+        return {"index": index, **fields, "logprobs": scores, "finish_reason": None}
+
+    def _last_choice(
+        self, index: int, fields: Json, answer: Answer, logprobs: Sequence[Logprob] = ()
+    ) -> Json:
+        if self._options.return_tokens:
+            fields["tokens"] = answer.finished.tokens
+        reason = "length" if answer.is_cut_off else "tool_calls" if answer.calls else "stop"
+        return self._choice(index, fields, logprobs) | {"finish_reason": reason}
+
+    def _record(self, *choices: Json) -> Json:
         return {
             "id": self._id,
             "object": self.objects[1],
             "created": self._created,
             "model": self._model,
-            "choices": [{"index": 0, **choice, "logprobs": None, "finish_reason": finish_reason}],
+            "choices": choices,
         }
 
 
 def _figures(answer: Answer) -> Json:
-    figures = answer.statistics
+    figures, answers = answer.statistics, (answer, *answer.others)
+    written = sum(each.statistics.tokens for each in answers)
     usage = {
         "prompt_tokens": figures.prompt_tokens,
-        "completion_tokens": figures.tokens,
-        "total_tokens": figures.prompt_tokens + figures.tokens,
+        "completion_tokens": written,
+        "total_tokens": figures.prompt_tokens + written,
         "prompt_tokens_details": {"cached_tokens": figures.cached_tokens},
-        "completion_tokens_details": {"reasoning_tokens": answer.reasoning_tokens},
+        "completion_tokens_details": {
+            "reasoning_tokens": sum(each.reasoning_tokens for each in answers)
+        },
     }
     return {"usage": usage, "timings": answer.timings}

@@ -1,11 +1,10 @@
 """The replies of /v1/messages: blocks of thinking, text and tool use."""
 
+import json
 from collections.abc import Iterator, Sequence
 
-from localspec.chat.conversation import ToolCall
-from localspec.engine.events import Piece
 from localspec.server.dialects.parsing import Json
-from localspec.server.dialects.writer import Answer, Writer, arguments_text, event, new_id
+from localspec.server.dialects.writer import Answer, Part, Writer, event, new_id
 from localspec.server.failures import describe
 
 
@@ -20,29 +19,31 @@ class MessageWriter(Writer):
     def whole(self, answer: Answer) -> Json:
         texts = {"thinking": answer.reasoning, "text": answer.text}
         blocks = [_text_block(kind, text) for kind, text in texts.items() if text]
-        blocks += map(_tool_block, answer.calls)
+        blocks += (_tool_block(*call) for call in answer.calls)
         return self._message(blocks) | self._ending(answer) | _figures(answer)
 
     def opening(self) -> Iterator[str]:
         usage = {"input_tokens": self._prompt_tokens, "output_tokens": 0}
         yield _event("message_start", message=self._message([]) | {"usage": usage})
 
-    def piece(self, piece: Piece) -> Iterator[str]:
-        kind = "thinking" if piece.reasoning else "text"
-        if kind != self._open:
-            yield from self._begin_block(_text_block(kind, ""))
-        yield self._delta({"type": f"{kind}_delta", kind: piece.text})
+    def part(self, part: Part) -> Iterator[str]:
+        for text, _, is_reasoning, call in part.runs:
+            kind = "tool_use" if call else "thinking" if is_reasoning else "text"
+            if call and call.state != "open":
+                yield from self._end_block()
+                continue
+            if kind != self._open:
+                yield from self._begin_block(_tool_block(call.tool) if call else _text_block(kind))
+            name, key = ("input_json", "partial_json") if call else (kind, kind)
+            yield self._delta({"type": f"{name}_delta", key: text})
 
     def closing(self, answer: Answer) -> Iterator[str]:
-        for call in answer.calls:
-            yield from self._begin_block(_tool_block(call) | {"input": {}})
-            yield self._delta({"type": "input_json_delta", "partial_json": arguments_text(call)})
         yield from self._end_block()
         yield _event("message_delta", delta=self._ending(answer), **_figures(answer))
         yield _event("message_stop")
 
     def failure(self, error: Exception) -> Iterator[str]:
-        yield event(describe(error, anthropic=True)[1], named=True)
+        yield event(describe(error, "anthropic")[1], named=True)
 
     def keep_alive(self) -> Iterator[str]:
         yield _event("ping")
@@ -76,12 +77,17 @@ def _event(kind: str, **fields: object) -> str:
     return event({"type": kind, **fields}, named=True)
 
 
-def _text_block(kind: str, text: str) -> Json:
+def _text_block(kind: str, text: str = "") -> Json:
     return {"type": kind, kind: text} | ({"signature": ""} if kind == "thinking" else {})
 
 
-def _tool_block(call: ToolCall) -> Json:
-    return {"type": "tool_use", "id": new_id("toolu_"), "name": call.name, "input": call.arguments}
+def _tool_block(name: str, arguments: str = "{}") -> Json:
+    return {
+        "type": "tool_use",
+        "id": new_id("toolu_"),
+        "name": name,
+        "input": json.loads(arguments),
+    }
 
 
 def _figures(answer: Answer) -> Json:

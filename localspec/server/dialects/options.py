@@ -1,14 +1,18 @@
 """A request's options: those that all dialects take, refuse or pass over."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct, field
 
+from localspec.chat.processor import PreparedRequest
 from localspec.chat.request import ChatRequest
+from localspec.runtime.vocabulary import Vocabulary
 from localspec.server.dialects.parsing import Json, convert, load_json
+from localspec.server.dialects.response_store import ResponseStore
 from localspec.server.dialects.writer import Writer
-from localspec.server.failures import invalid, unsupported
+from localspec.server.failures import ApiError, unsupported
+from localspec.server.observer import shown
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Penalty = Annotated[float, Meta(ge=-100, le=100)]
@@ -23,7 +27,7 @@ _NEUTRAL: dict[str, Sequence[object]] = {
     **dict.fromkeys(("xtc_probability", "top_a", "min_tokens", "use_beam_search"), (0,)),
     **dict.fromkeys(("background", "continue_final_message", "include_stop_str_in_output"), (0,)),
     **dict.fromkeys(
-        ("suffix", "grammar", "guided_regex", "guided_grammar", "chat_template"), ("",)
+        ("suffix", "grammar", "guided_regex", "guided_grammar", "chat_template", "template"), ("",)
     ),
     **dict.fromkeys(("functions", "mcp_servers", "lora", "samplers", "guided_choice"), ([],)),
     **dict.fromkeys(("stop_token_ids", "bad_words", "allowed_token_ids"), ([],)),
@@ -32,7 +36,6 @@ _NEUTRAL: dict[str, Sequence[object]] = {
     **dict.fromkeys(("guided_json", "structured_outputs", "truncate_prompt_tokens"), ()),
     "function_call": ("none",),
     "modalities": (["text"],),
-    "verbosity": ("medium",),
     "truncation": ("disabled",),
     "top_n_sigma": (-1, 0),
     "add_generation_prompt": (True,),
@@ -42,18 +45,42 @@ _FIXES = {
     **dict.fromkeys(("grammar", "guided_json"), "Give a JSON schema as the response's format."),
     **dict.fromkeys(("previous_response_id", "conversation"), "Send the whole history each time."),
     "n": "Send a request for each reply.",
-    "suffix": "Write the model's fill-in-the-middle tokens into `prompt`.",
+    "suffix": "Send it to /v1/completions or /infill.",
+    "template": "Start the server with --chat-template FILE.",
 }
 # These are about billing, storage and routing, or are hints.
 _HARMLESS = {
-    *("model", "user", "metadata", "store", "service_tier", "safety_identifier", "speed"),
+    *("verbosity", "user", "metadata", "store", "service_tier", "safety_identifier", "speed"),
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "cache_control"),
     *("context_management", "inference_geo", "client_metadata", "max_tool_calls", "id_slot"),
-    *("stream_options", "timings_per_token"),
+    *("stream_options", "timings_per_token", "t_max_prompt_ms"),
 }
 
 
+class Host(NamedTuple):
+    """This is what a dialect may use beyond the request."""
+
+    model: str
+    vocabulary: Vocabulary
+    notice: Callable[[str], None]
+    store: ResponseStore
+
+
 class Body(Struct, kw_only=True):
+    model: str = ""
+
+    @classmethod
+    def flattened(cls, given: Json) -> Json:
+        """Bring a dialect's nested options, and its other names for them, to the top."""
+        return given
+
+    @property
+    def keep_seconds(self) -> float | None:
+        """The model is to stay loaded for so long afterwards."""
+        return None
+
+
+class ReplyBody(Body, kw_only=True):
     """All dialects take these options. The others are llama-server's, and vLLM's salt."""
 
     stream: bool = False
@@ -72,10 +99,14 @@ class Body(Struct, kw_only=True):
     cache_salt: Annotated[str, Meta(max_length=1024)] = ""
     chat_template_kwargs: Json = field(default_factory=dict)
 
-    def to_request(self) -> ChatRequest:
+    @property
+    def choices(self) -> int:
+        return 1
+
+    def to_request(self, host: Host) -> ChatRequest:
         raise NotImplementedError
 
-    def writer(self, model: str, prompt_tokens: int) -> Writer:
+    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
         raise NotImplementedError
 
     def common(self) -> Json:
@@ -102,14 +133,15 @@ class Body(Struct, kw_only=True):
 B = TypeVar("B", bound=Body)
 
 
-def read_body(data: bytes, kind: type[B], on_unknown: Callable[[str], None]) -> B:
+def read_body(data: bytes, kind: type[B], notice: Callable[[str], None]) -> B:
     """An option that is null is one that was left out."""
     if not isinstance(body := load_json(data, "The request's body"), dict):
-        raise invalid("The request's body is not a JSON object.")
-    given = {name: value for name, value in body.items() if value is not None}
+        message = "The request's body is not a JSON object."
+        raise ApiError(400, message, logged=message)
+    given = {name: value for name, value in kind.flattened(body).items() if value is not None}
     for name in sorted(given.keys() - set(kind.__struct_fields__) - _HARMLESS):
         if name not in _NEUTRAL:
-            on_unknown(name)
+            notice(f"Ignoring the unknown option {shown(name)}.")
         elif given[name] not in _NEUTRAL[name]:
             raise unsupported(name, _FIXES.get(name, "Leave it out."))
     return convert(given, kind, "")

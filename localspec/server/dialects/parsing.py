@@ -3,24 +3,34 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, NoReturn, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, NoReturn, TypeVar
 
 import msgspec
 from msgspec import Meta
 
-from localspec.chat.tools.base import Tool
-from localspec.server.failures import invalid, unsupported
+from localspec.chat.tools.tool import Tool
+from localspec.server.failures import ApiError, invalid
+from localspec.server.observer import shown
 from localspec.store.records import MAX_NESTING, is_too_deep
 
 T = TypeVar("T")
 Json = dict[str, Any]
+Limit = Annotated[int, Meta(ge=-1)]  # -1 is none
+Choices = Annotated[int, Meta(ge=1, le=16)]
+Likeliest = Annotated[int, Meta(ge=0, le=20)]
 Count = Annotated[int, Meta(ge=0)]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 MAX_STOPS, MAX_STOP_LENGTH = 64, 256
-_TOOL_NAME = re.compile(r"[\w.:-]{1,128}")
-_LEVELS = {"none": "off", "minimal": "low", "xhigh": "high", "max": "high"}
+_TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")
+
+
+class Hosted(NamedTuple):
+    """The provider would run this tool, or has its schema."""
+
+    kind: str
+    name: str
 
 
 def convert(value: object, kind: type[T], place: str) -> T:
@@ -30,7 +40,9 @@ def convert(value: object, kind: type[T], place: str) -> T:
     except msgspec.ValidationError as error:
         problem, _, inside = str(error).partition(" - at ")
         place = f"{place}{inside.strip('`').partition('$')[2]}".lstrip(".")
-        raise invalid(f"{problem}{f' at `{place}`' * bool(place)}.", place or None) from error
+        missing = re.fullmatch(r"Object missing required field `(\w+)`", problem)
+        param = f"{place}.{missing[1]}".lstrip(".") if missing else place
+        raise invalid(f"{problem}{f' at `{place}`' * bool(place)}.", param or None) from error
     except UnicodeError as error:
         raise invalid("A name or keyword in the request is not valid Unicode.") from error
 
@@ -39,31 +51,13 @@ def load_json(data: bytes | str, what: str) -> object:
     try:
         value = json.loads(data, parse_constant=_refuse_number, parse_float=_finite)
     except ValueError as error:
-        raise invalid(f"{what} is not valid JSON: {error}.") from error
+        message = f"{what} is not valid JSON: {error}."
+        raise ApiError(400, message, logged="the body is not valid JSON") from error
     except RecursionError:
         raise _too_deep(what) from None
     if is_too_deep(value):
         raise _too_deep(what)
     return value
-
-
-def text_of(content: str | Sequence[Json] | None, place: str) -> str:
-    if content is None or isinstance(content, str):
-        return content or ""
-    texts = []
-    for index, part in enumerate(content):
-        kind, where = str(part.get("type", "text")), f"{place}[{index}]"
-        if kind not in ("text", "input_text", "output_text", "reasoning_text", "refusal"):
-            raise unsupported(where, "Send text only.", what=f"the `{kind}` part at `{where}`")
-        texts.append(convert(part.get("text", part.get("refusal")), str, f"{where}.text"))
-    return "\n".join(texts)
-
-
-def read_arguments(text: str | Json, place: str) -> Json:
-    arguments = load_json(text.strip() or "{}", f"`{place}`") if isinstance(text, str) else text
-    if not isinstance(arguments, dict):
-        raise invalid(f"`{place}` is not a JSON object.", place)
-    return arguments
 
 
 def read_stops(stop: str | Sequence[str], place: str) -> Sequence[str]:
@@ -75,25 +69,35 @@ def read_stops(stop: str | Sequence[str], place: str) -> Sequence[str]:
 
 
 def reasoning_level(effort: Effort | None) -> str | None:
-    return _LEVELS.get(effort, effort) if effort else None
+    return "off" if effort == "none" else effort
 
 
-def tool_fields(tools: Sequence[Tool], mode: str, only: Sequence[str], parallel: bool) -> Json:
+def tool_fields(
+    tools: Sequence[Tool | Hosted],
+    mode: str,
+    only: Sequence[str],
+    parallel: bool,
+    notice: Callable[[str], None],
+) -> Json:
     """Return fields of a `ChatRequest`. `mode` is auto, none or required."""
-    names = [tool.name for tool in tools]
-    for name in names:
-        if not _TOOL_NAME.fullmatch(name) or names.count(name) > 1:
-            raise invalid(
-                "Each of `tools` needs a name of its own, of letters, digits and _ . : -", "tools"
-            )
-    if missing := [name for name in only if name not in names]:
+    own: dict[str, Tool] = {}
+    for tool in tools:
+        if isinstance(tool, Hosted):
+            notice(f"The tool {shown(tool.kind)} is left out, since it comes without a schema.")
+        elif _TOOL_NAME.fullmatch(tool.name):
+            own.setdefault(tool.name, tool)
+        else:
+            raise invalid("Each of `tools` needs a name of letters, digits and _ . : / -", "tools")
+    hosted = {name for tool in tools if isinstance(tool, Hosted) for name in tool}
+    if missing := [name for name in only if name not in own and name not in hosted]:
         raise invalid(f"`tool_choice` names {missing[0]}, which `tools` lacks.", "tool_choice")
     if mode == "required" and not tools:
         raise invalid("`tool_choice` asks for a call, but there are no `tools`.", "tool_choice")
+    can_call = not own.keys().isdisjoint(only or own)
     return {
-        "tools": tools,
-        "may_call": mode != "none",
-        "must_call": mode == "required",
+        "tools": list(own.values()),
+        "may_call": can_call and mode != "none",
+        "must_call": can_call and mode == "required",
         "only_tools": only,
         "parallel_calls": parallel,
     }
@@ -115,4 +119,5 @@ def _refuse_number(name: str) -> NoReturn:
 
 
 def _too_deep(what: str) -> Exception:
-    return invalid(f"{what} is nested more than {MAX_NESTING} levels deep.")
+    message = f"{what} is nested more than {MAX_NESTING} levels deep."
+    return ApiError(400, message, logged=message)

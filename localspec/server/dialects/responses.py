@@ -1,42 +1,59 @@
-"""/v1/responses, without stored state: each request brings its whole history."""
+"""/v1/responses: a history as a list of items, some of which may be stored here."""
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Literal
 
 from msgspec import Struct, field
 
-from localspec.chat.conversation import Message, ToolCall
+from localspec.chat.conversation import Message
+from localspec.chat.processor import PreparedRequest
 from localspec.chat.request import ChatRequest
-from localspec.server.dialects.openai import Mode, Speaker, read_format, read_tools, role_of
-from localspec.server.dialects.options import Body
+from localspec.server.dialects.content import call_of, message_of, text_of
+from localspec.server.dialects.openai import (
+    Mode,
+    Speaker,
+    custom_call,
+    custom_names,
+    read_format,
+    read_tools,
+    role_of,
+)
+from localspec.server.dialects.options import Host, ReplyBody
 from localspec.server.dialects.parsing import (
     Count,
     Effort,
     Json,
+    Likeliest,
     convert,
-    read_arguments,
     reasoning_level,
-    text_of,
 )
 from localspec.server.dialects.response_writer import ResponseWriter
 from localspec.server.dialects.writer import Writer
 from localspec.server.failures import invalid, unsupported
+from localspec.server.observer import shown
 
-_ECHOED = ("tools", "tool_choice", "parallel_tool_calls", "instructions", "max_output_tokens")
+_ECHOED = (
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "instructions",
+    "max_output_tokens",
+    "store",
+)
+_FORGOTTEN = {"role": "assistant", "content": "(An earlier reply is no longer stored.)"}
 
 
 class _Said(Struct):
     role: Speaker
-    content: str | list[Json]
-
-
-class _Thought(Struct):
-    content: list[Json] | None = None
+    content: object = None
 
 
 class _Call(Struct):
-    name: str
-    call_id: str
-    arguments: str
+    name: str | None = None
+    call_id: str | None = None
+    arguments: object = None
+    input: object = None
     namespace: str | None = None
 
 
@@ -45,23 +62,20 @@ class _Namespace(Struct):
     tools: list[Json]
 
 
-class _Result(Struct):
-    call_id: str
-    output: str | list[Json]
-
-
 class _Reasoning(Struct):
     effort: Effort | None = None
 
 
 class _Text(Struct):
     format: Json | None = None
-    verbosity: str | None = None
 
 
-class ResponseBody(Body, kw_only=True):
-    input: str | list[Json]
+class ResponseBody(ReplyBody, kw_only=True):
+    input: str | list[Json] = field(default_factory=list)
     instructions: str = ""
+    previous_response_id: str = ""
+    store: bool = True
+    truncation: Literal["auto", "disabled"] = "disabled"
     max_output_tokens: Count | None = None
     tools: list[Json] = field(default_factory=list)
     tool_choice: Mode | Json = "auto"
@@ -69,38 +83,55 @@ class ResponseBody(Body, kw_only=True):
     reasoning: _Reasoning = field(default_factory=_Reasoning)
     text: _Text = field(default_factory=_Text)
     include: list[str] = field(default_factory=list)
+    top_logprobs: Likeliest = 0
     prompt: object = None
 
-    def to_request(self) -> ChatRequest:
+    def to_request(self, host: Host) -> ChatRequest:
         if self.prompt is not None:
             raise unsupported("prompt", "Send its text as `instructions`.")
-        if self.text.verbosity not in (None, "medium"):
-            raise unsupported("text.verbosity")
-        if any("logprobs" in each for each in self.include):
-            raise unsupported("include", what="logprobs in `include`")
-        items = (
-            [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input
-        )
-        if not items:
+        messages = [Message("system", self.instructions)] * bool(self.instructions)
+        messages += (_message(item, "") for item in host.store.history(self.previous_response_id))
+        messages += (_message(item, f"input[{at}]") for at, item in enumerate(self._items(host)))
+        if not messages:
             raise invalid("`input` is empty.", "input")
-        messages = [_message(item, f"input[{index}]") for index, item in enumerate(items)]
         tools = [tool for _, _, tool in self._flat_tools()]
+        has_logprobs = self.top_logprobs or "message.output_text.logprobs" in self.include
         return ChatRequest(
-            messages=[*[Message("system", self.instructions)] * bool(self.instructions), *messages],
+            messages=messages,
+            may_forget=self.truncation == "auto",
             max_tokens=self.max_output_tokens,
             reasoning=reasoning_level(self.reasoning.effort),
-            schema=read_format(self.text.format, "text.format"),
-            **read_tools(tools, self.tool_choice, self.parallel_tool_calls),
+            logprobs=self.top_logprobs if has_logprobs else None,
+            **read_format(self.text.format, "text.format"),
+            **read_tools(tools, self.tool_choice, self.parallel_tool_calls, host.notice),
             **self.common(),
         )
 
-    def writer(self, model: str, prompt_tokens: int) -> Writer:
-        inside = {
-            tool["name"]: {"namespace": namespace, "name": name}
-            for namespace, name, tool in self._flat_tools()
-            if namespace
-        }
-        return ResponseWriter(model, {name: getattr(self, name) for name in _ECHOED}, inside)
+    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
+        tools, previous = list(self._flat_tools()), self.previous_response_id
+        echoed = {name: getattr(self, name) for name in _ECHOED}
+        keep = partial(host.store.add, previous=previous, given=list(self._items(host)))
+        return ResponseWriter(
+            host,
+            echoed | {"previous_response_id": previous or None},
+            {it["name"]: {"namespace": group, "name": name} for group, name, it in tools if group},
+            custom_names([tool for _, _, tool in tools]),
+            keep if self.store else None,
+        )
+
+    def _items(self, host: Host) -> Iterator[Json]:
+        """Put the stored items in place of their ids."""
+        if isinstance(self.input, str):
+            yield {"role": "user", "content": self.input}
+            return
+        for item in self.input:
+            if item.get("type") != "item_reference" and item.keys() - {"type"} != {"id"}:
+                yield item
+            elif stored := host.store.item(str(item.get("id"))):
+                yield stored
+            else:
+                host.notice("A request names an item that is no longer stored, so it is left out.")
+                yield {"type": "reasoning"} if str(item.get("id"))[:3] == "rs_" else _FORGOTTEN
 
     def _flat_tools(self) -> Iterator[tuple[str | None, object, Json]]:
         for index, tool in enumerate(self.tools):
@@ -119,21 +150,22 @@ def _qualified(namespace: str | None, name: object) -> str:
 
 def _message(item: Json, place: str) -> Message:
     """The assistant's items in a row become one message later."""
-    match kind := item.get("type", "message"):
+    match kind := str(item.get("type") or "message"):
         case "message":
             said = convert(item, _Said, place)
-            return Message(role_of(said.role), text_of(said.content, f"{place}.content"))
+            return message_of(role_of(said.role), said.content)
         case "reasoning":
-            thought = convert(item, _Thought, place)
-            return Message("assistant", "", text_of(thought.content, f"{place}.content"))
-        case "function_call":
-            call = convert(item, _Call, place)
-            arguments = read_arguments(call.arguments, f"{place}.arguments")
-            name = _qualified(call.namespace, call.name)
-            return Message("assistant", "", calls=(ToolCall(name, arguments, call.call_id),))
-        case "function_call_output":
-            result = convert(item, _Result, place)
-            output = text_of(result.output, f"{place}.output")
-            return Message("tool", output, call_id=result.call_id)
-    fix = "Send messages, reasoning, function calls and their outputs, in full."
-    raise unsupported(place, fix, what=f"the `{kind}` item at `{place}`")
+            return Message("assistant", "", text_of(item.get("content") or item.get("summary")))
+        case "function_call" | "custom_tool_call":
+            read = convert(item, _Call, place)
+            name, id_ = _qualified(read.namespace, read.name or "unnamed"), read.call_id or ""
+            if kind == "function_call":
+                return Message("assistant", "", calls=(call_of(name, read.arguments, id_),))
+            return Message("assistant", "", calls=(custom_call(name, text_of(read.input), id_),))
+        case _ if kind.endswith("_output"):
+            return Message(
+                "tool", text_of(item.get("output")), call_id=str(item.get("call_id") or "")
+            )
+    # The user tells of it, since the assistant's last words would be continued.
+    note = f"(Here was an item of the type `{shown(kind)}`, which is left out.)"
+    return Message("user", text_of(item.get("content")) or note)

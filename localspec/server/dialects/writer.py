@@ -4,22 +4,67 @@ import json
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
-from localspec.chat.conversation import ToolCall
-from localspec.engine.events import Finished, Piece, Statistics
+from localspec.chat.output import joined, whole_calls
+from localspec.engine.events import Finished, Logprob, Piece, Statistics
+from localspec.runtime.vocabulary import Vocabulary
 from localspec.server.failures import describe
+
+
+class Part(NamedTuple):
+    """This much of a reply goes into one chunk."""
+
+    pieces: Sequence[Piece]
+    tokens: int = 0
+    logprobs: Sequence[Logprob] = ()
+    choice: int = 0
+
+    @property
+    def runs(self) -> list[Piece]:
+        """Pieces of one kind in a row are joined, so that they make one event."""
+        runs: list[Piece] = []
+        for text, _, reasoning, call in self.pieces:
+            is_open = call is None or call.state == "open"
+            if runs and is_open and (runs[-1].reasoning, runs[-1].call) == (reasoning, call):
+                text = runs.pop().text + text
+            runs.append(Piece(text, None, reasoning, call))
+        return [run for run in runs if run.text or run.call]
 
 
 @dataclass(frozen=True)
 class Answer:
-    reasoning: str
-    text: str
-    calls: Sequence[ToolCall]
+    parts: Sequence[Part]
     finished: Finished
-    reasoning_tokens: int
+    others: Sequence["Answer"] = ()
+    """Where several choices were asked for, the first holds the rest."""
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        return [piece for part in self.parts for piece in part.pieces]
+
+    @property
+    def reasoning(self) -> str:
+        return joined(self.pieces, reasoning=True)
+
+    @property
+    def text(self) -> str:
+        return joined(self.pieces, reasoning=False)
+
+    @cached_property
+    def calls(self) -> list[tuple[str, str]]:
+        return whole_calls(self.pieces)
+
+    @property
+    def logprobs(self) -> list[Logprob]:
+        return [each for part in self.parts for each in part.logprobs]
+
+    @property
+    def reasoning_tokens(self) -> int:
+        return sum(part.tokens for part in self.parts if any(it.reasoning for it in part.pieces))
 
     @property
     def statistics(self) -> Statistics:
@@ -54,28 +99,30 @@ class Answer:
 class Writer(ABC):
     """A writer gives one reply `whole`, or else as the events of the other methods, in order."""
 
-    id_prefix: ClassVar[str]
+    id_prefix: ClassVar = ""
+    media_type: ClassVar = "text/event-stream; charset=utf-8"
 
     def __init__(self, model: str) -> None:
         self._model, self._id, self._created = model, new_id(self.id_prefix), int(time.time())
 
     @abstractmethod
-    def whole(self, answer: Answer) -> dict[str, Any]: ...
+    def whole(self, answer: Answer) -> object: ...
 
     def opening(self) -> Iterator[str]:
         return iter(())
 
     @abstractmethod
-    def piece(self, piece: Piece) -> Iterator[str]: ...
+    def part(self, part: Part) -> Iterator[str]: ...
 
     @abstractmethod
     def closing(self, answer: Answer) -> Iterator[str]: ...
 
     def failure(self, error: Exception) -> Iterator[str]:
-        yield event(describe(error, anthropic=False)[1])
+        yield event(describe(error, "openai")[1])
 
+    @abstractmethod
     def keep_alive(self) -> Iterator[str]:
-        yield ": working\n\n"
+        """Some clients fail on a comment, and others do not count one as a sign of life."""
 
 
 def event(data: dict[str, Any], *, named: bool = False) -> str:
@@ -88,5 +135,9 @@ def new_id(prefix: str) -> str:
     return f"{prefix}{secrets.token_hex(12)}"
 
 
-def arguments_text(call: ToolCall) -> str:
-    return json.dumps(call.arguments, ensure_ascii=False)
+def logprob_records(logprobs: Iterable[Logprob], vocabulary: Vocabulary) -> list[dict[str, Any]]:
+    def record(each: Logprob) -> dict[str, Any]:
+        text, data = vocabulary.spelling(each.token), vocabulary.piece(each.token)
+        return {"token": text, "logprob": each.value, "bytes": list(data)}
+
+    return [record(each) | {"top_logprobs": [*map(record, each.likeliest)]} for each in logprobs]

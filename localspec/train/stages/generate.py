@@ -63,7 +63,7 @@ def _teacher(
     room = int(_RAM_SHARE * (plan.load.machine.ram or 0) / text_bytes)
     load, reasoning = with_most_slots(plan.load, max(1, min(MAX_SLOTS, room))), config.reasoning
     with ExitStack() as resources:
-        pool = start_threads(load, resources)
+        pool = start_threads(load.machine.threads, resources)
         context = load_context(load, load.target, reporter, resources, pool, drafted=False)
         vocabulary = context.model.vocabulary
         prompts, stop = open_prompts(plan.target, vocabulary, config.template, reasoning, reporter)

@@ -8,8 +8,8 @@ import numpy as np
 
 from localspec.bench.workload import Case
 from localspec.chat.conversation import Message
+from localspec.chat.output import as_message
 from localspec.chat.prompt import Prompt, PromptBuilder
-from localspec.chat.reasoning import as_message
 from localspec.engine.decoder import Logits, shared_prefix
 from localspec.engine.detokenizer import IncrementalDetokenizer
 from localspec.engine.sampling.params import Sampling

@@ -1,6 +1,5 @@
 """What the terminal shows of a server: a line for each request, and the meter under them."""
 
-import re
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -9,25 +8,24 @@ from typing import Self
 from rich.text import Text
 
 from localspec.engine.events import PrefillProgress, Step
-from localspec.llm.pair import Pair
-from localspec.server.observer import Observer, RequestRecord, ServerLoad
+from localspec.server.observer import LoadedModel, Observer, RequestRecord, ServerLoad
 from localspec.ui.live.meter import Meter, Palette
 from localspec.ui.live.summary import request_line
 from localspec.ui.terminal.console import make_console, plain
 from localspec.ui.terminal.drawing import FrameLimiter, Rows, live_area
 
-_MAX_NAMED_OPTIONS = 32
+_MAX_NOTICES = 256
 
 
 class ServerView(Observer):
     """Use as a context manager. The meter adds up all slots, since the server was last idle."""
 
-    def __init__(self, pair: Pair, *, meter: bool) -> None:
-        self._pair, self._console = pair, make_console(stderr=True)
+    def __init__(self, *, meter: bool) -> None:
+        self._model, self._console = LoadedModel("", "", 0), make_console(stderr=True)
         self._live, self._frames = live_area(self._console), FrameLimiter()
         self._shows_meter = meter and self._console.is_interactive
         self._lines: deque[Text] = deque()  # Other threads add to it. Only the engine's draws.
-        self._named: set[str] = set()
+        self._noticed: set[str] = set()
         self._drawn: ServerLoad | None = None
         self._is_idle = True
         self._restart()
@@ -42,11 +40,22 @@ class ServerView(Observer):
     def served(self, request: RequestRecord) -> None:
         self._lines.append(request_line(request))
 
-    def ignored(self, option: str) -> None:
-        name = option if re.fullmatch(r"[\w.-]{1,40}", option) else "with an odd name"
-        if name not in self._named and len(self._named) < _MAX_NAMED_OPTIONS:
-            self._named.add(name)
-            self._lines.append(plain(f"Ignoring the unknown option {name}.", "yellow"))
+    def notice(self, message: str) -> None:
+        if message not in self._noticed and len(self._noticed) < _MAX_NOTICES:
+            self._noticed.add(message)
+            self._lines.append(plain(message, "yellow"))
+
+    def switching(self, message: str) -> None:
+        """The meter makes way for a progress bar."""
+        self._live.stop()
+        self._lines.extend([plain(message, "dim")] * bool(message))
+        self._print_lines()
+        self._drawn = None
+
+    def working_on(self, model: LoadedModel) -> None:
+        if model != self._model:
+            self._model = model
+            self._restart()
 
     def stepped(self, events: Sequence[PrefillProgress | Step], load: ServerLoad) -> None:
         started = time.perf_counter()
@@ -67,9 +76,9 @@ class ServerView(Observer):
         self._frames.charge(time.perf_counter() - started)
 
     def _restart(self) -> None:
-        pair = self._pair
-        palette = Palette(pair.drafter_names, color=not self._console.no_color)
-        self._meter = Meter(pair.target.name, pair.backend, pair.config.ctx, palette, "^C stop")
+        name, backend, context, drafters = self._model
+        palette = Palette(drafters, color=not self._console.no_color)
+        self._meter = Meter(name, backend, context, palette, "^C stop")
         self._decode_seconds = 0.0
 
     def _draw(self, load: ServerLoad) -> None:

@@ -34,11 +34,12 @@ def summary_line(finished: Finished, width: float = math.inf) -> Text:
 
 def request_line(request: RequestRecord) -> Text:
     color = "green" if request.status == 200 else "red" if request.status >= 500 else "yellow"
-    parts = [request.cause] if request.cause else []
-    if (finished := request.finished) and (figures := finished.statistics).steps:
-        parts.append(f"prompt {figures.prompt_tokens:,} ({figures.cached_tokens:,} cached)")
-        parts.append(summary_line(finished).plain)
-    head = (time.strftime("%H:%M:%S "), "dim"), (str(request.status), color), f" {request.route}"
+    parts = [part for part in (request.model, request.cause) if part]
+    for finished in request.finished:
+        if (figures := finished.statistics).steps:
+            parts.append(f"prompt {figures.prompt_tokens:,} ({figures.cached_tokens:,} cached)")
+            parts.append(summary_line(finished).plain)
+    head = (time.strftime("%H:%M:%S "), "dim"), (str(request.status), color), f" {request.path}"
     return Text.assemble(*head, *(plain(f" · {part}", "dim") for part in parts))
 
 

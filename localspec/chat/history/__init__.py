@@ -1,0 +1,1 @@
+"""This package mends what clients send until a template can show it. Start with arranger.py."""

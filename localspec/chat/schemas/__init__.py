@@ -1,0 +1,1 @@
+"""This package turns JSON schemas into grammars. Start with enforceable.py."""

@@ -1,0 +1,62 @@
+"""How to load an embedding model, and the memory that it then takes."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from localspec.errors import LocalspecError
+from localspec.models.gguf.local import LocalModel
+from localspec.plan.hardware.machine import Machine
+from localspec.plan.memory.buffers import FLOAT
+from localspec.plan.memory.footprint import Footprint
+from localspec.runtime.dry_run import DryRun
+from localspec.runtime.layout import Layout
+
+_MEAN, _RANK = 1, 4  # llama.cpp's numbers for ways of pooling
+LONGEST_TEXT, _SHORTEST_TEXT = 8192, 512  # tokens. Memory grows faster than they do.
+_TEXTS_A_BATCH = 16
+_SHARE = 0.25  # of the budget, beyond which it takes only shorter texts
+
+
+@dataclass(frozen=True)
+class EmbeddingPlan:
+    files: LocalModel
+    layout: Layout
+    footprint: Footprint
+    on_gpu: bool
+
+
+def plan_embedding(files: LocalModel, machine: Machine, *, taken: int = 0) -> EmbeddingPlan:
+    """It runs on the CPU rather than displace a model that has `taken` some of a GPU's memory."""
+    pooling = files.header.number("pooling_type") or _MEAN
+    if pooling >= _RANK or files.tensor("cls.output.weight"):
+        raise LocalspecError(
+            f"{files.name} ranks texts, and gives no vectors.", "Choose an embedding model."
+        )
+    tokens = min(files.header.number("context_length"), LONGEST_TEXT)
+    with closing(DryRun()) as dry_run:
+        while True:
+            texts = min(_TEXTS_A_BATCH, tokens)
+            layout = Layout(tokens, "f16", tokens, tokens, texts, True, pooling=pooling)
+            footprint = _footprint(files, layout, dry_run)
+            if tokens <= _SHORTEST_TEXT or footprint.total <= _SHARE * machine.budget:
+                break
+            tokens //= 2
+    total = footprint.total
+    on_gpu = bool(machine.gpus) and taken + footprint.with_backend(machine).total <= machine.budget
+    if machine.gpus and not on_gpu:
+        return EmbeddingPlan(files, layout, replace(footprint, host=total, ram=total), on_gpu)
+    return EmbeddingPlan(files, layout, footprint.with_backend(machine), on_gpu)
+
+
+def _footprint(files: LocalModel, layout: Layout, dry_run: DryRun) -> Footprint:
+    buffers = dry_run.measure(files.name, files.shards, layout, on_gpu=False)
+    # llama.cpp sets logits and a state aside for every token, though only their pool is read.
+    width = len(files.header.metadata["tokenizer.ggml.tokens"]) + files.header.number(
+        "embedding_length"
+    )
+    return Footprint(
+        weights=sum(tensor.size for tensor in files.tensors),
+        kv_cache=buffers.kv_cache,
+        recurrent_state=buffers.recurrent_state,
+        compute=buffers.compute + FLOAT * width * layout.outputs,
+    )

@@ -1,0 +1,61 @@
+"""Earlier responses and their items, which a later request may name by their ids."""
+
+import json
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from localspec.reporting import MIB
+from localspec.server.dialects.parsing import Json
+from localspec.server.failures import ApiError
+
+_MOST_BYTES = 64 * MIB
+_BYTES_AN_ENTRY = 256  # beyond its text
+
+
+class ResponseStore:
+    """It is in memory alone, and forgets what is longest unused. Any thread may use it."""
+
+    def __init__(self, most_bytes: int = _MOST_BYTES) -> None:
+        self._entries, self._room = OrderedDict[str, str](), most_bytes
+        self._lock = threading.Lock()
+
+    def add(self, id_: str, previous: str, given: Sequence[Json], output: Sequence[Json]) -> None:
+        """A response holds only what it adds to the `previous` one."""
+        self._put(id_, {"previous": previous, "items": [*given, *output]})
+        for item in output:
+            self._put(item["id"], {"item": item})
+
+    def item(self, id_: str) -> Json | None:
+        return self._get(id_).get("item")
+
+    def history(self, id_: str) -> list[Json]:
+        """Return the items of a response, after those of all before it."""
+        chain = []
+        while id_:
+            if "items" not in (response := self._get(id_)):
+                cause = "The previous response is not stored, or no longer."
+                raise ApiError(
+                    400,
+                    f"{cause} Send the whole history as `input`.",
+                    param="previous_response_id",
+                    code="previous_response_not_found",
+                )
+            chain.append(response["items"])
+            id_ = response["previous"]
+        return [item for items in reversed(chain) for item in items]
+
+    def _get(self, id_: str) -> Json:
+        with self._lock:
+            if text := self._entries.get(id_):
+                self._entries.move_to_end(id_)
+        entry: Json = json.loads(text or "{}")
+        return entry
+
+    def _put(self, id_: str, entry: Json) -> None:
+        text = json.dumps(entry)
+        with self._lock:
+            self._entries[id_] = text
+            self._room -= len(text) + _BYTES_AN_ENTRY
+            while self._room < 0:
+                self._room += len(self._entries.popitem(last=False)[1]) + _BYTES_AN_ENTRY

@@ -1,0 +1,38 @@
+"""llama-server's /tokenize and /detokenize."""
+
+from msgspec import field
+
+from localspec.chat.processor import known_tokens
+from localspec.runtime.vocabulary import Vocabulary
+from localspec.server.dialects.options import Body
+from localspec.server.dialects.parsing import Json
+
+
+class TokenizeBody(Body, kw_only=True):
+    content: str = ""
+    add_special: bool = False
+    parse_special: bool = True
+    with_pieces: bool = False
+
+    def answer(self, vocabulary: Vocabulary) -> Json:
+        tokens = vocabulary.tokenize(
+            self.content, parse_control=self.parse_special, enclose=self.add_special
+        )
+        if not self.with_pieces:
+            return {"tokens": tokens}
+        return {"tokens": [{"id": it, "piece": _piece(vocabulary.piece(it))} for it in tokens]}
+
+
+class DetokenizeBody(Body, kw_only=True):
+    tokens: list[int] = field(default_factory=list)
+
+    def answer(self, vocabulary: Vocabulary) -> Json:
+        return {"content": vocabulary.detokenize(known_tokens(self.tokens, vocabulary, "tokens"))}
+
+
+def _piece(data: bytes) -> str | list[int]:
+    """Part of a character is given as its bytes."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return list(data)

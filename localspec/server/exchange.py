@@ -1,0 +1,88 @@
+"""One request and its response, as the handlers see them."""
+
+import asyncio
+import json
+from typing import TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Send
+
+from localspec.engine.events import Finished
+from localspec.reporting import MIB
+from localspec.server.failures import ApiError, disconnected
+
+MAX_BODY_BYTES = 8 * MIB
+_BODY_SECONDS = 60.0
+T = TypeVar("T")
+
+
+class Exchange:
+    """Use as a context manager."""
+
+    def __init__(self, request: Request, send: Send) -> None:
+        self.request, self._send = request, send
+        self.has_responded, self.model = False, ""
+        self.finished: list[Finished] = []
+        self._watcher: asyncio.Future[object] | None = None
+
+    def __enter__(self) -> "Exchange":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+        self._watcher = None
+
+    async def body(self) -> bytes:
+        data, headers = bytearray(), self.request.headers
+        if headers.get("content-encoding", "identity") != "identity":
+            raise ApiError(415, "The body is compressed. Send it as it is.", code="compressed_body")
+        try:
+            async with asyncio.timeout(_BODY_SECONDS):
+                async for chunk in self.request.stream():
+                    data += chunk
+                    if max(int(headers.get("content-length", 0)), len(data)) > MAX_BODY_BYTES:
+                        message = f"The body is over {MAX_BODY_BYTES // MIB} MiB. Send less."
+                        raise ApiError(413, message, code="too_large")
+        except ClientDisconnect:
+            raise disconnected() from None
+        except TimeoutError:
+            message = f"The body did not arrive in {_BODY_SECONDS:.0f} s."
+            raise ApiError(408, message, code="slow_body") from None
+        return bytes(data)
+
+    @property
+    def departure(self) -> asyncio.Future[object]:
+        """Once the body has been read, all that can still be received is the disconnection."""
+        self._watcher = self._watcher or asyncio.ensure_future(self.request.receive())
+        return self._watcher
+
+    async def unless_left(self, future: asyncio.Future[T]) -> T:
+        if not future.done():
+            await asyncio.wait((future, self.departure), return_when=asyncio.FIRST_COMPLETED)
+        if not future.done():
+            raise disconnected()
+        return future.result()
+
+    async def respond(self, response: Response) -> None:
+        self.has_responded = True
+        await response(self.request.scope, self.request.receive, self._send)
+
+    async def begin_stream(self, media_type: str) -> None:
+        headers = {
+            "content-type": media_type,
+            "cache-control": "no-cache",
+            "x-accel-buffering": "no",
+        }
+        raw = [(name.encode(), value.encode()) for name, value in headers.items()]
+        self.has_responded = True
+        await self._send({"type": "http.response.start", "status": 200, "headers": raw})
+
+    async def write(self, text: str, *, more: bool = True) -> None:
+        await self._send({"type": "http.response.body", "body": text.encode(), "more_body": more})
+
+
+def json_response(body: object, status: int = 200) -> Response:
+    """llama.vim finds an infill by the bytes `"content":"`, so nothing may come between them."""
+    return Response(json.dumps(body, separators=(",", ":")), status, media_type="application/json")

@@ -1,0 +1,67 @@
+"""A processor for any published template, and replies read and judged as a request would."""
+
+import json
+from functools import cache
+
+from localspec.chat.conversation import Message
+from localspec.chat.output import joined, whole_calls
+from localspec.chat.processor import RequestProcessor
+from localspec.chat.prompt import PromptBuilder
+from localspec.chat.request import ChatRequest
+from localspec.chat.template import CHATML, ChatTemplate
+from localspec.engine.events import Piece
+from localspec.engine.request import Request
+from testkit.upstream import templates
+
+QUESTION = Message("user", "Save it, please.")
+# docs/chat.md lists these. Each has what its refusal mentions.
+NOT_FOR_CHAT = {
+    "MiniMaxAI-MiniMax-Music3-tts": "Lyrics",
+    "Zyphra-ZONOS3-Mini-tts": "tts_",
+    "hexgrad-Kokoro-82M-tts": "tts_",
+    "n4ze3m-tiny-voca-tts": "tts_",
+    "google-translategemma-4b-it": "source_lang_code",
+    "fireworks-ai-llama-3-firefunction-v2": "'functions'",
+}
+ONE_OF_EACH = {
+    "Hermes": "Qwen-Qwen3-0.6B",
+    "Qwen XML": "Qwen3-Coder",
+    "Llama 3": "meta-llama-Llama-3.1-8B-Instruct",
+    "Gemma 4": "google-gemma-4-31B-it",
+    "Harmony": "openai-gpt-oss-120b",
+    "Mistral": "Mistral-Small-3.2-24B-Instruct-2506",
+    "Mistral list": "mistralai-Mistral-Nemo-Instruct-2407",
+}
+
+
+def chat_templates():
+    return sorted(templates().keys() - NOT_FOR_CHAT)
+
+
+@cache
+def processor_for(name, vocabulary):
+    """A name that is not a published template's gets ChatML."""
+    template = ChatTemplate(templates().get(name, CHATML), name, bos="<s>", eos="</s>")
+    return RequestProcessor(PromptBuilder(template, vocabulary), vocabulary, 2**20, Request())
+
+
+def request_of(processor, **asked):
+    return processor.prepare(
+        ChatRequest(**{"messages": [QUESTION], "reasoning": "on"} | asked)
+    ).request
+
+
+def read(request, *chunks, is_cut_off=False):
+    """The reasoning, the answer and the calls."""
+    parser = request.parser()
+    pieces = [piece for chunk in chunks for piece in parser.read(Piece(chunk))]
+    pieces += parser.finish(is_cut_off=is_cut_off)
+    thought, answer = (joined(pieces, reasoning=kind) for kind in (True, False))
+    return thought.strip(), answer, [(name, json.loads(text)) for name, text in whole_calls(pieces)]
+
+
+def obeys(request, vocabulary, reply):
+    """Whether the grammar lets the model write this, a token at a time, and then end."""
+    constraint, tokens = request.grammar.begin(0), vocabulary.tokenize(reply, parse_control=False)
+    admitted = constraint.admitted([], [], tokens) == len(tokens)
+    return admitted and constraint.allows(tokens, [], vocabulary.eos)
