@@ -21,9 +21,8 @@ from llama_server import Server
 from race import SLICE_SECONDS, Lane, Localspec, race
 from tune_server import ngram
 
-from localspec.llm.pair import Pair
-from localspec.plan.prepare import prepare
 from localspec.server.listener import Listener
+from localspec.server.loading import ModelSettings
 from localspec.server.service import Service
 from localspec.ui.live.server_view import ServerView
 from localspec.ui.terminal.reporter import TerminalReporter
@@ -46,12 +45,12 @@ def serve(model, flags, parent):
             deadline = time.monotonic() + SLICE_SECONDS
         return False
 
+    settings = ModelSettings(drafts=flags[0], config=flags[1], recalibrate=True)
     with (
-        Pair(prepare(model, *flags, reporter), reporter, recalibrate=True) as pair,
-        ServerView(pair, meter=False) as view,
-        Service().open(pair, listener, reporter, view) as work,
+        ServerView(meter=False) as view,
+        Service().open(model, settings, listener, reporter, view) as pool,
     ):
-        work(between_steps)
+        pool.work(between_steps)
 
 
 class Clients(Lane):

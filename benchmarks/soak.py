@@ -1,13 +1,15 @@
 """Mixed requests, disconnects and malformed bodies: is a slot left stuck, or does memory grow?
 
-    python soak.py smollm2-135m:Q4_0 --rounds 8
+    python soak.py smollm2-135m:Q4_0 --also smollm2-135m:Q8_0 --rounds 8
 
-Each round is 500 requests from eight clients on four slots.
+Each round is 500 requests from eight clients on four slots. One in twenty goes to a model of
+--also, and each model is unloaded whenever it has been unused for a second.
 """
 
 import argparse
 import json
 import random
+import re
 import socket
 import time
 from collections import Counter
@@ -20,12 +22,13 @@ from localspec.reporting import MIB
 from testkit.serving import Server
 
 REQUESTS, CLIENTS, SLOTS = 500, 8, 4
+OTHERS_SHARE = 0.05
 WORDS = "the harbour lamp tide rope gull salt keel mast pier fog net oar".split()  # noqa: SIM905
 SCHEMA = {"type": "object", "properties": {"word": {"enum": WORDS}}, "required": ["word"]}
-MALFORMED = (b"", b"{", b"[1]", b"\xff\xfe{", b'{"messages": 3}', b'{"n": 2}', b"[" * 5000)
+MALFORMED = (b"", b"{", b"[1]", b"\xff\xfe{", b'{"messages": 3}', b'{"n": 0}', b"[" * 5000)
 
 
-def request(dice):
+def request(dice, others):
     """A route and a sound body."""
     text = " ".join(dice.choices(WORDS, k=dice.choice((3, 10, 60))))
     messages = [{"role": "user", "content": f"Repeat this: {text}"}]
@@ -47,18 +50,26 @@ def request(dice):
                     "tool_choice": tool | {"type": "tool"},
                 },
             ),
+            ("chat/completions", {"messages": messages, "n": 2, "logprobs": True}),
+            ("api/chat", {"messages": messages, "options": {"num_predict": 12}}),
+            ("tokenize", {"content": text}),
         ]
     )
-    return f"/v1/{route}", body | {"max_tokens": 12, "stream": dice.random() < 0.5}
+    model = dice.choice(others) if others and dice.random() < OTHERS_SHARE else "any"
+    if "embed" in model:
+        route, body = "embeddings", {"input": [text] * 3}
+    return f"/{route}", body | {"model": model, "max_tokens": 12, "stream": dice.random() < 0.5}
 
 
-def send(server, seed):
+def send(server, others, seed):
     """What kind of request it was, and the status if it waited for one."""
     dice = random.Random(seed)
-    (route, body), roll = request(dice), dice.random()
+    (route, body), roll = request(dice, others), dice.random()
     if roll < 0.55:
         response = server.http.post(route, json=body)
-        return "sound", "error in stream" if '"error":{' in response.text else response.status_code
+        return "sound", "error in stream" if re.search(
+            '"error":[{"]', response.text
+        ) else response.status_code
     if roll < 0.7:
         return "malformed", server.http.post(route, content=dice.choice(MALFORMED)).status_code
     if roll < 0.75:
@@ -80,19 +91,23 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("model")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--also", action="append", default=[], help='An embedder needs "embed" in its name.'
+    )
     options = parser.parse_args()
-    flags = ("--parallel", SLOTS, "--ctx", 1024)
+    flags = ["--parallel", SLOTS, "--ctx", 1024, "--unload-after", 1]
+    flags += [word for each in options.also for word in ("--also", each)]
     with Server(options.model, *flags) as server, ThreadPoolExecutor(CLIENTS) as pool:
         process = psutil.Process(server.process.pid)
-        print(f"At the start: {process.memory_info().rss / MIB:.1f} MiB")
+        print(f"At the start, with the model: {process.memory_info().rss / MIB:.1f} MiB")
         for number in range(options.rounds):
             seeds = range(number * REQUESTS, (number + 1) * REQUESTS)
-            outcomes = Counter(pool.map(lambda seed: send(server, seed), seeds))
-            server.wait_for_load(busy=0, waiting=0)
-            time.sleep(1)  # An idle server returns its free pages.
-            memory, cached = process.memory_info().rss, server.metric("parked_bytes")
-            sizes = f"{(memory - cached) / MIB:.1f} MiB and {cached / MIB:.1f} of prompt cache"
-            print(f"After {seeds.stop}: {sizes}, {process.num_fds()} open files, no slot busy.")
+            outcomes = Counter(pool.map(lambda seed: send(server, options.also, seed), seeds))
+            server.wait_for_load(slots=0, waiting=0)  # A stuck slot would keep its model loaded.
+            time.sleep(1)
+            memory, loads = process.memory_info().rss / MIB, server.log.count("A request asks for")
+            held = f"{memory:.1f} MiB and {process.num_fds()} open files"
+            print(f"After {seeds.stop} requests and {loads} loads, with no model: {held}.")
             print(dict(sorted(outcomes.items(), key=str)), flush=True)
         endless = {"prompt": "One", "max_tokens": 200, "ignore_eos": True}
         last = [

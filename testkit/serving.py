@@ -10,6 +10,7 @@ from pathlib import Path
 
 import anthropic
 import httpx2
+import ollama
 import openai
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -22,14 +23,17 @@ class Clients:
         self.http = httpx2.Client(base_url=url, timeout=120, trust_env=False)
         options = {"api_key": key, "max_retries": 0, "timeout": 120}
         self.openai = openai.OpenAI(base_url=f"{url}/v1", **options)
+        self.ollama = ollama.Client(
+            url, headers={"authorization": f"Bearer {key}"}, trust_env=False
+        )
         self.anthropic = anthropic.Anthropic(base_url=url, **options)
 
     def chat(self, question, **options):
         messages = (
             [{"role": "user", "content": question}] if isinstance(question, str) else question
         )
-        options = {"temperature": 0, "max_tokens": 24} | options
-        return self.openai.chat.completions.create(model="any", messages=messages, **options)
+        options = {"model": "any", "temperature": 0, "max_tokens": 24} | options
+        return self.openai.chat.completions.create(messages=messages, **options)
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.http.get("/metrics").text)

@@ -12,7 +12,15 @@ from typing import NamedTuple
 _REPLY_SHARE = 0.25  # of the context, which a tool then keeps free of history
 _PATIENCE_MS = 3_600_000  # A CPU may take many minutes over an agent's first prompt.
 _KEY_VARIABLE = "LOCALSPEC_API_KEY"
-_CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "GATEWAY")
+_CLOUDS = (
+    "BEDROCK",
+    "VERTEX",
+    "FOUNDRY",
+    "MANTLE",
+    "GATEWAY",
+    "ANTHROPIC_AWS",
+    "ANTHROPIC_GOOGLE_CLOUD",
+)
 
 
 class Endpoint(NamedTuple):
@@ -37,7 +45,7 @@ class CodingTool(NamedTuple):
 
 
 def _claude(server: Endpoint, folder: Path) -> Invocation:
-    roles = ("DEFAULT_OPUS_", "DEFAULT_SONNET_", "DEFAULT_HAIKU_", "SMALL_FAST_", "")
+    roles = ("", "SMALL_FAST_", *(f"DEFAULT_{each}_" for each in ("OPUS", "SONNET", "HAIKU")))
     environment = {
         "ANTHROPIC_BASE_URL": server.url,
         "ANTHROPIC_AUTH_TOKEN": server.key,

@@ -17,8 +17,7 @@ from localspec.server.reply_worker import ReplyJob, ReplyWorker
 _KEEP_ALIVE_SECONDS = 5.0
 _CHUNK_SECONDS = 0.04  # Steps that come quicker than this share a chunk.
 
-_Delivery = Step | Finished | ApiError
-_Queue = asyncio.Queue[tuple[int, _Delivery]]  # with the number of the choice
+_Queue = asyncio.Queue[tuple[Part, Finished | ApiError | None]]
 
 
 class ReplyStream:
@@ -74,25 +73,21 @@ class ReplyStream:
         while len(answers) < len(parts):
             try:
                 async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
-                    index, delivery = await self._deliveries.get()
+                    part, ending = await self._deliveries.get()
             except TimeoutError:
                 yield None
                 continue
-            if isinstance(delivery, ApiError):
-                raise delivery
+            parts[part.choice].append(part)
+            if isinstance(ending, Finished):
+                self._exchange.finished.append(ending)
+                answers[part.choice] = Answer(parts[part.choice], ending)
+                if ending.reason == "interrupted":
+                    raise disconnected()
+            yield part
+            if isinstance(ending, ApiError):
+                raise ending
             while later:  # They have waited for the prompt's prefill, which they now share.
                 self._worker.submit(later.pop(0))
-            if isinstance(delivery, Step):
-                parts[index].append(
-                    Part(delivery.pieces, delivery.tokens, delivery.logprobs, index)
-                )
-            else:
-                self._exchange.finished.append(delivery)
-                if delivery.reason == "interrupted":
-                    raise disconnected()
-                parts[index].append(Part(delivery.pieces, choice=index))
-                answers[index] = Answer(parts[index], delivery)
-            yield parts[index][-1]
         yield replace(answers[0], others=[answers[index] for index in range(1, len(parts))])
 
 
@@ -102,26 +97,25 @@ class _Courier:
     def __init__(self, deliveries: _Queue, choice: int) -> None:
         self._loop, self._deliveries = asyncio.get_running_loop(), deliveries
         self._choice, self._next_chunk = choice, 0.0
-        self._held: Step | None = None
+        self._held: list[Step] = []
 
-    def deliver(self, delivery: _Delivery) -> None:
-        due: list[_Delivery] = [self._held] if self._held else []
+    def deliver(self, delivery: Step | Finished | ApiError) -> None:
         if isinstance(delivery, Step):
-            if held := self._held:
-                delivery = replace(
-                    delivery,
-                    pieces=held.pieces + delivery.pieces,
-                    tokens=held.tokens + delivery.tokens,
-                    logprobs=held.logprobs + delivery.logprobs,
-                )
+            self._held.append(delivery)
             if delivery.elapsed < self._next_chunk:
-                self._held = delivery
                 return
-            due, self._next_chunk = [], delivery.elapsed + _CHUNK_SECONDS
-        self._held = None
+            self._next_chunk = delivery.elapsed + _CHUNK_SECONDS
+        steps, self._held = self._held, []
+        pieces = [piece for step in steps for piece in step.pieces]
+        part = Part(
+            [*pieces, *delivery.pieces] if isinstance(delivery, Finished) else pieces,
+            sum(step.tokens for step in steps if any(piece.reasoning for piece in step.pieces)),
+            [each for step in steps for each in step.logprobs],
+            self._choice,
+        )
+        ending = None if isinstance(delivery, Step) else delivery
         with suppress(RuntimeError):  # The event loop has closed.
-            for each in (*due, delivery):
-                self._loop.call_soon_threadsafe(self._deliveries.put_nowait, (self._choice, each))
+            self._loop.call_soon_threadsafe(self._deliveries.put_nowait, (part, ending))
 
 
 def _for_choice(prepared: PreparedRequest, index: int) -> PreparedRequest:

@@ -133,7 +133,7 @@ def test_every_format_has_a_grammar_for_them(open_template, name):
                 "properties": {"a": {"type": "integer", "minimum": 2, "maximum": 1}},
                 "required": ["a"],
             },
-            "minimum",
+            "property 'a'",
         ),
     ],
 )

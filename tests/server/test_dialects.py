@@ -1,12 +1,13 @@
 """Each dialect's reading and writing, through the official clients, with replies from a script."""
 
+import asyncio
 import gc
 import json
-import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import anthropic
+import ollama
 import openai
 import pytest
 from hypothesis import given, settings
@@ -14,24 +15,12 @@ from hypothesis import strategies as st
 from starlette.requests import Request as HttpRequest
 
 from localspec.chat.conversation import Message
-from localspec.chat.processor import RequestProcessor
-from localspec.chat.prompt import PromptBuilder
 from localspec.chat.request import ChatRequest
-from localspec.chat.template import ChatTemplate
 from localspec.chat.tools.tool import Tool
-from localspec.config import Placement
 from localspec.engine.events import Finished, Piece, Statistics, Step
-from localspec.engine.request import Request
 from localspec.errors import LocalspecError
-from localspec.runtime.model import Model
-from localspec.server.access import Access
-from localspec.server.app import App
-from localspec.server.failures import ApiError
-from localspec.server.listener import Listener
-from localspec.server.observer import Observer, ServerLoad
-from localspec.server.reply_stream import ReplyStream
-from testkit.serving import Clients
-from testkit.upstream import templates
+from localspec.server.reply_stream import ReplyStream, _Courier
+from testkit.replies import processor_for
 
 HI = [{"role": "user", "content": "Hi"}]
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
@@ -46,62 +35,10 @@ VALID = {
     "/v1/completions": {"prompt": "Hi"},
     "/v1/responses": {"input": "Hi"},
     "/v1/messages": {"messages": HI, "max_tokens": 9},
+    "/api/chat": {"messages": HI, "stream": False},
+    "/api/generate": {"prompt": "Hi", "stream": False},
+    "/infill": {"input_prefix": "a", "input_suffix": "b"},
 }
-
-
-class ScriptedWorker(Observer):
-    """Says `reply`, three characters a step, and then ends with `ending`."""
-
-    load = ServerLoad(1, 0, 0, 0)
-
-    def reset(self):
-        self.reply, self.ending, self.delay, self.unknown = "Hello.", "stop", 0, []
-        self.step_seconds = 1
-
-    def ignored(self, option):
-        self.unknown.append(option)
-
-    def submit(self, job):
-        self.prepared = job.prepared
-        threading.Timer(self.delay, self._write, [job]).start()
-
-    def _write(self, job):
-        statistics = Statistics(prompt_tokens=len(job.prepared.prompt))
-        for at in range(0, len(self.reply), 3):
-            elapsed = (1 + at // 3) * self.step_seconds
-            step = Step((Piece(self.reply[at : at + 3]),), 1, (), (), (), elapsed, None, at)
-            statistics.add(step)
-            job.deliver(step)
-        is_error = isinstance(self.ending, ApiError)
-        job.deliver(self.ending if is_error else Finished(self.ending, (), (), statistics, 0))
-
-
-@pytest.fixture(scope="module")
-def running(smollm2):
-    model = Model([smollm2("135M", "F16")], Placement(0), name="vocabulary", dry=True)
-    prompts = PromptBuilder(ChatTemplate(templates()["Qwen-Qwen3-0.6B"], "Qwen3"), model.vocabulary)
-    worker, listener = ScriptedWorker(), Listener("127.0.0.1", 0)
-    app = App(
-        model="m",
-        context=4096,
-        processor=RequestProcessor(prompts, model.vocabulary, 4096, Request(max_tokens=77)),
-        worker=worker,
-        access=Access(),
-        observer=worker,
-        max_queue=4,
-    )
-    with listener.serving(app.asgi()):
-        clients = Clients(listener.url)
-        clients.worker, clients.vocabulary = worker, model.vocabulary
-        clients.prompt = lambda: "".join(map(model.vocabulary.spelling, worker.prepared.prompt))
-        yield clients
-    model.close()
-
-
-@pytest.fixture
-def server(running):
-    running.worker.reset()
-    return running
 
 
 def assert_history_was_shown(server):
@@ -112,7 +49,7 @@ def assert_history_was_shown(server):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_chat_completions_keep_reasoning_answer_and_calls_apart(server, stream):
-    server.worker.reply = REPLY
+    server.reply = REPLY
     asked = {"model": "m", "tools": [{"type": "function", "function": {"name": "read"}}]}
     if stream:
         with server.openai.chat.completions.stream(messages=HI, **asked) as events:
@@ -133,7 +70,7 @@ def test_chat_completions_keep_reasoning_answer_and_calls_apart(server, stream):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_responses_keep_reasoning_answer_and_calls_apart(server, stream):
-    server.worker.reply = REPLY
+    server.reply = REPLY
     asked = {"model": "m", "tools": [{"type": "function", "name": "read", "parameters": SCHEMA}]}
     if stream:
         events = list(server.openai.responses.create(input=HI, stream=True, **asked))
@@ -145,7 +82,7 @@ def test_responses_keep_reasoning_answer_and_calls_apart(server, stream):
     thought, _, *calls = type(response).model_validate(response.to_dict()).output
     assert (thought.content[0].text, response.output_text) == ("Two files.", "Reading both.")
     assert [(each.name, json.loads(each.arguments)) for each in calls] == CALLS
-    assert 0 < response.usage.output_tokens_details.reasoning_tokens < 9
+    assert 0 < response.usage.output_tokens_details.reasoning_tokens < 20
     results = [
         {"type": "function_call_output", "call_id": call.call_id, "output": text}
         for call, text in zip(calls, ("First.", "Second."), strict=True)
@@ -156,8 +93,8 @@ def test_responses_keep_reasoning_answer_and_calls_apart(server, stream):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_messages_keep_reasoning_answer_and_calls_apart(server, stream):
-    server.worker.reply = REPLY
-    asked = {"model": "m", "max_tokens": 9, "tools": [{"name": "read", "input_schema": SCHEMA}]}
+    server.reply = REPLY
+    asked = {"model": "m", "max_tokens": 400, "tools": [{"name": "read", "input_schema": SCHEMA}]}
     if stream:
         with server.anthropic.messages.stream(messages=HI, **asked) as events:
             message = events.get_final_message()
@@ -179,7 +116,7 @@ def test_messages_keep_reasoning_answer_and_calls_apart(server, stream):
 
 
 def test_a_tool_in_a_namespace_is_called_by_the_clients_own_names(server):
-    server.worker.reply = '<tool_call>{"name": "files__read", "arguments": {}}</tool_call>'
+    server.reply = '<tool_call>{"name": "files__read", "arguments": {}}</tool_call>'
     members = [{"type": "function", "name": "read"}]
     asked = {"model": "m", "tools": [{"type": "namespace", "name": "files", "tools": members}]}
     (call,) = server.openai.responses.create(input=HI, **asked).output
@@ -190,40 +127,70 @@ def test_a_tool_in_a_namespace_is_called_by_the_clients_own_names(server):
 
 
 def test_a_reply_that_is_cut_off_says_so_in_each_dialect(server):
-    server.worker.ending = "length"
-    assert server.chat("Hi").choices[0].finish_reason == "length"
-    response = server.openai.responses.create(model="m", input="Hi")
+    assert server.chat("Hi", max_tokens=3).choices[0].finish_reason == "length"
+    response = server.openai.responses.create(model="m", input="Hi", max_output_tokens=3)
     assert (response.status, response.incomplete_details.reason) == (
         "incomplete",
         "max_output_tokens",
     )
-    message = server.anthropic.messages.create(model="m", messages=HI, max_tokens=9)
+    message = server.anthropic.messages.create(model="m", messages=HI, max_tokens=3)
     assert message.stop_reason == "max_tokens"
+    assert server.ollama.chat("m", HI, options={"num_predict": 3}).done_reason == "length"
 
 
-def test_a_failure_in_mid_stream_reaches_each_client(server):
-    server.worker.ending = ApiError(500, "The step failed.")
+def test_a_failure_in_mid_stream_reaches_each_client(server, monkeypatch):
+    def fail(*_):
+        raise LocalspecError("The step failed.", "Go on.")
+
+    monkeypatch.setattr("localspec.server.reply_worker.step", fail)
     with pytest.raises(openai.APIError, match="The step failed"):
         list(server.chat("Hi", stream=True))
     with pytest.raises(openai.InternalServerError, match="The step failed"):
         server.chat("Hi")
     with pytest.raises(anthropic.APIStatusError, match="The step failed"):
         list(server.anthropic.messages.create(model="m", messages=HI, max_tokens=9, stream=True))
+    with pytest.raises(ollama.ResponseError, match="The step failed"):
+        list(server.ollama.chat("m", HI, stream=True))
     *_, last = server.openai.responses.create(model="m", input="Hi", stream=True)
-    assert (last.type, last.response.error.message) == ("response.failed", "The step failed.")
+    assert last.type == "response.failed" and "The step failed" in last.response.error.message
 
 
-def test_quick_steps_share_a_chunk_and_none_is_lost(server):
-    server.worker.reply, server.worker.step_seconds = "abcdefghi" * 10, 0.015
-    texts = [chunk.choices[0].delta.content for chunk in server.chat("Hi", stream=True)]
-    assert texts == ["", "abc", *["defghiabc"] * 9, "defghi", None]
+def test_quick_steps_share_a_chunk_and_none_is_lost():
+    async def chunks():
+        courier = _Courier(queue := asyncio.Queue(), 0)
+        for number, letter in enumerate("abcdefgh", 1):
+            courier.deliver(Step((Piece(letter),), 1, (), (), (), 0.015 * number, None, 0))
+        courier.deliver(Finished("stop", (), (), Statistics(), 0))
+        return [(await queue.get())[0] for _ in range(4)]
+
+    texts = ["".join(piece.text for piece in each.pieces) for each in asyncio.run(chunks())]
+    assert texts == ["a", "bcd", "efg", "h"]
 
 
-def test_a_stream_that_waits_is_kept_alive(server, monkeypatch):
-    monkeypatch.setattr("localspec.server.reply_stream._KEEP_ALIVE_SECONDS", 0.02)
-    server.worker.delay = 0.5
-    for route, sign in (("/v1/chat/completions", "\n: working\n"), ("/v1/messages", "event: ping")):
-        assert sign in server.http.post(route, json=VALID[route] | {"stream": True}).text
+@pytest.mark.parametrize(
+    ("route", "sign"),
+    [
+        ("/v1/chat/completions", '"delta":{},"logprobs":null,"finish_reason":null'),
+        ("/v1/completions", '"text":"","logprobs":null,"finish_reason":null'),
+        ("/v1/responses", '"type":"response.in_progress"'),
+        ("/v1/messages", '"type":"ping"'),
+        ("/api/chat", '"content":""},"done":false'),
+        ("/api/generate", '"response":"","done":false'),
+        ("/infill", '"content":"","stop":false'),
+    ],
+)
+def test_a_stream_that_waits_is_kept_alive_by_its_own_events(server, monkeypatch, route, sign):
+    monkeypatch.setattr("localspec.server.reply_stream._KEEP_ALIVE_SECONDS", 0.01)
+    with ExitStack() as pause, ExitStack() as connection:
+        pause.enter_context(server.paused())
+        stream = server.http.stream("POST", route, json=VALID[route] | {"stream": True})
+        text = ""
+        for chunk in connection.enter_context(stream).iter_text():
+            if (text := text + chunk).count(sign) >= 3:
+                pause.close()
+    separator = "\n" if route.startswith("/api") else "\n\n"
+    *events, end = text.replace("data: [DONE]\n\n", "").split(separator)
+    assert end == "" and all(json.loads(each.rpartition("data: ")[2]) for each in events)
 
 
 def test_options_reach_the_engine_and_the_template(server):
@@ -237,22 +204,27 @@ def test_options_reach_the_engine_and_the_template(server):
     server.chat(
         "Hi", max_tokens=None, top_p=0.5, seed=3, stop="x", presence_penalty=1, extra_body=extra
     )
-    request = server.worker.prepared.request
+    request = server.prepared.request
     assert tuple(vars(request.sampling).values()) == (0, 0, 0.5, 0.2, 1.1, 1, 0, 64, 3)
-    assert (request.max_tokens, request.stop, server.worker.prepared.reuse_cache) == (
+    assert (request.max_tokens, request.stop, server.prepared.reuse_cache) == (
         5,
         ("x",),
         False,
     )
 
     server.chat("Hi", max_tokens=None, n=1, logprobs=False, user="u", extra_body={"novel": 1})
-    assert (server.worker.prepared.request.max_tokens, server.worker.unknown) == (77, ["novel"])
+    assert server.prepared.request.max_tokens == 400
+    assert server.seen.notices[-2:] == [
+        "Ignoring the unknown option novel.",
+        "No model here is named any, so m answers.",
+    ]
     assert "</think>" not in server.prompt()
     for route, off in (
         ("/v1/chat/completions", {"reasoning_effort": "none"}),
         ("/v1/chat/completions", {"chat_template_kwargs": {"enable_thinking": False}}),
         ("/v1/responses", {"reasoning": {"effort": "none"}}),
         ("/v1/messages", {"thinking": {"type": "disabled"}}),
+        ("/api/chat", {"think": False}),
     ):
         server.http.post(route, json=VALID[route] | off).raise_for_status()
         assert server.prompt().endswith("</think>\n\n")
@@ -271,8 +243,8 @@ def test_a_changing_billing_stamp_does_not_change_the_prompt(server):
 @pytest.mark.parametrize(
     ("route", "change", "named"),
     [
-        ("chat/completions", {"n": 2}, "`n`"),
-        ("chat/completions", {"logprobs": True}, "`logprobs`"),
+        ("chat/completions", {"n": 17}, "`n`"),
+        ("chat/completions", {"top_logprobs": 21}, "`top_logprobs`"),
         ("chat/completions", {"mirostat": 2}, "`mirostat`"),
         ("chat/completions", {"functions": [{"name": "f"}]}, "`tools`"),
         ("chat/completions", {"temperature": -1}, "`temperature`"),
@@ -280,23 +252,29 @@ def test_a_changing_billing_stamp_does_not_change_the_prompt(server):
         ("chat/completions", {"logit_bias": {"1": "nan"}}, "`logit_bias`"),
         ("chat/completions", {"messages": []}, "`messages`"),
         ("chat/completions", {"messages": [{"role": "king"}]}, "`messages[0].role`"),
-        ("chat/completions", {"messages": [{"role": "user", "content": [IMAGE]}]}, "`image_url`"),
+        ("chat/completions", {"messages": [{"role": "user", "content": [IMAGE]}]}, "has an image"),
         ("chat/completions", {"tool_choice": "required"}, "no `tools`"),
-        ("chat/completions", {"tools": [{"function": {"name": "a b"}}]}, "name of its own"),
+        ("chat/completions", {"tools": [{"function": {"name": "a b"}}]}, "needs a name"),
         ("chat/completions", {"tool_choice": {"function": {"name": "lost"}}}, "lost"),
         ("chat/completions", {"response_format": {"type": "yaml"}}, "`response_format`"),
         ("chat/completions", {"json_schema": {"type": "thing"}}, "thing"),
         ("chat/completions", {"logit_bias": {"999999": 1}}, "999999"),
         ("completions", {"prompt": ["a", "b"]}, "several"),
         ("completions", {"prompt": [5, -1]}, "-1"),
-        ("completions", {"prompt": ""}, "empty"),
-        ("completions", {"suffix": "}"}, "`suffix`"),
+        ("completions", {"prompt": []}, "empty"),
+        ("completions", {"prompt": [5], "suffix": "}"}, "`suffix`"),
         ("completions", {"echo": True}, "`echo`"),
         ("responses", {"previous_response_id": "resp_1"}, "whole history"),
-        ("responses", {"tools": [{"type": "web_search"}]}, "`web_search`"),
-        ("responses", {"input": [{"type": "item_reference", "id": "a"}]}, "`item_reference`"),
-        ("messages", {"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "`image`"),
-        ("messages", {"tools": [{"type": "bash_20250124", "name": "bash"}]}, "`bash_20250124`"),
+        (
+            "responses",
+            {"input": [{"role": "user", "content": [{"type": "input_file"}]}]},
+            "a document",
+        ),
+        (
+            "messages",
+            {"messages": [{"role": "user", "content": [{"type": "image"}]}]},
+            "has an image",
+        ),
         ("messages", {"stop_sequences": ["x"] * 65}, "`stop_sequences`"),
     ],
     ids=str,
@@ -330,10 +308,11 @@ def test_a_body_reads_the_same_however_it_was_encoded(server):
     server.http.post("/v1/v1/messages", content=half_an_emoji).raise_for_status()
 
 
-@pytest.mark.parametrize("ending", ["stop", "interrupted", ApiError(503, "No.")], ids=str)
-def test_a_requests_memory_does_not_wait_for_the_garbage_collector(server, ending):
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_requests_memory_does_not_wait_for_the_garbage_collector(server, monkeypatch, fails):
     """An agent's prompt takes megabytes, and a full collection comes once in a thousand."""
-    server.worker.ending = ending
+    if fails:
+        monkeypatch.setattr("localspec.server.reply_worker.step", None)
     gc.collect()
     gc.disable()
     try:
@@ -354,11 +333,12 @@ def one_of(words):
 KEYS = one_of(
     "type role content text name id function arguments parameters properties required enum $ref "
     "items anyOf schema json_schema strict format tool_calls call_id output input input_schema "
-    "tool_use_id tools mode effort thinking"
+    "tool_use_id tools mode effort thinking source data custom summary namespace"
 )
 WORDS = one_of(
     "user assistant tool system text function json_schema tool_use tool_result function_call "
-    "object string required any allowed_tools reasoning # {} \ud800"
+    "object string required any allowed_tools reasoning custom item_reference image "
+    "custom_tool_call function_call_output namespace # {} \ud800"
 )
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(-9, 9) | WORDS,
@@ -367,26 +347,23 @@ VALUES = st.recursive(
 )
 OPTIONS = one_of(
     "messages prompt input system tools tool_choice response_format json_schema text stop seed "
-    "logit_bias prediction output_config chat_template_kwargs max_tokens n"
+    "logit_bias prediction output_config chat_template_kwargs max_tokens n model options format "
+    "keep_alive think context images suffix input_extra logprobs previous_response_id"
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=600)
 @given(st.sampled_from(list(VALID)), st.dictionaries(OPTIONS, VALUES, min_size=1, max_size=2))
 def test_no_request_is_the_servers_fault(running, route, change):
-    running.worker.reset()
+    running.reply = "Hello."
     response = running.http.post(route, content=json.dumps(VALID[route] | change))
     assert response.status_code in (200, 400), response.text
 
 
 @pytest.mark.parametrize("name", ["Qwen3.5-4B", "google-gemma-4-31B-it", "openai-gpt-oss-120b"])
 def test_no_schema_of_a_tool_breaks_a_formats_grammar(running, name):
-    processor = RequestProcessor(
-        PromptBuilder(ChatTemplate(templates()[name], name), running.vocabulary),
-        running.vocabulary,
-        4096,
-        Request(),
-    )
+    with running.pool.lease(running.pool.loader.default) as worker:
+        processor = processor_for(name, worker.result().vocabulary)
 
     @given(st.dictionaries(KEYS, VALUES, max_size=3))
     def check(properties):

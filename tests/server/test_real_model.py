@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
+import numpy as np
 import openai
 import pytest
 from pydantic import BaseModel
@@ -14,7 +15,7 @@ from testkit.pairs import chat_prompt, load_pair
 from testkit.scripted import Outcome
 from testkit.serving import Server
 
-CAPITAL = "What is the capital of France?"
+CAPITAL = "What is the capital of France? Be brief."  # No token of its answer is near a tie.
 USER = [{"role": "user", "content": CAPITAL}]
 GREEDY = {"temperature": 0}
 CITY = {
@@ -117,8 +118,8 @@ def test_a_tool_call_makes_the_round_trip_in_chat_completions(server):
 
     named = {"type": "function", "function": {"name": "get_weather"}}
     chunks = server.chat([ASKS_WEATHER], tool_choice=named, stream=True, **asked)
-    (streamed,) = (each for chunk in chunks for each in chunk.choices[0].delta.tool_calls or ())
-    assert streamed.function.arguments == call.function.arguments
+    deltas = [each for chunk in chunks for each in chunk.choices[0].delta.tool_calls or ()]
+    assert "".join(each.function.arguments for each in deltas) == call.function.arguments
 
     result = {"role": "tool", "tool_call_id": call.id, "content": FORECAST}
     assert "17" in text_of(
@@ -165,6 +166,32 @@ def test_a_tool_call_makes_the_round_trip_in_messages(server):
         messages=history, tool_choice={"type": "none"}, **asked
     )
     assert "17" in answer.content[0].text
+
+
+def test_ollamas_client_has_two_turns(server):
+    options = GREEDY | {"num_predict": 24}
+    first = server.ollama.chat("m", USER, options=options)
+    assert first.message.content == text_of(server.chat(CAPITAL))
+    turns = [*USER, first.message, {"role": "user", "content": "And of Italy?"}]
+    chunks = list(server.ollama.chat("m", turns, stream=True, options=options))
+    assert "Rome" in "".join(chunk.message.content for chunk in chunks)
+    told = server.ollama.generate("m", "My name is Odalys.", options=options)
+    asked = server.ollama.generate("m", "What is my name?", context=told.context, options=options)
+    assert "Odalys" in asked.response
+
+
+def test_logprobs_are_the_models_own_with_drafts_as_without(server, model):
+    counting = "one two three four. " * 3
+    body = {"prompt": counting, "max_tokens": 12, "logprobs": 2, "return_tokens": True, **GREEDY}
+    reply = server.http.post("/v1/completions", json=body).json()
+    tokens, scores = (reply["choices"][0][key] for key in ("tokens", "logprobs"))
+    assert reply["timings"]["draft_n_accepted"] > 0
+    with load_pair(model) as pair:
+        prompt = pair.vocabulary.tokenize(counting, parse_control=True)
+        logits = pair.slots[0].decode([*prompt, *tokens[:-1]], len(tokens)).astype(float)
+    expected = logits[range(12), tokens] - np.logaddexp.reduce(logits, axis=1)
+    assert scores["token_logprobs"] == pytest.approx(expected, abs=0.02)
+    assert [max(each, key=each.get) for each in scores["top_logprobs"]] == scores["tokens"]
 
 
 def test_a_schema_is_kept_and_what_it_forces_is_drafted(server):

@@ -148,20 +148,52 @@ def test_a_shutdown_tells_every_client_and_logs_no_prompt(model, home, number, s
     with start(model, "--verbose") as server, ThreadPoolExecutor() as pool:
         for wrong in ({"messages": [{"role": secret}]}, {"messages": secret}, {f"{secret} ?": 1}):
             server.http.post(f"/v1/messages?{secret}", json=wrong)
-        server.http.get(f"/{secret}")
+        server.http.get(f"/nothing?{secret}")
         server.chat(secret, max_tokens=2)
         streamed = pool.submit(server.http.post, "/v1/completions", json=ENDLESS | {"stream": True})
         server.wait_for_load(busy=1)
         queued = pool.submit(server.http.post, "/v1/completions", json=ENDLESS)
         server.wait_for_load(waiting=1)
-        assert server.stop(number) == status
+        with posting(server, SHORT, length=1000) as half_sent:
+            server.http.get("/health")
+            assert server.stop(number) == status
+            assert b" 503 " in half_sent.recv(100)
         assert queued.result().status_code == 503
         assert "shutting_down" in streamed.result().text.splitlines()[-2]
         log = server.log
     assert secret not in log and "Traceback" not in log
     statuses = re.findall(r"^\d\d:\d\d:\d\d (\d+) ", log, re.MULTILINE)
-    assert statuses == ["400", "400", "400", "404", "200", "503", "503"]
+    assert statuses == ["400", "400", "400", "404", "200", "503", "503", "503"]
     assert any((home / "calibration").iterdir())
+
+
+def test_the_log_says_what_was_refused_and_how_to_allow_it(model):
+    preflight = {"origin": "vscode-webview://1a2b", "access-control-request-method": "POST"}
+    with start(model) as server:
+        server.http.get("/api/v0/models")
+        server.http.get("/%1b[2J")
+        server.http.get("/v1/messages")
+        server.http.post("/v1/completions", json=SHORT | {"mirostat": 2})
+        server.http.post("/v1/messages", json={"messages": [{"role": "king"}]})
+        server.http.post("/v1/messages", json={})
+        server.http.options("/v1/messages", headers=preflight)
+        server.http.get("/v1/models", headers={"origin": "https://a.example; rm"})
+        server.http.get("/v1/models", headers={"host": "box.example:80"})
+        server.stop()
+        lines = re.findall(r"^\d\d:\d\d:\d\d (.*)", server.log, re.MULTILINE)
+    assert lines[:6] == [
+        "404 /api/v0/models · no such route",
+        "404 (something odd) · no such route",
+        "405 /v1/messages · it takes POST, not GET",
+        "400 /v1/completions · unsupported parameter: mirostat",
+        "400 /v1/messages · invalid: messages[0].role",
+        "400 /v1/messages · invalid: messages",
+    ]
+    assert [line.partition("restart the server with ")[2] for line in lines[6:]] == [
+        "--allow-origin vscode-webview://1a2b",
+        "--allow-origin ORIGIN",
+        "--allow-host box.example",
+    ]
 
 
 def test_the_terminal_shows_the_meter_and_a_line_for_each_request(model):

@@ -3,15 +3,14 @@
 from itertools import count
 
 import pytest
-from localspec.server.worker import Job, Worker
 
-from localspec.chat.output import OutputParser
 from localspec.chat.processor import PreparedRequest
 from localspec.engine.events import Finished, Step
 from localspec.engine.loop import Engine
 from localspec.engine.request import Request
 from localspec.runtime.context import Slot
-from localspec.server.observer import Observer
+from localspec.server.jobs import Job
+from localspec.server.reply_worker import ReplyWorker
 from testkit import generated
 from testkit.pairs import load_pair
 from testkit.steering import SAMPLING, assert_plain, text_of
@@ -24,9 +23,19 @@ def pair(tmp_path):
         yield loaded
 
 
+def worker_of(pair):
+    (worker := ReplyWorker(pair, None)).limit_cache(2**30)
+    return worker
+
+
+def work(worker, until):
+    while not until():
+        worker.step()
+
+
 def submit(worker, prompt, tokens=30):
     deliveries, request = [], Request(sampling=SAMPLING, max_tokens=tokens)
-    job = Job(PreparedRequest(prompt, request, OutputParser()), deliveries.append)
+    job = Job(PreparedRequest(prompt, request), deliveries.append)
     worker.submit(job)
     return job, deliveries
 
@@ -37,7 +46,7 @@ def has_ended(deliveries):
 
 @pytest.mark.parametrize("prompt_length", [10, 480], ids=["decode", "prefill"])
 def test_a_cancelled_request_frees_its_slot_within_a_step(pair, prompt_length):
-    worker, turns, loads = Worker(pair, 2**30, Observer()), count(), []
+    worker, turns, loads = worker_of(pair), count(), []
     (leaving, its), (_, staying) = (
         submit(worker, text_of(prompt_length)),
         submit(worker, text_of(9)),
@@ -49,7 +58,7 @@ def test_a_cancelled_request_frees_its_slot_within_a_step(pair, prompt_length):
         loads.append((worker.load.busy, worker.load.waiting))
         return has_ended(staying) and has_ended(queued)
 
-    worker.work(until)
+    work(worker, until)
     assert loads[1:5] == [(2, 1), (2, 1), (1, 1), (2, 0)]
     assert its[-1].reason == "interrupted"
     assert_plain(pair, text_of(9), staying[-1].tokens)
@@ -66,9 +75,9 @@ def test_a_step_that_fails_costs_only_the_requests_in_it(pair, monkeypatch):
         return logits
 
     monkeypatch.setattr(pair.context, "decode", failing_once)
-    worker = Worker(pair, 2**30, Observer())
+    worker = worker_of(pair)
     first, second, later = (submit(worker, text_of(20, seed=seed))[1] for seed in (0, 1, 0))
-    worker.work(lambda: has_ended(later))
+    work(worker, lambda: has_ended(later))
     assert first[-1].status == second[-1].status == 500
     assert isinstance(later[-1], Finished)
     assert_plain(pair, text_of(20), later[-1].tokens)
@@ -81,19 +90,16 @@ def test_a_failure_while_a_slot_is_assigned_costs_only_that_request(pair, monkey
 
     def answer(seed):
         _, deliveries = submit(worker, text_of(100, seed=seed))
-        worker._admit_waiting()
-        while not has_ended(deliveries):
-            worker._step()
-            worker._free_slots()
+        work(worker, lambda: has_ended(deliveries))
         return deliveries[-1]
 
-    worker = Worker(pair, 2**30, Observer())
+    worker = worker_of(pair)
     for seed in range(3):  # The first text ends up in the prompt cache.
         answer(seed)
     with monkeypatch.context() as patch:
         patch.setattr(*failing, fail)
         assert [answer(0).status, worker.load.busy] == [500, 0]
     later = [submit(worker, text_of(100, seed=seed))[1] for seed in (0, 1)]
-    worker.work(lambda: all(map(has_ended, later)))
+    work(worker, lambda: all(map(has_ended, later)))
     for seed, deliveries in enumerate(later):
         assert_plain(pair, text_of(100, seed=seed), deliveries[-1].tokens)

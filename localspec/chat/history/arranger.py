@@ -64,9 +64,10 @@ class Arranger:
     def _call_repairs(self) -> list[Repair]:
         assert self.native_format is not None
         first: list[Repair] = [partial(for_format, format_=self.native_format)]
-        return self._repairs(
-            first, (*demands.OF_ANY_CHAT, *demands.OF_CALLS), [declaration(PROBE_TOOL)]
-        )
+        tools, announced = [declaration(PROBE_TOOL)], [QUESTION, *demands.ANNOUNCED]
+        if self.native_format.calls_stand_alone and not self._shows(announced, first, tools):
+            first.insert(0, demands.text_in_result)  # It shows no reasoning to put the text in.
+        return self._repairs(first, (*demands.OF_ANY_CHAT, *demands.OF_CALLS), tools)
 
     def _repairs(
         self, repairs: list[Repair], wanted: Sequence[Demand], tools: Sequence[Declaration]

@@ -24,7 +24,7 @@ EXCHANGE = (
     Message("assistant", "", calls=(_CALL,)),
     Message("tool", "Aye, it is.", call_id=_CALL.id),
 )
-_ANNOUNCED = (replace(EXCHANGE[0], content="I will ask."), EXCHANGE[1])
+ANNOUNCED = (replace(EXCHANGE[0], content="I will ask."), EXCHANGE[1])
 _NOTHING = "(Nothing was said.)"
 
 
@@ -60,7 +60,7 @@ def _text_before_calls(messages: Sequence[Message]) -> Sequence[Message]:
     return [each for message in messages for each in apart(message)]
 
 
-def _text_in_result(messages: Sequence[Message]) -> Sequence[Message]:
+def text_in_result(messages: Sequence[Message]) -> Sequence[Message]:
     kept: list[Message] = []
     for message in messages:
         if kept and kept[-1].calls and (said := kept[-1].content):
@@ -104,8 +104,8 @@ OF_CALLS = (
     ),
     Demand([[QUESTION, EXCHANGE[0], replace(EXCHANGE[1], content="")]], [_without_empty]),
     Demand(
-        [[QUESTION, *_ANNOUNCED], [QUESTION, *_ANNOUNCED, _ANSWER, _THANKS]],
-        [_text_before_calls, _text_in_result],
+        [[QUESTION, *ANNOUNCED], [QUESTION, *ANNOUNCED, _ANSWER, _THANKS]],
+        [_text_before_calls, text_in_result],
     ),
     Demand([[QUESTION, *EXCHANGE, _THANKS]], [_user_in_result]),
     Demand([[_SYSTEM, QUESTION, *EXCHANGE, _THANKS]], [_system_in_user]),

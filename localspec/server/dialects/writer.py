@@ -19,7 +19,7 @@ class Part(NamedTuple):
     """This much of a reply goes into one chunk."""
 
     pieces: Sequence[Piece]
-    tokens: int = 0
+    reasoning_tokens: int = 0
     logprobs: Sequence[Logprob] = ()
     choice: int = 0
 
@@ -64,7 +64,7 @@ class Answer:
 
     @property
     def reasoning_tokens(self) -> int:
-        return sum(part.tokens for part in self.parts if any(it.reasoning for it in part.pieces))
+        return sum(part.reasoning_tokens for part in self.parts)
 
     @property
     def statistics(self) -> Statistics:
