@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Annotated
 
@@ -134,9 +134,10 @@ def serve(
             model, drafts = choose_pair(model, draft, draft_tokens, settings.config, reporter)
             settings = replace(settings, drafts=drafts)
             with (
+                ExitStack() as last,
                 service.open(model, settings, listener, reporter, view) as pool,
-                noted_signals() as received,
             ):
+                received = last.enter_context(noted_signals())
                 default, url, parallel = pool.loader.default, listener.url, pool.load.slots
                 name, context = default.name, pool.loader.context(default)
                 if json:

@@ -97,6 +97,7 @@ def test_messages_keep_reasoning_answer_and_calls_apart(server, stream):
     asked = {"model": "m", "max_tokens": 400, "tools": [{"name": "read", "input_schema": SCHEMA}]}
     if stream:
         with server.anthropic.messages.stream(messages=HI, **asked) as events:
+            assert [each.type for each in events].count("signature") == 1
             message = events.get_final_message()
     else:
         message = server.anthropic.messages.create(messages=HI, **asked)

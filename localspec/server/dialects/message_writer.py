@@ -54,6 +54,8 @@ class MessageWriter(Writer):
         yield _event("content_block_start", index=self._index, content_block=block)
 
     def _end_block(self) -> Iterator[str]:
+        if self._open == "thinking":  # Without this, some clients do not send the block back.
+            yield self._delta({"type": "signature_delta", "signature": ""})
         if self._open:
             yield _event("content_block_stop", index=self._index)
         self._open = ""

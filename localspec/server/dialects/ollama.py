@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from localspec.chat.conversation import Message, Role
+from localspec.chat.conversation import Message
 from localspec.chat.infill import Infill
 from localspec.chat.processor import PreparedRequest
 from localspec.chat.request import ChatRequest
@@ -13,7 +13,7 @@ from localspec.server.dialects.chat import Call
 from localspec.server.dialects.content import Content, message_of
 from localspec.server.dialects.keep_alive import seconds_to_keep
 from localspec.server.dialects.ollama_writer import ChatWriter, GenerateWriter, line_head
-from localspec.server.dialects.openai import read_tools
+from localspec.server.dialects.openai import Speaker, read_tools, role_of
 from localspec.server.dialects.options import Body, Host, ReplyBody
 from localspec.server.dialects.parsing import (
     Effort,
@@ -84,7 +84,7 @@ class OllamaBody(ReplyBody, kw_only=True):
 
 
 class _Message(Struct):
-    role: Role
+    role: Speaker
     content: Content = None
     thinking: str | None = None
     images: list[object] | None = None
@@ -96,7 +96,7 @@ class _Message(Struct):
         content = [self.content, *_images(self.images)]
         calls = (call.read() for call in self.tool_calls or () if self.role == "assistant")
         return replace(
-            message_of(self.role, content, call_id=self.tool_name or ""),
+            message_of(role_of(self.role), content, call_id=self.tool_name or ""),
             reasoning=self.thinking or "",
             calls=tuple(call._replace(id=call.name) for call in calls),
         )
