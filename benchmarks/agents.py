@@ -4,7 +4,8 @@
     python agents.py smollm3-3b codex --scripted
 
 The tool must be on the path. It gets the settings of `localspec launch`, an empty home and no other
-environment. With --scripted, the model's replies are dictated, as Hermes calls.
+environment. With --scripted, the model's replies are dictated, as Hermes calls. Other flags go to
+the tool.
 """
 
 import argparse
@@ -66,7 +67,7 @@ def main():
     parser.add_argument("--reasoning")
     parser.add_argument("--ctx", type=int, default=65536)
     parser.add_argument("--minutes", type=float, default=60)
-    options = parser.parse_args()
+    options, extra = parser.parse_known_args()
     tool, flags = options.tool, {"ctx": options.ctx, "threads": None, "draft_tokens": None}
     with (
         InProcess(options.model, settings={"reasoning": options.reasoning}, **flags) as server,
@@ -81,7 +82,7 @@ def main():
         started, task = time.monotonic(), TASK.format(path=path)
         try:
             status = subprocess.run(
-                [tool, *arguments, *ARGUMENTS[tool], task],
+                [tool, *arguments, *extra, *ARGUMENTS[tool], task],
                 env={"PATH": os.environ["PATH"], "HOME": home, "PWD": project, **environment},
                 cwd=project,
                 stdin=subprocess.DEVNULL,

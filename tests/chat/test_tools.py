@@ -12,7 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from localspec.chat.conversation import Message, ToolCall
+from localspec.chat.prompt import PromptBuilder
 from localspec.chat.request import ChatRequest
+from localspec.chat.template import CHATML, ChatTemplate
 from localspec.chat.tools.tool import Tool
 from localspec.engine.events import Piece
 from localspec.engine.sampling.params import Sampling
@@ -346,3 +348,12 @@ def test_a_schema_leaves_room_for_reasoning(open_template, vocabulary, name, rep
     assert obeys(processor, vocabulary, reply, schema=schema)
     assert not obeys(processor, vocabulary, reply.replace("1", "true"), schema=schema)
     assert reader_of(processor)(reply)[1] == '{"n": 1}'
+
+
+def test_a_template_that_only_offers_tools_does_so_in_its_own_words(vocabulary):
+    offer = """{% if tools %}Ours: {{ tools }} <tool_call>{"name": N, "arguments": A}{% endif %}"""
+    prompts = PromptBuilder(ChatTemplate(offer + CHATML, "offers"), vocabulary)
+    history = [QUESTION, Message("assistant", "", calls=(ToolCall("look", {"at": "sea"}),))]
+    text = prompts.build(history, tools=[Tool("look", "Looks about.")]).text
+    assert text.startswith("Ours: ") and text.count("Looks about.") == 1
+    assert '<tool_call>\n{"name": "look", "arguments": {"at": "sea"}}' in text

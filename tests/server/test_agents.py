@@ -102,7 +102,7 @@ def test_chat_completions_take_a_custom_tool_too(server):
     [
         ("/v1/responses", {"type": "web_search"}, {"type": "web_search"}),
         ("/v1/responses", {"type": "web_search"}, "required"),
-        ("/v1/chat/completions", {"type": "web_search"}, "auto"),
+        ("/v1/chat/completions", {"type": "web_search"}, {"type": "auto"}),
         (
             "/v1/messages",
             {"type": "web_search_20250305", "name": "s"},
@@ -179,6 +179,7 @@ TURNS = {
         {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": BROKEN}}]},
         {"role": "assistant", "tool_calls": [{"id": None, "function": {"arguments": ["TEXT"]}}]},
         {"role": "assistant", "function_call": {"name": "f", "arguments": '{"a": "TEXT"}'}},
+        {"role": "tool", "tool_call_id": 0, "content": 42},
         {"role": "function", "name": "f", "content": {"answer": "TEXT"}},
     ],
     "/v1/messages": [

@@ -41,7 +41,8 @@ class Arranger:
         if not (tools or any(message.calls for message in messages)):
             return _repaired(messages, self._chat_repairs), ()
         if self.native_format is None:
-            return _repaired(spelled_out(messages, tools), self._chat_repairs), ()
+            listed, described = (tools, ()) if self._asks_for_hermes else ((), tools)
+            return _repaired(spelled_out(messages, described), self._chat_repairs), listed
         return _repaired(messages, self._call_repairs), tools
 
     @cached_property
@@ -55,6 +56,12 @@ class Arranger:
 
     def can_show(self, tool: Declaration) -> bool:
         return bool(self._try_out([QUESTION], [tool]))
+
+    @cached_property
+    def _asks_for_hermes(self) -> bool:
+        """SmolLM3's template writes no calls, but offers tools in the words of its training."""
+        text = self._try_out([QUESTION], [declaration(PROBE_TOOL)])
+        return all(each in text for each in (PROBE_TOOL.description, "<tool_call>", '"arguments"'))
 
     @cached_property
     def _chat_repairs(self) -> list[Repair]:

@@ -11,7 +11,7 @@ from localspec.chat.efforts import EFFORT, LEVELS
 from localspec.chat.processor import PreparedRequest
 from localspec.chat.request import ChatRequest
 from localspec.chat.tools.tool import Tool
-from localspec.server.dialects.content import Content, call_of, message_of, text_of
+from localspec.server.dialects.content import call_of, message_of, text_of
 from localspec.server.dialects.message_writer import MessageWriter
 from localspec.server.dialects.options import Host, ReplyBody
 from localspec.server.dialects.parsing import (
@@ -33,7 +33,7 @@ _MODES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
 
 class _Turn(Struct):
     role: Literal["system", "user", "assistant"]
-    content: Content = None
+    content: object = None
 
 
 class _ToolUse(Struct):
@@ -123,7 +123,7 @@ class MessageBody(ReplyBody, kw_only=True):
         return "off" if self.thinking or self.output_config.effort == "none" else None
 
 
-def _messages(role: Role, content: Content, place: str) -> Iterator[Message]:
+def _messages(role: Role, content: object, place: str) -> Iterator[Message]:
     """A turn's results come first, each as a message, and all its other blocks make one more."""
     said, thoughts, calls = list[object](), list[object](), list[ToolCall]()
     blocks = content if isinstance(content, list) else [content]

@@ -11,7 +11,7 @@ from localspec.chat.processor import PreparedRequest
 from localspec.chat.request import ChatRequest
 from localspec.engine.events import Logprob, Piece
 from localspec.server.dialects.completions import CompletionOptions, CompletionWriter
-from localspec.server.dialects.content import Content, call_of, message_of, text_of
+from localspec.server.dialects.content import call_of, message_of, text_of
 from localspec.server.dialects.openai import (
     Mode,
     Speaker,
@@ -35,27 +35,29 @@ class _Function(Struct):
 class Call(Struct):
     function: _Function = field(default_factory=_Function)
     custom: _Function | None = None
-    id: str | None = None
+    id: str | int | None = None
 
     def read(self) -> ToolCall:
+        id_ = "" if self.id is None else str(self.id)
         if self.custom and self.custom.name:
-            return custom_call(self.custom.name, self.custom.input, self.id or "")
-        return call_of(self.function.name, self.function.arguments, self.id)
+            return custom_call(self.custom.name, self.custom.input, id_)
+        return call_of(self.function.name, self.function.arguments, id_)
 
 
 class _Message(Struct):
     role: Speaker
-    content: Content = None
+    content: object = None
     refusal: str | None = None
-    reasoning_content: Content = None
-    reasoning: Content = None
+    reasoning_content: object = None
+    reasoning: object = None
     tool_calls: list[Call] | None = None
     function_call: _Function | None = None
-    tool_call_id: str | None = None
+    tool_call_id: str | int | None = None
 
     def read(self) -> Message:
         calls = self.tool_calls or ([Call(self.function_call)] if self.function_call else [])
-        content, call_id = self.content or self.refusal, self.tool_call_id or ""
+        content = [self.content, self.refusal]
+        call_id = "" if self.tool_call_id is None else str(self.tool_call_id)
         return replace(
             message_of(role_of(self.role), content, call_id=call_id),
             reasoning=text_of(self.reasoning_content or self.reasoning),

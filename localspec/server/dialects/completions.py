@@ -9,7 +9,7 @@ from localspec.chat.infill import Infill
 from localspec.chat.processor import PreparedRequest
 from localspec.chat.request import ChatRequest
 from localspec.engine.events import Logprob
-from localspec.server.dialects.content import Content, text_of
+from localspec.server.dialects.content import text_of
 from localspec.server.dialects.openai import read_format
 from localspec.server.dialects.options import Host, ReplyBody
 from localspec.server.dialects.parsing import (
@@ -30,7 +30,7 @@ class _StreamOptions(Struct):
 
 
 class _Prediction(Struct):
-    content: Content
+    content: object
 
 
 class CompletionOptions(ReplyBody, kw_only=True):

@@ -10,8 +10,6 @@ from localspec.server.dialects.parsing import Json, load_json
 from localspec.server.failures import ApiError
 from localspec.server.observer import shown
 
-Content = str | list[object] | Json | None
-
 _NOUNS = {
     **dict.fromkeys(("image", "image_url", "input_image"), "an image"),
     **dict.fromkeys(("document", "file", "input_file"), "a document"),

@@ -10,7 +10,7 @@ from localspec.chat.infill import Infill
 from localspec.chat.processor import PreparedRequest
 from localspec.chat.request import ChatRequest
 from localspec.server.dialects.chat import Call
-from localspec.server.dialects.content import Content, message_of
+from localspec.server.dialects.content import message_of
 from localspec.server.dialects.keep_alive import seconds_to_keep
 from localspec.server.dialects.ollama_writer import ChatWriter, GenerateWriter, line_head
 from localspec.server.dialects.openai import Speaker, read_tools, role_of
@@ -85,7 +85,7 @@ class OllamaBody(ReplyBody, kw_only=True):
 
 class _Message(Struct):
     role: Speaker
-    content: Content = None
+    content: object = None
     thinking: str | None = None
     images: list[object] | None = None
     tool_calls: list[Call] | None = None

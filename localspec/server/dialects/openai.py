@@ -40,8 +40,10 @@ def read_tools(
     tools: Sequence[Json], choice: Mode | Json, parallel: bool, notice: Callable[[str], None]
 ) -> Json:
     read = [_tool(tool, f"tools[{index}]") for index, tool in enumerate(tools)]
-    if isinstance(choice, str):
-        return tool_fields(read, choice, (), parallel, notice)
+    match choice:
+        case str(mode) | {"type": "auto" | "none" | "required" as mode}:
+            return tool_fields(read, mode, (), parallel, notice)
+    assert isinstance(choice, dict)
     if choice.get("type") != "allowed_tools":
         return tool_fields(read, "required", [_tool(choice, "tool_choice").name], False, notice)
     allowed = convert(choice.get("allowed_tools", choice), _Allowed, "tool_choice")
