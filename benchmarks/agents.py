@@ -65,6 +65,7 @@ def main():
     parser.add_argument("tool", choices=CODING_TOOLS)
     parser.add_argument("--scripted", action="store_true")
     parser.add_argument("--reasoning")
+    parser.add_argument("--task", default=TASK)
     parser.add_argument("--ctx", type=int, default=65536)
     parser.add_argument("--minutes", type=float, default=60)
     options, extra = parser.parse_known_args()
@@ -79,7 +80,7 @@ def main():
         default = server.pool.loader.default
         endpoint = Endpoint(server.url, "none", default.name, server.pool.loader.context(default))
         arguments, environment = CODING_TOOLS[tool].configure(endpoint, Path(home))
-        started, task = time.monotonic(), TASK.format(path=path)
+        started, task = time.monotonic(), options.task.format(path=path)
         try:
             status = subprocess.run(
                 [tool, *arguments, *extra, *ARGUMENTS[tool], task],
