@@ -7,6 +7,7 @@ In them, $folder stands for the folder of the models, and ${tiny} and its like f
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from string import Template
 
@@ -15,7 +16,9 @@ import pytest
 from localspec.chat.saved import chat_path, load_chat
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.gguf.header import read_header
+from localspec.models.gguf.local import open_model
 from localspec.models.library.installed import installed_models
+from localspec.models.sampling import sampling_for
 from localspec.plan.planner import Planner
 from localspec.runtime import kernels
 from localspec.store import calibration
@@ -61,7 +64,21 @@ def digest(text, length):
 def test_no_flag_json_field_route_or_python_name_is_lost(models, hub, tmp_path):
     promised = (SAMPLES / "interface.txt").read_text("utf-8").splitlines()
     present = observe(tmp_path, models["tiny"], models["llama"], hub)
-    assert len(promised) > 500 and sorted(set(promised) - set(present)) == []
+    # A model may now advise on sampling, so these defaults are those of one that does not.
+    for name, value in vars(sampling_for(open_model(models["tiny"]), {})).items():
+        flag = f"--{name.replace('_', '-')} {'N' if isinstance(value, int) else 'X'}"
+        flags = {f"flag {command} {flag}" for command in ("chat", "serve")}.intersection(present)
+        present += [f"{each}: default: {value}" for each in flags]
+        present += [f"python stream({name}={value})"] * (f"python stream({name}=None)" in present)
+    lost = set(each_choice(promised)) - set(each_choice(present))
+    assert len(promised) > 500 and sorted(lost) == []
+
+
+def each_choice(facts):
+    """A flag may gain choices."""
+    for fact in facts:
+        found = re.fullmatch(r"(flag .*)<(.*)>(.*)", fact)
+        yield from (found[1] + it + found[3] for it in found[2].split("|")) if found else [fact]
 
 
 @posix_only
