@@ -79,8 +79,10 @@ class Clients(Lane):
             for line in response.raise_for_status().iter_lines():
                 if line.startswith("data: {"):
                     chunk = json.loads(line.removeprefix("data: "))
-                    self._characters += len(chunk["choices"][0]["text"])
-                    self.reached(1 + self._characters / CHARACTERS_A_TOKEN)
+                    (choice,) = chunk["choices"]
+                    self._characters += len(choice["text"])
+                    if choice["text"] or choice["finish_reason"]:  # A keep-alive has neither.
+                        self.reached(1 + self._characters / CHARACTERS_A_TOKEN)
         return chunk["timings"]["predicted_n"] + self.end_tokens(chunk)
 
     def end_tokens(self, chunk):
@@ -136,6 +138,7 @@ def against_chat(model, rounds):
         by_round = [each[at : at + len(PROMPTS)] for at in range(0, len(each), len(PROMPTS))]
         parts = ", ".join(f"{geometric_mean(part):.3f}" for part in by_round)
         print(f"| serve {name} | {geometric_mean(each):.3f}× chat | by round: {parts} |")
+        print("By prompt:", *(f"{ratio:.2f}" for ratio in each))
 
 
 def throughput(model, levels, drafting, max_tokens):
