@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from localspec.api.reply import Reply
 from localspec.chat.conversation import Message
+from localspec.chat.efforts import ReasoningLevel
 from localspec.chat.processor import RequestProcessor
 from localspec.chat.prompt import open_prompts
 from localspec.chat.request import ChatRequest
@@ -160,7 +161,7 @@ class ChatArguments(Struct):
     prompt: Annotated[list[_Message], Meta(min_length=1)]
     max_tokens: Annotated[int, Meta(ge=1)] | None
     stop: list[str]
-    reasoning: Literal["on", "off", "minimal", "low", "medium", "high", "xhigh", "max"] | None
+    reasoning: ReasoningLevel | None
 
 
 def checked(kind: type[T], **arguments: Any) -> T:

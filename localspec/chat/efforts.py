@@ -7,8 +7,11 @@ level, no variable is set, and the template's own default holds.
 import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from typing import Literal, get_args
 
-LEVELS = ("minimal", "low", "medium", "high", "xhigh", "max")
+Level = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
+ReasoningLevel = Literal["on", "off", Level]
+LEVELS: tuple[str, ...] = get_args(Level)
 EFFORT = "reasoning_effort"
 _USUAL, _NONE = ("low", "medium", "high"), ("none", "no_think")
 # Each family has its own name for the switch, and ignores those of the others.

@@ -11,7 +11,7 @@ from localspec.chat.grammar import reply_grammar
 from localspec.chat.history.tidy import is_empty, merged
 from localspec.chat.infill import InfillParser, infill_prompt
 from localspec.chat.output import OutputParser
-from localspec.chat.prompt import Prompt, PromptBuilder
+from localspec.chat.prompt import Prompt, PromptBuilder, reply_reserve
 from localspec.chat.reasoning import with_reasoning_apart
 from localspec.chat.request import ChatRequest
 from localspec.chat.schemas.repeats import forbids_repeats, without_repeats
@@ -23,8 +23,6 @@ from localspec.engine.request import Request
 from localspec.engine.sampling.grammar import Grammars
 from localspec.errors import OptionError
 from localspec.runtime.vocabulary import Vocabulary
-
-_REPLY_SHARE = 0.25  # of the context, which a prompt that may be shortened leaves for the reply
 
 
 @dataclass(frozen=True)
@@ -130,14 +128,14 @@ class RequestProcessor:
         )
 
     def _room(self, chat_request: ChatRequest) -> int:
-        most = int(_REPLY_SHARE * self.context)
-        return self.context - min(chat_request.max_tokens or most, most)
+        return self.context - reply_reserve(self.context, chat_request.max_tokens)
 
     def _parser(self, request: ChatRequest, prompt: Prompt) -> Callable[[], ReplyParser] | None:
         if request.infill:
             return partial(InfillParser, request.infill)
         schema = request.schema or {}
-        if not (request.is_chat or forbids_repeats(schema)):
+        rewrite = partial(without_repeats, schema) if forbids_repeats(schema) else None
+        if not (request.is_chat or rewrite):
             return None
         return partial(
             OutputParser,
@@ -145,7 +143,7 @@ class RequestProcessor:
             self._format,
             request.callable_tools,
             most_calls=None if request.parallel_calls else 1,
-            rewrite=partial(without_repeats, schema) if forbids_repeats(schema) else None,
+            rewrite=rewrite,
         )
 
 

@@ -18,6 +18,7 @@ from localspec.models.gguf.local import LocalModel
 from localspec.reporting import Reporter
 from localspec.runtime.vocabulary import Vocabulary
 
+_REPLY_SHARE = 0.25  # of the context
 _SHORTEST_KEPT = 32  # Fewer tokens are prefilled sooner than a checkpoint is saved.
 _LATER = "\N{SECTION SIGN}"  # No real message is likely to begin so.
 
@@ -110,6 +111,11 @@ class PromptBuilder:
         part = prompt.text[:end] if is_early else prompt.text[end:]
         count = len(self._vocabulary.tokenize(part, parse_control=True))
         return count if is_early else len(prompt.tokens) - count
+
+
+def reply_reserve(context: int, max_tokens: int | None = None) -> int:
+    """Whatever shortens a history keeps so many tokens free for the reply."""
+    return min(max_tokens or context, int(context * _REPLY_SHARE))
 
 
 def open_prompts(

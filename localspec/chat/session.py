@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from localspec.chat.conversation import Conversation, Turn
 from localspec.chat.output import OutputParser, joined
-from localspec.chat.prompt import Prompt, open_prompts
+from localspec.chat.prompt import Prompt, open_prompts, reply_reserve
 from localspec.chat.saved import recent_answers
 from localspec.engine.events import Event, Finished, Piece, Statistics, Step
 from localspec.engine.request import Request
@@ -18,7 +18,6 @@ from localspec.reporting import Reporter
 
 Cancelled = Callable[[], bool]
 
-_REPLY_SHARE = 0.25  # of the context, kept free for the reply
 # Dropping a turn makes the model read all later ones again, so it is done seldom and by a lot.
 _SHARE_AFTER_DROPPING = 0.5
 
@@ -111,7 +110,7 @@ class ChatSession:
             return self._prompts.build(messages, self._reasoning)
 
         context, skip = self.pair.config.ctx, conversation.forgotten
-        reserve = min(self._request.max_tokens or context, int(context * _REPLY_SHARE))
+        reserve = reply_reserve(context, self._request.max_tokens)
         prompt = build(skip)
         if len(prompt.tokens) + reserve <= context:
             return prompt, skip

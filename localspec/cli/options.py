@@ -4,10 +4,11 @@ import functools
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Any, Literal, get_args, get_type_hints
+from typing import Annotated, Any, get_args, get_type_hints
 
 import typer
 
+from localspec.chat.efforts import ReasoningLevel
 from localspec.config import LoadConfig
 from localspec.engine.sampling.params import Sampling
 from localspec.errors import LocalspecError
@@ -19,8 +20,6 @@ MODEL_HELP = (
     "Give a catalog name (NAME[:QUANT]), owner/repo[:QUANT], a huggingface.co URL or a .gguf file."
 )
 MAX_TOKENS_HELP = "End each reply after N tokens."
-
-ReasoningLevel = Literal["on", "off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 def model_names(incomplete: str) -> list[str]:

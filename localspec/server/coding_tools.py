@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-_REPLY_SHARE = 0.25  # of the context, which a tool then keeps free of history
+from localspec.chat.prompt import reply_reserve
+
 _PATIENCE_MS = 3_600_000  # A CPU may take many minutes over an agent's first prompt.
 _KEY_VARIABLE = "LOCALSPEC_API_KEY"
 _CLOUDS = (
@@ -31,7 +32,7 @@ class Endpoint(NamedTuple):
 
     @property
     def reply_tokens(self) -> int:
-        return int(_REPLY_SHARE * self.context)
+        return reply_reserve(self.context)
 
 
 class Invocation(NamedTuple):

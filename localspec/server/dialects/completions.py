@@ -101,7 +101,7 @@ class CompletionWriter(Writer):
     def whole(self, answer: Answer) -> Json:
         choices = [
             self._last_choice(index, self._said(each), each, each.logprobs)
-            for index, each in enumerate((answer, *answer.others))
+            for index, each in enumerate(answer.choices)
         ]
         return self._record(*choices) | {"object": self.objects[0]} | _figures(answer)
 
@@ -117,7 +117,7 @@ class CompletionWriter(Writer):
     def closing(self, answer: Answer) -> Iterator[str]:
         records = [
             self._record(self._last_choice(index, self._nothing(), each))
-            for index, each in enumerate((answer, *answer.others))
+            for index, each in enumerate(answer.choices)
         ]
         if self._options.stream_options.include_usage:
             records.append(self._record())
@@ -172,7 +172,7 @@ class CompletionWriter(Writer):
 
 
 def _figures(answer: Answer) -> Json:
-    figures, answers = answer.statistics, (answer, *answer.others)
+    figures, answers = answer.statistics, answer.choices
     written = sum(each.statistics.tokens for each in answers)
     usage = {
         "prompt_tokens": figures.prompt_tokens,

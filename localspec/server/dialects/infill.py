@@ -56,7 +56,7 @@ class _InfillWriter(Writer):
         self._is_silent = body.n_predict == 0
 
     def whole(self, answer: Answer) -> object:
-        answers = enumerate((answer, *answer.others))
+        answers = enumerate(answer.choices)
         records = [self._last(index, each, each.text) for index, each in answers]
         return records if answer.others else records[0]
 
@@ -68,7 +68,7 @@ class _InfillWriter(Writer):
         yield event({"index": 0, "content": "", "stop": False})
 
     def closing(self, answer: Answer) -> Iterator[str]:
-        return (event(self._last(*each, "")) for each in enumerate((answer, *answer.others)))
+        return (event(self._last(*each, "")) for each in enumerate(answer.choices))
 
     def _last(self, index: int, answer: Answer, text: str) -> Json:
         figures, stop = answer.statistics, answer.finished.stop

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, NoReturn, TypeVar
 import msgspec
 from msgspec import Meta
 
+from localspec.chat.efforts import Level
 from localspec.chat.tools.tool import Tool
 from localspec.server.failures import ApiError, invalid
 from localspec.server.observer import shown
@@ -20,7 +21,7 @@ Limit = Annotated[int, Meta(ge=-1)]  # -1 is none
 Choices = Annotated[int, Meta(ge=1, le=16)]
 Likeliest = Annotated[int, Meta(ge=0, le=20)]
 Count = Annotated[int, Meta(ge=0)]
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Effort = Literal["none", Level]
 
 MAX_STOPS, MAX_STOP_LENGTH = 64, 256
 _TOOL_NAME = re.compile(r"[\w.:/-]{1,128}")

@@ -110,13 +110,15 @@ class ResponseBody(ReplyBody, kw_only=True):
     def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
         tools, previous = list(self._flat_tools()), self.previous_response_id
         echoed = {name: getattr(self, name) for name in _ECHOED}
-        keep = partial(host.store.add, previous=previous, given=list(self._items(host)))
+        keep = None
+        if self.store:
+            keep = partial(host.store.add, previous=previous, given=list(self._items(host)))
         return ResponseWriter(
             host,
             echoed | {"previous_response_id": previous or None},
             {it["name"]: {"namespace": group, "name": name} for group, name, it in tools if group},
             custom_names([tool for _, _, tool in tools]),
-            keep if self.store else None,
+            keep,
         )
 
     def _items(self, host: Host) -> Iterator[Json]:

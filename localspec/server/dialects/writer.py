@@ -42,6 +42,10 @@ class Answer:
     others: Sequence["Answer"] = ()
     """Where several choices were asked for, the first holds the rest."""
 
+    @property
+    def choices(self) -> tuple["Answer", ...]:
+        return self, *self.others
+
     @cached_property
     def pieces(self) -> list[Piece]:
         return [piece for part in self.parts for piece in part.pieces]
