@@ -93,7 +93,8 @@ def test_choices_differ_repeat_with_a_seed_and_share_their_prefill(server):
     assert [(it.message.content, it.finish_reason) for it in choices] == [
         (t, "length") for t in texts
     ]
-    infills = server.http.post("/infill", json=PLUGIN | {"n_cmpl": 2, "n_predict": 9}).json()
+    two = {"n_cmpl": 2, "n_predict": 9, "seed": 1}
+    infills = server.http.post("/infill", json=PLUGIN | two).json()
     assert infills[0]["content"] != infills[1]["content"]
 
 
