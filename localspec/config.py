@@ -15,6 +15,8 @@ DEFAULT_CTX = 8192
 _Threads = Annotated[
     int, Meta(ge=1, le=512, description="Use N threads. The default is one for each physical core.")
 ]
+ON_CPU = "cpu"  # as a draft's device
+_SHARE, _WORKER = r"[0-9]{1,9}(\.[0-9]{1,9})?", r"[A-Za-z0-9_.-]+:[0-9]{1,5}"
 _NOT_PRINTED = (
     "threads",
     "fit",
@@ -34,6 +36,12 @@ class Placement:
     """So many of the first layers keep their experts on the CPU."""
     expert_cache: int = 0
     """The GPU caches so many MiB of those experts."""
+    split: tuple[int, ...] = ()
+    """The machine's GPUs take so many layers each, in turn. Without this, the first takes all."""
+
+    def on_gpus(self, layers: int) -> int:
+        """Count those of a model's layers that GPUs hold, with its output as one more."""
+        return layers + 1 if self.gpu_layers < 0 else min(self.gpu_layers, layers + 1)
 
     def is_whole(self, layers: int) -> bool:
         """Say whether a model of so many layers is all on the GPU."""
@@ -71,6 +79,34 @@ class LoadConfig:
             description="Cache N MiB of the CPU's experts on the GPU. The default is 0.",
         ),
     ] = 0
+    tensor_split: Annotated[
+        str,
+        Meta(
+            pattern=rf"^({_SHARE}(,{_SHARE})*)?\Z",
+            examples=["3,1"],
+            description="Share the layers among the GPUs in these proportions. The default is as "
+            "few GPUs as will hold them.",
+        ),
+    ] = ""
+    draft_device: Annotated[
+        str,
+        Meta(
+            pattern=r"^(cpu|[0-9]{1,2})?\Z",
+            examples=["1", "cpu"],
+            description="Run a draft model on this GPU, counted from 0, or on the CPU. The default "
+            "is the fastest GPU with room.",
+        ),
+    ] = ""
+    rpc: Annotated[
+        str,
+        Meta(
+            pattern=rf"^({_WORKER}(,{_WORKER})*)?\Z",
+            examples=["HOST:50052"],
+            extra={"repeats": True},
+            description="Use the memory of a `localspec worker` too. Repeat for several. RPC has "
+            "no authentication.",
+        ),
+    ] = ""
     threads: _Threads | None = None
     parallel: Annotated[
         int,
@@ -108,10 +144,22 @@ class LoadConfig:
         )
 
     @property
+    def shares(self) -> tuple[float, ...]:
+        return tuple(map(float, filter(None, self.tensor_split.split(","))))
+
+    @property
+    def workers(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, self.rpc.split(","))))
+
+    @property
     def calibration_key(self) -> str:
         """Stored timings are found by this text, so a setting at its default must add nothing."""
         key = f"{self.gpu_layers} GPU layers, {self.kv_type}"
         key += f", {self.cpu_experts} layers of experts on the CPU" * bool(self.cpu_experts)
         key += f", {self.expert_cache} MiB of cached experts" * bool(self.placement.expert_cache)
         key += f", {self.snapshots} snapshots" * bool(self.snapshots)
+        # The shares follow the free memory from day to day, and matter far less than the devices.
+        key += f", GPUs {[at for at, share in enumerate(self.shares) if share]}" * bool(self.shares)
+        key += f", drafts on {self.draft_device}" * bool(self.draft_device)
+        key += f", workers {self.rpc}" * bool(self.rpc)
         return key + f", {self.parallel} slots" * (self.parallel > 1)

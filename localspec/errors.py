@@ -63,6 +63,9 @@ def explained(error: Exception) -> LocalspecError:
             return error
         case MemoryError():
             return AllocationError("The memory ran out.")
+        case RuntimeError() if str(error).startswith("Failed to load shared library"):
+            reason = str(error).rpartition("': ")[2].rstrip(".")
+            return LocalspecError(f"llama.cpp does not load: {reason}.", "Run `localspec setup`.")
         case OSError():
             place = f": {error.filename}" if error.filename else ""
             fix = "Check the path, its permissions and the free disk space, and try again."

@@ -19,6 +19,8 @@ from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 
+from localspec.runtime.installation import VERSION
+from localspec.setup.archive import LLAMA_COMMIT
 from scripts import ggml_headers
 
 SOURCE = Path(__file__).resolve().parents[1] / "localspec" / "kernels"
@@ -34,6 +36,7 @@ INSTRUCTION_SETS = {
 _BY_MACHINE = {"x86_64": ["avx512", "avx2"], "aarch64": ["neon"], "arm64": ["neon"]}
 # A compiler that fused multiplications as it saw fit could round differently for each batch size.
 FLAGS = ["-std=c++17", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno"]
+_NO_COMPILER = "no C++ compiler was found"
 _LIBRARY_FLAGS = ["-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden"]
 
 
@@ -43,15 +46,20 @@ def sources():
 
 def fingerprint():
     """Return a hash of everything that decides what the kernels compute, and how fast."""
-    paths = [*sources(), Path(__file__), Path(ggml_headers.__file__)]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
+    content = b"".join(path.read_bytes() for path in [*sources(), Path(__file__)])
+    return hashlib.sha256(content + LLAMA_COMMIT.encode()).hexdigest()[:12]
 
 
-def built_fingerprint():
-    """Return the fingerprint of the checkout's last build, or None if there is none."""
-    with suppress(OSError, ValueError):
-        return json.loads((IN_PLACE / "build.json").read_bytes())["fingerprint"]
-    return None
+def are_stale():
+    """Say whether the checkout's kernels are out of date, or lacked a compiler that is now here."""
+    try:
+        record = json.loads((IN_PLACE / "build.json").read_bytes())
+    except (OSError, ValueError):
+        return True
+    with suppress(ValueError):
+        if record["failure"] == _NO_COMPILER and find_compiler():
+            return True
+    return record["fingerprint"] != fingerprint()
 
 
 def common_flags(name):
@@ -65,7 +73,7 @@ def find_compiler():
     for command in map(shlex.split, commands):
         if shutil.which(command[0]):
             return command
-    raise ValueError("no C++ compiler was found")
+    raise ValueError(_NO_COMPILER)
 
 
 def compile_and_link(compiler, flags_by_file, link_flags, result):
@@ -93,8 +101,8 @@ def build(folder):
     if failure:
         print(f"Some or all of localspec's kernels were not built: {failure}", file=sys.stderr)
     record = {
-        "llama_cpp_python": ggml_headers.VERSION,
-        "llama_commit": ggml_headers.LLAMA_COMMIT,
+        "llama_cpp_python": VERSION,
+        "llama_commit": LLAMA_COMMIT,
         "fingerprint": fingerprint(),
         "instruction_sets": built,
         "failure": failure,

@@ -14,7 +14,9 @@ def machine(*vram, unified=None, ram=None, device=None):
     """Sizes in GiB."""
     vram = [round(size * GIB) for size in vram]
     unified, ram = (size and round(size * GIB) for size in (unified, ram))
-    return describe(Reporter(), vram=vram, unified=unified, ram=ram, device=device)
+    return describe(
+        Reporter(), vram=vram, unified=unified, ram=ram, devices=[device] * bool(device)
+    )
 
 
 def cpu_with(free_bytes):

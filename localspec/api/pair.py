@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -12,17 +12,18 @@ from msgspec import Meta, Struct
 from localspec.api.reply import Reply
 from localspec.chat.conversation import Message
 from localspec.chat.efforts import ReasoningLevel
-from localspec.chat.processor import RequestProcessor
-from localspec.chat.prompt import open_prompts
 from localspec.chat.request import ChatRequest
 from localspec.config import LoadConfig
 from localspec.drafters.request import AUTO, DraftRequest
 from localspec.engine.request import Request
 from localspec.errors import LocalspecError
-from localspec.llm.pair import Pair
 from localspec.models.sampling import sampling_for
 from localspec.reporting import Reporter
 from localspec.runtime.layout import MAX_DRAFT_TOKENS
+from localspec.setup.installer import set_up_if_missing
+
+if TYPE_CHECKING:  # These load llama.cpp, which `load` may have to install first.
+    from localspec.llm.pair import Pair
 
 _Name = str | os.PathLike[str]
 _Share = Annotated[float, Meta(ge=0, le=1)]
@@ -49,13 +50,19 @@ def load(
             ctx=ctx, kv_type=kv_type, gpu_layers=gpu_layers, threads=threads
         )
     reporter = _LogReporter(assume_yes=yes)
+    set_up_if_missing(reporter)
+    from localspec.llm.pair import Pair
+
     return LoadedPair(Pair.load(os.fspath(model), request, config, reporter), reporter)
 
 
 class LoadedPair:
     """Use it from one thread at a time. Close it, or use it as a context manager."""
 
-    def __init__(self, pair: Pair, reporter: Reporter) -> None:
+    def __init__(self, pair: "Pair", reporter: Reporter) -> None:
+        from localspec.chat.processor import RequestProcessor
+        from localspec.chat.prompt import open_prompts
+
         with ExitStack() as resources:
             self._pair = resources.enter_context(pair)
             prompts, stop = open_prompts(pair.target, pair.vocabulary, None, None, reporter)

@@ -1,19 +1,22 @@
 """A reply that is generated while the caller iterates over it."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from localspec.chat.output import joined
-from localspec.chat.processor import PreparedRequest
 from localspec.engine.events import FinishReason, Piece, Step
 from localspec.engine.loop import step
-from localspec.llm.pair import Pair
 from localspec.runtime.interrupts import deferred_interrupt
+
+if TYPE_CHECKING:
+    from localspec.chat.processor import PreparedRequest
+    from localspec.llm.pair import Pair
 
 
 class Reply(Iterator[str]):
     """It yields the answer a few tokens at a time. The attributes describe all of it so far."""
 
-    def __init__(self, pair: Pair, prepared: PreparedRequest) -> None:
+    def __init__(self, pair: "Pair", prepared: "PreparedRequest") -> None:
         self.text = self.reasoning = ""
         self.finish_reason: FinishReason | None = None
         self._pair = pair

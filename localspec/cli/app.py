@@ -16,7 +16,9 @@ from localspec.cli import (
     pull,
     rm,
     serve,
+    setup,
     train,
+    worker,
 )
 
 app = typer.Typer(
@@ -30,11 +32,13 @@ app.command()(fit.fit)
 app.command()(bench.bench)
 app.command()(serve.serve)
 app.command(cls=launch.LaunchCommand)(launch.launch)
+app.command()(worker.worker)
 app.command()(train.train)
 app.command()(drafts.drafts)
 app.command()(pull.pull)
 app.command("list")(list_models.list_models)
 app.command()(rm.rm)
+app.command()(setup.setup)
 app.command()(doctor.doctor)
 
 

@@ -1,34 +1,25 @@
 """The `localspec fit` command."""
 
-import re
 from typing import Annotated, Literal
 
 import typer
 from typer import Option
 
 from localspec.cli import options
-from localspec.cli.options import model_names
+from localspec.cli.options import memory_size, model_names
 from localspec.cli.running import command, print_json
 from localspec.config import LoadConfig
-from localspec.reporting import GIB, MIB
 
 DOES_NOT_FIT = 3
-
-_SIZE = re.compile(r"(\d{1,15}(?:[.,]\d{1,2}|\.\d+)?|\.\d+) ?(?:([mgt])i?b?)?", re.IGNORECASE)
-_UNITS = {"m": MIB, "g": GIB, "t": 1024 * GIB}  # Memory is sold in binary units, however spelt.
-_LARGEST = 4096 * GIB
 
 Server = Literal["llama-server", "vllm"]
 
 
-def _size(text: str) -> int:
-    if (size := _SIZE.fullmatch(text.strip())) is None:
-        raise typer.BadParameter(f"{text!r} is not a size such as 32, 32GB, 7.5 or 24576MiB.")
-    total = round(float(size[1].replace(",", ".")) * _UNITS[(size[2] or "g").lower()])
-    if not 0 < total <= _LARGEST:
-        hint = f" For megabytes, write {size[1]}MiB." if total and not size[2] else ""
-        raise typer.BadParameter(f"no machine has {size[1]} {size[2] or 'G'}B.{hint}")
-    return total
+def _bandwidth(text: str) -> float:
+    gbps = float(text.lower().removesuffix("gb/s"))
+    if not 1 <= gbps <= 100_000:
+        raise typer.BadParameter(f"{text!r} is not a bandwidth in GB/s, such as 448.")
+    return gbps
 
 
 @options.load_flags("fit")
@@ -43,17 +34,50 @@ def fit(
     ] = None,
     vram: Annotated[
         list[int] | None,
-        Option(parser=_size, metavar="GB", help="Plan for a GPU of this size. Repeat for several."),
+        Option(
+            parser=memory_size,
+            metavar="GB",
+            help="Plan for a GPU of this size. Repeat for several.",
+        ),
     ] = None,
     unified: Annotated[
-        int | None, Option(parser=_size, metavar="GB", help="Plan for a Mac with this much RAM.")
+        int | None,
+        Option(parser=memory_size, metavar="GB", help="Plan for a Mac with this much RAM."),
     ] = None,
     ram: Annotated[
         int | None,
-        Option(parser=_size, metavar="GB", help="Plan for this much RAM, with or without a GPU."),
+        Option(
+            parser=memory_size, metavar="GB", help="Plan for this much RAM, with or without a GPU."
+        ),
     ] = None,
     device: Annotated[
-        str | None, Option(metavar="NAME", help='Plan for a GPU or chip, such as "RTX 4090".')
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help='Plan for a GPU or chip, such as "RTX 4090" or "2x RTX 3090". Repeat for several.',
+        ),
+    ] = None,
+    bandwidth: Annotated[
+        list[float] | None,
+        Option(
+            parser=_bandwidth,
+            metavar="GB/S",
+            help="Estimate speeds for memory this fast. Repeat for each GPU.",
+        ),
+    ] = None,
+    list_devices: Annotated[
+        bool, Option("--list-devices", help="List the names that --device knows.")
+    ] = False,
+    use: Annotated[
+        Literal["chat", "code", "agents"] | None,
+        Option("--for", case_sensitive=False, help="Rank for this use. The default is chat."),
+    ] = None,
+    every: Annotated[
+        bool, Option("--all", help="Show every model that fits, and not one of each family.")
+    ] = False,
+    min_bits: Annotated[
+        int | None,
+        Option(min=1, max=16, metavar="N", help="Rank quants of N bits or more. The default is 4."),
     ] = None,
     export: Annotated[
         Server | None, Option(case_sensitive=False, help="Print the plan as that server's command.")
@@ -74,6 +98,7 @@ def fit(
     Examples:
       localspec fit
       localspec fit --vram 32
+      localspec fit --device "2x RTX 3090" --for code
       localspec fit qwen3-32b:Q4_K_M --device "M1 Max" --unified 32 --ctx 16384
       localspec fit qwen3-8b --vram 24 --parallel 4 --export llama-server
     """
@@ -83,35 +108,54 @@ def fit(
         raise typer.BadParameter("a particular drafter needs a MODEL.", param_hint="--draft")
     if model is None and export:
         raise typer.BadParameter("it needs a MODEL.", param_hint="--export")
-    with command(yes=yes, verbose=verbose) as reporter:
+    if model and (use or every or min_bits):
+        raise typer.BadParameter(
+            "--for, --all and --min-bits rank the catalog.", param_hint="MODEL"
+        )
+    is_described = bool(vram or unified or ram or device)
+    needs_runtime = bool(config.rpc) or not (is_described or list_devices)
+    with command(yes=yes, verbose=verbose, needs_runtime=needs_runtime) as reporter:
         from localspec.drafters.request import DraftRequest
         from localspec.plan.fit.comparison import compare
         from localspec.plan.fit.export import export_plan
-        from localspec.plan.fit.json_record import fit_record
-        from localspec.plan.fit.ranking import best_with_wired_limit, rank
-        from localspec.plan.hardware.choose import describe, this_machine
+        from localspec.plan.fit.json_record import devices_record, fit_record
+        from localspec.plan.fit.ranking import Goal, best_with_wired_limit, rank
+        from localspec.plan.hardware.choose import (
+            describe,
+            this_machine,
+            with_bandwidth,
+            with_workers,
+        )
+        from localspec.plan.hardware.known import known_devices
         from localspec.plan.messages import shortfall
         from localspec.ui.reports.fit_comparison import show_comparison
+        from localspec.ui.reports.fit_devices import show_devices
         from localspec.ui.reports.fit_ranking import show_ranking
         from localspec.ui.terminal.console import make_report_console, printable
 
+        if list_devices and json:
+            return print_json(devices_record(known_devices()))
+        if list_devices:
+            return show_devices(make_report_console(), known_devices())
         request = DraftRequest.parse(draft or None, draft_tokens)
-        if vram or unified or ram or device:
-            machine = describe(reporter, vram=vram or (), unified=unified, ram=ram, device=device)
-            machine = machine.with_config(config)
+        if is_described:
+            machine = describe(
+                reporter, vram=vram or (), unified=unified, ram=ram, devices=device or ()
+            )
+            machine = with_workers(machine, config)
         else:
             machine = this_machine(config, reporter)
+        machine = with_bandwidth(machine, bandwidth) if bandwidth else machine
         if model is None:
-            ranking = rank(request, config, machine)
+            goal = Goal(use or Goal.use, min_bits or Goal.min_bits)
+            ranking = rank(request, config, machine, goal)
             if json:
-                print_json(fit_record(machine, [ranked.estimate for ranked in ranking]))
-            else:
-                raised = best_with_wired_limit(request, config, machine)
-                show_ranking(make_report_console(), machine, ranking, raised)
-            return
+                return print_json(fit_record(machine, [ranked.estimate for ranked in ranking]))
+            raised = best_with_wired_limit(request, config, machine, goal)
+            return show_ranking(make_report_console(), machine, ranking, raised, every=every)
 
         estimates = compare(model, request, config, machine, reporter)
-        exported = export_plan(estimates[0].plan, export) if export else None
+        exported = export_plan(estimates[0].settled, export) if export else None
         if json:
             print_json(
                 fit_record(machine, estimates)
@@ -125,3 +169,4 @@ def fit(
             show_comparison(make_report_console(), estimates)
         if not estimates[0].fits:
             raise typer.Exit(DOES_NOT_FIT)
+    return None

@@ -12,7 +12,7 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
       localspec list
       localspec list --json
     """
-    with command(verbose=verbose):
+    with command(verbose=verbose, needs_runtime=False):
         from localspec.models.catalog.entries import load_catalog
         from localspec.models.library.installed import installed_models
         from localspec.models.library.own_heads import own_heads

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any, get_args, get_type_hints
@@ -12,6 +13,7 @@ from localspec.chat.efforts import ReasoningLevel
 from localspec.config import LoadConfig
 from localspec.engine.sampling.params import Sampling
 from localspec.errors import LocalspecError
+from localspec.reporting import GIB, MIB
 from localspec.runtime.layout import MAX_DRAFT_TOKENS
 
 _Command = Callable[..., None]
@@ -20,6 +22,9 @@ MODEL_HELP = (
     "Give a catalog name (NAME[:QUANT]), owner/repo[:QUANT], a huggingface.co URL or a .gguf file."
 )
 MAX_TOKENS_HELP = "End each reply after N tokens."
+_SIZE = re.compile(r"(\d{1,15}(?:[.,]\d{1,2}|\.\d+)?|\.\d+) ?(?:([mgt])i?b?)?", re.IGNORECASE)
+_UNITS = {"m": MIB, "g": GIB, "t": 1024 * GIB}  # Memory is sold in binary units, however spelt.
+_LARGEST = 4096 * GIB
 
 
 def model_names(incomplete: str) -> list[str]:
@@ -113,6 +118,16 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show llama.cpp's log, and tracebacks.")]
 
 
+def memory_size(text: str) -> int:
+    if (size := _SIZE.fullmatch(text.strip())) is None:
+        raise typer.BadParameter(f"{text!r} is not a size such as 32, 32GB, 7.5 or 24576MiB.")
+    total = round(float(size[1].replace(",", ".")) * _UNITS[(size[2] or "g").lower()])
+    if not 0 < total <= _LARGEST:
+        hint = f" For megabytes, write {size[1]}MiB." if total and not size[2] else ""
+        raise typer.BadParameter(f"no machine has {size[1]} {size[2] or 'G'}B.{hint}")
+    return total
+
+
 def read_template(path: str | None) -> tuple[str, str] | None:
     from localspec.store.home import user_path
     from localspec.store.text import read_text
@@ -140,6 +155,9 @@ def load_flags(*omitted: str, ctx_help: str | None = None) -> Callable[[_Command
         @functools.wraps(command)
         def with_config(**arguments: object) -> None:
             given = {flag.name: arguments.pop(flag.name) for flag in flags}
+            given |= {
+                name: ",".join(it) or None for name, it in given.items() if isinstance(it, list)
+            }
             command(config=LoadConfig().with_flags(**given), **arguments)
 
         own = list(inspect.signature(command).parameters.values())
@@ -158,10 +176,12 @@ def _flag(name: str, hint: Any, description: str | None) -> inspect.Parameter | 
     if not described:
         return None
     kind, meta = get_args(described[0])
+    kind = list[str] if (meta.extra or {}).get("repeats") else kind
     option = typer.Option(
         min=meta.ge,
         max=meta.le,
-        metavar="N" if kind is int else None,
+        metavar="N" if kind is int else "|".join(meta.examples or ()) or None,
+        parser=functools.partial(_matching, meta) if meta.pattern else None,
         case_sensitive=False,
         help=description or meta.description,
     )
@@ -170,3 +190,9 @@ def _flag(name: str, hint: Any, description: str | None) -> inspect.Parameter | 
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
     )
+
+
+def _matching(meta: Any, text: str) -> str:
+    if not (tidy := "".join(text.lower().split())) or not re.match(meta.pattern, tidy):
+        raise typer.BadParameter(f"{text!r} is not of the form {' or '.join(meta.examples)}.")
+    return tidy

@@ -18,7 +18,7 @@ def rm(
       localspec rm smollm2-1.7b         every quant
       localspec rm ./head.gguf          a head that was trained here
     """
-    with command(yes=yes, verbose=verbose) as reporter:
+    with command(yes=yes, verbose=verbose, needs_runtime=False) as reporter:
         from localspec.models.library.installed import remove
         from localspec.models.library.own_heads import find_own_heads, remove_heads
         from localspec.models.resolve import find_installed

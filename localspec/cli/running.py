@@ -4,8 +4,9 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,14 +15,21 @@ import typer
 from localspec.errors import LocalspecError
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from localspec.ui.terminal.reporter import TerminalReporter
 
 FAILED, INTERRUPTED = 1, 130
 
 
 @contextmanager
-def command(*, yes: bool = False, verbose: bool = False) -> Iterator["TerminalReporter"]:
+def command(
+    *, yes: bool = False, verbose: bool = False, needs_runtime: bool = True
+) -> Iterator["TerminalReporter"]:
+    from localspec.runtime import aborts
+    from localspec.runtime.installation import is_installed
     from localspec.ui.terminal.console import PrintableFormatter, is_closed_pipe, show_error
+    from localspec.ui.terminal.keys import terminal_restorer
     from localspec.ui.terminal.reporter import TerminalReporter
 
     _prepare_streams()
@@ -35,7 +43,12 @@ def command(*, yes: bool = False, verbose: bool = False) -> Iterator["TerminalRe
         log.addHandler(handler)
         log.setLevel(logging.DEBUG)
     reporter = TerminalReporter(assume_yes=yes)
+    aborts.handler = partial(_fail_at_once, reporter.console, terminal_restorer())
     try:
+        if needs_runtime and not is_installed():
+            from localspec.setup.installer import set_up_if_missing
+
+            set_up_if_missing(reporter)
         yield reporter
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -58,6 +71,18 @@ def print_json(result: object) -> None:
     import json
 
     print(json.dumps(result), flush=True)
+
+
+def _fail_at_once(console: "Console", restore: Callable[[], None], error: LocalspecError) -> None:
+    """llama.cpp is about to abort, and the thread that called it will never return."""
+    from localspec.ui.terminal.console import show_error
+
+    try:
+        restore()
+        console.line()
+        show_error(console, error)
+    finally:
+        os._exit(FAILED)
 
 
 def _prepare_streams() -> None:

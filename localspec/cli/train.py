@@ -15,7 +15,7 @@ TrainOn = Literal["cuda", "mps", "cpu"]
 
 
 @options.load_flags(
-    "parallel", ctx_help="Hold N tokens of prompt and reply. The default suits the data."
+    "parallel", "rpc", ctx_help="Hold N tokens of prompt and reply. The default suits the data."
 )
 def train(
     model: options.Model,

@@ -88,7 +88,7 @@ class CalibrationStore:
             plain = plain_rate or statistics.later_tokens / statistics.plain_seconds
             rate = statistics.tokens_per_second
             self._speeds.record(
-                self._plan.target, self._plan.config.placement, plain, drafters, rate
+                self._plan.target, self._plan.placement(self._plan.target), plain, drafters, rate
             )
 
     def save(self) -> None:

@@ -1,10 +1,9 @@
 """Loading a target and its drafters into llama.cpp, as the plan lays them out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
-from localspec.config import Placement
 from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.decoder import Decoder
 from localspec.errors import AllocationError, LocalspecError
@@ -14,6 +13,7 @@ from localspec.models.info import ModelInfo
 from localspec.plan.embedding import EmbeddingPlan
 from localspec.plan.hardware.limits import performance_cores
 from localspec.plan.load_plan import LoadPlan
+from localspec.plan.memory.footprint import counting_head_layers, is_mapped
 from localspec.plan.messages import what_to_lower
 from localspec.reporting import Reporter
 from localspec.runtime.context import Context
@@ -60,13 +60,21 @@ def load_context(
 
 
 def load_embedder(
-    plan: EmbeddingPlan, threads: int, reporter: Reporter, resources: ExitStack
+    plan: EmbeddingPlan,
+    threads: int,
+    workers: Sequence[str],
+    reporter: Reporter,
+    resources: ExitStack,
 ) -> Embedder:
     files, pool = plan.files, start_threads(threads, resources)
     with reporter.task(f"Loading {files.name}") as advance:
-        placement = Placement(-1 if plan.on_gpu else 0)
         weights = Model(
-            files.shards, placement, name=files.name, mapped=plan.on_gpu, advance=advance
+            files.shards,
+            plan.placement,
+            name=files.name,
+            mapped=plan.on_gpu,
+            workers=workers,
+            advance=advance,
         )
     resources.enter_context(closing(weights))
     embedder = resources.enter_context(closing(Embedder(weights, plan.layout, threads)))
@@ -117,17 +125,16 @@ class DraftLoader:
 def _load_weights(
     plan: LoadPlan, model: ModelInfo, reporter: Reporter, resources: ExitStack, *, with_head: bool
 ) -> Model:
-    placement = plan.placement(model)
-    # The CPU's weights are packed as they are read, and a map would hold them twice.
-    # But only a map lets a model that does not fit be paged.
-    all_on_gpu = bool(plan.machine.gpus) and placement.is_whole(model.files.shape.layers)
+    placement = plan.placement(model, is_head=with_head)
+    mapped = is_mapped(model.files.shape.layers, placement, plan.machine_for(placement))
     with reporter.task(f"Loading {model.name}") as advance:
         weights = Model(
             model.files.shards,
-            placement,
+            counting_head_layers(model, placement),
             name=model.name,
-            mapped=all_on_gpu or not plan.config.fit,
+            mapped=mapped or not plan.config.fit,  # Only a map lets a model be paged.
             with_head=with_head,
+            workers=plan.config.workers,
             advance=advance,
         )
     return resources.enter_context(closing(weights))

@@ -1,5 +1,6 @@
 """A target and its drafters, loaded in llama.cpp and joined to an engine for each slot."""
 
+import atexit
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from itertools import chain, count
@@ -26,7 +27,6 @@ from localspec.plan.headroom import check_headroom
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
-from localspec.runtime import devices
 from localspec.runtime.layout import outputs_for
 
 _Drafters = dict[str, list[BuiltDrafter]]  # by the key of its spec, and then by slot
@@ -54,6 +54,7 @@ class Pair:
             self.engine = self.engines[0]
             self.use(plan.drafters)
             on_failure.pop_all()
+        atexit.register(self.__exit__)  # Metal aborts at exit over weights that are still loaded.
 
     @classmethod
     def load(
@@ -71,14 +72,15 @@ class Pair:
         return self
 
     def __exit__(self, *_: object) -> None:
+        atexit.unregister(self.__exit__)
         self.calibration.save()
         self._unload(list(self._loaded))
         self._target_resources.close()
 
     @property
     def backend(self) -> str:
-        if self.context.model.on_gpu:
-            return " + ".join(devices.gpu_names())
+        if used := self.context.model.devices:
+            return " + ".join(f"{device.backend} {device.name}" for device in used)
         threads = self.plan.machine.threads
         return f"CPU, {threads} thread{'s' * (threads != 1)}"
 

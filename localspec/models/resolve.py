@@ -96,10 +96,9 @@ def where_to_look(reference: NamedReference) -> tuple[str | None, Sequence[Sourc
 
 def _matching(name: str, selector: str | None) -> list[Installed]:
     def selected(model: Installed) -> bool:
-        return (
-            selector is None
-            or selector.upper() in (model.selector.upper(), *model.aliases)
-            or _path_in_repo(model).upper() == selector.upper()
+        names = {model.selector.upper(), *model.aliases, _path_in_repo(model).upper()}
+        return not selector or not names.isdisjoint(
+            (selector.upper(), quant_spellings(selector)[0])
         )
 
     return [

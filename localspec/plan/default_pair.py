@@ -6,8 +6,9 @@ from localspec.config import LoadConfig
 from localspec.drafters.request import AUTO, DraftRequest
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.catalog.reference import parse_reference
-from localspec.plan.fit.ranking import Ranked, rank
+from localspec.plan.fit.ranking import Ranked, best_of_each_family, rank
 from localspec.plan.hardware.choose import this_machine
+from localspec.plan.speed.plain import round_speed
 from localspec.reporting import Reporter, format_size
 from localspec.store import last_pair
 
@@ -47,7 +48,9 @@ def _choose(length: int | None, config: LoadConfig, reporter: Reporter) -> tuple
         reporter.confirm(f"start with {starter.name} ({starter.title}) and its draft")
         return starter.name, [AUTO]
     ranking = rank(DraftRequest(length=length), config, this_machine(config, Reporter()))
-    offered = [ranked for ranked in ranking if ranked.entry is not starter][:_OFFERED_PLANS]
+    offered = [ranked for ranked in best_of_each_family(ranking) if ranked.entry is not starter][
+        :_OFFERED_PLANS
+    ]
     options = [f"Start with {starter.name} ({starter.title}): small, and quick to fetch"]
     options += map(_offer, offered)
     choice = reporter.choose("Which model? After the starter come the best fits here.", options)
@@ -59,7 +62,5 @@ def _choose(length: int | None, config: LoadConfig, reporter: Reporter) -> tuple
 
 def _offer(ranked: Ranked) -> str:
     estimate, plan = ranked.estimate, ranked.estimate.plan
-    download = plan.target.weights.total
-    download += sum(spec.info.weights.total for spec in plan.drafters.specs)
-    speed = (estimate.speculative or estimate.plain).range
-    return f"{plan.target.reference}: {format_size(download)}, about {speed} tokens/s"
+    speed = round_speed((estimate.speculative or estimate.plain).range.middle)
+    return f"{plan.target.reference}: {format_size(plan.download_bytes)}, about {speed} tokens/s"

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from localspec import __version__
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import load_catalog
-from localspec.plan.hardware.build_advice import Advice, advise
 from localspec.plan.hardware.detect import detect
-from localspec.plan.hardware.machine import Machine
+from localspec.plan.hardware.idle import Advice, advise
+from localspec.plan.hardware.machine import CPU, Machine
 from localspec.runtime import devices, kernels, native
 from localspec.store.home import home
 
@@ -42,7 +42,7 @@ def diagnose() -> Diagnostics:
         version=__version__,
         llama_cpp_python=native.VERSION,
         system=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
-        backend=machine.gpus[0].backend if machine.gpus else "CPU",
+        backend=machine.gpus[0].backend if machine.gpus else CPU,
         built_backends=devices.backends(),
         kernels=used.name,
         kernels_reason=used.reason,

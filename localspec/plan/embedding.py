@@ -3,6 +3,7 @@
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from localspec.config import Placement
 from localspec.errors import LocalspecError
 from localspec.models.gguf.local import LocalModel
 from localspec.plan.hardware.machine import Machine
@@ -22,11 +23,17 @@ class EmbeddingPlan:
     files: LocalModel
     layout: Layout
     footprint: Footprint
-    on_gpu: bool
+    placement: Placement
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.placement.gpu_layers != 0
 
 
-def plan_embedding(files: LocalModel, machine: Machine, *, taken: int = 0) -> EmbeddingPlan:
-    """It runs on the CPU rather than displace a model that has `taken` some of a GPU's memory."""
+def plan_embedding(
+    files: LocalModel, machine: Machine, *, beside: Footprint | None = None
+) -> EmbeddingPlan:
+    """It runs on the CPU rather than displace the model `beside` it from a GPU."""
     pooling = files.header.number("pooling_type") or _MEAN
     if pooling >= _RANK or files.tensor("cls.output.weight"):
         raise LocalspecError(
@@ -41,11 +48,16 @@ def plan_embedding(files: LocalModel, machine: Machine, *, taken: int = 0) -> Em
             if tokens <= _SHORTEST_TEXT or footprint.total <= _SHARE * machine.budget:
                 break
             tokens //= 2
-    total = footprint.total
-    on_gpu = bool(machine.gpus) and taken + footprint.with_backend(machine).total <= machine.budget
-    if machine.gpus and not on_gpu:
-        return EmbeddingPlan(files, layout, replace(footprint, host=total, ram=total), on_gpu)
-    return EmbeddingPlan(files, layout, footprint.with_backend(machine), on_gpu)
+    if not machine.gpus:
+        return EmbeddingPlan(files, layout, footprint.with_backend(machine), Placement(0))
+    count = len(machine.gpus)
+    for index in (at for at, gpu in enumerate(machine.gpus) if not gpu.is_remote):
+        split = tuple(int(at == index) for at in range(count))
+        placed = footprint.with_backend(machine.only([index]))
+        placed = replace(placed, by_gpu=tuple(placed.total * n for n in split if count > 1))
+        if (beside + placed if beside else placed).excess(machine) <= 0:
+            return EmbeddingPlan(files, layout, placed, Placement(split=split))
+    return EmbeddingPlan(files, layout, footprint.in_ram(), Placement(0))
 
 
 def _footprint(files: LocalModel, layout: Layout, dry_run: DryRun) -> Footprint:

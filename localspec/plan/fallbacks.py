@@ -132,7 +132,7 @@ def first_fitting(planner: Planner, options: Sequence[LoadPlan]) -> LoadPlan | N
     """Later options take less of the budget, though perhaps too much of the RAM beside it."""
 
     def is_within_budget(plan: LoadPlan) -> bool:
-        return planner.footprint(plan).total <= plan.machine.budget
+        return planner.footprint(plan).excess(plan.machine) <= 0
 
     with suppress(CacheTypeError):
         if options and is_within_budget(options[-1]):

@@ -19,7 +19,8 @@ def check_headroom(loaded: LoadPlan, drafters: DraftPlan) -> None:
         return
     if drafters.specs:
         with BufferSizer() as sizer:  # The loaded target leaves a dry run only the CPU.
-            Planner(sizer).try_loading(replace(plan, machine=replace(plan.machine, gpus=())))
+            on_cpu = replace(plan.with_devices((), ""), machine=plan.machine.only(()))
+            Planner(sizer).try_loading(on_cpu)
     takes_memory = drafters.specs or plan.target.shape.recurrent  # Lookup needs a checkpoint.
     if plan.config.fit and takes_memory and not planner.fits(plan):
         fix = "Start the chat with that --draft, and it will make room."

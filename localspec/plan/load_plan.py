@@ -1,9 +1,13 @@
 """One way to run a model: the target, its drafters, the load settings and the machine."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
+from operator import sub
 from typing import Any, Self
 
-from localspec.config import DEFAULT_CTX, LoadConfig, Placement
+from localspec.config import DEFAULT_CTX, ON_CPU, LoadConfig, Placement
 from localspec.drafters.request import DraftPlan
 from localspec.models.info import ModelInfo
 from localspec.plan.hardware.machine import Machine
@@ -44,8 +48,34 @@ class LoadPlan:
             return self
         return replace(self, drafters=DraftPlan.of(lookup=True, length=self.drafters.length))
 
-    def placement(self, model: ModelInfo) -> Placement:
-        return self.config.placement if model is self.target else Placement(self.config.gpu_layers)
+    def with_devices(self, split: Sequence[int], draft_device: str) -> Self:
+        return self.with_config(tensor_split=",".join(map(str, split)), draft_device=draft_device)
+
+    @property
+    def split(self) -> tuple[int, ...]:
+        """Count the target's layers on each GPU, as llama.cpp reads --tensor-split."""
+        shares, layers = self.config.shares, self.config.placement.on_gpus(self.target.shape.layers)
+        ends = [math.ceil(round(layers * end / sum(shares), 6)) for end in accumulate(shares)]
+        return tuple(map(sub, ends, [0, *ends]))
+
+    def placement(self, model: ModelInfo, *, is_head: bool = False) -> Placement:
+        """A head goes where the target's output is, since it may use those weights."""
+        config, split = self.config, self.split
+        if model is self.target:
+            return replace(config.placement, split=split)
+        if config.draft_device == ON_CPU and not is_head:
+            return Placement(0)
+        if not split:
+            return Placement(config.gpu_layers)
+        gpu = max(index for index, layers in enumerate(split) if layers)
+        gpu = gpu if is_head or not config.draft_device else int(config.draft_device)
+        return Placement(config.gpu_layers, split=(*[0] * gpu, 1))
+
+    def machine_for(self, placement: Placement) -> Machine:
+        """Leave out the GPUs that hold none of this model."""
+        if placement.gpu_layers and not placement.split:
+            return self.machine
+        return self.machine.only(index for index, layers in enumerate(placement.split) if layers)
 
     def layout(self, model: ModelInfo, *, can_branch: bool = True, together: bool = True) -> Layout:
         """Return the parameters of the target's or a draft model's context, to plan and to load."""
@@ -57,7 +87,7 @@ class LoadPlan:
         return Layout.choose(
             config,
             outputs_for(self.drafters.length),
-            on_gpu=bool(self.machine.gpus),
+            on_gpu=bool(self.machine.gpus) and (is_target or config.draft_device != ON_CPU),
             branching=is_target and can_branch and model.shape.can_branch,
             together=is_target and together,
         )
@@ -65,6 +95,11 @@ class LoadPlan:
     @property
     def is_all_on_gpu(self) -> bool:
         return bool(self.machine.gpus) and self.config.placement.is_whole(self.target.shape.layers)
+
+    @property
+    def download_bytes(self) -> int:
+        models = [self.target, *(spec.info for spec in self.drafters.specs if not spec.is_inside)]
+        return sum(model.weights.total for model in models)
 
     @property
     def snapshot_options(self) -> list[int]:

@@ -1,7 +1,9 @@
 """Plans in sentences."""
 
-from localspec.config import LoadConfig
+from localspec.config import ON_CPU, LoadConfig
+from localspec.drafters.head_spec import HeadSpec
 from localspec.models.info import ModelInfo
+from localspec.plan.hardware.machine import Machine
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.memory.footprint import first_gpu_layer
 from localspec.plan.planner import PlanEstimate
@@ -16,8 +18,12 @@ _SHORT_CONTEXT = 512
 def shortfall(estimate: PlanEstimate) -> str:
     plan, footprint, machine = estimate.plan, estimate.footprint, estimate.plan.machine
     needed, free, place = footprint.total, machine.budget, "GPU memory" if machine.gpus else "RAM"
-    if needed <= free:
+    if footprint.excess(machine) <= 0:
         needed, free, place = footprint.ram_needed(machine), machine.ram or 0, "RAM"
+    elif needed <= free:
+        sizes = zip(footprint.by_gpu, machine.gpus, strict=True)
+        at, (needed, gpu) = max(enumerate(sizes), key=lambda each: each[1][0] - each[1][1].free)
+        free, place = gpu.free, f"memory on {gpu_label(machine, at)}"
     names = " with ".join([plan.target.name, *(spec.name for spec in plan.drafters.specs)])
     return (
         f"{names} needs {format_memory(needed)} of {place} at a context of {plan.config.ctx:,}, "
@@ -60,11 +66,26 @@ def describe_change(before: LoadPlan, after: LoadPlan) -> str:
         f"a cache of {format_memory(new.expert_cache * MIB)} for them on the GPU": (
             new.expert_cache != old.expert_cache
         ),
-        f"{layers + 1 - new.gpu_layers} of {layers} layers on the CPU": (
+        f"{new.gpu_layers} of {layers + 1} layers on the GPU and the rest on the CPU": (
             new.gpu_layers != old.gpu_layers
         ),
     }
     return ", ".join(change for change, made in changes.items() if made)
+
+
+def gpu_label(machine: Machine, index: int) -> str:
+    gpu = machine.gpus[index]
+    return gpu.name if gpu.is_remote else f"GPU {index}" + f" ({gpu.name})" * (gpu.name != "GPU")
+
+
+def describe_devices(settled: LoadPlan) -> str:
+    machine, device = settled.machine, settled.config.draft_device
+    parts = [f"{n} on {gpu_label(machine, at)}" for at, n in enumerate(settled.split) if n]
+    text = f"Layers: {', '.join(parts)}."
+    if not all(isinstance(spec, HeadSpec) for spec in settled.drafters.specs):
+        place = "the CPU" if device == ON_CPU else gpu_label(machine, int(device))
+        text += f" The draft is on {place}."
+    return text
 
 
 def warn_of_short_training(target: ModelInfo, config: LoadConfig, reporter: Reporter) -> None:

@@ -19,6 +19,7 @@ from localspec.plan.memory.sizer import BufferSizer
 from localspec.plan.messages import (
     WIRED_LIMIT_HELPS,
     describe_change,
+    describe_devices,
     shortfall,
     speed_cost,
     warn_of_short_training,
@@ -94,6 +95,10 @@ def _settled(
     if config.ctx > DEFAULT_CTX and "ctx" not in config.given:
         plan = _with_longer_context(planner, plan, min(config.ctx, target.shape.context))
     plan = _with_more_checkpoints(planner, plan)
+    if machine.gpus:
+        plan = planner.place(plan).plan
+    if len(machine.gpus) > 1:
+        reporter.notice(describe_devices(plan))
     # The request is remembered as it was made, since all of it may fit another time.
     return replace(plan, drafters=replace(plan.drafters, request=drafters.request))
 

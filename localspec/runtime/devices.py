@@ -2,15 +2,12 @@
 
 import ctypes
 import functools
-import os
 from dataclasses import dataclass
-from typing import Any
-
-import llama_cpp
 
 from localspec.runtime import native
+from localspec.runtime.native import bound
 
-_DISCRETE, _INTEGRATED = 1, 2  # ggml's device types
+_CPU, _DISCRETE, _INTEGRATED = 0, 1, 2  # ggml's device types
 _POINTER = ctypes.c_void_p
 
 
@@ -23,6 +20,7 @@ class Device:
     """For Metal this is its working-set limit. It is 0 if the device does not say."""
     free: int
     bus_id: str | None = None
+    handle: int = 0
 
 
 class _Properties(ctypes.Structure):
@@ -39,18 +37,16 @@ class _Properties(ctypes.Structure):
 
 @functools.cache
 def gpus() -> tuple[Device, ...]:
-    """List those that llama.cpp spreads a model over, with their memory as at the first call."""
+    """List those of this machine that can hold a model, with their memory as at the first call."""
     native.start()
     count = bound("ggml_backend_dev_count", ctypes.c_size_t)
     get = bound("ggml_backend_dev_get", _POINTER, ctypes.c_size_t)
-    describe = bound("ggml_backend_dev_get_props", None, _POINTER, _POINTER)
+    kind = bound("ggml_backend_dev_type", ctypes.c_int, _POINTER)
 
     found: dict[str, Device] = {}
     for index in range(count()):
-        properties = _Properties()
-        describe(get(index), ctypes.byref(properties))
-        if properties.type in (_DISCRETE, _INTEGRATED):
-            device = _device(properties)
+        if kind(get(index)) in (_DISCRETE, _INTEGRATED):
+            device = describe(get(index))
             found.setdefault(device.bus_id or str(index), device)  # Two backends may see one card.
     discrete = [device for device in found.values() if not device.integrated]
     return tuple(discrete or found.values())
@@ -72,7 +68,14 @@ def cpu_buffer_type() -> int:
     return int(bound("ggml_backend_cpu_buffer_type", _POINTER)())
 
 
-def _device(properties: _Properties) -> Device:
+def cpu() -> Device:
+    native.start()
+    return describe(bound("ggml_backend_dev_by_type", _POINTER, ctypes.c_int)(_CPU))
+
+
+def describe(handle: int) -> Device:
+    properties = _Properties()
+    bound("ggml_backend_dev_get_props", None, _POINTER, _POINTER)(handle, ctypes.byref(properties))
     return Device(
         backend=_backend(properties.name),
         name=properties.description.decode(errors="replace"),
@@ -80,22 +83,9 @@ def _device(properties: _Properties) -> Device:
         total=properties.total,
         free=properties.free,
         bus_id=properties.bus_id.decode() if properties.bus_id else None,
+        handle=handle,
     )
 
 
 def _backend(name: bytes) -> str:
     return name.decode().rstrip("0123456789").replace("MTL", "Metal")
-
-
-def bound(name: str, result: Any, *arguments: Any) -> Any:
-    """Return a C function that the bindings leave out.
-
-    It is found through libllama: the wheel has several copies of ggml, each with its own registry.
-    """
-    bindings = llama_cpp.llama_cpp
-    libraries = [bindings._lib]
-    if os.name == "nt":  # There a library does not answer for those that it links, nor has copies.
-        load = llama_cpp._ctypes_extensions.load_shared_library
-        libraries += [load(each, bindings._base_path) for each in ("ggml", "ggml-base", "ggml-cpu")]
-    library = next(each for each in libraries if hasattr(each, name))
-    return ctypes.CFUNCTYPE(result, *arguments)((name, library))

@@ -174,3 +174,4 @@ def _serve() -> None:
 if __name__ == "__main__":
     logging.basicConfig(level=int(sys.argv[1]), format="%(message)s")
     _serve()
+    os._exit(0)  # Metal would abort over the models that are still loaded.

@@ -107,5 +107,5 @@ def _mismatch(build: _Build, other: str) -> Kernels:
     return Kernels(
         STOCK,
         reason=f"localspec's own are for the llama.cpp inside {pin}, and this is {other}.",
-        fix=f"Install {pin} with pip, and leave LLAMA_CPP_LIB_PATH unset.",
+        fix="Run `localspec setup --from-source`, and leave LLAMA_CPP_LIB_PATH unset.",
     )

@@ -10,12 +10,10 @@ import llama_cpp
 from localspec.config import Placement
 from localspec.errors import AllocationError, LocalspecError
 from localspec.reporting import MIB, Advance
-from localspec.runtime import devices, kernels, native
+from localspec.runtime import devices, kernels, native, rpc
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import EXPERT_TENSORS
 from localspec.runtime.vocabulary import Vocabulary
-
-_NO_DEVICES = (ctypes.c_void_p * 1)()
 
 
 class _Override(ctypes.Structure):
@@ -32,6 +30,7 @@ class Model:
         mapped: bool = False,
         dry: bool = False,
         with_head: bool = False,
+        workers: Sequence[str] = (),
         advance: Advance = lambda done: None,
     ) -> None:
         """Load a GGUF file or its shards. A `dry` model has no weights, and cannot decode.
@@ -40,13 +39,17 @@ class Model:
         """
         native.start()
         self.name = name
-        self.on_gpu = placement.gpu_layers != 0 and bool(devices.gpus())
+        available = rpc.all_devices(workers) if placement.gpu_layers else []
+        shares = {d: n for d, n in zip(available, placement.split or (1,), strict=False) if n}
+        self.devices, self.on_gpu = tuple(shares), bool(shares)
         params = llama_cpp.llama_model_default_params()
         params.n_gpu_layers = placement.gpu_layers
         params.no_alloc, params.load_mtp = dry, with_head
         params.no_host = not self.on_gpu  # A GPU's pinned memory would keep weights unpacked.
-        if not self.on_gpu:  # Otherwise a GPU would still set memory aside for this process.
-            params.devices = ctypes.addressof(_NO_DEVICES)
+        # A GPU that is not listed here sets no memory aside. Both arrays must outlive the model.
+        self._handles = (ctypes.c_void_p * (len(shares) + 1))(*(each.handle for each in shares))
+        self._shares = (ctypes.c_float * llama_cpp.llama_max_devices())(*shares.values())
+        params.devices, params.tensor_split = ctypes.addressof(self._handles), self._shares
         if dry or not mapped:
             params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
         has_kernels, are_packed = kernels.in_use().are_ours, not (self.on_gpu or mapped)

@@ -3,14 +3,16 @@
 import ctypes
 import functools
 import logging
+import os
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import llama_cpp
 
 from localspec.errors import LocalspecError
-from localspec.runtime import kernels
+from localspec.runtime import aborts, kernels
 
 VERSION: str = llama_cpp.__version__
 
@@ -30,12 +32,20 @@ def _on_log(level: int, text: bytes, _user_data: object) -> None:
     log.debug("%s", line)
 
 
-_log_callback = llama_cpp.llama_log_callback(_on_log)  # must outlive every native call
+def _on_abort(message: bytes) -> None:
+    text = message.decode(errors="replace")
+    aborts.report(text, is_out_of_memory=any("out of memory" in each for each in (text, *_errors)))
+
+
+# These must outlive every native call.
+_log_callback = llama_cpp.llama_log_callback(_on_log)
+_abort_callback = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_on_abort)
 
 
 @functools.cache
 def start() -> None:
     llama_cpp.llama_log_set(_log_callback, ctypes.c_void_p())
+    bound("ggml_set_abort_callback", ctypes.c_void_p, ctypes.c_void_p)(_abort_callback)
     llama_cpp.llama_backend_init()
     kernels.in_use()
 
@@ -67,3 +77,17 @@ def captured_log() -> Iterator[list[str]]:
         yield lines
     finally:
         _captures.pop()
+
+
+def bound(name: str, result: Any, *arguments: Any) -> Any:
+    """Return a C function that the bindings leave out.
+
+    It is found through libllama: the wheel has several copies of ggml, each with its own registry.
+    """
+    bindings = llama_cpp.llama_cpp
+    libraries = [bindings._lib]
+    if os.name == "nt":  # There a library does not answer for those that it links, nor has copies.
+        load = llama_cpp._ctypes_extensions.load_shared_library
+        libraries += [load(each, bindings._base_path) for each in ("ggml", "ggml-base", "ggml-cpu")]
+    library = next(each for each in libraries if hasattr(each, name))
+    return ctypes.CFUNCTYPE(result, *arguments)((name, library))

@@ -67,7 +67,7 @@ class Loader:
             self.default = Offer.of(default.target.files)
             planned = self._of_pair(default, settings.template)
         else:
-            self.default, planned = Offer.of(default), self._of_embedding(default, taken=0)
+            self.default, planned = Offer.of(default), self._of_embedding(default, beside=None)
         self._plans = {self.default: planned}
 
     def context(self, offer: Offer) -> int:
@@ -86,7 +86,7 @@ class Loader:
         if offer not in self._plans:
             files, drafts = offer.open(), self.settings.drafts
             if offer.embeds:
-                planned = self._of_embedding(files, taken=self.footprint(self.default).total)
+                planned = self._of_embedding(files, beside=self.footprint(self.default))
             else:
                 suits_any = drafts.values in ([NONE], [LOOKUP])
                 drafts = drafts if suits_any else DraftRequest(length=drafts.length)
@@ -100,8 +100,8 @@ class Loader:
         footprint = cache(partial(footprint_of, plan))
         return _Planned(plan.config.ctx, footprint, partial(self._start_pair, plan, template))
 
-    def _of_embedding(self, files: LocalModel, *, taken: int) -> _Planned:
-        plan = plan_embedding(files, self.machine, taken=taken)
+    def _of_embedding(self, files: LocalModel, *, beside: Footprint | None) -> _Planned:
+        plan = plan_embedding(files, self.machine, beside=beside)
         start = partial(self._start_embedder, plan)
         return _Planned(plan.layout.capacity, lambda: plan.footprint, start)
 
@@ -131,6 +131,8 @@ class Loader:
         return ReplyWorker(pair, processor)
 
     def _start_embedder(self, plan: EmbeddingPlan, resources: ExitStack) -> EmbeddingWorker:
-        embedder = load_embedder(plan, self.machine.threads, self._reporter, resources)
+        embedder = load_embedder(
+            plan, self.machine.threads, self.settings.config.workers, self._reporter, resources
+        )
         model = LoadedModel(plan.files.name, "GPU" if plan.on_gpu else "CPU", plan.layout.capacity)
         return EmbeddingWorker(model, embedder)

@@ -5,6 +5,7 @@ Hub.
 """
 
 import hashlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from typing import Self
 
 from localspec.chat.reasoning import BRACKETS
 from localspec.errors import LocalspecError
+from localspec.models.catalog.reference import CatalogReference, parse_reference
 from localspec.models.gguf.local import LocalModel, open_model
 from localspec.models.info import quant_of
 from localspec.models.library.installed import installed_models
@@ -117,9 +119,21 @@ class Offers:
         if not name or name in self.default.names:
             return self.default if name else None
         offers = self.all()
+        if not any(name in each.names for each in offers):
+            name = _as_in_catalog(name)
         exact = (each for each in offers if name in (*each.names, each.path.name.lower()))
         loose = (each for each in offers if name in (n.rpartition(":")[0] for n in each.names))
         return next(exact, None) or next(loose, None)
+
+
+def _as_in_catalog(name: str) -> str:
+    """Spell Ollama's qwen3:8b as qwen3-8b."""
+    with suppress(LocalspecError):
+        if re.fullmatch(r"[\w.-]+:[\w.-]+", name):  # A client's text must not become a path.
+            listed = parse_reference(name)
+            if isinstance(listed, CatalogReference):
+                return ":".join(filter(None, (listed.name, listed.selector))).lower()
+    return name
 
 
 def _installed() -> Iterator[Offer]:

@@ -47,13 +47,15 @@ def name_for(subject: str | bytes, length: int = 20) -> str:
 
 
 @contextmanager
-def exclusive(lock_path: Path, reporter: Reporter) -> Iterator[None]:
+def exclusive(
+    lock_path: Path, reporter: Reporter, *, work: str = "fetching this model"
+) -> Iterator[None]:
     """Keep other processes out of the block, saying so when we are the one kept out."""
     lock = FileLock(lock_path)  # It makes the folder.
     try:
         held = lock.acquire(blocking=False)
     except Timeout:
-        reporter.notice("Another process is fetching this model. Waiting for it.")
+        reporter.notice(f"Another process is {work}. Waiting for it.")
         held = lock.acquire()
     with held:
         yield

@@ -2,6 +2,8 @@
 
 import difflib
 import functools
+import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,6 +23,8 @@ _Repo = Annotated[str, Meta(pattern=r"^\w[\w.-]*/\w[\w.-]*$")]
 _Month = Annotated[str, Meta(pattern=r"^\d{4}-(0[1-9]|1[0-2])(-\d\d)?$")]
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Penalty = Annotated[float, Meta(ge=-100, le=100)]
+_ACTIVE_SIZE, _SIZE = re.compile(r"-a\d+b$"), re.compile(r"-e?[\d.]+[bm](-a\d+b)?$")
+_USUAL_BILLIONS = 8
 
 
 class Source(Record, frozen=True):
@@ -62,6 +66,10 @@ class Entry(Record, frozen=True):
     license: str = "unknown"
     released: _Month | None = None
     status: Literal["run", "listed"] = "listed"
+    family: str = ""
+    tools: bool = False
+    reasoning: bool = False
+    coder: bool = False
     quant: str | None = None
     drafts: tuple[str, ...] = ()
     heads: tuple[Head, ...] = ()
@@ -95,13 +103,30 @@ class Catalog:
     def entry(self, name: str) -> Entry:
         if name in self.entries:
             return self.entries[name]
-        nearest = difflib.get_close_matches(name, self.entries, n=1, cutoff=0.5)
+        nearest = self._sizes_of(name) or difflib.get_close_matches(name, self.entries, 1, 0.5)
         suggestion = f"Did you mean {nearest[0]}? " if nearest else ""
+        suggestion += f"There are also {', '.join(nearest[1:])}. " * (len(nearest) > 1)
         raise LocalspecError(
             f'No model is named "{name}".',
             f"{suggestion}`localspec list` shows the catalog; owner/repo and a path to a .gguf "
             "file work too.",
         )
+
+    def name_for(self, spelling: str) -> str | None:
+        """Hyphens do not matter, and the active size of a model with experts may be left out."""
+        spellings = {_squeezed(_ACTIVE_SIZE.sub("", name)): name for name in self.entries}
+        spellings |= {_squeezed(name): name for name in self.entries}
+        return spelling if spelling in self.entries else spellings.get(_squeezed(spelling))
+
+    def _sizes_of(self, model: str) -> list[str]:
+        """List the entries that add only a size to this name, with the most usual size first."""
+        wanted = _squeezed(_SIZE.sub("", model))
+        sizes = {
+            name: entry.shape.billions
+            for name, entry in self.entries.items()
+            if entry.shape and _squeezed(_SIZE.sub("", name)) == wanted
+        }
+        return sorted(sizes, key=lambda name: abs(math.log(sizes[name] / _USUAL_BILLIONS)))
 
     def find_repo(self, repo: str) -> tuple[Entry, Source] | None:
         for entry in self.entries.values():
@@ -109,6 +134,10 @@ class Catalog:
                 if source.repo.lower() == repo.lower():
                     return entry, source
         return None
+
+
+def _squeezed(name: str) -> str:
+    return name.replace("-", "")
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from typing import ClassVar
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from localspec.errors import LocalspecError
+from localspec.models.catalog.entries import load_catalog
 from localspec.models.gguf.filenames import is_gguf_name, stays_inside
 from localspec.store.home import user_path
 
@@ -19,6 +20,7 @@ _URL_PATH = re.compile(
     r"(?:/(?:blob|resolve|tree)/(?P<revision>[^/]+)(?:/(?P<inside>.+?))?)?/?"
 )
 _HUB_NAME = re.compile(rf"(?P<repo>{_REPO})(?:@(?P<revision>[^:]+))?(?::(?P<selector>.+))?")
+_OLLAMA_TAG = re.compile(r"(?P<size>e?[\d.]+[bm](-a\d+b)?)(-instruct|-it)?(-(?P<quant>\w+))?")
 _PATH_START = re.compile(r"[./\\~]|[A-Za-z]:[/\\]")
 _FORMS = "Give a catalog name, owner/repo[:QUANT], a huggingface.co address or a .gguf file."
 
@@ -67,7 +69,14 @@ def parse_reference(text: str) -> Reference:
         return HubReference(hub["repo"], hub["selector"], hub["revision"] or DEFAULT_REVISION)
     if "/" in text or "\\" in text:
         return path
-    return CatalogReference(name.lower(), quant.upper() or None)
+    return _in_catalog(name.lower(), quant.lower().removeprefix("latest"))
+
+
+def _in_catalog(name: str, tag: str) -> CatalogReference:
+    """Ollama's names work too: qwen3:8b is qwen3-8b, and llama3.1:8b-instruct-q8_0 has a quant."""
+    if sized := _OLLAMA_TAG.fullmatch(tag):
+        name, tag = f"{name}-{sized['size']}", sized["quant"] or ""
+    return CatalogReference(load_catalog().name_for(name) or name, tag.upper() or None)
 
 
 def parse_named(text: str) -> NamedReference:

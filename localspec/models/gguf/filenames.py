@@ -37,12 +37,17 @@ def model_stem(name: str) -> str:
 
 def quant_tag(name: str) -> str | None:
     tags: list[str] = _QUANT.findall(name.upper())
-    return tags[-1].replace("FP16", "F16").replace("FP32", "F32") if tags else None
+    return _plain_spelling(tags[-1]) if tags else None
 
 
 def quant_spellings(quant: str) -> tuple[str, str]:
     """A tag such as Q4_K_M also means Unsloth's UD-Q4_K_M, where that is all there is."""
-    return quant.upper(), f"UD-{quant.upper()}"
+    tag = _plain_spelling(quant.upper())
+    return tag, f"UD-{tag}"
+
+
+def _plain_spelling(tag: str) -> str:
+    return tag.removesuffix("_MOE").replace("FP16", "F16").replace("FP32", "F32")
 
 
 def model_name(file_name: str, reference: str | None, *, is_head: bool) -> str:
@@ -108,6 +113,7 @@ def _with_quant(repo: str, ggufs: list[str], quant: str | None) -> list[str]:
         if quant:
             raise SourceUnavailableError(f"{repo} has no {quant} file.", _offer(repo, ggufs))
         matches = models
+    matches = [name for name in matches if quant and quant.upper() in name.upper()] or matches
     matches = [name for name in matches if not _MENTIONS_HEAD.search(name)] or matches
     if len({model_stem(name) for name in matches}) > 1:
         raise SourceUnavailableError(

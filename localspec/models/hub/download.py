@@ -1,8 +1,8 @@
 """Downloads into the Hugging Face cache that continue where they stopped.
 
 `hf_hub_download` throws away a partial file when it is interrupted. So the content is fetched
-with the client's own `http_get` into a partial file that stays, checked, and put in the cache as
-a blob. `hf_hub_download` then finds the blob and only links it.
+into a partial file that stays, checked, and put in the cache. `hf_hub_download` then finds it, and
+only links it and records the revision.
 """
 
 import hashlib
@@ -14,11 +14,12 @@ from typing import Any
 
 import huggingface_hub as hub
 from huggingface_hub import constants
-from huggingface_hub.file_download import http_get
+from huggingface_hub.file_download import are_symlinks_supported, http_get
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from tqdm import tqdm
 
 from localspec.errors import LocalspecError, writing_under
+from localspec.models.hub import streams
 from localspec.models.hub.failures import announced_waits, explained_failures
 from localspec.models.hub.repository import HubFile, partial_path
 from localspec.reporting import Advance, Reporter, format_size
@@ -67,19 +68,23 @@ def download(file: HubFile, reporter: Reporter) -> None:
         fetch_here = file.size <= constants.MAX_HTTP_DOWNLOAD_SIZE
         if fetch_here and not (file.path.exists() or file.blob.exists()):
             _fetch_blob(file, advance)
+        # Without links, as is usual on Windows, the client would make a second copy.
+        if file.blob.exists() and not are_symlinks_supported(repo_folder):
+            file.path.parent.mkdir(parents=True, exist_ok=True)
+            file.blob.replace(file.path)
         hub.hf_hub_download(
             file.repo, file.name, revision=file.revision, tqdm_class=progress_class(advance)
         )
         if not file.path.exists():
             raise LocalspecError(f"{file.repo} changed during the download.", "Run it again.")
-        if not file.path.is_symlink():  # Without links, as on Windows, the client made a copy.
-            file.blob.unlink(missing_ok=True)
 
 
 def _fetch_blob(file: HubFile, advance: Advance) -> None:
     partial = partial_path(file.blob)
     partial.parent.mkdir(parents=True, exist_ok=True)
     with partial.open("ab") as content:
+        if file.size - content.tell() > 2 * streams.PIECE_BYTES:
+            streams.append_pieces(file, content, advance)
         if content.tell() < file.size:
             try:
                 http_get(

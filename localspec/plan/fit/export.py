@@ -3,6 +3,7 @@
 import json
 from typing import NamedTuple
 
+from localspec.config import ON_CPU
 from localspec.drafters.head_spec import HeadSpec
 from localspec.drafters.spec import DrafterSpec
 from localspec.errors import LocalspecError
@@ -11,7 +12,9 @@ from localspec.models.gguf.filenames import is_gguf_name
 from localspec.models.gguf.local import LocalModel
 from localspec.models.info import ModelInfo
 from localspec.models.resolve import where_to_look
+from localspec.plan.hardware.machine import METAL
 from localspec.plan.load_plan import LoadPlan
+from localspec.plan.memory.footprint import counting_head_layers
 from localspec.reporting import shell_command
 
 _USUAL_LENGTH = 3
@@ -43,7 +46,10 @@ def _llama_server(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
     config, kinds, notes = plan.config, list[str](), list[str]()
     words: list[object] = ["llama-server", "--model" if _is_here(plan.target) else "--hf-repo"]
     words += [place, "--parallel", config.parallel, "--ctx-size", config.ctx * config.parallel]
-    words += ["--n-gpu-layers", "all" if config.gpu_layers < 0 else config.gpu_layers]
+    placement = counting_head_layers(plan.target, plan.placement(plan.target))
+    words += ["--n-gpu-layers", "all" if config.gpu_layers < 0 else placement.gpu_layers]
+    words += ["--rpc", config.rpc] * bool(config.rpc)
+    words += ["--tensor-split", ",".join(map(str, placement.split))] * bool(placement.split)
     words += ["--n-cpu-moe", config.cpu_experts] * bool(config.cpu_experts)
     words += ["--moe-cache-mib", config.expert_cache] * bool(config.placement.expert_cache)
     if config.kv_type != "f16":
@@ -58,6 +64,8 @@ def _llama_server(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
         kinds.append(spec.llama_server_type)
         if source:
             words += ["--model-draft" if _is_here(spec.info) else "--spec-draft-hf", source]
+        if config.draft_device and not isinstance(spec, HeadSpec):
+            words += ["--device-draft", _device_name(plan)]
         words += ["--spec-draft-n-max", _length(plan)]
     if plan.drafters.lookup:
         kinds.append("ngram-simple")
@@ -79,6 +87,9 @@ def _vllm(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
         notes.append(f"It has no {plan.config.kv_type} cache, so the command asks for fp8.")
     if not plan.config.placement.is_whole(plan.target.shape.layers):
         notes.append("Layers and experts on the CPU do not carry over: see its --cpu-offload-gb.")
+    if (gpus := sum(map(bool, plan.split))) > 1:
+        words += ["--pipeline-parallel-size", gpus]
+        notes.append("It shares the layers equally among this machine's GPUs, and has no RPC.")
     methods: dict[str, dict[str, object]] = {}  # by drafter
     for spec in plan.drafters.specs:
         if spec.vllm_method and (spec.is_inside or _draft_place(spec)):
@@ -93,6 +104,14 @@ def _vllm(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
         words += ["--speculative-config", json.dumps(config)]
     notes += [f"{name} is left out: vLLM runs one method at a time." for name in list(methods)[1:]]
     return words, notes
+
+
+def _device_name(plan: LoadPlan) -> str:
+    """ggml numbers the devices of each backend apart."""
+    if plan.config.draft_device == ON_CPU:
+        return "none"
+    *before, gpu = plan.machine.gpus[: int(plan.config.draft_device) + 1]
+    return f"{gpu.backend.replace(METAL, 'MTL')}{sum(it.backend == gpu.backend for it in before)}"
 
 
 def _length(plan: LoadPlan) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from localspec.plan.hardware.known import KnownDevice
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.planner import PlanEstimate
 from localspec.plan.speed.measured import Speed
@@ -11,6 +12,11 @@ from localspec.reporting import MIB
 
 def fit_record(machine: Machine, estimates: Sequence[PlanEstimate]) -> dict[str, object]:
     return {**machine_record(machine), "plans": list(map(_record, estimates))}
+
+
+def devices_record(devices: Sequence[KnownDevice]) -> dict[str, object]:
+    fields = ("name", "vendor", "unified", "gib", "gbps")
+    return {"devices": [{name: getattr(device, name) for name in fields} for device in devices]}
 
 
 def machine_record(machine: Machine) -> dict[str, object]:
@@ -30,7 +36,8 @@ def machine_record(machine: Machine) -> dict[str, object]:
 
 def _record(estimate: PlanEstimate) -> dict[str, object]:
     plan, sizes = estimate.plan, asdict(estimate.footprint)
-    ram = sizes.pop("ram")
+    ram, by_gpu, entry = sizes.pop("ram"), sizes.pop("by_gpu"), plan.target.entry
+    device = estimate.settled.config.draft_device
     return {
         "target": plan.target.model,
         "quant": plan.target.quant,
@@ -45,6 +52,12 @@ def _record(estimate: PlanEstimate) -> dict[str, object]:
         "gpu_layers": plan.config.gpu_layers,
         "cpu_experts": plan.config.cpu_experts,
         "expert_cache_bytes": plan.config.placement.expert_cache * MIB,
+        "tensor_split": estimate.settled.split,
+        "draft_device": int(device) if device.isdigit() else device or None,
+        "gpu_bytes": by_gpu or [estimate.footprint.total] * len(plan.machine.gpus),
+        "download_bytes": plan.download_bytes,
+        "tools": entry.tools if entry else None,
+        "reasoning": entry.reasoning if entry else None,
         "snapshots": estimate.snapshots,
         "dry_run": estimate.dry_run,
         "plain": _speed_record(estimate.plain),

@@ -4,126 +4,199 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import partial
+from typing import Literal, NamedTuple
 
-from localspec.config import LoadConfig
-from localspec.drafters.head_spec import HeadSpec
+from localspec.config import DEFAULT_CTX, LoadConfig
 from localspec.drafters.request import DraftRequest
 from localspec.drafters.resolve import DraftAccess, resolve_drafters
 from localspec.errors import CacheTypeError
 from localspec.models.catalog.entries import Entry, load_catalog
+from localspec.models.gguf.shape import Shape
 from localspec.models.gguf.weights import active_billions, quant_bits
 from localspec.models.info import ModelInfo
 from localspec.plan.fallbacks import experts_on_cpu, first_fitting, has_only_mtp
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.planner import PlanEstimate, Planner
-from localspec.reporting import Reporter, format_memory
+from localspec.reporting import GIB, Reporter
 
 READING_SPEED = 15  # tokens per second
-_QUALITY_BY_BITS = {1: 0.3, 2: 0.5, 3: 0.72, 4: 0.9, 5: 0.95}
-_QUALITY_BY_NAME = {"Q4_0": 0.85, "IQ4_XS": 0.85, "MXFP4": 1.0}  # Models are trained in MXFP4.
+_QUALITY_BY_BITS = {1: 0.3, 2: 0.5, 3: 0.72, 4: 0.92, 5: 0.98}
+_QUALITY_BY_NAME = {"Q4_0": 0.85, "IQ4_XS": 0.87, "MXFP4": 1.0}  # Models are trained in MXFP4.
+_QUALITY_OF_Q8_CACHE = 0.96
 _DOUBLING_MONTHS = 12
+_SPEED_POWER = 0.25
+_ENOUGH_BITS = 5  # More cost speed and context, for a gain that is hard to notice.
+_USUAL_RAM = 24 * GIB  # to spare, on a gaming PC
+
+Use = Literal["chat", "code", "agents"]
+
+
+class _Needs(NamedTuple):
+    context: int
+    speed_power: float
+    coder_factor: float
+    tools: bool = False
+
+
+_NEEDS = {
+    "chat": _Needs(32768, _SPEED_POWER, 0.75),
+    "code": _Needs(32768, 0.35, 2),
+    "agents": _Needs(65536, 0.5, 2, tools=True),
+}
+
+
+@dataclass(frozen=True)
+class Goal:
+    use: Use = "chat"
+    min_bits: int = 4
+
+
+class Tier(IntEnum):
+    """Every plan of one tier ranks above those of the next."""
+
+    SOUND = 0
+    NEEDS_RAM = 1
+    """Its experts go to RAM whose size is not known."""
+    NEEDS_MUCH_RAM = 2
+    SHORT_CONTEXT = 3
 
 
 @dataclass(frozen=True)
 class Ranked:
     entry: Entry
     estimate: PlanEstimate
+    tier: Tier
     capability: float
+    lacks_drafter: bool
+    """The drafter that `auto` would take has given way to lookup."""
 
 
-def rank(request: DraftRequest, config: LoadConfig, machine: Machine) -> list[Ranked]:
-    planner, entries = Planner(), load_catalog().entries.values()
+def rank(
+    request: DraftRequest, config: LoadConfig, machine: Machine, goal: Goal | None = None
+) -> list[Ranked]:
+    """The order rests on estimates alone, so that one slow reply cannot change it."""
+    goal, planner, entries = goal or Goal(), Planner(), load_catalog().entries.values()
+    needs, roomy = _NEEDS[goal.use], replace(machine.with_headroom, detected=False)
     newest = max((_month(entry) or 0 for entry in entries), default=0)
-    best: list[tuple[float, Entry, LoadPlan, float]] = []
+    best: list[tuple[float, Ranked]] = []
     for entry in entries:
         if entry.shape is None or ("ctx" in config.given and entry.shape.context < config.ctx):
             continue
-        age = newest - (_month(entry) or newest)
-        size = math.sqrt(entry.shape.billions * active_billions(entry.shape))
-        capability = size / 2 ** (age / _DOUBLING_MONTHS)
-        with suppress(CacheTypeError):
-            plans = _fitting(planner, entry, request, config, machine)
-            if merits := [(_merit(planner, plan), plan) for plan in plans]:
-                merit, plan = max(merits, key=lambda each: each[0])
-                best.append((capability * merit, entry, plan, capability))
-    best.sort(key=lambda each: -each[0])
-    return [
-        Ranked(entry, planner.estimate(plan), capability) for _, entry, plan, capability in best
-    ]
+        if (needs.tools and not entry.tools) or not (
+            found := _best_plan(planner, entry, request, config, roomy, goal)
+        ):
+            continue
+        (tier, plan), age = found, newest - (_month(entry) or newest)
+        size = _size(entry.shape)
+        capability = (
+            size / 2 ** (age / _DOUBLING_MONTHS) * (needs.coder_factor if entry.coder else 1)
+        )
+        estimate = planner.estimate(replace(plan, machine=machine))
+        ranked = Ranked(
+            entry, estimate, tier, capability, request.is_auto != plan.drafters.request.is_auto
+        )
+        best.append((capability * _merit(planner, plan, needs.speed_power), ranked))
+    return [ranked for _, ranked in sorted(best, key=lambda each: (each[1].tier, -each[0]))]
+
+
+def best_of_each_family(ranking: Sequence[Ranked]) -> list[Ranked]:
+    """A family's models with experts count apart, since they are so much faster."""
+    best: dict[tuple[str, bool], Ranked] = {}
+    for ranked in ranking:
+        has_experts = bool(ranked.estimate.plan.target.shape.experts)
+        best.setdefault((ranked.entry.family or ranked.entry.name, has_experts), ranked)
+    return list(best.values())
 
 
 def best_with_wired_limit(
-    request: DraftRequest, config: LoadConfig, machine: Machine
+    request: DraftRequest, config: LoadConfig, machine: Machine, goal: Goal | None = None
 ) -> PlanEstimate | None:
     """Return the plan that would come first if a Mac's GPU could take more, unless it fits now."""
     raised = machine.with_highest_wired_limit()
-    if not (ranking := rank(request, config, raised) if raised else []):
+    if not (ranking := rank(request, config, raised, goal) if raised else []):
         return None
     estimate = Planner().estimate(replace(ranking[0].estimate.plan, machine=machine))
     return None if estimate.fits else estimate
 
 
-def _merit(planner: Planner, plan: LoadPlan) -> float:
+def _best_plan(
+    planner: Planner,
+    entry: Entry,
+    request: DraftRequest,
+    config: LoadConfig,
+    machine: Machine,
+    goal: Goal,
+) -> tuple[Tier, LoadPlan] | None:
+    assert entry.shape is not None
+    needs, sizes, asked = _NEEDS[goal.use], entry.sizes, list[LoadPlan]()
+    allowed = {quant: bits for quant in sizes if (bits := quant_bits(quant)) >= goal.min_bits}
+    most_bits = max(_ENOUGH_BITS, min(allowed.values(), default=0))
+    for quant in (quant for quant, bits in allowed.items() if bits <= most_bits):
+        target = ModelInfo.listed(entry.name, quant, entry.shape, sizes)
+        drafters = resolve_drafters(target, request, DraftAccess.CATALOG, Reporter())
+        asked.append(LoadPlan.of(target, drafters, config, machine))
+    wanted = config.ctx if "ctx" in config.given else needs.context
+    for context in (wanted,) if "ctx" in config.given else (wanted, DEFAULT_CTX):
+        context = min(context, entry.shape.context)
+        for plans in _ways(planner, [plan.with_config(ctx=context) for plan in asked]):
+            if plan := max(plans, key=partial(_merit, planner), default=None):
+                if context < wanted:
+                    return Tier.SHORT_CONTEXT, plan
+                if machine.ram is None and plan.config.cpu_experts > config.cpu_experts:
+                    is_usual = planner.footprint(plan).ram <= _USUAL_RAM
+                    return Tier.NEEDS_RAM if is_usual else Tier.NEEDS_MUCH_RAM, plan
+                return Tier.SOUND, plan
+    return None
+
+
+def _ways(planner: Planner, plans: Sequence[LoadPlan]) -> Iterator[list[LoadPlan]]:
+    """Yield those that fit: as `fit MODEL` would plan them, with lookup alone, and offloaded."""
+    plans = [
+        *plans,
+        *(p.with_config(kv_type="q8_0") for p in plans if "kv_type" not in p.config.given),
+    ]
+    lean = [plan.with_lookup_alone() for plan in plans]
+    yield _fitting(planner, plans)
+    yield _fitting(planner, lean)
+    with_heads = [plan for plan in plans if has_only_mtp(plan.drafters)]
+    for bases in (with_heads, lean):
+        options = (experts_on_cpu(plan) for plan in bases if _may_offload(plan))
+        yield [plan for each in options if (plan := first_fitting(planner, each))]
+
+
+def _may_offload(plan: LoadPlan) -> bool:
+    has_own_memory = bool(plan.machine.gpus) and not plan.machine.unified
+    return has_own_memory and "cpu_experts" not in plan.config.given
+
+
+def _fitting(planner: Planner, plans: Sequence[LoadPlan]) -> list[LoadPlan]:
+    fitting = list[LoadPlan]()
+    for plan in plans:
+        with suppress(CacheTypeError):
+            fitting += [plan] * planner.fits(plan)
+    return fitting
+
+
+def _merit(planner: Planner, plan: LoadPlan, speed_power: float = _SPEED_POWER) -> float:
     plain, speculative = planner.speeds(plan)
     speed, quant = (speculative or plain).range.middle, plan.target.quant
     by_bits = _QUALITY_BY_BITS.get(quant_bits(quant), 1.0)
     quality = _QUALITY_BY_NAME.get(quant.removeprefix("UD-"), by_bits)
+    quality *= 1 if plan.config.kv_type == "f16" else _QUALITY_OF_Q8_CACHE
     # Hard text gains nothing from drafting, and must still be readable.
-    return quality * math.pow(speed, 0.25) * min(1.0, plain.range.middle / READING_SPEED) ** 2
+    readable = min(1.0, plain.range.middle / READING_SPEED) ** 2
+    return quality * math.pow(speed, speed_power) * readable
 
 
-def _fitting(
-    planner: Planner, entry: Entry, request: DraftRequest, config: LoadConfig, machine: Machine
-) -> Iterator[LoadPlan]:
-    """Yield each quant with lookup alone, which wins a tie, and with its head or draft."""
-    assert entry.shape is not None
-    has_separate_ram = machine.gpus and machine.ram and not machine.unified
-    may_offload = has_separate_ram and "cpu_experts" not in config.given
-    sizes = entry.sizes
-    for quant in sizes:
-        target = ModelInfo.listed(entry.name, quant, entry.shape, sizes)
-        drafters = resolve_drafters(target, request, DraftAccess.CATALOG, Reporter())
-        drafted = LoadPlan.of(target, drafters, config, machine)
-        lean = drafted.with_lookup_alone()
-        if planner.fits(lean):
-            yield lean
-            if drafted.drafters.specs and planner.fits(drafted):
-                yield drafted
-        elif may_offload:
-            plans = [lean, *[drafted] * has_only_mtp(drafted.drafters)]
-            yield from filter(
-                None, (first_fitting(planner, experts_on_cpu(each)) for each in plans)
-            )
+def _size(shape: Shape) -> float:
+    """A small Gemma's extra embeddings are only looked up, and count for nothing."""
+    tables = shape.vocabulary * shape.per_layer_width * shape.layers / 1e9
+    total, active = (max(it / 100, it - tables) for it in (shape.billions, active_billions(shape)))
+    return math.sqrt(total * active)
 
 
 def _month(entry: Entry) -> int | None:
     return int(entry.released[:4]) * 12 + int(entry.released[5:7]) if entry.released else None
-
-
-def explain_ranking(ranking: Sequence[Ranked]) -> str:
-    """Say why the first is first."""
-    best, ablest = ranking[0], max(ranking, key=lambda ranked: ranked.capability)
-    if ablest is best:
-        model = "Of the models that fit, it ranks highest by size and age."
-    else:
-        speed = ablest.estimate.plain.range
-        drawback = f"at {speed} tokens/s without drafts"
-        if speed.middle >= READING_SPEED:
-            drawback = f"as {ablest.estimate.plan.target.quant} and {drawback}"
-        model = f"{ablest.entry.name} is larger or newer and fits too, but {drawback}."
-    quant, context = best.estimate.plan.target.quant, best.estimate.max_context
-    return f"{model} {quant} leaves room for {context:,} tokens. {_explain_drafter(best)}"
-
-
-def _explain_drafter(ranked: Ranked) -> str:
-    drafters = ranked.estimate.plan.drafters
-    if drafters.specs:
-        spec, size = drafters.specs[0], format_memory(ranked.estimate.footprint.draft)
-        drafter = f"Its {spec.title} head" if isinstance(spec, HeadSpec) else "The draft"
-        return f"{drafter} adds {size}, and should pay."
-    if not drafters.lookup:
-        return "Drafting is off."
-    if ranked.entry.drafts or ranked.entry.heads:
-        return "Lookup drafts alone: another drafter would not be worth its memory."
-    return "Lookup drafts for it, and needs no download."

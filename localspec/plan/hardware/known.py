@@ -3,18 +3,22 @@
 import difflib
 import functools
 import re
+import statistics
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from localspec.models.gguf.shape import Record
+from localspec.plan.hardware.machine import METAL, Gpu
 from localspec.reporting import GIB
 
-Vendor = Literal["apple", "nvidia", "amd"]
+Vendor = Literal["apple", "nvidia", "amd", "intel"]
 
-_PLAIN_LAPTOP_GBPS = 60.0
-_FILLER = re.compile(r"nvidia|geforce|amd|radeon|apple|graphics|rtx|rx|\(.*?\)|[^a-z0-9]")
+_BUILT_IN_GBPS = 60.0  # Most such GPUs are far slower than the few that are listed.
+_FILLER = re.compile(
+    r"nvidia|geforce|amd|radeon|apple|intel|arc|graphics|gpu|rtx|gtx|rx|\(.*?\)|[^a-z0-9]"
+)
 
 
 class KnownDevice(Record, frozen=True):
@@ -47,20 +51,29 @@ def nearest_device(name: str) -> KnownDevice | None:
     return _by_key()[nearest[0]] if nearest else None
 
 
-def bandwidth(name: str, memory: int, *, unified: bool, apple: bool) -> tuple[float, float]:
-    """An unknown device gets the range of its kind, among those with about as much memory."""
+def gpu_named(name: str, backend: str, total: int, free: int, *, unified: bool) -> Gpu:
+    """An unknown device gets the median bandwidth of its kind, with about as much memory."""
     if device := find_device(name):
-        return min(device.gbps), max(device.gbps)
-    kind = [
-        each
-        for each in known_devices()
-        if (each.unified, each.vendor == "apple") == (unified, apple and unified)
-    ]
-    size = min((gib for each in kind for gib in each.gib), key=lambda gib: abs(gib * GIB - memory))
-    figures = [gbps for each in kind if size in each.gib for gbps in each.gbps]
-    if unified and not apple:  # Most such GPUs are far slower than the few that are listed.
-        figures.append(_PLAIN_LAPTOP_GBPS)
-    return min(figures), max(figures)
+        return Gpu(name, backend, total, free, (min(device.gbps), max(device.gbps)), unified)
+    gbps = _BUILT_IN_GBPS
+    if backend == METAL or not unified:
+        kind = (
+            [each for each in known_devices() if each.vendor == "apple"]
+            if unified
+            else _cards(name)
+        )
+        size = min(
+            (gib for each in kind for gib in each.gib), key=lambda gib: abs(gib * GIB - total)
+        )
+        gbps = statistics.median_low(
+            gbps for each in kind if size in each.gib for gbps in each.gbps
+        )
+    return Gpu(name, backend, total, free, (gbps, gbps), unified, is_assumed=True)
+
+
+def _cards(like: str) -> list[KnownDevice]:
+    is_laptop = "laptop" in _key(like)
+    return [it for it in known_devices() if not it.unified and ("Laptop" in it.name) == is_laptop]
 
 
 @functools.cache
@@ -69,4 +82,4 @@ def _by_key() -> dict[str, KnownDevice]:
 
 
 def _key(name: str) -> str:
-    return _FILLER.sub("", name.lower())
+    return _FILLER.sub("", name.lower().replace("mobile", "laptop"))

@@ -1,6 +1,8 @@
 """What the planner needs to know of a machine."""
 
+import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,7 +10,8 @@ from localspec.config import LoadConfig
 from localspec.errors import LocalspecError
 from localspec.reporting import GIB, MIB
 
-METAL = "Metal"
+CPU, CUDA, METAL, VULKAN, RPC = "CPU", "CUDA", "Metal", "Vulkan", "RPC"  # ggml's backends
+GPU_SHARE, _RAM_SHARE = 0.95, 0.75  # of the free memory, for a plan that leaves headroom
 
 
 @dataclass(frozen=True)
@@ -21,11 +24,18 @@ class Gpu:
     bandwidth: tuple[float, float]
     """Its memory has at least and at most so many GB/s."""
     unified: bool = False
+    is_assumed: bool = False
+    """The bandwidth is only that of a typical device with as much memory."""
+
+    @property
+    def is_remote(self) -> bool:
+        return self.backend == RPC
 
 
 @dataclass(frozen=True)
 class Machine:
     gpus: tuple[Gpu, ...]
+    """Those of RPC workers come first."""
     ram: int | None
     """A model may take so many bytes. None means that the user's description leaves it open."""
     threads: int
@@ -33,6 +43,8 @@ class Machine:
     idle_gpus: tuple[Gpu, ...] = ()
     """These are present, but out of this build's reach."""
     stock_kernels: bool = False
+    ram_gbps: float | None = None
+    """The user gave this bandwidth for the RAM."""
 
     @property
     def budget(self) -> int:
@@ -44,21 +56,49 @@ class Machine:
 
     @property
     def is_mac(self) -> bool:
-        return self.unified and self.gpus[0].backend == METAL
+        return self.unified and self.gpus[-1].backend == METAL
+
+    @property
+    def has_workers(self) -> bool:
+        return any(gpu.is_remote for gpu in self.gpus)
+
+    def only(self, indexes: Iterable[int]) -> Self:
+        return replace(self, gpus=tuple(self.gpus[index] for index in indexes))
+
+    @functools.cached_property
+    def with_headroom(self) -> "Machine":
+        """Free memory changes from hour to hour, and everything else needs RAM too."""
+        gpus = tuple(replace(gpu, free=int(gpu.free * GPU_SHARE)) for gpu in self.gpus)
+        ram = self.ram if self.unified else self.ram and int(self.ram * _RAM_SHARE)
+        return replace(self, gpus=gpus, ram=ram)
 
     def with_config(self, config: LoadConfig) -> Self:
         machine = replace(self, threads=config.threads or self.threads)
         if config.gpu_layers != 0:
+            self._check_devices(config)
             return machine
+        if config.shares or config.rpc or config.draft_device.isdigit():
+            cause = "--gpu-layers 0 leaves nothing for --tensor-split, --draft-device or --rpc."
+            raise LocalspecError(cause, "Give one or the other.")
         if self.ram is None:
             raise LocalspecError("--gpu-layers 0 puts the whole model in RAM.", "Add --ram GB.")
         return replace(machine, gpus=(), idle_gpus=())
 
+    def _check_devices(self, config: LoadConfig) -> None:
+        names = ", ".join(f"{index} is {gpu.name}" for index, gpu in enumerate(self.gpus))
+        fix = f"Here {names}." if names else "No GPU is in use: see `localspec doctor`."
+        if len(config.shares) > len(self.gpus):
+            raise LocalspecError(f"--tensor-split is for {len(config.shares)} GPUs.", fix)
+        if config.shares and not any(config.shares):
+            raise LocalspecError("--tensor-split gives no GPU a share.", "Make one more than 0.")
+        if config.draft_device.isdigit() and int(config.draft_device) >= len(self.gpus):
+            raise LocalspecError(f"--draft-device {config.draft_device} names no GPU.", fix)
+
     def with_highest_wired_limit(self) -> Self | None:
         """Give a Mac's GPU all that the system can spare, if that is more than it has."""
-        if not self.is_mac or not self.ram or self.ram <= self.budget:
+        if not self.is_mac or not self.ram or self.ram <= self.gpus[-1].free:
             return None
-        return replace(self, gpus=(replace(self.gpus[0], free=self.ram),))
+        return replace(self, gpus=(*self.gpus[:-1], replace(self.gpus[-1], free=self.ram)))
 
 
 def spare_mac_memory(total: int) -> int:

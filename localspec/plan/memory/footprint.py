@@ -1,21 +1,22 @@
 """A model's memory on a machine: what counts against the budget, and what lies outside it."""
 
 import math
-from bisect import bisect
 from dataclasses import astuple, dataclass, replace
-from itertools import accumulate
+from itertools import zip_longest
 from operator import add
 
 from localspec.config import Placement
 from localspec.models.gguf.shape import Shape
 from localspec.models.gguf.weights import Weights
-from localspec.plan.hardware.machine import METAL, Machine
+from localspec.models.info import ModelInfo
+from localspec.plan.hardware.machine import METAL, RPC, Gpu, Machine
 from localspec.plan.memory.buffers import BYTES_PER_VALUE, FLOAT
 from localspec.reporting import MIB
 from localspec.runtime.layout import Buffers, Layout, Wiring
 
 # On each GPU: CUDA's context, kernels and pools. Metal's are smaller, and outside its buffers.
-GPU_BYTES, _METAL_BYTES = 768 * MIB, 256 * MIB
+# What a worker calls free is already without its context.
+_GPU_BYTES, _SMALLER_GPU_BYTES = 768 * MIB, {METAL: 256 * MIB, RPC: 256 * MIB}
 # In RAM, from benchmarks/memory.py: graphs, work buffers, and the record of each cell and token.
 _PROCESS_BYTES = 8 * MIB
 _BYTES_PER_LAYER = 32 * 1024
@@ -39,6 +40,8 @@ class Footprint:
     """This part of all the others lies outside the budget."""
     ram: int = 0
     """A model that is split between a GPU and the CPU needs this much of the machine's RAM."""
+    by_gpu: tuple[int, ...] = ()
+    """On a machine with several, each holds this much of the total."""
 
     @property
     def total(self) -> int:
@@ -60,25 +63,59 @@ class Footprint:
         )
 
     def __add__(self, other: "Footprint") -> "Footprint":
-        return Footprint(*map(add, astuple(self), astuple(other)))
+        by_gpu = tuple(map(sum, zip_longest(self.by_gpu, other.by_gpu, fillvalue=0)))
+        return replace(Footprint(*map(add, astuple(self)[:-1], astuple(other))), by_gpu=by_gpu)
+
+    def in_ram(self) -> "Footprint":
+        """Move a model that runs on the CPU outside the budget of the GPUs beside it."""
+        return replace(self, host=self.host + self.total, ram=self.total)
 
     def with_backend(self, machine: Machine) -> "Footprint":
-        on_gpus = sum(_METAL_BYTES if gpu.backend == METAL else GPU_BYTES for gpu in machine.gpus)
+        on_gpus = sum(map(backend_bytes, machine.gpus))
         outside = _PROCESS_BYTES if machine.gpus and not machine.unified else 0
         return replace(
             self, overhead=self.overhead + on_gpus + _PROCESS_BYTES, host=self.host + outside
         )
 
     def ram_needed(self, machine: Machine) -> int:
-        return self.ram + (self.total if self.ram and machine.unified else 0)
+        unified = self.by_gpu[-1] if self.by_gpu else self.total
+        return self.ram + (unified if self.ram and machine.unified else 0)
+
+    def excess(self, machine: Machine) -> int:
+        """Return what the fullest device lacks. This is negative if each has room."""
+        if not self.by_gpu:
+            return self.total - machine.budget
+        return max(size - gpu.free for size, gpu in zip(self.by_gpu, machine.gpus, strict=True))
 
     def fits(self, machine: Machine) -> bool:
         has_ram = machine.ram is None or self.ram_needed(machine) <= machine.ram
-        return has_ram and self.total <= machine.budget
+        return has_ram and self.excess(machine) <= 0
+
+
+def backend_bytes(gpu: Gpu) -> int:
+    return _SMALLER_GPU_BYTES.get(gpu.backend, _GPU_BYTES)
+
+
+def is_mapped(layers: int, placement: Placement, machine: Machine) -> bool:
+    """The CPU's weights are packed as they are read, and a map would hold them twice.
+
+    Beside a worker, Metal would wire the part of the map that has gone there.
+    """
+    return bool(machine.gpus) and placement.is_whole(layers) and not machine.has_workers
 
 
 def first_gpu_layer(layers: int, placement: Placement) -> int:
     return max(0, layers + 1 - placement.gpu_layers) if placement.gpu_layers > 0 else 0
+
+
+def counting_head_layers(model: ModelInfo, placement: Placement) -> Placement:
+    """llama.cpp counts the layers of an MTP head with the model's, and a plan does not."""
+    extra = model.gguf.header.number("nextn_predict_layers") if model.gguf else 0
+    split = list(placement.split)
+    if any(split):
+        split[max(index for index, layers in enumerate(split) if layers)] += extra
+    gpu_layers = placement.gpu_layers + extra * (placement.gpu_layers > 0)
+    return replace(placement, gpu_layers=gpu_layers, split=tuple(split))
 
 
 def weights_on_cpu(weights: Weights, placement: Placement) -> list[int]:
@@ -115,19 +152,18 @@ def place(
         return replace(whole, overhead=whole.overhead + copy + _work_buffer(shape, layout))
 
     whole = replace(whole, compute=whole.compute + placement.expert_cache * MIB)
-    loads = _gpu_loads(shape, weights, buffers, placement)
+    loads = gpu_loads(shape, weights, buffers, placement)
     on_cpu = sum(weights.layers) + buffers.kv_cache + buffers.recurrent_state - sum(loads[:-1])
-    is_mapped = placement.is_whole(shape.layers)
+    mapped = is_mapped(shape.layers, placement, machine)
     if machine.unified:
         # Metal works on the mapped file itself, so tied embeddings need no second copy.
-        copy = 0 if is_mapped and machine.is_mac else weights.tied
+        copy = 0 if mapped and machine.is_mac else weights.tied
         return replace(whole, overhead=whole.overhead + copy, host=whole.host + on_cpu, ram=on_cpu)
     outside, work = on_cpu + weights.inputs + beside + bookkeeping, _work_buffer(shape, layout)
     return replace(
         whole,
-        overhead=whole.overhead + _lost_to_splitting(loads, buffers.compute, machine),
         host=whole.host + outside,
-        ram=0 if is_mapped else outside + weights.tied + work + _PROCESS_BYTES,
+        ram=0 if mapped else outside + weights.tied + work + _PROCESS_BYTES,
     )
 
 
@@ -140,7 +176,8 @@ def _work_buffer(shape: Shape, layout: Layout) -> int:
     return FLOAT * max(layout.batch * width, scores, layout.cells * _QUERIES_A_HEAD)
 
 
-def _gpu_loads(shape: Shape, weights: Weights, buffers: Buffers, placement: Placement) -> list[int]:
+def gpu_loads(shape: Shape, weights: Weights, buffers: Buffers, placement: Placement) -> list[int]:
+    """Return the weights and the cache of each layer on a GPU, with the output as the last."""
     first = first_gpu_layer(shape.layers, placement)
     count = shape.layers - first
     # Layers with a full cache come at intervals, and the last layer is one of them.
@@ -151,18 +188,6 @@ def _gpu_loads(shape: Shape, weights: Weights, buffers: Buffers, placement: Plac
     layers = zip(weights.layers[first:], weights_on_cpu(weights, placement)[first:], strict=True)
     loads = [size - on_cpu + share for (size, on_cpu), share in zip(layers, shares, strict=True)]
     return [*loads, weights.output]
-
-
-def _lost_to_splitting(loads: list[int], compute: int, machine: Machine) -> int:
-    """llama.cpp deals layers out by count, in proportion to free memory, so one GPU fills first."""
-    if len(machine.gpus) == 1 or not all(gpu.free for gpu in machine.gpus):
-        return 0
-    shares = [gpu.free / machine.budget for gpu in machine.gpus]
-    ends, used = list(accumulate(shares)), [compute + GPU_BYTES] * len(shares)
-    for index, load in enumerate(loads):
-        used[bisect(ends, index / len(loads))] += load
-    if_all_were_as_full = max(size / share for size, share in zip(used, shares, strict=True))
-    return max(0, round(if_all_were_as_full) - sum(used))
 
 
 def state_bytes(buffers: Buffers, layout: Layout) -> int:

@@ -11,6 +11,7 @@ from localspec.models.gguf.model import GgufModel, RemoteModel
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.memory.buffers import LONGEST_CONTEXT, estimate_buffers
 from localspec.runtime.dry_run import DryHead, DryRun
+from localspec.runtime.installation import is_installed
 from localspec.runtime.layout import Buffers, Layout
 
 
@@ -19,6 +20,7 @@ class BufferSizer(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
+        self._has_runtime = is_installed()  # Planning for another machine does without.
         self._dry_run: DryRun | None = None
         self._shards: dict[str, tuple[Path, ...] | None] = {}  # by fingerprint
         self._measured: dict[tuple[str, Layout, bool, DryHead | None], Buffers] = {}
@@ -54,7 +56,7 @@ class BufferSizer(ExitStack):
     ) -> Buffers | None:
         if (shards := self._files(model, layout.cells)) is None:
             return None
-        on_gpu = machine.detected and bool(machine.gpus)
+        on_gpu = machine.detected and not all(gpu.is_remote for gpu in machine.gpus)
         key = model.header.fingerprint, layout, on_gpu, head
         if key not in self._measured:
             child = self._child()
@@ -70,7 +72,7 @@ class BufferSizer(ExitStack):
         return self._dry_run
 
     def _files(self, model: GgufModel, context: int) -> tuple[Path, ...] | None:
-        if context > LONGEST_CONTEXT:
+        if context > LONGEST_CONTEXT or not self._has_runtime:
             return None
         if isinstance(model, LocalModel):
             return model.shards
@@ -83,8 +85,9 @@ class BufferSizer(ExitStack):
 
 
 def _is_faithful(machine: Machine, streamed: int) -> bool:
-    """A dry run is on the CPU if the GPU is only described, and never splits the weights."""
-    return not machine.gpus or (machine.detected and not streamed)
+    """A dry run is on the CPU if the GPU is remote or described, and never splits the weights."""
+    is_one_here = machine.detected and len(machine.gpus) == 1 and not machine.has_workers
+    return not machine.gpus or (is_one_here and not streamed)
 
 
 def _corrected(measured: Buffers, estimated: Buffers) -> Buffers:

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Sequence
+from statistics import median
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ from localspec.plan.speed.plain import Range, plain_speed
 from localspec.store import calibration
 
 _REPLIES_KEPT = 10
+_TELLING_REPLIES = 3  # One may have run on a busy machine.
 _TELLING_BYTES = 3e8  # A smaller model's speed says little about the machine's bandwidth.
 
 _Rate = Annotated[float, msgspec.Meta(gt=0, lt=1e9)]
@@ -43,9 +45,13 @@ class MeasuredSpeeds:
         """A model that has not run gets its estimate, corrected by the largest one that has."""
         if (own := self._models.get(_key(reference, placement))) and own.plain:
             return _span(own.plain)
-        telling = [each for each in self._models.values() if each.bytes_read > _TELLING_BYTES]
+        telling = [
+            each
+            for each in self._models.values()
+            if each.bytes_read > _TELLING_BYTES and len(each.plain) >= _TELLING_REPLIES
+        ]
         largest = max(telling, key=lambda each: each.bytes_read, default=None)
-        factor = _span(largest.plain).range.middle / largest.estimate if largest else 1
+        factor = median(largest.plain) / largest.estimate if largest else 1
         return Speed(estimate.times(Range(factor, factor)), measured=False)
 
     def drafted(

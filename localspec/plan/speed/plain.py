@@ -30,12 +30,12 @@ class Range(NamedTuple):
     def middle(self) -> float:
         return math.sqrt(self.low * self.high)
 
-    def __str__(self) -> str:
-        low, high = (f"{float(f'{end:.2g}'):g}" for end in self)
-        return low if low == high else f"{low}–{high}"
-
     def times(self, other: "Range") -> "Range":
         return Range(self.low * other.low, self.high * other.high)
+
+
+def round_speed(rate: float) -> str:
+    return f"{float(f'{rate:.2g}'):g}"
 
 
 @dataclass(frozen=True)
@@ -91,12 +91,14 @@ def gpu_family(gpu: Gpu) -> Family:
 
 
 def plain_speed(model: ModelInfo, placement: Placement, machine: Machine) -> Range:
-    on_gpus, on_cpu = _divide_work(model, placement, has_gpu=bool(machine.gpus))
-    cpu_gbps = min(_CORE_GBPS * machine.threads, _RAM_GBPS)
+    has_gpu = bool(machine.gpus and placement.gpu_layers)
+    on_gpus, on_cpu = _divide_work(model, placement, has_gpu=has_gpu)
+    cpu_gbps = machine.ram_gbps or min(_CORE_GBPS * machine.threads, _RAM_GBPS)
     cpu = on_cpu.bytes_read / (cpu_gbps * 1e9) + on_cpu.layers * _CPU_LAYER_SECONDS
     slowest, fastest = cpu * _CPU_SPREAD, cpu / _CPU_SPREAD
-    for gpu in machine.gpus:  # They take turns, each with layers in proportion to its free memory.
-        share = (gpu.free + 1) / (machine.budget + len(machine.gpus))
+    split = placement.split or (1,)
+    for gpu, layers in zip(machine.gpus, split, strict=False):  # They take turns.
+        share = layers / sum(split)
         low, high = (share * gpu_seconds(on_gpus, gpu_family(gpu), gbps) for gbps in gpu.bandwidth)
         slowest, fastest = slowest + low * _GPU_SPREAD, fastest + high / _GPU_SPREAD
     return Range(1 / slowest, 1 / fastest)

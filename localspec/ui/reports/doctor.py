@@ -18,10 +18,11 @@ def show_diagnostics(console: Console, diagnostics: Diagnostics) -> None:
         ("Backend", f"{diagnostics.backend} (built with: {', '.join(diagnostics.built_backends)})"),
         ("CPU kernels", f"{kernels}. {diagnostics.kernels_reason}"),
     ]
-    for gpu in (*machine.gpus, *machine.idle_gpus):
+    for index, gpu in enumerate((*machine.gpus, *machine.idle_gpus)):
         memory = f"{format_memory(gpu.free)} free of {format_memory(gpu.total)}"
+        memory = memory if gpu.total else "memory unknown"
         notes = ", unified" * gpu.unified + ", not in use" * (gpu in machine.idle_gpus)
-        rows.append(("GPU", f"{gpu.name}: {memory}{notes}"))
+        rows.append(("GPU" + f" {index}" * (len(machine.gpus) > 1), f"{gpu.name}: {memory}{notes}"))
     rows += [
         ("Threads", str(diagnostics.threads)),
         ("RAM", f"{format_memory(machine.ram or 0)} available"),

@@ -9,21 +9,28 @@ from localspec.drafters.head_spec import HeadSpec
 from localspec.drafters.request import NONE, DraftPlan
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.memory.footprint import Footprint
-from localspec.plan.messages import WIRED_LIMIT_HELPS, describe_change, shortfall, speed_cost
+from localspec.plan.messages import (
+    WIRED_LIMIT_HELPS,
+    describe_change,
+    describe_devices,
+    gpu_label,
+    shortfall,
+)
 from localspec.plan.planner import PlanEstimate
 from localspec.reporting import format_memory
 from localspec.ui.reports.fit_parts import legend, machine_line, memory_bar, speed_cell, speed_note
 from localspec.ui.terminal.console import plain, print_command, simple_table
 
 _BAR = 12
+_ON_A_CPU = {"Buffers and driver": "Buffers", "Not on the GPU": "Not loaded"}
+_HEAD_NOTE = "A head is a small network that drafts tokens."
+_HOST_NOTE = "Embeddings and the tokenizer stay in RAM."
 _ROWS: tuple[tuple[str, Callable[[Footprint], int]], ...] = (
     ("Weights", lambda footprint: footprint.weights),
-    ("KV cache", lambda footprint: footprint.kv_cache),
-    ("Recurrent state", lambda footprint: footprint.recurrent_state),
-    ("Compute", lambda footprint: footprint.compute),
-    ("Draft", lambda footprint: footprint.draft),
-    ("Overhead", lambda footprint: footprint.overhead),
-    ("Outside budget", lambda footprint: -footprint.host),
+    ("Context cache", lambda footprint: footprint.kv_cache + footprint.recurrent_state),
+    ("Drafting", lambda footprint: footprint.draft),
+    ("Buffers and driver", lambda footprint: footprint.compute + footprint.overhead),
+    ("Not on the GPU", lambda footprint: -footprint.host),
 )
 
 
@@ -37,7 +44,11 @@ def show_comparison(console: Console, estimates: Sequence[PlanEstimate]) -> None
     basis = "llama.cpp's dry run" if asked.dry_run else "formulas"
     setting = f"{config.ctx:,} tokens of {config.kv_type} cache"
     setting += f" in each of {config.parallel} slots" * (config.parallel > 1)
-    console.print(f"For {setting}, by {basis}. {speed_note(estimates)}\n", style="dim")
+    notes = [f"For {setting}, by {basis}."]
+    notes += [_HEAD_NOTE] * any(isinstance(it, HeadSpec) for it in asked.plan.drafters.specs)
+    notes += [_HOST_NOTE] * bool(asked.footprint.host and machine.gpus)
+    notes += [speed_note(estimates)] * any(estimate.fits for estimate in estimates)
+    console.print(f"{' '.join(notes)}\n", style="dim")
     if asked.fits:
         _show_fitting(console, asked, others)
     else:
@@ -47,6 +58,8 @@ def show_comparison(console: Console, estimates: Sequence[PlanEstimate]) -> None
 def _show_fitting(console: Console, asked: PlanEstimate, others: Sequence[PlanEstimate]) -> None:
     spare = format_memory(asked.plan.machine.budget - asked.footprint.total)
     console.print(f"It fits, with {spare} to spare{_ram_note(asked)}.", style="bold green")
+    if len(asked.plan.machine.gpus) > 1:
+        console.print(plain(describe_devices(asked.settled)))
     print_command(console, asked.plan.command)
     for estimate in others:
         console.print(plain(f"Or with {describe_change(asked.plan, estimate.plan)}:"))
@@ -61,7 +74,7 @@ def _show_fallbacks(console: Console, asked: PlanEstimate, others: Sequence[Plan
     for estimate in others:
         change = describe_change(asked.plan, estimate.plan)
         speed = estimate.speculative or estimate.plain
-        cost = f"{speed_cell(speed)} tokens/s{speed_cost(asked.plain, estimate.plain)}"
+        cost = f"about {speed_cell(speed)} tokens/s"
         memory = f"{format_memory(estimate.footprint.total)}{_ram_note(estimate)}"
         console.print(plain(f"With {change} ({memory}; {cost}):"))
         print_command(console, estimate.plan.command)
@@ -70,9 +83,8 @@ def _show_fallbacks(console: Console, asked: PlanEstimate, others: Sequence[Plan
 
 
 def _drafter(drafters: DraftPlan) -> str:
-    """A head that is not downloaded yet goes by its kind, which is shorter than its file's name."""
-    if drafters.specs and isinstance(spec := drafters.specs[0], HeadSpec) and not spec.info.gguf:
-        return spec.kind
+    if drafters.specs and isinstance(spec := drafters.specs[0], HeadSpec):
+        return f"{spec.title} head"
     return (*drafters.names, NONE)[0]
 
 
@@ -100,15 +112,15 @@ def _breakdown(estimates: Sequence[PlanEstimate], machine: Machine) -> Table:
     add("Drafter", lambda each: _drafter(each.plan.drafters))
     for label, size in _ROWS:
         if any(sizes := [size(each.footprint) for each in estimates]):
+            label = label if machine.gpus else _ON_A_CPU.get(label, label)
             table.add_row(label, *map(_signed, sizes))
     add("Total", lambda each: format_memory(each.footprint.total), "bold")
     table.add_row("", *(memory_bar(each.footprint, machine.budget, _BAR) for each in estimates))
-    if any(each.snapshots for each in estimates):
-        add("State snapshots", lambda each: str(each.snapshots or "–"))
-    add(
-        "Longest context",
-        lambda each: f"{each.max_context:,}" if each.max_context else "–",
-    )
-    add("Plain", lambda each: speed_cell(each.plain))
-    add("Speculative", lambda each: speed_cell(each.speculative))
+    for index in range(len(machine.gpus)) if len(machine.gpus) > 1 else ():
+        sizes = [each.footprint.by_gpu[index] for each in estimates]
+        table.add_row(plain(f"On {gpu_label(machine, index)}"), *map(_signed, sizes))
+    add("Longest context", lambda each: f"{each.max_context:,}" if each.max_context else "–")
+    if estimates[0].fits:
+        add("Tokens/s", lambda each: speed_cell(each.plain))
+        add("With drafts", lambda each: speed_cell(each.speculative))
     return table

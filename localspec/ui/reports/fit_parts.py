@@ -1,5 +1,6 @@
 """The lines, cells and memory bars that the two reports of `localspec fit` share."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from rich.text import Text
@@ -8,6 +9,7 @@ from localspec.plan.hardware.machine import Gpu, Machine
 from localspec.plan.memory.footprint import Footprint
 from localspec.plan.planner import PlanEstimate
 from localspec.plan.speed.measured import Speed
+from localspec.plan.speed.plain import round_speed
 from localspec.reporting import GIB, format_memory
 from localspec.ui.terminal.console import plain
 
@@ -22,27 +24,33 @@ def machine_line(machine: Machine) -> Text:
     budget = format_memory(machine.budget)
     if not machine.gpus:
         return plain(f"CPU, {machine.threads} threads: {budget} of RAM for models.", "bold")
-    line = f"{' + '.join(map(_gpu_label, machine.gpus))}: {budget} for models"
+    labels = (f"{n}× " * (n > 1) + it for it, n in Counter(map(_gpu_label, machine.gpus)).items())
+    line = f"{' + '.join(labels)}: {budget} for models"
     if machine.ram and not machine.unified:
         line += f", and {format_memory(machine.ram)} of RAM"
     return plain(f"{line}.", "bold")
 
 
 def speed_cell(speed: Speed | None) -> str:
-    return "–" if speed is None else f"{speed.range}{_MEASURED * speed.measured}"
+    """Show the middle of the range. --json has its ends."""
+    return "–" if speed is None else round_speed(speed.range.middle) + _MEASURED * speed.measured
 
 
 def speed_note(estimates: Sequence[PlanEstimate]) -> str:
     speeds = [
         speed for estimate in estimates for speed in (estimate.plain, estimate.speculative) if speed
     ]
-    note = "Speeds are estimated tokens/s in a short context"
+    note = "Speeds are estimated, for a short context"
+    if guessed := {gpu.bandwidth[0] for gpu in estimates[0].plan.machine.gpus if gpu.is_assumed}:
+        figures = " and ".join(f"{gbps:.0f}" for gbps in sorted(guessed))
+        note += f" and a typical {figures} GB/s (see --bandwidth)"
     measured = any(speed.measured for speed in speeds)
     return f"{note}; {_MEASURED} marks those measured here." if measured else f"{note}."
 
 
 def _gpu_label(gpu: Gpu) -> str:
-    return f"{gpu.name}, {round(gpu.total / GIB, 1):g} GiB{' unified' * gpu.unified}"
+    size = gpu.free if gpu.is_remote else gpu.total
+    return f"{gpu.name}, {round(size / GIB, 1):g} GiB{' unified' * gpu.unified}"
 
 
 def memory_bar(footprint: Footprint, budget: int, width: int) -> Text:

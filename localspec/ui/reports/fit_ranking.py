@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Column
 
-from localspec.plan.fit.ranking import Ranked, explain_ranking
+from localspec.drafters.head_spec import HeadSpec
+from localspec.plan.fit.ranking import READING_SPEED, Ranked, Tier, best_of_each_family
 from localspec.plan.hardware.machine import Machine
+from localspec.plan.messages import describe_devices
 from localspec.plan.planner import PlanEstimate
-from localspec.reporting import GIB, format_memory
+from localspec.reporting import GIB, format_memory, format_size
 from localspec.ui.reports.fit_parts import legend, machine_line, memory_bar, speed_cell, speed_note
 from localspec.ui.terminal.console import plain, print_command, simple_table
 
-_ROWS = 8
-_NARROWEST_BAR, _WIDEST_BAR = 6, 24
-_OFFLOADED = "+"
+_ROWS, _ROWS_IN_RAM = 8, 3
+_IN_RAM = (Tier.NEEDS_RAM, Tier.NEEDS_MUCH_RAM)
+_SMALL_CACHE, _LOOKUP_ALONE = "°", "†"
+_NARROWEST_BAR, _WIDEST_BAR = 8, 24
+_HEADINGS = ("Model", "Quant", "Download", "GiB", "Context", "Tools", "Thinks", "Tokens/s")
 
 
 def show_ranking(
@@ -22,17 +26,17 @@ def show_ranking(
     machine: Machine,
     ranking: Sequence[Ranked],
     raised: PlanEstimate | None,
+    *,
+    every: bool,
 ) -> None:
     console.print(machine_line(machine))
     if ranking:
-        estimates = [ranked.estimate for ranked in ranking[:_ROWS]]
-        console.print(_table(estimates, machine.budget, console.width))
-        console.print(legend())
-        console.print(_notes(estimates, len(ranking)), style="dim")
+        shown = ranking if every else _short_list(ranking)
+        _show_table(console, shown, machine.budget)
+        console.print(_notes(shown, len(ranking)), style="dim")
         best = ranking[0]
         title = f"{best.entry.title or best.entry.name} (licence: {best.entry.license})"
-        heading = plain(f"\nRecommended: {title}. ", "bold")
-        console.print(heading, plain(explain_ranking(ranking)), sep="")
+        console.print(plain(f"\nRecommended: {title}. ", "bold"), plain(_why(ranking)), sep="")
         print_command(console, best.estimate.plan.command)
     else:
         console.print("No model of the catalog fits. `localspec fit MODEL` shows what is missing.")
@@ -42,37 +46,91 @@ def show_ranking(
         print_command(console, raised.wired_limit_command)
 
 
-def _table(estimates: Sequence[PlanEstimate], budget: int, width: int) -> Table:
-    headings = ("Target", "Quant", "Drafter", "GiB", "Ctx", "Plain", "Spec.")
-    rows = list(map(_row, estimates))
-    taken = sum(max(map(len, column)) + 1 for column in zip(headings, *rows, strict=True))
-    bar = min(_WIDEST_BAR, max(_NARROWEST_BAR, width - taken))
+def _short_list(ranking: Sequence[Ranked]) -> list[Ranked]:
+    best = best_of_each_family(ranking)
+    in_ram = [ranked for ranked in best if ranked.tier in _IN_RAM][:_ROWS_IN_RAM]
+    others = [ranked for ranked in best if ranked.tier not in _IN_RAM]
+    return sorted(others[: _ROWS - len(in_ram)] + in_ram, key=lambda ranked: ranked.tier)
+
+
+def _show_table(console: Console, shown: Sequence[Ranked], budget: int) -> None:
+    rows = list(map(_row, shown))
+    spare = console.width - sum(max(map(len, it)) + 1 for it in zip(_HEADINGS, *rows, strict=True))
+    bar = min(_WIDEST_BAR, spare - len(_HEADINGS) - 1)
+    has_bar = bar >= _NARROWEST_BAR
     table = simple_table(
-        *(Column(heading, overflow="fold") for heading in headings[:3]),
-        Column("Memory", no_wrap=True),
-        *(Column(heading, justify="right", no_wrap=True) for heading in headings[3:]),
-        padding=(0, 1, 0, 0) if width - taken - bar > len(headings) else 0,
+        *(Column(heading, overflow="fold") for heading in _HEADINGS[:2]),
+        *(Column(heading, justify="right", no_wrap=True) for heading in _HEADINGS[2:]),
+        *[Column("Memory", no_wrap=True)] * has_bar,
+        padding=(0, 1, 0, 0) if spare >= len(_HEADINGS) else 0,
     )
-    for estimate, row in zip(estimates, rows, strict=True):
-        cells = list(map(plain, row))
-        table.add_row(*cells[:3], memory_bar(estimate.footprint, budget, bar), *cells[3:])
-    return table
+    for ranked, row in zip(shown, rows, strict=True):
+        bars = [memory_bar(ranked.estimate.footprint, budget, bar)] if has_bar else []
+        table.add_row(*map(plain, row), *bars)
+    console.print(table)
+    if has_bar:
+        console.print(legend())
 
 
-def _row(estimate: PlanEstimate) -> tuple[str, ...]:
-    target, drafters, footprint = estimate.plan.target, estimate.plan.drafters, estimate.footprint
-    drafter = drafters.specs[0].info.model if drafters.specs else drafters.main
-    size = f"{footprint.total / GIB:.1f}{_OFFLOADED * bool(footprint.ram)}"
-    tokens, speeds = estimate.max_context, map(speed_cell, (estimate.plain, estimate.speculative))
+def _row(ranked: Ranked) -> tuple[str, ...]:
+    estimate, entry = ranked.estimate, ranked.entry
+    target, footprint, tokens = estimate.plan.target, estimate.footprint, estimate.max_context
+    size = f"{footprint.total / GIB:.1f}" + f"+{-(-footprint.ram // GIB)}" * bool(footprint.ram)
     context = f"{tokens // 1024}k" if tokens >= 1024 else str(tokens or "–")
-    return target.model, target.quant, drafter, size, context, *speeds
+    speeds = "→".join(speed_cell(it) for it in (estimate.plain, estimate.speculative) if it)
+    return (
+        target.model,
+        target.quant,
+        format_size(estimate.plan.download_bytes),
+        size,
+        context + _SMALL_CACHE * _needs_small_cache(estimate),
+        *("yes" if can else "–" for can in (entry.tools, entry.reasoning)),
+        speeds + _LOOKUP_ALONE * ranked.lacks_drafter,
+    )
 
 
-def _notes(estimates: Sequence[PlanEstimate], fitting: int) -> str:
-    context = max(estimate.plan.config.ctx for estimate in estimates)
-    notes = [f"Memory is for {context:,} tokens; Ctx is the most that fit.", speed_note(estimates)]
-    if ram := max(estimate.footprint.ram for estimate in estimates):
-        notes.append(f"{_OFFLOADED} With a part on the CPU, in up to {format_memory(ram)} of RAM.")
-    if fitting > len(estimates):
-        notes.append(f"{fitting - len(estimates)} more fit: see --json.")
+def _needs_small_cache(estimate: PlanEstimate) -> bool:
+    return estimate.plan.config.kv_type != "f16" and "kv_type" not in estimate.plan.config.given
+
+
+def _notes(shown: Sequence[Ranked], fitting: int) -> str:
+    estimates = [ranked.estimate for ranked in shown]
+    contexts = {estimate.plan.config.ctx for estimate in estimates}
+    limit = f"{'up to ' * (len(contexts) > 1)}{max(contexts):,}"
+    notes = [f"GiB is for {limit} tokens; Context is the most that fit."]
+    if any(estimate.footprint.ram for estimate in estimates):
+        notes.append("+N is the RAM for what runs on the CPU.")
+    notes += ["→ is with drafts."] * any(estimate.speculative for estimate in estimates)
+    if any(map(_needs_small_cache, estimates)):
+        notes.append(f"{_SMALL_CACHE} needs --kv-type q8_0.")
+    if any(ranked.lacks_drafter for ranked in shown):
+        notes.append(f"{_LOOKUP_ALONE} needs --draft lookup.")
+    notes.append(speed_note(estimates))
+    if fitting > len(shown):
+        notes.append(f"--all shows {fitting - len(shown)} more.")
     return " ".join(notes)
+
+
+def _why(ranking: Sequence[Ranked]) -> str:
+    best, estimate = ranking[0], ranking[0].estimate
+    config, spare = estimate.plan.config, estimate.plan.machine.budget - estimate.footprint.total
+    cache = f" in a {config.kv_type} cache" * (config.kv_type != "f16")
+    text = f"With {config.ctx:,} tokens{cache}, it leaves {format_memory(spare)} free."
+    if len(estimate.plan.machine.gpus) > 1:
+        text += f" {describe_devices(estimate.settled)}"
+    ablest = max((it for it in ranking if it.tier <= best.tier), key=lambda it: it.capability)
+    if ablest is not best and ablest.estimate.plain.range.middle < READING_SPEED:
+        text += f" {ablest.entry.name} is larger or newer, but slower than you read."
+    return f"{text} {_explain_drafter(best)}"
+
+
+def _explain_drafter(ranked: Ranked) -> str:
+    drafters = ranked.estimate.plan.drafters
+    if drafters.specs and isinstance(spec := drafters.specs[0], HeadSpec):
+        return f"Its {spec.title} head, a small network, drafts tokens for it."
+    if drafters.specs:
+        return f"{drafters.specs[0].info.model} drafts for it."
+    if not drafters.lookup:
+        return "Drafting is off."
+    reason = "Its own drafter has no room, so it" if ranked.lacks_drafter else "It"
+    return f"{reason} drafts by lookup, from text that is already in the chat."

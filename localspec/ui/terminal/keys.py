@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from localspec.runtime.interrupts import deferred_interrupt
+from localspec.ui.terminal.console import make_console
 
 
 @contextmanager
@@ -37,6 +38,24 @@ def watching_keys(toggle_tint: Callable[[], None]) -> Iterator[Callable[[], bool
 
         with keyboard.raw_mode():
             yield poll
+
+
+def terminal_restorer() -> Callable[[], None]:
+    """Return a function that brings back the echo and the cursor, for an exit with no clean-up."""
+    steps: list[Callable[[], object]] = []
+    if sys.platform != "win32" and _owns_keyboard():
+        import termios
+
+        modes = termios.tcgetattr(sys.stdin)
+        steps.append(lambda: termios.tcsetattr(sys.stdin, termios.TCSANOW, modes))
+
+    def restore() -> None:
+        for step in steps:
+            step()
+        for stderr in (False, True):
+            make_console(stderr=stderr).show_cursor()
+
+    return restore
 
 
 def _owns_keyboard() -> bool:

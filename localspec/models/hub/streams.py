@@ -1,0 +1,71 @@
+"""Fetching a large file over several connections at once.
+
+The pieces are written in order, so what is on disk is always the start of the file, and an
+interrupted download continues from its length. The client's own Xet transfer would start again.
+"""
+
+import threading
+from collections import deque
+from itertools import islice
+from multiprocessing.pool import AsyncResult, ThreadPool
+from typing import BinaryIO
+
+import httpx2
+import huggingface_hub as hub
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+from localspec.models.hub.repository import TIMEOUT_SECONDS, HubFile
+from localspec.reporting import Advance
+
+_STREAMS = 8
+PIECE_BYTES = 16 * 2**20  # Each is one request, and the Hub limits their rate.
+_FRAME_SECONDS = 0.1
+_TRIES = 2
+
+
+def append_pieces(file: HubFile, content: BinaryIO, advance: Advance) -> None:
+    """Stop at a piece that does not arrive. One stream can go on from there, or say why not."""
+    url, first = hub.hf_hub_url(file.repo, file.name, revision=file.revision), content.tell()
+    starts, stopped = iter(range(first, file.size, PIECE_BYTES)), threading.Event()
+    pending = deque[tuple[bytearray, AsyncResult[bool]]]()
+    with ThreadPool(_STREAMS) as pool:  # Unlike an executor's, its threads do not hold up Ctrl-C.
+        try:
+            while True:
+                for start in islice(starts, _STREAMS - len(pending)):
+                    piece, end = bytearray(), min(file.size, start + PIECE_BYTES)
+                    pending.append(
+                        (piece, pool.apply_async(_fill, (piece, url, start, end, stopped)))
+                    )
+                if not pending:
+                    return
+                piece, result = pending[0]
+                result.wait(_FRAME_SECONDS)
+                advance(content.tell() + sum(len(each) for each, _ in pending))
+                if result.ready():
+                    if not result.get():
+                        return
+                    content.write(pending.popleft()[0])
+        finally:
+            stopped.set()
+
+
+def _fill(piece: bytearray, url: str, start: int, end: int, stopped: threading.Event) -> bool:
+    for _ in range(_TRIES):
+        asked = {"Range": f"bytes={start + len(piece)}-{end - 1}", "Accept-Encoding": "identity"}
+        headers = build_hf_headers() | asked
+        try:
+            with hub.get_session().stream(
+                "GET", url, headers=headers, timeout=TIMEOUT_SECONDS
+            ) as response:
+                if (
+                    response.status_code != httpx2.codes.PARTIAL_CONTENT
+                ):  # A mirror may ignore ranges.
+                    return False
+                for chunk in response.iter_bytes():
+                    piece += chunk
+                    if stopped.is_set() or len(piece) > end - start:
+                        return False
+        except httpx2.HTTPError:
+            continue
+        return len(piece) == end - start
+    return False

@@ -1,0 +1,165 @@
+"""A plan's memory, with the choices that only memory decides: its devices and its snapshots."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from localspec.config import ON_CPU
+from localspec.drafters.head_spec import HeadSpec
+from localspec.drafters.spec import DrafterSpec
+from localspec.models.info import ModelInfo
+from localspec.plan.load_plan import LoadPlan
+from localspec.plan.memory.buffers import estimate_buffers
+from localspec.plan.memory.footprint import (
+    Footprint,
+    backend_bytes,
+    gpu_loads,
+    place,
+    state_bytes,
+    weights_on_cpu,
+    with_kept_prompt,
+    with_taps,
+)
+from localspec.plan.memory.sizer import BufferSizer
+from localspec.plan.memory.split import deal, speed_order
+from localspec.runtime.layout import Buffers
+
+
+class Placed(NamedTuple):
+    plan: LoadPlan
+    """Its snapshots, --tensor-split and --draft-device are settled."""
+    footprint: Footprint
+
+    @property
+    def fits(self) -> bool:
+        return self.footprint.fits(self.plan.machine)
+
+    @property
+    def has_headroom(self) -> bool:
+        return self.footprint.fits(self.plan.machine.with_headroom)
+
+    @property
+    def gpus_in_use(self) -> int:
+        return sum(map(bool, self.plan.split))
+
+    @property
+    def workers_in_use(self) -> int:
+        gpus = zip(self.plan.machine.gpus, self.plan.split, strict=False)
+        return sum(gpu.is_remote for gpu, layers in gpus if layers)
+
+
+class Placer:
+    """Without a sizer it uses formulas alone."""
+
+    def __init__(self, sizer: BufferSizer | None) -> None:
+        self._sizer = sizer
+
+    def place(self, plan: LoadPlan) -> Placed:
+        """Snapshots beyond the fewest take neither the headroom nor another GPU."""
+        *more, fewest = plan.snapshot_options
+        least = self._on_best_devices(plan, fewest)
+        for snapshots in more if least.has_headroom else ():
+            placed = self._on_best_devices(plan, snapshots)
+            if placed.has_headroom and placed.gpus_in_use <= least.gpus_in_use:
+                return placed
+        return least
+
+    def _on_best_devices(self, plan: LoadPlan, snapshots: int) -> Placed:
+        """Take the fewest that leave headroom, but no worker for the sake of headroom alone."""
+        plan = plan.with_config(snapshots=snapshots)
+        if len(plan.machine.gpus) < 2:
+            drafts_here = plan.machine.has_workers and not plan.config.draft_device
+            plan = plan.with_config(draft_device=ON_CPU) if drafts_here else plan
+            footprint = self._of_model(plan.target, plan)[0]
+            for spec in plan.drafters.specs:
+                footprint = footprint.with_draft(self._of_drafter(spec, plan))
+            return Placed(plan, footprint.with_backend(plan.machine))
+        tried = []
+        for candidate in _device_choices(plan):
+            tried.append(placed := self._spread(candidate, deals=not plan.config.shares))
+            if placed.has_headroom and not placed.workers_in_use:
+                return placed
+        if fitting := [each for each in tried if each.fits]:
+            return min(
+                fitting, key=lambda it: (it.workers_in_use, it.footprint.excess(plan.machine))
+            )
+        return min(tried, key=lambda each: each.footprint.excess(plan.machine))
+
+    def _spread(self, plan: LoadPlan, *, deals: bool) -> Placed:
+        """Put the target on the GPUs that have a share. If this `deals`, it resizes the shares."""
+        target, gpus = plan.target, plan.machine.gpus
+        holders = [index for index, layers in enumerate(plan.split) if layers]
+        footprint, buffers = self._of_model(target, plan)
+        loads = gpu_loads(target.shape, target.weights, buffers, plan.config.placement)
+        sizes = dict.fromkeys(holders, buffers.compute)
+        if not gpus[holders[-1]].unified:  # The rest, such as a checkpoint, goes with the layers.
+            rest = footprint.total - sum(loads) - sum(sizes.values())
+            loads = [load + rest // len(loads) for load in loads]
+        for spec in plan.drafters.specs:
+            footprint = footprint.with_draft(draft := self._of_drafter(spec, plan))
+            if split := plan.placement(spec.info, is_head=isinstance(spec, HeadSpec)).split:
+                sizes[len(split) - 1] = sizes.get(len(split) - 1, 0) + draft.total
+        footprint = footprint.with_backend(plan.machine.only(sizes))
+        by_gpu = [sizes[at] + backend_bytes(it) if at in sizes else 0 for at, it in enumerate(gpus)]
+        by_gpu[holders[-1]] += footprint.total - sum(by_gpu) - sum(loads)
+        counts = [plan.split[index] for index in holders]
+        if deals:
+            counts = deal(loads, [gpus[at] for at in holders], [by_gpu[at] for at in holders])
+        split_by_gpu = [0] * len(gpus)
+        for index, (first, end) in zip(
+            holders, pairwise(accumulate(counts, initial=0)), strict=True
+        ):
+            split_by_gpu[index] = end - first
+            by_gpu[index] += sum(loads[first:end])
+        settled = plan.with_devices(split_by_gpu, plan.config.draft_device)
+        return Placed(settled, replace(footprint, by_gpu=tuple(by_gpu)))
+
+    def _of_model(self, model: ModelInfo, plan: LoadPlan) -> tuple[Footprint, Buffers]:
+        layout, placement = plan.layout(model), plan.placement(model)
+        machine = plan.machine_for(placement)
+        streamed = max(weights_on_cpu(model.weights, placement)) if machine.gpus else 0
+        if model.gguf and self._sizer:
+            buffers = self._sizer.buffers(model.gguf, layout, machine, streamed)
+        else:
+            gpus = len(machine.gpus)
+            buffers = estimate_buffers(model.shape, layout, gpus=gpus, streamed=streamed)
+        footprint = place(model.shape, model.weights, layout, buffers, placement, machine)
+        if buffers.recurrent_state and plan.drafters.is_on:  # A checkpoint lies beside the state.
+            footprint = replace(footprint, draft=state_bytes(buffers, layout) * layout.slots)
+        footprint = with_kept_prompt(footprint, model.shape, layout, buffers, machine)
+        return footprint.in_ram() if plan.machine.gpus and not machine.gpus else footprint, buffers
+
+    def _of_drafter(self, spec: DrafterSpec, plan: LoadPlan) -> Footprint:
+        target, info = plan.target, spec.info
+        if not isinstance(spec, HeadSpec):
+            return self._of_model(info, plan)[0]
+        # A head's buffers do not depend on the snapshots, so one dry run serves every count.
+        joined_to = replace(plan.layout(target), snapshots=0)
+        layout, placement = spec.wiring.layout(joined_to), plan.placement(info, is_head=True)
+        machine = plan.machine_for(placement)
+        buffers = estimate_buffers(info.shape, layout, gpus=len(machine.gpus))
+        if self._sizer and target.gguf:
+            buffers = self._sizer.head_buffers(target.gguf, spec, joined_to, machine, buffers)
+        footprint = place(info.shape, info.weights, layout, buffers, placement, machine)
+        if not machine.gpus:  # Its buffer is made again as it is joined up, and the heap keeps one.
+            footprint = replace(footprint, overhead=footprint.overhead + buffers.compute)
+        return with_taps(footprint, target.shape, joined_to, spec.wiring, machine)
+
+
+def _device_choices(plan: LoadPlan) -> Iterator[LoadPlan]:
+    """Yield the plan on its fastest GPU, then on its two fastest, and so on, as the flags allow."""
+    gpus, config = plan.machine.gpus, plan.config
+    order = sorted(range(len(gpus)), key=lambda at: (*speed_order(gpus[at]), -gpus[at].free))
+    most = min(len(gpus), config.placement.on_gpus(plan.target.shape.layers))
+    splits: Sequence[Sequence[int]] = [plan.split]
+    if not config.shares:
+        splits = [[int(at in order[:n]) for at in range(len(gpus))] for n in range(1, most + 1)]
+    has_draft_model = not all(isinstance(spec, HeadSpec) for spec in plan.drafters.specs)
+    for split in splits:
+        # A draft's many short steps must not cross the network.
+        here = [at for at in order if not gpus[at].is_remote]
+        unused = [at for at in here if has_draft_model and not any(split[at : at + 1])]
+        places = [str(at) for at in dict.fromkeys(here[:1] + unused[:1])] or [ON_CPU]
+        for draft_device in [config.draft_device] if config.draft_device else places:
+            yield plan.with_devices(split, draft_device)

@@ -1,0 +1,42 @@
+"""Explaining llama.cpp's aborts, which end the process whatever Python does."""
+
+import re
+import socket
+import sys
+from collections.abc import Callable
+
+from localspec.errors import LocalspecError
+
+_ANSWER_SECONDS = 2
+
+workers: list[str] = []
+"""These RPC workers are connected."""
+handler: Callable[[LocalspecError], None] | None = None
+"""This may end the process in its own way. It is called on any thread."""
+
+
+def report(message: str, *, is_out_of_memory: bool) -> None:
+    if workers and "RPC server" in message:
+        lost = " and ".join(each for each in workers if not _is_listening(each))
+        error = LocalspecError(
+            f"The RPC worker at {lost or ' or '.join(workers)} has stopped answering.",
+            "Start it again, check the network, and run the command again.",
+        )
+    elif is_out_of_memory:
+        fix = "Close other programs that use it, or lower --ctx or --gpu-layers."
+        error = LocalspecError("The GPU ran out of memory.", fix)
+    else:
+        reason = re.sub(r"^\S+:\d+: ", "", message).strip().rstrip(".")
+        error = LocalspecError(f"llama.cpp gave up: {reason}.", "Please report it, with --verbose.")
+    if handler:
+        handler(error)
+    print(error if workers or is_out_of_memory else message, file=sys.stderr, flush=True)
+
+
+def _is_listening(worker: str) -> bool:
+    host, _, port = worker.rpartition(":")
+    try:
+        socket.create_connection((host, int(port)), _ANSWER_SECONDS).close()
+    except OSError:
+        return False
+    return True
