@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,8 @@ def use_gpu(reporter):
         os.environ.setdefault("GGML_VK_VISIBLE_DEVICES", "0")
     wanted = Requirements(None if has_gpu else VULKAN, cmake_args="")
     runtime = use_runtime(wanted, reporter, may_install=has_gpu)
+    if any(re.search(r"llvmpipe \(LLVM 1[0-5]\.", name) for _, name in runtime.gpus):
+        os.environ["GGML_VK_DISABLE_FUSION"] = "1"  # Debian 12's crashes on ggml's fused shaders.
     reporter.notice(f"Checking on: {', '.join(map(' '.join, runtime.gpus)) or 'no GPU'}")
 
 

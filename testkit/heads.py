@@ -3,11 +3,16 @@
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
+from localspec.engine.spec_decode.policy import FixedPolicy
 from localspec.models.convert.eagle_checkpoint import EagleCheckpoint
 from localspec.models.convert.eagle_config import parse_config
 from localspec.models.convert.safetensors import list_tensors
 from testkit import generated, reference
 from testkit.generated import TAPS, Eagle
+from testkit.pairs import load_pair
+from testkit.steering import Watching, assert_plain, drafter_of, reply, text_of
 
 NORMS_OF_3_1 = {"fc_norm": True, "norm_output": True}
 
@@ -59,3 +64,47 @@ def dflash(folder, architecture="llama", version=1, **options):
     model, head = generated.target(architecture), generated.dflash(version, **options)
     forward = partial(reference.dflash, head, model)
     return Case(model.write(folder / "m.gguf"), head.write(folder / "h.gguf"), forward, TAPS[::-1])
+
+
+def load(case, **settings):
+    settings = {"fit": False, "threads": 1, "length": 3} | settings
+    return load_pair(case.target, case.draft, **settings)
+
+
+def watch(pair):
+    watcher = Watching(drafter_of(pair))
+    # On a GPU, a seeded reply would take the other policy.
+    pair.engine.policy, pair.engine.reproducible = FixedPolicy(3, None, [watcher]), None
+    return watcher
+
+
+def turn(pair, watcher, prompt, tokens=24):
+    """The reply is written plainly first, so that the truth is known."""
+    drafting, pair.engine.policy = pair.engine.policy, FixedPolicy()
+    watcher.truth = [*prompt, *reply(pair, prompt, tokens).tokens]
+    pair.engine.policy = drafting
+    return reply(pair, prompt, tokens)
+
+
+def errors_by_depth(case, seen):
+    errors, longest = {}, []
+    for text, draft, logits in reversed(seen):
+        if text != longest[: len(text)]:
+            longest, states = text, reference.target_states(case.target, text, case.taps)
+        expected = case.forward(states, text, draft)
+        open_ = np.isnan(expected) | (logits == expected)
+        error = np.abs(logits[~open_] - expected[~open_]).max(initial=0)
+        errors[len(draft) + 1] = max(errors.get(len(draft) + 1, 0), error)
+    return errors
+
+
+def two_turns(case, margin=0, **settings):
+    with load(case, **settings) as pair:
+        watcher, prompt = watch(pair), text_of(140)
+        first = turn(pair, watcher, prompt)
+        later = [*prompt[:-4], *first.tokens[:9], *text_of(12, seed=1)]
+        second = turn(pair, watcher, later)
+        assert_plain(pair, prompt, first.tokens, margin)
+        assert_plain(pair, later, second.tokens, margin)
+    assert {len(step.accepted) for step in first.steps if step.drafted} >= {0, 1, 2, 3}
+    return errors_by_depth(case, watcher.seen)

@@ -24,6 +24,9 @@ class LoopbackHub(ThreadingHTTPServer):
         self.licenses = {}
         self.ignores_ranges = False
         self.bytes_sent = 0
+        self.parts = []  # the first byte of each range with an end
+        self.part_limit = None  # A range that starts beyond this is refused.
+        self.part_barrier = None  # Each range waits here.
         self.gated = set()
         self.claimed_size = None
         self.corrupt = False
@@ -116,6 +119,12 @@ class _Handler(BaseHTTPRequestHandler):
                 self._answer(200, headers, length=_size(content))
                 shutil.copyfileobj(file, self.wfile)  # until the client hangs up
                 return
+            if hub.part_limit is not None and first > hub.part_limit:
+                self._answer(503, {})
+                return
+            hub.parts.append(first)
+            if hub.part_barrier:
+                hub.part_barrier.wait(20)
             file.seek(first)
             body = file.read(last + 1 - first)
         hub.bytes_sent += len(body)

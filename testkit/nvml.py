@@ -11,12 +11,15 @@ class Card(NamedTuple):
     total_mib: int | None  # None for "[N/A]"
     free_mib: int | None
     ats: bool = False
+    driver: int = 13000
+    capability: int = 89
 
 
 _SOURCE = """
 #include <string.h>
 typedef unsigned long long u64;
-static const struct {{ const char *name; u64 total, free; int ats; }} cards[] = {{ {cards} }};
+typedef struct {{ const char *name; u64 total, free; int ats, driver, capability; }} card;
+static const card cards[] = {{ {cards} }};
 #define CARD cards[handle - 1]
 int nvmlInitWithFlags(unsigned flags) {{ return 0; }}
 int nvmlShutdown(void) {{ return 0; }}
@@ -31,6 +34,11 @@ int nvmlDeviceGetMemoryInfo(size_t handle, u64 *memory) {{
     return CARD.total ? 0 : {not_supported};
 }}
 int nvmlDeviceGetPciInfo_v3(size_t handle, unsigned *pci) {{ pci[5] = handle; return 0; }}
+int nvmlSystemGetCudaDriverVersion(int *version) {{ *version = cards[0].driver; return 0; }}
+int nvmlDeviceGetCudaComputeCapability(size_t handle, int *major, int *minor) {{
+    *major = CARD.capability / 10, *minor = CARD.capability % 10;
+    return 0;
+}}
 #if {any_ats} /* An older driver lacks the function. */
 int nvmlDeviceGetAddressingMode(size_t handle, unsigned *mode) {{
     mode[1] = 2 * CARD.ats;
@@ -45,7 +53,7 @@ def bus_id(index):
 
 
 def build_nvml(folder, *cards):
-    rows = (f'{{"{c.name}", {c.total_mib or 0}, {c.free_mib or 0}, {int(c.ats)}}}' for c in cards)
+    rows = (f'{{"{c.name}", {", ".join(str(int(n or 0)) for n in c[1:])}}}' for c in cards)
     any_ats = int(any(card.ats for card in cards))
     source = _SOURCE.format(cards=", ".join(rows), not_supported=NOT_SUPPORTED, any_ats=any_ats)
     library = folder / "libnvidia-ml.so.1"

@@ -28,12 +28,13 @@ def reply(pair, prompt, tokens):
     return Outcome(pair.engine, prompt, SAMPLING, max_tokens=tokens)
 
 
-def assert_plain(pair, prompt, tokens):
-    """Each token is what one-token steps from an empty cache give there."""
+def assert_plain(pair, prompt, tokens, margin=0):
+    """Each token is what one-token steps from an empty cache give, to a `margin` in logits."""
     context, sampler, text = pair.slots[0], Sampler(SAMPLING), [*prompt, *tokens]
     context.rewind(0)
     for position, token in enumerate(text[:-1], 1):
-        logits = context.decode([token], 1)[0]
+        logits = context.decode([token], 1)[0].copy()
+        logits[text[position]] += margin
         if position >= len(prompt):
             expected = sampler.sample(logits, text[:position])
             assert text[position] == expected, f"token {position - len(prompt)} of the reply"

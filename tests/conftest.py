@@ -1,6 +1,7 @@
 import compileall
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -18,11 +19,25 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Test processes share the cores, and a thread that spins would hold up the one that it waits for.
 os.environ["GOMP_SPINCOUNT"] = "1000"
-# The tests are of the CPU's path. A Mac's build always has Metal, so it is given no device.
-os.environ["GGML_METAL_DEVICES"] = "0"
+# No test may fetch a build of llama.cpp from its publishers.
+os.environ["LOCALSPEC_WHEEL_INDEX"] = Path(__file__).with_name("no-index").as_uri()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="Include tests/gpu, which needs a GPU.")
+
+
+def pytest_configure(config):
+    # The other tests are of the CPU's path. A Mac's build always has Metal, so it gets no device.
+    if not config.getoption("gpu"):
+        os.environ["GGML_METAL_DEVICES"] = "0"
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "gpu" and not config.getoption("gpu")) or None
 
 
 def pytest_sessionstart():

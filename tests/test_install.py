@@ -10,12 +10,14 @@ import sys
 import sysconfig
 import venv
 import zipfile
+from importlib import metadata
 from importlib.metadata import PathDistribution, packages_distributions
 from pathlib import Path
 
 import pytest
 
 from localspec import __version__
+from localspec.runtime.installation import PACKAGE
 from localspec.runtime.kernels import in_use
 from testkit.commands import needs_kernels
 
@@ -41,7 +43,9 @@ def install(folder, source, **variables):
     paths = sysconfig.get_paths("venv", {"base": folder, "platbase": folder})
     command = [*PIP, "--python", folder, "install", "--no-deps", "--no-cache-dir", source]
     subprocess.run(command, check=True, env=os.environ | variables)
-    Path(paths["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    Path(paths["purelib"], "borrowed.pth").write_text(
+        f"{metadata.distribution(PACKAGE).locate_file('')}\n{sysconfig.get_path('purelib')}"
+    )
 
     def run(program, *arguments, **variables):
         environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | variables
@@ -123,4 +127,6 @@ def test_it_requires_all_that_it_imports(wheel):
                 imported |= {name.partition(".")[0] for name in names}
     providers = packages_distributions()
     outside = imported - {"localspec", *sys.stdlib_module_names}
-    assert {normal(providers[name][0]) for name in outside} == required
+    # Setting up runs pip, which installs the bindings without the two packages that they need.
+    indirect = {"pip", "diskcache", "typing-extensions"}
+    assert {normal(providers[name][0]) for name in outside} - {PACKAGE} | indirect == required

@@ -12,7 +12,6 @@ from msgspec import Meta, Struct
 from localspec.api.reply import Reply
 from localspec.chat.conversation import Message
 from localspec.chat.efforts import ReasoningLevel
-from localspec.chat.request import ChatRequest
 from localspec.config import LoadConfig
 from localspec.drafters.request import AUTO, DraftRequest
 from localspec.engine.request import Request
@@ -99,6 +98,8 @@ class LoadedPair:
         reasoning: str | None = None,
     ) -> Reply:
         """Answer a question, or a list of messages. An unfinished earlier reply is stopped."""
+        from localspec.chat.request import ChatRequest
+
         if self._is_closed:
             raise LocalspecError(f"{self.name} is closed.", "Load it again.")
         sampling = checked(

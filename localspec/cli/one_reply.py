@@ -42,6 +42,7 @@ def give_one_reply(session: ChatSession, view: ReplyView, question: str, *, as_j
             "steps": statistics.steps,
             "drafted": statistics.drafted,
             "accepted": statistics.accepted,
+            "backend": session.pair.backend,
             "seed": finished.seed,
             "calibration_seconds": session.pair.calibration.profiling_seconds,
         }

@@ -52,7 +52,12 @@ class CalibrationStore:
         else:
             started = time.perf_counter()
             with self._reporter.task(f"Timing {model.name} on this machine") as advance:
-                costs = measure_costs(decoder, as_drafter=as_drafter, advance=advance)
+                costs = measure_costs(
+                    decoder,
+                    as_drafter=as_drafter,
+                    advance=advance,
+                    on_gpu=bool(self._plan.machine.gpus),
+                )
             seconds = time.perf_counter() - started
             self.profiling_seconds += seconds
             self._reporter.notice(f"Timed {model.name} in {seconds:.1f} s. Later runs reuse this.")

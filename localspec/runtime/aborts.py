@@ -3,11 +3,13 @@
 import re
 import socket
 import sys
+import time
 from collections.abc import Callable
 
 from localspec.errors import LocalspecError
 
 _ANSWER_SECONDS = 2
+_CLOSING_SECONDS = 0.5  # A dying process closes its connection before its port.
 
 workers: list[str] = []
 """These RPC workers are connected."""
@@ -17,6 +19,7 @@ handler: Callable[[LocalspecError], None] | None = None
 
 def report(message: str, *, is_out_of_memory: bool) -> None:
     if workers and "RPC server" in message:
+        time.sleep(_CLOSING_SECONDS)
         lost = " and ".join(each for each in workers if not _is_listening(each))
         error = LocalspecError(
             f"The RPC worker at {lost or ' or '.join(workers)} has stopped answering.",

@@ -1,10 +1,12 @@
 """pull, list and rm, with the real Hub client against a loopback Hub."""
 
 import hashlib
+import random
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -82,6 +84,42 @@ def test_an_interrupted_pull_goes_on_where_it_stopped(served, tmp_path, how):
     run_json("pull", f"{REPO}:Q8_0")
     assert served.downloads[-1] == ("tiny-Q8_0.gguf", 10 * MIB)
     assert listed() == {f"{REPO}:Q8_0": True}
+
+
+@pytest.mark.parametrize("fault", [None, "ignores_ranges", "part_limit"])
+def test_a_large_file_comes_over_several_streams_or_else_over_one(hub, tiny, fault):
+    content = tiny.read_bytes() + random.Random(0).randbytes(40 * MIB)
+    hub.repos[REPO] = {"tiny-Q8_0.gguf": content}
+    if fault:
+        setattr(hub, fault, 16 * MIB)
+    else:
+        hub.part_barrier = threading.Barrier(3)  # None is answered until all three are asked for.
+    (model,) = run_json("pull", REPO)["models"]
+    assert Path(model["files"][0]).read_bytes() == content
+    one_stream = {None: [], "ignores_ranges": [0], "part_limit": [32 * MIB]}[fault]
+    assert [start for _, start in hub.downloads] == one_stream
+
+
+def test_without_links_the_file_is_moved_and_never_copied(served, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_DISABLE_SYMLINKS", "1")
+    served.cut_after, served.stall = 15 * MIB, True
+    with subprocess.Popen([*PROGRAM, "pull", f"{REPO}:Q8_0"]) as pull:
+        while cached_bytes(tmp_path) < 10 * MIB and pull.poll() is None:
+            time.sleep(0.02)
+        pull.kill()
+    (partial,) = (tmp_path / "hf").rglob("*.incomplete")
+    kept = tmp_path / "kept"
+    kept.hardlink_to(partial)
+    (model,) = run_json("pull", f"{REPO}:Q8_0")["models"]
+    assert kept.samefile(model["files"][0]) and cached_bytes(tmp_path) == kept.stat().st_size
+
+
+def test_mxfp4_moe_is_fetched_once_and_removed_by_that_name(hub, tiny):
+    hub.repos[REPO] = {"tiny-MXFP4_MOE.gguf": tiny.read_bytes(), "tiny-Q8_0.gguf": b"another"}
+    run_json("pull", f"{REPO}:MXFP4_MOE")
+    requests = hub.requests
+    assert run_json("pull", f"{REPO}:mxfp4_moe") and hub.requests == requests
+    assert run_json("rm", f"{REPO}:MXFP4_MOE")["freed_bytes"]
 
 
 def test_two_pulls_at_once_download_once(served):

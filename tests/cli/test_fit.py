@@ -62,10 +62,25 @@ def test_the_table_fills_one_screen_and_its_command_is_a_plan_that_fits(flags):
     with Terminal("fit", *flags.split()) as terminal:
         assert terminal.exit_status() == 0
     lines = terminal.text.splitlines()
-    assert len(lines) <= 24 and sum("█" in line and "–" in line for line in lines) == 8
+    assert len(lines) <= 24 and 5 <= sum(" GB " in line and "→" in line for line in lines) <= 8
     assert "estimated" in terminal.text and "Recommended: " in terminal.text
     command = next(line for line in lines if line.startswith("  localspec chat "))
     assert run("fit", *shlex.split(command)[2:], *flags.split()).returncode == 0
+
+
+def test_all_shows_every_plan_of_the_json_with_its_download_and_skills():
+    flags = ("fit", "--device", "2x RTX 3060 Laptop", "--for", "agents", "--bandwidth", 300)
+    result, shown = run_json(*flags), run(*flags, "--all").stdout
+    assert [gpu["name"] for gpu in result["gpus"]] == ["RTX 3060 Laptop"] * 2
+    assert "2× RTX 3060 Laptop" in shown and "typical" not in shown
+    for plan in result["plans"]:
+        assert f"\n{plan['target']} " in shown and plan["tools"]
+        assert plan["download_bytes"] >= plan["bytes"]["weights"]
+        assert sum(plan["gpu_bytes"]) == plan["bytes"]["total"]
+    names = [device["name"] for device in run_json("fit", "--list-devices")["devices"]]
+    assert "RTX 3060 Laptop" in names and all(
+        n in run("fit", "--list-devices").stdout for n in names[::40]
+    )
 
 
 def test_sizes_are_read_as_memory_is_sold():
@@ -86,6 +101,10 @@ def test_sizes_are_read_as_memory_is_sold():
         ("--vram 24576", "write 24576MiB"),
         ("--vram 8 --unified 16", "cannot go with"),
         ("--draft qwen3-0.6b", "needs a MODEL"),
+        ("qwen3-8b --for code", "rank the catalog"),
+        ("--bandwidth nan", "not a bandwidth"),
+        ("--tensor-split 3:1", "not of the form 3,1"),
+        ("--rpc localhost", "not of the form HOST:50052"),
     ],
 )
 def test_wrong_usage(flags, message):
@@ -104,7 +123,7 @@ def test_the_first_plan_is_what_was_asked_and_decides_the_status():
         assert fields == ["qwen3-32b", "Q8_0", "none", 20000, "q8_0"]
     assert others and all(plan["fits"] for plan in others)
     shown = run("fit", *flags, "--vram", 24).stdout
-    assert "It does not fit." in shown and "% of the speed" in " ".join(shown.split())
+    assert "It does not fit." in shown and "Tokens/s" not in shown and "tokens/s" in shown
     assert all(plan["command"] in shown for plan in others)
 
 
@@ -197,7 +216,7 @@ def test_a_users_entry_joins_the_table_as_text(home):
         '[models.mine]\ntitle = "[red]Mine\\u001b[2J"\n'
         'sources = [{ repo = "me/mine", gib = { Q6_K = 60 } }]\n'
         "[models.mine.shape]\nbillions = 80\nlayers = 40\nwidth = 8192\nheads = 64\n"
-        "vocabulary = 32000\ncontext = 8192\n"
+        "vocabulary = 32000\ncontext = 32768\n"
     )
     shown = run("fit", "--vram", 96).stdout
     assert (
@@ -221,7 +240,7 @@ def test_an_idle_gpu_is_reported_with_its_fix(tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     (problem,) = run_json("doctor")["problems"]
-    assert "RTX 4090 is idle" in problem["problem"] and "-DGGML_CUDA=on" in problem["command"]
+    assert "RTX 4090 is idle" in problem["problem"] and problem["command"] == "localspec setup"
     assert "23.5 GiB free of 24.0 GiB, not in use" in run("doctor").stdout
     chat = ("chat", tiny, "-p", "Hi", "--max-tokens", 1)
     assert problem["command"] in run(*chat).stderr

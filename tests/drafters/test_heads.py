@@ -15,7 +15,20 @@ from localspec.runtime import layout
 from localspec.runtime.state_log import StateLog
 from testkit import generated, reference
 from testkit.generated import TAPS, Eagle
-from testkit.heads import NORMS_OF_3_1, Case, assistant, convert, dflash, eagle, mtp
+from testkit.heads import (
+    NORMS_OF_3_1,
+    Case,
+    assistant,
+    convert,
+    dflash,
+    eagle,
+    errors_by_depth,
+    load,
+    mtp,
+    turn,
+    two_turns,
+    watch,
+)
 from testkit.pairs import load_pair, switch
 from testkit.scripted import FLAT, Clock, Outcome, adaptive, costs, together
 from testkit.steering import (
@@ -64,49 +77,6 @@ CASES = {
         dflash, architecture="qwen35", version="dspark", from_anchor=False
     ),
 }
-
-
-def load(case, **settings):
-    settings = {"fit": False, "threads": 1, "length": 3} | settings
-    return load_pair(case.target, case.draft, **settings)
-
-
-def watch(pair):
-    watcher = Watching(drafter_of(pair))
-    pair.engine.policy = FixedPolicy(3, None, [watcher])
-    return watcher
-
-
-def turn(pair, watcher, prompt, tokens=24):
-    """The reply is written plainly first, so that the truth is known."""
-    drafting, pair.engine.policy = pair.engine.policy, FixedPolicy()
-    watcher.truth = [*prompt, *reply(pair, prompt, tokens).tokens]
-    pair.engine.policy = drafting
-    return reply(pair, prompt, tokens)
-
-
-def errors_by_depth(case, seen):
-    errors, longest = {}, []
-    for text, draft, logits in reversed(seen):
-        if text != longest[: len(text)]:
-            longest, states = text, reference.target_states(case.target, text, case.taps)
-        expected = case.forward(states, text, draft)
-        open_ = np.isnan(expected) | (logits == expected)
-        error = np.abs(logits[~open_] - expected[~open_]).max(initial=0)
-        errors[len(draft) + 1] = max(errors.get(len(draft) + 1, 0), error)
-    return errors
-
-
-def two_turns(case, **settings):
-    with load(case, **settings) as pair:
-        watcher, prompt = watch(pair), text_of(140)
-        first = turn(pair, watcher, prompt)
-        later = [*prompt[:-4], *first.tokens[:9], *text_of(12, seed=1)]
-        second = turn(pair, watcher, later)
-        assert_plain(pair, prompt, first.tokens)
-        assert_plain(pair, later, second.tokens)
-    assert {len(step.accepted) for step in first.steps if step.drafted} >= {0, 1, 2, 3}
-    return errors_by_depth(case, watcher.seen)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -98,6 +98,20 @@ def test_stalls_of_plain_steps_do_not_make_batches_look_cheap():
     assert ratio(measured) == pytest.approx(4)
 
 
+@pytest.mark.parametrize("on_gpu", [True, False])
+def test_on_a_gpu_the_compiling_of_a_sizes_kernels_is_not_taken_for_its_cost(on_gpu):
+    class Compiling(ScriptedModel):
+        def decode(self, tokens, outputs):
+            self.clock.now += 2 * all(len(batch) != len(tokens) for batch in self.batches)
+            return super().decode(tokens, outputs)
+
+    model = Compiling(random_script(0), STAIRCASE)
+    measured = measure_costs(
+        model, as_drafter=False, advance=lambda _: None, clock=model.clock, on_gpu=on_gpu
+    )
+    assert (ratio(measured) == pytest.approx(69 / 38)) == on_gpu
+
+
 @pytest.mark.parametrize("reshape", [(4, 0), (2, 3)])
 @pytest.mark.parametrize("plain", [6, 30])
 def test_calibration_tells_a_change_of_shape_from_the_cost_of_rows(plain, reshape):

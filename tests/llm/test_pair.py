@@ -1,6 +1,8 @@
 """Loading and switching, on llama.cpp with tiny models."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -173,3 +175,12 @@ def test_a_target_and_its_drafter_share_one_pool_of_threads(tiny, plain, monkeyp
     with load_pair(tiny, tiny, length=3, threads=2) as pair:
         assert reply(pair).tokens == plain
     assert len(pools) == 2 and pools[0] is pools[1]
+
+
+def test_a_pair_that_is_left_open_is_freed_at_exit(tiny):
+    script = (
+        "import logging, sys; from localspec.api import load\n"
+        "pair = load(sys.argv[1], draft='none'); logging.basicConfig(level=logging.DEBUG)"
+    )
+    result = subprocess.run([sys.executable, "-c", script, tiny], capture_output=True, text=True)
+    assert result.returncode == 0 and "~llama_context" in result.stderr

@@ -14,6 +14,11 @@ SITE = "https://huggingface.co/"
     [
         ("smollm2-1.7b", CatalogReference("smollm2-1.7b")),
         (" SmolLM2-1.7B:q8_0 ", CatalogReference("smollm2-1.7b", "Q8_0")),
+        ("qwen3:8b", CatalogReference("qwen3-8b")),
+        ("qwen3:30b", CatalogReference("qwen3-30b-a3b")),
+        ("gemma3:270m", CatalogReference("gemma-3-270m")),
+        ("gpt-oss-20b:latest", CatalogReference("gpt-oss-20b")),
+        ("llama3.1:8b-instruct-q4_K_M", CatalogReference("llama-3.1-8b", "Q4_K_M")),
         ("a/b-GGUF", HubReference("a/b-GGUF")),
         ("a/b:Q4_K_M", HubReference("a/b", "Q4_K_M")),
         ("a/b:Q8_0/m.gguf", HubReference("a/b", "Q8_0/m.gguf")),
@@ -48,3 +53,17 @@ def test_the_starter_has_a_draft_and_both_kinds_of_source():
     for entry in (starter, catalog.entry(starter.drafts[0])):
         assert [source.format for source in entry.sources] == ["gguf", "safetensors"]
         assert entry.quant == "Q4_0"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("llama3.1", "mean llama-3.1-8b"),
+        ("qwen3:latest", "mean qwen3-8b. There are also qwen3-14b"),
+        ("llama3.1:405b", "mean llama-3.1-8b"),
+        ("smolm2-1.7b", "mean smollm2-1.7b"),
+    ],
+)
+def test_a_name_without_a_known_size_suggests_the_usual_one(text, message):
+    with pytest.raises(LocalspecError, match=message):
+        load_catalog().entry(parse_reference(text).name)

@@ -3,19 +3,20 @@
 import ctypes
 import os
 import platform
-import sys
 
 import psutil
 import pynvml
 import pytest
 
 from localspec.errors import LocalspecError
-from localspec.plan.hardware import build_advice, detect, limits
-from localspec.plan.hardware.detect import amd_cards
+from localspec.plan.hardware import cards as system
+from localspec.plan.hardware import detect, idle, limits
+from localspec.plan.hardware.choose import describe, with_bandwidth
 from localspec.plan.hardware.known import find_device, known_devices
-from localspec.reporting import GIB, MIB
+from localspec.reporting import GIB, MIB, Reporter
 from localspec.runtime import devices
 from localspec.runtime.devices import Device
+from testkit.commands import linux_only
 from testkit.nvml import Card, build_nvml, bus_id
 from testkit.plans import machine
 
@@ -29,6 +30,7 @@ def detected(tmp_path, monkeypatch):
             monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(build_nvml(tmp_path, *cards)))
             monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
         monkeypatch.setattr(devices, "gpus", lambda: usable)
+        monkeypatch.setattr(system, "linux_cards", list)
         monkeypatch.setattr(limits, "ram", lambda: ram)
         return detect.detect.__wrapped__()
 
@@ -45,7 +47,8 @@ def cuda(name, total_mib, free_mib, index=0, integrated=False):
         (Card("NVIDIA GeForce RTX 4090", 24564, 24090), (1008, 1008)),
         (Card("NVIDIA GeForce RTX 5090", 32607, 32119), (1792, 1792)),  # used: 1 MiB
         (Card("NVIDIA GeForce RTX 5090", 32607, 30850), (1792, 1792)),  # Windows, with a display
-        (Card("NVIDIA GeForce RTX 4060 Laptop GPU", 8188, 7411), (272, 608.3)),  # any 8 GB card
+        (Card("NVIDIA GeForce RTX 4060 Laptop GPU", 8188, 7411), (256, 256)),
+        (Card("NVIDIA RTX 2000 Ada Generation Laptop GPU", 8188, 7411), (384, 384)),  # typical
     ],
 )
 def test_the_budget_is_what_nvml_calls_free(detected, card, gbps):
@@ -110,26 +113,21 @@ def test_a_limit_that_was_raised_counts(detected):
     assert (found.budget, found.with_highest_wired_limit()) == (14000 * MIB, None)
 
 
-def test_an_idle_gpu_leaves_the_cpu_and_a_command(detected, monkeypatch, tmp_path):
+def test_an_idle_gpu_leaves_the_cpu_and_a_command(detected, monkeypatch):
     found = detected(cards=[Card("NVIDIA GeForce RTX 4090", 24564, 24090)])
     assert (found.gpus, found.budget) == ((), 50 * GIB)
-    monkeypatch.setattr(sys, "prefix", str(tmp_path))
-    command = build_advice.advise(found).command
-    assert command.startswith("CMAKE_ARGS=-DGGML_CUDA=on ")
-    assert "--no-cache" in command and command.endswith("llama-cpp-python==0.3.38")
-    (tmp_path / "localspec-setup").touch()
-    assert build_advice.advise(found).command.endswith(f"{tmp_path.parent}/run.py doctor")
+    assert idle.advise(found).command == "localspec setup"
 
     monkeypatch.setattr(devices, "backends", lambda: ("CUDA", "CPU"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
-    advice = build_advice.advise(found)
+    advice = idle.advise(found)
     assert ("CUDA_VISIBLE_DEVICES" in advice.problem, advice.command) == (True, None)
 
 
-def test_a_mac_without_metal_is_told_to_build_it(detected, monkeypatch):
+def test_a_mac_without_metal_has_an_idle_gpu(detected, monkeypatch):
     monkeypatch.setattr(platform, "system", lambda: "Darwin")
     monkeypatch.setattr(platform, "machine", lambda: "arm64")
-    assert "-DGGML_METAL=on" in build_advice.advise(detected()).command
+    assert [gpu.backend for gpu in detected().idle_gpus] == ["Metal"]
 
 
 def write_files(root, files):
@@ -139,11 +137,36 @@ def write_files(root, files):
     return root
 
 
-def test_amd_cards_are_found_and_built_in_graphics_are_not(tmp_path):
-    for card, total in (("card0", 512 * MIB), ("card1", 20 * GIB)):
-        files = {"vendor": "0x1002", "mem_info_vram_total": total, "mem_info_vram_used": GIB // 4}
-        write_files(tmp_path / card / "device", files)
-    assert [card.memory for card in amd_cards(tmp_path)] == [(20 * GIB, 20 * GIB - GIB // 4)]
+@linux_only
+def test_linux_lists_each_vendors_cards_and_tells_those_that_are_built_in(tmp_path):
+    listed = [
+        ("0000:c4:00.0", {"vendor": "0x1002", "mem_info_vram_total": 512 * MIB}, False),
+        ("0000:03:00.0", {"vendor": "0x1002", "mem_info_vram_total": 20 * GIB}, True),
+        ("0000:c5:00.0", {"vendor": "0x1002", "device": "0x1586"}, True),
+        ("0000:00:02.0", {"vendor": "0x8086"}, False),
+        ("0000:04:00.0", {"vendor": "0x8086"}, True),
+        ("0000:01:00.0", {"vendor": "0x10de"}, True),
+        ("0000:05:00.0", {"vendor": "0x1a03"}, None),  # a server's console
+    ]
+    for index, (bus, files, _) in enumerate(listed):
+        (tmp_path / f"card{index}").mkdir()
+        (tmp_path / f"card{index}/device").symlink_to(write_files(tmp_path / bus, files))
+    found = system.linux_cards(tmp_path)
+    assert [card.pays for card in found] == [pays for *_, pays in listed[:-1]]
+    assert (found[1].memory, found[2].memory) == ((20 * GIB, 20 * GIB), None)
+
+
+def test_windows_does_so_from_its_registry(monkeypatch):
+    listed = [
+        ("AMD Radeon RX 9070", r"PCI\VEN_1002&DEV_7550&REV_C3", 16 * GIB),
+        ("Intel(R) Arc(TM) B580 Graphics", r"PCI\VEN_8086&DEV_E20B", None),
+        ("Intel(R) UHD Graphics 770", r"pci\ven_8086&dev_4680", None),
+        ("Microsoft Remote Display Adapter", "RdpIdd_IndirectDisplay", None),
+    ]
+    keys = ("DriverDesc", "MatchingDeviceId", "HardwareInformation.qwMemorySize")
+    adapters = [dict(zip(keys, values, strict=True)) for values in listed]
+    monkeypatch.setattr(system, "_display_adapters", lambda: adapters)
+    assert [card.pays for card in system.windows_cards()] == [True, True, False]
 
 
 CONTROL_GROUPS = {
@@ -198,6 +221,8 @@ def test_no_limit_leaves_the_machines_own(tmp_path, eight_cores):
         ("4090", "RTX 4090"),
         ("rtx4070ti super", "RTX 4070 Ti SUPER"),
         ("NVIDIA GeForce RTX 4070", "RTX 4070"),
+        ("4090 mobile", "RTX 4090 Laptop"),
+        ("Intel(R) Arc(TM) B580 Graphics", "Arc B580"),
         ("m1max", "Apple M1 Max"),
         ("NVIDIA GB10", "DGX Spark"),
         ("AMD Radeon 8060S Graphics", "Ryzen AI Max+ 395"),
@@ -216,7 +241,7 @@ def test_a_device_brings_its_memory_unless_that_is_given():
     assert machine(device="RTX 4060 Ti").gpus[0].total == 8 * GIB
     assert machine(16, device="RTX 4060 Ti").gpus[0].total == 16 * GIB
     assert machine(device="M1 Max", unified=64).budget == 48 * GIB
-    assert machine(11, device="RTX 2080 Ti").gpus[0].name == "RTX 2080 Ti"
+    assert machine(11, device="GTX 1080 Ti").gpus[0].name == "GTX 1080 Ti"
     with pytest.raises(LocalspecError, match="nearest name is RTX 4090"):
         machine(device="RTX 4o90")
     with pytest.raises(LocalspecError, match="--unified"):
@@ -239,3 +264,26 @@ def test_efficiency_cores_get_no_threads(tmp_path, eight_cores):
     root = write_files(tmp_path, files)
     assert limits.performance_cores(root) == [{0, 1}, {2, 3}, {6}]
     assert limits.default_threads(root) == 3
+
+
+def cards_of(*names, vram=()):
+    found = describe(Reporter(), devices=names, vram=[size * GIB for size in vram])
+    return [(gpu.name, gpu.total // GIB) for gpu in found.gpus]
+
+
+def test_every_device_that_is_named_counts():
+    two = [("RTX 3090", 24)] * 2
+    assert cards_of("RTX 3090", "RTX 3090") == cards_of("2x RTX 3090") == cards_of("2×3090") == two
+    assert cards_of("RTX 3090", vram=[24, 24]) == cards_of("2x 3090", vram=[24]) == two
+    assert cards_of("4090", "3060", vram=[24, 12]) == [("RTX 4090", 24), ("RTX 3060", 12)]
+    for names, vram in ((["3x 3090"], [24, 24]), (["2x M1 Max"], []), (["0x 3090"], [])):
+        with pytest.raises(LocalspecError):
+            cards_of(*names, vram=vram)
+
+
+def test_an_unnamed_card_gets_one_typical_bandwidth_unless_it_is_given():
+    (gpu,) = machine(16).gpus
+    assert gpu.is_assumed and 288 < gpu.bandwidth[0] == gpu.bandwidth[1] < 960
+    given = with_bandwidth(machine(16, 8), [900, 300]).gpus
+    assert [(gpu.bandwidth[0], gpu.is_assumed) for gpu in given] == [(900, False), (300, False)]
+    assert with_bandwidth(machine(ram=64), [200]).ram_gbps == 200

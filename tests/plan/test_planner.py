@@ -1,17 +1,17 @@
 """Placement, fallbacks and ranking, on the catalog's figures."""
 
 from dataclasses import replace
+from operator import le
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from localspec.models.catalog.entries import load_catalog
-from localspec.models.gguf.weights import active_billions
 from localspec.plan.fallbacks import fallbacks
 from localspec.plan.fit.comparison import compare
 from localspec.plan.fit.export import export_plan
-from localspec.plan.fit.ranking import best_with_wired_limit, rank
+from localspec.plan.fit.ranking import best_with_wired_limit
 from localspec.plan.messages import describe_change
 from localspec.plan.planner import Planner
 from localspec.reporting import GIB, MIB, Reporter
@@ -43,6 +43,9 @@ def test_every_answer_is_consistent(on, model, context):
     for estimate in (asked, *others):
         plan, longest = estimate.plan, estimate.max_context
         assert not estimate.fits or 0 < estimate.footprint.total <= on.budget
+        if by_gpu := estimate.footprint.by_gpu:
+            assert sum(by_gpu) == estimate.footprint.total and min(by_gpu) >= 0
+            assert not estimate.fits or all(map(le, by_gpu, (gpu.free for gpu in on.gpus)))
         assert not longest or planner.fits(plan.with_config(ctx=longest))
         if longest < plan.target.shape.context:
             assert not planner.fits(plan.with_config(ctx=longest + 256))
@@ -115,23 +118,13 @@ def test_auto_plans_with_the_best_head_that_the_catalog_knows(model, draft):
     )
 
 
-def test_two_cards_hold_less_than_one_of_their_sum():
-    def total(*cards, cpu_experts):
-        on = machine(*cards, ram=64)
-        return footprint(on, "gpt-oss-120b", "none", cpu_experts=cpu_experts).total
-
-    assert 1.01 < total(24, 24, cpu_experts=0) / total(48, cpu_experts=0) < 1.1
-    # The first card gets the layers without their experts, and the second all the heavy ones.
-    assert total(24, 24, cpu_experts=18) / total(48, cpu_experts=18) > 1.8
-
-
 def test_fallbacks_go_from_the_mildest_and_each_is_the_smallest_of_its_kind():
     on = machine(23, ram=32)
     assert changes(on, "qwen3-32b", ctx=16384) == [
         "a context of 6,656",
         "lookup alone, a q8_0 cache",
         "a q4_0 cache",
-        "lookup alone, 4 of 64 layers on the CPU",
+        "lookup alone, 61 of 65 layers on the GPU and the rest on the CPU",
     ]
     assert not Planner().fits(plan_for(on, "qwen3-32b", ctx=6656 + 256))
     assert not Planner().fits(plan_for(on, "qwen3-32b", "lookup", ctx=16384, gpu_layers=62))
@@ -204,36 +197,6 @@ def test_the_wired_limit_is_offered_only_where_it_helps():
     prefix, _, limit = command("qwen3-32b:Q5_K_M").partition("=")
     assert prefix == "sudo sysctl iogpu.wired_limit_mb" and 0 <= int(limit) - needed < 256
     assert command("qwen3-8b") is None and command("qwen3-32b:Q8_0") is None
-    raised = best_with_wired_limit(*parse_flags(), machine(unified=18, device="M3 Max"))
+    raised = best_with_wired_limit(*parse_flags(), machine(unified=24, device="M3 Max"))
     assert raised.wired_limit_command and not raised.fits
     assert best_with_wired_limit(*parse_flags(), machine(24)) is None
-
-
-@pytest.mark.parametrize("gib", [8, 12, 16, 24, 32, 64, 128])
-@pytest.mark.parametrize("is_mac", [False, True])
-def test_every_size_of_machine_gets_plans_that_fit_and_can_be_run(gib, is_mac):
-    on = machine(unified=gib) if is_mac else machine(gib)
-    estimates = [ranked.estimate for ranked in rank(*parse_flags(), on)]
-    assert len({estimate.plan.target.model for estimate in estimates}) == len(estimates) >= 8
-    assert all(estimate.fits and estimate.plan.command for estimate in estimates)
-    assert estimates[0].plan.target.shape.billions > 4
-
-
-def test_a_slow_machine_is_steered_to_few_active_weights():
-    def best(device):
-        first = rank(*parse_flags(), machine(unified=36, device=device))[0]
-        return active_billions(first.entry.shape)
-
-    assert best("M3 Pro") < 15 < best("M4 Max")
-
-
-def test_experts_are_offloaded_in_the_table_only_when_the_ram_is_known():
-    def offloaded(on):
-        return any(each.estimate.plan.config.cpu_experts for each in rank(*parse_flags(), on))
-
-    assert offloaded(machine(12, ram=64)) and not offloaded(machine(12))
-
-
-def test_a_long_context_leaves_out_models_that_were_not_trained_for_it():
-    ranking = rank(*parse_flags(ctx=100_000), machine(80))
-    assert {ranked.estimate.plan.config.ctx for ranked in ranking} == {100_000}

@@ -66,6 +66,9 @@ def test_measurements_replace_estimates_and_correct_those_of_other_models(smollm
     for rate in rates:
         speeds.record(own.target, Placement(), rate, ["lookup"], 2 * rate)
     speeds.save()
+    assert Planner().speeds(other)[0].range == other_estimate  # Two replies say too little.
+    speeds.record(own.target, Placement(), estimate.middle / 2, ["lookup"], estimate.middle)
+    speeds.save()
 
     plain, speculative = Planner().speeds(own)
     assert plain == (rates, True)

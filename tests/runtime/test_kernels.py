@@ -9,7 +9,7 @@ import sys
 import llama_cpp
 import pytest
 
-from localspec.runtime import kernels
+from localspec.runtime import installation, kernels
 from localspec.runtime.native import VERSION
 from scripts import build_kernels, ggml_headers
 from testkit.commands import error_of, linux_only, needs_kernels, run, run_json
@@ -55,7 +55,7 @@ def test_the_fastest_are_on_by_default_and_doctor_says_so():
 
 
 def test_the_headers_are_those_of_the_pinned_bindings():
-    assert ggml_headers.VERSION == VERSION
+    assert installation.VERSION == VERSION
 
 
 def test_the_variable_chooses_and_the_reference_gives_the_same_reply(tiny, monkeypatch):

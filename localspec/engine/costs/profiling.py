@@ -30,6 +30,7 @@ def measure_costs(
     as_drafter: bool,
     advance: Callable[[float], None],
     clock: Clock = time.perf_counter,
+    on_gpu: bool = False,
 ) -> CostModel:
     """Time batches on top of what the cache holds.
 
@@ -40,6 +41,9 @@ def measure_costs(
     most = decoder.max_batch if as_drafter else decoder.max_outputs
     ratios: dict[int, list[float]] = {rows: [] for rows in sizes if 1 < rows <= most}
     decoder.rewind(min(len(decoder.tokens), decoder.capacity - max(ratios, default=1)))
+    for rows in ratios if on_gpu else ():  # Its driver compiles kernels for a size when first met.
+        next(_timings(decoder, rows, 1 if as_drafter else rows, clock))
+        advance(0)
     _time_step(decoder, 1, 1, clock)  # The first call pages the weights in.
     started = clock()
     reshape = _measure_reshape(decoder, clock)

@@ -1,0 +1,164 @@
+"""Replies on a GPU, held to the CPU's and to forward passes in NumPy."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+
+from localspec.engine.decoder import prefill_all
+from localspec.engine.spec_decode.policy import FixedPolicy
+from localspec.models.gguf.shape import Cache, Experts, Shape
+from localspec.runtime import native
+from localspec.runtime.quantize import quantize
+from testkit import generated
+from testkit.commands import needs_kernels, run_json
+from testkit.devices import layer_devices
+from testkit.heads import NORMS_OF_3_1, assistant, dflash, eagle, mtp, two_turns
+from testkit.pairs import load_pair
+from testkit.steering import Spoiling, assert_plain, drafter_of, reply, text_of
+
+MARGIN = 0.15  # in logits that spread by about 3. A GPU may compute in half precision.
+QUANTIZED_MARGIN = 0.6  # The CPU rounds a product's inputs to 8 bits, and a GPU need not.
+HEADS = {
+    "mtp": mtp,
+    "mtp sidecar": partial(mtp, sidecar=True),
+    "assistant": assistant,
+    "eagle3": eagle,
+    "eagle3.1": partial(eagle, checkpoint="specforge", scored=100, **NORMS_OF_3_1),
+    "dflash": dflash,
+    "dflash2": partial(dflash, version=2),
+    "dspark": partial(dflash, version="dspark"),
+}
+
+
+@pytest.fixture(scope="module")
+def experts(tmp_path_factory):
+    folder, routed = tmp_path_factory.mktemp("experts"), Experts(4, 4, 256)
+    shape = Shape(1, 4, 256, 2, generated.VOCABULARY, 4096, (Cache(4, 1, 64),), 256, experts=routed)
+    source = generated.target("qwen3moe", shape=shape).write(folder / "source.gguf")
+    quantize(source, folder / "m.gguf", "Q4_K_M", lambda done: None)
+    return folder / "m.gguf"
+
+
+def logits(path, **flags):
+    """Score four rows after a prompt that is long enough to send the CPU's weights to the GPU."""
+    with load_pair(path, fit=False, **flags) as pair:
+        prefill_all(pair.slots[0], text_of(64))
+        return pair.slots[0].decode(text_of(4, seed=1), 4).copy()
+
+
+@pytest.mark.parametrize(
+    ("flags", "on_cpu", "moved_experts"),
+    [
+        ({}, 0, 0),
+        ({"kv_type": "q8_0"}, 0, 0),
+        ({"gpu_layers": 3}, 2, 0),
+        ({"cpu_experts": 3}, 0, 3),
+        ({"cpu_experts": 4, "expert_cache": 2}, 0, 4),
+    ],
+    ids=str,
+)
+def test_each_placement_gives_the_cpus_logits(experts, flags, on_cpu, moved_experts):
+    with native.captured_log() as log:
+        found = logits(experts, **flags)
+    assert [place == "CPU" for place in layer_devices(log)] == [n < on_cpu for n in range(5)]
+    assert sum("overridden to" in line for line in log) == 3 * moved_experts
+    np.testing.assert_allclose(found, logits(experts, gpu_layers=0), atol=QUANTIZED_MARGIN)
+
+
+@needs_kernels
+def test_experts_on_the_cpu_run_on_our_kernels(experts):
+    def bits(kernels, on_cpu):
+        script = (
+            "import sys; from testkit.pairs import load_pair\n"
+            f"with load_pair(sys.argv[1], fit=False, cpu_experts={on_cpu}) as pair:\n"
+            "    print(pair.slots[0].decode([5, 6, 7, 8], 4).tobytes().hex())"
+        )
+        environment = os.environ | {"LOCALSPEC_KERNELS": kernels}
+        return subprocess.check_output([sys.executable, "-c", script, experts], env=environment)
+
+    # The two sum in different orders, so their bits differ wherever the CPU multiplies.
+    assert bits("auto", 0) == bits("stock", 0)
+    assert bits("auto", 4) != bits("stock", 4)
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_each_heads_logits_match_the_reference(tmp_path, name):
+    errors = two_turns(HEADS[name](tmp_path), MARGIN, fit=True)
+    assert set(errors) == {1, 2, 3} and max(errors.values()) < MARGIN
+
+
+def test_an_mtp_head_beside_offloaded_layers(tmp_path):
+    with native.captured_log() as log:
+        errors = two_turns(mtp(tmp_path), MARGIN, gpu_layers=3)
+    assert layer_devices(log).count("CPU") == 2
+    assert max(errors.values()) < MARGIN
+
+
+@pytest.mark.parametrize(
+    ("architecture", "length", "flags"),
+    [
+        ("llama", 3, {}),
+        ("llama", 3, {"draft_device": "cpu"}),
+        ("llama", 3, {"gpu_layers": 4}),
+        ("qwen35", 3, {}),  # It has snapshots.
+        ("qwen3next", 3, {}),  # It has only checkpoints.
+        ("gemma4", 3, {}),
+    ],
+    ids=str,
+)
+def test_a_draft_models_wrong_tokens_are_rolled_back(tmp_path, architecture, length, flags):
+    path, prompt = generated.target(architecture).write(tmp_path / "m.gguf"), text_of(64)
+    with load_pair(path, path, length=length, threads=1, **flags) as pair:
+        pair.engine.policy = FixedPolicy(length, None, [Spoiling(drafter_of(pair), 0.25)])
+        pair.engine.reproducible = None
+        first = reply(pair, prompt, 40)
+        later = [*prompt[:-4], *first.tokens[-10:], *text_of(20, seed=1)]
+        second = reply(pair, later, 20)
+    assert 0.2 < first.statistics.acceptance_rate < 0.9 and second.statistics.cached_tokens > 50
+    with load_pair(path, gpu_layers=0) as on_cpu:
+        assert_plain(on_cpu, prompt, first.tokens, MARGIN)
+        assert_plain(on_cpu, later, second.tokens, MARGIN)
+
+
+def test_lookup_keeps_the_answer(tmp_path):
+    path = generated.target("llama", context=0.1).write(tmp_path / "m.gguf")
+    with load_pair(path, "lookup", length=3) as pair:
+        prompt = text_of(20)
+        prompt += [*reply(pair, prompt, 30).tokens, *prompt]
+        outcome = reply(pair, prompt, 40)
+    assert outcome.statistics.drafted > 10
+    with load_pair(path, gpu_layers=0) as on_cpu:
+        assert_plain(on_cpu, prompt, outcome.tokens, MARGIN)
+
+
+def test_a_seed_gives_the_same_reply_in_every_run(experts, gpu):
+    def chat(seed):
+        flags = ("--draft", experts, "--draft", "lookup", "--seed", seed, "--max-tokens", 40)
+        return run_json("chat", experts, "-p", "Hi", "--temperature", 1, *flags)
+
+    first, again = chat(1), chat(1)
+    assert gpu.name in first["backend"]
+    assert first["tokens"] == again["tokens"] != chat(2)["tokens"]
+
+
+def test_published_weights_answer(smollm2):
+    flags = (
+        "--draft",
+        "none",
+        "--temperature",
+        0,
+        "--max-tokens",
+        8,
+        "--ctx",
+        256,
+        "--system",
+        ".",
+    )
+    reply = run_json(
+        "chat", smollm2("135M", "Q8_0"), "-p", "What is the capital of France?", *flags
+    )
+    assert "Paris" in reply["text"]
