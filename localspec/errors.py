@@ -25,6 +25,10 @@ class CacheTypeError(LocalspecError):
     """A model cannot keep its cache in this type."""
 
 
+class CacheSizeError(CacheTypeError):
+    """A GPU cannot address one layer's cache, however much memory it has."""
+
+
 class EmbeddingModelError(LocalspecError):
     """A model that gives vectors was named where one that writes is needed."""
 

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +13,7 @@ from localspec.runtime.installation import VERSION, is_installed
 from localspec.runtime.probe import search_path_with
 from localspec.setup.installer import Requirements, present, set_up
 from localspec.ui.terminal.reporter import TerminalReporter
+from scripts import old_lavapipe
 
 PROGRAMS = Path(sys.executable).parent
 CHECKS = [
@@ -45,8 +45,8 @@ def use_gpu(reporter):
         os.environ.setdefault("GGML_VK_VISIBLE_DEVICES", "0")
     wanted = Requirements(None if has_gpu else VULKAN, cmake_args="")
     runtime = use_runtime(wanted, reporter, may_install=has_gpu)
-    if any(re.search(r"llvmpipe \(LLVM 1[0-5]\.", name) for _, name in runtime.gpus):
-        os.environ["GGML_VK_DISABLE_FUSION"] = "1"  # Debian 12's crashes on ggml's fused shaders.
+    if any(old_lavapipe.is_affected(name) for _, name in runtime.gpus):
+        os.environ["LD_PRELOAD"] = str(old_lavapipe.build_workaround(Path(sys.prefix)))
     reporter.notice(f"Checking on: {', '.join(map(' '.join, runtime.gpus)) or 'no GPU'}")
 
 

@@ -61,7 +61,7 @@ def plan_embedding(
 
 
 def _footprint(files: LocalModel, layout: Layout, dry_run: DryRun) -> Footprint:
-    buffers = dry_run.measure(files.name, files.shards, layout, on_gpu=False)
+    buffers = dry_run.measure(files.name, files.shards, layout)
     # llama.cpp sets logits and a state aside for every token, though only their pool is read.
     width = len(files.header.metadata["tokenizer.ggml.tokens"]) + files.header.number(
         "embedding_length"

@@ -120,7 +120,7 @@ class Placer:
         machine = plan.machine_for(placement)
         streamed = max(weights_on_cpu(model.weights, placement)) if machine.gpus else 0
         if model.gguf and self._sizer:
-            buffers = self._sizer.buffers(model.gguf, layout, machine, streamed)
+            buffers = self._sizer.buffers(model.gguf, layout, machine, placement, streamed)
         else:
             gpus = len(machine.gpus)
             buffers = estimate_buffers(model.shape, layout, gpus=gpus, streamed=streamed)

@@ -2,9 +2,11 @@
 
 import functools
 from bisect import bisect_left
+from contextlib import suppress
 from dataclasses import dataclass
 
 from localspec.config import MAX_SLOTS
+from localspec.errors import CacheSizeError
 from localspec.models.info import ModelInfo
 from localspec.plan.hardware.machine import wired_limit_command
 from localspec.plan.load_plan import LoadPlan
@@ -70,7 +72,9 @@ class Planner:
         return Placer(self._sizer).place(plan)
 
     def fits(self, plan: LoadPlan) -> bool:
-        return self.footprint(plan).fits(plan.machine)
+        with suppress(CacheSizeError):
+            return self.place(plan).fits
+        return False
 
     def footprint(self, plan: LoadPlan) -> Footprint:
         return self.place(plan).footprint

@@ -20,7 +20,7 @@ from pathlib import Path
 import msgspec
 
 from localspec.config import Placement
-from localspec.errors import CacheTypeError, LocalspecError
+from localspec.errors import CacheSizeError, CacheTypeError, LocalspecError
 from localspec.reporting import MIB
 from localspec.runtime.layout import Buffers, Layout, Wiring
 
@@ -29,6 +29,7 @@ _CACHE_LINE = re.compile(r"size = +([\d.]+) MiB \( *\d+ cells, +\d+ layers,.*?(r
 _COMPUTE_LINE = re.compile(r": +(\S.*?) compute buffer size = +([\d.]+) MiB")
 _ERRORS = {error.__name__: error for error in (LocalspecError, CacheTypeError)}
 _TOKENIZER_SECONDS = 30
+CPU_ALONE = Placement(gpu_layers=0)
 _log = logging.getLogger("localspec.llama")
 
 
@@ -39,7 +40,7 @@ class DryHead:
     wiring: Wiring
 
 
-_Request = tuple[str, tuple[str, ...], Layout, bool, DryHead | None]
+_Request = tuple[str, tuple[str, ...], Layout, Placement, DryHead | None]
 
 
 class DryRun:
@@ -61,11 +62,11 @@ class DryRun:
         shards: Sequence[Path],
         layout: Layout,
         *,
-        on_gpu: bool,
+        placement: Placement = CPU_ALONE,
         head: DryHead | None = None,
     ) -> Buffers:
         assert self._child.stdin is not None and self._child.stdout is not None
-        request = msgspec.to_builtins((name, tuple(map(str, shards)), layout, on_gpu, head))
+        request = msgspec.to_builtins((name, tuple(map(str, shards)), layout, placement, head))
         with suppress(OSError):  # A child that has died is explained below.
             print(json.dumps(request), file=self._child.stdin, flush=True)
         match json.loads(self._child.stdout.readline() or "null"):
@@ -75,6 +76,12 @@ class DryRun:
                 self._last_words()
                 raise _ERRORS.get(error, LocalspecError)(cause, fix)
         reason = re.sub(r"^\S+:\d+: ", "", self._last_words()) or f"status {self._child.wait()}"
+        if reason.startswith("pre-allocated tensor (cache_"):
+            cache = f"{layout.cells:,} tokens of {layout.kv_type} cache"
+            raise CacheSizeError(
+                f"The GPU cannot run {name} with {cache}.",
+                "Lower --ctx, or choose another --kv-type.",
+            )
         raise LocalspecError(
             f"llama.cpp crashes on {head.name if head else name}: {reason}.",
             "The file is damaged or of a kind that it cannot run: choose another build.",
@@ -137,13 +144,12 @@ def _serve() -> None:
     from localspec.runtime.model import Model
 
     @functools.cache
-    def load(name: str, shards: tuple[str, ...], on_gpu: bool, with_head: bool) -> Model:
-        placement = Placement(gpu_layers=-1 if on_gpu else 0)
+    def load(name: str, shards: tuple[str, ...], placement: Placement, with_head: bool) -> Model:
         return Model(list(map(Path, shards)), placement, name=name, dry=True, with_head=with_head)
 
     def measure(request: _Request) -> Buffers:
-        name, shards, layout, on_gpu, head = request
-        model = load(name, shards, on_gpu, bool(head and not head.shards))
+        name, shards, layout, placement, head = request
+        model = load(name, shards, placement, bool(head and not head.shards))
         # In a MinGW build, a C++ exception that reaches ctypes can hang in place of aborting.
         with deadline(_TOKENIZER_SECONDS, "its tokenizer never finishes"):
             model.check_tokenizer()
@@ -153,7 +159,7 @@ def _serve() -> None:
             contexts.callback(llama_cpp.llama_free, target)
             if head:
                 wiring, files = head.wiring, head.shards
-                model = load(head.name, files, on_gpu, True) if files else model
+                model = load(head.name, files, placement, True) if files else model
                 with native.captured_log() as log:
                     joined = make_context(model, wiring.layout(layout), 1, (wiring, target))
                 contexts.callback(llama_cpp.llama_free, joined)

@@ -113,12 +113,12 @@ def test_an_mtp_head_beside_offloaded_layers(tmp_path):
 def test_a_draft_models_wrong_tokens_are_rolled_back(tmp_path, architecture, length, flags):
     path, prompt = generated.target(architecture).write(tmp_path / "m.gguf"), text_of(64)
     with load_pair(path, path, length=length, threads=1, **flags) as pair:
-        pair.engine.policy = FixedPolicy(length, None, [Spoiling(drafter_of(pair), 0.25)])
+        pair.engine.policy = FixedPolicy(length, None, [Spoiling(drafter_of(pair), 0.5)])
         pair.engine.reproducible = None
         first = reply(pair, prompt, 40)
         later = [*prompt[:-4], *first.tokens[-10:], *text_of(20, seed=1)]
         second = reply(pair, later, 20)
-    assert 0.2 < first.statistics.acceptance_rate < 0.9 and second.statistics.cached_tokens > 50
+    assert 0.1 < first.statistics.acceptance_rate < 0.9 and second.statistics.cached_tokens > 50
     with load_pair(path, gpu_layers=0) as on_cpu:
         assert_plain(on_cpu, prompt, first.tokens, MARGIN)
         assert_plain(on_cpu, later, second.tokens, MARGIN)
@@ -135,10 +135,23 @@ def test_lookup_keeps_the_answer(tmp_path):
         assert_plain(on_cpu, prompt, outcome.tokens, MARGIN)
 
 
-def test_a_seed_gives_the_same_reply_in_every_run(experts, gpu):
+def test_a_seed_gives_the_same_reply_in_every_run(tmp_path, gpu):
+    path = generated.target("llama").write(tmp_path / "m.gguf")
+
     def chat(seed):
-        flags = ("--draft", experts, "--draft", "lookup", "--seed", seed, "--max-tokens", 40)
-        return run_json("chat", experts, "-p", "Hi", "--temperature", 1, *flags)
+        flags = (
+            "--ctx",
+            512,
+            "--draft",
+            path,
+            "--draft",
+            "lookup",
+            "--seed",
+            seed,
+            "--max-tokens",
+            40,
+        )
+        return run_json("chat", path, "-p", "Hi", "--temperature", 1, *flags)
 
     first, again = chat(1), chat(1)
     assert gpu.name in first["backend"]

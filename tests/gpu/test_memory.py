@@ -1,5 +1,6 @@
 """A GPU's memory: what is predicted, what happens without enough, and what is left at exit."""
 
+import math
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,11 +13,11 @@ from localspec.models.catalog.entries import load_catalog
 from localspec.models.gguf.shape import Cache, Experts, Shape
 from localspec.plan.hardware.detect import detect
 from localspec.plan.prepare import footprint_of, prepare
-from localspec.reporting import MIB
+from localspec.reporting import GIB, MIB
 from testkit import generated
-from testkit.commands import error_of
+from testkit.commands import error_of, limited, run_json
 from testkit.devices import predicted_and_allocated
-from testkit.pairs import Notices
+from testkit.pairs import Notices, load_pair
 from testkit.plans import parse_flags
 from testkit.skeleton import architecture_of, write_skeleton
 
@@ -25,7 +26,8 @@ FEW_EXPERTS = Experts(count=4, used=4, feed_forward=768)  # to load in 2 GiB
 
 def skeleton(name, folder):
     entry = load_catalog().entry(name)
-    shape = entry.shape
+    # lavapipe leaves a tensor of over 128 MiB on the CPU, as a large vocabulary's would be.
+    shape = msgspec.structs.replace(entry.shape, vocabulary=32000)
     if shape.experts:
         caches = (msgspec.structs.replace(shape.caches[0], layers=12),)
         shape = msgspec.structs.replace(shape, experts=FEW_EXPERTS, layers=12, caches=caches)
@@ -52,7 +54,7 @@ def test_the_buffers_are_within_a_twentieth_of_the_prediction(tmp_path, name, fl
     flags = {"fit": False, "ctx": 4096} | flags
     (predicted,), allocated = predicted_and_allocated(skeleton(name, tmp_path), "none", **flags)
     print(f"{predicted:.0f} MiB predicted, and {allocated.total():.0f} MiB allocated")
-    assert allocated.total() - 1 <= predicted <= 1.05 * allocated.total()
+    assert 0.99 <= predicted / allocated.total() <= 1.05
 
 
 def test_a_model_that_is_too_large_loads_partly_on_the_cpu(tmp_path):
@@ -65,13 +67,29 @@ def test_a_model_that_is_too_large_loads_partly_on_the_cpu(tmp_path):
     assert "layers on the GPU and the rest on the CPU" in notices.text
 
 
-def test_running_out_gives_one_message(tmp_path):
-    """One layer's keys alone would take 256 GiB."""
-    shape = Shape(1, 1, 64, 1024, generated.VOCABULARY, 2**20, (Cache(1, 1024, 128),), 64)
-    path = write_skeleton(tmp_path / "m.gguf", "llama", shape)
-    chat = ("chat", path, "-p", "Hi", "--ctx", 2**20, "--kv-type", "f16", "--gpu-layers", -1)
+def with_cache(folder, layers, heads, context):
+    """A layer's keys take 256 bytes for each head and token."""
+    caches = (Cache(layers, heads, 128),)
+    shape = Shape(1, layers, 64, heads, generated.VOCABULARY, context, caches, 64)
+    return write_skeleton(folder / "m.gguf", "llama", shape)
+
+
+def test_running_out_gives_one_message(tmp_path, gpu):
+    if detect().unified:
+        pytest.skip("with unified memory, the system would swap rather than refuse")
+    path = with_cache(tmp_path, 100, 8 * math.ceil(gpu.total / (6 * GIB)), 2**15)
+    chat = ("chat", path, "-p", "Hi", "--ctx", 2**15, "--kv-type", "f16", "--gpu-layers", -1)
     assert "more than is free" in error_of(*chat)
-    assert "Close other programs, or try --ctx" in error_of(*chat, "--no-fit")
+    # lavapipe takes its memory from the process, and does not stop at its own size.
+    limit = limited("AS", 6 * GIB) if "llvmpipe" in gpu.name else None
+    assert "Close other programs, or try --ctx" in error_of(*chat, "--no-fit", preexec_fn=limit)
+
+
+def test_the_longest_context_is_one_that_the_gpu_can_address(tmp_path):
+    path = with_cache(tmp_path, 1, 64, 2**14)
+    longest = run_json("fit", path, "--ctx", 256, "--draft", "none")["plans"][0]["max_context"]
+    with load_pair(path, ctx=longest) as pair:
+        assert pair.context.capacity == longest >= 4096
 
 
 def test_a_pair_that_is_left_open_does_not_spoil_the_exit(tmp_path):

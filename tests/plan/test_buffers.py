@@ -70,7 +70,7 @@ def test_the_formulas_agree_with_the_dry_run(skeleton, dry_run):
     if model.header.architecture == "qwen35":  # Others ignore a request for snapshots.
         layouts = [*LAYOUTS, *(replace(LAYOUTS[at], snapshots=n) for at in (1, -3) for n in (3, 7))]
     for layout in layouts:
-        real = dry_run.measure(model.name, model.shards, layout, on_gpu=False)
+        real = dry_run.measure(model.name, model.shards, layout)
         formula = estimate_buffers(shape, layout, gpus=0)
         assert real.kv_cache > 0 and (real.recurrent_state > 0) == bool(shape.recurrent)
         assert formula.kv_cache == pytest.approx(real.kv_cache, abs=0.02 * MIB), layout

@@ -13,7 +13,7 @@ from localspec.runtime.layout import Buffers, Layout
 from localspec.runtime.model import Model
 from testkit.tiny import write_tiny_model
 
-LAYOUT = Layout.choose(LoadConfig(ctx=1024, kv_type="f16"), 32, on_gpu=False)
+LAYOUT = Layout.choose(LoadConfig(ctx=1024, kv_type="f16"), 32)
 
 
 def test_a_dry_run_gives_the_sizes_of_a_real_one(smollm2):
@@ -21,7 +21,7 @@ def test_a_dry_run_gives_the_sizes_of_a_real_one(smollm2):
     with closing(Model(shards, Placement(0), name="real")) as model, native.captured_log() as log:
         llama_cpp.llama_free(make_context(model, LAYOUT, threads=1))
     with closing(DryRun()) as dry_run:
-        buffers = dry_run.measure("dry", shards, LAYOUT, on_gpu=False)
+        buffers = dry_run.measure("dry", shards, LAYOUT)
     assert buffers == read_buffers(log)
     assert buffers.kv_cache == 1024 * 30 * 3 * 64 * 2 * 2
 
@@ -46,4 +46,4 @@ def test_a_file_that_aborts_llama_cpp_is_an_error(tmp_path):
         closing(DryRun()) as dry_run,
         pytest.raises(LocalspecError, match=r"crashes on m: .*ASSERT"),
     ):
-        dry_run.measure("m", [path], LAYOUT, on_gpu=False)
+        dry_run.measure("m", [path], LAYOUT)

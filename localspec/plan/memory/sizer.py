@@ -5,12 +5,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from localspec.config import Placement
 from localspec.drafters.head_spec import HeadSpec
 from localspec.models.gguf.local import LocalModel
 from localspec.models.gguf.model import GgufModel, RemoteModel
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.memory.buffers import LONGEST_CONTEXT, estimate_buffers
-from localspec.runtime.dry_run import DryHead, DryRun
+from localspec.runtime.dry_run import CPU_ALONE, DryHead, DryRun
 from localspec.runtime.installation import is_installed
 from localspec.runtime.layout import Buffers, Layout
 
@@ -23,18 +24,32 @@ class BufferSizer(ExitStack):
         self._has_runtime = is_installed()  # Planning for another machine does without.
         self._dry_run: DryRun | None = None
         self._shards: dict[str, tuple[Path, ...] | None] = {}  # by fingerprint
-        self._measured: dict[tuple[str, Layout, bool, DryHead | None], Buffers] = {}
+        self._measured: dict[tuple[str, Layout, Placement, DryHead | None], Buffers] = {}
 
     def can_dry_run(self, model: GgufModel, context: int) -> bool:
         return self._files(model, context) is not None
 
-    def buffers(self, model: GgufModel, layout: Layout, machine: Machine, streamed: int) -> Buffers:
+    def buffers(
+        self,
+        model: GgufModel,
+        layout: Layout,
+        machine: Machine,
+        placement: Placement,
+        streamed: int,
+    ) -> Buffers:
         def by_formula() -> Buffers:
             return estimate_buffers(model.shape, layout, gpus=len(machine.gpus), streamed=streamed)
 
-        if (measured := self._measure(model, layout, machine)) is None:
+        # A long batch brings the CPU's layers to the GPU one at a time, so their number hardly
+        # matters. One dry run with nearly all of them there serves every count.
+        layers = model.shape.layers
+        trial = Placement(
+            gpu_layers=2 if 0 <= placement.gpu_layers <= layers else -1,
+            cpu_experts=max(1, layers - 1) * bool(placement.cpu_experts),
+        )
+        if (measured := self._measure(model, layout, machine, trial)) is None:
             return by_formula()
-        return measured if _is_faithful(machine, streamed) else _corrected(measured, by_formula())
+        return measured if _is_faithful(machine) else _corrected(measured, by_formula())
 
     def head_buffers(
         self, target: GgufModel, spec: HeadSpec, layout: Layout, machine: Machine, formula: Buffers
@@ -45,23 +60,29 @@ class BufferSizer(ExitStack):
         if (shards := () if spec.is_inside else self._files(head, layout.cells)) is None:
             return formula
         joined = DryHead(spec.name, tuple(map(str, shards)), spec.wiring)
-        if (measured := self._measure(target, layout, machine, joined)) is None:
+        if (measured := self._measure(target, layout, machine, Placement(), joined)) is None:
             return formula
         if spec.wiring.shares_cache:  # It reports the target's.
             measured = replace(measured, kv_cache=0)
-        return measured if _is_faithful(machine, 0) else _corrected(measured, formula)
+        return measured if _is_faithful(machine) else _corrected(measured, formula)
 
     def _measure(
-        self, model: GgufModel, layout: Layout, machine: Machine, head: DryHead | None = None
+        self,
+        model: GgufModel,
+        layout: Layout,
+        machine: Machine,
+        placement: Placement,
+        head: DryHead | None = None,
     ) -> Buffers | None:
         if (shards := self._files(model, layout.cells)) is None:
             return None
-        on_gpu = machine.detected and not all(gpu.is_remote for gpu in machine.gpus)
-        key = model.header.fingerprint, layout, on_gpu, head
+        if not machine.detected or all(gpu.is_remote for gpu in machine.gpus):
+            placement = CPU_ALONE
+        key = model.header.fingerprint, layout, placement, head
         if key not in self._measured:
             child = self._child()
             self._measured[key] = child.measure(
-                model.name, shards, layout, on_gpu=on_gpu, head=head
+                model.name, shards, layout, placement=placement, head=head
             )
         return self._measured[key]
 
@@ -84,10 +105,10 @@ class BufferSizer(ExitStack):
         return self._shards[key]
 
 
-def _is_faithful(machine: Machine, streamed: int) -> bool:
-    """A dry run is on the CPU if the GPU is remote or described, and never splits the weights."""
+def _is_faithful(machine: Machine) -> bool:
+    """A dry run is on one GPU, or on the CPU if the GPU is remote or only described."""
     is_one_here = machine.detected and len(machine.gpus) == 1 and not machine.has_workers
-    return not machine.gpus or (is_one_here and not streamed)
+    return not machine.gpus or is_one_here
 
 
 def _corrected(measured: Buffers, estimated: Buffers) -> Buffers:
