@@ -1,5 +1,7 @@
 """The hook through which every build of the package compiles its kernels."""
 
+import os
+import platform
 import sys
 import tempfile
 from pathlib import Path
@@ -18,10 +20,13 @@ class KernelsHook(BuildHookInterface):
             build_kernels.build(build_kernels.IN_PLACE)
             return
         folder = Path(self._work.name, "lib")
-        if build_kernels.build(folder):
-            # The libraries are loaded with ctypes, so they suit any Python on this platform.
-            local = next(tag for tag in platform_tags() if "manylinux" not in tag)
-            build_data.update(pure_python=False, tag=f"py3-none-{local}")
+        build_kernels.build(folder)
+        # The libraries are loaded with ctypes, so they suit any Python on this platform. A wheel
+        # without them names its platform too, or pip would prefer it to a build elsewhere.
+        local = next(tag for tag in platform_tags() if "manylinux" not in tag)
+        if oldest := sys.platform == "darwin" and os.environ.get("MACOSX_DEPLOYMENT_TARGET"):
+            local = f"macosx_{oldest.partition('.')[0]}_0_{platform.machine()}"
+        build_data.update(pure_python=False, tag=f"py3-none-{local}")
         build_data["force_include"][str(folder)] = "localspec/kernels/lib"
 
     def finalize(self, version, build_data, artifact_path):
