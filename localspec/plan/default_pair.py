@@ -48,9 +48,8 @@ def _choose(length: int | None, config: LoadConfig, reporter: Reporter) -> tuple
         reporter.confirm(f"start with {starter.name} ({starter.title}) and its draft")
         return starter.name, [AUTO]
     ranking = rank(DraftRequest(length=length), config, this_machine(config, Reporter()))
-    offered = [ranked for ranked in best_of_each_family(ranking) if ranked.entry is not starter][
-        :_OFFERED_PLANS
-    ]
+    others = [ranked for ranked in best_of_each_family(ranking) if ranked.entry is not starter]
+    offered = others[:_OFFERED_PLANS]
     options = [f"Start with {starter.name} ({starter.title}): small, and quick to fetch"]
     options += map(_offer, offered)
     choice = reporter.choose("Which model? After the starter come the best fits here.", options)

@@ -169,9 +169,8 @@ def _into_environment(wheel: Path, libraries: Sequence[Path], reporter: Reporter
     if libraries:
         installed = metadata.distribution(PACKAGE)
         record = next(file for file in installed.files or () if file.name == "RECORD")
-        with Path(record.locate()).open(
-            "a", encoding="utf-8"
-        ) as listing:  # pip removes what is in it.
+        # pip removes what this lists, when it replaces the package.
+        with Path(record.locate()).open("a", encoding="utf-8") as listing:
             for library in libraries:
                 place = (_LIBRARIES / library.name).as_posix()
                 print(f"{place},,", file=listing, flush=True)

@@ -139,19 +139,8 @@ def test_a_seed_gives_the_same_reply_in_every_run(tmp_path, gpu):
     path = generated.target("llama").write(tmp_path / "m.gguf")
 
     def chat(seed):
-        flags = (
-            "--ctx",
-            512,
-            "--draft",
-            path,
-            "--draft",
-            "lookup",
-            "--seed",
-            seed,
-            "--max-tokens",
-            40,
-        )
-        return run_json("chat", path, "-p", "Hi", "--temperature", 1, *flags)
+        flags = ("--draft", path, "--draft", "lookup", "--seed", seed, "--temperature", 1)
+        return run_json("chat", path, "-p", "Hi", "--ctx", 512, "--max-tokens", 40, *flags)
 
     first, again = chat(1), chat(1)
     assert gpu.name in first["backend"]
@@ -159,19 +148,7 @@ def test_a_seed_gives_the_same_reply_in_every_run(tmp_path, gpu):
 
 
 def test_published_weights_answer(smollm2):
-    flags = (
-        "--draft",
-        "none",
-        "--temperature",
-        0,
-        "--max-tokens",
-        8,
-        "--ctx",
-        256,
-        "--system",
-        ".",
-    )
-    reply = run_json(
-        "chat", smollm2("135M", "Q8_0"), "-p", "What is the capital of France?", *flags
-    )
+    flags = ("--draft", "none", "--temperature", 0, "--max-tokens", 8, "--ctx", 256)
+    question = ("--system", ".", "-p", "What is the capital of France?")
+    reply = run_json("chat", smollm2("135M", "Q8_0"), *question, *flags)
     assert "Paris" in reply["text"]

@@ -57,9 +57,8 @@ def _fill(piece: bytearray, url: str, start: int, end: int, stopped: threading.E
             with hub.get_session().stream(
                 "GET", url, headers=headers, timeout=TIMEOUT_SECONDS
             ) as response:
-                if (
-                    response.status_code != httpx2.codes.PARTIAL_CONTENT
-                ):  # A mirror may ignore ranges.
+                # A mirror may ignore ranges.
+                if response.status_code != httpx2.codes.PARTIAL_CONTENT:
                     return False
                 for chunk in response.iter_bytes():
                     piece += chunk
