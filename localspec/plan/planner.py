@@ -11,9 +11,7 @@ from localspec.models.info import ModelInfo
 from localspec.plan.hardware.machine import wired_limit_command
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.memory.buffers import LONGEST_CONTEXT
-from localspec.plan.memory.footprint import (
-    Footprint,
-)
+from localspec.plan.memory.footprint import Footprint
 from localspec.plan.memory.sizer import BufferSizer
 from localspec.plan.placer import Placed, Placer
 from localspec.plan.speed.drafted import expected_gain

@@ -75,7 +75,8 @@ class DryRun:
             case {"error": error, "cause": cause, "fix": fix}:
                 self._last_words()
                 raise _ERRORS.get(error, LocalspecError)(cause, fix)
-        reason = re.sub(r"^\S+:\d+: ", "", self._last_words()) or f"status {self._child.wait()}"
+        status = self._child.wait()  # Its pipe closes while it still counts as alive.
+        reason = re.sub(r"^\S+:\d+: ", "", self._last_words()) or f"status {status}"
         if reason.startswith("pre-allocated tensor (cache_"):
             cache = f"{layout.cells:,} tokens of {layout.kv_type} cache"
             raise CacheSizeError(

@@ -40,15 +40,18 @@ class BufferSizer(ExitStack):
         def by_formula() -> Buffers:
             return estimate_buffers(model.shape, layout, gpus=len(machine.gpus), streamed=streamed)
 
-        # A long batch brings the CPU's layers to the GPU one at a time, so their number hardly
-        # matters. One dry run with nearly all of them there serves every count.
+        # A long batch brings the CPU's weights to the GPU a layer at a time. So the compute buffer
+        # is that of one kind of layer, and dry runs at the two ends serve every count.
         layers = model.shape.layers
-        trial = Placement(
-            gpu_layers=2 if 0 <= placement.gpu_layers <= layers else -1,
-            cpu_experts=max(1, layers - 1) * bool(placement.cpu_experts),
+        gpu_layers = 2 if 0 <= placement.gpu_layers <= layers else -1
+        trials = (
+            Placement(gpu_layers, layers * bool(placement.cpu_experts)),
+            Placement(gpu_layers),
         )
-        if (measured := self._measure(model, layout, machine, trial)) is None:
+        found = [each for it in trials if (each := self._measure(model, layout, machine, it))]
+        if not found:
             return by_formula()
+        measured = _corrected(*found)
         return measured if _is_faithful(machine) else _corrected(measured, by_formula())
 
     def head_buffers(
