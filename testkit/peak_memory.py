@@ -19,7 +19,7 @@ from testkit.plans import parse_flags
 
 DRAFT_TOKENS = 7  # A fixed length makes the draft model read the whole context too.
 REPLY_TOKENS = 48
-LAZY_IMPORTS = ("gguf", "localspec.plan.hardware.detect", "localspec.plan.hardware.build_advice")
+LAZY_IMPORTS = ("gguf", "localspec.plan.hardware.detect", "localspec.plan.hardware.idle")
 
 
 def peak_bytes():

@@ -248,7 +248,7 @@ def test_the_first_chat_offers_the_plans_that_fit(hub, tiny, home):
     (home / "models.toml").write_text(
         f'[models.mine]\nsources = [{{ repo = "{REPO}", gib = {{ Q6_K = 0.1 }} }}]\n'
         "shape = { billions = 900, layers = 1, width = 64, heads = 2, vocabulary = 9, "
-        "context = 64 }"
+        "context = 32768 }"
     )
     with Terminal("chat") as terminal:
         terminal.wait_for("Number")

@@ -13,7 +13,7 @@ from localspec.runtime.layout import Buffers, Layout
 from localspec.runtime.model import Model
 from testkit.tiny import write_tiny_model
 
-LAYOUT = Layout.choose(LoadConfig(ctx=1024, kv_type="f16"), 32)
+LAYOUT = Layout.choose(LoadConfig(ctx=1024, kv_type="f16"), 32, on_gpu=False)
 
 
 def test_a_dry_run_gives_the_sizes_of_a_real_one(smollm2):
