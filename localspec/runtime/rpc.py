@@ -20,6 +20,9 @@ _POINTER, _SIZE, _TEXT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p
 _ANSWER_SECONDS = 10
 # A machine that vanishes sends no reset, so the kernel has to ask after it.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
+# It does not ask while data is unacknowledged, and Linux would resend that for a quarter of an
+# hour. This limit must outlast a slow worker's batch, during which it reads nothing.
+_KEEP_ALIVE["TCP_USER_TIMEOUT"] = 300_000  # ms
 _GetMemory = ctypes.CFUNCTYPE(None, _POINTER, ctypes.POINTER(_SIZE), ctypes.POINTER(_SIZE))
 _GET_MEMORY_SLOT = 2  # among the function pointers that a ggml device begins with
 
