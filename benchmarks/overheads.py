@@ -66,7 +66,13 @@ def main():
             for prompt in PROMPTS:
                 view.show(timed(ask(pair, prompt["prompt"]), totals))
         print(f"{model}: meter, Markdown and tint add {totals['drawing'] / totals['engine']:.1%}")
-    for arguments in ("--help", "fit --vram 32", "fit --unified 32", "fit", "fit smollm2-1.7b"):
+    for arguments in (
+        "--help",
+        "fit --vram 32",
+        "fit --unified 32",
+        "fit",
+        "fit smollm2-135m:Q4_0",
+    ):
         usual, slowest = command_seconds(arguments)
         print(f"{arguments}: median {usual:.2f} s, slowest {slowest:.2f} s of 20")
 
