@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from localspec.bench.prompt_file import read_prompts
 from localspec.chat.saved import load_chat
-from localspec.cli.fit import _size
+from localspec.cli.options import memory_size
 from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.spec_decode.drafter import DraftToken
 from localspec.engine.spec_decode.drafter_state import DrafterStats
@@ -94,7 +94,7 @@ def test_file_names(names, selector):
 @given(texts("1", "24", ".", ",", " ", "GB", "MiB", "t", "e9", "-"))
 def test_sizes(text):
     with suppress(typer.BadParameter):
-        assert 0 < _size(text) <= 2**42
+        assert 0 < memory_size(text) <= 2**42
 
 
 @given(st.lists(VALUES, min_size=1, max_size=4), st.sampled_from([None, 0, 2]))

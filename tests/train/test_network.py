@@ -95,17 +95,17 @@ def test_a_head_learns_and_its_file_gives_the_same_logits(training, tmp_path, ti
     target, head = training[0], tmp_path / "head.gguf"
     export_head(start, trainer.best | {OUTPUT: start.read_rows(OUTPUT)}, head, "F32")
     assert eagle_title(open_model(head, as_draft=True)) == title
-    exact = errors_by_depth(network, target, drafted_in_llama_cpp(target, head))
-    assert max(exact.values()) < TOLERANCE
+    exact = drafted_in_llama_cpp(target, head)
+    assert max(errors_by_depth(network, target, exact).values()) < TOLERANCE
 
     export_head(start, trainer.best, head)
-    seen = drafted_in_llama_cpp(target, head)
-    assert max(errors_by_depth(network, target, seen).values()) < 0.3
-    # The comparison can tell the two variants apart, at the depths where each norm acts.
+    quantized = drafted_in_llama_cpp(target, head)
+    assert max(errors_by_depth(network, target, quantized).values()) < 0.3
+    # The F32 comparison can tell the two variants apart, at the depths where each norm acts.
     option = network._option
     for key, depth in (("fc_norm", 1), ("norm_output", 2)):
         network._option = lambda name, key=key: not option(name) if name == key else option(name)
-        assert errors_by_depth(network, target, seen)[depth] > 5 * TOLERANCE
+        assert errors_by_depth(network, target, exact)[depth] > TOLERANCE
 
 
 ROPES = {
