@@ -39,6 +39,11 @@ class Placement:
     split: tuple[int, ...] = ()
     """The machine's GPUs take so many layers each, in turn. Without this, the first takes all."""
 
+    @property
+    def holders(self) -> list[int]:
+        """List the GPUs that `split` gives any layers. The last of them has the output."""
+        return [index for index, layers in enumerate(self.split) if layers]
+
     def on_gpus(self, layers: int) -> int:
         """Count those of a model's layers that GPUs hold, with its output as one more."""
         return layers + 1 if self.gpu_layers < 0 else min(self.gpu_layers, layers + 1)

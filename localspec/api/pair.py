@@ -19,7 +19,7 @@ from localspec.errors import LocalspecError
 from localspec.models.sampling import sampling_for
 from localspec.reporting import Reporter
 from localspec.runtime.layout import MAX_DRAFT_TOKENS
-from localspec.setup.installer import set_up_if_missing
+from localspec.setup.first_use import set_up_if_missing
 
 if TYPE_CHECKING:  # These load llama.cpp, which `load` may have to install first.
     from localspec.llm.pair import Pair

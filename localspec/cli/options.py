@@ -113,6 +113,12 @@ LookupCorpus = Annotated[
 Recalibrate = Annotated[
     bool, typer.Option("--recalibrate", help="Measure costs and acceptance afresh.")
 ]
+Port = Annotated[
+    int,
+    typer.Option(
+        min=0, max=65535, metavar="N", help="Listen on this port, or on a free one with 0."
+    ),
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Agree to any question.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show llama.cpp's log, and tracebacks.")]

@@ -27,7 +27,7 @@ def command(
     *, yes: bool = False, verbose: bool = False, needs_runtime: bool = True
 ) -> Iterator["TerminalReporter"]:
     from localspec.runtime import aborts
-    from localspec.runtime.installation import is_installed
+    from localspec.setup.first_use import set_up_if_missing
     from localspec.ui.terminal.console import PrintableFormatter, is_closed_pipe, show_error
     from localspec.ui.terminal.keys import terminal_restorer
     from localspec.ui.terminal.reporter import TerminalReporter
@@ -45,9 +45,7 @@ def command(
     reporter = TerminalReporter(assume_yes=yes)
     aborts.handler = partial(_fail_at_once, reporter.console, terminal_restorer())
     try:
-        if needs_runtime and not is_installed():
-            from localspec.setup.installer import set_up_if_missing
-
+        if needs_runtime:
             set_up_if_missing(reporter)
         yield reporter
         sys.stdout.flush()

@@ -23,10 +23,7 @@ def serve(
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Listen here. Beyond loopback, add --api-key.")
     ] = "127.0.0.1",
-    port: Annotated[
-        int,
-        Option(min=0, max=65535, metavar="N", help="Listen on this port, or on a free one with 0."),
-    ] = 8080,
+    port: options.Port = 8080,
     api_key: Annotated[
         str | None, Option(metavar="KEY", envvar="LOCALSPEC_API_KEY", help="Require this key.")
     ] = None,

@@ -13,10 +13,7 @@ def worker(
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Listen here. Whoever reaches it can run code.")
     ] = "127.0.0.1",
-    port: Annotated[
-        int,
-        Option(min=0, max=65535, metavar="N", help="Listen on this port, or on a free one with 0."),
-    ] = 50052,
+    port: options.Port = 50052,
     memory: Annotated[
         int | None,
         Option(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
+from localspec.drafters.head_spec import HeadSpec
 from localspec.drafters.kinds.lookup import LOOKUP
 from localspec.drafters.registry import INNER_SPECS
 from localspec.drafters.spec import DrafterSpec
@@ -78,6 +79,10 @@ class DraftPlan:
     @property
     def has_inner_head(self) -> bool:
         return any(spec.is_inside for spec in self.specs)
+
+    @property
+    def has_draft_model(self) -> bool:
+        return not all(isinstance(spec, HeadSpec) for spec in self.specs)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -80,7 +80,7 @@ class Pair:
     @property
     def backend(self) -> str:
         if used := self.context.model.devices:
-            return " + ".join(f"{device.backend} {device.name}" for device in used)
+            return " + ".join(device.label for device in used)
         threads = self.plan.machine.threads
         return f"CPU, {threads} thread{'s' * (threads != 1)}"
 

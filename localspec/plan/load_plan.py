@@ -58,6 +58,10 @@ class LoadPlan:
         ends = [math.ceil(round(layers * end / sum(shares), 6)) for end in accumulate(shares)]
         return tuple(map(sub, ends, [0, *ends]))
 
+    @property
+    def holders(self) -> list[int]:
+        return self.placement(self.target).holders
+
     def placement(self, model: ModelInfo, *, is_head: bool = False) -> Placement:
         """A head goes where the target's output is, since it may use those weights."""
         config, split = self.config, self.split
@@ -67,15 +71,14 @@ class LoadPlan:
             return Placement(0)
         if not split:
             return Placement(config.gpu_layers)
-        gpu = max(index for index, layers in enumerate(split) if layers)
-        gpu = gpu if is_head or not config.draft_device else int(config.draft_device)
+        gpu = self.holders[-1] if is_head or not config.draft_device else int(config.draft_device)
         return Placement(config.gpu_layers, split=(*[0] * gpu, 1))
 
     def machine_for(self, placement: Placement) -> Machine:
         """Leave out the GPUs that hold none of this model."""
         if placement.gpu_layers and not placement.split:
             return self.machine
-        return self.machine.only(index for index, layers in enumerate(placement.split) if layers)
+        return self.machine.only(placement.holders)
 
     def layout(self, model: ModelInfo, *, can_branch: bool = True, together: bool = True) -> Layout:
         """Return the parameters of the target's or a draft model's context, to plan and to load."""

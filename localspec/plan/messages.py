@@ -1,7 +1,6 @@
 """Plans in sentences."""
 
 from localspec.config import ON_CPU, LoadConfig
-from localspec.drafters.head_spec import HeadSpec
 from localspec.models.info import ModelInfo
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.load_plan import LoadPlan
@@ -82,7 +81,7 @@ def describe_devices(settled: LoadPlan) -> str:
     machine, device = settled.machine, settled.config.draft_device
     parts = [f"{n} on {gpu_label(machine, at)}" for at, n in enumerate(settled.split) if n]
     text = f"Layers: {', '.join(parts)}."
-    if not all(isinstance(spec, HeadSpec) for spec in settled.drafters.specs):
+    if settled.drafters.has_draft_model:
         place = "the CPU" if device == ON_CPU else gpu_label(machine, int(device))
         text += f" The draft is on {place}."
     return text

@@ -40,13 +40,8 @@ class Placed(NamedTuple):
         return self.footprint.fits(self.plan.machine.with_headroom)
 
     @property
-    def gpus_in_use(self) -> int:
-        return sum(map(bool, self.plan.split))
-
-    @property
     def workers_in_use(self) -> int:
-        gpus = zip(self.plan.machine.gpus, self.plan.split, strict=False)
-        return sum(gpu.is_remote for gpu, layers in gpus if layers)
+        return sum(self.plan.machine.gpus[index].is_remote for index in self.plan.holders)
 
 
 class Placer:
@@ -61,7 +56,7 @@ class Placer:
         least = self._on_best_devices(plan, fewest)
         for snapshots in more if least.has_headroom else ():
             placed = self._on_best_devices(plan, snapshots)
-            if placed.has_headroom and placed.gpus_in_use <= least.gpus_in_use:
+            if placed.has_headroom and len(placed.plan.holders) <= len(least.plan.holders):
                 return placed
         return least
 
@@ -88,8 +83,7 @@ class Placer:
 
     def _spread(self, plan: LoadPlan, *, deals: bool) -> Placed:
         """Put the target on the GPUs that have a share. If this `deals`, it resizes the shares."""
-        target, gpus = plan.target, plan.machine.gpus
-        holders = [index for index, layers in enumerate(plan.split) if layers]
+        target, gpus, holders = plan.target, plan.machine.gpus, plan.holders
         footprint, buffers = self._of_model(target, plan)
         loads = gpu_loads(target.shape, target.weights, buffers, plan.config.placement)
         sizes = dict.fromkeys(holders, buffers.compute)
@@ -155,11 +149,12 @@ def _device_choices(plan: LoadPlan) -> Iterator[LoadPlan]:
     splits: Sequence[Sequence[int]] = [plan.split]
     if not config.shares:
         splits = [[int(at in order[:n]) for at in range(len(gpus))] for n in range(1, most + 1)]
-    has_draft_model = not all(isinstance(spec, HeadSpec) for spec in plan.drafters.specs)
+    # A draft's many short steps must not cross the network.
+    here = [at for at in order if not gpus[at].is_remote]
     for split in splits:
-        # A draft's many short steps must not cross the network.
-        here = [at for at in order if not gpus[at].is_remote]
-        unused = [at for at in here if has_draft_model and not any(split[at : at + 1])]
+        unused = [
+            at for at in here if plan.drafters.has_draft_model and not any(split[at : at + 1])
+        ]
         places = [str(at) for at in dict.fromkeys(here[:1] + unused[:1])] or [ON_CPU]
         for draft_device in [config.draft_device] if config.draft_device else places:
             yield plan.with_devices(split, draft_device)

@@ -54,14 +54,14 @@ class Planner:
         footprint, raised = placed.footprint, plan.machine.with_highest_wired_limit()
         cells, wired = plan.layout(plan.target).cells, None
         if not placed.fits and raised and footprint.fits(raised):
-            wired = wired_limit_command((footprint.by_gpu or (footprint.total,))[-1])
+            wired = wired_limit_command(footprint.on_last_gpu)
         return PlanEstimate(
             plan,
             placed.plan,
             footprint,
             placed.fits,
             self._max_context(plan),
-            *self.speeds(plan),
+            *self._speeds(plan, placed.plan),
             dry_run=bool(gguf and self._sizer and self._sizer.can_dry_run(gguf, cells)),
             wired_limit_command=wired,
         )
@@ -87,8 +87,10 @@ class Planner:
 
     def speeds(self, plan: LoadPlan) -> tuple[Speed, Speed | None]:
         """Return the speed of plain decoding, and the speed with the drafters."""
+        return self._speeds(plan, self.place(plan).plan)
+
+    def _speeds(self, plan: LoadPlan, settled: LoadPlan) -> tuple[Speed, Speed | None]:
         target, placement, machine = plan.target, plan.config.placement, plan.machine
-        settled = self.place(plan).plan
 
         def estimated(model: ModelInfo) -> Range:
             return plain_speed(model, settled.placement(model), machine)

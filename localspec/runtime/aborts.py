@@ -29,11 +29,16 @@ def report(message: str, *, is_out_of_memory: bool) -> None:
         fix = "Close other programs that use it, or lower --ctx or --gpu-layers."
         error = LocalspecError("The GPU ran out of memory.", fix)
     else:
-        reason = re.sub(r"^\S+:\d+: ", "", message).strip().rstrip(".")
+        reason = without_position(message).strip().rstrip(".")
         error = LocalspecError(f"llama.cpp gave up: {reason}.", "Please report it, with --verbose.")
     if handler:
         handler(error)
     print(error if workers or is_out_of_memory else message, file=sys.stderr, flush=True)
+
+
+def without_position(message: str) -> str:
+    """ggml begins its last words with a source file and a line."""
+    return re.sub(r"^\S+:\d+: ", "", message)
 
 
 def _is_listening(worker: str) -> bool:

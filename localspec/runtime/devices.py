@@ -22,6 +22,10 @@ class Device:
     bus_id: str | None = None
     handle: int = 0
 
+    @property
+    def label(self) -> str:
+        return f"{self.backend} {self.name}"
+
 
 class _Properties(ctypes.Structure):
     _fields_ = (
@@ -53,7 +57,7 @@ def gpus() -> tuple[Device, ...]:
 
 
 def gpu_names() -> tuple[str, ...]:
-    return tuple(f"{device.backend} {device.name}" for device in gpus())
+    return tuple(device.label for device in gpus())
 
 
 def backends() -> tuple[str, ...]:

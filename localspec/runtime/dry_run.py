@@ -22,6 +22,7 @@ import msgspec
 from localspec.config import Placement
 from localspec.errors import CacheSizeError, CacheTypeError, LocalspecError
 from localspec.reporting import MIB
+from localspec.runtime.aborts import without_position
 from localspec.runtime.layout import Buffers, Layout, Wiring
 
 # The "buffer size" lines of caches read 0 in a dry run. These do not.
@@ -76,7 +77,7 @@ class DryRun:
                 self._last_words()
                 raise _ERRORS.get(error, LocalspecError)(cause, fix)
         status = self._child.wait()  # Its pipe closes while it still counts as alive.
-        reason = re.sub(r"^\S+:\d+: ", "", self._last_words()) or f"status {status}"
+        reason = without_position(self._last_words()) or f"status {status}"
         if reason.startswith("pre-allocated tensor (cache_"):
             cache = f"{layout.cells:,} tokens of {layout.kv_type} cache"
             raise CacheSizeError(

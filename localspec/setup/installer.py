@@ -53,12 +53,6 @@ class _NoDeviceError(LocalspecError):
     """The build is sound, so another for the same backend would see nothing either."""
 
 
-def set_up_if_missing(reporter: Reporter) -> None:
-    if not is_installed():
-        reporter.notice("llama.cpp is not installed yet, so `localspec setup` runs first.")
-        set_up(Requirements(), reporter)
-
-
 def set_up(wanted: Requirements, reporter: Reporter, folder: Path | None = None) -> Runtime:
     """Install into this environment, or into `folder`. An old build stays until a new one works."""
     cards = find_cards()

@@ -87,7 +87,7 @@ def _vllm(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
         notes.append(f"It has no {plan.config.kv_type} cache, so the command asks for fp8.")
     if not plan.config.placement.is_whole(plan.target.shape.layers):
         notes.append("Layers and experts on the CPU do not carry over: see its --cpu-offload-gb.")
-    if (gpus := sum(map(bool, plan.split))) > 1:
+    if (gpus := len(plan.holders)) > 1:
         words += ["--pipeline-parallel-size", gpus]
         notes.append("It shares the layers equally among this machine's GPUs, and has no RPC.")
     methods: dict[str, dict[str, object]] = {}  # by drafter

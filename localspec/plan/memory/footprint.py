@@ -77,9 +77,13 @@ class Footprint:
             self, overhead=self.overhead + on_gpus + _PROCESS_BYTES, host=self.host + outside
         )
 
+    @property
+    def on_last_gpu(self) -> int:
+        """A machine's unified memory is its last GPU's, since workers come first."""
+        return self.by_gpu[-1] if self.by_gpu else self.total
+
     def ram_needed(self, machine: Machine) -> int:
-        unified = self.by_gpu[-1] if self.by_gpu else self.total
-        return self.ram + (unified if self.ram and machine.unified else 0)
+        return self.ram + (self.on_last_gpu if self.ram and machine.unified else 0)
 
     def excess(self, machine: Machine) -> int:
         """Return what the fullest device lacks. This is negative if each has room."""
@@ -112,8 +116,8 @@ def counting_head_layers(model: ModelInfo, placement: Placement) -> Placement:
     """llama.cpp counts the layers of an MTP head with the model's, and a plan does not."""
     extra = model.gguf.header.number("nextn_predict_layers") if model.gguf else 0
     split = list(placement.split)
-    if any(split):
-        split[max(index for index, layers in enumerate(split) if layers)] += extra
+    if holders := placement.holders:
+        split[holders[-1]] += extra
     gpu_layers = placement.gpu_layers + extra * (placement.gpu_layers > 0)
     return replace(placement, gpu_layers=gpu_layers, split=tuple(split))
 
