@@ -17,7 +17,7 @@ from localspec.setup import archive
 from localspec.setup.pip import PipError, run_pip
 from localspec.store.files import name_for
 
-_OPTIONS = ["-DLLAVA_BUILD=OFF", "-DGGML_RPC=on"]
+_OPTIONS = ["-DGGML_RPC=on"]
 _LEAN_BUILD = Path(__file__).with_name("lean_build.cmake")
 # (the backend's option, its compiler, where to get that)
 _TOOLKITS = {
