@@ -16,9 +16,10 @@ from typer.core import TyperCommand
 
 from localspec.cli import options
 from localspec.cli.running import command
-from localspec.cli.serve import CTX_HELP, for_agents, noted_signals
+from localspec.cli.serve import CTX_HELP, for_agents
 from localspec.config import LoadConfig
 from localspec.errors import LocalspecError
+from localspec.runtime.interrupts import noted_signals
 
 if TYPE_CHECKING:
     from localspec.server.coding_tools import Invocation

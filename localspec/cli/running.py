@@ -3,9 +3,10 @@
 import io
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from localspec.errors import LocalspecError
+from localspec.runtime.interrupts import Terminated, unwinding_on_termination
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -43,12 +45,20 @@ def command(
         log.addHandler(handler)
         log.setLevel(logging.DEBUG)
     reporter = TerminalReporter(assume_yes=yes)
-    aborts.handler = partial(_fail_at_once, reporter.console, terminal_restorer())
+    restore = terminal_restorer()
+    aborts.handler = partial(_fail_at_once, reporter.console, restore)
     try:
-        if needs_runtime:
-            set_up_if_missing(reporter)
-        yield reporter
+        with unwinding_on_termination():
+            if needs_runtime:
+                set_up_if_missing(reporter)
+            yield reporter
         sys.stdout.flush()
+    except Terminated as ending:
+        with suppress(Exception):  # The terminal may be gone.
+            restore()
+            sys.stdout.flush()
+        signal.raise_signal(ending.number)  # The caller learns what ended the process.
+        raise
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None
     except typer.Exit:

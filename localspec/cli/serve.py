@@ -1,8 +1,7 @@
 """The `localspec serve` command."""
 
 import signal
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Annotated
 
@@ -12,6 +11,7 @@ from localspec.cli import options
 from localspec.cli.running import command, print_json
 from localspec.config import LoadConfig
 from localspec.reporting import GIB
+from localspec.runtime.interrupts import noted_signals
 
 _AGENT_CTX = 32768  # Coding agents send long prompts.
 CTX_HELP = f"Hold N tokens in each slot. The default is {_AGENT_CTX}, or what fits."
@@ -152,18 +152,3 @@ def serve(
 
 def for_agents(config: LoadConfig) -> LoadConfig:
     return config if "ctx" in config.given else replace(config, ctx=_AGENT_CTX)
-
-
-@contextmanager
-def noted_signals() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM are noted, so that the step in progress can end."""
-    received: list[int] = []
-    previous = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -1,26 +1,35 @@
 """Files that appear whole or not at all, and JSON documents that name their format."""
 
+import errno
 import hashlib
 import json
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from filelock import FileLock, Timeout
 
 from localspec.reporting import Reporter
 
 _SCRATCH, _ABANDONED_SECONDS = ".localspec-{}.tmp", 3600
+_PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` if the block succeeds."""
+def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` if the block succeeds.
+
+    A file that is there keeps its mode and its links. A new one that is `private` is for the user
+    alone, and so is any scratch that holds private text.
+    """
+    path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     for abandoned in path.parent.glob(_SCRATCH.format("*")):  # by a process that was killed
         with suppress(OSError):
@@ -28,10 +37,35 @@ def replacing(path: Path) -> Iterator[Path]:
                 abandoned.unlink()
     scratch = path.with_name(_SCRATCH.format(uuid.uuid4().hex[:12]))
     try:
+        scratch.touch(_PRIVATE_FILE if private else 0o666, exist_ok=False)
         yield scratch
-        put_in_place(scratch, path)
+        _take_place(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _take_place(scratch: Path, path: Path) -> None:
+    if not path.exists():
+        put_in_place(scratch, path)
+    elif not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+    elif path.is_file() and path.stat().st_nlink == 1:
+        shutil.copymode(path, scratch)
+        put_in_place(scratch, path)
+    else:  # A hard link or a device would not survive a renaming.
+        shutil.copyfile(scratch, path)
+
+
+def private_folder(path: Path) -> Path:
+    """Make it, and shut other users out of it and of all that it already holds."""
+    path.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
+    with suppress(PermissionError):  # Some file systems have no modes.
+        path.chmod(path.stat().st_mode & _PRIVATE_FOLDER)
+    return path
+
+
+def open_private(path: Path, mode: str) -> IO[bytes]:
+    return open(path, f"{mode}b", opener=partial(os.open, mode=_PRIVATE_FILE))
 
 
 def put_in_place(finished: Path, path: Path) -> None:
@@ -67,11 +101,13 @@ class Format:
 
     name: str
     version: int
+    private: bool = False
+    """It holds what the user wrote."""
 
     def write(self, path: Path, fields: dict[str, Any]) -> None:
         document = {"format": self.name, "version": self.version, **fields}
         text = json.dumps(document, indent=1, ensure_ascii=False) + "\n"
-        with replacing(path) as scratch:
+        with replacing(path, private=self.private) as scratch:
             # A lone surrogate, as in an undecodable file name, becomes its own JSON escape.
             scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 

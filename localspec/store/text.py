@@ -8,17 +8,17 @@ from localspec.errors import LocalspecError, reading
 MAX_TEXT_BYTES = 64 * 2**20
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> str:
     with reading(path), path.open("rb") as file:
-        data = file.read(MAX_TEXT_BYTES + 1)
-    return decode_text(data, str(path))
+        data = file.read(most_bytes + 1)
+    return decode_text(data, str(path), most_bytes)
 
 
-def decode_text(data: bytes, origin: str) -> str:
+def decode_text(data: bytes, origin: str, most_bytes: int = MAX_TEXT_BYTES) -> str:
     """Decode UTF-8, UTF-16 or UTF-32, with every kind of line ending as a newline."""
-    if len(data) > MAX_TEXT_BYTES:
+    if len(data) > most_bytes:
         raise LocalspecError(
-            f"{origin} is larger than {MAX_TEXT_BYTES // 2**20} MiB, the limit for text.",
+            f"{origin} is larger than {most_bytes // 2**20} MiB, the limit for such text.",
             "Check that it is the right file.",
         )
     encoding = json.detect_encoding(data)

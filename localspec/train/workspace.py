@@ -14,11 +14,11 @@ from typing import Self
 from filelock import FileLock, Timeout
 
 from localspec.errors import LocalspecError
-from localspec.store.files import Format, name_for
+from localspec.store.files import Format, name_for, private_folder
 from localspec.store.home import home
 
 _VERSION = 1  # of the features' records. Another version gets another folder.
-_CLOCK = Format("localspec-training-clock", 1)
+_CLOCK = Format("localspec-training-clock", 1, private=True)
 
 
 class Workspace:
@@ -38,6 +38,7 @@ class Workspace:
                 "Another localspec is training on this model and data.", "Wait for it, or stop it."
             ) from None
         with lock:
+            private_folder(self.features.parent)
             for scratch in self._own.glob(".*.tmp"):  # of a run that was killed
                 scratch.unlink()
             try:

@@ -16,6 +16,10 @@ from localspec.store.text import read_text
 
 _NAME = re.compile(r"\w[\w.+-]*")
 _CASELESS_VALUES = {"quant": str.upper, "format": str.lower, "kind": str.lower, "status": str.lower}
+# The parser's time and memory grow with the square of a dotted key's length.
+_MOST_BYTES, _MOST_PARTS = 2**20, 16
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{_MOST_PARTS},}}+{_KEY_PART}", re.M)
 _FIX = "Correct it, or move the file away. docs/catalog.md describes the fields."
 
 
@@ -52,7 +56,10 @@ class CatalogFile:
 
 
 def read_catalog_file(path: Path) -> CatalogFile:
-    text = read_text(path)
+    text = read_text(path, _MOST_BYTES)
+    if long_key := _LONG_KEY.search(text):
+        line = text.count("\n", 0, long_key.end()) + 1
+        raise LocalspecError(f"{path}, line {line}: a key has over {_MOST_PARTS} parts.", _FIX)
     try:
         tables = {key.lower(): value for key, value in tomllib.loads(text).items()}
         if is_too_deep(tables):

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from localspec.models.convert.eagle_config import EAGLE_TAPS
+from localspec.store.files import open_private, private_folder
 
 LIKELIEST = 16  # tokens of the target's distribution that are kept for each position
 _BLOCK = 32  # Prompts that begin alike share their rows, so many at a time.
@@ -58,7 +59,7 @@ class Features:
         self._rows, self._index = folder / "rows", folder / "index"
         self._length = 0
         self._blocks: dict[bytes, int] = {}  # from the hash of a text to its last block's start
-        folder.mkdir(parents=True, exist_ok=True)
+        private_folder(folder)
         self._recover()
 
     @property
@@ -85,9 +86,9 @@ class Features:
             else:
                 new_blocks[text.digest()] = self._length + start - known
         sample = Sample(job, held_out, first, [*spans, (self._length, len(rows) - known)], seconds)
-        with self._rows.open("ab") as file:
+        with open_private(self._rows, "a") as file:
             file.write(rows[known:].tobytes())
-        with self._index.open("ab") as file:
+        with open_private(self._index, "a") as file:
             file.write(msgspec.json.encode(sample) + b"\n")
         self.samples.append(sample)
         self._length += len(rows) - known

@@ -50,5 +50,5 @@ def export_head(
     for array in trained.values():
         digest.update(array.tobytes())
     metadata |= {VERSION_KEY: HEAD_VERSION, "localspec.weights": digest.hexdigest()[:16]}
-    with replacing(path) as scratch:
+    with replacing(path, private=True) as scratch:  # A head can repeat its data.
         write_gguf(scratch, EAGLE3, metadata, plan)

@@ -143,7 +143,7 @@ class Trainer:
             "optimizers": [optimizer.state_dict() for optimizer in self._optimizers],
             "best": {name: torch.from_numpy(array) for name, array in self.best.items()},
         }
-        with replacing(workspace.checkpoint) as scratch, scratch.open("wb") as file:
+        with replacing(workspace.checkpoint, private=True) as scratch, scratch.open("wb") as file:
             try:
                 torch.save(saved, file)
             except RuntimeError as error:  # which hides a full disk

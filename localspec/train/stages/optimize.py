@@ -80,7 +80,7 @@ def _untrained_head(
             return open_model(workspace.start, as_draft=True)
         except LocalspecError:
             workspace.checkpoint.unlink()
-    with replacing(workspace.start) as scratch:
+    with replacing(workspace.start, private=True) as scratch:
         taps, norms = plan.wiring.layers, config.with_norms
         write_initial_head(scratch, plan.target, plan.design, taps, features, with_norms=norms)
     return open_model(workspace.start, as_draft=True)
