@@ -62,9 +62,9 @@ def main():
     for model in parser.parse_args().models:
         totals = {"engine": 0.0, "drawing": 0.0}
         with open_pair(model) as pair, in_a_terminal():
-            view = ReplyView(pair, meter=True, tinted=True)
+            view = ReplyView(meter=True, tinted=True)
             for prompt in PROMPTS:
-                view.show(timed(ask(pair, prompt["prompt"]), totals))
+                view.show(pair, timed(ask(pair, prompt["prompt"]), totals))
         print(f"{model}: meter, Markdown and tint add {totals['drawing'] / totals['engine']:.1%}")
     for arguments in (
         "--help",

@@ -68,10 +68,10 @@ def talk(model, questions, max_tokens):
         request = Request(sampling=WARM, max_tokens=max_tokens, bias=endless)
         session, view = (
             ChatSession(pair, request, Reporter()),
-            ReplyView(pair, meter=True, tinted=True),
+            ReplyView(meter=True, tinted=True),
         )
         for question in questions:
-            view.show(watched(session.send(question)))
+            view.show(pair, watched(session.send(question)))
     for (before, start, _), (tokens, end, resident) in pairwise(marks):
         each = 1000 * (end - start) / (tokens - before)
         print(f"  to token {tokens:,}: {each:.2f} ms a token, {resident / MIB:.0f} MiB")

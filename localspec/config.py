@@ -4,19 +4,25 @@ The flags of every command, the Python API's checks and the commands that `fit` 
 from the fields of `LoadConfig`. A new setting needs a field here, and the code that acts on it.
 """
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Literal, Self
 
 import msgspec
 from msgspec import Meta
 
 MAX_SLOTS = 32
-DEFAULT_CTX = 8192
+DEFAULT_CTX = 32768
+BASE_CTX = 8192
+"""A plan gives up other things to hold so many tokens. More take only memory that is spare."""
 _Threads = Annotated[
     int, Meta(ge=1, le=512, description="Use N threads. The default is one for each physical core.")
 ]
 ON_CPU = "cpu"  # as a draft's device
 _SHARE, _WORKER = r"[0-9]{1,9}(\.[0-9]{1,9})?", r"[A-Za-z0-9_.-]+:[0-9]{1,5}"
+PRESET_FIELDS = {
+    *("ctx", "kv_type", "gpu_layers", "cpu_experts", "expert_cache", "tensor_split"),
+    *("draft_device", "images", "mmproj", "threads"),
+}
 _NOT_PRINTED = (
     "threads",
     "fit",
@@ -58,7 +64,8 @@ class LoadConfig:
     """Each field that has a description is the flag of the same name."""
 
     ctx: Annotated[
-        int, Meta(ge=32, description="Hold N tokens of context. The default is 8192, or what fits.")
+        int,
+        Meta(ge=32, description="Hold N tokens of context. The default is what fits, up to 32768."),
     ] = DEFAULT_CTX
     kv_type: Annotated[
         Literal["f16", "q8_0", "q4_0"],
@@ -112,6 +119,14 @@ class LoadConfig:
             "no authentication.",
         ),
     ] = ""
+    images: Annotated[
+        Literal["auto", "on", "gpu", "cpu", "off"],
+        Meta(description="Load a vision model's projector. The default, auto, needs spare memory."),
+    ] = "auto"
+    mmproj: Annotated[
+        str,
+        Meta(examples=["FILE"], description="Read images with this projector, and not its own."),
+    ] = ""
     threads: _Threads | None = None
     parallel: Annotated[
         int,
@@ -141,6 +156,21 @@ class LoadConfig:
             for name in changed
             for word in (f"--{name.replace('_', '-')}", str(getattr(self, name)))
         ]
+
+    def for_text(self) -> Self:
+        """Measuring and training need neither a projector nor a long context."""
+        ctx = self.ctx if "ctx" in self.given else min(self.ctx, BASE_CTX)
+        return replace(self.with_flags(images="off"), ctx=ctx)
+
+    def for_another_model(self) -> Self:
+        """A projector belongs to one model, and another may have none."""
+        if self.images == "off":
+            return self
+        return replace(self, images="auto", mmproj="", given=self.given - {"images", "mmproj"})
+
+    @property
+    def needs_images(self) -> bool:
+        return self.images != "off" and (self.images != "auto" or bool(self.mmproj))
 
     @property
     def placement(self) -> Placement:

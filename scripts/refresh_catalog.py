@@ -16,6 +16,7 @@ import tomlkit
 
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import bundled_path
+from localspec.models.gguf.filenames import best_projector
 from localspec.models.hub.remote import quant_sizes, read_remote_model
 from localspec.models.hub.repository import Repository
 from localspec.reporting import GIB, Reporter
@@ -76,6 +77,8 @@ def refresh(name, entry):
         put(source, "gib", {quant: gib(size) for quant, size in sizes.items() if quant in wanted})
     for head in heads:
         put(head, "gib", gib(repositories[head["repo"]].sizes[head["file"]]))
+    if projector := best_projector(first.sizes):
+        put(entry, "projector", {**entry.get("projector", {}), "gib": gib(first.sizes[projector])})
     if first.license:
         put(entry, "license", first.license)
     fields = msgspec.json.decode(msgspec.json.encode(shape))

@@ -13,18 +13,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from localspec.bench.prompt_file import read_prompts
-from localspec.chat.saved import load_chat
+from localspec.chat.storage.saved import load_chat
 from localspec.cli.options import memory_size
 from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.spec_decode.drafter import DraftToken
 from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.errors import LocalspecError
 from localspec.models.catalog import entries
-from localspec.models.catalog.reference import parse_reference
 from localspec.models.convert.eagle_config import parse_config
 from localspec.models.convert.safetensors import read_listing
 from localspec.models.gguf.filenames import choose_files, shard_names, stays_inside
 from localspec.models.library.installed import installed_models
+from localspec.models.reference import parse_reference
 from localspec.store import calibration
 from localspec.store.records import MAX_NESTING, json_records
 from localspec.store.text import decode_text

@@ -16,6 +16,7 @@ from localspec.config import LoadConfig
 from localspec.drafters.request import AUTO, DraftRequest
 from localspec.engine.request import Request
 from localspec.errors import LocalspecError
+from localspec.models.presets import preset_for
 from localspec.models.sampling import sampling_for
 from localspec.reporting import Reporter
 from localspec.runtime.layout import MAX_DRAFT_TOKENS
@@ -46,7 +47,7 @@ def load(
     request = DraftRequest.parse([os.fspath(each) for each in drafts], length)
     with naming_the_argument():
         config = LoadConfig().with_flags(
-            ctx=ctx, kv_type=kv_type, gpu_layers=gpu_layers, threads=threads
+            ctx=ctx, kv_type=kv_type, gpu_layers=gpu_layers, threads=threads, images="off"
         )
     reporter = _LogReporter(assume_yes=yes)
     set_up_if_missing(reporter)
@@ -74,6 +75,7 @@ class LoadedPair:
             self.context,
             Request(sampling=sampling_for(pair.target, {}), stop=stop),
             finds_boundaries=pair.slots[0].needs_checkpoints,
+            system=preset_for(pair.target.reference).system,
         )
         self._reply: Reply | None = None
         self._is_closed = False

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from localspec.bench.workload import Case
 from localspec.errors import LocalspecError
-from localspec.models.catalog.reference import parse_reference
 from localspec.models.library.installed import installed_models
+from localspec.models.reference import parse_reference
 from localspec.runtime.vocabulary import Vocabulary
 
 FIXED_LENGTH = 3

@@ -1,7 +1,9 @@
 """The messages of a chat."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
+
+from localspec.chat.images import LEFT_OUT, MARK, Image
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -21,14 +23,42 @@ class Message:
     call_id: str = ""
     unread: str = ""
     """This names an image or the like, for which the content has only a placeholder."""
+    images: tuple[Image, ...] = ()
+    """The content has the mark of each."""
+
+    def without_images(self) -> "Message":
+        if not self.images:
+            return self
+        content = MARK.sub(LEFT_OUT, self.content)
+        return replace(self, content=content, unread=self.unread or "an image", images=())
 
 
 @dataclass(frozen=True)
 class Turn:
     question: str
+    """The text of any attached files comes first in it."""
     answer: str = ""
     """This is empty if the reply was stopped before it began, or while the model was reasoning."""
     reasoning: str = ""
+    images: tuple[Image, ...] = ()
+    files: tuple[str, ...] = ()
+    typed: str | None = None
+    """If there are `files`, this is the rest of the question."""
+
+    @property
+    def own_words(self) -> str:
+        return self.question if self.typed is None else self.typed
+
+    @property
+    def attached(self) -> tuple[str, ...]:
+        return (*self.files, *(image.name for image in self.images))
+
+    def asking(self) -> Message:
+        marks = "".join(image.mark for image in self.images)
+        return Message("user", marks + self.question, images=self.images)
+
+    def answering(self) -> Message:
+        return Message("assistant", self.answer, self.reasoning)
 
 
 @dataclass
@@ -39,16 +69,14 @@ class Conversation:
     """So many of the oldest turns no longer fit the context. Saving keeps them."""
 
     def messages(self) -> list[Message]:
-        return self._flatten(self.turns)
+        """Return the text of every turn."""
+        return self._flatten([replace(turn, images=()) for turn in self.turns])
 
-    def messages_for(self, question: str, *, skip: int) -> list[Message]:
+    def messages_for(self, asked: Turn, *, skip: int) -> list[Message]:
         """The model does not see unanswered turns, because many templates refuse them."""
         answered = [turn for turn in self.turns[skip:] if turn.answer]
-        return [*self._flatten(answered), Message("user", question)]
+        return [*self._flatten(answered), asked.asking()]
 
     def _flatten(self, turns: list[Turn]) -> list[Message]:
         messages = [] if self.system is None else [Message("system", self.system)]
-        for turn in turns:
-            messages.append(Message("user", turn.question))
-            messages.append(Message("assistant", turn.answer, turn.reasoning))
-        return messages
+        return messages + [each for turn in turns for each in (turn.asking(), turn.answering())]

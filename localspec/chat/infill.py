@@ -3,8 +3,9 @@
 import re
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from localspec.chat.length import end_of, start_of
 from localspec.engine.decoder import Clock
 from localspec.engine.events import Piece
 from localspec.errors import OptionError
@@ -34,6 +35,7 @@ def infill_prompt(
     if marks.prefix is None or marks.suffix is None or marks.middle is None:
         cause = "This model has no tokens for filling in the middle."
         raise OptionError("suffix", cause, "Serve a code model, such as Qwen3-Coder.")
+    infill = _near_the_cursor(infill, room)
     files = [] if marks.repository is None else [marks.repository, *tokenize(_PROJECT)]
     for name, text in infill.files:
         files += tokenize(_SNIPPET) if marks.file is None else [marks.file, *tokenize(f"{name}\n")]
@@ -46,6 +48,18 @@ def infill_prompt(
     prefix = _last(prefix, room - len(suffix))
     files = _last(files, room - len(suffix) - len(prefix))
     return [*files, marks.prefix, *prefix, marks.suffix, *suffix, marks.middle], is_shortened
+
+
+def _near_the_cursor(infill: Infill, room: int) -> Infill:
+    """Leave out, without tokenizing it, what could not fit even alone."""
+    left = len(end_of("".join(name + text for name, text in infill.files), room))
+    files = list[tuple[str, str]]()
+    for name, text in reversed(infill.files):
+        if left > 0:
+            files.append((start_of(name, room), text[-left:]))
+        left -= len(name) + len(text)
+    prefix, suffix = end_of(infill.prefix, room), start_of(infill.suffix, room)
+    return replace(infill, prefix=prefix, suffix=suffix, files=files[::-1])
 
 
 class InfillParser:

@@ -6,11 +6,13 @@ given. So however it cuts and joins those texts, each token that it spells is it
 
 import re
 import secrets
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from localspec.chat.conversation import Message, ToolCall
+from localspec.chat.images import MARK
 from localspec.chat.reasoning import BRACKETS
 from localspec.chat.scanner import any_of
 from localspec.runtime.vocabulary import Vocabulary
@@ -68,12 +70,15 @@ class Markers:
     def reveal(self, text: str) -> str:
         return self._hidden.sub(lambda it: "" if int(it[1]) >= _NOTHING else chr(int(it[1])), text)
 
-    def tokenize(self, hidden: str) -> list[int]:
-        """llama.cpp treats the text between markers apart, so a chat pays only for what is new."""
+    def tokenize(self, hidden: str, images: Mapping[str, list[int]] | None = None) -> list[int]:
+        """llama.cpp treats the text between markers apart, so a chat pays only for what is new.
+
+        `images` gives the tokens for the mark of each.
+        """
         markers = ["", *self._marker.findall(hidden)]
         parts, known = list(zip(markers, self._marker.split(hidden), strict=True)), self._last
         self._last = tokens = {
-            part: known.get(part) or self._tokenize(*part) for part in set(parts)
+            part: known.get(part) or self._with_images(*part, images or {}) for part in set(parts)
         }
         return [token for part in parts for token in tokens[part]]
 
@@ -83,6 +88,13 @@ class Markers:
         first, *others = (text[start:end] for start, end in pairwise([0, *cuts, len(text)]))
         rest = (token for part in others for token in self._vocabulary.tokenize_inside(part))
         return [*self._vocabulary.tokenize(first, parse_control=False), *rest]
+
+    def _with_images(self, marker: str, hidden: str, images: Mapping[str, list[int]]) -> list[int]:
+        first, *rest = MARK.split(hidden)
+        tokens = self._tokenize(marker, first)
+        for mark, text in zip(rest[::2], rest[1::2], strict=True):
+            tokens += images[mark] + self._tokenize("", text)
+        return tokens
 
     def _tokenize(self, marker: str, hidden: str) -> list[int]:
         text = self.reveal(hidden)

@@ -10,8 +10,9 @@ from localspec.chat.conversation import Message
 from localspec.chat.grammar import reply_grammar
 from localspec.chat.history.tidy import is_empty, merged
 from localspec.chat.infill import InfillParser, infill_prompt
+from localspec.chat.length import check_size, start_of
 from localspec.chat.output import OutputParser
-from localspec.chat.prompt import Prompt, PromptBuilder, reply_reserve
+from localspec.chat.prompt import Prompt, PromptBuilder, fits, reply_reserve
 from localspec.chat.reasoning import with_reasoning_apart
 from localspec.chat.request import ChatRequest
 from localspec.chat.schemas.repeats import forbids_repeats, without_repeats
@@ -45,12 +46,14 @@ class RequestProcessor:
         reasoning: str | None = None,
         *,
         finds_boundaries: bool = False,
+        system: str | None = None,
     ) -> None:
         """The stop strings of `defaults` are those that the chat template needs.
 
-        Only a model that rolls back to checkpoints has use for a prompt's boundaries.
+        Only a model that rolls back to checkpoints has use for a prompt's boundaries. The `system`
+        message is for a chat that has none.
         """
-        self._finds_boundaries, self._reasoning = finds_boundaries, reasoning
+        self._finds_boundaries, self._reasoning, self._system = finds_boundaries, reasoning, system
         self.prompts, self.vocabulary, self.context = prompts, vocabulary, context
         self.defaults, self._grammars = defaults, Grammars(vocabulary)
         self.native_format = prompts.arranger.native_format
@@ -63,6 +66,7 @@ class RequestProcessor:
             tokens, is_shortened = infill_prompt(infill, vocabulary.infill, tokenize, room)
             return Prompt("", vocabulary.with_bos(tokens), is_shortened=is_shortened)
         if isinstance(chat_request.prompt, str):
+            check_size([chat_request.prompt], self.context)
             tokens = vocabulary.tokenize(chat_request.prompt, parse_control=True)
             return Prompt(chat_request.prompt, vocabulary.with_bos(tokens))
         if chat_request.prompt is not None:
@@ -85,6 +89,7 @@ class RequestProcessor:
         if grammar and prompt.begun_answer:
             grammar = grammar.after(vocabulary.tokenize_inside(prompt.begun_answer))
         limits = (chat_request.max_tokens, defaults.max_tokens)
+        prediction = start_of(chat_request.prediction, self.context)
         request = Request(
             sampling=replace(defaults.sampling, **chat_request.sampling),
             max_tokens=next((limit for limit in limits if limit is not None), None),
@@ -93,19 +98,20 @@ class RequestProcessor:
             logprobs=chat_request.logprobs,
             bias=bias,
             boundaries=prompt.boundaries,
+            images=prompt.images,
             cache_salt=chat_request.cache_salt,
             grammar=grammar,
-            prediction=vocabulary.tokenize(chat_request.prediction, parse_control=False)[
-                : self.context
-            ],
+            prediction=vocabulary.tokenize(prediction, parse_control=False)[: self.context],
         )
         return PreparedRequest(
             prompt.tokens, request, chat_request.reuse_cache, prompt.is_shortened
         )
 
     def _chat_prompt(self, chat_request: ChatRequest) -> Prompt:
-        _check_newest_turn(chat_request.messages)
+        _check_newest_turn(chat_request.messages, reads_images=bool(self.prompts.projector))
         messages, begun = _split_off_reply(chat_request.messages)
+        if self._system and not any(message.role == "system" for message in messages):
+            messages.insert(0, Message("system", self._system))
         turns = [at for at, message in enumerate(messages) if message.role == "user"] or [0]
         system = [message for message in messages[: turns[0]] if message.role == "system"]
 
@@ -118,14 +124,13 @@ class RequestProcessor:
                 tools=chat_request.tools if chat_request.may_call else (),
                 begun=begun,
                 finds_boundaries=self._finds_boundaries,
+                context=self.context,
             )._replace(is_shortened=bool(forgotten))
 
         room = self._room(chat_request)
-        if not chat_request.may_forget or len(build(0).tokens) <= room:
+        if not chat_request.may_forget or fits(build, 0, room):
             return build(0)
-        return build(
-            bisect_left(range(len(turns) - 1), True, key=lambda n: len(build(n).tokens) <= room)
-        )
+        return build(bisect_left(range(len(turns) - 1), True, key=lambda n: fits(build, n, room)))
 
     def _room(self, chat_request: ChatRequest) -> int:
         return self.context - reply_reserve(self.context, chat_request.max_tokens)
@@ -155,12 +160,18 @@ def known_tokens(tokens: Iterable[int], vocabulary: Vocabulary, option: str) -> 
     return tokens
 
 
-def _check_newest_turn(messages: Sequence[Message]) -> None:
+def _check_newest_turn(messages: Sequence[Message], *, reads_images: bool) -> None:
     """A placeholder will do in any other turn, but here the model would answer without looking."""
     asking = (each for each in reversed(messages) if each.role in ("user", "tool") or each.calls)
-    if (newest := next(asking, None)) and newest.role == "user" and newest.unread:
-        cause = f"localspec reads only text, and the newest message has {newest.unread}."
-        raise OptionError("messages", cause, "Send it without, or describe it in words.")
+    if not ((newest := next(asking, None)) and newest.role == "user"):
+        return
+    if newest.unread:
+        cause = f"The newest message has {newest.unread}, which localspec does not read."
+        raise OptionError("messages", cause, "Send text, or an image's own bytes in base64.")
+    if newest.images and not reads_images:
+        cause = "The newest message has an image, and this model was loaded without a projector."
+        fix = "Describe it in words, or serve a model that has vision, with --images on."
+        raise OptionError("messages", cause, fix)
 
 
 def _split_off_reply(messages: Sequence[Message]) -> tuple[list[Message], Message | None]:

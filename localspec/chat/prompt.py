@@ -1,6 +1,6 @@
 """From messages to tokens, so that only the template can write special tokens."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
@@ -8,18 +8,22 @@ from typing import NamedTuple
 from localspec.chat.conversation import Message
 from localspec.chat.history.arranger import Arranger
 from localspec.chat.history.tool_use import declaration, simplified
+from localspec.chat.images import MARK, Image
+from localspec.chat.length import check_size
 from localspec.chat.markers import Markers
 from localspec.chat.reasoning import Preamble, continuing, preamble_of
 from localspec.chat.template import CHATML, CHATML_END, ChatTemplate
 from localspec.chat.tools.tool import Tool
-from localspec.engine.decoder import shared_prefix
-from localspec.errors import LocalspecError
+from localspec.engine.decoder import NO_IMAGES, Images, shared_prefix
+from localspec.errors import LocalspecError, PromptTooLongError
 from localspec.models.gguf.local import LocalModel
 from localspec.reporting import Reporter
+from localspec.runtime.projector import ImagePrompt, Projector
 from localspec.runtime.vocabulary import Vocabulary
 
 _REPLY_SHARE = 0.25  # of the context
 _SHORTEST_KEPT = 32  # Fewer tokens are prefilled sooner than a checkpoint is saved.
+_REMEMBERED_IMAGES = 4096
 _LATER = "\N{SECTION SIGN}"  # No real message is likely to begin so.
 
 _Render = Callable[[Sequence[Message]], str]
@@ -34,11 +38,15 @@ class Prompt(NamedTuple):
     begun_answer: str = ""
     """The prompt ends with this start of the answer."""
     is_shortened: bool = False
+    images: Images = NO_IMAGES
 
 
 class PromptBuilder:
-    def __init__(self, template: ChatTemplate, vocabulary: Vocabulary) -> None:
-        self.template, self._vocabulary = template, vocabulary
+    def __init__(
+        self, template: ChatTemplate, vocabulary: Vocabulary, projector: Projector | None = None
+    ) -> None:
+        self.template, self._vocabulary, self.projector = template, vocabulary, projector
+        self._sound_images: set[str] = set()
         self.markers, self.arranger = Markers(vocabulary, template.source), Arranger(template)
 
     def build(
@@ -50,8 +58,16 @@ class PromptBuilder:
         tools: Sequence[Tool] = (),
         begun: Message | None = None,
         finds_boundaries: bool = False,
+        context: int | None = None,
     ) -> Prompt:
-        """The reply will go on from `begun`."""
+        """The reply will go on from `begun`. What is far beyond a `context` is refused at once."""
+        begun = begun and begun.without_images()
+        messages = messages if self.projector else [each.without_images() for each in messages]
+        if context:
+            said = (each.content for each in (*messages, *filter(None, [begun])))
+            check_size(said, context)
+        pictures = {image.mark: image for each in messages for image in each.images}
+        images = self._read(pictures, context)
         markers, hidden = self.markers, self.markers.hide(list(messages))
         if begun and self.template.efforts.has_switch:
             is_on = reasoning not in (None, "off")
@@ -67,13 +83,42 @@ class PromptBuilder:
         if begun:
             start, preamble = continuing(preamble, markers.hide(begun))
             text += start
-        tokens = self._vocabulary.with_bos(markers.tokenize(text))
+        shown, image_tokens = markers.reveal(text), {m: it.tokens for m, it in images.items()}
+        if context:  # Tools, their calls and reasoning may have joined the messages.
+            check_size([shown], context)
+        tokens = self._vocabulary.with_bos(markers.tokenize(text, image_tokens))
+        if not context or len(tokens) < context:
+            self._check_pixels(pictures.values())
         prompt = Prompt(
-            markers.reveal(text), tokens, preamble, begun_answer=begun.content if begun else ""
+            shown,
+            tokens,
+            preamble,
+            begun_answer=begun.content if begun else "",
+            images={first: it for each in images.values() for first, it in each.chunks.items()},
         )
         if not finds_boundaries:
             return prompt
-        return prompt._replace(boundaries=self._boundaries(prompt, hidden, render))
+        return prompt._replace(boundaries=self._boundaries(prompt, hidden, render, image_tokens))
+
+    def _read(self, pictures: Mapping[str, Image], context: int | None) -> dict[str, ImagePrompt]:
+        images, count = dict[str, ImagePrompt](), 0
+        for mark, picture in pictures.items():
+            assert self.projector is not None
+            images[mark] = self.projector.read(picture)
+            count += len(images[mark].tokens)
+            if context and count >= context:
+                estimate = count * len(pictures) // len(images)
+                raise PromptTooLongError(estimate, context, is_estimate=True)
+        return images
+
+    def _check_pixels(self, pictures: Iterable[Image]) -> None:
+        """A damaged image must fail its own request, and not a batch that others share."""
+        if len(self._sound_images) > _REMEMBERED_IMAGES:
+            self._sound_images.clear()
+        for picture in pictures:
+            if picture.digest not in self._sound_images:
+                picture.pixels()
+                self._sound_images.add(picture.digest)
 
     def _renderer(
         self, reasoning: str | None, variables: Mapping[str, object], tools: Sequence[Tool]
@@ -90,7 +135,11 @@ class PromptBuilder:
         return render
 
     def _boundaries(
-        self, prompt: Prompt, messages: Sequence[Message], render: _Render
+        self,
+        prompt: Prompt,
+        messages: Sequence[Message],
+        render: _Render,
+        images: Mapping[str, list[int]],
     ) -> list[int]:
         """Return where the user's next message, and where another chat, would part from a prompt.
 
@@ -102,14 +151,16 @@ class PromptBuilder:
         for other in ([*messages, *ending], [*system, *ending[1:]]):
             with suppress(LocalspecError):  # A checkpoint is only lost if the template objects.
                 text = self.markers.reveal(render(other))
-                positions.append(self._tokens_before(prompt, shared_prefix(prompt.text, text)))
+                end = shared_prefix(prompt.text, text)
+                positions.append(self._tokens_before(prompt, end, images))
         return [position for position in positions if position >= _SHORTEST_KEPT]
 
-    def _tokens_before(self, prompt: Prompt, end: int) -> int:
+    def _tokens_before(self, prompt: Prompt, end: int, images: Mapping[str, list[int]]) -> int:
         """Count them from the nearer end of the text. A word that is cut may add a token or two."""
         is_early = 2 * end < len(prompt.text)
         part = prompt.text[:end] if is_early else prompt.text[end:]
-        count = len(self._vocabulary.tokenize(part, parse_control=True))
+        count = len(self._vocabulary.tokenize(MARK.sub("", part), parse_control=True))
+        count += sum(len(images[mark]) for mark in MARK.findall(part))
         return count if is_early else len(prompt.tokens) - count
 
 
@@ -124,6 +175,7 @@ def open_prompts(
     chosen: tuple[str, str] | None,
     reasoning: str | None,
     reporter: Reporter,
+    projector: Projector | None = None,
 ) -> tuple[PromptBuilder, tuple[str, ...]]:
     """Also return the stop strings that replies need. `chosen` is a template's (source, origin)."""
     source, origin = chosen or (target.chat_template, target.name)
@@ -137,7 +189,21 @@ def open_prompts(
     bos, eos = vocabulary.spelling(vocabulary.bos), vocabulary.spelling(vocabulary.eos)
     template = ChatTemplate(source, origin, bos=bos, eos=eos)
     template.check(reasoning)
+    warn_of_missing_switch(template, reasoning, reporter)
+    return PromptBuilder(template, vocabulary, projector), stop
+
+
+def warn_of_missing_switch(
+    template: ChatTemplate, reasoning: str | None, reporter: Reporter
+) -> None:
     if reasoning and not template.obeys(reasoning):
         switch = "reasoning levels" if template.obeys("on") else f"--reasoning {reasoning}"
-        reporter.notice(f"The chat template of {origin} has no switch for {switch}.")
-    return PromptBuilder(template, vocabulary), stop
+        reporter.notice(f"The chat template of {template.origin} has no switch for {switch}.")
+
+
+def fits(build: Callable[[int], Prompt], skipped: int, room: float) -> bool:
+    """Say whether a history without so many turns makes a prompt of at most `room` tokens."""
+    try:
+        return len(build(skipped).tokens) <= room
+    except PromptTooLongError:
+        return False

@@ -52,7 +52,7 @@ def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
 
 class ChatTemplate:
     def __init__(self, source: str, origin: str, *, bos: str = "", eos: str = "") -> None:
-        self.source, self._origin = source, origin
+        self.source, self.origin = source, origin
         self.efforts = Efforts(source, self._try_out)
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True,
@@ -103,7 +103,7 @@ class ChatTemplate:
         """Raise now, rather than at the user's first message, if it cannot write a prompt."""
         if _PROBE not in self.render([Message("user", _PROBE)], reasoning):
             raise LocalspecError(
-                f"The chat template of {self._origin} leaves out the user's message.", _FIX
+                f"The chat template of {self.origin} leaves out the user's message.", _FIX
             )
 
     def obeys(self, reasoning: str) -> bool:
@@ -139,7 +139,7 @@ class ChatTemplate:
             )
         except Exception as error:  # A template is a program, and can fail in any way.
             raise LocalspecError(
-                f"The chat template of {self._origin} failed: {str(error).rstrip('.')}.", _FIX
+                f"The chat template of {self.origin} failed: {str(error).rstrip('.')}.", _FIX
             ) from error
 
 

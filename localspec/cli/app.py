@@ -8,6 +8,7 @@ from localspec import __version__
 from localspec.cli import (
     bench,
     chat,
+    chats,
     doctor,
     drafts,
     fit,
@@ -27,7 +28,8 @@ app = typer.Typer(
     rich_markup_mode=None,  # Importing rich's help renderer would double the time of --help.
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(chat.chat)
+app.command(cls=chat.ChatCommand)(chat.chat)
+app.command()(chats.chats)
 app.command()(fit.fit)
 app.command()(bench.bench)
 app.command()(serve.serve)

@@ -10,7 +10,7 @@ from typer import Option
 
 from localspec.cli import options
 from localspec.cli.running import command, print_json
-from localspec.config import MAX_SLOTS, LoadConfig
+from localspec.config import BASE_CTX, MAX_SLOTS, LoadConfig
 from localspec.errors import LocalspecError
 
 if TYPE_CHECKING:
@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 
 Sweep = Literal["context", "system", "template", "temperature", "length", "quant"]
 
+_CTX_HELP = f"Hold N tokens of context. The default is {BASE_CTX}, or what fits."
 
-@options.load_flags("parallel")
+
+@options.load_flags("parallel", "images", "mmproj", ctx_help=_CTX_HELP)
 def bench(
     model: options.OptionalModel = None,
     prompts: Annotated[
@@ -112,7 +114,7 @@ def bench(
             cases = tuple(case.with_system(system) for case in workload.cases)
             workload = replace(workload, cases=cases)
 
-        config = config.with_flags(parallel=max(levels, default=1))
+        config = config.for_text().with_flags(parallel=max(levels, default=1))
         model, drafts = choose_pair(model, draft, draft_tokens, config, reporter)
         if not draft and NONE in drafts.methods:  # A plain last chat leaves nothing to compare.
             drafts = DraftRequest(length=draft_tokens)

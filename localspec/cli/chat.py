@@ -1,23 +1,64 @@
 """The `localspec chat` command."""
 
 import sys
-from typing import Annotated
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import pairwise
+from typing import Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperCommand
 
 from localspec.cli import options
 from localspec.cli.running import command
-from localspec.config import LoadConfig
-from localspec.engine.request import Request
+from localspec.config import BASE_CTX, LoadConfig
+
+_RESUME = ("--resume", "-r")
+
+
+class ChatCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """--resume may come without a name, which Typer cannot express."""
+        for at, (word, following) in enumerate(pairwise([*args, "-"])):
+            if word in _RESUME and following.startswith("-") and "--" not in args[:at]:
+                return super().parse_args(ctx, [*args[: at + 1], "", *args[at + 1 :]])
+        return super().parse_args(ctx, args)
 
 
 @options.load_flags("parallel")
 def chat(
     model: options.OptionalModel = None,
+    question: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[QUESTION]", help="Give one reply, as -p does.", show_default=False
+        ),
+    ] = None,
     prompt: Annotated[
         str | None,
         Option("--prompt", "-p", metavar="TEXT", help="Give one reply, to piped input and TEXT."),
+    ] = None,
+    file: Annotated[
+        list[str] | None,
+        Option(
+            "--file",
+            "-f",
+            metavar="PATH",
+            help="Attach a file, folder or image. Repeat for several.",
+        ),
+    ] = None,
+    go_on: Annotated[bool, Option("--continue", "-c", help="Reopen the latest chat.")] = False,
+    resume: Annotated[
+        str | None,
+        Option(*_RESUME, metavar="[NAME]", help="Reopen this chat, or choose among the latest."),
+    ] = None,
+    save: Annotated[
+        bool | None,
+        Option(
+            help="Keep the chat and what is typed. The default is to, except in a script.",
+            show_default=False,
+        ),
     ] = None,
     system: options.System = None,
     max_tokens: options.MaxTokens = None,
@@ -66,21 +107,33 @@ def chat(
     \b
     Examples:
       localspec chat smollm2-1.7b
+      localspec chat --continue
+      localspec chat qwen3:8b "What does this do?" --file app.py
       localspec chat ./target.gguf --draft ./small.gguf --draft lookup
       cat app.py | localspec chat -p "Add type hints." > typed.txt
     """
-    interactive = prompt is None and sys.stdin is not None and sys.stdin.isatty()
+    words = [*(question or ()), *([] if prompt is None else [prompt])]
+    if model and len(model.split()) > 1 and not _could_be_a_file(model):  # MODEL was left out.
+        model, words = None, [model, *words]
+    at_keyboard = sys.stdin is not None and sys.stdin.isatty()
+    interactive, reopens = at_keyboard and not words, go_on or resume is not None
     if json and interactive:
         raise typer.BadParameter("it describes one reply, so add -p TEXT.", param_hint="--json")
-    with command(yes=yes, verbose=verbose) as reporter:
-        from localspec.chat.session import ChatSession
+    if go_on and resume is not None:
+        raise typer.BadParameter("give it or --resume, not both.", param_hint="--continue")
+    with command(yes=yes, verbose=verbose) as reporter, ExitStack() as resources:
+        from localspec.chat.attachments import read_attachments, turn_of
+        from localspec.chat.chat import Chat, ModelChoice
+        from localspec.chat.length import check_size
+        from localspec.chat.settings import Settings
+        from localspec.chat.storage.saved import read_chat
         from localspec.cli.one_reply import give_one_reply, read_question
+        from localspec.cli.resume import chat_to_reopen, pair_of
         from localspec.llm.lookup_texts import read_corpus
-        from localspec.llm.pair import Pair
-        from localspec.models.sampling import sampling_for
+        from localspec.models.presets import configured
         from localspec.plan.default_pair import choose_pair
-        from localspec.store import last_pair
         from localspec.ui.live.reply_view import ReplyView
+        from localspec.ui.terminal.keys import bracket_pastes
 
         sampling = options.given_sampling(
             temperature=temperature,
@@ -93,27 +146,72 @@ def chat(
             repeat_last_n=repeat_last_n,
             seed=seed,
         )
-        question = None if interactive else read_question(prompt)
+        settings = Settings(
+            **sampling, max_tokens=max_tokens, stop=tuple(stop or ()), reasoning=reasoning
+        )
+        path = chat_to_reopen(resume, reporter) if reopens else None
+        if saved := path and read_chat(path):
+            settings = settings.over(saved.setup.settings)
+            if model is None:
+                model, its_drafts = pair_of(saved.setup)
+                draft = draft or its_drafts
         template = options.read_template(chat_template)
         corpus = read_corpus(lookup_corpus or (), reporter)
-
         model, drafts = choose_pair(model, draft, draft_tokens, config, reporter)
-        with Pair.load(model, drafts, config, reporter, recalibrate=recalibrate) as pair:
-            pair.add_corpus(corpus)
-            request = Request(
-                sampling=sampling_for(pair.target, sampling),
-                max_tokens=max_tokens,
-                stop=tuple(stop or ()),
-            )
-            session = ChatSession(
-                pair, request, reporter, system=system, reasoning=reasoning, template=template
-            )
-            last_pair.remember(pair.target.reference, pair.drafters.request.values)
-            view = ReplyView(pair, meter=meter, tinted=tint, text=not json)
-            if question is None:
-                from localspec.cli.repl import Repl
 
-                session.recall_saved_chats()
-                Repl(session, view, reporter).run()
-            else:
-                give_one_reply(session, view, question, as_json=json)
+        # What cannot fit even the longest context is refused before any model is fetched.
+        longest = configured(model, config).ctx
+        attachments = [
+            it for name in file or () for it in read_attachments(name, longest, reporter)
+        ]
+        typed = (
+            "" if interactive else read_question(" ".join(words), longest, may_be_empty=bool(file))
+        )
+        check_size([(first := turn_of(typed, attachments)).question], longest)
+        has_images = bool(saved and any(turn.images for turn in saved.conversation.turns))
+        config = _for_chat(
+            config, needs_images=bool(first.images), may_need_images=interactive or has_images
+        )
+
+        is_watched = at_keyboard or sys.stdout.isatty()
+        chat = Chat(
+            ModelChoice(model, drafts, config, template),
+            settings,
+            reporter,
+            saves=is_watched or reopens if save is None else save,
+            leaves_traces=save is not False,
+            corpus=corpus,
+        )
+        if interactive:
+            bracket_pastes(on=True)
+            resources.callback(bracket_pastes, on=False)
+        resources.enter_context(chat).load(recalibrate=recalibrate)
+        chat.remember_pair()
+        chat.attach(attachments)
+        if path and saved:
+            chat.reopen(path, saved, system=system)
+        elif system is not None:
+            chat.conversation.system = system
+        view = ReplyView(meter=meter, tinted=tint, text=not json)
+        if interactive:
+            from localspec.cli.repl.loop import Repl
+
+            Repl(chat, view, reporter).run()
+        else:
+            give_one_reply(chat, view, typed, as_json=json)
+
+
+def _could_be_a_file(text: str) -> bool:
+    from localspec.models.reference import could_be_a_file
+
+    return could_be_a_file(text)
+
+
+def _for_chat(config: LoadConfig, *, needs_images: bool, may_need_images: bool) -> LoadConfig:
+    if not config.fit and "ctx" not in config.given:  # The model alone may be too large.
+        config = replace(config, ctx=BASE_CTX)
+    if config.images != "auto" or config.mmproj:
+        return config
+    if needs_images:
+        return config.with_flags(images="on")
+    return config if may_need_images else config.with_flags(images="off")

@@ -7,7 +7,7 @@ from localspec.cli.running import command, print_json
 def drafts(
     model: options.Model, json: options.Json = False, verbose: options.Verbose = False
 ) -> None:
-    """List the drafters that work with a model, and say why others do not.
+    """Rank the drafters that work with a model by expected speed, and say why others do not.
 
     Looks in the catalog, the model's repository, and the folders of Hugging Face, llama.cpp,
     LM Studio and Ollama. It changes nothing in them, and downloads only headers.
@@ -18,13 +18,24 @@ def drafts(
       localspec drafts ./model.gguf --json
     """
     with command(verbose=verbose) as reporter:
+        from localspec.config import LoadConfig
+        from localspec.drafters.request import DraftPlan
         from localspec.drafters.search import find_drafters
         from localspec.models.info import find_model_info
-        from localspec.ui.reports.drafts import show_drafters
+        from localspec.models.presets import configured
+        from localspec.plan.hardware.choose import this_machine
+        from localspec.plan.load_plan import LoadPlan
+        from localspec.plan.own_drafts import fastest_first
+        from localspec.reporting import Reporter
+        from localspec.ui.reports.drafts import chat_command, show_drafters
         from localspec.ui.terminal.console import make_report_console
 
         target = find_model_info(model, reporter, prefer_header=True)
         findings = find_drafters(target, reporter)
+        config = configured(model, LoadConfig()).for_text()
+        machine, lookup = this_machine(config, Reporter()), DraftPlan.of(lookup=True)
+        ranked = fastest_first(LoadPlan.of(target, lookup, config, machine), findings)
+        failed = [finding for finding in findings if finding.problem is not None]
         if json:
             records = [
                 {
@@ -38,9 +49,11 @@ def drafts(
                     "reason": finding.problem,
                     "checked": finding.checked,
                     "other_vocabulary": finding.other_vocabulary,
+                    "expected_speedup": gain and {"low": gain.low, "high": gain.high},
+                    "command": gain and chat_command(target.reference, finding),
                 }
-                for finding in findings
+                for finding, gain in (*ranked, *((each, None) for each in failed))
             ]
             print_json({"target": target.reference, "drafters": records})
         else:
-            show_drafters(make_report_console(), target.name, findings)
+            show_drafters(make_report_console(), target, ranked, failed)

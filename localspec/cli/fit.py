@@ -116,6 +116,7 @@ def fit(
     needs_runtime = bool(config.rpc) or not (is_described or list_devices)
     with command(yes=yes, verbose=verbose, needs_runtime=needs_runtime) as reporter:
         from localspec.drafters.request import DraftRequest
+        from localspec.models.presets import configured
         from localspec.plan.fit.comparison import compare
         from localspec.plan.fit.export import export_plan
         from localspec.plan.fit.json_record import devices_record, fit_record
@@ -138,6 +139,7 @@ def fit(
         if list_devices:
             return show_devices(make_report_console(), known_devices())
         request = DraftRequest.parse(draft or None, draft_tokens)
+        config = configured(model, config) if model else config
         if is_described:
             machine = describe(
                 reporter, vram=vram or (), unified=unified, ram=ram, devices=device or ()

@@ -16,7 +16,7 @@ from typer.core import TyperCommand
 
 from localspec.cli import options
 from localspec.cli.running import command
-from localspec.cli.serve import CTX_HELP, for_agents
+from localspec.cli.serve import CTX_HELP
 from localspec.config import LoadConfig
 from localspec.errors import LocalspecError
 from localspec.runtime.interrupts import noted_signals
@@ -77,7 +77,7 @@ def launch(
             fix = f"Install it with `{CODING_TOOLS[tool].install}`."
             raise LocalspecError(f"There is no {tool} on the path.", fix)
         settings = ModelSettings(
-            config=for_agents(config),
+            config=config,
             reasoning=reasoning,
             template=options.read_template(chat_template),
             corpus=read_corpus(lookup_corpus or (), reporter),

@@ -5,7 +5,9 @@ from localspec.cli.running import command, print_json
 
 
 def list_models(json: options.Json = False, verbose: options.Verbose = False) -> None:
-    """Show the downloaded models, the heads that were made here, and the rest of the catalog.
+    """Show the models and heads on this machine, and the rest of the catalog.
+
+    Ollama's, LM Studio's and llama.cpp's models are listed too. Each name works as a MODEL.
 
     \b
     Examples:
@@ -16,10 +18,12 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
         from localspec.models.catalog.entries import load_catalog
         from localspec.models.library.installed import installed_models
         from localspec.models.library.own_heads import own_heads
+        from localspec.models.own_files import own_files
         from localspec.ui.reports.library import library_table
-        from localspec.ui.terminal.console import make_console
+        from localspec.ui.terminal.console import make_report_console
 
         installed, heads, entries = installed_models(), own_heads(), load_catalog().entries
+        others = own_files()
         if json:
             records = [
                 {
@@ -36,8 +40,20 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
                 {"name": str(path), "origin": origin, "source": source, "bytes": size}
                 for path, origin, source, size, _ in heads
             ]
-            print_json({"models": records, "heads": made, "catalog": list(entries)})
+            found = [
+                {"name": name, "path": str(path), "origin": origin, "bytes": size}
+                for name, path, origin, size in others
+            ]
+            print_json(
+                {
+                    "models": records,
+                    "others": found,
+                    "heads": made,
+                    "catalog": list(entries),
+                    "download_bytes": {name: it.download_bytes for name, it in entries.items()},
+                }
+            )
         else:
-            present = {model.name for model in installed}
+            present = {model.name for model in installed} | {file.name for file in others}
             available = [entry for name, entry in entries.items() if name not in present]
-            make_console().print(library_table(installed, heads, available))
+            make_report_console().print(library_table(installed, others, heads, available))

@@ -2,28 +2,36 @@
 
 import sys
 
-from localspec.chat.session import ChatSession
+from localspec.chat.attachments import too_large
+from localspec.chat.chat import Chat
+from localspec.chat.length import most_bytes
 from localspec.cli.running import print_json
 from localspec.errors import LocalspecError
 from localspec.store.text import MAX_TEXT_BYTES, decode_text
 from localspec.ui.live.reply_view import ReplyView
 from localspec.ui.terminal.keys import watching_keys
 
+_MOST_BYTES_A_CHARACTER = 4  # in UTF-32
 
-def read_question(prompt: str | None) -> str:
+
+def read_question(prompt: str, context: int, *, may_be_empty: bool) -> str:
     """Piped text comes first, so that the instruction follows its material."""
     piped = ""
     if sys.stdin is not None and not sys.stdin.isatty():
-        piped = decode_text(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "Standard input")
-    parts = [part for part in (piped.lstrip("\n").rstrip(), prompt or "") if part.strip()]
-    if not parts:
+        most = min(MAX_TEXT_BYTES, _MOST_BYTES_A_CHARACTER * most_bytes(context))
+        if len(data := sys.stdin.buffer.read(most + 1)) > most:
+            raise too_large("Standard input", context)
+        piped = decode_text(data, "Standard input")
+    parts = [part for part in (piped.lstrip("\n").rstrip(), prompt) if part.strip()]
+    if not (parts or may_be_empty):
         raise LocalspecError("The prompt is empty.", "Give -p TEXT, or pipe some text in.")
     return "\n\n".join(parts)
 
 
-def give_one_reply(session: ChatSession, view: ReplyView, question: str, *, as_json: bool) -> None:
+def give_one_reply(chat: Chat, view: ReplyView, question: str, *, as_json: bool) -> None:
+    session = chat.session
     with watching_keys(view.toggle_tint) as cancelled:
-        finished = view.show(session.send(question, cancelled))
+        finished = view.show(chat.pair, chat.send(question, cancelled))
     if finished.reason == "interrupted":
         raise KeyboardInterrupt
     if not as_json:
@@ -35,6 +43,9 @@ def give_one_reply(session: ChatSession, view: ReplyView, question: str, *, as_j
             "reasoning": turn.reasoning,
             "tokens": finished.tokens,
             "finish_reason": finished.reason,
+            "limit": finished.limit,
+            "context": session.pair.config.ctx,
+            "chat": chat.autosave.path.stem if chat.autosave.is_on and chat.autosave.path else None,
             "prompt_tokens": statistics.prompt_tokens,
             "tokens_per_second": statistics.tokens_per_second,
             "time_to_first_token": statistics.time_to_first_token,

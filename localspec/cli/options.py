@@ -19,7 +19,8 @@ from localspec.runtime.layout import MAX_DRAFT_TOKENS
 _Command = Callable[..., None]
 _NEVER_PLANNED = ("parallel", "fit")  # Any other setting is None until the user gives it.
 MODEL_HELP = (
-    "Give a catalog name (NAME[:QUANT]), owner/repo[:QUANT], a huggingface.co URL or a .gguf file."
+    "Give a name from `localspec list` (NAME[:QUANT]), owner/repo[:QUANT], a huggingface.co URL or "
+    "a .gguf file."
 )
 MAX_TOKENS_HELP = "End each reply after N tokens."
 _SIZE = re.compile(r"(\d{1,15}(?:[.,]\d{1,2}|\.\d+)?|\.\d+) ?(?:([mgt])i?b?)?", re.IGNORECASE)
@@ -29,10 +30,12 @@ _LARGEST = 4096 * GIB
 
 def model_names(incomplete: str) -> list[str]:
     from localspec.models.catalog.entries import load_catalog
+    from localspec.models.own_files import own_files
 
     names = list[str]()
     with suppress(LocalspecError):  # A shell is no place for the message.
         names += load_catalog().entries
+        names += (file.name for file in own_files() if file.name not in names)
     return _starting(names, incomplete)
 
 

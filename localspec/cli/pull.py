@@ -11,7 +11,7 @@ def pull(
     json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Download a model and its draft, to use them offline.
+    """Download a model with its draft and its projector, to use them offline.
 
     \b
     Examples:
@@ -22,11 +22,16 @@ def pull(
         from localspec.drafters.request import DraftRequest
         from localspec.drafters.resolve import DraftAccess, resolve_drafters
         from localspec.models.info import ModelInfo
-        from localspec.models.resolve import obtain
+        from localspec.models.install import add_projector
+        from localspec.models.projector import projector_of
+        from localspec.models.resolve import catalog_entry, obtain
         from localspec.ui.terminal.console import printable
 
         request = DraftRequest.parse(draft or None)
-        models = [target := obtain(model, reporter, may_embed=True)]
+        models = [target := obtain(model, reporter, may_embed=True, with_projector=True)]
+        entry = catalog_entry(target.reference)
+        if entry and entry.projector and projector_of(target) is None:  # It came for text alone.
+            add_projector(target, reporter)
         if not target.embeds:
             plan = resolve_drafters(ModelInfo.read(target), request, DraftAccess.DOWNLOAD, reporter)
             models += [spec.info.files for spec in plan.specs if not spec.is_inside]

@@ -1,5 +1,7 @@
 """The `localspec rm` command."""
 
+from pathlib import Path
+
 from localspec.cli import options
 from localspec.cli.running import command, print_json
 
@@ -12,6 +14,8 @@ def rm(
 ) -> None:
     """Delete a model or a head that localspec downloaded or made.
 
+    It never deletes any other file. One that was run by its path is only taken off the list.
+
     \b
     Examples:
       localspec rm smollm2-1.7b:Q8_0    one quant
@@ -20,6 +24,7 @@ def rm(
     """
     with command(yes=yes, verbose=verbose, needs_runtime=False) as reporter:
         from localspec.models.library.installed import remove
+        from localspec.models.library.known_paths import forget_path
         from localspec.models.library.own_heads import find_own_heads, remove_heads
         from localspec.models.resolve import find_installed
         from localspec.reporting import format_size
@@ -27,6 +32,11 @@ def rm(
         from localspec.ui.terminal.console import printable
 
         heads = find_own_heads(user_path(model.strip()))
+        if not heads and (path := _listed_path(model)):
+            forget_path(path)
+            if json:
+                return print_json({"removed": [str(path)], "freed_bytes": 0})
+            return print(printable(f"Took {path} off the list. The file itself stays."))
         models = [] if heads else find_installed(model)
         names = [*dict.fromkeys(each.reference for each in models), *(str(h.path) for h in heads)]
         if reporter.can_ask:
@@ -36,3 +46,16 @@ def rm(
             print_json({"removed": names, "freed_bytes": freed})
         else:
             print(printable(f"Removed {', '.join(names)}, which freed {format_size(freed)}."))
+    return None
+
+
+def _listed_path(model: str) -> Path | None:
+    from localspec.models.library.other_programs import RUN_BY_PATH
+    from localspec.models.own_files import own_files
+    from localspec.store.home import user_path
+
+    for name, path, origin, _ in own_files():
+        is_named = name.lower() == model.strip().lower() or path == user_path(model.strip())
+        if is_named and origin == RUN_BY_PATH:
+            return path
+    return None

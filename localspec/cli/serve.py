@@ -9,12 +9,11 @@ from typer import Option
 
 from localspec.cli import options
 from localspec.cli.running import command, print_json
-from localspec.config import LoadConfig
+from localspec.config import DEFAULT_CTX, LoadConfig
 from localspec.reporting import GIB
 from localspec.runtime.interrupts import noted_signals
 
-_AGENT_CTX = 32768  # Coding agents send long prompts.
-CTX_HELP = f"Hold N tokens in each slot. The default is {_AGENT_CTX}, or what fits."
+CTX_HELP = f"Hold N tokens in each slot. The default is what fits, up to {DEFAULT_CTX}."
 
 
 @options.load_flags(ctx_help=CTX_HELP)
@@ -117,7 +116,7 @@ def serve(
             keep_seconds=unload_after,
         )
         settings = ModelSettings(
-            config=for_agents(config),
+            config=config,
             sampling=options.given_sampling(
                 temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p
             ),
@@ -143,12 +142,9 @@ def serve(
                     slots = f"{parallel} slot{'s' * (parallel > 1)} of {context:,} tokens"
                     print(printable(f"Serving {name} at {url}, with {slots}."), flush=True)
                     reporter.notice(
-                        f"OpenAI clients take {url}/v1, and Anthropic and Ollama clients {url}."
+                        f"Open it in a browser to chat. OpenAI clients take {url}/v1, and "
+                        "Anthropic and Ollama clients the address as it is."
                     )
                 pool.work(lambda: bool(received))
         if signal.SIGINT in received:
             raise KeyboardInterrupt
-
-
-def for_agents(config: LoadConfig) -> LoadConfig:
-    return config if "ctx" in config.given else replace(config, ctx=_AGENT_CTX)

@@ -15,7 +15,11 @@ TrainOn = Literal["cuda", "mps", "cpu"]
 
 
 @options.load_flags(
-    "parallel", "rpc", ctx_help="Hold N tokens of prompt and reply. The default suits the data."
+    "parallel",
+    "rpc",
+    "images",
+    "mmproj",
+    ctx_help="Hold N tokens of prompt and reply. The default suits the data.",
 )
 def train(
     model: options.Model,
@@ -88,7 +92,7 @@ def train(
             data=user_path(data),
             out=user_path(out),
             minutes=minutes,
-            load=config,
+            load=config.for_text(),
             start=start,
             with_norms=eagle != "3",
             width=width,

@@ -26,6 +26,7 @@ from localspec.engine.spec_decode.drafter import (
     draft_token_from,
 )
 from localspec.reporting import Advance
+from localspec.runtime.image_tokens import is_text
 from localspec.runtime.state_log import StateLog, States
 
 _WARM_UP_ROUNDS = 3
@@ -213,4 +214,6 @@ class HeadDrafter(ABC):
     def _take(self, tokens: Sequence[int], rows: range) -> tuple[Sequence[int], States]:
         self._text += tokens[len(self._text) : rows.stop]
         self._rows += rows
-        return tokens[rows.start : rows.stop], self._head.states.read(rows.start - 1, rows.stop - 1)
+        # The last state before an image makes a row too, for which any token will do.
+        text = [token if is_text(token) else 0 for token in tokens[rows.start : rows.stop]]
+        return text, self._head.states.read(rows.start - 1, rows.stop - 1)

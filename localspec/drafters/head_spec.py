@@ -19,7 +19,6 @@ from localspec.drafters.spec import BuiltDrafter, DraftCost, DrafterSpec, Host, 
 from localspec.drafters.vocabulary import MAX_DIFFERING_SHARE, first_difference
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import Head
-from localspec.models.catalog.reference import parse_named
 from localspec.models.convert.eagle_config import id_map_problems
 from localspec.models.gguf import architectures
 from localspec.models.gguf.filenames import model_name
@@ -29,6 +28,7 @@ from localspec.models.gguf.model import GgufModel
 from localspec.models.gguf.shape import Shape
 from localspec.models.gguf.weights import Weights, weigh
 from localspec.models.info import ModelInfo
+from localspec.models.reference import parse_named
 from localspec.models.resolve import find_complete
 from localspec.reporting import GIB
 from localspec.runtime.layout import FINAL_STATE, Wiring

@@ -44,6 +44,10 @@ class DraftRequest:
     def is_auto(self) -> bool:
         return self.values == [AUTO]
 
+    def for_another_target(self) -> "DraftRequest":
+        """Only lookup suits any target, so whatever else was named gives way to `auto`."""
+        return self if self.values in ([NONE], [LOOKUP]) else DraftRequest(length=self.length)
+
     def flags(self, *, spell_out_auto: bool = True) -> list[str]:
         values = self.values if spell_out_auto or not self.is_auto else []
         flags = [word for value in values for word in ("--draft", value)]

@@ -14,13 +14,13 @@ from localspec.drafters.registry import HEAD_SPECS, INNER_SPECS, head_spec_type,
 from localspec.drafters.request import AUTO, DraftPlan, DraftRequest
 from localspec.drafters.spec import DrafterSpec
 from localspec.errors import LocalspecError, SourceUnavailableError
-from localspec.models.catalog.reference import parse_named, parse_reference
 from localspec.models.gguf.filenames import is_gguf_name
 from localspec.models.gguf.head_kinds import HEAD_TITLES
 from localspec.models.gguf.local import LocalModel
 from localspec.models.info import ModelInfo, find_model_info, listed_model_info
 from localspec.models.library.installed import forget_sidecar
 from localspec.models.library.own_heads import TrainedHead, trained_heads
+from localspec.models.reference import parse_named, parse_reference
 from localspec.models.resolve import (
     catalog_entry,
     find_checkpoint,

@@ -2,27 +2,31 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 
 from localspec.drafters.head_spec import HeadSpec, catalog_heads
 from localspec.drafters.kinds.lookup import LOOKUP
 from localspec.drafters.kinds.model import ModelSpec
-from localspec.drafters.registry import INNER_SPECS, match_drafter
+from localspec.drafters.registry import HEAD_SPECS, INNER_SPECS, match_drafter
 from localspec.drafters.resolve import DraftAccess, find_drafter, general_draft, heads_trained_for
 from localspec.drafters.spec import DrafterSpec
 from localspec.errors import LocalspecError
-from localspec.models.catalog.reference import parse_reference
+from localspec.models.catalog.entries import Entry, load_catalog
 from localspec.models.gguf.filenames import draft_kind_by_name, model_stem, shard_names
 from localspec.models.gguf.head_kinds import HEAD_TITLES, head_kind
 from localspec.models.gguf.header import read_header
 from localspec.models.gguf.local import LocalModel, find_shards, open_model
+from localspec.models.gguf.shape import Shape
 from localspec.models.gguf.validation import describe_other_kind
-from localspec.models.hub.repository import Repository
 from localspec.models.info import ModelInfo
 from localspec.models.library.installed import installed_models
-from localspec.models.library.other_programs import FoundFile, files_of_other_programs, files_under
+from localspec.models.library.other_programs import FoundFile, files_of_others, files_under
+from localspec.models.own_files import preset_files
+from localspec.models.reference import parse_reference
 from localspec.models.resolve import where_to_look
 from localspec.reporting import GIB, Reporter
 
@@ -45,13 +49,14 @@ class Finding:
     head: str | None = None
     """A head that works has its kind and version here, such as "EAGLE 3.1"."""
     other_vocabulary: bool = False
+    spec: DrafterSpec | None = None
 
 
 def find_drafters(target: ModelInfo, reporter: Reporter) -> list[Finding]:
     """Those that work come first."""
     found = [Finding(LOOKUP, LOOKUP, LOOKUP, "built in", 0), *_inside(target, reporter)]
     found += [*_in_catalog(target, reporter), *_in_repository(target, reporter)]
-    found += _on_disk(target, reporter)
+    found += _judge_files(target, _files_on_disk(target), reporter)
     distinct: dict[str, Finding] = {}
     for finding in found:
         distinct.setdefault(finding.draft, finding)
@@ -61,8 +66,37 @@ def find_drafters(target: ModelInfo, reporter: Reporter) -> list[Finding]:
 
 
 def drafts_on_disk(target: ModelInfo, reporter: Reporter) -> list[Finding]:
-    working = [finding for finding in _on_disk(target, reporter) if finding.problem is None]
+    found = _judge_files(target, _files_on_disk(target), reporter)
+    working = [finding for finding in found if finding.problem is None]
     return sorted(working, key=lambda finding: (finding.other_vocabulary, finding.size or 0))
+
+
+def small_drafts_on_disk(target: ModelInfo) -> list[Finding]:
+    """List those of its own vocabulary that work. A file that is too large is not even opened."""
+    most = _LARGEST_SHARE * target.weights.total + target.files.header.data_start
+    files = [file for file in _files_on_disk(target) if (_size(file.path) or most + 1) <= most]
+    found = _judge_files(target, files, Reporter())
+    return [each for each in found if each.problem is None and not each.other_vocabulary]
+
+
+def drafts_to_fetch(target: ModelInfo) -> list[Finding]:
+    """List what the catalog has for a model of these dimensions, without asking the Hub."""
+    specs, twin = list[DrafterSpec](), target.entry or _twin_in_catalog(target.shape)
+    for head in twin.heads if twin else ():
+        if head.file and head.kind in HEAD_SPECS:
+            specs.append(HEAD_SPECS[head.kind].listed(head, target))
+    for reference in twin.drafts if twin else ():
+        with suppress(LocalspecError):
+            specs.append(find_drafter(target, reference, DraftAccess.CATALOG, Reporter()))
+    specs = specs or [*filter(None, [general_draft(target)])]
+    listed = (Finding(spec.name, spec.info.reference, spec.kind, _CATALOG) for spec in specs)
+    return [_judge_working(target, *each) for each in zip(specs, listed, strict=True)]
+
+
+def _twin_in_catalog(shape: Shape) -> Entry | None:
+    dimensions = attrgetter("layers", "width", "heads", "vocabulary")
+    entries = (entry for entry in load_catalog().entries.values() if entry.shape)
+    return next((it for it in entries if dimensions(it.shape) == dimensions(shape)), None)
 
 
 def _inside(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
@@ -78,11 +112,15 @@ def _in_catalog(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
         yield _judge_named(target, listed, reporter)
     for reference in target.entry.drafts if target.entry else ():
         yield _judge_named(target, Finding(reference, reference, MODEL, _CATALOG), reporter)
-    if not (target.entry and target.entry.drafts) and (spec := general_draft(target)):
+    if not target.entry:
+        yield from drafts_to_fetch(target)
+    elif not target.entry.drafts and (spec := general_draft(target)):
         yield _judge_working(target, spec, Finding(spec.name, spec.name, MODEL, _CATALOG))
 
 
 def _in_repository(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
+    from localspec.models.hub.repository import Repository  # slow to import
+
     reference = parse_reference(target.reference)
     if isinstance(reference, Path) or (source := where_to_look(reference)[1][0]).format != "gguf":
         return
@@ -96,22 +134,28 @@ def _in_repository(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
             yield _judge_named(target, listed, reporter)
 
 
-def _on_disk(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
+def _files_on_disk(target: ModelInfo) -> list[FoundFile]:
     ours = [model for model in installed_models() if model.complete]
     trained = [Path(head.path) for head in heads_trained_for(target)]
     files = [FoundFile(model_stem(path.name), path, _TRAINED) for path in trained]
     files += [FoundFile(model.reference, model.shards[0], _OURS) for model in ours]
-    seen = set()
+    own = None
     if isinstance(target.gguf, LocalModel):
-        seen.add(os.path.realpath(target.gguf.shards[0]))
+        own = os.path.realpath(target.gguf.shards[0])
         files += files_under(target.gguf.shards[0].parent, "its folder", recursive=False)
-    files += files_of_other_programs()
+    distinct: dict[str, FoundFile] = {}
+    for file in (*files, *preset_files(), *files_of_others()):
+        distinct.setdefault(os.path.realpath(file.path), file)
+    return [file for real, file in distinct.items() if real != own]
+
+
+def _judge_files(
+    target: ModelInfo, files: Sequence[FoundFile], reporter: Reporter
+) -> Iterator[Finding]:
     with reporter.task("Reading the models on this machine") as advance:
         for done, file in enumerate(files):
             advance(done / len(files))
-            if (real := os.path.realpath(file.path)) not in seen:
-                seen.add(real)
-                yield _judge_file(target, file)
+            yield _judge_file(target, file)
 
 
 def _judge_named(target: ModelInfo, listed: Finding, reporter: Reporter) -> Finding:
@@ -126,7 +170,7 @@ def _judge_named(target: ModelInfo, listed: Finding, reporter: Reporter) -> Find
 
 def _judge_file(target: ModelInfo, file: FoundFile) -> Finding:
     name, path, origin = file
-    size = path.stat().st_size if os.path.exists(path) else None  # noqa: PTH110
+    size = _size(path)
     try:
         model = open_model(path, name if origin == _OURS else None, as_draft=True)
     except LocalspecError as error:
@@ -153,9 +197,16 @@ def _judge_working(target: ModelInfo, spec: DrafterSpec, listed: Finding) -> Fin
         size=spec.info.weights.total or None,
         problem=problem,
         other_vocabulary=spec.is_foreign,
+        spec=spec,
         head=spec.title if isinstance(spec, HeadSpec) else None,
         checked=bool(target.gguf and spec.info.gguf) or listed.origin == _CATALOG or spec.is_inside,
     )
+
+
+def _size(path: Path) -> int | None:
+    with suppress(OSError):
+        return path.stat().st_size
+    return None
 
 
 def _reason(error: LocalspecError) -> str:

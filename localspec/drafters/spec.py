@@ -58,6 +58,10 @@ class Host(Protocol):
     def vocabulary(self) -> "Vocabulary":
         """This is the target's."""
 
+    @property
+    def has_images(self) -> bool:
+        """The target's text may hold the rows of images."""
+
     def open_model(self, model: ModelInfo) -> "Context": ...
 
     def open_head(self, head: ModelInfo, wiring: Wiring, *, is_inside: bool) -> "HeadContext": ...

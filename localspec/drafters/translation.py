@@ -19,6 +19,7 @@ from localspec.engine.spec_decode.drafter import (
     ProposeCost,
     draft_token_from,
 )
+from localspec.runtime.image_tokens import is_text
 
 _CONSIDERED = 16  # of the draft's likeliest tokens, for those that the target lacks
 _MAX_JOINED = 3  # tokens of the draft for one of the target's, such as its three digits
@@ -81,9 +82,24 @@ class Translation:
         return scores
 
     def _to_draft(self, token: int) -> list[int]:
+        if not is_text(token):
+            return []
         if token == self.target.bos:
             return self.draft.opening
         return self.draft.split(self.target.pieces[token])
+
+
+class WithoutImages(Translation):
+    """A draft of the target's own vocabulary reads the same text, less the rows of its images."""
+
+    def __init__(self) -> None:
+        super().__init__(nothing := Spellings([]), nothing, is_foreign=False)
+
+    def in_target_ids(self, logits: Logits) -> Logits:
+        return logits
+
+    def _to_draft(self, token: int) -> list[int]:
+        return [token] * is_text(token)
 
 
 class TranslatingDrafter:
@@ -135,7 +151,8 @@ class TranslatingDrafter:
 
     def _joined(self, proposal: DraftToken, own: Sequence[int]) -> DraftToken:
         """Read ahead where the target would write this token and the draft's next as one."""
-        translation = self._translation
+        if not (translation := self._translation).joinable:
+            return proposal
         piece, own = (
             translation.target.pieces[proposal.token],
             [*own, *translation.to_draft(proposal.token)],

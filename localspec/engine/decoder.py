@@ -1,15 +1,19 @@
 """What the engine needs from a model. llama.cpp provides it, and so can a script."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from localspec.runtime.batch_part import Part as Part
+from localspec.runtime.image_tokens import ImageChunk, is_text
 
 Logits = NDArray[np.float32]
 Clock = Callable[[], float]
+Images = Mapping[int, ImageChunk]  # by their first tokens
+NO_IMAGES: Images = {}
 
 # Templates end a prompt with a few tokens, such as "<think>", that they leave out of the history.
 TEMPLATE_SUFFIX_TOKENS = 8
@@ -41,6 +45,9 @@ class Decoder(Protocol):
         A branch is a (position, token) that stands in place of one of `tokens` but the first.
         Each adds a row at the end.
         """
+
+    def decode_image(self, chunk: ImageChunk) -> None:
+        """Append its tokens. A rewind keeps all of them or none."""
 
     def take_branch(self, index: int) -> None:
         """Make the text end with that branch of the last batch."""
@@ -81,7 +88,11 @@ def prefill_all(decoder: Decoder, tokens: Sequence[int]) -> None:
 
 
 def prefill_chunks(
-    decoder: Decoder, tokens: Sequence[int], prompt_length: int, boundaries: Sequence[int] = ()
+    decoder: Decoder,
+    tokens: Sequence[int],
+    prompt_length: int,
+    boundaries: Sequence[int] = (),
+    images: Images = NO_IMAGES,
 ) -> Iterator[Sequence[int]]:
     """Yield the batches that the cache lacks, for the caller to decode. Checkpoint the prompt."""
     stops = list[int]()
@@ -92,7 +103,8 @@ def prefill_chunks(
     while (start := len(decoder.tokens)) < len(tokens):
         if start in stops:
             decoder.checkpoint_prompt(boundaries)
-        yield tokens[start : min([start + decoder.max_batch, *(at for at in stops if at > start)])]
+        end = min([start + decoder.max_batch, *(at for at in stops if at > start)])
+        yield _text_or_image(tokens[start:end], images)
 
 
 def rewind_reproducibly(decoder: Decoder, prompt: Sequence[int]) -> None:
@@ -100,20 +112,32 @@ def rewind_reproducibly(decoder: Decoder, prompt: Sequence[int]) -> None:
     # A head's last row for a batch takes the token after that batch, so that must be shared too.
     usable = min(shared_prefix(decoder.tokens, prompt) - 1, len(prompt) - TEMPLATE_SUFFIX_TOKENS)
     decoder.rewind(_whole_batches(decoder, min(usable, decoder.reproducible_length)))
-    if len(decoder.tokens) % decoder.max_batch:  # It went back to another request's checkpoint.
+    kept = len(decoder.tokens)
+    if kept % decoder.max_batch and is_text(prompt[kept]):  # It is another request's checkpoint.
         decoder.rewind(0)
 
 
 def reproducible_chunks(
-    decoder: Decoder, prompt: Sequence[int], boundaries: Sequence[int] = ()
+    decoder: Decoder,
+    prompt: Sequence[int],
+    boundaries: Sequence[int] = (),
+    images: Images = NO_IMAGES,
 ) -> Iterator[Sequence[int]]:
-    """This is `prefill_chunks` with every batch starting at a multiple of the batch size."""
+    """This is `prefill_chunks` with batches that end only at images and multiples of their size."""
     ends = (*boundaries, len(prompt))
     stops = [_whole_batches(decoder, end - TEMPLATE_SUFFIX_TOKENS) for end in ends]
     while (start := len(decoder.tokens)) < len(prompt):
         if start in stops:
             decoder.checkpoint_prompt(boundaries, and_restore=True)
-        yield prompt[start : start + decoder.max_batch]
+        end = _whole_batches(decoder, start) + decoder.max_batch
+        yield _text_or_image(prompt[start:end], images)
+
+
+def _text_or_image(batch: Sequence[int], images: Images) -> Sequence[int]:
+    """An image is a batch of its own, whatever its length."""
+    if image := images.get(batch[0]):
+        return image.tokens
+    return list(takewhile(is_text, batch)) if images else batch
 
 
 def _whole_batches(decoder: Decoder, length: int) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Literal, NamedTuple, Self
 
 FinishReason = Literal["stop", "length", "interrupted"]
+Limit = Literal["max_tokens", "context"]
 
 
 class CallPart(NamedTuple):
@@ -148,6 +149,8 @@ class Finished:
     statistics: Statistics
     seed: int
     stop: str | None = None
+    limit: Limit | None = None
+    """This cut the reply off."""
 
 
 Event = PrefillProgress | Step | Finished

@@ -12,6 +12,7 @@ from localspec.engine.request import Request
 from localspec.engine.sequence import ReplyObserver, Sequence
 from localspec.engine.spec_decode.policy import DraftPolicy
 from localspec.errors import LocalspecError, PromptTooLongError
+from localspec.runtime.image_tokens import is_text
 
 
 class Engine:
@@ -60,6 +61,8 @@ class Engine:
 def check_prompt(prompt: abc.Sequence[int], capacity: int) -> None:
     if not prompt:
         raise LocalspecError("The prompt is empty.", "Check the chat template.")
+    if not is_text(prompt[-1]):
+        raise LocalspecError("The prompt ends with an image.", "Add some text after it.")
     if len(prompt) >= capacity:
         raise PromptTooLongError(len(prompt), capacity)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from localspec.engine.sampling.params import Sampling
 
 if TYPE_CHECKING:  # They import NumPy, which would double the time of --help.
+    from localspec.engine.decoder import Images
     from localspec.engine.detokenizer import ReplyParser
     from localspec.engine.sampling.grammar import Grammar
 
@@ -27,5 +28,7 @@ class Request:
     """The reply is expected to resemble these tokens. They change only the speed."""
     boundaries: Sequence[int] = ()
     """Later prompts may part from this one after about so many tokens. The likeliest is first."""
+    images: "Images" = field(default_factory=dict)
+    """The prompt has the tokens of these."""
     cache_salt: str = ""
     """Only requests with the same salt share cached prompts and earlier replies."""

@@ -15,7 +15,7 @@ from localspec.engine.decoder import (
     shared_prefix,
 )
 from localspec.engine.detokenizer import IncrementalDetokenizer
-from localspec.engine.events import Finished, Logprob, PrefillProgress, Statistics, Step
+from localspec.engine.events import Finished, Limit, Logprob, PrefillProgress, Statistics, Step
 from localspec.engine.request import Request
 from localspec.engine.sampling.logprobs import logprob_of
 from localspec.engine.sampling.sampler import Sampler
@@ -53,8 +53,9 @@ class Sequence:
         constraint = request.grammar.begin(len(prompt)) if request.grammar else None
         self.sampler = Sampler(request.sampling, detokenizer.suppressed, request.bias, constraint)
         limit = target.capacity - len(prompt)
-        if request.max_tokens is not None:
-            limit = min(limit, request.max_tokens)
+        self._limit: Limit = "context"
+        if request.max_tokens is not None and request.max_tokens < limit:
+            limit, self._limit = request.max_tokens, "max_tokens"
         parser = request.parser() if request.parser else None
         self._output = IncrementalDetokenizer(detokenizer, limit, request.stop, parser)
         self._logprobs: list[Logprob] = []
@@ -152,6 +153,7 @@ class Sequence:
             statistics=self.statistics,
             seed=self.sampler.seed,
             stop=reply.stop,
+            limit=self._limit if reply.reason == "length" else None,
         )
 
     def _add(self, token: int, drafter: str | None, logits: Logits) -> None:
@@ -171,27 +173,27 @@ class Sequence:
     def _prefill_prompt(self) -> Iterator[PrefillProgress | Step]:
         """Prefill what the cache lacks, and sample the first token from its last row."""
         target, tokens, costs = self.target, self.tokens, self.policy.costs
-        boundaries = self._request.boundaries
+        boundaries, images = self._request.boundaries, self._request.images
         if isinstance(self.policy, ReproduciblePolicy):
             rewind_reproducibly(target, tokens)
             self.policy.restart(len(target.tokens))
-            batches, is_reproducible = reproducible_chunks(target, tokens, boundaries), True
+            batches = reproducible_chunks(target, tokens, boundaries, images)
         else:
             target.rewind(shared_prefix(target.tokens, tokens[:-1]))
-            batches, is_reproducible = (
-                prefill_chunks(target, tokens, len(tokens), boundaries),
-                False,
-            )
+            batches = prefill_chunks(target, tokens, len(tokens), boundaries, images)
         cached = self.statistics.cached_tokens = len(target.tokens)
 
         self.policy.start(tokens, self.sampler, self._request)
         active = self.policy.activate(tokens, self.budget(self._share))
         for batch in batches:
             yield from self._prefill_drafters(active)  # A head can go only as far as the target.
-            if is_reproducible:
+            if isinstance(self.policy, ReproduciblePolicy):
                 target.reproducible_length = len(target.tokens)
             yield PrefillProgress(len(target.tokens) - cached, len(tokens) - cached)
-            logits = target.decode(batch, int(len(target.tokens) + len(batch) == len(tokens)))
+            if batch[0] in images:  # A prompt always ends with text.
+                target.decode_image(images[batch[0]])
+            else:
+                logits = target.decode(batch, int(len(target.tokens) + len(batch) == len(tokens)))
         tokens.append(self.sampler.sample(logits[0], tokens))
         self._add(tokens[-1], None, logits[0])
         yield self.report(costs.seconds(1, len(tokens)) if costs else None)

@@ -32,6 +32,13 @@ struct Operation {
     void (*run)(const Thread& thread, const ggml_tensor& op);
 };
 
+// An image's encoder always has the same batches, so it needs no invariance. They have a thousand
+// rows or more, and its weights are never packed, and there ggml's own kernels are faster.
+bool is_of_an_encoder(const ggml_tensor& op) {
+    if (op.op == GGML_OP_FLASH_ATTN_EXT) return !op.src[3];  // A language model always has a mask.
+    return op.op == GGML_OP_MUL_MAT && std::strncmp(op.src[0]->name, "v.", 2) == 0;
+}
+
 const Operation* find_operation(const ggml_tensor& op) {
     static constexpr Operation kProduct = {can_multiply, multiply_work_size, multiply};
     static constexpr Operation kAttention = {can_attend, attention_work_size, attend};
@@ -40,7 +47,7 @@ const Operation* find_operation(const ggml_tensor& op) {
     if (op.op == GGML_OP_MUL_MAT || op.op == GGML_OP_MUL_MAT_ID) found = &kProduct;
     if (op.op == GGML_OP_FLASH_ATTN_EXT) found = &kAttention;
     if (op.op == GGML_OP_GET_ROWS) found = &kLookup;
-    return found && found->can_run(op) ? found : nullptr;
+    return found && !is_of_an_encoder(op) && found->can_run(op) ? found : nullptr;
 }
 
 // Some architectures slice or reshape a weight, or give it to another operation. That tensor goes

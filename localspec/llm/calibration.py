@@ -30,13 +30,13 @@ class CalibrationStore:
     def __init__(self, plan: LoadPlan, reporter: Reporter, *, start_afresh: bool) -> None:
         self._plan, self._reporter, self._start_afresh = plan, reporter, start_afresh
         self._target = plan.target.files.header.fingerprint
-        self._machine = (
+        self.machine = (
             f"{platform.node()} {platform.machine()} {devices.gpu_names()}, "
             f"llama {native.VERSION}, {plan.machine.threads} threads, {plan.config.calibration_key}"
         )
         used = kernels.in_use()
         if used.are_ours and not plan.is_all_on_gpu:  # ggml's go by its version.
-            self._machine += f", {used.name} kernels {used.fingerprint}"
+            self.machine += f", {used.name} kernels {used.fingerprint}"
         self._costs: dict[str, CostModel] = {}
         self._stats: dict[str, DrafterStats] = {}
         self._speeds = MeasuredSpeeds(plan.machine)
@@ -44,7 +44,7 @@ class CalibrationStore:
 
     def cost_model(self, model: LocalModel, decoder: Decoder, *, as_drafter: bool) -> CostModel:
         role = "drafter" if as_drafter else "target"
-        subject = f"steps of {role} {model.header.fingerprint} on {self._machine}"
+        subject = f"steps of {role} {model.header.fingerprint} on {self.machine}"
         if subject in self._costs:
             return self._costs[subject]
         if costs := self._load(subject, CostModel.from_json):
@@ -70,7 +70,7 @@ class CalibrationStore:
         Timings that cannot be stored would differ in the next run, so then there is no table.
         """
         target, drafters = self._target, list(models.values())
-        subject = f"fixed costs of {target} with {list(models)} on {self._machine}"
+        subject = f"fixed costs of {target} with {list(models)} on {self.machine}"
         restore = partial(CostTable.from_json, models=drafters)
         if table := self._load(subject, restore):
             return table

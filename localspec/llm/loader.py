@@ -16,11 +16,13 @@ from localspec.plan.load_plan import LoadPlan
 from localspec.plan.memory.footprint import counting_head_layers, is_mapped
 from localspec.plan.messages import what_to_lower
 from localspec.reporting import Reporter
+from localspec.runtime import rpc
 from localspec.runtime.context import Context
 from localspec.runtime.embedder import Embedder
 from localspec.runtime.head import HeadContext
 from localspec.runtime.layout import Wiring
 from localspec.runtime.model import Model
+from localspec.runtime.projector import Projector
 from localspec.runtime.threads import ThreadPool
 from localspec.runtime.vocabulary import Vocabulary
 
@@ -57,6 +59,19 @@ def load_context(
         context = resources.enter_context(closing(Context(weights, layout, plan.machine.threads)))
     pool.attach(context.handle)
     return context
+
+
+def load_projector(
+    plan: LoadPlan, target: Context, reporter: Reporter, resources: ExitStack
+) -> Projector | None:
+    if not (plan.reads_images and plan.projector and (path := plan.projector.path)):
+        return None
+    index = plan.projector_gpu if plan.config.images == "gpu" else None
+    gpu = None if index is None else rpc.all_devices(plan.config.workers)[index]
+    limits = plan.projector.most_tokens, target.layout.batch
+    with reporter.task("Loading its projector"):
+        projector = Projector(path, target.model, gpu, plan.machine.threads, *limits)
+    return resources.enter_context(closing(projector))
 
 
 def load_embedder(
@@ -96,6 +111,10 @@ class DraftLoader:
     @property
     def vocabulary(self) -> Vocabulary:
         return self.target.model.vocabulary
+
+    @property
+    def has_images(self) -> bool:
+        return self.plan.reads_images
 
     def open_model(self, model: ModelInfo) -> Context:
         context = load_context(self.plan, model, self.reporter, self.resources, self.pool)

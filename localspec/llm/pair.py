@@ -3,6 +3,7 @@
 import atexit
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import chain, count
 from typing import Self
 
@@ -21,12 +22,15 @@ from localspec.engine.spec_decode.policy import DraftPolicy, FixedPolicy
 from localspec.engine.spec_decode.reproducible import ReproduciblePolicy
 from localspec.errors import LocalspecError
 from localspec.llm.calibration import CalibrationStore
-from localspec.llm.loader import DraftLoader, load_context, start_threads
+from localspec.llm.loader import DraftLoader, load_context, load_projector, start_threads
 from localspec.llm.lookup_texts import LookupTexts
 from localspec.plan.headroom import check_headroom
 from localspec.plan.load_plan import LoadPlan
+from localspec.plan.own_drafts import with_draft_on_disk
+from localspec.plan.planner import Planner
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
+from localspec.runtime.context import Slot
 from localspec.runtime.layout import outputs_for
 
 _Drafters = dict[str, list[BuiltDrafter]]  # by the key of its spec, and then by slot
@@ -50,6 +54,7 @@ class Pair:
                 plan, plan.target, reporter, self._target_resources, self._pool
             )
             self.vocabulary, self.slots = self.context.model.vocabulary, self.context.slots
+            self.projector = load_projector(plan, self.context, reporter, self._target_resources)
             self.engines = [Engine(slot, self.vocabulary, FixedPolicy()) for slot in self.slots]
             self.engine = self.engines[0]
             self.use(plan.drafters)
@@ -106,6 +111,7 @@ class Pair:
             drafters = resolve_drafters(
                 self.plan.target, request, DraftAccess.DOWNLOAD, self._reporter
             )
+            drafters = with_draft_on_disk(replace(self.plan, drafters=drafters), Planner()).drafters
         check_headroom(self.plan, drafters)
         self.use(drafters)
 
@@ -140,6 +146,13 @@ class Pair:
 
     def draft_caches(self, slot: int) -> list[DraftCache]:
         return [built[slot].cache for built in self._loaded.values()]
+
+    @property
+    def text_slots(self) -> dict[str, Slot]:
+        """Return the first slot of the target and of each draft model, by their fingerprints."""
+        caches = {key: built[0].cache for key, built in self._loaded.items()}
+        drafts = {f"draft {key}": it for key, it in caches.items() if isinstance(it, Slot)}
+        return {self.target.header.fingerprint: self.slots[0], **drafts}
 
     def _set_policies(self, drafters: DraftPlan, loaded: _Drafters) -> None:
         policies, names = self._policies(drafters, loaded, with_history=True)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from localspec.errors import LocalspecError
-from localspec.models.catalog.reference import HubReference
 from localspec.models.convert.eagle_checkpoint import HEAD_QUANTS, EagleCheckpoint, is_eagle3
 from localspec.models.convert.eagle_config import CONFIG, is_converted_for, parse_config
 from localspec.models.convert.safetensors import StoredTensor, list_tensors, read_listing
@@ -18,6 +17,7 @@ from localspec.models.hub.repository import HubFile, Repository
 from localspec.models.install import converted_name, converting, downloads_of
 from localspec.models.library.installed import Installed, save_record
 from localspec.models.library.own_heads import converted_path, register_converted
+from localspec.models.reference import HubReference
 from localspec.reporting import Reporter
 from localspec.store.files import replacing
 from localspec.store.text import MAX_TEXT_BYTES, decode_text, read_text

@@ -8,17 +8,17 @@ from typing import Self
 
 from localspec.errors import LocalspecError, SourceUnavailableError
 from localspec.models.catalog.entries import Entry
-from localspec.models.catalog.reference import (
-    HubReference,
-    NamedReference,
-    parse_named,
-    parse_reference,
-)
 from localspec.models.gguf.filenames import quant_tag
 from localspec.models.gguf.local import LocalModel
 from localspec.models.gguf.model import GgufModel
 from localspec.models.gguf.shape import Shape
 from localspec.models.gguf.weights import Weights, estimate_weights, weigh
+from localspec.models.reference import (
+    HubReference,
+    NamedReference,
+    parse_named,
+    parse_reference,
+)
 from localspec.models.resolve import catalog_entry, open_if_here, where_to_look
 from localspec.reporting import GIB, Reporter
 

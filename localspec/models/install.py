@@ -3,15 +3,18 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from localspec.errors import SourceUnavailableError, writing_under
 from localspec.models.catalog.entries import Source
 from localspec.models.convert.llama import checkpoint_files, convert, peak_disk_bytes
-from localspec.models.gguf.filenames import mtp_sidecars, quant_spellings
+from localspec.models.gguf.filenames import best_projector, mtp_sidecars, quant_spellings
+from localspec.models.gguf.local import LocalModel
 from localspec.models.hub.download import approve_download, download
 from localspec.models.hub.repository import HubFile, Repository
-from localspec.models.library.installed import Download, Installed, save_record
+from localspec.models.library.installed import Download, Installed, installed_models, save_record
+from localspec.models.reference import parse_named
 from localspec.reporting import Reporter
 from localspec.runtime.quantize import QUANT_BITS
 from localspec.store.files import exclusive
@@ -21,19 +24,45 @@ _Found = tuple[Installed, list[HubFile]]
 
 
 def install(
-    name: str, selector: str | None, sources: Sequence[Source], revision: str, reporter: Reporter
+    name: str,
+    selector: str | None,
+    sources: Sequence[Source],
+    revision: str,
+    reporter: Reporter,
+    *,
+    with_projector: bool = False,
 ) -> Installed:
     failures: list[SourceUnavailableError] = []
     for source in sources:
         try:
             find = _find_gguf if source.format == "gguf" else _find_checkpoint
-            model, files = find(name, selector, Repository(source.repo, revision))
+            model, files = find(name, selector, repository := Repository(source.repo, revision))
+            if with_projector and (projector := _projector_in(repository)):
+                model = replace(model, projector=downloads_of([projector])[0])
+                files.append(projector)
             if failures:
                 reporter.notice(f"{failures[-1].cause} Using {source.repo} instead.")
             return _fetch(model, files, source, reporter)
         except SourceUnavailableError as failure:
             failures.append(failure)
     raise SourceUnavailableError(" ".join(each.cause for each in failures), failures[-1].fix)
+
+
+def add_projector(files: LocalModel, reporter: Reporter) -> None:
+    """Fetch the projector of a model that was downloaded without it, if its repository has one."""
+    for model in installed_models():
+        if model.reference == files.reference and not model.converted:
+            repository = Repository(model.repo, parse_named(model.name).revision)
+            if file := _projector_in(repository):
+                approve_download([file], reporter)
+                save_record(replace(model, projector=downloads_of([file])[0]))
+                download(file, reporter)
+            elif repository.failure:
+                raise repository.failure
+
+
+def _projector_in(repository: Repository) -> HubFile | None:
+    return repository.file(name) if (name := best_projector(repository.names)) else None
 
 
 def _find_gguf(name: str, selector: str | None, repository: Repository) -> _Found:

@@ -6,19 +6,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from localspec.errors import LocalspecError
-from localspec.models.catalog.entries import Entry, Source, load_catalog
-from localspec.models.catalog.reference import (
-    CatalogReference,
-    HubReference,
-    NamedReference,
-    parse_named,
-    parse_reference,
-)
+from localspec.models.catalog.entries import Entry, Source, load_catalog, user_catalog_path
 from localspec.models.convert.eagle_config import is_converted_for
 from localspec.models.gguf.filenames import DEFAULT_QUANTS, is_gguf_name, quant_spellings
 from localspec.models.gguf.local import LocalModel, open_model
 from localspec.models.library.installed import Installed, installed_models
-from localspec.reporting import Reporter
+from localspec.models.reference import (
+    CatalogReference,
+    HubReference,
+    NamedFile,
+    NamedReference,
+    named_file,
+    parse_named,
+    parse_reference,
+)
+from localspec.reporting import Reporter, shell_command
 from localspec.store.home import user_path
 
 if TYPE_CHECKING:
@@ -26,7 +28,12 @@ if TYPE_CHECKING:
 
 
 def obtain(
-    model: str, reporter: Reporter, *, as_draft: bool = False, may_embed: bool = False
+    model: str,
+    reporter: Reporter,
+    *,
+    as_draft: bool = False,
+    may_embed: bool = False,
+    with_projector: bool = False,
 ) -> LocalModel:
     """Fetch the model if need be. One that is already here costs no request."""
     if here := open_if_here(model, as_draft=as_draft, may_embed=may_embed):
@@ -34,19 +41,32 @@ def obtain(
     from localspec.models.install import install  # The Hub client is slow to import.
 
     reference = parse_named(model)
-    new = install(reference.name, *where_to_look(reference), reference.revision, reporter)
+    place = (*where_to_look(reference), reference.revision)
+    new = install(reference.name, *place, reporter, with_projector=with_projector)
     return open_model(new.shards[0], new.reference, as_draft=as_draft, may_embed=may_embed)
 
 
 def open_if_here(
     model: str, *, as_draft: bool = False, may_embed: bool = False
 ) -> LocalModel | None:
+    if named := named_file(model):
+        _check_named(named)
+        return open_model(named.path, named.reference, as_draft=as_draft, may_embed=may_embed)
     reference = parse_reference(model)
     if isinstance(reference, Path):
         return open_model(reference, as_draft=as_draft, may_embed=may_embed)
     if here := find_complete(reference):
         return open_model(here.shards[0], here.reference, as_draft=as_draft, may_embed=may_embed)
     return None
+
+
+def _check_named(named: NamedFile) -> None:
+    if named.entry and not named.path.exists():
+        cause = f"The `path` of {named.entry.name} is {named.path}, and there is no such file."
+        raise LocalspecError(cause, f"Correct it in {user_catalog_path()}.")
+    if named.ollama and "adapter" in named.ollama.layers:
+        cause = f"Ollama's {named.ollama.name} has a LoRA adapter, which localspec does not apply."
+        raise LocalspecError(cause, "Merge it into the model, or name its base model.")
 
 
 def find_complete(reference: NamedReference) -> Installed | None:
@@ -56,6 +76,8 @@ def find_complete(reference: NamedReference) -> Installed | None:
 
 
 def catalog_entry(model: str) -> Entry | None:
+    if named := named_file(model):
+        return named.entry
     match parse_reference(model):
         case CatalogReference(name):
             return load_catalog().entry(name)
@@ -68,10 +90,7 @@ def find_installed(model: str) -> list[Installed]:
     """List what localspec has fetched under this name: one quant, or all if none is named."""
     reference = parse_reference(model)
     if isinstance(reference, Path):
-        raise LocalspecError(
-            f"{reference} is a path, and localspec removes only what it fetched or made.",
-            "Give a name from `localspec list`.",
-        )
+        raise _not_ours(model.strip(), reference)
     for selector in quant_spellings(reference.selector) if reference.selector else [None]:
         if found := _matching(reference.name, selector):
             return found
@@ -80,10 +99,25 @@ def find_installed(model: str) -> list[Installed]:
     raise LocalspecError(f"{model} is not downloaded.", "`localspec list` shows what is.")
 
 
+def _not_ours(model: str, path: Path) -> LocalspecError:
+    subject, fix = f"{path} is a path", "Give the name of a download from `localspec list`."
+    if (named := named_file(model)) and named.ollama:
+        subject = f"{named.ollama.name} is Ollama's"
+        fix = f"Run `{shell_command(['ollama', 'rm', named.ollama.name])}`."
+    elif named and named.entry:
+        subject, fix = f"{model} is a preset", f"Take its entry out of {user_catalog_path()}."
+    elif named:
+        subject, fix = f"{model} is {path}", "Delete it with the program that put it there."
+    return LocalspecError(f"{subject}, and localspec removes only what it fetched or made.", fix)
+
+
 def where_to_look(reference: NamedReference) -> tuple[str | None, Sequence[Source]]:
     catalog = load_catalog()
     if isinstance(reference, CatalogReference):
         entry = catalog.entry(reference.name)
+        if not entry.sources:
+            cause = f"{entry.name} is one file, and has no quants to choose from."
+            raise LocalspecError(cause, f"Leave out :{reference.selector}.")
         quant = entry.quant_for(reference.selector)
         return quant, entry.sources_for(quant)
     if known := catalog.find_repo(reference.repo):

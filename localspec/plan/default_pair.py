@@ -5,7 +5,7 @@ from pathlib import Path
 from localspec.config import LoadConfig
 from localspec.drafters.request import AUTO, DraftRequest
 from localspec.models.catalog.entries import load_catalog
-from localspec.models.catalog.reference import parse_reference
+from localspec.models.reference import parse_reference
 from localspec.plan.fit.ranking import Ranked, best_of_each_family, rank
 from localspec.plan.hardware.choose import this_machine
 from localspec.plan.speed.plain import round_speed

@@ -7,9 +7,10 @@ from itertools import accumulate
 from operator import sub
 from typing import Any, Self
 
-from localspec.config import DEFAULT_CTX, ON_CPU, LoadConfig, Placement
+from localspec.config import BASE_CTX, DEFAULT_CTX, ON_CPU, LoadConfig, Placement
 from localspec.drafters.request import DraftPlan
 from localspec.models.info import ModelInfo
+from localspec.models.projector import Projector, find_projector
 from localspec.plan.hardware.machine import Machine
 from localspec.reporting import shell_command
 from localspec.runtime.layout import Layout, outputs_for
@@ -25,6 +26,7 @@ class LoadPlan:
     drafters: DraftPlan
     config: LoadConfig
     machine: Machine
+    projector: Projector | None = None
 
     @classmethod
     def of(
@@ -32,13 +34,14 @@ class LoadPlan:
     ) -> Self:
         """Limit the settings to what the target has.
 
-        A long default context, such as `serve`'s, is not worth giving anything up for. So the plan
-        is made to fit at the usual one, and `prepare` then lengthens it.
+        The long default context is not worth giving anything up for. So the plan is made to fit at
+        a shorter one, and `with_longest_context` then lengthens it.
         """
         shape, is_open = target.shape, config.fit and "ctx" not in config.given
-        ctx = min(config.ctx, shape.context, DEFAULT_CTX if is_open else config.ctx)
+        ctx = min(config.ctx, shape.context, BASE_CTX if is_open else config.ctx)
         cpu_experts = min(config.cpu_experts, shape.layers if shape.experts else 0)
-        return cls(target, drafters, replace(config, ctx=ctx, cpu_experts=cpu_experts), machine)
+        config = replace(config, ctx=ctx, cpu_experts=cpu_experts)
+        return cls(target, drafters, config, machine, find_projector(target, config))
 
     def with_config(self, **changes: Any) -> Self:
         return replace(self, config=replace(self.config, **changes))
@@ -61,6 +64,16 @@ class LoadPlan:
     @property
     def holders(self) -> list[int]:
         return self.placement(self.target).holders
+
+    @property
+    def reads_images(self) -> bool:
+        return self.projector is not None and self.config.images != "off"
+
+    @property
+    def projector_gpu(self) -> int | None:
+        """The projector may join the target's output, unless that is on another machine."""
+        gpus, index = self.machine.gpus, (self.holders or [0])[-1]
+        return index if gpus and not gpus[index].is_remote else None
 
     def placement(self, model: ModelInfo, *, is_head: bool = False) -> Placement:
         """A head goes where the target's output is, since it may use those weights."""
@@ -93,7 +106,12 @@ class LoadPlan:
             on_gpu=bool(self.machine.gpus) and (is_target or config.draft_device != ON_CPU),
             branching=is_target and can_branch and model.shape.can_branch,
             together=is_target and together,
+            whole_images=is_target and self._needs_whole_images,
         )
+
+    @property
+    def _needs_whole_images(self) -> bool:
+        return self.projector is not None and self.reads_images and not self.projector.is_causal
 
     @property
     def is_all_on_gpu(self) -> bool:
@@ -102,7 +120,8 @@ class LoadPlan:
     @property
     def download_bytes(self) -> int:
         models = [self.target, *(spec.info for spec in self.drafters.specs if not spec.is_inside)]
-        return sum(model.weights.total for model in models)
+        projector = self.projector.weights if self.projector else 0
+        return sum(model.weights.total for model in models) + projector
 
     @property
     def snapshot_options(self) -> list[int]:
@@ -120,8 +139,8 @@ class LoadPlan:
 
     @property
     def command(self) -> str:
-        is_chat = self.config.parallel == 1  # `serve` has another default, so it is told its --ctx.
-        defaults = LoadConfig(ctx=min(DEFAULT_CTX, self.target.shape.context) if is_chat else 0)
+        is_chat = self.config.parallel == 1
+        defaults = LoadConfig(ctx=min(DEFAULT_CTX, self.target.shape.context))
         words = ["localspec", "chat" if is_chat else "serve", self.target.reference]
         words += self.drafters.request.flags(spell_out_auto=False)
         return shell_command(words + self.config.flags_beyond(defaults))

@@ -1,4 +1,4 @@
-"""A plan's memory, with the choices that only memory decides: its devices and its snapshots."""
+"""A plan's memory, with the choices that only memory decides: devices, snapshots and images."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,6 +19,7 @@ from localspec.plan.memory.footprint import (
     state_bytes,
     weights_on_cpu,
     with_kept_prompt,
+    with_projector,
     with_taps,
 )
 from localspec.plan.memory.sizer import BufferSizer
@@ -28,7 +29,7 @@ from localspec.runtime.layout import Buffers
 
 class Placed(NamedTuple):
     plan: LoadPlan
-    """Its snapshots, --tensor-split and --draft-device are settled."""
+    """Its snapshots, --tensor-split, --draft-device and --images are settled."""
     footprint: Footprint
 
     @property
@@ -51,6 +52,9 @@ class Placer:
         self._sizer = sizer
 
     def place(self, plan: LoadPlan) -> Placed:
+        return _with_images(self._with_snapshots(plan))
+
+    def _with_snapshots(self, plan: LoadPlan) -> Placed:
         """Snapshots beyond the fewest take neither the headroom nor another GPU."""
         *more, fewest = plan.snapshot_options
         least = self._on_best_devices(plan, fewest)
@@ -139,6 +143,33 @@ class Placer:
         if not machine.gpus:  # Its buffer is made again as it is joined up, and the heap keeps one.
             footprint = replace(footprint, overhead=footprint.overhead + buffers.compute)
         return with_taps(footprint, target.shape, joined_to, spec.wiring, machine)
+
+
+def _with_images(placed: Placed) -> Placed:
+    """The projector comes last. Unless images were asked for, it must leave the headroom too."""
+    plan, asked = placed.plan, placed.plan.config.images
+    if plan.projector is None or asked == "off":
+        return placed
+    gpus: dict[str, int | None] = {"cpu": None}
+    if plan.projector_gpu is not None and asked != "cpu":
+        is_pinned = asked == "gpu" or plan.machine.unified  # There the CPU has no other memory.
+        gpus = {"gpu": plan.projector_gpu} | ({} if is_pinned else gpus)
+    options = [
+        Placed(
+            plan.with_config(images=place),
+            with_projector(placed.footprint, plan.projector, gpu, plan.machine),
+        )
+        for place, gpu in gpus.items()
+    ]
+    # In the RAM beside a GPU, it takes nothing from the room that is left there.
+    roomy = (it for it in options if it.has_headroom or (it.fits and _is_outside(it.plan)))
+    if plan.config.needs_images:
+        return next(roomy, options[-1])
+    return next(roomy, placed._replace(plan=plan.with_config(images="off")))
+
+
+def _is_outside(plan: LoadPlan) -> bool:
+    return plan.config.images == "cpu" and bool(plan.machine.gpus)
 
 
 def _device_choices(plan: LoadPlan) -> Iterator[LoadPlan]:

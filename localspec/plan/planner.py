@@ -18,7 +18,9 @@ from localspec.plan.speed.drafted import expected_gain
 from localspec.plan.speed.measured import MeasuredSpeeds, Speed
 from localspec.plan.speed.plain import Range, gpu_family, plain_speed
 from localspec.plan.speed.published import CurveKind, Family
+from localspec.runtime.installation import VERSION
 from localspec.runtime.layout import CELL_STEP
+from localspec.store import calibration
 
 
 @dataclass(frozen=True)
@@ -85,36 +87,30 @@ class Planner:
         """Make a dry run, where a file that aborts llama.cpp costs only a child process."""
         self.footprint(plan.with_config(ctx=min(plan.config.ctx, LONGEST_CONTEXT // MAX_SLOTS)))
 
+    def try_projector(self, plan: LoadPlan) -> None:
+        """That reads all of its weights, so a success is remembered."""
+        if not (self._sizer and plan.projector and plan.projector.path):
+            return
+        files = plan.target.files
+        subject = f"projector {plan.projector.fingerprint} of {files.header.fingerprint}, {VERSION}"
+        if not calibration.load(subject, bool):
+            layout = plan.with_config(ctx=CELL_STEP).layout(plan.target)
+            self._sizer.try_projector(files, plan.projector.path, layout)
+            with suppress(OSError):
+                calibration.save(subject, True)
+
     def speeds(self, plan: LoadPlan) -> tuple[Speed, Speed | None]:
         """Return the speed of plain decoding, and the speed with the drafters."""
         return self._speeds(plan, self.place(plan).plan)
 
     def _speeds(self, plan: LoadPlan, settled: LoadPlan) -> tuple[Speed, Speed | None]:
-        target, placement, machine = plan.target, plan.config.placement, plan.machine
-
-        def estimated(model: ModelInfo) -> Range:
-            return plain_speed(model, settled.placement(model), machine)
-
-        own, stored = estimated(target), self._measured(machine)
-        plain = stored.plain(target.reference, placement, own)
+        target, placement, stored = plan.target, plan.config.placement, self._measured(plan.machine)
+        plain = stored.plain(target.reference, placement, _estimated(target, settled))
         if not plan.drafters.is_on:
             return plain, None
         if measured := stored.drafted(target.reference, placement, plan.drafters.names):
             return plain, measured
-        costs = [
-            spec.cost(target, lambda model: own.middle / estimated(model).middle)
-            for spec in plan.drafters.specs
-        ]
-        cpu: Family = "stock cpu" if machine.stock_kernels else "cpu"
-        gain = expected_gain(
-            gpu_family(machine.gpus[-1]) if plan.is_all_on_gpu else cpu,
-            _curve_kind(target),
-            lookup=plan.drafters.lookup,
-            draft_cost=min(costs, key=sum, default=None),
-            snapshots=settled.config.snapshots if target.shape.recurrent else None,
-            is_foreign=all(spec.is_foreign for spec in plan.drafters.specs),
-        )
-        return plain, Speed(plain.range.times(gain), measured=False)
+        return plain, Speed(plain.range.times(estimated_gain(settled)), measured=False)
 
     def _max_context(self, plan: LoadPlan) -> int:
         longest = min(plan.target.shape.context, max(plan.config.ctx, LONGEST_CONTEXT))
@@ -127,6 +123,26 @@ class Planner:
             return longest
         fitting = bisect_left(contexts, True, key=is_too_long)
         return contexts[fitting - 1] if fitting else 0
+
+
+def estimated_gain(settled: LoadPlan) -> Range:
+    """Return what its drafters may gain over plain decoding. Nothing measured has a part in it."""
+    target, machine, specs = settled.target, settled.machine, settled.drafters.specs
+    own = _estimated(target, settled).middle
+    costs = [it.cost(target, lambda model: own / _estimated(model, settled).middle) for it in specs]
+    cpu: Family = "stock cpu" if machine.stock_kernels else "cpu"
+    return expected_gain(
+        gpu_family(machine.gpus[-1]) if settled.is_all_on_gpu else cpu,
+        _curve_kind(target),
+        lookup=settled.drafters.lookup,
+        draft_cost=min(costs, key=sum, default=None),
+        snapshots=settled.config.snapshots if target.shape.recurrent else None,
+        is_foreign=all(spec.is_foreign for spec in specs),
+    )
+
+
+def _estimated(model: ModelInfo, settled: LoadPlan) -> Range:
+    return plain_speed(model, settled.placement(model), settled.machine)
 
 
 def _curve_kind(target: ModelInfo) -> CurveKind:

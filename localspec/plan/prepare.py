@@ -3,13 +3,16 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from localspec.config import DEFAULT_CTX, LoadConfig
+from localspec.config import LoadConfig
 from localspec.drafters.request import DraftRequest
 from localspec.drafters.resolve import DraftAccess, resolve_drafters
 from localspec.errors import LocalspecError, SourceUnavailableError
 from localspec.models.gguf.local import LocalModel
 from localspec.models.info import ModelInfo, find_model_info, quant_is_open
+from localspec.models.presets import configured
+from localspec.models.projector import require_projector
 from localspec.models.resolve import obtain, open_if_here
+from localspec.plan.context_length import with_longest_context
 from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
 from localspec.plan.hardware.choose import this_machine
 from localspec.plan.hardware.machine import Machine
@@ -24,6 +27,7 @@ from localspec.plan.messages import (
     speed_cost,
     warn_of_short_training,
 )
+from localspec.plan.own_drafts import with_draft_on_disk
 from localspec.plan.planner import PlanEstimate, Planner
 from localspec.reporting import Reporter
 
@@ -39,6 +43,7 @@ def prepare(
     machine: Machine | None = None,
 ) -> LoadPlan:
     """Plan before a download, so as not to waste it, and again on the real files."""
+    config = configured(model, config)
     machine = machine or this_machine(config, reporter)
     with BufferSizer() as sizer:
         fitter = _Fitter(Planner(sizer), reporter)
@@ -50,7 +55,10 @@ def prepare(
                     drafters = resolve_drafters(target, request, DraftAccess.HEADERS, Reporter())
                     asked = LoadPlan.of(target, drafters, config, machine)
                     model, request = fitter.what_to_fetch(model, asked)
-            files = obtain(model, reporter)
+            wants_own = config.images != "off" and not config.mmproj
+            files = obtain(model, reporter, with_projector=wants_own)
+        if config.needs_images and not config.mmproj:
+            require_projector(files, reporter)
         return _settled(fitter, files, request, config, machine, DraftAccess.DOWNLOAD)
 
 
@@ -62,6 +70,8 @@ def prepare_beside(
     machine: Machine,
 ) -> LoadPlan:
     """Plan from what is on disk alone, while other models may be loaded."""
+    config = configured(files.reference, config)
+    machine = machine.with_config(config)
     with BufferSizer() as sizer:
         fitter = _Fitter(Planner(sizer), reporter)
         plan = _settled(fitter, files, request, config, _in_use(machine), DraftAccess.DISK)
@@ -90,12 +100,11 @@ def _settled(
     warn_of_short_training(target, config, reporter)
     drafters = resolve_drafters(target, request, access, reporter)
     plan = without_refused(planner, LoadPlan.of(target, drafters, config, machine), reporter)
+    plan = with_draft_on_disk(_with_sound_projector(planner, plan, reporter), planner, reporter)
     plan = fitter.fit(plan, may_requant=False) if config.fit else plan
     plan = plan.with_config(snapshots=planner.snapshots(plan))
-    if config.ctx > DEFAULT_CTX and "ctx" not in config.given:
-        plan = _with_longer_context(planner, plan, min(config.ctx, target.shape.context))
-    plan = _with_more_checkpoints(planner, plan)
-    if machine.gpus:
+    plan = _with_more_checkpoints(planner, with_longest_context(planner, plan, config))
+    if machine.gpus or plan.projector:
         plan = planner.place(plan).plan
     if len(machine.gpus) > 1:
         reporter.notice(describe_devices(plan))
@@ -103,12 +112,14 @@ def _settled(
     return replace(plan, drafters=replace(plan.drafters, request=drafters.request))
 
 
-def _with_longer_context(planner: Planner, plan: LoadPlan, ctx: int) -> LoadPlan:
-    """Halving `ctx` until it fits leaves some memory for the rest of the machine."""
-    while ctx > plan.config.ctx:
-        if planner.fits(longer := plan.with_config(ctx=ctx)):
-            return longer
-        ctx //= 2
+def _with_sound_projector(planner: Planner, plan: LoadPlan, reporter: Reporter) -> LoadPlan:
+    try:
+        planner.try_projector(plan)
+    except LocalspecError as error:
+        if plan.config.needs_images:
+            raise
+        reporter.notice(f"Going on without images. {error}")
+        return replace(plan, projector=None)
     return plan
 
 

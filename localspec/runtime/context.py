@@ -12,6 +12,7 @@ from localspec.runtime import native
 from localspec.runtime.batch import Batch
 from localspec.runtime.batch_part import Part
 from localspec.runtime.handles import cut, make_context
+from localspec.runtime.image_tokens import ImageChunk, ImageSpans
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import Layout, Wiring
 from localspec.runtime.model import Model
@@ -113,6 +114,7 @@ class SlotCopy(NamedTuple):
     checkpoints: PromptCheckpoints
     logs: list[LogCopy]
     reproducible_length: int
+    images: ImageSpans
 
     @property
     def size(self) -> int:
@@ -120,10 +122,11 @@ class SlotCopy(NamedTuple):
 
 
 class Slot:
-    """Invariant: position i of the cache holds `tokens[i]`, unless it has left a sliding window.
+    """Invariant: the cache holds `tokens[i]` at `_at(i)`, unless it has left a sliding window.
 
-    That is sequence `index`. Each branch has a sequence of its own, which shares the cells of the
-    first `_shared[n]` tokens and, from a `decode` until the next call, may hold one more token.
+    That position is i, except after an image. The cache is sequence `index`. Each branch has a
+    sequence of its own, which shares the cells of the first `_shared[n]` tokens and, from a
+    `decode` until the next call, may hold one more token.
     """
 
     def __init__(self, context: Context, index: int) -> None:
@@ -134,6 +137,7 @@ class Slot:
         self.vocabulary_size = self._model.vocabulary.size
         self.needs_checkpoints = self._model.has_state or 0 < self._model.window < layout.capacity
         self.tokens: list[int] = []
+        self.images = ImageSpans()
         self.reproducible_length = 0
         """The engine raises this, and every cut lowers it to the text that is left."""
         self.logits: NDArray[np.float32] = np.empty((0, self.vocabulary_size), np.float32)
@@ -153,22 +157,37 @@ class Slot:
     ) -> NDArray[np.float32]:
         return self.context.decode({self.index: Part(tokens, outputs, branches)})[0]
 
+    def decode_image(self, chunk: ImageChunk) -> None:
+        """A head gets no states for its rows, and so begins again after it."""
+        context, start = self.context, len(self.tokens)
+        if start + len(chunk.tokens) > self.capacity:
+            raise ValueError(f"an image after {start} tokens exceeds a context of {self.capacity}")
+        self._drop_branches()
+        self.images.add(start, chunk)
+        self.tokens += chunk.tokens
+        context.latest = (self.index,)
+        try:
+            chunk.evaluate(context.handle, self.index, self._at(start))
+        except BaseException:  # It is not known how many of its rows the cache has.
+            self.rewind(start)
+            raise
+
     def join(self, batch: Batch, part: Part) -> None:
         self._drop_branches()
         self._branches, start = part.branches, len(self.tokens)
         for index, sequence in enumerate(self._branch_sequences[: len(part.branches)]):
-            shared, self._shared[index] = self._shared[index], start
+            shared, self._shared[index] = self._at(self._shared[index]), start
             llama_cpp.llama_memory_seq_cp(self.context.memory, self.index, sequence, shared, -1)
-        batch.add(part, start, self.index, self._branch_sequences)
+        batch.add(part, start, self._at(start), self.index, self._branch_sequences)
 
     def take_branch(self, index: int) -> None:
         (position, token), memory = self._branches[index], self.context.memory
         self.tokens[position:] = [token]
         for tap in self.context.taps:
             tap.take_branch(self.index, index, position)
-        llama_cpp.llama_memory_seq_rm(memory, self.index, position, -1)
+        llama_cpp.llama_memory_seq_rm(memory, self.index, self._at(position), -1)
         branch = self._branch_sequences[index]
-        llama_cpp.llama_memory_seq_cp(memory, branch, self.index, position, -1)
+        llama_cpp.llama_memory_seq_cp(memory, branch, self.index, self._at(position), -1)
 
     def checkpoint_step(self) -> None:
         """Prepare for a draft that is longer than `max_rollback_rows` can take back."""
@@ -197,7 +216,9 @@ class Slot:
         Where recurrent state cannot be cut, or a window has moved on too far, that is those up to
         the last `checkpoint_step` or `checkpoint_prompt`, or else none.
         """
-        context = self.context
+        context, length = self.context, self.images.whole(length)
+        # Snapshots count positions, and with M-RoPE all rows of an image have the same one.
+        is_cuttable = self.index in context.latest and not self.images.reach_beyond(length)
         for tap in context.taps:  # States stay true even if the cache goes further back.
             tap.logs[self.index].truncate(length)
         length = min(length, len(self.tokens))
@@ -206,10 +227,10 @@ class Slot:
             checkpoint.forget_beyond(length)
         self._shorten(length)
         # llama.cpp is asked, because an interrupted `decode` may have left more than `tokens`.
-        if llama_cpp.llama_memory_seq_pos_max(context.memory, self.index) < length:
+        if llama_cpp.llama_memory_seq_pos_max(context.memory, self.index) < self._at(length):
             return
         # Another text's batch may have moved a recurrent state, and left its snapshots behind.
-        if (not self._model.has_state or self.index in context.latest) and self._cut(length):
+        if (not self._model.has_state or is_cuttable) and self._cut(length):
             return
         latest = max(
             self._step_checkpoint, self.checkpoints.within(length), key=attrgetter("length")
@@ -224,7 +245,7 @@ class Slot:
         for index, sequence in enumerate(self._branch_sequences):
             if self._shared[index] > length:
                 self._shared[index] = length
-                llama_cpp.llama_memory_seq_rm(self.context.memory, sequence, length, -1)
+                llama_cpp.llama_memory_seq_rm(self.context.memory, sequence, self._at(length), -1)
 
     def copy_size(self) -> int:
         logs = sum(tap.logs[self.index].size for tap in self.context.taps)
@@ -235,8 +256,9 @@ class Slot:
         self.leave_branches()
         cache = CacheCopy(context.handle, self.index)
         logs = [tap.logs[self.index].copy() for tap in context.taps]
+        tokens, images = list(self.tokens), ImageSpans(self.images.spans)
         return SlotCopy(
-            list(self.tokens), cache, self.checkpoints.copy(), logs, self.reproducible_length
+            tokens, cache, self.checkpoints.copy(), logs, self.reproducible_length, images
         )
 
     def restore(self, saved: SlotCopy) -> None:
@@ -247,18 +269,25 @@ class Slot:
         if saved.tokens and saved.cache.restore(context.handle, self.index):
             self.tokens[:], self.checkpoints = saved.tokens, saved.checkpoints.copy()
             self.reproducible_length = saved.reproducible_length
+            self.images = ImageSpans(saved.images.spans)
             for tap, log in zip(context.taps, saved.logs, strict=True):
                 tap.logs[self.index].restore(log)
 
+    def _at(self, index: int) -> int:
+        return self.images.position(index)
+
     def _shorten(self, length: int) -> None:
         del self.tokens[length:]
+        self.images.cut(length)
         self.reproducible_length = min(self.reproducible_length, length)
 
     def _cut(self, length: int) -> bool:
         self._shorten(length)
-        return cut(self.context.memory, self.index, length, self._model)
+        return cut(self.context.memory, self.index, self._at(length), self._model)
 
     def _drop_branches(self) -> None:
         for index, sequence in enumerate(self._branch_sequences[: len(self._branches)]):
-            llama_cpp.llama_memory_seq_rm(self.context.memory, sequence, self._shared[index], -1)
+            llama_cpp.llama_memory_seq_rm(
+                self.context.memory, sequence, self._at(self._shared[index]), -1
+            )
         self._branches = ()

@@ -23,7 +23,7 @@ from localspec.config import Placement
 from localspec.errors import CacheSizeError, CacheTypeError, LocalspecError
 from localspec.reporting import MIB
 from localspec.runtime.aborts import without_position
-from localspec.runtime.layout import Buffers, Layout, Wiring
+from localspec.runtime.layout import WHOLE_IMAGE_TOKENS, Buffers, Layout, Wiring
 
 # The "buffer size" lines of caches read 0 in a dry run. These do not.
 _CACHE_LINE = re.compile(r"size = +([\d.]+) MiB \( *\d+ cells, +\d+ layers,.*?(rs_seq|, K )")
@@ -41,7 +41,7 @@ class DryHead:
     wiring: Wiring
 
 
-_Request = tuple[str, tuple[str, ...], Layout, Placement, DryHead | None]
+_Request = tuple[str, tuple[str, ...], Layout, Placement, DryHead | None, str | None]
 
 
 class DryRun:
@@ -65,9 +65,12 @@ class DryRun:
         *,
         placement: Placement = CPU_ALONE,
         head: DryHead | None = None,
+        projector: str | None = None,
     ) -> Buffers:
+        """A `projector` is only tried out, for which its weights are read."""
         assert self._child.stdin is not None and self._child.stdout is not None
-        request = msgspec.to_builtins((name, tuple(map(str, shards)), layout, placement, head))
+        files = tuple(map(str, shards))
+        request = msgspec.to_builtins((name, files, layout, placement, head, projector))
         with suppress(OSError):  # A child that has died is explained below.
             print(json.dumps(request), file=self._child.stdin, flush=True)
         match json.loads(self._child.stdout.readline() or "null"):
@@ -85,7 +88,7 @@ class DryRun:
                 "Lower --ctx, or choose another --kv-type.",
             )
         raise LocalspecError(
-            f"llama.cpp crashes on {head.name if head else name}: {reason}.",
+            f"llama.cpp crashes on {projector or (head.name if head else name)}: {reason}.",
             "The file is damaged or of a kind that it cannot run: choose another build.",
         )
 
@@ -144,17 +147,20 @@ def _serve() -> None:
     from localspec.runtime import native
     from localspec.runtime.handles import make_context
     from localspec.runtime.model import Model
+    from localspec.runtime.projector import Projector
 
     @functools.cache
     def load(name: str, shards: tuple[str, ...], placement: Placement, with_head: bool) -> Model:
         return Model(list(map(Path, shards)), placement, name=name, dry=True, with_head=with_head)
 
     def measure(request: _Request) -> Buffers:
-        name, shards, layout, placement, head = request
+        name, shards, layout, placement, head, projector = request
         model = load(name, shards, placement, bool(head and not head.shards))
         # In a MinGW build, a C++ exception that reaches ctypes can hang in place of aborting.
         with deadline(_TOKENIZER_SECONDS, "its tokenizer never finishes"):
             model.check_tokenizer()
+        if projector:
+            Projector(Path(projector), model, None, 1, WHOLE_IMAGE_TOKENS, layout.batch).close()
         with ExitStack() as contexts:
             with native.captured_log() as log:
                 target = make_context(model, layout, threads=1)

@@ -28,7 +28,7 @@ class Embedder:
         for tokens in texts[: self.layout.sequences]:
             if not tokens or (rows := rows + len(tokens)) > self.layout.batch:
                 break
-            self._batch.add(Part(tokens, len(tokens), ()), 0, count, ())
+            self._batch.add(Part(tokens, len(tokens), ()), 0, 0, count, ())
             count += 1
         if not count:  # llama.cpp would abort.
             raise ValueError(f"cannot embed {rows} tokens")

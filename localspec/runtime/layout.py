@@ -18,6 +18,8 @@ MAX_BRANCHES = 4  # Each branch of a batch needs a sequence of its own.
 MAX_DRAFT_TOKENS = 127  # with the target's own token, one CPU batch
 _ROWS_A_SLOT = 8  # when all of them take a step together
 CELL_STEP = 256
+# An image whose rows attend to each other needs one batch. Gemma 3's has 256, and Gemma 4's 280.
+WHOLE_IMAGE_TOKENS, _IMAGE_BATCH = 280, 288
 
 
 def outputs_for(draft_tokens: int | None) -> int:
@@ -65,9 +67,11 @@ class Layout:
         on_gpu: bool,
         branching: bool = False,
         together: bool = False,
+        whole_images: bool = False,
     ) -> Self:
         """Slots that take their steps `together` share their cells, so that one pass serves all."""
         batch, slots = _GPU_BATCH if on_gpu else _CPU_BATCH, config.parallel
+        batch = max(batch, _IMAGE_BATCH * whole_images)
         batch = batch if slots > 1 else min(config.ctx, batch)
         # llama.cpp aborts if a batch is too short for the sequences or the snapshots.
         branching = branching and batch >= slots * (1 + MAX_BRANCHES)

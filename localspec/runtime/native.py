@@ -38,13 +38,13 @@ def _on_abort(message: bytes) -> None:
 
 
 # These must outlive every native call.
-_log_callback = llama_cpp.llama_log_callback(_on_log)
+log_callback = llama_cpp.llama_log_callback(_on_log)
 _abort_callback = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_on_abort)
 
 
 @functools.cache
 def start() -> None:
-    llama_cpp.llama_log_set(_log_callback, ctypes.c_void_p())
+    llama_cpp.llama_log_set(log_callback, ctypes.c_void_p())
     bound("ggml_set_abort_callback", ctypes.c_void_p, ctypes.c_void_p)(_abort_callback)
     llama_cpp.llama_backend_init()
     kernels.in_use()

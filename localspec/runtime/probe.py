@@ -17,6 +17,7 @@ class Runtime(msgspec.Struct, frozen=True):
     backends: tuple[str, ...]
     gpus: tuple[tuple[str, str], ...]
     """Each has its backend and its name."""
+    reads_images: bool = True
 
 
 def probe(folder: Path | None = None) -> Runtime:
@@ -49,7 +50,8 @@ def search_path_with(folder: Path) -> str:
 
 
 if __name__ == "__main__":
-    from localspec.runtime import devices
+    from localspec.runtime import devices, projector
 
     found = tuple((device.backend, device.name) for device in devices.gpus())
-    print("\n" + msgspec.json.encode(Runtime(devices.backends(), found)).decode())
+    runtime = Runtime(devices.backends(), found, projector.has_library())
+    print("\n" + msgspec.json.encode(runtime).decode())

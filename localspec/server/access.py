@@ -47,7 +47,8 @@ class Access:
         if not (name := (found[1] or found[2]) if found else "") or not self._is_ours(name):
             cause = f"The Host header names {shown(name)}."
             raise _foreign("host", name, f"{cause} If that is this server's name,")
-        if origin is not None and not self.allows_origin(origin):
+        is_own_page = origin in (f"http://{host}", f"https://{host}")
+        if origin is not None and not (is_own_page or self.allows_origin(origin)):
             page = _ANY_PAGE if origin == "null" else f"a page of {shown(origin)}"
             raise _foreign("origin", origin, f"The request is from {page}. If you trust it,")
 

@@ -16,6 +16,7 @@ from localspec.server.exchange import Exchange, json_response
 from localspec.server.failures import ApiError, Style, as_api_error, describe, shutting_down
 from localspec.server.handlers import Handlers
 from localspec.server.observer import Observer, RequestRecord, shown
+from localspec.server.page.document import page_response
 
 _UNKNOWN = "other"
 _log = logging.getLogger(__name__)
@@ -62,13 +63,16 @@ class App:
                     _log.debug("A request failed.", exc_info=True)
                 caught.__traceback__ = None  # Its frames hold the body, and the error itself.
                 status, cause = (failure := as_api_error(error)).status, failure.logged
-                if not exchange.has_responded:
+                if (route, status) == ("/", 401):  # The page holds no data, and asks for the key.
+                    await exchange.respond(page_response(status))
+                elif not exchange.has_responded:
                     await exchange.respond(_failed(error, _style(path, request.headers)))
         seconds, path = time.monotonic() - started, shown(path) if route == _UNKNOWN else route
         served = RequestRecord(
             route, path, status, seconds, exchange.finished, cause, exchange.model
         )
         self._handlers.metrics.record(served)
+        self._handlers.activity.end(exchange, status)
         self._observer.served(served)
 
     async def _serve(self, route: str, exchange: Exchange) -> None:
@@ -91,6 +95,7 @@ class App:
             fix = "Try again, or raise --parallel or --max-queue."
             raise ApiError(429, f"{cause} {fix}", code="queue_full", logged=f"{cause} {fix}")
         self._admitted += 1
+        self._handlers.activity.begin(exchange, route)
         try:
             result = await self._handlers.posts[route](exchange)
         finally:

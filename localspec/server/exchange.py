@@ -8,11 +8,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Send
 
-from localspec.engine.events import Finished
+from localspec.engine.events import Finished, Statistics
 from localspec.reporting import MIB
 from localspec.server.failures import ApiError, disconnected
 
-MAX_BODY_BYTES = 8 * MIB
+MAX_BODY_BYTES, MAX_BODY_BYTES_WITH_IMAGES = 8 * MIB, 32 * MIB
 _BODY_SECONDS = 60.0
 T = TypeVar("T")
 
@@ -24,6 +24,8 @@ class Exchange:
         self.request, self._send = request, send
         self.has_responded, self.model = False, ""
         self.finished: list[Finished] = []
+        self.progress: list[Statistics] = []
+        """Each of its replies has written this much so far."""
         self._watcher: asyncio.Future[object] | None = None
 
     def __enter__(self) -> "Exchange":
@@ -34,7 +36,7 @@ class Exchange:
             self._watcher.cancel()
         self._watcher = None
 
-    async def body(self) -> bytes:
+    async def body(self, most_bytes: int) -> bytes:
         data, headers = bytearray(), self.request.headers
         if headers.get("content-encoding", "identity") != "identity":
             raise ApiError(415, "The body is compressed. Send it as it is.", code="compressed_body")
@@ -42,8 +44,8 @@ class Exchange:
             async with asyncio.timeout(_BODY_SECONDS):
                 async for chunk in self.request.stream():
                     data += chunk
-                    if max(int(headers.get("content-length", 0)), len(data)) > MAX_BODY_BYTES:
-                        message = f"The body is over {MAX_BODY_BYTES // MIB} MiB. Send less."
+                    if max(int(headers.get("content-length", 0)), len(data)) > most_bytes:
+                        message = f"The body is over {most_bytes // MIB} MiB. Send less."
                         raise ApiError(413, message, code="too_large")
         except ClientDisconnect:
             raise disconnected() from None

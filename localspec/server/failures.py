@@ -93,6 +93,7 @@ def _too_long(error: PromptTooLongError, *, anthropic: bool) -> ApiError:
             f"This model's maximum context length is {context} tokens. However, your messages "
             f"resulted in {tokens} tokens, which leaves no room for a reply."
         )
+    cause += " That count is estimated from its size." * error.is_estimate
     fix = "Shorten it, or restart localspec with a larger --ctx."
     logged = f"a prompt of {tokens:,} tokens, in a context of {context:,}. Raise --ctx."
     return ApiError(

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import Response
 
 from localspec.chat.processor import PreparedRequest
 from localspec.server.dialects.anthropic import MessageBody
@@ -32,13 +32,21 @@ from localspec.server.dialects.responses import ResponseBody
 from localspec.server.dialects.tokens import DetokenizeBody, TokenizeBody
 from localspec.server.dialects.writer import Writer
 from localspec.server.embedding_worker import EmbeddingWorker, Texts, Vectors
-from localspec.server.exchange import Exchange, json_response
+from localspec.server.exchange import (
+    MAX_BODY_BYTES,
+    MAX_BODY_BYTES_WITH_IMAGES,
+    Exchange,
+    json_response,
+)
 from localspec.server.failures import ApiError
 from localspec.server.jobs import Job
 from localspec.server.listing import Listing
 from localspec.server.metrics import Metrics
 from localspec.server.observer import Observer
 from localspec.server.offers import Offer, Offers
+from localspec.server.page.activity import Activity
+from localspec.server.page.dialect import PageBody
+from localspec.server.page.document import page_response
 from localspec.server.pool import ModelPool
 from localspec.server.reply_stream import ReplyStream
 from localspec.server.reply_worker import ReplyWorker
@@ -49,7 +57,7 @@ B = TypeVar("B", bound=Body)
 class Handlers:
     def __init__(self, pool: ModelPool, offers: Offers, observer: Observer) -> None:
         self.pool, self._offers, self._notice = pool, offers, observer.notice
-        self.metrics, self._store = Metrics(), ResponseStore()
+        self.metrics, self.activity, self._store = Metrics(), Activity(), ResponseStore()
         self._listing = listing = Listing(pool, offers)
         self.posts: dict[str, Callable[[Exchange], Awaitable[object]]] = {
             "/v1/chat/completions": partial(self._reply, ChatBody),
@@ -66,10 +74,12 @@ class Handlers:
             "/api/embed": partial(self._embed, OllamaEmbedBody),
             "/api/embeddings": partial(self._embed, OllamaEmbeddingsBody),
             "/api/show": self._show,
+            "/page/chat": partial(self._reply, PageBody),
         }
         # A page can send a GET without an Origin, so none of these may load a model.
         self.gets: dict[str, Callable[[Request], Awaitable[Response]]] = {
             "/": self._root,
+            "/page/requests": self._requests,
             "/health": self._health,
             "/metrics": self._metrics,
             "/v1/models": _listed(lambda it: listing.models(it.url.path.partition("/models/")[2])),
@@ -80,7 +90,10 @@ class Handlers:
         }
 
     async def _root(self, _: Request) -> Response:
-        return PlainTextResponse("localspec is running")
+        return page_response()
+
+    async def _requests(self, _: Request) -> Response:
+        return json_response({"requests": self.activity.records(self._offers.default.name)})
 
     async def _health(self, _: Request) -> Response:
         slots, busy, waiting, _cached = self.pool.load
@@ -152,7 +165,8 @@ class Handlers:
             is_empty = isinstance(body, OllamaBody) and body.is_empty
             return body, self._offers.find(body.model, embeds=None if is_empty else embeds)
 
-        body, offer = await asyncio.to_thread(read, await exchange.body())
+        most = MAX_BODY_BYTES_WITH_IMAGES if self.pool.loader.expects_images else MAX_BODY_BYTES
+        body, offer = await asyncio.to_thread(read, await exchange.body(most))
         exchange.model = "" if offer == self._offers.default else offer.name
         return body, offer
 

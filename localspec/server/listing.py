@@ -33,7 +33,7 @@ class Listing:
             "model_alias": offer.name,
             "model_path": offer.path.name,
             "chat_template": self._template(offer),
-            "modalities": {"vision": False, "audio": False},
+            "modalities": {"vision": self._loader.reads_images(offer), "audio": False},
             "build_info": f"localspec {__version__}",
         }
 
@@ -66,6 +66,7 @@ class Listing:
             "completion": not offer.embeds,
             "tools": not offer.embeds,
             "insert": offer.can_infill and not offer.embeds,
+            "vision": self._loader.reads_images(offer),
             "thinking": offer.can_reason and not offer.embeds,
         }
         served = {

@@ -9,12 +9,12 @@ from typing import Any
 from localspec.chat.processor import RequestProcessor
 from localspec.chat.prompt import open_prompts
 from localspec.config import LoadConfig
-from localspec.drafters.kinds.lookup import LOOKUP
-from localspec.drafters.request import NONE, DraftRequest
+from localspec.drafters.request import DraftRequest
 from localspec.engine.request import Request
 from localspec.llm.loader import load_embedder
 from localspec.llm.pair import Pair
 from localspec.models.gguf.local import LocalModel
+from localspec.models.presets import preset_for
 from localspec.models.sampling import sampling_for
 from localspec.plan.embedding import LONGEST_TEXT, EmbeddingPlan, plan_embedding
 from localspec.plan.hardware.machine import Machine
@@ -48,6 +48,7 @@ class _Planned:
     footprint: Callable[[], Footprint]
     """It takes a dry run, which a server of one model never needs."""
     start: Callable[[ExitStack], Worker[Any, Any]]
+    reads_images: bool = False
 
 
 class Loader:
@@ -76,6 +77,15 @@ class Loader:
             return planned.context
         return min(offer.context, LONGEST_TEXT if offer.embeds else self.settings.config.ctx)
 
+    def reads_images(self, offer: Offer) -> bool:
+        if planned := self._plans.get(offer):
+            return planned.reads_images
+        return offer.has_projector and self.settings.config.images != "off"
+
+    @property
+    def expects_images(self) -> bool:
+        return any(planned.reads_images for planned in list(self._plans.values()))
+
     def footprint(self, offer: Offer) -> Footprint:
         return self._plan(offer).footprint()
 
@@ -88,9 +98,10 @@ class Loader:
             if offer.embeds:
                 planned = self._of_embedding(files, beside=self.footprint(self.default))
             else:
-                suits_any = drafts.values in ([NONE], [LOOKUP])
-                drafts = drafts if suits_any else DraftRequest(length=drafts.length)
-                config = self.settings.config
+                drafts, config = (
+                    drafts.for_another_target(),
+                    self.settings.config.for_another_model(),
+                )
                 plan = prepare_beside(files, drafts, config, self._reporter, self.machine)
                 planned = self._of_pair(plan, None)
             self._plans[offer] = planned
@@ -98,7 +109,8 @@ class Loader:
 
     def _of_pair(self, plan: LoadPlan, template: tuple[str, str] | None) -> _Planned:
         footprint = cache(partial(footprint_of, plan))
-        return _Planned(plan.config.ctx, footprint, partial(self._start_pair, plan, template))
+        start = partial(self._start_pair, plan, template)
+        return _Planned(plan.config.ctx, footprint, start, plan.reads_images)
 
     def _of_embedding(self, files: LocalModel, *, beside: Footprint | None) -> _Planned:
         plan = plan_embedding(files, self.machine, beside=beside)
@@ -113,7 +125,9 @@ class Loader:
         self._recalibrates = False
         pair.add_corpus(settings.corpus)
         target, vocabulary = pair.target, pair.vocabulary
-        prompts, stop = open_prompts(target, vocabulary, chosen, settings.reasoning, reporter)
+        prompts, stop = open_prompts(
+            target, vocabulary, chosen, settings.reasoning, reporter, pair.projector
+        )
         sampling = sampling_for(target, settings.sampling)
         processor = RequestProcessor(
             prompts,
@@ -122,6 +136,7 @@ class Loader:
             Request(sampling=sampling, max_tokens=settings.max_tokens, stop=stop),
             settings.reasoning,
             finds_boundaries=pair.slots[0].needs_checkpoints,
+            system=preset_for(target.reference).system,
         )
         if processor.native_format is None:
             reporter.notice(

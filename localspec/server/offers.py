@@ -15,10 +15,13 @@ from typing import Self
 
 from localspec.chat.reasoning import BRACKETS
 from localspec.errors import LocalspecError
-from localspec.models.catalog.reference import CatalogReference, parse_reference
 from localspec.models.gguf.local import LocalModel, open_model
 from localspec.models.info import quant_of
 from localspec.models.library.installed import installed_models
+from localspec.models.library.ollama import ollama_models
+from localspec.models.own_files import preset_files
+from localspec.models.projector import projector_of
+from localspec.models.reference import CatalogReference, named_file, parse_reference
 from localspec.models.resolve import preference
 from localspec.server.failures import ApiError
 from localspec.server.observer import shown
@@ -39,6 +42,9 @@ class Offer:
     embeds: bool
     can_infill: bool
     can_reason: bool
+    is_preset: bool
+    """Its name brings settings, and so another name for the same file is another model."""
+    has_projector: bool = field(compare=False)
     size: int
     parameters: int
     quant: str
@@ -61,6 +67,8 @@ class Offer:
             can_infill=any(key in metadata for key in _MIDDLE_KEYS)
             or not _MIDDLES.isdisjoint(metadata.get("tokenizer.ggml.tokens", ())),
             can_reason=any(opener in template for opener in BRACKETS),
+            is_preset=named_file(files.reference) is not None,
+            has_projector=projector_of(files) is not None,
             size=sum(shard.stat().st_size for shard in files.shards),
             parameters=sum(tensor.elements for tensor in files.tensors),
             quant=quant_of(files),
@@ -92,11 +100,11 @@ class Offers:
 
     def all(self) -> list[Offer]:
         """What has been pulled since the start is listed too."""
-        offers: dict[Path, Offer] = {}
+        offers: dict[object, Offer] = {}
         for offer in (*self._given, *_installed()):
             if any(offer.name.lower() in other.names for other in offers.values()):
                 offer = replace(offer, name=offer.reference)
-            offers.setdefault(offer.path.resolve(), offer)
+            offers.setdefault(offer.reference if offer.is_preset else offer.path.resolve(), offer)
         return list(offers.values())
 
     def find(self, name: str, *, embeds: bool | None = None) -> Offer:
@@ -137,11 +145,16 @@ def _as_in_catalog(name: str) -> str:
 
 
 def _installed() -> Iterator[Offer]:
-    """A draft head, a damaged file and an unfinished download are passed over."""
+    """Presets and Ollama's models count. A head, a damaged file or half a download does not."""
     for model in sorted(installed_models(), key=lambda each: (each.name, preference(each))):
         with suppress(OSError):
             modified = max(shard.stat().st_mtime for shard in model.shards)
             if offer := _read(model.shards[0], model.reference, modified):
+                yield offer
+    named = [(file.name, file.path) for file in preset_files()]
+    for name, path in (*named, *((model.name, model.path) for model in ollama_models())):
+        with suppress(OSError, LocalspecError):
+            if parse_reference(name) == path and (offer := _read(path, name, path.stat().st_mtime)):
                 yield offer
 
 

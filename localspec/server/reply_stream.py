@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from localspec.chat.processor import PreparedRequest
-from localspec.engine.events import Finished, Step
+from localspec.engine.events import Finished, Statistics, Step
 from localspec.server.dialects.writer import Answer, Part, Writer
 from localspec.server.exchange import Exchange
 from localspec.server.failures import ApiError, disconnected
@@ -17,7 +17,7 @@ from localspec.server.reply_worker import ReplyJob, ReplyWorker
 _KEEP_ALIVE_SECONDS = 5.0
 _CHUNK_SECONDS = 0.04  # Steps that come quicker than this share a chunk.
 
-_Queue = asyncio.Queue[tuple[Part, Finished | ApiError | None]]
+_Queue = asyncio.Queue[tuple[Part, list[Step], Finished | ApiError | None]]
 
 
 class ReplyStream:
@@ -27,6 +27,7 @@ class ReplyStream:
         self, worker: ReplyWorker, prepared: PreparedRequest, choices: int, exchange: Exchange
     ) -> None:
         self._worker, self._exchange, self._deliveries = worker, exchange, _Queue()
+        exchange.progress = [Statistics() for _ in range(choices)]
         self._jobs: list[ReplyJob] = [
             Job(_for_choice(prepared, index), _Courier(self._deliveries, index).deliver)
             for index in range(choices)
@@ -73,11 +74,14 @@ class ReplyStream:
         while len(answers) < len(parts):
             try:
                 async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
-                    part, ending = await self._deliveries.get()
+                    part, steps, ending = await self._deliveries.get()
             except TimeoutError:
                 yield None
                 continue
+            part = part._replace(so_far=self._exchange.progress[part.choice])
             parts[part.choice].append(part)
+            for step in steps:
+                part.so_far.add(step)
             if isinstance(ending, Finished):
                 self._exchange.finished.append(ending)
                 answers[part.choice] = Answer(parts[part.choice], ending)
@@ -115,7 +119,7 @@ class _Courier:
         )
         ending = None if isinstance(delivery, Step) else delivery
         with suppress(RuntimeError):  # The event loop has closed.
-            self._loop.call_soon_threadsafe(self._deliveries.put_nowait, (part, ending))
+            self._loop.call_soon_threadsafe(self._deliveries.put_nowait, (part, steps, ending))
 
 
 def _for_choice(prepared: PreparedRequest, index: int) -> PreparedRequest:

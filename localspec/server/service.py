@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from localspec.errors import EmbeddingModelError
+from localspec.models.library.known_paths import remember_path
+from localspec.models.presets import configured
 from localspec.models.resolve import obtain
 from localspec.plan.hardware.choose import this_machine
 from localspec.plan.prepare import prepare
@@ -37,7 +39,14 @@ class Service:
         observer: Observer,
     ) -> Iterator[ModelPool]:
         """Load the default model. Requests are then taken, and wait for the pool to `work`."""
-        others = [Offer.of(obtain(each, reporter, may_embed=True)) for each in self.also]
+        others = [
+            Offer.of(
+                obtain(
+                    each, reporter, may_embed=True, with_projector=settings.config.images != "off"
+                )
+            )
+            for each in self.also
+        ]
         loader = _loader_for(model, settings, reporter)
         with ModelPool(
             loader, observer, cache_ram=self.cache_ram, keep_seconds=self.keep_seconds
@@ -48,11 +57,12 @@ class Service:
 
 
 def _loader_for(model: str, settings: ModelSettings, reporter: Reporter) -> Loader:
-    machine = this_machine(settings.config, reporter)
+    machine = this_machine(configured(model, settings.config), reporter)
     try:
         plan = prepare(model, settings.drafts, settings.config, reporter, machine)
     except EmbeddingModelError:
         if not (files := obtain(model, reporter, may_embed=True)).embeds:
             raise  # It is a draft that embeds.
         return Loader(files, machine, settings, reporter)
+    remember_path(plan.target.files)
     return Loader(plan, machine, settings, reporter)

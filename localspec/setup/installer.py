@@ -43,6 +43,8 @@ class Requirements:
     def are_met(self, runtime: Runtime, *, has_gpu: bool) -> bool:
         if self.from_source or self.cmake_args or (self.rpc and RPC not in runtime.backends):
             return False
+        if not runtime.reads_images:
+            return False
         if self.backend == CPU:
             return set(runtime.backends) <= _ON_EVERY_BUILD
         in_use = [backend for backend, _ in runtime.gpus]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from localspec.bench.workload import Case
-from localspec.config import DEFAULT_CTX
+from localspec.config import BASE_CTX
 from localspec.drafters.head_spec import HEAD_FIX, HeadSpec
 from localspec.drafters.kinds.eagle import EagleSpec
 from localspec.drafters.request import METHODS, NONE, DraftRequest
@@ -108,7 +108,7 @@ def _context(config: TrainConfig, data: Data) -> int:
     cases = [source.case for source in (*data.training, *data.held_out)]
     lengths = [_text_bytes(c) / _BYTES_A_TOKEN + len(c.turns) * config.max_tokens for c in cases]
     usual = int(np.quantile(lengths, 0.98, method="higher"))
-    return min(DEFAULT_CTX, rounded_cells(usual + _TEMPLATE_TOKENS))
+    return min(BASE_CTX, rounded_cells(usual + _TEMPLATE_TOKENS))
 
 
 def _text_bytes(case: Case) -> int:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from localspec.chat.conversation import Conversation, Turn
-from localspec.chat.saved import load_chat, save_chat
+from localspec.chat.storage.saved import SavedChat, Setup, load_chat, save_chat
 from localspec.errors import LocalspecError
 
 CHAT = Conversation("Sé breve", [Turn("Hi\nthere", "Hello 🦊", "hm"), Turn("Stopped")])
@@ -18,7 +18,7 @@ VERSION_1 = {"format": "localspec-chat", "version": 1, "model": "m", "messages":
 
 
 def test_what_is_saved_is_format_1_and_loads_whole(tmp_path):
-    save_chat(CHAT, "m", tmp_path / "c.json")
+    save_chat(SavedChat(CHAT, Setup("m")), tmp_path / "c.json")
     assert json.loads((tmp_path / "c.json").read_bytes()) == VERSION_1
     assert load_chat(tmp_path / "c.json") == CHAT
 
@@ -58,5 +58,5 @@ def test_a_file_that_is_no_chat_is_explained(tmp_path, content, message):
 def test_saving_never_replaces_another_kind_of_file(tmp_path):
     (tmp_path / "package.json").write_text("{}")
     with pytest.raises(LocalspecError, match="exists and is not a saved chat"):
-        save_chat(CHAT, "m", tmp_path / "package.json")
+        save_chat(SavedChat(CHAT, Setup("m")), tmp_path / "package.json")
     assert (tmp_path / "package.json").read_text() == "{}"

@@ -5,8 +5,9 @@ import json
 import pytest
 
 from localspec.chat.conversation import Conversation, Turn
-from localspec.chat.saved import chat_path, save_chat
 from localspec.chat.session import ChatSession
+from localspec.chat.storage.library import chat_path
+from localspec.chat.storage.saved import SavedChat, Setup, save_chat
 from localspec.engine.request import Request
 from localspec.engine.sampling.params import Sampling
 from localspec.llm import lookup_texts
@@ -56,7 +57,9 @@ def test_a_corpus_that_is_missing_or_empty_is_refused(tiny, tmp_path):
 
 @needs_kernels
 def test_saved_chats_seed_the_history_and_a_damaged_one_is_passed_over(tiny, reply):
-    save_chat(Conversation(turns=[Turn("Before", reply["text"])]), "tiny", chat_path("good"))
+    save_chat(
+        SavedChat(Conversation(turns=[Turn("Before", reply["text"])]), Setup()), chat_path("good")
+    )
     chat_path("damaged").write_text("{")
     with load_pair(tiny, "lookup", length=7) as pair:
         request = Request(sampling=Sampling(temperature=5, seed=1), max_tokens=80)

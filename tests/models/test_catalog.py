@@ -2,9 +2,9 @@ import pytest
 
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import load_catalog
-from localspec.models.catalog.reference import parse_reference
 from localspec.models.gguf.weights import quant_bits
 from localspec.models.info import find_model_info
+from localspec.models.reference import parse_reference
 from localspec.models.resolve import where_to_look
 from localspec.reporting import Reporter
 

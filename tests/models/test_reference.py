@@ -4,7 +4,7 @@ import pytest
 
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import load_catalog
-from localspec.models.catalog.reference import CatalogReference, HubReference, parse_reference
+from localspec.models.reference import CatalogReference, HubReference, parse_reference
 
 SITE = "https://huggingface.co/"
 

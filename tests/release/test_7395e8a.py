@@ -13,7 +13,8 @@ from string import Template
 
 import pytest
 
-from localspec.chat.saved import chat_path, load_chat
+from localspec.chat.storage.library import chat_path
+from localspec.chat.storage.saved import load_chat
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.gguf.header import read_header
 from localspec.models.gguf.local import open_model

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from localspec.chat.conversation import Conversation, Message, Turn
-from localspec.chat.saved import save_chat
+from localspec.chat.storage.saved import SavedChat, Setup, save_chat
 from localspec.errors import LocalspecError
 from localspec.train.data import split
 from localspec.train.data.split import read_data
@@ -71,7 +71,7 @@ def test_too_little_or_malformed_data_is_explained(tmp_path, content, message):
 
 
 def test_each_question_of_a_saved_chat_is_a_prompt_with_its_recent_history(tmp_path):
-    save_chat(chat(30), "model", path := tmp_path / "chat.json")
+    save_chat(SavedChat(chat(30), Setup()), path := tmp_path / "chat.json")
     data = read(path)
     cases = {case.turns[0]: case.history for case in cases_of(data)}
     system = Message("system", "Be brief.")
@@ -85,7 +85,7 @@ def test_each_question_of_a_saved_chat_is_a_prompt_with_its_recent_history(tmp_p
 
 def test_whole_conversations_are_held_out(tmp_path):
     for name in "abcdefghijklmnopqrst":
-        save_chat(chat(2, name), "model", tmp_path / f"{name}.json")
+        save_chat(SavedChat(chat(2, name), Setup()), tmp_path / f"{name}.json")
     data = read(tmp_path)
     training, held_out = (
         {s.case.turns[0][0] for s in part} for part in (data.training, data.held_out)

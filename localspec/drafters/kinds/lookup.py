@@ -13,7 +13,8 @@ from operator import itemgetter
 from localspec.drafters.history import ReplyHistory
 from localspec.drafters.suffix_array import SPAN, SuffixArray
 from localspec.engine.decoder import shared_prefix
-from localspec.engine.spec_decode.drafter import GAP, DraftToken
+from localspec.engine.spec_decode.drafter import DraftToken
+from localspec.runtime.image_tokens import FIRST_IMAGE_TOKEN
 
 LOOKUP = "lookup"
 _MAX_VOTERS = 8  # from each index
@@ -59,7 +60,7 @@ class LookupDrafter:
             if following.count(token) < len(following):
                 token, share, rivals = _vote(voters, following)
                 voters = [voter for voter in voters if voter[3][ahead] == token]
-            if token == GAP or survival < _HOPELESS:
+            if token >= FIRST_IMAGE_TOKEN or survival < _HOPELESS:  # That includes a gap.
                 break
             _, length, is_own, _ = voters[0]
             confidence = _confidence(length + ahead, len(voters), share, is_own)
@@ -102,7 +103,7 @@ def _vote(
     winner, *rivals = sorted(votes, key=votes.__getitem__, reverse=True)
     won = votes.pop(winner)
     lost = sum(votes.values())
-    likeliest = [rival for rival in rivals[:_ALTERNATIVES] if rival != GAP]
+    likeliest = [rival for rival in rivals[:_ALTERNATIVES] if rival < FIRST_IMAGE_TOKEN]
     return winner, won / (won + lost), [(r, _RIVALS_RIGHT * votes[r] / lost) for r in likeliest]
 
 

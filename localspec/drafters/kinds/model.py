@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from localspec.drafters.spec import BuiltDrafter, DraftCost, DrafterSpec, Host, RelativeTime
-from localspec.drafters.translation import Spellings, TranslatingDrafter, Translation
+from localspec.drafters.translation import Spellings, TranslatingDrafter, Translation, WithoutImages
 from localspec.drafters.vocabulary import MAX_DIFFERING_SHARE, Kinship, kinship
 from localspec.engine.costs.cost_model import CostModel, FixedCostModel
 from localspec.engine.decoder import (
@@ -58,10 +58,13 @@ class ModelSpec(DrafterSpec):
         if not context.model.on_gpu:
             costs.attention_share = _attention_share_on_cpu(self.info.shape)
         built = [(ModelDrafter(name, slot, costs), slot) for slot in context.slots]
-        if self.kinship == "same":
+        if self.kinship != "same":
+            spellings = map(_spellings, (host.vocabulary, context.model.vocabulary))
+            translation = Translation(*spellings, is_foreign=self.is_foreign)
+        elif host.has_images:
+            translation = WithoutImages()
+        else:
             return [BuiltDrafter(*each) for each in built]
-        spellings = map(_spellings, (host.vocabulary, context.model.vocabulary))
-        translation = Translation(*spellings, is_foreign=self.is_foreign)
         return [BuiltDrafter(TranslatingDrafter(each, translation), slot) for each, slot in built]
 
     @property

@@ -14,7 +14,6 @@ from localspec.drafters.head_drafter import HeadDrafter, HeadRuntime
 from localspec.engine.decoder import Logits
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import Head
-from localspec.models.catalog.reference import parse_named
 from localspec.models.gguf import architectures
 from localspec.models.gguf.filenames import is_gguf_name, shard_names
 from localspec.models.gguf.head_kinds import ASSISTANT, MTP, head_kind
@@ -23,6 +22,7 @@ from localspec.models.gguf.model import GgufModel, RemoteModel
 from localspec.models.gguf.weights import Weights
 from localspec.models.info import ModelInfo
 from localspec.models.library.installed import installed_models
+from localspec.models.reference import parse_named
 from localspec.models.resolve import where_to_look
 from localspec.runtime.layout import Wiring
 from localspec.runtime.state_log import States

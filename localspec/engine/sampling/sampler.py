@@ -17,6 +17,7 @@ from localspec.engine.sampling.grammar import Constraint
 from localspec.engine.sampling.noise import Ids, Noise
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.truncation import NEAR_TOP, Truncation, checked_score, likeliest
+from localspec.runtime.image_tokens import FIRST_IMAGE_TOKEN
 
 _GREEDY_SHORTLIST = 40  # A greedy proposal's confidence is its share among so many tokens.
 
@@ -109,7 +110,8 @@ class Sampler:
         if constraint:
             constraint.mask(logits, tokens, draft)
         if self._penalises:
-            seen, counts = np.unique(self._recent(tokens, draft), return_counts=True)
+            recent = self._recent(tokens, draft)
+            seen, counts = np.unique(recent[recent < FIRST_IMAGE_TOKEN], return_counts=True)
             values, penalty = logits[seen], settings.repeat_penalty
             values = np.where(values > 0, values / penalty, values * penalty)
             logits[seen] = values - settings.presence_penalty - settings.frequency_penalty * counts

@@ -1,1 +1,1 @@
-"""This package parses references, and holds the models known by name. Start with entries.py."""
+"""This package holds the models that are known by name. Start with entries.py."""

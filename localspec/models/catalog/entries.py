@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from localspec.config import PRESET_FIELDS, LoadConfig
 from localspec.errors import LocalspecError
 from localspec.models.catalog.toml_file import read_catalog_file
 from localspec.models.gguf.filenames import DEFAULT_QUANTS, quant_spellings
@@ -59,9 +60,16 @@ class SamplingAdvice(Record, frozen=True):
     frequency_penalty: _Penalty | None = None
 
 
+class ListedProjector(Record, frozen=True):
+    gib: Amount
+    causal: bool = True
+    """If not, the rows of an image attend to each other, and so must share one batch."""
+
+
 class Entry(Record, frozen=True):
     name: str
-    sources: Annotated[tuple[Source, ...], Meta(min_length=1)]
+    sources: tuple[Source, ...] = ()
+    path: str = ""
     title: str = ""
     license: str = "unknown"
     released: _Month | None = None
@@ -74,7 +82,20 @@ class Entry(Record, frozen=True):
     drafts: tuple[str, ...] = ()
     heads: tuple[Head, ...] = ()
     shape: Shape | None = None
+    projector: ListedProjector | None = None
+    system: str | None = None
     sampling: SamplingAdvice = SamplingAdvice()
+    load: dict[str, Any] = msgspec.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not (self.sources or self.path):
+            raise ValueError("it needs `sources` or a `path`")
+
+    @property
+    def download_bytes(self) -> int | None:
+        """This is for the usual quant, with its projector and without its drafter."""
+        size = self.sizes.get(self.quant_for(None) or "")
+        return size and size + round(self.projector.gib * GIB if self.projector else 0)
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -108,7 +129,7 @@ class Catalog:
         suggestion += f"There are also {', '.join(nearest[1:])}. " * (len(nearest) > 1)
         raise LocalspecError(
             f'No model is named "{name}".',
-            f"{suggestion}`localspec list` shows the catalog; owner/repo and a path to a .gguf "
+            f"{suggestion}`localspec list` shows the names; owner/repo and a path to a .gguf "
             "file work too.",
         )
 
@@ -166,6 +187,7 @@ def _load(*paths: Path) -> Catalog:
             tables[name] = _overridden(tables.get(name, {}), fields)
             try:
                 entries[name] = msgspec.convert(tables[name] | {"name": name}, Entry, strict=False)
+                _check_load(entries[name].load)
             except msgspec.ValidationError as error:
                 raise file.complaint(error, name) from None
         starter = file.starter or starter
@@ -175,9 +197,18 @@ def _load(*paths: Path) -> Catalog:
     return Catalog(starter, entries)
 
 
+def _check_load(settings: dict[str, Any]) -> None:
+    if unknown := sorted(settings.keys() - PRESET_FIELDS):
+        raise msgspec.ValidationError(f"Object contains unknown field `{unknown[0]}` - at `$.load`")
+    try:
+        LoadConfig().with_flags(**settings)
+    except msgspec.ValidationError as error:
+        raise msgspec.ValidationError(str(error).replace("`$.", "`$.load.")) from None
+
+
 def _overridden(table: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
     merged = table | fields
-    for name in ("shape", "sampling"):
+    for name in ("shape", "sampling", "load"):
         if isinstance(fields.get(name), dict):
             merged[name] = table.get(name, {}) | fields[name]
     return merged

@@ -1,6 +1,7 @@
 """Reading a models.toml as people write it, and saying where it is wrong."""
 
 import datetime
+import os
 import re
 import tomllib
 from dataclasses import dataclass
@@ -10,16 +11,21 @@ from typing import Any, Literal
 import msgspec
 
 from localspec.errors import LocalspecError
+from localspec.models.gguf.filenames import is_gguf_name
 from localspec.models.gguf.shape import Record
 from localspec.store.records import TOO_DEEP, is_too_deep
 from localspec.store.text import read_text
 
 _NAME = re.compile(r"\w[\w.+-]*")
-_CASELESS_VALUES = {"quant": str.upper, "format": str.lower, "kind": str.lower, "status": str.lower}
+_CASELESS_VALUES = {
+    "quant": str.upper,
+    **dict.fromkeys(("format", "kind", "status", "kv_type", "images", "draft_device"), str.lower),
+}
 # The parser's time and memory grow with the square of a dotted key's length.
 _MOST_BYTES, _MOST_PARTS = 2**20, 16
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _LONG_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{_MOST_PARTS},}}+{_KEY_PART}", re.M)
+_OF_FLAGS = ("sampling", "load")
 _FIX = "Correct it, or move the file away. docs/catalog.md describes the fields."
 
 
@@ -82,7 +88,23 @@ def read_catalog_file(path: Path) -> CatalogFile:
                 f'{_place_of(name, path, text)}: "{name}" is not an entry.',
                 'Write [models."NAME"], with a name of letters, digits, dots and dashes.',
             )
+        _anchor_paths(fields, path.parent)
     return CatalogFile(path, text, document.starter.lower(), models)
+
+
+def _anchor_paths(fields: dict[str, Any], folder: Path) -> None:
+    """A relative path starts from the file's own folder, wherever localspec is run."""
+
+    def anchored(value: object) -> object:
+        is_path = value and isinstance(value, str)
+        return str(folder / os.path.expanduser(str(value))) if is_path else value  # noqa: PTH111
+
+    for table, key in ((fields, "path"), (fields.get("load"), "mmproj")):
+        if isinstance(table, dict) and key in table:
+            table[key] = anchored(table[key])
+    if isinstance(drafts := fields.get("drafts"), list):
+        # In a reference to the Hub, a file's name follows a colon.
+        drafts[:] = [anchored(it) if is_gguf_name(str(it).split(":")[0]) else it for it in drafts]
 
 
 def _place_of(name: str, path: Path, text: str, key: str = "") -> str:
@@ -98,8 +120,10 @@ def _place_of(name: str, path: Path, text: str, key: str = "") -> str:
 def _in_one_case(value: Any, key: str = "") -> Any:
     match value:
         case dict():
-            case = str.upper if key == "gib" else str.lower
-            return {case(name): _in_one_case(each, name.lower()) for name, each in value.items()}
+            case = str.upper if key == "gib" else _as_setting if key in _OF_FLAGS else str.lower
+            return {
+                case(name): _in_one_case(each, _as_setting(name)) for name, each in value.items()
+            }
         case list():
             return [_in_one_case(each) for each in value]
         case str() if key in _CASELESS_VALUES:
@@ -107,3 +131,8 @@ def _in_one_case(value: Any, key: str = "") -> Any:
         case datetime.date():
             return value.isoformat()
     return value
+
+
+def _as_setting(key: str) -> str:
+    """A setting may be spelled as its flag is."""
+    return key.lower().replace("-", "_")

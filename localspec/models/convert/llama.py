@@ -11,7 +11,14 @@ import gguf
 from numpy.typing import NDArray
 
 from localspec.errors import LocalspecError
-from localspec.models.convert.safetensors import StoredTensor, list_tensors
+from localspec.models.convert.safetensors import StoredTensor, checkpoint_tensors
+from localspec.models.convert.smolvlm import (
+    PREPROCESSOR,
+    VISION_TENSORS,
+    has_vision_tower,
+    write_projector,
+)
+from localspec.models.gguf.filenames import converted_projector
 from localspec.models.gguf.writer import Planned, planned, write_tensors
 from localspec.reporting import Advance, Reporter
 from localspec.runtime.quantize import QUANT_BITS, quantize
@@ -28,7 +35,9 @@ def checkpoint_files(names: Iterable[str]) -> list[str]:
     names = set(names)
     weights = sorted(name for name in names if name.endswith(".safetensors") and "/" not in name)
     is_whole = weights and names.issuperset(_DESCRIPTIONS)
-    return [*_DESCRIPTIONS, *(names & {_TEMPLATE}), *weights] if is_whole else []
+    return (
+        [*_DESCRIPTIONS, *sorted(names & {_TEMPLATE, PREPROCESSOR}), *weights] if is_whole else []
+    )
 
 
 def peak_disk_bytes(checkpoint_bytes: int, quant: str) -> int:
@@ -53,6 +62,10 @@ def convert(
             _write_unquantized(files, unquantized, pretokenizer, advance)
         with reporter.task(f"Quantizing {destination.stem}") as advance:
             quantize(unquantized, result, quant, advance)
+        if has_vision_tower(files):
+            with reporter.task("Converting its projector") as advance:
+                write_projector(files, projector := work / "projector.gguf", advance)
+            put_in_place(projector, converted_projector(destination))
         put_in_place(result, destination)
     except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as error:
         raise LocalspecError(
@@ -69,16 +82,18 @@ def _write_unquantized(
     config, tokenizer, tokenizer_config = (
         json.loads(files[name].read_bytes()) for name in _DESCRIPTIONS
     )
+    if has_vision_tower(files):  # Its language model ends a reply with another token than before.
+        ids = {added["content"]: added["id"] for added in tokenizer["added_tokens"]}
+        config = config["text_config"] | {"eos_token_id": ids[tokenizer_config["eos_token"]]}
     if (architecture := config["model_type"]) not in _ARCHITECTURES or config.get("rope_scaling"):
         raise ValueError("only Llama and SmolLM3 without RoPE scaling are supported")
     if config.get("no_rope_layer_interval") not in (None, _SMOLLM3_NO_ROPE_INTERVAL):
         raise ValueError("llama.cpp leaves RoPE out of every fourth layer, and no others")
     gguf_names = gguf.get_tensor_name_map(_ARCHITECTURES[architecture], config["num_hidden_layers"])
     tensors = {
-        gguf_names[name.removesuffix(".weight")] + ".weight": tensor
-        for file_name, file in files.items()
-        if file_name.endswith(".safetensors")
-        for name, tensor in list_tensors(file).items()
+        gguf_names[name.replace(".text_model.", ".").removesuffix(".weight")] + ".weight": tensor
+        for name, tensor in checkpoint_tensors(files).items()
+        if not name.startswith(VISION_TENSORS)
     }
     with closing(gguf.GGUFWriter(path, architecture)) as writer:
         _add_dimensions(writer, config)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Self
@@ -54,6 +54,11 @@ class StoredTensor:
         for start in range(0, rows, step):
             count, offset = min(step, rows - start), self.offset + start * row_bytes
             yield replace(self, shape=(count, *rest), offset=offset, size=count * row_bytes)
+
+
+def checkpoint_tensors(files: Mapping[str, Path]) -> dict[str, StoredTensor]:
+    shards = (file for name, file in files.items() if name.endswith(".safetensors"))
+    return {name: tensor for shard in shards for name, tensor in list_tensors(shard).items()}
 
 
 def list_tensors(path: Path) -> dict[str, StoredTensor]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from localspec.errors import SourceUnavailableError
 from localspec.models.gguf.head_kinds import HEAD_TITLES
@@ -68,7 +68,7 @@ def stays_inside(name: str) -> bool:
 
 def draft_kind_by_name(name: str) -> str | None:
     """Return the kind of head that a sidecar's name announces, or "model" for a draft model."""
-    if not is_gguf_name(name) or "mmproj" in name.lower():
+    if not is_gguf_name(name) or is_projector_name(name):
         return None
     if head := _HEAD_PREFIX.search(name.lower()):
         return head[1]
@@ -80,6 +80,23 @@ def mtp_sidecars(names: Iterable[str]) -> list[str]:
     firsts = {shard_names(name)[0] for name in names if draft_kind_by_name(name) == "mtp"}
     order = ("Q8_0", *DEFAULT_QUANTS)
     return sorted(firsts, key=lambda name: ((*order, quant_tag(name)).index(quant_tag(name)), name))
+
+
+def is_projector_name(name: str) -> bool:
+    return is_gguf_name(name) and "mmproj" in name.lower()
+
+
+def converted_projector(model: Path) -> Path:
+    return model.with_suffix(".mmproj.gguf")
+
+
+def best_projector(names: Iterable[str]) -> str | None:
+    """Every backend runs 16-bit floats well, and an encoder suffers from fewer bits."""
+    order = ("F16", "BF16", "Q8_0")
+    projectors = sorted(filter(is_projector_name, names))
+    return min(
+        projectors, key=lambda it: (*order, quant_tag(it)).index(quant_tag(it)), default=None
+    )
 
 
 def choose_files(repo: str, names: Iterable[str], selector: str | None) -> list[str]:
@@ -126,10 +143,10 @@ def _with_quant(repo: str, ggufs: list[str], quant: str | None) -> list[str]:
 
 def _models(ggufs: list[str]) -> list[str]:
     firsts = dict.fromkeys(shard_names(name)[0] for name in ggufs)
-    return [name for name in firsts if not _is_sidecar(name)]
+    return [name for name in firsts if not is_sidecar(name)]
 
 
-def _is_sidecar(name: str) -> bool:
+def is_sidecar(name: str) -> bool:
     # "imatrix" beside a quant describes a model; alone it is the matrix itself.
     lower = name.lower()
     return bool(_SIDECAR.search(lower)) or ("imatrix" in lower and quant_tag(name) is None)

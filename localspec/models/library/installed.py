@@ -8,6 +8,7 @@ from typing import Annotated
 
 import msgspec
 
+from localspec.models.gguf.filenames import converted_projector
 from localspec.store.files import Format, name_for
 from localspec.store.home import home
 
@@ -39,6 +40,7 @@ class Installed:
     """The repository had these MTP heads at the time, the best first."""
     aliases: Sequence[str] = ()
     """These tags led here as well, as Q4_K_M does where a repository has only UD-Q4_K_M."""
+    projector: Download | None = None
 
     @property
     def reference(self) -> str:
@@ -51,12 +53,23 @@ class Installed:
         return [Path(download.path) for download in self.downloads]
 
     @property
+    def projector_path(self) -> Path | None:
+        """The file may not be there."""
+        if self.converted:
+            return converted_projector(home() / self.converted)
+        return Path(self.projector.path) if self.projector else None
+
+    @property
+    def files(self) -> tuple[Download, ...]:
+        return (*self.downloads, self.projector) if self.projector else self.downloads
+
+    @property
     def complete(self) -> bool:
         return all(shard.exists() for shard in self.shards)
 
     @property
     def model_bytes(self) -> int:
-        return _bytes_on_disk(self.shards)
+        return _bytes_on_disk([*self.shards, *filter(None, [self.projector_path])])
 
     @property
     def checkpoint_bytes(self) -> int:
@@ -76,11 +89,10 @@ def installed_models() -> list[Installed]:
 
 def save_record(model: Installed) -> Installed:
     """Save the record. A file that an earlier record calls ours stays ours."""
-    ours = {file.path for other in installed_models() for file in other.downloads if file.ours}
-    downloads = tuple(
-        replace(file, ours=file.ours or file.path in ours) for file in model.downloads
-    )
-    model = replace(model, downloads=downloads)
+    ours = {file.path for other in installed_models() for file in other.files if file.ours}
+    files = [replace(file, ours=file.ours or file.path in ours) for file in model.files]
+    projector = files.pop() if model.projector else None
+    model = replace(model, downloads=tuple(files), projector=projector)
     _FORMAT.write(_record_path(model), asdict(model))
     return model
 
@@ -98,12 +110,9 @@ def remove(models: Sequence[Installed]) -> int:
     from localspec.models.hub.repository import cached_repositories, partial_path
 
     others = [other for other in installed_models() if other not in models]
-    in_use = {file.path for other in others for file in other.downloads}
+    in_use = {file.path for other in others for file in other.files}
     unused = [
-        file
-        for model in models
-        for file in model.downloads
-        if file.ours and file.path not in in_use
+        file for model in models for file in model.files if file.ours and file.path not in in_use
     ]
     paths = {Path(file.path) for file in unused}
     cache = cached_repositories()
@@ -117,7 +126,8 @@ def remove(models: Sequence[Installed]) -> int:
         )
     )
     converted = [model.shards[0] for model in models if model.converted]
-    loose = {*converted, *(partial_path(Path(file.blob)) for file in unused)}
+    loose = {*converted, *map(converted_projector, converted)}
+    loose |= {partial_path(Path(file.blob)) for file in unused}
     freed = deletion.expected_freed_size + _bytes_on_disk(list(loose))
 
     deletion.execute()

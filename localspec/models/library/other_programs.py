@@ -1,25 +1,21 @@
-"""GGUF files that other programs keep on this machine. Nothing here writes."""
+"""GGUF files on this machine that localspec did not fetch. Nothing here writes."""
 
 import json
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import platformdirs
-from huggingface_hub import constants
 
-from localspec.errors import LocalspecError
 from localspec.models.gguf.filenames import is_gguf_name, model_stem, shard_names
+from localspec.models.library.known_paths import known_paths
+from localspec.models.library.ollama import UNREADABLE, ollama_models
 from localspec.store.home import user_path
 from localspec.store.text import read_text
 
-_OLLAMA_SERVICE = "/usr/share/ollama/.ollama/models"  # where its Linux installer keeps them
-_OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
-_DIGEST = re.compile(r"sha256:([0-9a-f]{64})")
-_UNREADABLE = (LocalspecError, ValueError, LookupError, TypeError, RecursionError)
+OLLAMA, RUN_BY_PATH = "Ollama", "run by path"
 
 
 class FoundFile(NamedTuple):
@@ -28,15 +24,17 @@ class FoundFile(NamedTuple):
     origin: str
 
 
-def files_of_other_programs() -> Iterator[FoundFile]:
-    yield from files_under(user_path(constants.HF_HUB_CACHE), "Hugging Face")
-    llama_cache = platformdirs.user_cache_dir("llama.cpp", appauthor=False, opinion=False)
-    yield from files_under(user_path(os.environ.get("LLAMA_CACHE") or llama_cache), "llama.cpp")
+def files_of_others() -> Iterator[FoundFile]:
+    """Yield other programs' files, and then the user's own. A file may come more than once."""
+    from huggingface_hub import constants  # slow to import
+
+    yield from (FoundFile(model.name, model.path, OLLAMA) for model in ollama_models())
     for folder in _lm_studio_folders():
         yield from files_under(folder, "LM Studio")
-    for place in (os.environ.get("OLLAMA_MODELS"), "~/.ollama/models", _OLLAMA_SERVICE):
-        if place:
-            yield from _ollama_models(user_path(place))
+    llama_cache = platformdirs.user_cache_dir("llama.cpp", appauthor=False, opinion=False)
+    yield from files_under(user_path(os.environ.get("LLAMA_CACHE") or llama_cache), "llama.cpp")
+    yield from files_under(user_path(constants.HF_HUB_CACHE), "Hugging Face")
+    yield from (FoundFile(model_stem(path.name), path, RUN_BY_PATH) for path in known_paths())
 
 
 def files_under(top: Path, origin: str, *, recursive: bool = True) -> Iterator[FoundFile]:
@@ -53,23 +51,11 @@ def files_under(top: Path, origin: str, *, recursive: bool = True) -> Iterator[F
 
 def _lm_studio_folders() -> Iterator[Path]:
     homes = [user_path("~/.lmstudio"), user_path("~/.cache/lm-studio")]
-    with suppress(*_UNREADABLE):
+    with suppress(*UNREADABLE):
         if pointer := read_text(user_path("~/.lmstudio-home-pointer")).strip():
             homes.append(user_path(pointer))
     for home in homes:
         yield home / "models"
-        with suppress(*_UNREADABLE):
+        with suppress(*UNREADABLE):
             if chosen := json.loads(read_text(home / "settings.json"))["downloadsFolder"]:
                 yield user_path(chosen)
-
-
-def _ollama_models(top: Path) -> Iterator[FoundFile]:
-    """Its files are named by their hash. The names are in manifests/HOST/OWNER/MODEL/TAG."""
-    with suppress(OSError):
-        for manifest in sorted(top.glob("manifests/*/*/*/*")):
-            with suppress(*_UNREADABLE):
-                for layer in json.loads(read_text(manifest))["layers"]:
-                    digest = _DIGEST.fullmatch(layer["digest"])
-                    if digest and layer["mediaType"] == _OLLAMA_WEIGHTS:
-                        name = f"{manifest.parent.name}:{manifest.name}"
-                        yield FoundFile(name, top / "blobs" / f"sha256-{digest[1]}", "Ollama")

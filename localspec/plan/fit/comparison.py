@@ -8,11 +8,13 @@ from localspec.drafters.request import DraftPlan, DraftRequest
 from localspec.drafters.resolve import DraftAccess, general_draft, resolve_drafters
 from localspec.models.gguf.weights import quant_bits
 from localspec.models.info import find_model_info, quant_is_open
+from localspec.plan.context_length import with_longest_context
 from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.memory.sizer import BufferSizer
 from localspec.plan.messages import warn_of_short_training
+from localspec.plan.own_drafts import with_draft_on_disk
 from localspec.plan.planner import PlanEstimate, Planner
 from localspec.reporting import GIB, MIB, Reporter
 
@@ -30,8 +32,9 @@ def compare(
     with BufferSizer() as sizer:
         planner, asked = Planner(sizer), LoadPlan.of(target, drafters, config, machine)
         if request.is_auto:  # A drafter that is named must work.
-            asked = without_refused(planner, asked, reporter)
+            asked = with_draft_on_disk(without_refused(planner, asked, reporter), planner)
         if planner.fits(asked):
+            asked = with_longest_context(planner, asked, config)
             others = _trade_offs(planner, asked)
         else:
             pinned = pinned_settings(asked, may_requant=quant_is_open(model, target))

@@ -7,10 +7,10 @@ from localspec.config import ON_CPU
 from localspec.drafters.head_spec import HeadSpec
 from localspec.drafters.spec import DrafterSpec
 from localspec.errors import LocalspecError
-from localspec.models.catalog.reference import parse_named
 from localspec.models.gguf.filenames import is_gguf_name
 from localspec.models.gguf.local import LocalModel
 from localspec.models.info import ModelInfo
+from localspec.models.reference import parse_named
 from localspec.models.resolve import where_to_look
 from localspec.plan.hardware.machine import METAL
 from localspec.plan.load_plan import LoadPlan
@@ -54,6 +54,7 @@ def _llama_server(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
     words += ["--moe-cache-mib", config.expert_cache] * bool(config.placement.expert_cache)
     if config.kv_type != "f16":
         words += ["--cache-type-k", config.kv_type, "--cache-type-v", config.kv_type]
+    words += _projector_flags(plan)
     for spec in plan.drafters.specs:
         problem, source = spec.llama_server_problem, _draft_place(spec)
         if not (spec.is_inside or source):
@@ -72,6 +73,16 @@ def _llama_server(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
         words += ["--spec-ngram-simple-size-n", _MATCHED]
         words += ["--spec-ngram-simple-size-m", plan.drafters.length or _COPIED]
     return words + ["--spec-type", ",".join(kinds)] * bool(kinds), notes
+
+
+def _projector_flags(plan: LoadPlan) -> list[object]:
+    """With --hf-repo, it fetches the projector by itself."""
+    if not (plan.projector and plan.reads_images):
+        return ["--no-mmproj"] if plan.target.entry and plan.target.entry.projector else []
+    words: list[object] = ["--mmproj", path] if (path := plan.projector.path) else []
+    return words + ["--no-mmproj-offload"] * (
+        plan.config.images == "cpu" and bool(plan.machine.gpus)
+    )
 
 
 def _vllm(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:

@@ -58,6 +58,7 @@ def _record(estimate: PlanEstimate) -> dict[str, object]:
         "download_bytes": plan.download_bytes,
         "tools": entry.tools if entry else None,
         "reasoning": entry.reasoning if entry else None,
+        "images": estimate.settled.config.images if plan.projector else None,
         "snapshots": estimate.snapshots,
         "dry_run": estimate.dry_run,
         "plain": _speed_record(estimate.plain),

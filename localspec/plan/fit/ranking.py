@@ -8,7 +8,7 @@ from enum import IntEnum
 from functools import partial
 from typing import Literal, NamedTuple
 
-from localspec.config import DEFAULT_CTX, LoadConfig
+from localspec.config import BASE_CTX, LoadConfig
 from localspec.drafters.request import DraftRequest
 from localspec.drafters.resolve import DraftAccess, resolve_drafters
 from localspec.errors import CacheTypeError
@@ -139,7 +139,7 @@ def _best_plan(
         drafters = resolve_drafters(target, request, DraftAccess.CATALOG, Reporter())
         asked.append(LoadPlan.of(target, drafters, config, machine))
     wanted = config.ctx if "ctx" in config.given else needs.context
-    for context in (wanted,) if "ctx" in config.given else (wanted, DEFAULT_CTX):
+    for context in (wanted,) if "ctx" in config.given else (wanted, BASE_CTX):
         context = min(context, entry.shape.context)
         for plans in _ways(planner, [plan.with_config(ctx=context) for plan in asked]):
             if plan := max(plans, key=partial(_merit, planner), default=None):

@@ -9,6 +9,7 @@ from localspec.config import Placement
 from localspec.models.gguf.shape import Shape
 from localspec.models.gguf.weights import Weights
 from localspec.models.info import ModelInfo
+from localspec.models.projector import Projector
 from localspec.plan.hardware.machine import METAL, RPC, Gpu, Machine
 from localspec.plan.memory.buffers import BYTES_PER_VALUE, FLOAT
 from localspec.reporting import MIB
@@ -23,6 +24,7 @@ _BYTES_PER_LAYER = 32 * 1024
 _BYTES_PER_CELL = 256
 _BYTES_PER_BRANCH = 48  # for each cell: a node in the sequence's ordered set
 _FEW_SCORES, _QUERIES_A_HEAD = 2**20, 128  # kernels/attention/attention.cpp sets these limits.
+_IMAGE_BYTES = 128 * MIB  # for the largest image: its pixels, its tiles as floats, and its rows
 _COPIES_IN_FLIGHT = 4  # of a batch's states: llama.cpp's, ours, and the head's two inputs
 
 
@@ -36,6 +38,7 @@ class Footprint:
     compute: int
     draft: int = 0
     overhead: int = 0
+    projector: int = 0
     host: int = 0
     """This part of all the others lies outside the budget."""
     ram: int = 0
@@ -46,13 +49,13 @@ class Footprint:
     @property
     def total(self) -> int:
         own = self.weights + self.kv_cache + self.recurrent_state + self.compute
-        return own + self.draft + self.overhead - self.host
+        return own + self.draft + self.overhead + self.projector - self.host
 
     @property
     def within_budget(self) -> tuple[int, int, int, int]:
         """Return weights, caches, draft and the rest. What lies outside comes off the weights."""
         caches, rest = self.kv_cache + self.recurrent_state, self.compute + self.overhead
-        return max(1, self.weights - self.host), caches, self.draft, rest
+        return max(1, self.weights + self.projector - self.host), caches, self.draft, rest
 
     def with_draft(self, draft: "Footprint") -> "Footprint":
         return replace(
@@ -218,6 +221,20 @@ def with_taps(
     batch, log = (FLOAT * width * n for n in (layout.batch, wiring.logged_tokens(width, layout)))
     footprint = replace(footprint, compute=footprint.compute + batch)
     return _with_ram(footprint, log * layout.slots + _COPIES_IN_FLIGHT * batch, machine)
+
+
+def with_projector(
+    footprint: Footprint, projector: Projector, gpu: int | None, machine: Machine
+) -> Footprint:
+    """Without a `gpu` it runs on the CPU. Attention is taken to keep no scores."""
+    graph = FLOAT * projector.patches * (8 * projector.width + 2 * projector.feed_forward)
+    size = projector.weights + graph + _IMAGE_BYTES
+    footprint = replace(footprint, projector=size)
+    if machine.gpus and gpu is None:
+        in_ram = footprint.ram + size
+        return replace(footprint, host=footprint.host + size, ram=in_ram)
+    by_gpu = (each + size * (index == gpu) for index, each in enumerate(footprint.by_gpu))
+    return replace(footprint, by_gpu=tuple(by_gpu))
 
 
 def _with_ram(footprint: Footprint, size: int, machine: Machine) -> Footprint:

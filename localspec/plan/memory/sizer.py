@@ -69,6 +69,10 @@ class BufferSizer(ExitStack):
             measured = replace(measured, kv_cache=0)
         return measured if _is_faithful(machine) else _corrected(measured, formula)
 
+    def try_projector(self, model: LocalModel, projector: Path, layout: Layout) -> None:
+        """Raise an error if llama.cpp refuses it for this model, or crashes on it."""
+        self._child().measure(model.name, model.shards, layout, projector=str(projector))
+
     def _measure(
         self,
         model: GgufModel,

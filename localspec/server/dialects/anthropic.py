@@ -136,8 +136,8 @@ def _messages(role: Role, content: object, place: str) -> Iterator[Message]:
                 calls.append(call_of(use.name, use.input, use.id))
             case {"type": "tool_result"}:
                 result = convert(block, _ToolResult, f"{place}[{index}]")
-                text = "Error: " * bool(result.is_error) + text_of(result.content)
-                yield Message("tool", text, call_id=result.tool_use_id or "")
+                told = message_of("tool", result.content, call_id=result.tool_use_id or "")
+                yield replace(told, content="Error: " * bool(result.is_error) + told.content)
             case _:
                 said.append(block)
     if said or thoughts or calls or not blocks:

@@ -1,17 +1,22 @@
-"""What a message holds, as text. Clients send their whole history again with each request, so
-nothing in it is refused: what is not text becomes a placeholder."""
+"""What a message holds, as text and images. Clients send their whole history again with each
+request, so nothing in it is refused: anything else becomes a placeholder."""
 
+import base64
 import json
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from localspec.chat.conversation import Message, Role, ToolCall
+from localspec.chat.images import LEFT_OUT, Image, NoImageError
+from localspec.errors import LocalspecError
 from localspec.server.dialects.parsing import Json, load_json
 from localspec.server.failures import ApiError
 from localspec.server.observer import shown
 
+_IMAGE_KINDS = ("image", "image_url", "input_image")
 _NOUNS = {
-    **dict.fromkeys(("image", "image_url", "input_image"), "an image"),
+    **dict.fromkeys(_IMAGE_KINDS, "an image without its data"),
     **dict.fromkeys(("document", "file", "input_file"), "a document"),
     **dict.fromkeys(("audio", "audio_url", "input_audio"), "a recording"),
     **dict.fromkeys(("video", "video_url", "input_video"), "a video"),
@@ -22,17 +27,19 @@ _SHOWN_OF_ARGUMENTS = 200  # characters
 class _Text(NamedTuple):
     text: str
     unread: str = ""
+    image: Image | None = None
 
 
 def message_of(role: Role, content: object, *, separator: str = "\n", call_id: str = "") -> Message:
     texts = list(_texts(content))
     unread = next((each.unread for each in texts if each.unread), "")
     text = separator.join(each.text for each in texts if each.text)
-    return Message(role, text, call_id=call_id, unread=unread)
+    images = tuple(each.image for each in texts if each.image)
+    return Message(role, text, call_id=call_id, unread=unread, images=images)
 
 
 def text_of(content: object) -> str:
-    return message_of("user", content).content
+    return message_of("user", content).without_images().content
 
 
 def call_of(name: str | None, arguments: object, id_: str | None) -> ToolCall:
@@ -77,6 +84,23 @@ def _part(kind: str, part: Json) -> Iterator[_Text]:
             | {"content": inside}
         ):
             yield from _texts([part.get("title"), part.get("context"), inside])
+        case {"image_url": str(data) | {"url": str(data)}} | {
+            "source": {"data": str(data)} | {"url": str(data)}
+        } if kind in _IMAGE_KINDS:
+            yield _image(data)
         case _ if not kind.endswith("text"):
             noun = _NOUNS.get(kind, f"a part of the type `{shown(kind)}`")
             yield _Text(f"(Here was {noun}, which is left out.)", noun)
+
+
+def _image(data: str) -> _Text:
+    """Take base64, bare or in a data: URL. Any other address is never fetched or opened."""
+    if re.match(r"(?!data:)[a-z]+:", data, re.IGNORECASE):
+        return _Text(LEFT_OUT, "an image's address")
+    try:
+        image = Image.read(base64.b64decode(data.rpartition(",")[2]), "An image")
+    except (ValueError, NoImageError):
+        return _Text(LEFT_OUT, "an image in an unknown format")
+    except LocalspecError:
+        return _Text(LEFT_OUT, "an image that is damaged or too large")
+    return _Text(image.mark, image=image)

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from localspec.chat.length import start_of
 from localspec.chat.processor import known_tokens
 from localspec.runtime.vocabulary import Vocabulary
 from localspec.server.dialects.keep_alive import seconds_to_keep
@@ -45,17 +46,22 @@ class EmbeddingBody(Body, kw_only=True):
         return {"object": "list", "model": model, "data": data, "usage": usage}
 
     def _tokens(self, text: object, place: str, vocabulary: Vocabulary, context: int) -> list[int]:
+        is_whole = True
         if isinstance(text, str):
-            tokens = vocabulary.tokenize(text, parse_control=False, enclose=True)
+            tokens = vocabulary.tokenize(
+                start := start_of(text, context), parse_control=False, enclose=True
+            )
+            is_whole = len(start) == len(text)
         else:
             tokens = list(known_tokens(convert(text, list[int], place), vocabulary, "input"))
         if not tokens:
             raise invalid(f"`{place}` is empty.", place)
-        if len(tokens) <= context:
+        if len(tokens) <= context and (is_whole or self.truncate):
             return tokens
         if not self.truncate:
             cause = f"This model's maximum context length is {context} tokens"
-            message = f"{cause}, and `{place}` has {len(tokens)}. Split it, or set `truncate`."
+            count = len(tokens) if is_whole else "far more"
+            message = f"{cause}, and `{place}` has {count}. Split it, or set `truncate`."
             raise ApiError(400, message, param=place, code="context_length_exceeded")
         # The vector may be read from the token that closes a text, so that one stays.
         is_closed = tokens[-1] in vocabulary.control_tokens.values()

@@ -9,6 +9,7 @@ from localspec.chat.conversation import Message
 from localspec.chat.infill import Infill
 from localspec.chat.processor import PreparedRequest
 from localspec.chat.request import ChatRequest
+from localspec.runtime.image_tokens import is_text
 from localspec.server.dialects.chat import Call
 from localspec.server.dialects.content import message_of
 from localspec.server.dialects.keep_alive import seconds_to_keep
@@ -93,7 +94,7 @@ class _Message(Struct):
 
     def read(self) -> Message:
         """A result names its tool, so that name stands for a call's id."""
-        content = [self.content, *_images(self.images)]
+        content = [*_images(self.images), self.content]
         calls = (call.read() for call in self.tool_calls or () if self.role == "assistant")
         return replace(
             message_of(role_of(self.role), content, call_id=self.tool_name or ""),
@@ -148,12 +149,14 @@ class OllamaGenerateBody(OllamaBody, kw_only=True):
         if self.raw and not self.images:
             return ChatRequest(prompt=self.prompt, **self.common())
         messages = [Message("system", self.system)] * bool(self.system)
-        messages.append(message_of("user", [self.prompt, *_images(self.images)]))
+        messages.append(message_of("user", [*_images(self.images), self.prompt]))
         return ChatRequest(messages=messages, earlier_tokens=self.context, **self.common())
 
     def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
-        return GenerateWriter(host, None if self.raw or self.suffix else prepared.prompt)
+        return GenerateWriter(
+            host, None if self.raw or self.suffix else [*filter(is_text, prepared.prompt)]
+        )
 
 
 def _images(images: list[object] | None) -> list[Json]:
-    return [{"type": "image"}] * len(images or ())
+    return [{"type": "image", "image_url": data} for data in images or ()]

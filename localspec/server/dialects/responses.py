@@ -165,9 +165,7 @@ def _message(item: Json, place: str) -> Message:
                 return Message("assistant", "", calls=(call_of(name, read.arguments, id_),))
             return Message("assistant", "", calls=(custom_call(name, text_of(read.input), id_),))
         case _ if kind.endswith("_output"):
-            return Message(
-                "tool", text_of(item.get("output")), call_id=str(item.get("call_id") or "")
-            )
+            return message_of("tool", item.get("output"), call_id=str(item.get("call_id") or ""))
     # The user tells of it, since the assistant's last words would be continued.
     note = f"(Here was an item of the type `{shown(kind)}`, which is left out.)"
     return Message("user", text_of(item.get("content")) or note)

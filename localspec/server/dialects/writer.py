@@ -22,6 +22,8 @@ class Part(NamedTuple):
     reasoning_tokens: int = 0
     logprobs: Sequence[Logprob] = ()
     choice: int = 0
+    so_far: Statistics = Statistics()
+    """These are the figures of its reply, which go on growing."""
 
     @property
     def runs(self) -> list[Piece]:

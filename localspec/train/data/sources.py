@@ -10,7 +10,7 @@ from typing import NamedTuple
 from localspec.bench.prompt_file import JSON_SUFFIXES, read_prompts
 from localspec.bench.workload import Case
 from localspec.chat.conversation import Message
-from localspec.chat.saved import load_chat
+from localspec.chat.storage.saved import load_chat
 from localspec.errors import LocalspecError
 from localspec.reporting import Reporter
 from localspec.store.folders import LARGEST_DOCUMENT, document_text, documents

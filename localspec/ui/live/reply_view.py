@@ -5,13 +5,14 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 
 from rich.live import Live
 from rich.text import Text
 
-from localspec.engine.events import Event, Finished, Piece, PrefillProgress
+from localspec.chat.session import Events
+from localspec.engine.events import Finished, Piece, PrefillProgress
 from localspec.llm.pair import Pair
 from localspec.ui.live.meter import Meter, Palette
 from localspec.ui.live.summary import summary_line
@@ -23,9 +24,8 @@ from localspec.ui.terminal.drawing import FrameLimiter, Rows, live_area
 class ReplyView:
     """Where the two streams lead decides between Markdown and raw text, and meter or none."""
 
-    def __init__(self, pair: Pair, *, meter: bool, tinted: bool, text: bool = True) -> None:
+    def __init__(self, *, meter: bool, tinted: bool, text: bool = True) -> None:
         self.tinted = tinted
-        self._pair = pair
         self._status = make_console(stderr=True)
         self._formats = text and sys.stdout.isatty()
         self._pipes = text and not self._formats
@@ -39,12 +39,12 @@ class ReplyView:
     def toggle_tint(self) -> None:
         self.tinted = not self.tinted
 
-    def show(self, events: Iterable[Event]) -> Finished:
-        pair, frames = self._pair, FrameLimiter()
+    def show(self, pair: Pair, events: Events) -> Finished:
+        frames = FrameLimiter()
         palette = Palette(pair.drafter_names, color=not self._screen.no_color)
         meter = Meter(pair.target.name, pair.backend, pair.config.ctx, palette)
         markdown = MarkdownStream(self._screen)
-        with self._live_area(markdown) as live:
+        with closing(events), self._live_area(markdown) as live:
             for event in events:
                 started = time.perf_counter()
                 markdown.tint = palette.tint if self.tinted else None
@@ -58,7 +58,7 @@ class ReplyView:
                     self._draw(live, markdown, meter)
                 frames.charge(time.perf_counter() - started)
         width = self._status.width if self._status.is_terminal else math.inf
-        self._status.print(summary_line(finished, width), soft_wrap=True)
+        self._status.print(summary_line(finished, width, pair.config.ctx), soft_wrap=True)
         return finished
 
     @contextmanager

@@ -11,25 +11,31 @@ from localspec.engine.events import Finished, Statistics
 from localspec.server.observer import RequestRecord
 from localspec.ui.terminal.console import plain, simple_table
 
-_ENDINGS = {"stop": "", "length": "cut off", "interrupted": "stopped"}
+_ENDINGS = {
+    "interrupted": "stopped",
+    "max_tokens": "cut off by max-tokens",
+    "context": "cut off by the context",
+}
 
 
-def summary_line(finished: Finished, width: float = math.inf) -> Text:
-    """On a narrow terminal, the last figures are the first to go."""
-    statistics, ending = finished.statistics, _ENDINGS[finished.reason]
-    parts = [ending, f"{statistics.tokens:,} token{'s' * (statistics.tokens != 1)}"]
-    if statistics.tokens_per_second:
-        parts.append(f"{statistics.tokens_per_second:.1f} tok/s")
-    if (rate := statistics.acceptance_rate) is not None:
-        if (speedup := statistics.estimated_speedup) is not None:
-            parts.append(f"{speedup:.2f}× plain (est.)")
-        parts += [f"{rate:.0%} accepted", f"{statistics.tokens_per_step:.2f} tokens/step"]
-    if statistics.steps:
-        parts.append(f"first token {statistics.time_to_first_token:.1f} s")
-    parts = [part for part in parts if part]
-    while len(parts) > 1 and len(" · ".join(parts)) > width:
-        parts.pop()
-    return Text(" · ".join(parts), "dim")
+def summary_line(finished: Finished, width: float = math.inf, context: int | None = None) -> Text:
+    """On a narrow terminal, the least important figures are the first to go."""
+    statistics, rate = finished.statistics, finished.statistics.acceptance_rate
+    used, speedup = statistics.prompt_tokens + statistics.tokens, statistics.estimated_speedup
+    ranked = [  # as they are shown, each with its importance
+        (7, _ENDINGS.get(finished.limit or finished.reason)),
+        (6, f"{statistics.tokens:,} token{'s' * (statistics.tokens != 1)}"),
+        (5, statistics.tokens_per_second and f"{statistics.tokens_per_second:.1f} tok/s"),
+        (2, rate is not None and speedup and f"{speedup:.2f}× plain (est.)"),
+        (3, rate is not None and f"{rate:.0%} accepted"),
+        (1, rate is not None and f"{statistics.tokens_per_step:.2f} tokens/step"),
+        (0, statistics.steps and f"first token {statistics.time_to_first_token:.1f} s"),
+        (4, context and f"ctx {used / context:.0%} full"),
+    ]
+    parts = {importance: str(text) for importance, text in ranked if text}
+    while len(parts) > 1 and len(" · ".join(parts.values())) > width:
+        del parts[min(parts)]
+    return Text(" · ".join(parts.values()), "dim")
 
 
 def request_line(request: RequestRecord) -> Text:

@@ -25,10 +25,15 @@ _BAR = 12
 _ON_A_CPU = {"Buffers and driver": "Buffers", "Not on the GPU": "Not loaded"}
 _HEAD_NOTE = "A head is a small network that drafts tokens."
 _HOST_NOTE = "Embeddings and the tokenizer stay in RAM."
+_IMAGE_NOTES = {
+    "cpu": "Images are read on the CPU.",
+    "off": "It has no room to read images, unless --images on makes some.",
+}
 _ROWS: tuple[tuple[str, Callable[[Footprint], int]], ...] = (
     ("Weights", lambda footprint: footprint.weights),
     ("Context cache", lambda footprint: footprint.kv_cache + footprint.recurrent_state),
     ("Drafting", lambda footprint: footprint.draft),
+    ("Reading images", lambda footprint: footprint.projector),
     ("Buffers and driver", lambda footprint: footprint.compute + footprint.overhead),
     ("Not on the GPU", lambda footprint: -footprint.host),
 )
@@ -46,6 +51,7 @@ def show_comparison(console: Console, estimates: Sequence[PlanEstimate]) -> None
     setting += f" in each of {config.parallel} slots" * (config.parallel > 1)
     notes = [f"For {setting}, by {basis}."]
     notes += [_HEAD_NOTE] * any(isinstance(it, HeadSpec) for it in asked.plan.drafters.specs)
+    notes += [_IMAGE_NOTES[place]] if (place := _images_elsewhere(asked)) else []
     notes += [_HOST_NOTE] * bool(asked.footprint.host and machine.gpus)
     notes += [speed_note(estimates)] * any(estimate.fits for estimate in estimates)
     console.print(f"{' '.join(notes)}\n", style="dim")
@@ -80,6 +86,11 @@ def _show_fallbacks(console: Console, asked: PlanEstimate, others: Sequence[Plan
         print_command(console, estimate.plan.command)
     if not others and not asked.wired_limit_command:
         console.print("No setting makes it fit. `localspec fit` lists the models that do.")
+
+
+def _images_elsewhere(estimate: PlanEstimate) -> str | None:
+    place = estimate.settled.config.images if estimate.plan.projector else None
+    return place if place == "off" or (place == "cpu" and estimate.plan.machine.gpus) else None
 
 
 def _drafter(drafters: DraftPlan) -> str:

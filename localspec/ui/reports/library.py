@@ -6,13 +6,18 @@ from rich.table import Column, Table
 
 from localspec.models.catalog.entries import Entry
 from localspec.models.library.installed import Installed
+from localspec.models.library.other_programs import RUN_BY_PATH
 from localspec.models.library.own_heads import OwnHead
+from localspec.models.own_files import PRESET, OwnFile
 from localspec.reporting import format_size
 from localspec.ui.terminal.console import plain, simple_table
 
 
 def library_table(
-    installed: Sequence[Installed], heads: Sequence[OwnHead], available: Sequence[Entry]
+    installed: Sequence[Installed],
+    others: Sequence[OwnFile],
+    heads: Sequence[OwnHead],
+    available: Sequence[Entry],
 ) -> Table:
     table = simple_table(
         Column("Model", overflow="fold"),
@@ -25,10 +30,17 @@ def library_table(
             state += f", converted from a {format_size(checkpoint)} checkpoint"
         size = format_size(model.model_bytes) if model.complete else ""
         table.add_row(plain(model.reference), size, state)
+    for name, path, origin, file_bytes in others:
+        place = {PRESET: f"a preset of {path}", RUN_BY_PATH: f"in {path.parent}"}
+        state = "ready" if file_bytes else "missing"
+        state += f", {place.get(origin, f'from {origin}')}"
+        table.add_row(plain(name), format_size(file_bytes) if file_bytes else "", plain(state))
     for head in heads:
         how = "trained for" if head.origin == "trained" else "converted from"
         size, source = format_size(head.size), head.source or "a folder"
         table.add_row(plain(str(head.path)), size, plain(f"a head, {how} {source}"))
     for entry in available:
-        table.add_row(plain(entry.name), "", plain(f"not downloaded: {entry.title}"), style="dim")
+        size = format_size(entry.download_bytes) if entry.download_bytes else ""
+        state = f"not downloaded: {entry.title}{', with vision' * bool(entry.projector)}"
+        table.add_row(plain(entry.name), size, plain(state), style="dim")
     return table

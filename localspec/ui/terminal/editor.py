@@ -1,48 +1,103 @@
 """The line editor of the interactive chat."""
 
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
 
 from prompt_toolkit import PromptSession
-from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
-from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.enums import DEFAULT_BUFFER
+from prompt_toolkit.filters import has_focus
+from prompt_toolkit.history import History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
+from prompt_toolkit.layout.processors import Processor, Transformation, TransformationInput
+
+from localspec.chat.typed_text import as_pasted, is_open_block, revealed
+from localspec.store import typed_lines
+
+Choices = Callable[[], Iterable[str]]
+"""This lists the words that may follow a command."""
+
+_MENTION_SO_FAR = re.compile(r"(?<![^\s(])@((?:\\ |\S)*)\Z")
 
 
-class _CommandCompleter(Completer):
-    def __init__(self, commands: Mapping[str, str]) -> None:
-        self._commands = commands
+class _Completer(Completer):
+    def __init__(self, commands: Mapping[str, str], choices: Mapping[str, Choices | None]) -> None:
+        self._commands, self._choices = commands, choices
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
         typed = document.text_before_cursor
-        for command, description in self._commands.items():
-            if typed.startswith("/") and command.startswith(typed):
-                yield Completion(command, -len(typed), display_meta=description)
+        command, space, argument = typed.partition(" ")
+        if typed.startswith("/") and not space:
+            for name, description in self._commands.items():
+                if name.startswith(typed):
+                    yield Completion(name, -len(typed), display_meta=description)
+        elif command in self._choices:
+            choices = self._choices[command]
+            words = (word for word in (choices() if choices else ()) if word.startswith(argument))
+            yield from (Completion(word, -len(argument)) for word in words)
+            if choices is None or os.sep in argument:
+                yield from _paths(revealed(argument), event, space=" ")
+        elif mention := _MENTION_SO_FAR.search(typed):
+            yield from _paths(revealed(mention[1]).replace("\\ ", " "), event, space="\\ ")
 
 
-def make_editor(history_file: Path, commands: Mapping[str, str]) -> PromptSession[str]:
-    """Enter sends. A paste keeps its newlines, and Alt-Enter types one."""
+def _paths(begun: str, event: CompleteEvent, *, space: str) -> Iterable[Completion]:
+    """A hidden file is offered only after its dot."""
+    for found in PathCompleter(expanduser=True).get_completions(Document(begun), event):
+        name = found.display_text
+        if not name.startswith(".") or os.path.basename(begun):  # noqa: PTH119
+            rest = found.text + "/" * name.endswith("/")
+            yield Completion(rest.replace(" ", space), display=name)
+
+
+class _Revealer(Processor):
+    def apply_transformation(self, given: TransformationInput) -> Transformation:
+        return Transformation([(style, revealed(text)) for style, text, *_ in given.fragments])
+
+
+class _TypedLines(History):
+    def __init__(self, *, keeps: bool) -> None:
+        super().__init__()
+        self._keeps = keeps
+
+    def load_history_strings(self) -> Iterable[str]:
+        return reversed(typed_lines.recall())
+
+    def store_string(self, string: str) -> None:
+        if self._keeps:
+            typed_lines.remember(string)
+
+
+def make_editor(
+    commands: Mapping[str, str], choices: Mapping[str, Choices | None], *, keeps_history: bool
+) -> PromptSession[str]:
+    """A command whose `choices` are None takes a path. See chat/typed_text.py for what is read."""
     keys = KeyBindings()
 
     @keys.add("escape", "enter")
     def _new_line(event: KeyPressEvent) -> None:
         event.current_buffer.insert_text("\n")
 
+    @keys.add("enter", filter=has_focus(DEFAULT_BUFFER))
+    def _send(event: KeyPressEvent) -> None:
+        if is_open_block(event.current_buffer.text):
+            event.current_buffer.insert_text("\n")
+        else:
+            event.current_buffer.validate_and_handle()
+
+    @keys.add(Keys.BracketedPaste)
+    def _paste(event: KeyPressEvent) -> None:
+        event.current_buffer.insert_text(as_pasted(re.sub(r"\r\n?", "\n", event.data)))
+
     return PromptSession(
         [("bold ansigreen", "> ")],
-        history=_history(history_file),
+        history=_TypedLines(keeps=keeps_history),
         key_bindings=keys,
-        completer=_CommandCompleter(commands),
+        completer=_Completer(commands, choices),
+        input_processors=[_Revealer()],
         complete_while_typing=False,
         reserve_space_for_menu=4,
     )
-
-
-def _history(path: Path) -> History:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(mode=0o600)
-    except OSError:
-        return InMemoryHistory()
-    return FileHistory(path)

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.ui.terminal.console import make_console
@@ -40,6 +40,13 @@ def watching_keys(toggle_tint: Callable[[], None]) -> Iterator[Callable[[], bool
             yield poll
 
 
+def bracket_pastes(*, on: bool) -> None:
+    """Have the terminal mark a paste, even one that comes while the editor is not reading."""
+    if sys.platform != "win32" and _owns_keyboard() and os.environ.get("TERM") != "dumb":
+        with suppress(OSError):  # The terminal is gone.
+            print("\x1b[?2004h" if on else "\x1b[?2004l", end="", flush=True)
+
+
 def terminal_restorer() -> Callable[[], None]:
     """Return a function that brings back the echo and the cursor, for an exit with no clean-up."""
     steps: list[Callable[[], object]] = []
@@ -52,6 +59,7 @@ def terminal_restorer() -> Callable[[], None]:
     def restore() -> None:
         for step in steps:
             step()
+        bracket_pastes(on=False)
         for stderr in (False, True):
             make_console(stderr=stderr).show_cursor()
 

@@ -1,14 +1,21 @@
 """The forms that a MODEL argument takes."""
 
+import functools
+import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from localspec.errors import LocalspecError
-from localspec.models.catalog.entries import load_catalog
-from localspec.models.gguf.filenames import is_gguf_name, stays_inside
+from localspec.models.catalog.entries import Entry, load_catalog
+from localspec.models.gguf.filenames import is_gguf_name, quant_spellings, stays_inside
+from localspec.models.gguf.header import read_header
+from localspec.models.library.installed import installed_models
+from localspec.models.library.ollama import OllamaModel, ollama_models
+from localspec.models.library.other_programs import files_of_others
 from localspec.store.home import user_path
 
 DEFAULT_REVISION = "main"
@@ -51,7 +58,72 @@ NamedReference = CatalogReference | HubReference
 Reference = NamedReference | Path
 
 
+class NamedFile(NamedTuple):
+    """This is a file that localspec did not fetch, and that a MODEL names without its path."""
+
+    path: Path
+    entry: Entry | None = None
+    ollama: OllamaModel | None = None
+
+    @property
+    def reference(self) -> str | None:
+        """A file that goes by its own name is known by its path, since another may share that."""
+        return self.entry.name if self.entry else self.ollama.name if self.ollama else None
+
+
 def parse_reference(text: str) -> Reference:
+    return named.path if (named := named_file(text)) else _parse(text)
+
+
+def named_file(text: str) -> NamedFile | None:
+    """A preset comes first, then what localspec fetched, then Ollama's model, then a download."""
+    parsed, text = _parse(text), text.strip()
+    if isinstance(parsed, Path) and (_PATH_START.match(text) or os.path.lexists(parsed)):
+        return None
+    entries = load_catalog().entries if isinstance(parsed, CatalogReference) else {}
+    bare = parsed.name if isinstance(parsed, CatalogReference) and not parsed.selector else None
+    if (entry := entries.get(bare or "")) and entry.path:
+        return NamedFile(Path(entry.path), entry)
+    if text.lower() in entries:
+        return None
+    if (ollama := next(ollama_models(text), None)) and not _has_better(parsed, ollama):
+        return NamedFile(ollama.path, ollama=ollama)
+    if bare and not entry:
+        files = (file for file in files_of_others() if file.name.lower() == text.lower())
+        return next((NamedFile(file.path) for file in files), None)
+    return None
+
+
+def could_be_a_file(text: str) -> bool:
+    """Say whether a text with spaces, which no other MODEL has, is meant as a file."""
+    if _PATH_START.match(text) or is_gguf_name(text.strip()) or os.path.lexists(user_path(text)):
+        return True
+    return any(file.name.lower() == text.strip().lower() for file in files_of_others())
+
+
+def _has_better(parsed: Reference, ollama: OllamaModel) -> bool:
+    """Say whether localspec has the model itself, or must fetch a build that llama.cpp runs."""
+    if isinstance(parsed, Path):
+        return False
+    quants = quant_spellings(parsed.selector) if parsed.selector else None
+    for model in installed_models():
+        is_named = model.name.lower() == parsed.name.lower()
+        if is_named and model.complete and (not quants or model.selector.upper() in quants):
+            return True
+    return parsed.name in load_catalog().entries and _needs_ollamas_engine(ollama.path)
+
+
+@functools.cache
+def _needs_ollamas_engine(path: Path) -> bool:
+    """It puts a vision tower into the model's own file, and has its own form of gpt-oss."""
+    with suppress(LocalspecError):
+        header = read_header(path)
+        has_tower = any(tensor.name.startswith(("v.", "mm.")) for tensor in header.tensors)
+        return has_tower or header.architecture == "gptoss"
+    return False
+
+
+def _parse(text: str) -> Reference:
     text = text.strip()
     if "\0" in text:
         raise LocalspecError("A model's name cannot hold a zero byte.", _FORMS)
@@ -81,7 +153,7 @@ def _in_catalog(name: str, tag: str) -> CatalogReference:
 
 def parse_named(text: str) -> NamedReference:
     """Parse the name of a model that is known not to be on disk, and so is no path."""
-    reference = parse_reference(text)
+    reference = _parse(text)
     assert not isinstance(reference, Path)
     return reference
 

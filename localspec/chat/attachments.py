@@ -1,0 +1,124 @@
+"""Files, folders and images that the user attaches to a message."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from localspec.chat.conversation import Turn
+from localspec.chat.images import MAX_IMAGE_BYTES, Image, NoImageError
+from localspec.chat.length import check_size, most_bytes
+from localspec.errors import LocalspecError, PromptTooLongError, reading
+from localspec.reporting import Reporter
+from localspec.store.folders import document_text, documents
+from localspec.store.home import user_path
+from localspec.store.text import decode_text
+
+_MOST_FILES = 2000  # A folder with more, such as the home folder, was named by mistake.
+_MENTION = re.compile(r"""(?<![^\s(])@(?:"([^"\n]+)"|'([^'\n]+)'|((?:\\ |\S)+))""")
+_PUNCTUATION = ".,;:!?)]}\"'"
+
+
+class TextFile(NamedTuple):
+    name: str
+    text: str
+
+    @property
+    def fenced(self) -> str:
+        """The fence is longer than any that the text holds."""
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", self.text))])
+        suffix, title = Path(self.name).suffix[1:], " ".join(self.name.splitlines())
+        opening = fence + suffix.lower() * suffix.isalnum()
+        return "\n".join((f"{title}:", opening, self.text.rstrip("\n"), fence))
+
+
+Attachment = TextFile | Image
+
+
+def turn_of(typed: str, attachments: Sequence[Attachment]) -> Turn:
+    """The files come first, so that the instruction follows its material."""
+    distinct = dict.fromkeys(attachments)
+    files = [each for each in distinct if isinstance(each, TextFile)]
+    return Turn(
+        "\n\n".join(filter(None, [*(file.fenced for file in files), typed])),
+        images=tuple(each for each in distinct if isinstance(each, Image)),
+        files=tuple(file.name for file in files),
+        typed=typed if files else None,
+    )
+
+
+def read_attachments(name: str, context: int, reporter: Reporter) -> list[Attachment]:
+    """Read a file, or the text files in a folder. Stop as soon as they cannot fit."""
+    path = user_path(name)
+    try:
+        if not os.path.isdir(path):  # noqa: PTH112
+            return [_read_file(path, name, context)]
+        files = list(_read_folder(path, name, context, reporter))
+        check_size((file.text for file in files), context)
+    except PromptTooLongError:
+        raise too_large(name, context) from None
+    if not files:
+        raise LocalspecError(f"{name} holds no text files.", "Name an image by itself.")
+    return [*files]
+
+
+def too_large(name: str, context: int) -> LocalspecError:
+    cause = f"{name} holds more text than fits in a context of {context:,} tokens."
+    return LocalspecError(cause, "Give a part of it, or raise --ctx.")
+
+
+def mentioned_paths(typed: str, reporter: Reporter) -> list[str]:
+    """List each @path that exists. Any other @word, such as a decorator, is only text."""
+    found = []
+    for mention in _MENTION.finditer(typed):
+        name = mention[1] or mention[2] or mention[3].replace("\\ ", " ")
+        spellings = (name, name.rstrip(_PUNCTUATION))
+        existing = (it for it in spellings if it and os.path.exists(user_path(it)))  # noqa: PTH110
+        if path := next(existing, None):
+            found.append(path)
+        elif re.search(r"[/.]\w", name):
+            reporter.notice(f"There is no file {spellings[1]}, so that stays text.")
+    return found
+
+
+def _read_file(path: Path, name: str, context: int) -> Attachment:
+    with reading(path), path.open("rb") as file:
+        data = file.read(MAX_IMAGE_BYTES + 1)
+    try:
+        if not data.startswith(b"%PDF"):
+            return _as_text(data, name, context)
+    except PromptTooLongError:
+        raise
+    except LocalspecError:
+        if b"\0" not in data[:4096]:  # It is text, in an encoding that is not read.
+            raise
+    try:
+        (image := Image.read(data, name)).pixels()
+    except NoImageError:
+        cause = f"{name} is a binary file, and neither text nor an image."
+        raise LocalspecError(cause, "Export its text, and attach that.") from None
+    return image
+
+
+def _as_text(data: bytes, name: str, context: int) -> TextFile:
+    if len(data) > MAX_IMAGE_BYTES and b"\0" not in data[:4096]:  # It was not read to its end.
+        raise too_large(name, context)
+    check_size([text := decode_text(data, name)], context)
+    return TextFile(name, text)
+
+
+def _read_folder(top: Path, name: str, context: int, reporter: Reporter) -> Iterator[TextFile]:
+    room, left_out = most_bytes(context), list[str]()
+    for count, path in enumerate(documents(top)):
+        own_name = (Path(name) / path.relative_to(top)).as_posix()
+        if (text := document_text(path)) is None:
+            left_out.append(own_name)
+        elif text.strip():
+            room -= len(text)
+            yield TextFile(own_name, text)
+        if room < 0 or count >= _MOST_FILES:
+            raise too_large(name, context)
+    if left_out:
+        more = f" and {len(left_out) - 3:,} more" * (len(left_out) > 3)
+        reporter.notice(f"Left out as too large or not text: {', '.join(left_out[:3])}{more}.")

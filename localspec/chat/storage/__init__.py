@@ -1,0 +1,1 @@
+"""This package keeps conversations on disk. Start with saved.py."""

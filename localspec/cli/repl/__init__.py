@@ -1,0 +1,1 @@
+"""This package is the interactive chat. Start with loop.py."""

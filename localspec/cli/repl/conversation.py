@@ -1,0 +1,148 @@
+"""The commands that act on the conversation: its files, its turns, and saving it."""
+
+import os
+from collections.abc import Sequence
+from itertools import islice
+
+from markdown_it import MarkdownIt
+
+from localspec.chat.attachments import Attachment, TextFile, read_attachments, too_large
+from localspec.chat.chat import Chat
+from localspec.chat.storage import library
+from localspec.chat.storage.saved import read_chat, save_chat, saving_to
+from localspec.chat.storage.transcript import SUFFIXES, save_transcript
+from localspec.cli.repl.command import Command, counted, split, unquote
+from localspec.errors import LocalspecError
+from localspec.store.files import private_folder
+from localspec.store.home import user_path
+from localspec.ui.reports.chats import chats_table, show_last_turns
+from localspec.ui.terminal import clipboard
+from localspec.ui.terminal.console import printable
+from localspec.ui.terminal.reporter import TerminalReporter
+
+_LISTED_CHATS, _LISTED_FILES = 20, 5
+
+
+class ConversationCommands:
+    def __init__(self, chat: Chat, reporter: TerminalReporter) -> None:
+        self._chat, self._reporter, self._say = chat, reporter, reporter.notice
+        names = library.saved_names
+        self.commands = {
+            "/undo": Command(self._undo, "", "Take back the last message and its answer"),
+            "/copy": Command(self._copy, "[code]", "Copy the last answer, or its last code"),
+            "/file": Command(
+                self._file, "[PATH...|off]", "Attach files, folders or images", opens_files=True
+            ),
+            "/clear": Command(self._clear, "", "Begin a new chat, with the same system message"),
+            "/save": Command(
+                self._save,
+                "[NAME|FILE]",
+                "Save a copy, as Markdown if FILE is .md",
+                opens_files=True,
+            ),
+            "/load": Command(self._load, "[NAME|FILE]", "Open a saved chat", names, True),
+            "/chats": Command(self._list, "", "List the saved chats"),
+            "/delete": Command(self._delete, "NAME", "Delete a saved chat", names, True),
+        }
+
+    def attach(self, paths: Sequence[str]) -> None:
+        """Either all of them are attached, or none."""
+        chat, context = self._chat, self._chat.pair.config.ctx
+        new = [each for path in paths for each in read_attachments(path, context, self._reporter)]
+        if self._tokens([*chat.attachments, *new]) >= context and new:
+            raise too_large(", ".join(dict.fromkeys(paths)), context)
+        if new:
+            chat.attach(new)
+            self.show_attachments()
+
+    def show_attachments(self) -> None:
+        names = [*dict.fromkeys(each.name for each in self._chat.attachments)]
+        more = f" and {len(names) - _LISTED_FILES:,} more" * (len(names) > _LISTED_FILES)
+        size = f" ({counted(n, 'token')})" if (n := self._tokens(self._chat.attachments)) else ""
+        self._say(f"Attached: {', '.join(names[:_LISTED_FILES]) or 'nothing'}{more}{size}.")
+
+    def show_reopened(self) -> None:
+        turns = self._chat.conversation.turns
+        self._say(f"Loaded {counted(len(turns), 'turn')}.")
+        self._reporter.console.line()
+        show_last_turns(self._reporter.console, self._chat.conversation)
+        if turns and not turns[-1].answer:
+            self._say("The last question has no answer. /retry gives it one.")
+
+    def _tokens(self, attachments: Sequence[Attachment]) -> int:
+        files = (each for each in dict.fromkeys(attachments) if isinstance(each, TextFile))
+        tokenize = self._chat.pair.vocabulary.tokenize
+        return sum(len(tokenize(file.fenced, parse_control=False)) for file in files)
+
+    def _file(self, text: str) -> None:
+        if text.lower() == "off":
+            self._chat.attachments = []
+        if text.lower() in ("", "off"):
+            return self.show_attachments()
+        # A terminal writes a dropped file's name in quotes, or with a backslash before each space.
+        for whole in (text, text.replace("\\ ", " ")):
+            if os.path.exists(user_path(whole)):  # noqa: PTH110
+                return self.attach([whole])
+        return self.attach(split(text))
+
+    def _undo(self, _: str) -> None:
+        if not self._chat.conversation.turns:
+            raise LocalspecError("There is nothing to undo.", "Send a message first.")
+        self._chat.undo()
+        self._say("Took back the last message and its answer. Up recalls the message.")
+
+    def _copy(self, what: str) -> None:
+        if what.lower() not in ("", "code"):
+            raise LocalspecError(f"/copy does not take {what}.", "Give /copy or /copy code.")
+        answers = [turn.answer for turn in self._chat.conversation.turns if turn.answer][-1:]
+        if what and answers:
+            answers = [it.content for it in MarkdownIt().parse(answers[0]) if it.type == "fence"]
+        if not answers:
+            cause = "The last answer has no block of code." if what else "There is no answer yet."
+            raise LocalspecError(cause, "Nothing was copied.")
+        # It may well be pasted into a terminal.
+        is_done = clipboard.copy(text := printable(answers[-1]), self._reporter.console)
+        verb = "Copied" if is_done else "Asked the terminal to copy"
+        self._say(f"{verb} {counted(len(text), 'character')}.")
+
+    def _clear(self, _: str) -> None:
+        autosave = self._chat.autosave
+        kept = f" The last chat is saved as {autosave.path.stem}." if autosave.path else ""
+        self._chat.clear()
+        self._say(f"Cleared.{kept}")
+
+    def _save(self, name: str) -> None:
+        chat, path = self._chat, library.chat_path(unquote(name)) if name else library.unused_path()
+        if path.parent == library.chats_folder():
+            with saving_to(path):
+                private_folder(path.parent)
+        if path.name.lower().endswith(SUFFIXES):
+            save_transcript(chat.conversation, chat.pair.target.name, path)
+        else:
+            save_chat(chat.as_saved(), path)
+            chat.save()  # It is then the later of the two, which --continue takes.
+        self._say(f"Saved to {path}")
+
+    def _load(self, name: str) -> None:
+        if not name:
+            return self._list("")
+        path = library.find_chat(unquote(name))
+        self._chat.reopen(path, read_chat(path))
+        return self.show_reopened()
+
+    def _list(self, _: str) -> None:
+        if not (chats := list(islice(library.listed_chats(), _LISTED_CHATS))):
+            return self._say("There are no saved chats.")
+        self._reporter.console.print(chats_table(chats))
+        if len(chats) == _LISTED_CHATS:
+            self._say("These are the latest. `localspec chats` lists all.")
+        return None
+
+    def _delete(self, name: str) -> None:
+        if not name:
+            raise LocalspecError("/delete needs a chat's name.", "/chats lists them.")
+        library.delete_chat(path := library.find_chat(unquote(name)))
+        if path == self._chat.autosave.path:
+            self._chat.autosave.go_on_in(None)
+            self._chat.clear()
+        self._say(f"Deleted {path.stem}.")

@@ -1,0 +1,136 @@
+"""Reading lines, and sending each to the model or to its command."""
+
+import logging
+import re
+import sys
+from collections.abc import Callable
+from functools import partial
+
+from prompt_toolkit import PromptSession
+from rich.table import Table
+
+from localspec.chat.attachments import mentioned_paths
+from localspec.chat.chat import Chat, NoModelError
+from localspec.chat.session import Cancelled, Events
+from localspec.chat.typed_text import revealed, without_quotes
+from localspec.cli.repl.command import Command
+from localspec.cli.repl.conversation import ConversationCommands
+from localspec.cli.repl.settings import SettingCommands
+from localspec.errors import LocalspecError
+from localspec.ui.live.reply_view import ReplyView
+from localspec.ui.terminal.console import is_closed_pipe, plain, show_error
+from localspec.ui.terminal.editor import make_editor
+from localspec.ui.terminal.keys import bracket_pastes, watching_keys
+from localspec.ui.terminal.reporter import TerminalReporter
+
+# A path or a comment, such as "/usr/bin" or "// note", is a message and not a command.
+_COMMAND = re.compile(r"(/[a-zA-Z?]+)(?:\s+(.*))?", re.DOTALL)
+_OTHER_NAMES = {"/?": "/help", "/quit": "/exit", "/bye": "/exit", "/show": "/set", "/new": "/clear"}
+_KEYS = (
+    'Enter sends, Alt-Enter or """ adds lines, Up recalls, and @ attaches a file, with Tab to '
+    "complete it. During a reply, Ctrl-C stops it and Ctrl-T toggles the tint."
+)
+_log = logging.getLogger(__name__)
+
+
+class Repl:
+    def __init__(self, chat: Chat, view: ReplyView, reporter: TerminalReporter) -> None:
+        self._chat, self._view, self._reporter = chat, view, reporter
+        self._say = reporter.notice
+        self._conversation = ConversationCommands(chat, reporter)
+        self._settings = SettingCommands(chat, view, reporter)
+        self._commands = {
+            "/retry": Command(self._retry, "", "Answer the last message again"),
+            **self._conversation.commands,
+            **self._settings.commands,
+            "/help": Command(self._help, "", "Show this list"),
+            "/exit": Command(self._exit, "", "Leave (or Ctrl-D)"),
+        }
+
+    def run(self) -> None:
+        commands, chat = self._commands.items(), self._chat
+        editor = make_editor(
+            {name: it.description for name, it in commands},
+            {name: it.choices for name, it in commands if it.choices or it.opens_files},
+            keeps_history=chat.autosave.is_on,
+        )
+        chat.session.recall_saved_chats()
+        self._say(f"{self._settings.describe_model()} /help lists the commands.")
+        if chat.conversation.turns:
+            self._conversation.show_reopened()
+        if chat.attachments:
+            self._conversation.show_attachments()
+        while True:
+            try:
+                self._handle(_read_line(editor))
+            except EOFError:
+                break
+            except KeyboardInterrupt:
+                self._say("/exit or Ctrl-D leaves.")
+            except Exception as error:  # The conversation outlives any but these.
+                if isinstance(error, NoModelError) or is_closed_pipe(error, sys.stdout):
+                    raise
+                _log.debug("The line failed.", exc_info=True)
+                show_error(self._reporter.console, error)
+        if chat.autosave.is_on and chat.autosave.path:
+            self._say(
+                f"Saved as {chat.autosave.path.stem}. `localspec chat --continue` reopens it."
+            )
+
+    def _handle(self, line: str) -> None:
+        """What was pasted into the line has stand-ins, and so names no file."""
+        unquoted = without_quotes(line)
+        text, is_pasted = revealed(unquoted), not line.lstrip().startswith("/")
+        command = None if line.lstrip().startswith('"""') else _COMMAND.fullmatch(text.strip())
+        if command and not (is_pasted and "\n" in text.strip()):
+            self._run(command[1].lower(), command[2] or "", is_pasted=is_pasted)
+        elif text.strip():
+            self._send(text, [*map(revealed, mentioned_paths(unquoted, self._reporter))])
+
+    def _run(self, name: str, argument: str, *, is_pasted: bool) -> None:
+        if (command := self._commands.get(_OTHER_NAMES.get(name, name))) is None:
+            raise LocalspecError(f"{name} is not a command.", "/help lists them.")
+        if is_pasted and command.opens_files and argument:
+            cause = "Pasted text never makes localspec open a file."
+            raise LocalspecError(cause, f"Type {name} yourself, and paste what follows it.")
+        command.run(argument)
+
+    def _send(self, text: str, paths: list[str]) -> None:
+        waiting = list(self._chat.attachments)
+        try:
+            self._conversation.attach(paths)
+            self._reply(partial(self._chat.send, text))
+        finally:  # If it could not be sent, its own files do not wait for the next message.
+            self._chat.attachments = self._chat.attachments and waiting
+
+    def _reply(self, begin: Callable[[Cancelled], Events]) -> None:
+        self._reporter.console.line()
+        with watching_keys(self._view.toggle_tint) as cancelled:
+            finished = self._view.show(self._chat.pair, begin(cancelled))
+        if finished.limit == "context":
+            self._say("The reply filled the context. /set ctx N makes it longer.")
+        self._reporter.console.line()
+
+    def _retry(self, _: str) -> None:
+        if not self._chat.conversation.turns:
+            raise LocalspecError("There is nothing to retry.", "Send a message first.")
+        self._reply(self._chat.session.retry)
+
+    def _help(self, _: str) -> None:
+        table = Table.grid(padding=(0, 2))
+        for name, command in self._commands.items():
+            table.add_row(plain(f"{name} {command.arguments}", "bold"), command.description)
+        self._reporter.console.print(table)
+        self._say(_KEYS)
+
+    def _exit(self, _: str) -> None:
+        raise EOFError
+
+
+def _read_line(editor: PromptSession[str]) -> str:
+    try:
+        return editor.prompt()
+    except OSError as error:  # The terminal is gone.
+        raise EOFError from error
+    finally:
+        bracket_pastes(on=True)  # The editor has turned that off.

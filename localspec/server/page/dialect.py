@@ -1,0 +1,65 @@
+"""The page's own requests: a chat completion, whose reply says who drafted each piece."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+from localspec.chat.processor import PreparedRequest
+from localspec.chat.request import ChatRequest
+from localspec.server.dialects.chat import ChatBody
+from localspec.server.dialects.options import Host
+from localspec.server.dialects.writer import Answer, Part, Writer
+from localspec.server.failures import describe
+from localspec.server.page.activity import figures_of
+
+
+class PageBody(ChatBody, kw_only=True):
+    stream: bool = True
+
+    def to_request(self, host: Host) -> ChatRequest:
+        return replace(super().to_request(host), may_forget=True)
+
+    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
+        return _PageWriter(host, prepared)
+
+
+class _PageWriter(Writer):
+    """It writes a line of JSON for each part."""
+
+    media_type = "application/x-ndjson"
+
+    def __init__(self, host: Host, prepared: PreparedRequest) -> None:
+        super().__init__(host.model)
+        self._is_shortened = prepared.is_shortened
+
+    def whole(self, answer: Answer) -> object:
+        return _pieces(Part(answer.pieces)) | self._ending(answer)
+
+    def part(self, part: Part) -> Iterator[str]:
+        yield _line(_pieces(part) | {"figures": figures_of(part.so_far)})
+
+    def closing(self, answer: Answer) -> Iterator[str]:
+        yield _line(self._ending(answer))
+
+    def failure(self, error: Exception) -> Iterator[str]:
+        yield _line(describe(error, "openai")[1])
+
+    def keep_alive(self) -> Iterator[str]:
+        yield _line({})
+
+    def _ending(self, answer: Answer) -> dict[str, object]:
+        figures, limit = figures_of(answer.statistics), answer.finished.limit
+        return {"done": True, "figures": figures, "limit": limit, "shortened": self._is_shortened}
+
+
+def _pieces(part: Part) -> dict[str, object]:
+    said = (piece for piece in part.pieces if piece.text)
+    return {
+        "pieces": [
+            {"text": it.text, "drafter": it.drafter, "reasoning": it.reasoning} for it in said
+        ]
+    }
+
+
+def _line(record: object) -> str:
+    return json.dumps(record, separators=(",", ":")) + "\n"

@@ -1,0 +1,41 @@
+"""The page as one document, which the browser lets load nothing and run nothing else."""
+
+import base64
+import functools
+import hashlib
+from importlib.resources import files
+
+from starlette.responses import HTMLResponse, Response
+
+
+def page_response(status: int = 200) -> Response:
+    document, policy = _document()
+    headers = {
+        "content-security-policy": policy,
+        "x-content-type-options": "nosniff",
+        "referrer-policy": "same-origin",
+        "cache-control": "no-cache",
+    }
+    return HTMLResponse(
+        document, status, headers | ({"www-authenticate": "Bearer"} if status == 401 else {})
+    )
+
+
+@functools.cache
+def _document() -> tuple[str, str]:
+    html, style, script = (
+        (files("localspec.server.page") / f"page.{kind}").read_text("utf-8")
+        for kind in ("html", "css", "js")
+    )
+    html = html.replace('<link rel="stylesheet" href="page.css">', f"<style>{style}</style>")
+    html = html.replace('<script type="module" src="page.js">', f'<script type="module">{script}')
+    policy = (
+        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+        "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'"
+    )
+    return html, policy
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

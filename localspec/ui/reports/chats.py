@@ -1,0 +1,60 @@
+"""The table of saved chats, and the last turns of one that is reopened."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from localspec.chat.conversation import Conversation
+from localspec.chat.storage.library import ListedChat
+from localspec.engine.events import Piece
+from localspec.ui.markdown.stream import MarkdownStream
+from localspec.ui.terminal.console import plain, simple_table
+from localspec.ui.terminal.drawing import Rows
+
+_SHOWN_TURNS = 5
+_QUESTION, _EARLIER_ANSWER, _LAST_ANSWER, _TITLE = 500, 1500, 20_000, 60  # characters
+
+
+def chats_table(chats: Iterable[ListedChat]) -> Table:
+    table = simple_table(
+        Column("Chat", overflow="fold", min_width=17),
+        Column("Changed", no_wrap=True),
+        Column("Turns", justify="right", no_wrap=True),
+        Column("Model", overflow="fold"),
+        Column("First question"),
+    )
+    for listed in chats:
+        conversation, setup = listed.chat
+        model = Path(setup.model).stem if Path(setup.model).is_absolute() else setup.model
+        cells = (f"{listed.changed:%b %d %H:%M}", str(len(conversation.turns)), model)
+        table.add_row(*map(plain, (listed.path.stem, *cells, _start(listed.title, _TITLE))))
+    return table
+
+
+def one_line(listed: ListedChat) -> str:
+    turns, title = len(listed.chat.conversation.turns), _start(listed.title, 44)
+    return f"{listed.changed:%b %d %H:%M}, {turns} turn{'s' * (turns != 1)}: {title}"
+
+
+def show_last_turns(console: Console, conversation: Conversation) -> None:
+    shown = conversation.turns[-_SHOWN_TURNS:]
+    for turn in shown:
+        question = plain(_start(turn.own_words, _QUESTION))
+        attached = plain(
+            f" [{_start(', '.join(turn.attached), _TITLE)}]" * bool(turn.attached), "dim"
+        )
+        console.print(Text.assemble(("> ", "green"), question, attached), end="\n\n")
+        markdown = MarkdownStream(console)
+        markdown.add(
+            Piece(_start(turn.answer, _LAST_ANSWER if turn is shown[-1] else _EARLIER_ANSWER))
+        )
+        markdown.close()
+        if rows := markdown.take_finished():
+            console.print(Rows(rows, end="\n\n"))
+
+
+def _start(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length].rstrip()}…"
