@@ -5,8 +5,8 @@
     python3 run.py check                lint, types, import rules and tests
     python3 run.py check --gpu          the tests that need a GPU
 
-Needs only Python 3.11 or later. The checks need a C++ compiler, and on Linux a few more programs,
-which .ci/run installs.
+Needs only Python 3.11 or later. The checks need a C++ compiler, Node.js and Chromium, and on Linux
+a few more programs, which .ci/run installs.
 """
 
 import hashlib

@@ -22,6 +22,7 @@ CHECKS = [
     ["mypy", "--strict", "localspec"],
     ["lint-imports"],
     ["python", "-m", "scripts.lint_kernels"],
+    ["python", "-m", "scripts.lint_page"],
     ["pytest", "--numprocesses", "2", "--dist", "loadfile"],
 ]
 GPU_CHECKS = [["pytest", "--gpu", "--verbose", "-rP", "tests/gpu"]]

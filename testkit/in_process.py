@@ -9,6 +9,7 @@ import pytest
 
 from localspec.chat.processor import RequestProcessor
 from localspec.reporting import Reporter
+from localspec.runtime.image_tokens import is_text
 from localspec.server.listener import Listener
 from localspec.server.loading import ModelSettings
 from localspec.server.observer import Observer
@@ -101,7 +102,8 @@ class InProcess(Clients):
         return self._is_over
 
     def _script(self, chat_request, prepared, processor):
-        self.prepared, self._prompt = prepared, processor.vocabulary.detokenize(prepared.prompt)
+        text = filter(is_text, prepared.prompt)
+        self.prepared, self._prompt = prepared, processor.vocabulary.detokenize(text)
         if not callable(self.reply):
             return self.reply
         reply = self.reply(chat_request)

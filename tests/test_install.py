@@ -97,7 +97,7 @@ def test_a_git_address_installs_with_or_without_a_compiler(tmp_path, tiny, has_c
 
 @pytest.mark.parametrize(
     ("line", "offered"),
-    [("ch", "chat"), ("fit smollm2-1.", "smollm2-1.7b"), ("chat m --draft loo", "lookup")],
+    [("ben", "bench"), ("fit smollm2-1.", "smollm2-1.7b"), ("chat m --draft loo", "lookup")],
 )
 def test_the_shell_completes_commands_models_and_drafters(installed, line, offered):
     words = {"COMP_WORDS": f"localspec {line}", "COMP_CWORD": str(len(line.split()))}

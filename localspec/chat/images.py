@@ -49,7 +49,9 @@ class Image:
         from PIL.Image import Image as Opened
 
         with _opened(data, name) as opened:
-            is_sideways = Opened.getexif(opened).get(_ORIENTATION) in _SIDEWAYS
+            # The method of PNG's own class would decode it all. TIFF's size is already upright.
+            turn = Opened.getexif(opened).get(_ORIENTATION)
+            is_sideways = turn in _SIDEWAYS and opened.format != "TIFF"
             sides, kind = opened.size[:: -1 if is_sideways else 1], str(opened.format)
         if len(data) > MAX_IMAGE_BYTES:
             raise LocalspecError(f"{name} is over {MAX_IMAGE_BYTES // MIB} MiB.", "Scale it down.")

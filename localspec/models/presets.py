@@ -34,7 +34,8 @@ def preset_for(model: str) -> Preset:
 def configured(model: str, config: LoadConfig) -> LoadConfig:
     """Add the model's own load settings, where no flag has set them."""
     own = preset_for(model).load
-    return config.with_flags(**{name: own[name] for name in own.keys() - config.given})
+    flags = {name: own[name] for name in own.keys() - config.given}
+    return config.with_flags(**flags) if flags else config
 
 
 def sensible_sampling(values: Mapping[str, object]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from itertools import accumulate
 from operator import sub
 from typing import Any, Self
 
-from localspec.config import BASE_CTX, DEFAULT_CTX, ON_CPU, LoadConfig, Placement
+from localspec.config import BASE_CTX, ON_CPU, LoadConfig, Placement
 from localspec.drafters.request import DraftPlan
 from localspec.models.info import ModelInfo
 from localspec.models.projector import Projector, find_projector
@@ -106,11 +106,11 @@ class LoadPlan:
             on_gpu=bool(self.machine.gpus) and (is_target or config.draft_device != ON_CPU),
             branching=is_target and can_branch and model.shape.can_branch,
             together=is_target and together,
-            whole_images=is_target and self._needs_whole_images,
+            whole_images=is_target and self.needs_whole_images,
         )
 
     @property
-    def _needs_whole_images(self) -> bool:
+    def needs_whole_images(self) -> bool:
         return self.projector is not None and self.reads_images and not self.projector.is_causal
 
     @property
@@ -139,8 +139,9 @@ class LoadPlan:
 
     @property
     def command(self) -> str:
-        is_chat = self.config.parallel == 1
-        defaults = LoadConfig(ctx=min(DEFAULT_CTX, self.target.shape.context))
+        is_chat, ctx = self.config.parallel == 1, self.config.ctx
+        is_open = "ctx" not in self.config.given and ctx >= min(BASE_CTX, self.target.shape.context)
+        defaults = LoadConfig(ctx=ctx if is_open else 0)
         words = ["localspec", "chat" if is_chat else "serve", self.target.reference]
         words += self.drafters.request.flags(spell_out_auto=False)
         return shell_command(words + self.config.flags_beyond(defaults))

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from localspec.drafters.kinds.lookup import LOOKUP
 from localspec.drafters.request import AUTO
+from localspec.drafters.resolve import heads_trained_for
 from localspec.drafters.search import Finding, drafts_to_fetch, small_drafts_on_disk
 from localspec.drafters.spec import DrafterSpec
 from localspec.errors import LocalspecError
@@ -43,14 +44,21 @@ def fastest_first(plan: LoadPlan, findings: Iterable[Finding]) -> list[tuple[Fin
 
 
 def with_draft_on_disk(
-    plan: LoadPlan, planner: Planner, reporter: Reporter | None = None
+    plan: LoadPlan, planner: Planner, reporter: Reporter | None = None, *, besides: str = ""
 ) -> LoadPlan:
-    """If `auto` has found no drafter, take the fastest on this machine that loads and fits."""
+    """Take the fastest drafter on this machine that loads and fits, if `auto` knows of none.
+
+    A head that was trained here, and was not measured to be the fastest, gives way to it too.
+    """
     drafters = plan.drafters
-    is_open = AUTO in drafters.request.methods and drafters.is_on and not drafters.specs
-    if not (is_open and isinstance(plan.target.gguf, LocalModel)):
+    is_auto = AUTO in drafters.request.methods and drafters.is_on
+    if not (is_auto and isinstance(plan.target.gguf, LocalModel)):
         return plan
-    for finding, _ in fastest_first(plan, small_drafts_on_disk(plan.target)):
+    losers = {head.path for head in heads_trained_for(plan.target) if not head.leads}
+    if drafters.request.references or any(it.info.reference not in losers for it in drafters.specs):
+        return plan
+    found = (it for it in small_drafts_on_disk(plan.target) if it.draft not in {*losers, besides})
+    for finding, _ in fastest_first(plan, found):
         assert finding.spec is not None
         drafted = replace(plan, drafters=replace(drafters, specs=(finding.spec,)))
         with suppress(LocalspecError):  # `localspec drafts` says what is wrong with it.

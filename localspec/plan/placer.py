@@ -52,7 +52,10 @@ class Placer:
         self._sizer = sizer
 
     def place(self, plan: LoadPlan) -> Placed:
-        return _with_images(self._with_snapshots(plan))
+        placed = _with_images(self._with_snapshots(plan))
+        if plan.needs_whole_images and not placed.plan.reads_images:  # A shorter batch will do.
+            return self._with_snapshots(plan.with_config(images="off"))
+        return placed
 
     def _with_snapshots(self, plan: LoadPlan) -> Placed:
         """Snapshots beyond the fewest take neither the headroom nor another GPU."""

@@ -61,9 +61,9 @@ class Projector:
         native.take_error()
         self._handle = mtmd.mtmd_init_from_file(os.fsencode(path), model.handle, params)
         if not self._handle:
-            cause = f"llama.cpp cannot load {path} for {model.name}: {native.take_error()}"
-            cause = cause.partition("\n")[0] + "."
-            if native.means_out_of_memory(cause):
+            reason = native.take_error().partition("\n")[0].removeprefix("error: ")
+            cause = f"llama.cpp cannot load {path} for {model.name}: {reason}."
+            if native.means_out_of_memory(reason):
                 raise AllocationError(cause, "Try --images cpu, or lower --ctx.")
             raise LocalspecError(cause, "Give the model's own with --mmproj FILE.")
         self._prepared, self._latest = ExitStack(), ("", list[Any]())

@@ -16,9 +16,10 @@ _FILE = "history"
 def recall() -> list[str]:
     """The oldest comes first."""
     try:
-        lines = (home() / _FILE).read_bytes().decode(errors="replace").split("\n")
+        data = path.read_bytes() if (path := home() / _FILE).is_file() else b""
     except OSError:
         return []
+    lines = data.decode(errors="replace").split("\n")
     runs = groupby(lines, key=lambda line: line.startswith("+"))
     return ["\n".join(line[1:] for line in run) for is_entry, run in runs if is_entry]
 

@@ -23,7 +23,6 @@ MIB = 2**20
 def served(hub, tiny):
     model = tiny.read_bytes()
     hub.repos[REPO] = {
-        "mmproj-tiny-Q8_0.gguf": b"a projector",
         "mtp-tiny-Q8_0.gguf": b"a head",
         "tiny-Q4_K_M.gguf": model,
         "tiny-Q8_0.gguf": model + bytes(25 * MIB),  # The client writes in pieces of 10 MiB.

@@ -1,11 +1,11 @@
 import json
 import shutil
-import sys
 
 import pytest
 
 from localspec.models.gguf.shape import Cache, Shape
 from testkit.commands import run, run_json, symlink
+from testkit.other_programs import empty_user_folder, place
 from testkit.skeleton import write_skeleton
 from testkit.tiny import TOKENS, write_tiny_model
 
@@ -14,19 +14,7 @@ DIGEST = "ab" * 32
 
 @pytest.fixture(autouse=True)
 def user(tmp_path, monkeypatch, hub):
-    """A home folder without models of the person who runs the tests."""
-    for variable in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(variable, str(tmp_path / "user"))
-    for variable in ("XDG_CACHE_HOME", "OLLAMA_MODELS", "LLAMA_CACHE"):
-        monkeypatch.delenv(variable, raising=False)
-    if sys.platform != "linux":  # Its usual place is not under .cache there.
-        monkeypatch.setenv("LLAMA_CACHE", str(tmp_path / "user/.cache/llama.cpp"))
-    return tmp_path / "user"
-
-
-def place(path):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+    return empty_user_folder(tmp_path / "user", monkeypatch)
 
 
 @pytest.fixture
@@ -107,8 +95,8 @@ def test_sidecars_come_from_the_repositorys_listing(hub, target, tiny):
     }
     found = [(each["draft"], each["kind"], each["works"]) for each in drafters("maker/m").values()]
     assert found == [
-        ("lookup", "lookup", True),
         ("maker/m:m-DRAFT-Q8_0.gguf", "model", True),
+        ("lookup", "lookup", True),
         ("maker/m:MTP/mtp-m-Q8_0.gguf", "mtp", False),
         ("maker/m:dflash2-m-Q8_0.gguf", "dflash", False),
     ]
@@ -122,4 +110,5 @@ def test_the_catalog_answers_without_the_hub(hub):
     assert works == {"lookup": True, "dflash": True, "model": True, "dspark": True}
     assert drafters("devstral-small-2-24b")["qwen3-0.6b:Q8_0"]["other_vocabulary"]
     found = [(each["kind"], each["works"]) for each in drafters("qwen3.6-27b").values()]
-    assert found == [(kind, True) for kind in ("lookup", "mtp", "mtp", "dflash", "model")]
+    assert sorted(found) == [(it, True) for it in ("dflash", "lookup", "model", "mtp", "mtp")]
+    assert found[-1][0] == "lookup"

@@ -42,7 +42,7 @@ def test_llama_server_gets_the_pair_and_every_setting():
 def test_vllm_gets_one_method_and_a_note_of_the_other():
     options, notes = export("vllm", *PAIR)
     config = json.loads(options["--speculative-config"])
-    assert (options["serve"], options["--max-model-len"]) == ("Qwen/Qwen3-8B-GGUF:Q4_K_M", "8192")
+    assert (options["serve"], options["--max-model-len"]) == ("Qwen/Qwen3-8B-GGUF:Q4_K_M", "32768")
     assert (config["method"], config["num_speculative_tokens"]) == ("draft_model", 3)
     assert "Lookup is left out" in notes and "whether or not it pays" in notes
     exported = run_json("fit", *PAIR, "--export", "vllm")["export"]

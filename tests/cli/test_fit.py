@@ -150,7 +150,7 @@ def test_a_repository_is_sized_from_its_header(hub, big, tmp_path, ignores_range
     local, remote = (run_json("fit", each, "--vram", 24)["plans"][0] for each in (big, REPO))
     assert (remote["target"], remote["quant"], remote["dry_run"]) == (REPO, "Q8_0", True)
     assert remote["bytes"] == local["bytes"]
-    assert remote["bytes"]["kv_cache"] == 256 * MIB
+    assert remote["bytes"]["kv_cache"] == 1024 * MIB
     assert remote["bytes"]["recurrent_state"] == 50.25 * MIB * (1 + remote["snapshots"]) > 200 * MIB
     assert hub.bytes_sent <= 8 * MIB and hub.downloads == []
     assert not list((tmp_path / "hf").rglob("*.gguf"))
@@ -248,7 +248,7 @@ def test_an_idle_gpu_is_reported_with_its_fix(tiny, tmp_path, monkeypatch):
 
 
 def test_each_slot_takes_a_whole_cache_and_the_command_serves_them():
-    flags = ("fit", "qwen3-8b", "--vram", 48, "--draft", "qwen3-0.6b:Q8_0")
+    flags = ("fit", "qwen3-8b", "--vram", 48, "--ctx", 8192, "--draft", "qwen3-0.6b:Q8_0")
     one, four = (run_json(*flags, "--parallel", slots)["plans"][0] for slots in (1, 4))
     assert four["bytes"]["kv_cache"] == 4 * one["bytes"]["kv_cache"]
     assert four["bytes"]["draft"] > one["bytes"]["draft"] + 2 * GIB

@@ -35,9 +35,9 @@ def test_the_inner_head_is_found_listed_counted_and_compared(target, tmp_path):
     block = generated.dflash(2).write(target.with_name("block.gguf"))
     listed = run_json("drafts", target)["drafters"]
     assert [(each["draft"], each["head"], each["works"]) for each in listed] == [
-        ("lookup", None, True),
-        ("mtp", "MTP", True),
         (str(block), "DFlash2", True),
+        ("mtp", "MTP", True),
+        ("lookup", None, True),
     ]
     headed, alone = run_json("fit", target, "--vram", 8)["plans"]
     assert (headed["draft"], headed["dry_run"], headed["snapshots"]) == ("mtp", True, 7)

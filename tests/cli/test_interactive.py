@@ -5,10 +5,9 @@ import re
 
 import pytest
 
+from testkit.chats import SHORT
 from testkit.commands import Terminal
 from testkit.tiny import write_tiny_model
-
-SHORT = ("--max-tokens", 12, "--seed", 1)
 
 
 def saved_messages(terminal, tmp_path):
@@ -105,7 +104,7 @@ def test_the_commands_on_the_conversation(tiny, tmp_path):
         assert saved_messages(terminal, tmp_path) == ["Be [bold]brief"]
         assert "kept" in terminal.enter("/load")
         assert "Loaded 1 turn" in terminal.enter("/load kept")
-        assert "Cannot read" in terminal.enter("/load missing")
+        assert "No saved chat is named" in terminal.enter("/load missing")
         assert saved_messages(terminal, tmp_path) == second
         terminal.child.send("/exit\r")
         assert terminal.exit_status() == 0

@@ -46,7 +46,7 @@ def test_the_catalog_covers_the_families_with_several_quants():
 def test_an_entry_is_whole_and_its_figures_agree(entry):
     assert entry.title and entry.released and entry.license != "unknown"
     assert entry.quant in entry.sizes
-    assert (entry.status == "run") == entry.name.startswith("smollm")
+    assert (entry.status == "run") == entry.name.startswith(("smollm", "smolvlm"))
     for quant, size in entry.sizes.items():
         bits = 8 * size / (entry.shape.billions * 1e9)
         # Small models keep much at 8 bits.
@@ -98,7 +98,7 @@ def test_a_users_file_adds_entries_and_overrides_fields(home, content):
         ('"Q6_K"', "Q6_K", r"not valid TOML.*line 10"),
         ("drafts =", "draft =", r"line 11, qwen3-8b: .*unknown field `draft`"),
         ("131072", "-1", r"line 12, shape.context of qwen3-8b: Expected `int` >= 1"),
-        ("sources = [", "# [", r"line 3, mine-1.5b: .*missing required field `sources`"),
+        ("sources = [", "# [", r"line 3, mine-1.5b: .*needs `sources` or a `path`"),
         ("me/Mine-GGUF", "../up", r"line 7, sources\[0\].repo of mine-1.5b"),
         ('models."mine-1.5b"', "models.mine-1.5b", r'line 3: .* Write \[models."mine-1.5b"\]'),
         ('starter = "mine-1.5b"', 'starter = "other"', 'the starter "other" has no entry'),

@@ -29,7 +29,10 @@ def roomy(tmp_path_factory):
 
 
 def needed(model, flags):
-    return compare(model, *flags, cpu_with(GIB), Reporter())[0].footprint.total
+    """Measure it with 8,192 tokens, which is the most that a plan gives up anything for."""
+    request, config = flags
+    config = config.with_flags(ctx=8192)
+    return compare(model, request, config, cpu_with(GIB), Reporter())[0].footprint.total
 
 
 @pytest.mark.parametrize(
@@ -50,6 +53,33 @@ def test_what_fits_exactly_is_left_alone(roomy):
     notices = Notices()
     plan = prepare(roomy, *parse_flags(), notices, cpu_with(needed(roomy, parse_flags())))
     assert (plan.config.ctx, plan.config.kv_type, notices.text) == (8192, "f16", "")
+
+
+def test_the_context_takes_what_is_spare_up_to_32768_and_leaves_headroom(roomy):
+    least = needed(roomy, parse_flags())
+    machines = [cpu_with(round((least + extra * MIB) / 0.75)) for extra in (0.5, 8, 100)]
+    plans = [prepare(roomy, *parse_flags(), Reporter(), here) for here in machines]
+    short, middling, long = (plan.config.ctx for plan in plans)
+    assert short == 8192 < middling < long == 32768
+    assert compare(roomy, *parse_flags(), machines[1], Reporter())[0].plan.config.ctx == middling
+
+
+def test_a_projector_is_counted_and_gives_way_unless_images_are_asked_for():
+    def planned(on, **flags):
+        estimate = compare("gemma-3-12b", *parse_flags(ctx=8192, **flags), on, Reporter())[0]
+        return estimate.settled.config.images, estimate.footprint, estimate.fits
+
+    (place, seeing, _), (_, blind, _) = planned(machine(24)), planned(machine(24), images="off")
+    assert place == "gpu" and 0.8 * GIB < seeing.total - blind.total == seeing.projector < 1.4 * GIB
+    tight = machine(blind.total / GIB + 1)
+    place, beside, fits = planned(tight)
+    assert (place, beside.total, beside.ram, fits) == ("cpu", blind.total, seeing.projector, True)
+    assert not planned(tight, images="gpu")[2]
+    small = cpu_with(planned(cpu_with(64 * GIB), images="off")[1].total + 100 * MIB)
+    assert planned(small)[::2] == ("off", True) and planned(small, images="on")[::2] == (
+        "cpu",
+        False,
+    )
 
 
 def test_flags_are_never_overruled(roomy):
@@ -82,7 +112,7 @@ class FetchedError(Exception):
 
 @pytest.fixture
 def fetching(monkeypatch):
-    def stop(name, selector, *_):
+    def stop(name, selector, *_, **__):
         raise FetchedError(f"{name}:{selector}")
 
     monkeypatch.setattr(install, "install", stop)

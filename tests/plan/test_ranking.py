@@ -32,7 +32,7 @@ def test_the_first_plan_has_four_bits_a_long_context_and_headroom(on, share):
     first = ranking[0].estimate
     assert quant_bits(first.plan.target.quant) in (4, 5) and first.plan.target.shape.billions > 4
     assert first.plan.config.ctx == 32768 <= first.max_context
-    assert first.footprint.ram <= 0.75 * (on.ram or 0)
+    assert first.footprint.ram <= max(0.75 * (on.ram or 0), first.footprint.projector)
     assert len(set(names(ranking))) == len(ranking) >= 8
     for estimate in (ranked.estimate for ranked in ranking):
         assert estimate.fits and estimate.footprint.total <= share * on.budget

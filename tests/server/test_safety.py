@@ -210,6 +210,7 @@ def test_the_terminal_shows_the_meter_and_a_line_for_each_request(model):
         terminal.child.sendintr()
         assert terminal.exit_status() == 130
     assert re.search(
-        r"200 /v1/completions · prompt 2 \(\d cached\) · cut off · 3 tokens", terminal.text
+        r"200 /v1/completions · prompt 2 \(\d cached\) · cut off by max-tokens · 3 tokens",
+        terminal.text,
     )
     assert "unknown option novelty" in terminal.text and "╭" not in terminal.text

@@ -37,6 +37,7 @@ def machine_record(machine: Machine) -> dict[str, object]:
 def _record(estimate: PlanEstimate) -> dict[str, object]:
     plan, sizes = estimate.plan, asdict(estimate.footprint)
     ram, by_gpu, entry = sizes.pop("ram"), sizes.pop("by_gpu"), plan.target.entry
+    sizes["overhead"] += (projector := sizes.pop("projector"))
     device = estimate.settled.config.draft_device
     return {
         "target": plan.target.model,
@@ -59,6 +60,7 @@ def _record(estimate: PlanEstimate) -> dict[str, object]:
         "tools": entry.tools if entry else None,
         "reasoning": entry.reasoning if entry else None,
         "images": estimate.settled.config.images if plan.projector else None,
+        "projector_bytes": projector,
         "snapshots": estimate.snapshots,
         "dry_run": estimate.dry_run,
         "plain": _speed_record(estimate.plain),

@@ -94,7 +94,8 @@ def rank(
         capability = (
             size / 2 ** (age / _DOUBLING_MONTHS) * (needs.coder_factor if entry.coder else 1)
         )
-        estimate = planner.estimate(replace(plan, machine=machine))
+        pinned = plan.config.with_flags(ctx=plan.config.ctx)  # Its command must ask for as much.
+        estimate = planner.estimate(replace(plan, machine=machine, config=pinned))
         ranked = Ranked(
             entry, estimate, tier, capability, request.is_auto != plan.drafters.request.is_auto
         )

@@ -19,6 +19,8 @@ from localspec.errors import LocalspecError
 from localspec.llm.pair import Pair
 from localspec.plan.headroom import added_bytes
 from localspec.plan.load_plan import LoadPlan
+from localspec.plan.own_drafts import with_draft_on_disk
+from localspec.plan.planner import Planner
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
 from localspec.train.config import TrainConfig
@@ -86,6 +88,7 @@ def _plan_with_head(plain: LoadPlan, head: str, reporter: Reporter) -> LoadPlan:
         return prepare(target.reference, request, config, reporter, plain.machine)
 
     auto = resolve_drafters(target, DraftRequest(), DraftAccess.DISK, Reporter(), besides=[head])
+    auto = with_draft_on_disk(replace(plain, drafters=auto), Planner(), besides=head).drafters
     with suppress(LocalspecError):
         both = beside(head, auto.main, reporter=Reporter()) if auto.specs else None
         if both and len(both.drafters.specs) == 2:

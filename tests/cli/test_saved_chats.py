@@ -1,0 +1,223 @@
+"""Saving and reopening chats, through a pseudo-terminal."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import stat
+from pathlib import Path
+
+import pytest
+
+from testkit.chats import SHORT, latest_messages
+from testkit.commands import Terminal, error_of, linux_only, run_json
+from testkit.tiny import write_tiny_model
+
+
+@pytest.fixture
+def endless(tmp_path):
+    return write_tiny_model(tmp_path / "m.gguf", metadata={"context_length": 10**6})
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def leave(terminal):
+    terminal.wait_for_prompt()
+    terminal.child.send("\x04")
+    assert terminal.exit_status() == 0
+
+
+def start_endless_reply(terminal, question):
+    terminal.enter("/set max_tokens default")
+    terminal.child.send(f"{question}\r")
+    terminal.wait_until(lambda: re.search(r"│ [\d.]+ tok/s", terminal.text))
+
+
+def test_a_kill_in_the_fifth_reply_keeps_four_turns_and_the_question(endless):
+    with Terminal("chat", endless, *SHORT, "--ctx", 200_000, "--system", "Be brief.") as terminal:
+        for number in range(1, 5):
+            terminal.enter(f"Question {number}")
+        answers = latest_messages()[2::2]
+        start_endless_reply(terminal, "Question 5")
+        terminal.child.kill(signal.SIGKILL)
+    assert len(answers) == 4 and all(answers)
+    with Terminal("chat", "--continue", "--max-tokens", 12) as terminal:
+        terminal.wait_for("The last question has no answer")
+        turns = [f"> Question {number} {answer}" for number, answer in enumerate(answers, 1)]
+        assert " ".join([*turns, "> Question 5"]) in " ".join(terminal.text.split())
+        terminal.enter("/retry")
+    system, *messages = latest_messages()
+    assert (system, len(messages), messages[1:8:2]) == ("Be brief.", 10, answers) and messages[9]
+    assert len(run_json("chats")["chats"]) == 1
+
+
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGHUP"])
+@pytest.mark.parametrize("is_replying", [True, False])
+def test_a_signal_leaves_the_terminal_usable_and_the_reply_saved(endless, ending, is_replying):
+    with Terminal("chat", endless, *SHORT, "--ctx", 200_000) as terminal:
+        terminal.enter("Hi")
+        if is_replying:
+            start_endless_reply(terminal, "Go on")
+            assert terminal.screen.cursor.hidden
+        assert not terminal.child.getecho()
+        terminal.child.kill(number := getattr(signal, ending))
+        terminal.exit_status()
+        assert terminal.child.signalstatus == number and "Traceback" not in terminal.raw
+        assert terminal.child.getecho() and not terminal.screen.cursor.hidden
+        assert terminal.raw.rfind("\x1b[?2004l") > terminal.raw.rfind("\x1b[?2004h")
+    assert len(messages := latest_messages()) == 2 + 2 * is_replying and all(messages)
+
+
+def test_a_chat_of_the_first_release_opens_whole_and_stays_as_it_is(tiny, home):
+    sample = Path(__file__).parents[1] / "release/7395e8a/home/chats/harbour.json"
+    (home / "chats").mkdir(parents=True)
+    text = sample.read_text("utf-8").replace("$folder", str(tiny.parent))
+    (old := home / "chats/harbour.json").write_text(text, "utf-8")
+    with Terminal("chat", "--continue", *SHORT) as terminal:
+        terminal.wait_for("jwabjzrje")
+        assert "> Where is the café?" in terminal.text
+        terminal.enter("And the harbour?")
+    assert latest_messages()[:4] == [
+        "Be brief.",
+        "Where is the café?",
+        "jwabjzrje",
+        "And the harbour?",
+    ]
+    assert old.read_text("utf-8") == text and mode(home / "chats") == 0o700
+
+
+def test_chats_are_listed_chosen_and_deleted(tiny, home):
+    assert "no saved chat" in error_of("chat", "--continue", "-p", "Hi")
+    with Terminal("chat", tiny, *SHORT) as terminal:
+        terminal.enter("/set temperature 0.25")
+        for question in ("About \x1b[200~[bold]boats\x1b[201~", "About tides", "About gulls"):
+            terminal.enter(question)
+            assert "The last chat is saved as" in terminal.enter("/clear")
+        assert re.search(r"gulls.*tides.*\[bold\]boats", terminal.enter("/chats"), re.DOTALL)
+    gulls, tides, boats = (each["name"] for each in run_json("chats")["chats"])
+    with Terminal("chat", "--resume") as terminal:
+        terminal.wait_for("Number")
+        terminal.child.send("2\r")
+        terminal.wait_for("> About tides")
+        assert "0.25" in terminal.enter("/set temperature")
+        assert "Deleted" in terminal.enter(f"/delete {gulls}")
+        assert "No saved chat is named" in terminal.enter("/delete nothing")
+    assert (
+        "gulls" not in (home / "history").read_text() and "tides" in (home / "history").read_text()
+    )
+    assert run_json("chat", "--resume", boats, "-p", "More")["chat"] == boats
+    assert [(it["name"], it["turns"]) for it in run_json("chats")["chats"]] == [
+        (boats, 2),
+        (tides, 1),
+    ]
+    assert "not among the chats" in error_of("chats", "--delete", tiny)
+    assert "--yes" in error_of("chats", "--delete-all")
+    assert run_json("chats", "--delete-all", "--yes")["deleted"] == [boats, tides]
+    assert not any((home / "chats").iterdir()) and not (home / "history").read_text()
+
+
+def test_two_windows_on_one_chat_lose_no_turn(tiny):
+    run_json("chat", tiny, "First", *SHORT, "--save")
+    with Terminal("chat", "-c") as one, Terminal("chat", "-c") as other:
+        one.wait_for_prompt(), other.wait_for_prompt()
+        one.enter("Left")
+        left = latest_messages()[::2]
+        other.enter("Right")
+    assert (left, latest_messages()[::2]) == (["First", "Left"], ["First", "Right"])
+    assert [each["turns"] for each in run_json("chats")["chats"]] == [2, 2]
+
+
+def test_no_save_and_a_script_keep_nothing(tiny, home):
+    with Terminal("chat", tiny, *SHORT, "--no-save") as terminal:
+        terminal.enter("A secret")
+        terminal.enter("/clear")
+        leave(terminal)
+    assert [path.name for path in home.iterdir()] == ["calibration"]
+    assert run_json("chat", tiny, "A secret", *SHORT)["chat"] is None
+    assert not any(b"secret" in path.read_bytes() for path in home.rglob("*") if path.is_file())
+
+
+def test_what_is_saved_is_private_and_an_old_file_keeps_its_mode_and_links(
+    tiny, home, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "theirs.md").write_text("# My notes")
+    with Terminal("chat", tiny, *SHORT) as terminal:
+        terminal.enter("```py\x1b\rcut off")
+        for name in ("kept", "notes.md", "real.json", "shared.json"):
+            terminal.enter(f"/save {name}")
+        made = [home / "history", *home.glob("chats/*"), *tmp_path.glob("[nrs]*.*")]
+        assert [mode(path) for path in made] == [0o600] * 6
+        (tmp_path / "link.json").symlink_to("real.json")
+        os.link("notes.md", "twin.md")
+        (tmp_path / "shared.json").chmod(0o640)
+        terminal.enter("Second")
+        for name in ("link.json", "notes.md", "shared.json"):
+            terminal.enter(f"/save {name}")
+        assert "localspec did not write it" in " ".join(terminal.enter("/save theirs.md").split())
+    assert (tmp_path / "link.json").is_symlink() and "Second" in (
+        tmp_path / "real.json"
+    ).read_text()
+    assert (mode(tmp_path / "real.json"), mode(tmp_path / "shared.json")) == (0o600, 0o640)
+    assert (tmp_path / "theirs.md").read_text() == "# My notes"
+    _, first, _, second = latest_messages()
+    assert (tmp_path / "twin.md").read_text().split("\n\n")[1:] == [
+        *("# A chat with tiny", "## You", "```py\ncut off\n```", "## Assistant", first),
+        *("## You", "Second", "## Assistant", f"{second}\n"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "fault", ["folder", "home is a file", pytest.param("full", marks=linux_only)]
+)
+def test_a_file_that_cannot_be_written_does_not_stop_the_chat(tiny, home, fault):
+    if fault == "home is a file":
+        home.touch()
+    else:
+        home.mkdir()
+        (home / "chats").touch()
+        (home / "history").mkdir() if fault == "folder" else (home / "history").symlink_to(
+            "/dev/full"
+        )
+    with Terminal("chat", tiny, *SHORT) as terminal:
+        assert all("12 tokens" in terminal.enter(line) for line in ("One", "Two", "\x1b[A"))
+        leave(terminal)
+        assert terminal.text.count("This chat is not being saved") == 1
+        assert "Traceback" not in terminal.raw and "error" not in terminal.text
+
+
+def test_a_chat_whose_model_is_gone_fetches_nothing_and_takes_another(tiny, tmp_path, hub):
+    model = shutil.copy(tiny, tmp_path / "gone.gguf")
+    run_json("chat", model, "Hi", *SHORT, "--save")
+    os.remove(model)  # noqa: PTH107
+    assert "not on this machine. Name a MODEL" in error_of("chat", "-c", "-p", "More")
+    document = {"format": "localspec-chat", "version": 1, "model": "maker/huge", "messages": []}
+    (tmp_path / "sent.json").write_text(json.dumps(document))
+    assert "maker/huge" in error_of("chat", "--resume", tmp_path / "sent.json", "-p", "More")
+    assert run_json("chat", tiny, "-c", "-p", "More")["text"] and hub.requests == 0
+    assert latest_messages()[::2] == ["Hi", "More"]
+
+
+def test_a_long_chat_goes_on_from_its_cache_with_the_same_reply(smollm2, home, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text(
+        " ".join(f"Boat {n} is moored." for n in range(300))
+    )
+    flags = ("--temperature", 0, "--max-tokens", 12, "--threads", 1)
+    with Terminal("chat", smollm2("135M", "Q4_0"), *flags, "--file", notes) as terminal:
+        terminal.enter("What is moored?")
+        leave(terminal)
+    assert {mode(path) for path in home.glob("chat-caches/*/*")} == {0o600}
+    with Terminal("chat", "--continue", "--threads", 1) as terminal:
+        terminal.wait_for("Restored the cache of 2,")
+        terminal.enter("And how many?")
+        assert re.search(r"already cached +2,\d\d\d", terminal.enter("/stats"))
+        restored = latest_messages()[-1]
+        terminal.enter("/undo")
+    shutil.rmtree(home / "chat-caches")
+    reply = run_json("chat", "-c", "And how many?")
+    assert reply["text"] == restored
+    run_json("chats", "--delete", reply["chat"])
+    assert not list(home.glob("chat-caches/*"))
