@@ -5,10 +5,12 @@ import json
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
 
+from localspec.chat.attachments import read_attachments, turn_of
 from localspec.chat.session import ChatSession
 from localspec.engine.request import Request
 from localspec.engine.sampling.params import Sampling
@@ -16,6 +18,7 @@ from localspec.llm.pair import Pair
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
 from testkit.plans import parse_flags
+from testkit.vision import picture
 
 DRAFT_TOKENS = 7  # A fixed length makes the draft model read the whole context too.
 REPLY_TOKENS = 48
@@ -33,14 +36,15 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def grow(target, draft, context):
+def grow(target, draft, context, photo=None):
     for module in LAZY_IMPORTS:
         importlib.import_module(module)
     before, reporter = psutil.Process().memory_info().rss, Reporter()
     flags = parse_flags(draft, "lookup", draft_tokens=DRAFT_TOKENS, ctx=context, gpu_layers=0)
     with Pair(prepare(target, *flags, reporter), reporter, recalibrate=True) as pair:
         request = Request(sampling=Sampling(temperature=0))
-        list(ChatSession(pair, Request(max_tokens=4), reporter).send("Hello"))
+        first = turn_of("Hello", read_attachments(photo, context, reporter) if photo else [])
+        list(ChatSession(pair, Request(max_tokens=4), reporter).send(first))
         counting = " ".join(map(str, range(context)))
         prompt = pair.vocabulary.tokenize(counting, parse_control=False)[: context - REPLY_TOKENS]
         *_, finished = pair.engine.generate(prompt, request)
@@ -48,14 +52,20 @@ def grow(target, draft, context):
         return peak_bytes() - before
 
 
-def predicted_and_measured(target, draft, context):
+def predicted_and_measured(target, draft, context, with_image=False):
     """(predicted, measured), in bytes."""
     flags = ["--draft", draft, "--ctx", context, "--gpu-layers", 0, "--json"]
     fit = [sys.executable, "-m", "localspec", "fit", target, *flags]
     run = [sys.executable, "-m", __name__, target, draft, context]
-    plans, measured = (json.loads(subprocess.check_output(map(str, each))) for each in (fit, run))
+    with tempfile.TemporaryDirectory() as folder:
+        if with_image:
+            (photo := Path(folder, "photo.jpg")).write_bytes(
+                picture(size=(4000, 3000), kind="JPEG")
+            )
+            run.append(photo)
+        plans, measured = (json.loads(subprocess.check_output(map(str, it))) for it in (fit, run))
     return plans["plans"][0]["bytes"]["total"], measured
 
 
 if __name__ == "__main__":
-    print(grow(*sys.argv[1:3], int(sys.argv[3])))
+    print(grow(*sys.argv[1:3], int(sys.argv[3]), *sys.argv[4:]))

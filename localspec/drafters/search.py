@@ -26,8 +26,8 @@ from localspec.models.info import ModelInfo
 from localspec.models.library.installed import installed_models
 from localspec.models.library.other_programs import FoundFile, files_of_others, files_under
 from localspec.models.own_files import preset_files
-from localspec.models.reference import parse_reference
-from localspec.models.resolve import where_to_look
+from localspec.models.reference import parse_named, parse_reference
+from localspec.models.resolve import find_complete, where_to_look
 from localspec.reporting import GIB, Reporter
 
 MODEL, OTHER = ModelSpec.kind, "other"
@@ -80,7 +80,7 @@ def small_drafts_on_disk(target: ModelInfo) -> list[Finding]:
 
 
 def drafts_to_fetch(target: ModelInfo) -> list[Finding]:
-    """List what the catalog has for a model of these dimensions, without asking the Hub."""
+    """List what the catalog has for a model of these dimensions, and this machine lacks."""
     specs, twin = list[DrafterSpec](), target.entry or _twin_in_catalog(target.shape)
     for head in twin.heads if twin else ():
         if head.file and head.kind in HEAD_SPECS:
@@ -89,6 +89,7 @@ def drafts_to_fetch(target: ModelInfo) -> list[Finding]:
         with suppress(LocalspecError):
             specs.append(find_drafter(target, reference, DraftAccess.CATALOG, Reporter()))
     specs = specs or [*filter(None, [general_draft(target)])]
+    specs = [spec for spec in specs if not find_complete(parse_named(spec.info.reference))]
     listed = (Finding(spec.name, spec.info.reference, spec.kind, _CATALOG) for spec in specs)
     return [_judge_working(target, *each) for each in zip(specs, listed, strict=True)]
 

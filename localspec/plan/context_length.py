@@ -22,7 +22,7 @@ def with_longest_context(planner: Planner, plan: LoadPlan, asked: LoadConfig) ->
     def is_affordable(ctx: int) -> bool:
         with suppress(CacheSizeError):
             longer = planner.place(plan.with_config(ctx=ctx))
-            return longer.has_headroom and _loses_nothing(shortest, longer)
+            return longer.has_headroom and _loses_nothing(shortest, longer, asked)
         return False
 
     lengths = [longest, *range((longest - 1) // _STEP * _STEP, plan.config.ctx, -_STEP)]
@@ -30,10 +30,12 @@ def with_longest_context(planner: Planner, plan: LoadPlan, asked: LoadConfig) ->
     return plan.with_config(ctx=lengths[at]) if at < len(lengths) else plan
 
 
-def _loses_nothing(shorter: Placed, longer: Placed) -> bool:
+def _loses_nothing(shorter: Placed, longer: Placed, asked: LoadConfig) -> bool:
+    """A projector may move to the CPU, unless images were asked for."""
+    stays = longer.plan.config.images == shorter.plan.config.images
     return (
         len(longer.plan.holders) <= len(shorter.plan.holders)
         and longer.workers_in_use <= shorter.workers_in_use
-        and longer.plan.reads_images >= shorter.plan.reads_images
+        and (stays or (longer.plan.reads_images and not asked.needs_images))
         and longer.plan.config.snapshots == shorter.plan.config.snapshots
     )

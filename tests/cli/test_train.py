@@ -83,6 +83,11 @@ def test_ctrl_c_exports_the_best_head_and_the_same_command_resumes(target, promp
     (rows,) = home.glob("training/*/rows")
     early, stored = read_header(head).fingerprint, rows.read_bytes()
     assert len(stored) <= 8e6
+    assert not any(
+        path.stat().st_mode & 0o077
+        for path in (head, home / "training", *home.glob("training/**/*"))
+        if path.is_file() or path.name == "training"
+    )
     assert auto_draft(target) == str(head)
 
     result = run(*command, "--keep")

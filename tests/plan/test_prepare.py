@@ -82,6 +82,14 @@ def test_a_projector_is_counted_and_gives_way_unless_images_are_asked_for():
     )
 
 
+def test_a_longer_context_takes_the_projectors_place_on_the_gpu_only_if_images_are_optional():
+    optional, wanted = (
+        compare("qwen3.5-9b", *parse_flags(**flags), machine(9.5), Reporter())[0].settled.config
+        for flags in ({}, {"images": "on"})
+    )
+    assert (optional.images, wanted.images) == ("cpu", "gpu") and optional.ctx > wanted.ctx
+
+
 def test_flags_are_never_overruled(roomy):
     flags = parse_flags(ctx=8192, kv_type="f16")
     here = cpu_with(needed(roomy, flags) - 1)

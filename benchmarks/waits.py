@@ -1,0 +1,76 @@
+"""How long a user waits: for a long chat to go on, and for the refusal of what cannot fit.
+
+    python benchmarks/waits.py smollm2-1.7b --tokens 2000
+
+The chat is reopened with its cache and without, in turn. Its file is in the page cache.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from localspec.models.resolve import obtain
+from localspec.reporting import Reporter
+from testkit.commands import run
+from testkit.serving import Server
+
+ROUNDS = 3
+
+
+def timed(action):
+    started = time.perf_counter()
+    return action(), time.perf_counter() - started
+
+
+def reopening(model, tokens, home):
+    text = " ".join(f"Boat {number} is moored." for number in range(tokens // 9))
+    run("chat", model, "Sum this up.", "--max-tokens", 8, "--save", stdin=text.encode())
+    for name in ("chats", "chat-caches"):
+        shutil.copytree(home / name, home / "start" / name)
+    seconds = {True: [], False: []}
+    for has_cache in [True, False] * ROUNDS:
+        shutil.copytree(home / "start", home, dirs_exist_ok=True)
+        if not has_cache:
+            shutil.rmtree(home / "chat-caches")
+        result, taken = timed(lambda: run("chat", "-c", "How many?", "--json"))
+        assert ("Restored" in result.stderr) == has_cache, result.stderr
+        seconds[has_cache].append(taken)
+    length, (cached, plain) = (
+        json.loads(result.stdout)["prompt_tokens"],
+        map(median, seconds.values()),
+    )
+    print(f"A chat of {length:,} tokens: {cached:.1f} s with its cache, {plain:.1f} s without.")
+
+
+def refusals(model, home):
+    words = "word " * 1_600_000
+    result, seconds = timed(lambda: run("chat", model, stdin=b"word " * (63 * 2**20 // 5)))
+    print(f"63 MiB of piped text: status {result.returncode} in {seconds:.2f} s.")
+    with Server(model) as server:
+        body = {"messages": [{"role": "user", "content": words}]}
+        response, seconds = timed(lambda: server.http.post("/v1/chat/completions", json=body))
+    print(f"1.6 million words to serve: {response.status_code} in {seconds:.2f} s.")
+    (home / "models.toml").write_text("a." * 20_000 + "a = 1")
+    result, seconds = timed(lambda: run("list"))
+    print(f"A key of 20,000 parts: status {result.returncode} in {seconds:.2f} s.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("model")
+    parser.add_argument("--tokens", type=int, default=2000)
+    options = parser.parse_args()
+    model = obtain(options.model, Reporter(assume_yes=True)).shards[0]
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["LOCALSPEC_HOME"] = home
+        reopening(model, options.tokens, Path(home))
+        refusals(model, Path(home))
+
+
+if __name__ == "__main__":
+    main()
