@@ -9,6 +9,7 @@ from typing import NamedTuple
 from localspec.chat.conversation import Turn
 from localspec.chat.images import MAX_IMAGE_BYTES, Image, NoImageError
 from localspec.chat.length import check_size, most_bytes
+from localspec.chat.typed_text import revealed
 from localspec.errors import LocalspecError, PromptTooLongError, reading
 from localspec.reporting import Reporter
 from localspec.store.folders import document_text, documents
@@ -69,10 +70,10 @@ def too_large(name: str, context: int) -> LocalspecError:
 
 
 def mentioned_paths(typed: str, reporter: Reporter) -> list[str]:
-    """List each @path that exists. Any other @word, such as a decorator, is only text."""
+    """List each typed @path that exists. Any other @word, such as a decorator, is only text."""
     found = []
     for mention in _MENTION.finditer(typed):
-        name = mention[1] or mention[2] or mention[3].replace("\\ ", " ")
+        name = revealed(mention[1] or mention[2] or mention[3].replace("\\ ", " "))
         spellings = (name, name.rstrip(_PUNCTUATION))
         existing = (it for it in spellings if it and os.path.exists(user_path(it)))  # noqa: PTH110
         if path := next(existing, None):

@@ -27,6 +27,7 @@ from localspec.models.projector import require_projector
 from localspec.models.resolve import catalog_entry, open_if_here
 from localspec.reporting import Reporter
 from localspec.runtime.heap import return_free_pages
+from localspec.runtime.interrupts import Terminated
 from localspec.store import last_pair
 
 _GO_ON = "`localspec chat --continue` reopens the chat."
@@ -63,7 +64,7 @@ class Chat:
         self.attachments: list[Attachment] = []
         """These go with the next message."""
         self._choice, self._reporter, self._corpus = choice, reporter, corpus
-        self._resources = ExitStack()
+        self._resources, self._is_loaded = ExitStack(), False
         self._seconds_a_token: list[float] = []  # of prefills in earlier runs
 
     def load(self, *, recalibrate: bool = False) -> None:
@@ -75,9 +76,10 @@ class Chat:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        """Closing the terminal is an ordinary way to leave, after which nothing can be shown."""
         with self._resources:
-            if error is None:
-                self._save_cache()
+            if self._is_loaded and (error is None or issubclass(error, Terminated | OSError)):
+                self._save_cache(Reporter() if error else self._reporter)
 
     @property
     def pair(self) -> Pair:
@@ -124,7 +126,7 @@ class Chat:
 
     def clear(self) -> None:
         """The old conversation stays among the saved chats."""
-        self._save_cache()
+        self._save_cache(self._reporter)
         self.autosave.go_on_in(None)
         self.session.conversation, self.attachments = Conversation(self.conversation.system), []
 
@@ -133,7 +135,7 @@ class Chat:
         conversation, setup = saved
         conversation.system = conversation.system if system is None else system
         if path != self.autosave.path:
-            self._save_cache()
+            self._save_cache(self._reporter)
         if self.pair.config.ctx <= setup.context:
             conversation.forgotten = max(0, min(setup.forgotten, len(conversation.turns)))
         self.session.conversation = conversation
@@ -196,9 +198,10 @@ class Chat:
             template=self._choice.template,
         )
         self.session.on_change = lambda changed: self.autosave.save(self.as_saved(changed))
-        self._seconds_a_token = []
+        self._seconds_a_token, self._is_loaded = [], True
+        self._resources.callback(setattr, self, "_is_loaded", False)
 
-    def _save_cache(self) -> None:
+    def _save_cache(self, reporter: Reporter) -> None:
         timed = [each for each in self.session.statistics if each.steps]
         if self.autosave.is_on and self.autosave.path and timed:
             prefills = [
@@ -209,7 +212,7 @@ class Chat:
                 min(prefills + self._seconds_a_token),
             )
             with suppress(LocalspecError):
-                save_caches(self.pair, folder, self.session.next_prompt(), seconds, self._reporter)
+                save_caches(self.pair, folder, self.session.next_prompt(), seconds, reporter)
 
     def _restore_cache(self, path: Path) -> None:
         if path.parent == chats_folder() and os.path.isdir(folder := cache_folder(path)):  # noqa: PTH112

@@ -1,6 +1,7 @@
 """The models on this machine that localspec did not fetch, each under a name that runs it."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,20 +33,21 @@ def own_files() -> list[OwnFile]:
     """Presets and Ollama may give one file several names, and each is listed."""
     seen = {os.path.realpath(model.shards[0]) for model in installed_models()}
     listed: dict[str, OwnFile] = {}
-    for name, path, origin in (*preset_files(), *files_of_others()):
+    found = list(files_of_others())
+    for name, path, origin in (*preset_files(), *found):
         real, has_own_name = os.path.realpath(path), origin in (PRESET, OLLAMA)
         if has_own_name or not (real in seen or is_sidecar(path.name)):
             seen.add(real)
-            name = name if _leads_to(name, real) else str(path)
+            name = name if _path_of(name, found) == real else str(path)
             listed.setdefault(name, OwnFile(name, path, origin, _size(path)))
     return list(listed.values())
 
 
-def _leads_to(name: str, real_path: str) -> bool:
-    try:
-        return (named := named_file(name)) is not None and os.path.realpath(named.path) == real_path
-    except LocalspecError:
-        return False
+def _path_of(name: str, found: list[FoundFile]) -> str | None:
+    with suppress(LocalspecError):
+        if named := named_file(name, found):
+            return os.path.realpath(named.path)
+    return None
 
 
 def _size(first_shard: Path) -> int | None:

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from localspec.models.gguf.filenames import is_gguf_name, quant_spellings, stays
 from localspec.models.gguf.header import read_header
 from localspec.models.library.installed import installed_models
 from localspec.models.library.ollama import OllamaModel, ollama_models
-from localspec.models.library.other_programs import files_of_others
+from localspec.models.library.other_programs import FoundFile, files_of_others
 from localspec.store.home import user_path
 
 DEFAULT_REVISION = "main"
@@ -75,8 +76,11 @@ def parse_reference(text: str) -> Reference:
     return named.path if (named := named_file(text)) else _parse(text)
 
 
-def named_file(text: str) -> NamedFile | None:
-    """A preset comes first, then what localspec fetched, then Ollama's model, then a download."""
+def named_file(text: str, found: Iterable[FoundFile] | None = None) -> NamedFile | None:
+    """A preset comes first, then what localspec fetched, then Ollama's model, then a download.
+
+    What other programs have is looked for, unless it has been `found` already.
+    """
     parsed, text = _parse(text), text.strip()
     if isinstance(parsed, Path) and (_PATH_START.match(text) or os.path.lexists(parsed)):
         return None
@@ -89,7 +93,7 @@ def named_file(text: str) -> NamedFile | None:
     if (ollama := next(ollama_models(text), None)) and not _has_better(parsed, ollama):
         return NamedFile(ollama.path, ollama=ollama)
     if bare and not entry:
-        files = (file for file in files_of_others() if file.name.lower() == text.lower())
+        files = (file for file in found or files_of_others() if file.name.lower() == text.lower())
         return next((NamedFile(file.path) for file in files), None)
     return None
 

@@ -50,7 +50,7 @@ def open_if_here(
     model: str, *, as_draft: bool = False, may_embed: bool = False
 ) -> LocalModel | None:
     if named := named_file(model):
-        _check_named(named)
+        check_named(named)
         return open_model(named.path, named.reference, as_draft=as_draft, may_embed=may_embed)
     reference = parse_reference(model)
     if isinstance(reference, Path):
@@ -60,7 +60,7 @@ def open_if_here(
     return None
 
 
-def _check_named(named: NamedFile) -> None:
+def check_named(named: NamedFile) -> None:
     if named.entry and not named.path.exists():
         cause = f"The `path` of {named.entry.name} is {named.path}, and there is no such file."
         raise LocalspecError(cause, f"Correct it in {user_catalog_path()}.")

@@ -22,7 +22,7 @@ from localspec.models.library.ollama import ollama_models
 from localspec.models.own_files import preset_files
 from localspec.models.projector import projector_of
 from localspec.models.reference import CatalogReference, named_file, parse_reference
-from localspec.models.resolve import preference
+from localspec.models.resolve import check_named, preference
 from localspec.server.failures import ApiError
 from localspec.server.observer import shown
 
@@ -98,10 +98,13 @@ class Offers:
         """The first of those that were `given` is the default."""
         self._given, self._notice, self.default = given, notice, given[0]
 
-    def all(self) -> list[Offer]:
-        """What has been pulled since the start is listed too."""
+    def all(self, part: str = "") -> list[Offer]:
+        """What has been pulled since the start is listed too.
+
+        Of presets and Ollama's models, which may be many, only names with this `part` are read.
+        """
         offers: dict[object, Offer] = {}
-        for offer in (*self._given, *_installed()):
+        for offer in (*self._given, *_installed(), *_named_files(part)):
             if any(offer.name.lower() in other.names for other in offers.values()):
                 offer = replace(offer, name=offer.reference)
             offers.setdefault(offer.reference if offer.is_preset else offer.path.resolve(), offer)
@@ -126,12 +129,13 @@ class Offers:
         name = name.strip().lower().removesuffix(":latest").removeprefix("hf.co/")
         if not name or name in self.default.names:
             return self.default if name else None
-        offers = self.all()
+        offers = self.all(name)
         if not any(name in each.names for each in offers):
             name = _as_in_catalog(name)
         exact = (each for each in offers if name in (*each.names, each.path.name.lower()))
+        latest = (each for each in offers if f"{name}:latest" in each.names)
         loose = (each for each in offers if name in (n.rpartition(":")[0] for n in each.names))
-        return next(exact, None) or next(loose, None)
+        return next(exact, None) or next(latest, None) or next(loose, None)
 
 
 def _as_in_catalog(name: str) -> str:
@@ -145,21 +149,27 @@ def _as_in_catalog(name: str) -> str:
 
 
 def _installed() -> Iterator[Offer]:
-    """Presets and Ollama's models count. A head, a damaged file or half a download does not."""
+    """A draft head, a damaged file and an unfinished download are passed over."""
     for model in sorted(installed_models(), key=lambda each: (each.name, preference(each))):
         with suppress(OSError):
             modified = max(shard.stat().st_mtime for shard in model.shards)
             if offer := _read(model.shards[0], model.reference, modified):
                 yield offer
+
+
+def _named_files(part: str) -> Iterator[Offer]:
     named = [(file.name, file.path) for file in preset_files()]
     for name, path in (*named, *((model.name, model.path) for model in ollama_models())):
         with suppress(OSError, LocalspecError):
-            if parse_reference(name) == path and (offer := _read(path, name, path.stat().st_mtime)):
+            is_meant = part in name.lower() and parse_reference(name) == path
+            if is_meant and (offer := _read(path, name, path.stat().st_mtime)):
                 yield offer
 
 
 @lru_cache(1024)
 def _read(path: Path, reference: str, modified: float) -> Offer | None:
     with suppress(LocalspecError):
+        if named := named_file(reference):
+            check_named(named)
         return Offer.of(open_model(path, reference, may_embed=True))
     return None

@@ -79,6 +79,11 @@ def test_only_a_typed_mention_of_a_file_that_exists_names_it(tmp_path):
     )
 
 
+def test_a_path_may_be_pasted_after_a_typed_mark(tmp_path):
+    (path := tmp_path / "me@home.txt").write_text("text")
+    assert mentioned_paths(f"@{as_pasted(str(path))}", Notices()) == [str(path)]
+
+
 def test_pasted_quotes_neither_open_nor_close_a_block():
     code = '"""A docstring."""\nx = """'
     assert not is_open_block(as_pasted(code)) and is_open_block('"""\n' + as_pasted(code))

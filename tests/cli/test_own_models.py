@@ -100,6 +100,14 @@ def test_a_modelfile_brings_its_system_message_sampling_and_projector(tiny, user
         run_json("chat", "pirate", *asked)["text"] == run_json("chat", tiny, *asked, *flags)["text"]
     )
     assert "LoRA adapter" in error_of("chat", "tuned", "Hi")
+    add_to_ollama(user, "pirate:1b", model=tiny)
+    with Server(tiny) as server:
+        assert [each.id for each in server.openai.models.list()] == [
+            "tiny",
+            "pirate:1b",
+            "pirate:latest",
+        ]
+        assert server.chat("Hi", model="pirate").model == "pirate:latest"
 
 
 PRESET = """

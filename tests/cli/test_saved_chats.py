@@ -208,7 +208,8 @@ def test_a_long_chat_goes_on_from_its_cache_with_the_same_reply(smollm2, home, t
     flags = ("--temperature", 0, "--max-tokens", 12, "--threads", 1)
     with Terminal("chat", smollm2("135M", "Q4_0"), *flags, "--file", notes) as terminal:
         terminal.enter("What is moored?")
-        leave(terminal)
+        terminal.child.ptyproc.fileobj.close()  # as when its window is closed
+        terminal.child.wait()
     assert {mode(path) for path in home.glob("chat-caches/*/*")} == {0o600}
     with Terminal("chat", "--continue", "--threads", 1) as terminal:
         terminal.wait_for("Restored the cache of 2,")

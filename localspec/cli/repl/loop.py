@@ -85,7 +85,7 @@ class Repl:
         if command and not (is_pasted and "\n" in text.strip()):
             self._run(command[1].lower(), command[2] or "", is_pasted=is_pasted)
         elif text.strip():
-            self._send(text, [*map(revealed, mentioned_paths(unquoted, self._reporter))])
+            self._send(text, mentioned_paths(unquoted, self._reporter))
 
     def _run(self, name: str, argument: str, *, is_pasted: bool) -> None:
         if (command := self._commands.get(_OTHER_NAMES.get(name, name))) is None:
