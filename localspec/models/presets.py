@@ -27,7 +27,7 @@ def preset_for(model: str) -> Preset:
     if (named := named_file(model)) and named.ollama:
         return _of_modelfile(named.ollama)
     if entry := catalog_entry(model):
-        return Preset(entry.system, msgspec.to_builtins(entry.sampling), entry.load)
+        return Preset(entry.system or None, msgspec.to_builtins(entry.sampling), entry.load)
     return Preset()
 
 

@@ -120,7 +120,9 @@ def _setup(document: dict[str, Any]) -> Setup:
     fields = {}
     for name in document.keys() & set(Setup.__struct_fields__):
         with suppress(msgspec.ValidationError):
-            fields[name] = getattr(msgspec.convert({name: document[name]}, Setup), name)
+            fields[name] = getattr(
+                msgspec.convert({name: document[name]}, Setup, strict=False), name
+            )
     return Setup(**fields) if document.get("format") == _FORMAT.name else Setup()
 
 
