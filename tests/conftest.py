@@ -16,6 +16,8 @@ from testkit.tiny import write_tiny_model
 
 # Started in the background, pytest inherits an ignored SIGINT, and so would the commands it runs.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if os.name != "nt":  # The same holds for SIGHUP under nohup.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 # Test processes share the cores, and a thread that spins would hold up the one that it waits for.
 os.environ["GOMP_SPINCOUNT"] = "1000"

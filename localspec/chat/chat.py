@@ -141,6 +141,7 @@ class Chat:
         self.session.conversation = conversation
         self.autosave.go_on_in(path if setup.automatic and path.parent == chats_folder() else None)
         self._restore_cache(path)
+        self._warn_of_unseen_images()
 
     def switch_model(self, model: str) -> None:
         if not open_if_here(model):  # Either raises for a mistake, while the old model is loaded.
@@ -151,6 +152,7 @@ class Chat:
         if self.conversation.system == before:
             self.conversation.system = preset_for(self.pair.target.reference).system
         self.save()
+        self._warn_of_unseen_images()
 
     def reload(self, config: LoadConfig) -> None:
         pair = self.pair
@@ -201,18 +203,19 @@ class Chat:
         self._seconds_a_token, self._is_loaded = [], True
         self._resources.callback(setattr, self, "_is_loaded", False)
 
+    def _warn_of_unseen_images(self) -> None:
+        if not self.pair.projector and any(turn.images for turn in self.conversation.turns):
+            name = self.pair.target.name
+            self._reporter.notice(f"{name} has no projector loaded, so it does not see the images.")
+
     def _save_cache(self, reporter: Reporter) -> None:
         timed = [each for each in self.session.statistics if each.steps]
-        if self.autosave.is_on and self.autosave.path and timed:
-            prefills = [
-                it.time_to_first_token / (it.prompt_tokens - it.cached_tokens) for it in timed
-            ]
-            folder, seconds = (
-                cache_folder(self.autosave.path),
-                min(prefills + self._seconds_a_token),
-            )
-            with suppress(LocalspecError):
-                save_caches(self.pair, folder, self.session.next_prompt(), seconds, reporter)
+        if not (self.autosave.is_on and self.autosave.path and timed):
+            return
+        prefills = [it.time_to_first_token / (it.prompt_tokens - it.cached_tokens) for it in timed]
+        folder, seconds = cache_folder(self.autosave.path), min(prefills + self._seconds_a_token)
+        with suppress(LocalspecError):
+            save_caches(self.pair, folder, self.session.next_prompt(), seconds, reporter)
 
     def _restore_cache(self, path: Path) -> None:
         if path.parent == chats_folder() and os.path.isdir(folder := cache_folder(path)):  # noqa: PTH112

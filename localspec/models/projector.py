@@ -65,10 +65,12 @@ def require_projector(model: LocalModel, reporter: Reporter) -> None:
 
         add_projector(model, reporter)
     if projector_of(model) is None:
-        raise LocalspecError(
-            f"{model.name} cannot read images, since it has no projector.",
-            "Choose a model with vision from `localspec list`, or give its --mmproj FILE.",
-        )
+        raise no_projector(model.name)
+
+
+def no_projector(name: str) -> LocalspecError:
+    fix = "Choose a model with vision from `localspec list`, or give its --mmproj FILE."
+    return LocalspecError(f"{name} cannot read images, since it has no projector.", fix)
 
 
 def projector_of(model: LocalModel) -> Projector | None:

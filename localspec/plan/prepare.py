@@ -10,7 +10,7 @@ from localspec.errors import LocalspecError, SourceUnavailableError
 from localspec.models.gguf.local import LocalModel
 from localspec.models.info import ModelInfo, find_model_info, quant_is_open
 from localspec.models.presets import configured
-from localspec.models.projector import require_projector
+from localspec.models.projector import no_projector, require_projector
 from localspec.models.resolve import obtain, open_if_here
 from localspec.plan.context_length import with_longest_context
 from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
@@ -54,6 +54,9 @@ def prepare(
                     target = find_model_info(model, reporter)
                     drafters = resolve_drafters(target, request, DraftAccess.HEADERS, Reporter())
                     asked = LoadPlan.of(target, drafters, config, machine)
+                    is_listed = target.entry and target.entry.shape
+                    if config.needs_images and is_listed and not asked.projector:
+                        raise no_projector(target.name)
                     model, request = fitter.what_to_fetch(model, asked)
             wants_own = config.images != "off" and not config.mmproj
             files = obtain(model, reporter, with_projector=wants_own)

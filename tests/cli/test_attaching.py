@@ -96,6 +96,7 @@ def test_what_cannot_fit_is_refused_before_any_model_is_fetched(hub, folder):
     assert "more text than fits in a context of 32,768" in error_of("chat", "qwen3-8b", stdin=text)
     assert "about 262,1" in error_of("chat", "qwen3-8b", "--ctx", 64000, stdin=text[: 2**20])
     assert "big.txt holds more text" in error_of("chat", "qwen3-8b", "Hi", "-f", "big.txt")
+    assert "cannot read images" in error_of("chat", "qwen3-8b", "Hi", "-f", "a.png")
     assert hub.requests == 0
 
 
@@ -116,7 +117,7 @@ def test_an_image_is_read_kept_and_left_out_for_a_model_without_vision(seeing, t
         (folder / "a.png").write_bytes(picture(1))
         terminal.enter("What is @a.png")
         assert latest_messages() == before
-        terminal.enter(f"/model {tiny}")
+        assert "does not see the images" in terminal.enter(f"/model {tiny}")
         assert "12 tokens" in terminal.enter("And now?")
     (saved,) = home.glob("chats/*.json")
     assert json.loads(saved.read_text())["messages"][0]["images"][0]["name"] == "a.png"
@@ -153,8 +154,8 @@ def test_a_wrong_projector_costs_only_the_images(seeing, tmp_path):
 
 
 def test_smolvlm_reads_a_word_and_drafting_does_not_change_its_reply(smollm2, folder):
-    image = Image.new("RGB", (400, 400), "white")
-    ImageDraw.Draw(image).text((60, 160), "HARBOUR", "black", ImageFont.load_default(60))
+    image = Image.new("RGB", (400, 200), "white")
+    ImageDraw.Draw(image).text((60, 60), "HARBOUR", "black", ImageFont.load_default(60))
     image.save(folder / "sign.jpg")
     asked = (
         "chat",

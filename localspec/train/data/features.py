@@ -86,9 +86,9 @@ class Features:
             else:
                 new_blocks[text.digest()] = self._length + start - known
         sample = Sample(job, held_out, first, [*spans, (self._length, len(rows) - known)], seconds)
-        with open_private(self._rows, "a") as file:
+        with self._rows.open("ab") as file:
             file.write(rows[known:].tobytes())
-        with open_private(self._index, "a") as file:
+        with self._index.open("ab") as file:
             file.write(msgspec.json.encode(sample) + b"\n")
         self.samples.append(sample)
         self._length += len(rows) - known
@@ -104,8 +104,8 @@ class Features:
         return np.concatenate(runs) if len(runs) > 1 else runs[0]
 
     def _recover(self) -> None:
-        self._rows.touch()
-        self._index.touch()
+        for path in (self._rows, self._index):
+            open_private(path, "a").close()
         stored, kept_bytes = self._rows.stat().st_size // self.row_type.itemsize, 0
         with self._index.open("rb") as lines:
             for line in lines:
