@@ -48,13 +48,13 @@ def with_draft_on_disk(
 ) -> LoadPlan:
     """Take the fastest drafter on this machine that loads and fits, if `auto` knows of none.
 
-    A head that was trained here, and was not measured to be the fastest, gives way to it too.
+    A head that was trained here gives way to it only if the head lost its evaluation.
     """
     drafters = plan.drafters
     is_auto = AUTO in drafters.request.methods and drafters.is_on
     if not (is_auto and isinstance(plan.target.gguf, LocalModel)):
         return plan
-    losers = {head.path for head in heads_trained_for(plan.target) if not head.leads}
+    losers = {head.path for head in heads_trained_for(plan.target) if head.trails}
     if drafters.request.references or any(it.info.reference not in losers for it in drafters.specs):
         return plan
     found = (it for it in small_drafts_on_disk(plan.target) if it.draft not in {*losers, besides})

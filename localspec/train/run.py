@@ -115,4 +115,6 @@ def _evaluate_and_register(
         result.interrupted = True
     except LocalspecError as error:  # The head is made, and may well fit with other flags.
         reporter.notice(f"The head could not be measured. {error}")
-    register(replace(record, leads=result.leads))
+    register(
+        replace(record, leads=result.leads, trails=result.pays is not None and not result.leads)
+    )

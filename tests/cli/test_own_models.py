@@ -9,7 +9,9 @@ import pytest
 
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import load_catalog
+from localspec.models.gguf.header import read_header
 from localspec.models.gguf.local import open_model
+from localspec.models.library.own_heads import TrainedHead, register
 from localspec.models.projector import projector_of
 from localspec.models.reference import CatalogReference, parse_reference
 from testkit import generated
@@ -218,3 +220,13 @@ def test_a_file_gets_the_best_draft_on_disk_or_a_hint(real, tiny, tmp_path, hub)
     assert speeds == sorted(speeds, reverse=True)
     assert f"  {working[0]['command']}\n" in run("drafts", target).stdout and hub.requests == 0
     assert shlex.split(working[0]["command"])[:3] == ["localspec", "chat", str(target)]
+
+
+def test_a_trained_head_gives_way_to_a_draft_on_disk_only_if_it_lost(tiny, tmp_path):
+    target = generated.target("llama").write(place(tmp_path / "disk/target.gguf"))
+    draft = copy_to(target.with_name("draft.gguf"), tiny)
+    head = generated.Eagle().as_gguf().write(tmp_path / "head.gguf")
+    known = str(head), read_header(head).fingerprint, str(target), read_header(target).fingerprint
+    for trails, expected in ((False, head), (True, draft)):
+        register(TrainedHead(*known, trails=trails))
+        assert run_json("fit", target)["plans"][0]["draft"] == str(expected)

@@ -113,7 +113,6 @@ def test_its_chats_and_its_last_pair_open(stored, tmp_path):
 
 
 def test_its_library_catalog_and_trained_head_are_known(models, stored, hub, tmp_path):
-    assert Path(run_json("fit", models["llama"])["plans"][0]["draft"]) == tmp_path / "head.gguf"
     (record,) = installed_models()
     record.shards[0].parent.mkdir(parents=True)
     record.shards[0].write_bytes(models["tiny"].read_bytes())
@@ -126,6 +125,7 @@ def test_its_library_catalog_and_trained_head_are_known(models, stored, hub, tmp
     catalog = load_catalog()
     assert (catalog.starter, catalog.entry("qwen3-8b").quant) == ("mine", "Q6_K")
     assert catalog.entry("mine").heads[0].reference == "maker/tiny:dflash-tiny.gguf"
+    assert Path(run_json("fit", models["llama"])["plans"][0]["draft"]) == tmp_path / "head.gguf"
 
 
 def test_a_head_that_it_converted_is_reused_and_can_be_removed(models, home, tmp_path):

@@ -24,6 +24,8 @@ class TrainedHead(msgspec.Struct, frozen=True):
     target_fingerprint: str
     leads: bool = False
     """It was measured to be faster than what `auto` used until then."""
+    trails: bool = False
+    """It was measured, and was not."""
 
 
 class OwnHead(NamedTuple):
