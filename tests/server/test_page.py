@@ -86,10 +86,11 @@ def test_every_clients_request_is_shown_as_it_runs_without_its_text(page, tmp_pa
         row = page.locator("#requests tr").first
         with server.chat("A secret", max_tokens=None, stream=True):
             expect(row).to_contain_text(re.compile(r"writing\s+/v1/chat/completions · m"))
-            tokens, speed, accepted = row.locator("td").all_inner_texts()[1:]
-            assert float(speed) > 0 and re.fullmatch(r"\d+%", accepted)
-            expect(row.locator("td").nth(1)).not_to_have_text(tokens)
-        expect(row).to_contain_text("499")
+            tokens, speed, accepted = (row.locator("td").nth(column) for column in (1, 2, 3))
+            expect(speed).to_have_text(re.compile(r"^\d+\.\d$"))
+            expect(accepted).to_have_text(re.compile(r"^\d+%$"))
+            expect(tokens).not_to_have_text(tokens.inner_text())
+        expect(row).to_contain_text("· 499")
         assert "secret" not in server.http.get("/page/requests").text
 
         send(page, "Go on")
