@@ -24,7 +24,7 @@ from localspec.runtime.vocabulary import Vocabulary
 _REPLY_SHARE = 0.25  # of the context
 _SHORTEST_KEPT = 32  # Fewer tokens are prefilled sooner than a checkpoint is saved.
 _REMEMBERED_IMAGES = 4096
-_LATER = "\N{SECTION SIGN}"  # No real message is likely to begin so.
+LATER_MESSAGE = "\N{SECTION SIGN}"  # No real message is likely to begin so.
 
 _Render = Callable[[Sequence[Message]], str]
 
@@ -146,7 +146,7 @@ class PromptBuilder:
         Many templates then drop the reasoning of a whole tool loop, so both are tried out.
         """
         system = list(takewhile(lambda message: message.role == "system", messages))
-        ending = [Message("assistant", _LATER), Message("user", _LATER)]
+        ending = [Message("assistant", LATER_MESSAGE), Message("user", LATER_MESSAGE)]
         positions = []
         for other in ([*messages, *ending], [*system, *ending[1:]]):
             with suppress(LocalspecError):  # A checkpoint is only lost if the template objects.

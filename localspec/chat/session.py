@@ -7,7 +7,14 @@ from functools import cache, partial
 
 from localspec.chat.conversation import Conversation, Turn
 from localspec.chat.output import OutputParser, joined
-from localspec.chat.prompt import Prompt, fits, open_prompts, reply_reserve, warn_of_missing_switch
+from localspec.chat.prompt import (
+    LATER_MESSAGE,
+    Prompt,
+    fits,
+    open_prompts,
+    reply_reserve,
+    warn_of_missing_switch,
+)
 from localspec.chat.storage.library import recent_answers
 from localspec.engine.events import Event, Finished, Piece, Statistics, Step
 from localspec.engine.request import Request
@@ -21,7 +28,6 @@ Events = Generator[Event, None, None]
 
 # Dropping a turn makes the model read all later ones again, so it is done seldom and by a lot.
 _SHARE_AFTER_DROPPING = 0.5
-_ANY_QUESTION = "\N{SECTION SIGN}"  # No real one is likely to begin so.
 
 
 class ChatSession:
@@ -71,7 +77,7 @@ class ChatSession:
     def next_prompt(self) -> list[int]:
         """Return tokens that begin as the next question's prompt will, if no turn is dropped."""
         conversation = self.conversation
-        return self._build(conversation, Turn(_ANY_QUESTION), conversation.forgotten).tokens
+        return self._build(conversation, Turn(LATER_MESSAGE), conversation.forgotten).tokens
 
     def recall_saved_chats(self) -> None:
         """Let lookup draft from the answers of the latest saved chats."""

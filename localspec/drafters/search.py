@@ -80,8 +80,8 @@ def small_drafts_on_disk(target: ModelInfo) -> list[Finding]:
 
 
 def drafts_to_fetch(target: ModelInfo) -> list[Finding]:
-    """List what the catalog has for a model of these dimensions, and this machine lacks."""
-    specs, twin = list[DrafterSpec](), target.entry or _twin_in_catalog(target.shape)
+    """For a model outside the catalog, list the drafts for its dimensions that are not here."""
+    specs, twin = list[DrafterSpec](), _twin_in_catalog(target.shape)
     for head in twin.heads if twin else ():
         if head.file and head.kind in HEAD_SPECS:
             specs.append(HEAD_SPECS[head.kind].listed(head, target))

@@ -11,7 +11,14 @@ from localspec.chat.output import joined, whole_calls
 from localspec.engine.events import Logprob, Piece
 from localspec.server.dialects.options import Host
 from localspec.server.dialects.parsing import Json
-from localspec.server.dialects.writer import Answer, Part, Writer, logprob_records, new_id
+from localspec.server.dialects.writer import (
+    Answer,
+    Part,
+    Writer,
+    json_line,
+    logprob_records,
+    new_id,
+)
 from localspec.server.failures import describe
 
 
@@ -33,16 +40,16 @@ class _LineWriter(Writer):
             end -= 1
         self._open_call = pieces[end:]
         if end or part.logprobs:
-            yield _line(self._record(pieces[:end], part.logprobs))
+            yield json_line(self._record(pieces[:end], part.logprobs))
 
     def keep_alive(self) -> Iterator[str]:
-        yield _line(self._record())
+        yield json_line(self._record())
 
     def closing(self, answer: Answer) -> Iterator[str]:
-        yield _line(self._record() | self._ending(answer))
+        yield json_line(self._record() | self._ending(answer))
 
     def failure(self, error: Exception) -> Iterator[str]:
-        yield _line(describe(error, "ollama")[1])
+        yield json_line(describe(error, "ollama")[1])
 
     @abstractmethod
     def _said(self, text: str, thinking: Json, pieces: Sequence[Piece]) -> Json: ...
@@ -103,7 +110,3 @@ class GenerateWriter(_LineWriter):
 
 def line_head(model: str) -> Json:
     return {"model": model, "created_at": datetime.now(UTC).isoformat().replace("+00:00", "Z")}
-
-
-def _line(record: object) -> str:
-    return json.dumps(record, separators=(",", ":")) + "\n"

@@ -147,3 +147,7 @@ def logprob_records(logprobs: Iterable[Logprob], vocabulary: Vocabulary) -> list
         return {"token": text, "logprob": each.value, "bytes": list(data)}
 
     return [record(each) | {"top_logprobs": [*map(record, each.likeliest)]} for each in logprobs]
+
+
+def json_line(record: object) -> str:
+    return json.dumps(record, separators=(",", ":")) + "\n"

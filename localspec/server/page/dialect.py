@@ -1,6 +1,5 @@
 """The page's own requests: a chat completion, whose reply says who drafted each piece."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ from localspec.chat.processor import PreparedRequest
 from localspec.chat.request import ChatRequest
 from localspec.server.dialects.chat import ChatBody
 from localspec.server.dialects.options import Host
-from localspec.server.dialects.writer import Answer, Part, Writer
+from localspec.server.dialects.writer import Answer, Part, Writer, json_line
 from localspec.server.failures import describe
 from localspec.server.page.activity import figures_of
 
@@ -36,16 +35,16 @@ class _PageWriter(Writer):
         return _pieces(Part(answer.pieces)) | self._ending(answer)
 
     def part(self, part: Part) -> Iterator[str]:
-        yield _line(_pieces(part) | {"figures": figures_of(part.so_far)})
+        yield json_line(_pieces(part) | {"figures": figures_of(part.so_far)})
 
     def closing(self, answer: Answer) -> Iterator[str]:
-        yield _line(self._ending(answer))
+        yield json_line(self._ending(answer))
 
     def failure(self, error: Exception) -> Iterator[str]:
-        yield _line(describe(error, "openai")[1])
+        yield json_line(describe(error, "openai")[1])
 
     def keep_alive(self) -> Iterator[str]:
-        yield _line({})
+        yield json_line({})
 
     def _ending(self, answer: Answer) -> dict[str, object]:
         figures, limit = figures_of(answer.statistics), answer.finished.limit
@@ -59,7 +58,3 @@ def _pieces(part: Part) -> dict[str, object]:
             {"text": it.text, "drafter": it.drafter, "reasoning": it.reasoning} for it in said
         ]
     }
-
-
-def _line(record: object) -> str:
-    return json.dumps(record, separators=(",", ":")) + "\n"
