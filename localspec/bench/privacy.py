@@ -30,7 +30,7 @@ def public_name(text: str) -> str:
         return text
     if "://" in text:
         text = "/".join(re.split("[?#]", text)[0].split("/")[3:])
-    elif "\\" in text or os.path.lexists(user_path(text)) or _PATH.match(text):
+    elif "\\" in text or (text and os.path.lexists(user_path(text))) or _PATH.match(text):
         text = PureWindowsPath(text).name  # It splits at either kind of slash.
     return _without_user(text)
 

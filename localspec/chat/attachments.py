@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,14 +11,13 @@ from localspec.chat.images import MAX_IMAGE_BYTES, Image, NoImageError
 from localspec.chat.length import check_size, most_bytes
 from localspec.chat.typed_text import revealed
 from localspec.errors import LocalspecError, PromptTooLongError, reading
-from localspec.reporting import Reporter, first_few
-from localspec.store.folders import IGNORED, document_text, documents
+from localspec.reporting import Reporter
+from localspec.store.folders import FolderTexts
 from localspec.store.home import user_path
 from localspec.store.text import decode_text
 
 _MOST_FILES = 2000  # A folder with more, such as the home folder, was named by mistake.
 _MENTION = re.compile(r"""(?<![^\s(])@(?:"([^"\n]+)"|'([^'\n]+)'|((?:\\ |\S)+))""")
-_UNREAD = "too large or not text"
 _PUNCTUATION = ".,;:!?)]}\"'"
 
 
@@ -56,8 +55,7 @@ def read_attachments(name: str, context: int, reporter: Reporter) -> list[Attach
     try:
         if not os.path.isdir(path):  # noqa: PTH112
             return [_read_file(path, name, context)]
-        files = list(_read_folder(path, name, context, reporter))
-        check_size((file.text for file in files), context)
+        files = _read_folder(path, name, context, reporter)
     except PromptTooLongError:
         raise too_large(name, context) from None
     if not files:
@@ -110,23 +108,12 @@ def _as_text(data: bytes, name: str, context: int) -> TextFile:
     return TextFile(name, text)
 
 
-def _read_folder(top: Path, name: str, context: int, reporter: Reporter) -> Iterator[TextFile]:
-    room, left_out = most_bytes(context), {_UNREAD: list[str](), IGNORED: []}
-
-    def own_name(path: Path) -> str:
-        return (Path(name) / path.relative_to(top)).as_posix()
-
-    def leave_out(path: Path, reason: str) -> None:
-        left_out.get(reason, []).append(own_name(path))
-
-    for count, path in enumerate(documents(top, on_skip=leave_out)):
-        if (text := document_text(path)) is None:
-            leave_out(path, _UNREAD)
-        elif text.strip():
-            room -= len(text)
-            yield TextFile(own_name(path), text)
-        if room < 0 or count >= _MOST_FILES:
+def _read_folder(top: Path, name: str, context: int, reporter: Reporter) -> list[TextFile]:
+    files, room, texts = list[TextFile](), most_bytes(context), FolderTexts(top)
+    for path, text in texts:
+        files.append(TextFile((Path(name) / path.relative_to(top)).as_posix(), text))
+        if (room := room - len(text)) < 0 or len(files) > _MOST_FILES:
             raise too_large(name, context)
-    for reason, names in left_out.items():
-        if names:
-            reporter.notice(f"Left out as {reason}: {first_few(names, 3)}.")
+    check_size((file.text for file in files), context)
+    texts.report(reporter)
+    return files

@@ -33,6 +33,7 @@ def bench(
         ),
     ] = None,
     column: options.Column = None,
+    header: options.Header = None,
     exclude: options.Exclude = None,
     suite: Annotated[
         str | None,
@@ -110,8 +111,8 @@ def bench(
     """
     if prompts and suite is not None:
         raise typer.BadParameter("give it or --suite, not both.", param_hint="--prompts")
-    if (column or exclude) and not prompts:
-        hint = "--column" if column else "--exclude"
+    if (column or exclude or header is not None) and not prompts:
+        hint = "--column" if column else "--exclude" if exclude else "--header"
         raise typer.BadParameter("it belongs to --prompts.", param_hint=hint)
     if quant and sweep not in (None, "quant"):
         raise typer.BadParameter("it belongs to --sweep quant.", param_hint="--quant")
@@ -132,7 +133,7 @@ def bench(
         from localspec.prompts.reader import Inputs
         from localspec.store.home import user_path
 
-        inputs = Inputs(prompts or (), column or (), exclude or ())
+        inputs = Inputs(prompts or (), column or (), exclude or (), header)
         workload = choose_workload(inputs, suite, limit, reporter, for_sweep=sweep is not None)
         if system is not None:
             cases = tuple(case.with_system(system) for case in workload.cases)

@@ -120,6 +120,13 @@ Column = Annotated[
         help="Take the prompts from this column or JSON key, by its name or its number.",
     ),
 ]
+Header = Annotated[
+    bool | None,
+    typer.Option(
+        help="Say whether a table's first row is a header, where the table does not show it.",
+        show_default=False,
+    ),
+]
 Exclude = Annotated[
     list[str] | None,
     typer.Option(

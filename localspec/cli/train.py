@@ -36,6 +36,7 @@ def train(
         ),
     ],
     column: options.Column = None,
+    header: options.Header = None,
     exclude: options.Exclude = None,
     out: Annotated[str, Option(metavar="FILE", help="Write the head to FILE.")] = "head.gguf",
     minutes: Annotated[float, Option(metavar="N", help="Finish the whole run in N minutes.")] = 60,
@@ -103,7 +104,7 @@ def train(
         from localspec.ui.terminal.console import make_report_console
 
         training = TrainConfig(
-            data=Inputs(data, column or (), exclude or ()),
+            data=Inputs(data, column or (), exclude or (), header),
             out=user_path(out),
             minutes=minutes,
             load=config.for_text(),

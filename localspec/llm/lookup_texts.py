@@ -1,9 +1,8 @@
 """What lookup searches beside a request's own text: earlier replies, and the user's corpus."""
 
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from localspec.drafters.history import MAX_TOKENS, ReplyHistory
 from localspec.drafters.kinds.lookup import LookupDrafter
@@ -12,7 +11,7 @@ from localspec.engine.spec_decode.drafter import GAP
 from localspec.errors import LocalspecError
 from localspec.reporting import Reporter
 from localspec.runtime.vocabulary import Vocabulary
-from localspec.store.folders import document_text, documents
+from localspec.store.folders import FolderTexts
 from localspec.store.home import user_path
 from localspec.store.text import read_text
 
@@ -41,22 +40,21 @@ def read_corpus(paths: Iterable[str], reporter: Reporter) -> list[str]:
     """Read the files and folders of --lookup-corpus, up to the limit."""
     texts, room = list[str](), _MAX_CORPUS_BYTES
     for path in map(user_path, paths):
-        before = len(texts)
-        for text in _texts_in(path):
+        before, folder = len(texts), FolderTexts(path) if path.is_dir() else None
+        for _, text in folder or [(path, read_text(path))]:
             texts.append(text[:room])
             if (room := room - len(text)) <= 0:
-                reporter.notice(
-                    f"Lookup takes only the first {_MAX_CORPUS_BYTES // 2**20} MiB of text, which "
-                    f"ends in {path}. Name the folders that matter most."
-                )
-                return texts
-        if len(texts) == before:
+                break
+        if folder:
+            folder.report(reporter)
+        if room <= 0:
+            reporter.notice(
+                f"Lookup takes only the first {_MAX_CORPUS_BYTES // 2**20} MiB of text, which "
+                f"ends in {path}. Name the folders that matter most."
+            )
+            break
+        if not any(texts[before:]):
             raise LocalspecError(
                 f"{path} holds no text for --lookup-corpus.", "Name a folder of code or text."
             )
     return texts
-
-
-def _texts_in(path: Path) -> Iterator[str]:
-    texts = map(document_text, documents(path)) if path.is_dir() else [read_text(path)]
-    return filter(None, texts)

@@ -1,6 +1,9 @@
-"""One prompt, with the conversation that leads up to it."""
+"""One prompt, with the conversation that leads up to it, and the prompts of one file."""
 
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -44,9 +47,27 @@ class Case:
         return replace(self, history=(Message("system", text), *rest))
 
 
+@dataclass
+class Content:
+    format: str
+    cases: list[Case] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    document: str | None = None
+    """This is the text of a file that holds no prompts, such as source code."""
+    is_guess: bool = False
+    """Nothing in the file says that its texts are prompts."""
+
+    @contextmanager
+    def counting_skips(self) -> Iterator[None]:
+        try:
+            yield
+        except NoPromptError as reason:
+            self.skipped[str(reason)] += 1
+
+
 def tidy(text: str) -> str:
-    """A prompt is the same in every format, though only some can hold the space around it."""
-    return text.replace("\r\n", "\n").strip()
+    """A prompt is the same in every format, and whichever system or web page it came from."""
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\xa0", " ")).strip()
 
 
 def numbered(cases: Iterable[Case]) -> list[Case]:

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from localspec.chat.conversation import Message
 from localspec.errors import LocalspecError
+from localspec.store.records import folded
 from localspec.store.text import decode_text
 
 MAX_EXPORT_BYTES = 512 * 2**20
@@ -17,11 +18,10 @@ CONVERSATIONS = re.compile(r"conversations(-\d+)?\.json", re.IGNORECASE)
 
 def shown_messages(conversation: dict[str, Any]) -> list[Message]:
     """Follow the branch that was last shown, past edited questions and replies that were redone."""
-    nodes = {key: it for key, it in conversation["mapping"].items() if isinstance(it, dict)}
+    nodes = {key: folded(it) for key, it in conversation["mapping"].items() if isinstance(it, dict)}
     messages, at = list[Message](), conversation.get("current_node") or next(reversed(nodes), "")
-    # Keys were read in lower case. Taking each node out also ends a cycle.
-    while node := nodes.pop(str(at).strip().lower(), None):
-        match node.get("message"):
+    while node := nodes.pop(str(at), None):  # Taking each node out ends a cycle.
+        match folded(node.get("message")):
             case {"metadata": {"is_visually_hidden_from_conversation": True}}:
                 pass
             case {"recipient": str(tool)} if tool != "all":

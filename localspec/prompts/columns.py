@@ -1,8 +1,9 @@
 """The fields of a prompt, which have the same names as columns and as keys of JSON."""
 
 import functools
+import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from localspec.chat.conversation import Message
 from localspec.chat.history.tidy import paragraphs
@@ -15,28 +16,34 @@ PROMPT_NAMES = (
     *("prompts", "instructions", "questions", "queries"),
 )
 VAGUE_NAMES = ("text", "input", "message", "content")
-"""A table's column of such a name holds the prompts if no other does."""
-_SYSTEM_NAMES, _INPUT_NAMES = ("system", "system prompt", "system message"), ("input", "context")
-OTHER_NAMES = ("id", "category", "output", "response", "answer", *_SYSTEM_NAMES, *_INPUT_NAMES)
+"""A column or key of such a name holds the prompts if no other does."""
+SYSTEM_NAMES, INPUT_NAMES = ("system", "system prompt", "system message"), ("input", "context")
+READ_TOO = (*SYSTEM_NAMES, *INPUT_NAMES)
+OTHER_NAMES = ("id", "category", "output", "response", "answer", *READ_TOO)
+KNOWN_NAMES = (*PROMPT_NAMES, *VAGUE_NAMES, *OTHER_NAMES)
 _MOST_LISTED, _LONGEST_LISTED = 20, 30
+
+Fields = Collection[tuple[str, object]]
+"""These stand beside a prompt, under their normal names."""
 
 
 class NoColumnError(LocalspecError):
-    """Nothing in a file is named like a prompt."""
+    """A file does not show where its prompts are."""
 
 
 class ChosenColumns:
-    """These are the values of --column. A file takes the first that it has."""
+    """These are --column and --header. A file takes the first of the columns that it has."""
 
-    def __init__(self, given: Sequence[str] = ()) -> None:
-        self.names = [normal(each) for each in given]
+    def __init__(self, given: Sequence[str] = (), has_header: bool | None = None) -> None:
+        self.names, self.has_header = [normal(each) for each in given], has_header
+        self.by_name = {name for name in self.names if not name.isdigit()}
         self.unused = dict(zip(self.names, given, strict=True))
         self.seen: list[str] = []
 
     def among(self, names: Sequence[str], *, by_number: bool = False) -> int | None:
         self.seen = self.seen or list(names)
         known = list(map(normal, names)) if self.names else []
-        numbers = [str(at + 1) for at in range(len(known) * by_number)]
+        numbers = [str(at + 1) for at in range(len(known))] if by_number else []
         for name in self.names:
             if name in known or name in numbers:
                 self.unused.pop(name, None)
@@ -48,7 +55,7 @@ class ChosenColumns:
 def normal(name: str) -> str:
     """Ignore letter case, a unit in brackets, and how the words are joined."""
     name = re.sub(r"(?<=\w)\s*\([^()]*\)\s*$", "", name.casefold())
-    return " ".join(re.sub(r"[_\-:*#]", " ", name).split()) or name.strip()
+    return " ".join(re.sub(r'[_\-:*#"]', " ", name).split()) or name.strip()
 
 
 def listed(names: Iterable[str]) -> str:
@@ -57,24 +64,30 @@ def listed(names: Iterable[str]) -> str:
     return first_few([f'"{name}"' for name in short], _MOST_LISTED)
 
 
-def category_of(fields: Mapping[str, object]) -> str:
-    value = fields.get("category")
+def category_of(fields: Fields) -> str:
+    value = dict(fields).get("category")
     return " ".join(str("" if value is None else value).split()) or NO_CATEGORY
 
 
-def system_of(fields: Mapping[str, object]) -> list[Message]:
-    texts = (fields.get(name) for name in _SYSTEM_NAMES)
-    return [Message("system", text) for text in texts if isinstance(text, str) and text.strip()][:1]
+def system_of(fields: Fields) -> list[Message]:
+    texts = (text for name, text in fields if name in SYSTEM_NAMES and isinstance(text, str))
+    return [Message("system", text) for text in texts if text.strip()][:1]
 
 
-def case_of(
-    prompt: str, name: str, fields: Mapping[str, object], earlier: Sequence[Message] = ()
-) -> Case:
-    """`fields` go by their normal names. In Alpaca's form, an input follows the instruction."""
+def with_inputs(prompt: str, fields: Fields) -> str:
+    """An input or a context follows the prompt, as in Alpaca's form."""
+    parts = [prompt]
+    for value in (it for wanted in INPUT_NAMES for name, it in fields if name == wanted):
+        for part in value if isinstance(value, list) else [value]:
+            if part not in (None, {}):
+                parts.append(
+                    part if isinstance(part, str) else json.dumps(part, ensure_ascii=False)
+                )
+    return paragraphs(*map(str.strip, parts))
+
+
+def case_of(prompt: str, fields: Fields, earlier: Sequence[Message] = ()) -> Case:
     if not prompt.strip():
         raise NoPromptError("an empty prompt")
-    if name == "instruction":
-        inputs = [fields.get(each) for each in _INPUT_NAMES]
-        parts = [prompt, *(text for text in inputs if isinstance(text, str))]
-        prompt = paragraphs(*map(str.strip, parts))
-    return Case.of([*system_of(fields), *earlier, Message("user", prompt)], category_of(fields))
+    question = Message("user", with_inputs(prompt, fields))
+    return Case.of([*system_of(fields), *earlier, question], category_of(fields))

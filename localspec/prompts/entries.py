@@ -1,27 +1,19 @@
 """Prompts and conversations in JSON. Each entry shows its format by its keys."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from localspec.chat.conversation import Message, Role
 from localspec.chat.storage.saved import check_version, is_chat_document
 from localspec.errors import LocalspecError
-from localspec.prompts.case import Case, NoPromptError, tidy
+from localspec.prompts import columns as known
+from localspec.prompts.case import Case, Content, NoPromptError, tidy
 from localspec.prompts.chatgpt import shown_messages
-from localspec.prompts.columns import (
-    PROMPT_NAMES,
-    ChosenColumns,
-    NoColumnError,
-    case_of,
-    category_of,
-    listed,
-    normal,
-    system_of,
-)
-from localspec.prompts.content import Content
-from localspec.store.records import Record, json_records
+from localspec.prompts.columns import ChosenColumns, NoColumnError, case_of, listed, normal
+from localspec.store.records import Record, folded, json_records
 
 # Not every template knows tools, so their results arrive as the user's words.
 _SPEAKERS: dict[Role, tuple[str, ...]] = {
@@ -31,6 +23,7 @@ _SPEAKERS: dict[Role, tuple[str, ...]] = {
 }
 _ROLES = {speaker: role for role, speakers in _SPEAKERS.items() for speaker in speakers}
 _CONVERSATIONS = ("messages", "conversations", "conversation")
+_CLEAR_NAMES = (*known.PROMPT_NAMES, *_CONVERSATIONS, "turns")
 _WRAPPERS = ("prompts", "questions", "data", "conversations")
 _STRINGS = "JSON texts"
 _FORMS = 'Each entry needs "prompt" (text), "turns" (a list of texts) or "messages".'
@@ -38,12 +31,15 @@ _FORMS = 'Each entry needs "prompt" (text), "turns" (a list of texts) or "messag
 
 def read_entries(text: str, path: Path, columns: ChosenColumns) -> Content:
     content, formats = Content("JSON"), dict[str, None]()
-    for number, entry in enumerate(_entries(list(json_records(text, path))), 1):
+    entries = list(_entries(list(json_records(text, path))))
+    keys = {key for entry in entries if isinstance(entry.value, dict) for key in entry.value}
+    names = _CLEAR_NAMES if any(normal(key) in _CLEAR_NAMES for key in keys) else known.VAGUE_NAMES
+    for number, entry in enumerate(entries, 1):
         try:
             with content.counting_skips():
-                if is_chat_document(entry.value):
-                    check_version(entry.value, path)
-                name, case = read_entry(entry.value, columns)
+                if is_chat_document(document := folded(entry.value)):
+                    check_version(document, path)
+                name, case = read_entry(entry.value, columns, names)
                 content.cases.append(case)
                 formats[name] = None
         except (ValueError, LookupError) as error:
@@ -64,11 +60,9 @@ def _entries(records: list[Record]) -> Iterator[Record]:
         yield Record([record.value for record in records], first.path, first.text, first.start)
         return
     for record in records:
-        keys = record.value.keys() if isinstance(record.value, dict) else set()
-        wrapping = [
-            key for key in _WRAPPERS if key in keys and _is_list_of_entries(record.value[key])
-        ]
-        if wrapping and not keys & {"prompt", "turns", "messages", "instruction"}:
+        fields = folded(record.value) if isinstance(record.value, dict) else {}
+        wrapping = [key for key in _WRAPPERS if _is_list_of_entries(fields.get(key))]
+        if wrapping and not fields.keys() & {"prompt", "turns", "messages", "instruction"}:
             record = record.inside(wrapping[0])
         is_array = record.value == [] or _is_list_of_entries(record.value)
         yield from record.items() if is_array else [record]
@@ -79,16 +73,16 @@ def _is_list_of_entries(value: object) -> bool:
 
 
 def _is_message(value: object) -> bool:
-    return isinstance(value, dict) and (
-        ("role" in value and bool(value.keys() & {"content", "tool_calls"}))
-        or value.keys() >= {"from", "value"}
-    )
+    keys = set(folded(value)) if isinstance(value, dict) else set()
+    return bool("role" in keys and keys & {"content", "tool_calls"}) or keys >= {"from", "value"}
 
 
-def read_entry(entry: Any, columns: ChosenColumns) -> tuple[str, Case]:
+def read_entry(
+    entry: Any, columns: ChosenColumns, names: Sequence[str] = _CLEAR_NAMES
+) -> tuple[str, Case]:
     """Return its format too. Raise ValueError if it is malformed, or LookupError for its keys."""
     if isinstance(entry, str):
-        return _STRINGS, case_of(entry, "prompt", {})
+        return _STRINGS, case_of(entry, ())
     if entry is None or entry in ([], {}):
         raise NoPromptError("an empty entry")
     if isinstance(entry, list):
@@ -100,13 +94,13 @@ def read_entry(entry: Any, columns: ChosenColumns) -> tuple[str, Case]:
         return _from_field(list(fields)[chosen], fields)
     match fields:
         case {"mapping": dict()} if "current node" in fields or "title" in fields:
-            return "ChatGPT's export", Case.of(shown_messages(entry))
+            return "ChatGPT's export", Case.of(shown_messages(folded(entry)))
         case {"body": dict(body)} | {"params": dict(body)} if "custom id" in fields:
-            return "OpenAI batch", _from_request(body, fields)
+            return "OpenAI batch", _from_request(folded(body), fields)
     for name in (*_CONVERSATIONS, "turns", "prompt"):
         if fields.get(name) is not None:
             return _from_field(name, fields)
-    names = [name for name in fields if name in (*PROMPT_NAMES, *_CONVERSATIONS, "turns")]
+    names = [name for name in fields if name in names]
     if len(given := [name for name in names if fields[name] is not None] or names[:1]) != 1:
         problem = "several keys may hold the prompt" if given else "there is no prompt"
         raise LookupError(f"{problem}. Its keys are {listed(entry)}")
@@ -114,25 +108,29 @@ def read_entry(entry: Any, columns: ChosenColumns) -> tuple[str, Case]:
 
 
 def _from_field(name: str, fields: dict[str, Any]) -> tuple[str, Case]:
-    value, category = fields[name], category_of(fields)
+    value, beside = fields[name], [each for each in fields.items() if each[0] != name]
     if value is None or (isinstance(value, str) and name not in (*_CONVERSATIONS, "turns")):
-        case = case_of(value or "", name, fields, _history(fields) * (name == "instruction"))
-        return "Alpaca" if name == "instruction" else "JSON prompts", case
+        case = case_of(value or "", beside, _history(fields))
+        kind = _STRINGS if name in known.VAGUE_NAMES else "JSON prompts"
+        return "Alpaca" if name == "instruction" else kind, case
     if not isinstance(value, list):
         wanted = "a list" if name in (*_CONVERSATIONS, "turns") else "text"
         raise ValueError(f'"{name}" is not {wanted}')
     if name in _CONVERSATIONS or (value and _is_message(value[0])):
         messages = list(map(_message, value))
-        system = [] if messages and messages[0].role == "system" else system_of(fields)
-        case = Case.of([*system, *messages], category)
-        if is_chat_document(fields):
+        system = [] if messages and messages[0].role == "system" else known.system_of(beside)
+        case = Case.of([*system, *messages], known.category_of(beside))
+        if is_chat_document(fields):  # Its `context` is a number of tokens.
             return "a saved chat", case
-        return "ShareGPT" if "from" in value[0] else "OpenAI messages", case
+        if not any(known.with_inputs("", beside) in each.content for each in messages):
+            case = replace(case, turns=(known.with_inputs(case.turns[0], beside),))
+        return "ShareGPT" if "from" in folded(value[0]) else "OpenAI messages", case
     if not all(isinstance(turn, str) for turn in value):
         raise ValueError("a turn is not text")
     if not (turns := tuple(filter(None, map(tidy, value)))):
         raise NoPromptError("an empty prompt")
-    return "JSON prompts", Case(category, turns, tuple(system_of(fields)))
+    turns = (known.with_inputs(turns[0], beside), *turns[1:])
+    return "JSON prompts", Case(known.category_of(beside), turns, tuple(known.system_of(beside)))
 
 
 def _from_request(body: dict[str, Any], line: dict[str, Any]) -> Case:
@@ -148,7 +146,7 @@ def _from_request(body: dict[str, Any], line: dict[str, Any]) -> Case:
 
 
 def _history(fields: dict[str, Any]) -> list[Message]:
-    """Alpaca's entries may have earlier pairs of a question and its answer."""
+    """An entry may have earlier pairs of a question and its answer."""
     messages = []
     for pair in pairs if isinstance(pairs := fields.get("history"), list) else ():
         match pair:
@@ -158,7 +156,7 @@ def _history(fields: dict[str, Any]) -> list[Message]:
 
 
 def _message(message: Any) -> Message:
-    if not isinstance(message, dict):
+    if not isinstance(message := folded(message), dict):
         raise ValueError("a message is not an object")
     speaker = str(message.get("role") or message.get("from")).strip().lower()
     if speaker not in _ROLES:
@@ -167,7 +165,7 @@ def _message(message: Any) -> Message:
     if not content and (calls := message.get("tool_calls") or message.get("function_call")):
         content = json.dumps(calls, ensure_ascii=False)
     if isinstance(content, list):  # Images and the like have no text.
-        parts = (part.get("text") if isinstance(part, dict) else part for part in content)
+        parts = (folded(part).get("text") if isinstance(part, dict) else part for part in content)
         content = "\n".join(part for part in parts if isinstance(part, str))
     if not isinstance(content, str | None):
         raise ValueError("a message's content is not text")

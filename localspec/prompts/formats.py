@@ -5,12 +5,10 @@ from pathlib import Path
 
 from localspec.chat.storage.transcript import is_transcript, transcript_messages
 from localspec.errors import LocalspecError
-from localspec.prompts.case import Case
+from localspec.prompts.case import NO_CATEGORY, Case, Content, tidy
 from localspec.prompts.columns import ChosenColumns, NoColumnError
-from localspec.prompts.content import Content
 from localspec.prompts.entries import read_entries
 from localspec.prompts.table import read_table
-from localspec.prompts.text import is_named_for_prompts, look_like_prompts, read_lines
 
 JSON_SUFFIXES, TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv", ".tab")
 _MARKDOWN = "Markdown"
@@ -22,6 +20,9 @@ _LIKE_PROMPTS = re.compile(
     r'"(prompt|instruction)"\s*:\s*"|"(turns|messages|conversations)"\s*:\s*\[\s*\{|"mapping"\s*:',
     re.IGNORECASE,
 )
+_RULE = re.compile(r"^---[ \t]*$", re.MULTILINE)
+_NAMED_FOR_PROMPTS = re.compile("prompts?|questions?", re.IGNORECASE)
+_REQUEST = re.compile(r"(?s).*[?\uff1f]|[A-Z][^A-Z].{0,400}|[^\x00-\x7f].{0,400}")
 _PROJECT_TEXT = re.compile("readme|licen[cs]e|copying|notice|requirements|change", re.IGNORECASE)
 
 
@@ -40,8 +41,10 @@ def read_named(text: str, path: Path, columns: ChosenColumns, *, for_training: b
         return read_entries(text, path, columns)
     visible = _INVISIBLE.sub("", text)
     is_table = suffix in TABLE_SUFFIXES
-    content = read_table(visible, path, columns, is_table=is_table) or read_lines(visible)
-    if for_training and language and not is_named_for_prompts(path):
+    are_lines = columns.has_header is False and not (is_table or columns.names)
+    table = None if are_lines else read_table(visible, path, columns, is_table=is_table)
+    content = table or _read_lines(visible)
+    if for_training and language and not _is_named_for_prompts(path):
         return content if _is_believable(content, text) else Content(language, document=text)
     return content
 
@@ -52,15 +55,12 @@ def read_found(text: str, path: Path, columns: ChosenColumns, *, for_training: b
     document = Content(_language(path) or "text", document=text)
     if suffix not in (*JSON_SUFFIXES, *TABLE_SUFFIXES, ".txt") and not is_transcript(text):
         return document
-    is_meant = is_named_for_prompts(path) or not (for_training or _PROJECT_TEXT.match(path.name))
+    is_meant = _is_named_for_prompts(path) or not (for_training or _PROJECT_TEXT.match(path.name))
     try:
         content = read_named(text, path, columns, for_training=for_training)
-    except NoColumnError:
-        if suffix in TABLE_SUFFIXES or is_named_for_prompts(path):
-            raise
-        return document
-    except LocalspecError:
-        if suffix in TABLE_SUFFIXES or is_named_for_prompts(path) or _LIKE_PROMPTS.search(text):
+    except LocalspecError as error:
+        is_broken = not isinstance(error, NoColumnError) and _LIKE_PROMPTS.search(text)
+        if suffix in TABLE_SUFFIXES or _is_named_for_prompts(path) or is_broken:
             raise
         return document  # such as a project's settings, which may have comments
     if content.document is not None or is_meant or _is_believable(content, text):
@@ -70,9 +70,25 @@ def read_found(text: str, path: Path, columns: ChosenColumns, *, for_training: b
     return document
 
 
+def _read_lines(text: str) -> Content:
+    has_rules = _RULE.search(text)
+    prompts = filter(None, map(tidy, _RULE.split(text) if has_rules else text.split("\n")))
+    cases = [Case(NO_CATEGORY, (prompt,)) for prompt in prompts]
+    return Content("text between rules" if has_rules else "lines of text", cases, is_guess=True)
+
+
+def _is_named_for_prompts(path: Path) -> bool:
+    named = _NAMED_FOR_PROMPTS
+    return bool(named.search(path.stem) or named.fullmatch(path.parent.name))
+
+
 def _is_believable(content: Content, text: str) -> bool:
+    """Four in five of a list of prompts ask or begin a sentence. Paragraphs count if they ask."""
+    texts = [case.turns[0] for case in content.cases]
     are_paragraphs = content.format.startswith("lines") and "\n\n" in text.strip()
-    return not content.is_guess or look_like_prompts(content.cases, are_paragraphs=are_paragraphs)
+    requests = [it for it in texts if _REQUEST.fullmatch(it) and (" " in it or not it.isascii())]
+    count = sum(it[-1] in "?\uff1f" or not are_paragraphs for it in requests)
+    return not content.is_guess or (len(texts) > 1 and count >= 0.8 * len(texts))
 
 
 def _language(path: Path) -> str | None:

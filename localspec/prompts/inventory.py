@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from localspec.reporting import counted, first_few
+from localspec.reporting import counted
+from localspec.store.folders import left_out_lines
+from localspec.store.home import shown
 
-_FILES_SHOWN, _NAMES_SHOWN = 8, 3
+_FILES_SHOWN = 8
 
 
 @dataclass
@@ -46,24 +48,13 @@ class Inventory:
             formats = Counter(file.kind for file in rest).most_common()
             kinds = ", ".join(f"{name}: {count:,}" for name, count in formats)
             lines.append(f"  {len(rest):,} more ({kinds}): {_summary(rest)}")
-        by_reason: dict[str, list[Path]] = {}
-        for path, reason in self.left_out.items():
-            by_reason.setdefault(reason, []).append(path)
-        for reason, paths in by_reason.items():
-            names = first_few(list(map(shown, paths)), len(paths) if in_full else _NAMES_SHOWN)
-            lines.append(f"Left out, {reason}: {names}")
-        return lines
+        return [*lines, *left_out_lines(self.left_out, in_full=in_full)]
 
     def to_json(self) -> dict[str, Any]:
         return {
             "files": [vars(file) | {"path": str(file.path)} for file in self.files],
             "left_out": [{"path": str(path), "reason": it} for path, it in self.left_out.items()],
         }
-
-
-def shown(path: Path) -> str:
-    is_here = path.is_relative_to(here := Path.cwd()) and path != here
-    return str(path.relative_to(here) if is_here else path)
 
 
 def _summary(files: list[FileCount]) -> str:

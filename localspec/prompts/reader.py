@@ -11,14 +11,14 @@ from typing import IO
 
 from localspec.errors import LocalspecError, reading
 from localspec.prompts import chatgpt
-from localspec.prompts.case import Case
+from localspec.prompts.case import Case, Content
 from localspec.prompts.columns import ChosenColumns, NoColumnError, listed
-from localspec.prompts.content import Content
 from localspec.prompts.formats import JSON_SUFFIXES, TABLE_SUFFIXES, read_found, read_named
-from localspec.prompts.inventory import FileCount, Inventory, shown
+from localspec.prompts.inventory import FileCount, Inventory
 from localspec.reporting import Reporter
-from localspec.store.folders import EXCLUDED, LARGEST_DOCUMENT, documents
-from localspec.store.home import user_path
+from localspec.store.credentials import holds_a_secret
+from localspec.store.folders import EXCLUDED, LARGEST_DOCUMENT, SECRET, documents
+from localspec.store.home import shown, user_path
 from localspec.store.ignore import Exclusions
 from localspec.store.text import MAX_TEXT_BYTES, decode_text
 
@@ -34,6 +34,7 @@ class Inputs:
     names: Sequence[str]
     columns: Sequence[str] = ()
     excluded: Sequence[str] = ()
+    has_header: bool | None = None
 
     @property
     def paths(self) -> list[Path]:
@@ -49,22 +50,19 @@ class Reader:
         """Only training has a use for documents: text that is not a list of prompts."""
         self.inventory = Inventory()
         self._inputs, self._reporter, self._for_training = inputs, reporter, for_training
-        self._columns, self._exclusions = ChosenColumns(inputs.columns), Exclusions(inputs.excluded)
+        self._columns = ChosenColumns(inputs.columns, inputs.has_header)
+        self._exclusions = Exclusions(inputs.excluded)
         self._categories: dict[str, str] = {}  # The first spelling of each stands for the others.
         self._seen: set[str] = set()
 
     def __iter__(self) -> Iterator[tuple[FileCount, Content]]:
-        if "" in self._inputs.names:  # An unset variable must not mean the current folder.
-            raise LocalspecError("A path is empty.", "Name a file or a folder.")
         for given in self._inputs.paths:
             is_folder = given is not STANDARD_INPUT and os.path.isdir(given)  # noqa: PTH112
             for path, content in self._folder(given) if is_folder else self._named(given):
                 content.cases = list(map(self._with_known_category, content.cases))
                 count = FileCount(path, content.format, len(content.cases), 0, content.skipped)
                 self.inventory.files.append(count)
-                self.inventory.left_out.pop(
-                    path, None
-                )  # A folder ignores it, but it was named too.
+                self.inventory.left_out.pop(path, None)  # It may have been named too.
                 yield count, content
         if unused := list(self._columns.unused.values()):
             seen = self._columns.seen
@@ -96,7 +94,7 @@ class Reader:
 
     def _folder(self, top: Path) -> _Read:
         with self._reporter.task(f"Reading {shown(top)}") as advance:
-            paths = list(documents(top, self._exclusions, self._leave_out))
+            paths = list(documents(top, self._leave_out, self._exclusions))
             exports = list(filter(chatgpt.is_export, {path.parent for path in paths}))
             for done, path in enumerate(paths):
                 advance(done / len(paths))
@@ -118,13 +116,13 @@ class Reader:
             is_worth_fixing = is_data or path.suffix.lower() in (".txt", ".xlsx", ".ods")
             reason = f"because {_without(path, error)}" if is_worth_fixing else "not text"
             return self._leave_out(path, reason)
+        if any(holds_a_secret(text, name) for name, text in texts):
+            return self._leave_out(path, SECRET)
         for name, text in texts:
             try:
                 content = read_found(text, name, self._columns, for_training=self._for_training)
             except NoColumnError:
-                return self._leave_out(
-                    path, "without a known column of prompts (--column picks one)"
-                )
+                return self._leave_out(path, "without a clear column (--column picks one)")
             except LocalspecError as error:
                 if path.suffix.lower() != ".json":  # A project has JSON of many kinds.
                     raise
@@ -143,7 +141,7 @@ class Reader:
         return is_new
 
     def _leave_out(self, path: Path, reason: str) -> None:
-        if os.path.realpath(path) not in self._seen:
+        if path.is_symlink() or os.path.realpath(path) not in self._seen:
             self.inventory.left_out[path] = reason
 
     def _with_known_category(self, case: Case) -> Case:

@@ -1,156 +1,101 @@
-"""CSV and TSV, as spreadsheets save them and as people type them."""
+"""A table of prompts. Each row with text is a prompt, the header, or skipped with a reason."""
 
-import csv
-import io
-import re
-from collections.abc import Iterator
-from itertools import dropwhile
+from itertools import islice
 from pathlib import Path
-from typing import Literal
 
 from localspec.errors import LocalspecError
-from localspec.prompts.case import NoPromptError
-from localspec.prompts.columns import (
-    PROMPT_NAMES,
-    VAGUE_NAMES,
-    ChosenColumns,
-    NoColumnError,
-    case_of,
-    listed,
-    normal,
-)
-from localspec.prompts.content import Content
-from localspec.prompts.layout import Row, find_layout, is_number
-from localspec.store.text import MAX_TEXT_BYTES
+from localspec.prompts import columns as known
+from localspec.prompts.case import Content, NoPromptError
+from localspec.prompts.columns import ChosenColumns, NoColumnError, case_of, listed, normal
+from localspec.prompts.header import find_prompts, is_below_a_title, named_header
+from localspec.prompts.rows import QUOTING, Row, ends_a_sentence, is_number, read_rows, split_rows
 
-_EXCEL_HINT = re.compile(r'\A"?sep=."?$', re.MULTILINE)
+_SEPARATORS = ("\t", ";", "|", ",")
+_NO_SEPARATOR = "\x1f"  # A table of one column has none, and its commas need no quotes.
+_SAMPLE, _SAMPLE_ROWS = 2**20, 120
 _TOTALS = ("total", "totals", "grand total", "sum", "average")
-_QUOTING = 'Put a cell in "quotes" if it holds the separator, and double the quotes inside it.'
 
 
 def read_table(text: str, path: Path, columns: ChosenColumns, *, is_table: bool) -> Content | None:
     """Unless its name says that it `is_table`, return None for text that is not clearly one."""
-    csv.field_size_limit(MAX_TEXT_BYTES)
-    text = _EXCEL_HINT.sub("", text)
-    if (layout := find_layout(text, columns.names, is_table=is_table)) is None:
+    if (separator := _separator(text, columns, is_table=is_table)) is None:
         return None
-    content = Content("TSV" if layout.separator == "\t" else "CSV")
-    if not (rows := _rows(text, layout.separator, path)):
+    content = Content("TSV" if separator == "\t" else "CSV")
+    if not (rows := read_rows(text, separator, path)):
         return content
-    if layout.header_line:
-        start = next((at for at, row in enumerate(rows) if row.line >= layout.header_line), 0)
-    else:
-        start = next((at for at, row in enumerate(rows) if len(row.filled) > 1), 0)
-    header, *body = rows[start:]
-    below = [[_cell(row, at) for row in body] for at in range(len(header.cells))]  # by column
-    column = _prompt_column(header, below, path, columns, is_named=bool(layout.header_line))
-    names = list(map(normal, header.cells))
-    if layout.header_line or _is_header(header, below, column):
-        content.format += f", column {listed([header.cells[column]])}"
-        body = [row for row in body if list(map(normal, row.cells)) != names]  # of joined files
-    else:
+    header, column = find_prompts(rows, path, columns)
+    if header is None:
+        if len(rows[0].filled) > 1 and not (is_table or separator == "\t" or columns.names):
+            fix = f"Give --column {column + 1} for a table, or --no-header to take each line whole."
+            raise NoColumnError(f"{path} may be a table, or a prompt on each line.", fix)
         content.format += f", column {column + 1}, without a header"
-        names, body = [""] * len(names), [header, *body]
-    content.is_guess = not layout.header_line and not columns.names
-    content.format += f", from line {header.line}" * bool(start)
+        names, body = [""] * max(len(row.cells) for row in rows), rows
+    else:
+        content.format += f", column {listed([rows[header].cell(column)])}"
+        names, body = list(map(normal, rows[header].cells)), rows[header + 1 :]
+        if header:
+            content.format += f", from line {rows[header].line}"
+            content.skipped["a title"] = header
+    content.is_guess = not columns.names and named_header(rows, columns) is None
+    taken = [at for at, name in enumerate(names[:-1]) if at == column or name in known.READ_TOO]
+    cut = [row.line for row in body if _is_cut(row, rows[header or 0], taken, separator)]
+    if cut and not columns.names:
+        cause = f'{path}, line {cut[0]}: a "{separator}" may belong to the prompt, or end it.'
+        raise LocalspecError(cause, f"{QUOTING} If none does, give --column {column + 1}.")
+    if cut:
+        content.format += f', cut at a "{separator}" in {len(cut):,} of its rows'
     for row in body:
-        if Row(row.line, row.cells[len(names) :]).filled:
-            cause = (
-                f"{path}, line {row.line}: this row has more than the table's {len(names)} cells."
-            )
-            raise LocalspecError(cause, _QUOTING)
-        if _is_decoration(row, len(names)):
-            continue
+        if any(map(str.strip, row.cells[len(names) :])):
+            cause = f"this row has more than the table's {len(names)} cells"
+            raise LocalspecError(f"{path}, line {row.line}: {cause}.", QUOTING)
         with content.counting_skips():
-            if row is body[-1] and _is_total(row):
-                raise NoPromptError("a row of totals")
-            fields = dict(zip(names, row.cells, strict=False))
-            content.cases.append(case_of(_cell(row, column), names[column], fields))
+            _check_is_data(row, names, is_last=row is body[-1])
+            fields = [(name, row.cell(at)) for at, name in enumerate(names) if at != column]
+            content.cases.append(case_of(row.cell(column), fields))
     return content
 
 
-def _rows(text: str, separator: str, path: Path) -> list[Row]:
-    try:
-        return list(_read(text, separator, is_quoted=True))
-    except _QuoteError as error:
-        # Many programs write tabs and never quote. Then every line below a title has as many cells.
-        rows = list(_read(text, separator, is_quoted=False))
-        widths = set(dropwhile(lambda width: width == 1, (len(row.cells) for row in rows)))
-        if separator != "\t" or len(widths) > 1:
-            cause = f"{path}, line {error}: a quoted cell does not end where it should."
-            raise LocalspecError(cause, _QUOTING) from None
-        return rows
+def _separator(text: str, columns: ChosenColumns, *, is_table: bool) -> str | None:
+    """A program writes no space after a separator, and prose does."""
+    ranks, lines = {}, list(islice(split_rows(text[:_SAMPLE], _NO_SEPARATOR), _SAMPLE_ROWS))
+    for separator in _SEPARATORS:
+        rows = list(islice(split_rows(text[:_SAMPLE], separator), _SAMPLE_ROWS))
+        rows = rows[(named := named_header(rows, columns)) :]
+        split = [row for row in rows if len(row.cells) > 1]
+        tight = [row for row in split if row.cells[1][:1] != " "]
+        is_even = len({len(row.cells) for row in split}) == 1 and len(split) > 1
+        if is_named := named is not None and rows[0] in split:
+            is_found = rows[0] in tight or (is_even and split == rows) or (is_table and not named)
+        else:
+            is_found = len(tight) > len(rows) / 2 or (is_table and bool(split) and split == rows)
+            is_found &= is_table or is_even
+        if is_found and (
+            is_named or not any(normal(it.cell(0)) in columns.by_name for it in lines)
+        ):
+            ranks[separator] = is_named, len(split), is_even
+    if ranks or is_table or columns.has_header:
+        return max(ranks, key=ranks.__getitem__, default=_NO_SEPARATOR)
+    if (named := named_header(lines, columns)) is None or not is_below_a_title(lines, named):
+        return None
+    # Prose may well have a line that says "Input" or "Question".
+    names = ("prompt",) if named else known.PROMPT_NAMES
+    return _NO_SEPARATOR if normal(lines[named].cell(0)) in (*names, *columns.names) else None
 
 
-class _QuoteError(Exception):
-    """Its message is the line on which the row begins."""
-
-
-def _read(text: str, separator: str, *, is_quoted: bool) -> Iterator[Row]:
-    if is_quoted:  # People leave spaces between a closing quote and what follows it.
-        start, end = (rf"(?:^|(?<={re.escape(separator)}))", rf"(?={re.escape(separator)}|$)")
-        text = re.sub(rf'(?m){start} *+("(?:[^"]|"")*+") *+{end}', r"\1", text)
-    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE
-    reader = csv.reader(io.StringIO(text), delimiter=separator, quoting=quoting, strict=True)
-    line = 1
-    try:
-        for cells in reader:
-            if (row := Row(line, cells)).filled:
-                yield row
-            line = reader.line_num + 1
-    except csv.Error:
-        raise _QuoteError(line) from None
-
-
-def _prompt_column(
-    header: Row, below: list[list[str]], path: Path, columns: ChosenColumns, *, is_named: bool
-) -> int:
-    if (chosen := columns.among(header.cells, by_number=True)) is not None:
-        return chosen
-    names = list(map(normal, header.cells))
-    # "Question" may well be the column of their numbers, which an empty column is not.
-    texts = [at for at, cells in enumerate(below) if not _are_numbers(cells)]
-    named = [[at for at in texts if names[at] in known] for known in (PROMPT_NAMES, VAGUE_NAMES)]
-    found = (named[0] or named[1]) if is_named else []
-    if not found and len(filled := [at for at in texts if names[at] or any(below[at])]) == 1:
-        is_alone = len(header.filled) == 1
-        found = filled if is_alone or _are_sentences(below[filled[0]]) else []
-    if len(found) == 1:
-        return found[0]
-    raise (LocalspecError if found else NoColumnError)(
-        f"{path}: it is not clear which column holds the prompts. "
-        f"Line {header.line} has {listed(header.cells)}.",
-        "Pick one with --column NAME, or with --column 2 for the second.",
+def _is_cut(row: Row, first: Row, taken: list[int], separator: str) -> bool:
+    """Say whether a cell that is read ends in mid-sentence, as the first row's does not."""
+    cells = (row.cells[at] for at in taken if row.cell(at) and row.cell(at + 1))
+    is_spaced = f"{separator} " in first.source
+    return not is_spaced and any(
+        f"{cell}{separator} " in row.source and not ends_a_sentence(cell.strip()) for cell in cells
     )
 
 
-def _are_numbers(cells: list[str]) -> bool:
-    return any(cells) and all(map(is_number, cells))
-
-
-def _are_sentences(cells: list[str]) -> bool:
-    return sum(len(cell.split()) > 2 for cell in cells) > len(cells) / 2
-
-
-def _is_header(first: Row, below: list[list[str]], column: int) -> bool:
-    """A header in any language has a word above numbers, or a single word above sentences."""
-    if not first.is_labels:
-        return False
-    if len(first.cells[column].split()) == 1 and _are_sentences(below[column]):
-        return True
-    return any(not is_number(top) and _are_numbers(below[at]) for at, top in enumerate(first.cells))
-
-
-def _is_decoration(row: Row, width: int) -> bool:
-    """These are the rules and fences of Markdown, and comments."""
-    is_comment = len(row.cells) == 1 < width and row.cells[0].startswith("#")
-    return is_comment or not "".join(row.filled).strip("-:=`")
-
-
-def _is_total(row: Row) -> bool:
+def _check_is_data(row: Row, names: list[str], *, is_last: bool) -> None:
     first, *others = row.filled
-    return bool(others) and normal(first) in _TOTALS and all(map(is_number, others))
-
-
-def _cell(row: Row, at: int) -> str:
-    return row.cells[at].strip() if at < len(row.cells) else ""
+    if normal(first) in names and list(map(normal, row.cells)) == names:
+        raise NoPromptError("a repeated header")
+    if not "".join(row.filled).strip("-:=`"):
+        raise NoPromptError("a rule")
+    if is_last and others and normal(first) in _TOTALS and all(map(is_number, others)):
+        raise NoPromptError("a row of totals")

@@ -1,39 +1,41 @@
 """The documents in a user's folder, without what is private or what tools have generated there."""
 
 import os
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from localspec.errors import LocalspecError
+from localspec.reporting import Reporter, counted, first_few
+from localspec.store.credentials import holds_a_secret, is_named_like_a_secret
+from localspec.store.home import shown
 from localspec.store.ignore import Exclusions, GitIgnore
 from localspec.store.text import read_text
 
 LARGEST_DOCUMENT = 8 * 2**20
-EXCLUDED, IGNORED = "excluded by --exclude", "ignored by .gitignore"
-_NOT_THEIR_WORK = frozenset(
-    {"node_modules", "__pycache__", "site-packages", "venv", "build", "dist", "target"}
-)
+EXCLUDED, SECRET = "excluded by --exclude", "may hold a secret"
+_TOOLS_FOLDERS = ("node_modules", "__pycache__", "site-packages", "venv")
+# A folder called build or target may be the user's own work, unless a tool has marked it.
+_TOOLS_MARKS = ("CACHEDIR.TAG", "CMakeCache.txt", "pyvenv.cfg")
 _GENERATED = (".lock", "-lock.json", ".min.js", ".min.css", ".map", ".svg")
-_SECRETS = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)|.*\.(pem|key|env)")
+_NAMES_SHOWN = 12
 
 OnSkip = Callable[[Path, str], None]
 """This takes a file or a whole folder that is left out, and the reason."""
 
 
-def documents(
-    top: Path, exclusions: Exclusions | None = None, on_skip: OnSkip = lambda path, reason: None
-) -> Iterator[Path]:
+def documents(top: Path, on_skip: OnSkip, exclusions: Exclusions | None = None) -> Iterator[Path]:
+    """Whoever reads one must still ask whether it `holds_a_secret`."""
     real_top = Path(os.path.realpath(top))  # Its repository is found through its real parents.
     rules = {top: GitIgnore.above(real_top)}
 
     def is_kept(path: Path, ignore: GitIgnore, *, is_folder: bool) -> bool:
+        real = real_top / path.relative_to(top)
         if exclusions and exclusions.excludes(path, top, is_folder=is_folder):
             reason: str | None = EXCLUDED
-        elif ignore.ignores(real_top / path.relative_to(top), is_folder=is_folder):
-            reason = IGNORED
+        elif ignore.ignores(real, is_folder=is_folder):
+            reason = "ignored by .gitignore"
         else:
-            reason = _why_not_a_document(path, is_folder=is_folder)
+            reason = _why_not_a_document(real, is_folder=is_folder)
         if reason:
             on_skip(path, reason)
         return not reason
@@ -53,21 +55,54 @@ def documents(
 
 
 def _why_not_a_document(path: Path, *, is_folder: bool) -> str | None:
-    name = path.name.lower()
-    if name.startswith("."):
+    """No folder above `path` is a link."""
+    if path.name.startswith("."):
         return "hidden"
-    if path.name in _NOT_THEIR_WORK if is_folder else name.endswith(_GENERATED):
-        return "made by a tool"
+    # What a link leads to is outside the folder, or is judged under its own name.
+    if Path(os.path.realpath(path)) != path or path.is_symlink():
+        return "a link"
+    if is_named_like_a_secret(path) and (not is_folder or path.name.lower() == "secrets"):
+        return SECRET
     if is_folder:
-        return "a link to a folder" if path.is_symlink() else None
-    if _SECRETS.fullmatch(name):
-        return "may hold a secret key"
+        is_marked = any(os.path.lexists(path / mark) for mark in _TOOLS_MARKS)
+        return "made by a tool" if is_marked or path.name in _TOOLS_FOLDERS else None
+    if path.name.lower().endswith(_GENERATED):
+        return "made by a tool"
     return None if os.path.isfile(path) else "not an ordinary file"  # noqa: PTH113
 
 
-def document_text(path: Path) -> str | None:
-    """Return None if it is too large, cannot be read or is not text."""
-    try:
-        return read_text(path) if path.stat().st_size <= LARGEST_DOCUMENT else None
-    except (LocalspecError, OSError):
-        return None
+class FolderTexts:
+    """It yields the text of each document, and can then say what went in and what stayed out."""
+
+    def __init__(self, top: Path) -> None:
+        self._top, self._taken, self._left_out = top, list[Path](), dict[Path, str]()
+
+    def __iter__(self) -> Iterator[tuple[Path, str]]:
+        for path in documents(self._top, self._left_out.__setitem__):
+            try:
+                text = read_text(path, LARGEST_DOCUMENT)
+                reason = SECRET if holds_a_secret(text, path) else None if text.strip() else "empty"
+            except LocalspecError:
+                reason = "too large or not text"
+            if reason:
+                self._left_out[path] = reason
+            else:
+                self._taken.append(path)
+                yield path, text
+
+    def report(self, reporter: Reporter) -> None:
+        names = first_few(
+            [it.relative_to(self._top).as_posix() for it in self._taken], _NAMES_SHOWN
+        )
+        taken = (
+            f"Read {counted(len(self._taken), 'file')} from {shown(self._top)}: {names or 'none'}"
+        )
+        reporter.notice("\n".join([taken, *left_out_lines(self._left_out)]))
+
+
+def left_out_lines(left_out: Mapping[Path, str], *, in_full: bool = False) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for path, reason in left_out.items():
+        by_reason.setdefault(reason, []).append(shown(path))
+    for reason, names in by_reason.items():
+        yield f"Left out, {reason}: {first_few(names, len(names) if in_full else _NAMES_SHOWN)}"

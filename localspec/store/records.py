@@ -1,4 +1,4 @@
-"""JSON from users: one document or JSON Lines, with keys in any letter case."""
+"""JSON from users: one document or JSON Lines."""
 
 import json
 import re
@@ -14,9 +14,7 @@ TOO_DEEP = f"it is nested too deeply: the limit is {MAX_NESTING} levels"
 # Joined files have byte-order marks and end-of-file bytes inside.
 _VALUE_START = re.compile(r"[^\s\ufeff\x1a]")
 _PUNCTUATION = re.compile(r"\s*[,:]?\s*")
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=lambda pairs: {key.strip().lower(): value for key, value in pairs}
-)
+_DECODER = json.JSONDecoder()
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,9 @@ class Record:
     keys: tuple[str | int, ...] = ()
 
     def inside(self, key: str | int) -> "Record":
+        """A key may be in any letter case."""
+        if isinstance(key, str):
+            key = folded({name: name for name in self.value})[key]
         return Record(self.value[key], self.path, self.text, self.start, (*self.keys, key))
 
     def items(self) -> list["Record"]:
@@ -44,8 +45,15 @@ class Record:
         return f"{self.path}, line {line}"
 
 
+def folded(value: Any) -> Any:
+    """Put an object's own keys in lower case. Those inside it may be the user's data, and stay."""
+    if not isinstance(value, dict):
+        return value
+    return {key.strip().lower(): each for key, each in value.items()}
+
+
 def json_records(text: str, path: Path) -> Iterator[Record]:
-    """Yield each value at the top level, with every key in lower case."""
+    """Yield each value at the top level."""
     position, fix = 0, "Correct the file, or check that it is the right one."
     while found := _VALUE_START.search(text, position):
         start, problem = found.start(), None
@@ -84,7 +92,7 @@ def _members(text: str, start: int) -> Iterator[tuple[str | int, int]]:
     while text[at] not in "]}":
         key: str | int = index
         if text[start] == "{":
-            name, end = _DECODER.raw_decode(text, at)
-            key, at = name.strip().lower(), next_token(end)
+            key, end = _DECODER.raw_decode(text, at)
+            at = next_token(end)
         yield key, at
         at, index = next_token(_DECODER.raw_decode(text, at)[1]), index + 1

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from localspec.prompts.inventory import shown
 from localspec.reporting import counted, first_few, format_size
 from localspec.store.files import name_for
+from localspec.store.home import shown
 from localspec.train.config import TrainConfig
 from localspec.train.data.corpus import Corpus
 from localspec.train.data.features import Sample, stored_samples

@@ -43,7 +43,7 @@ def test_a_folder_gives_its_text_and_names_what_it_leaves_out(tmp_path):
     }.items():
         (tmp_path / "src" / name).write_bytes(data)
     assert read("src/", reporter=(notices := Notices())) == [("src/a.py", "a"), ("src/b.py", "b")]
-    assert "not text: src/c.o." in notices.text and ".gitignore: src/debug.log." in notices.text
+    assert "not text: src/c.o" in notices.text and ".gitignore: src/debug.log" in notices.text
 
 
 @pytest.mark.parametrize(

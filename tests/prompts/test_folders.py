@@ -19,8 +19,8 @@ LINES = (
 )
 
 
-def names(top, **options):
-    return sorted(path.relative_to(top).as_posix() for path in documents(top, **options))
+def names(top):
+    return sorted(path.relative_to(top).as_posix() for path in documents(top, lambda *_: None))
 
 
 def read(*paths, excluded=(), for_training=True):
@@ -90,7 +90,7 @@ def test_each_file_is_read_as_what_it_is_or_left_out_with_the_reason(tmp_path, m
         "  sharegpt.json (ShareGPT): 10 prompts",
         "Left out, ignored by .gitignore: debug.log",
         "Left out, hidden: .env, .gitignore",
-        "Left out, may hold a secret key: server.pem",
+        "Left out, may hold a secret: server.pem",
         "Left out, made by a tool: node_modules",
         "Left out, not text: logo.png",
         "(--column picks one): cities.csv",

@@ -1,5 +1,7 @@
 """The same ten prompts give the same workload and the same examples, however they were saved."""
 
+import unicodedata
+
 import pytest
 
 from localspec.bench.suites import choose_workload
@@ -17,6 +19,9 @@ SAVED_AS = {
     "clean": str.encode,
     "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "from a web page": lambda text: unicodedata.normalize(
+        "NFD", text.replace("e a ", "e\xa0a ")
+    ).encode(),
     "old mac": lambda text: text.replace("\n", "\r").encode(),
     "no last newline": lambda text: text.rstrip("\n").encode(),
     "blank ends": lambda text: f"\n\n{text}\n \n".encode(),

@@ -183,3 +183,10 @@ def test_the_quick_suite_has_one_prompt_of_each_category_of_the_full_one():
     )
     assert [case.category for case in quick] == list(dict.fromkeys(c.category for c in full))
     assert (len(quick), len(full)) == (9, 18)
+
+
+def test_a_recorded_call_keeps_the_case_of_its_keys(tmp_path):
+    calls = [{"function": {"name": "read", "arguments": {"filePath": "a", "FilePath": "b"}}}]
+    said = [{"Role": "assistant", "Tool_Calls": calls}, {"Role": "tool", "Content": "Done"}]
+    (case,) = read(tmp_path, lines([{"Messages": said}]))
+    assert json.loads(case.history[0].content) == calls

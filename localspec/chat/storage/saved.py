@@ -14,7 +14,7 @@ from localspec.chat.settings import Settings
 from localspec.chat.storage.image_files import file_name, read_image, with_images
 from localspec.errors import LocalspecError
 from localspec.store.files import Format
-from localspec.store.records import Record, json_records
+from localspec.store.records import Record, folded, json_records
 from localspec.store.text import read_text
 
 _FORMAT = Format("localspec-chat", 1, private=True)
@@ -90,7 +90,7 @@ def read_chat(path: Path, *, with_pixels: bool = True) -> SavedChat:
                 turns[-1], question=f"{turns[-1].question}\n\n{content}", typed=None
             )
         elif role == "user":
-            turns.append(_asked(message.value, path if with_pixels else None))
+            turns.append(_asked(folded(message.value), path if with_pixels else None))
         elif role == "assistant" and previous == "user":
             turns[-1] = replace(turns[-1], answer=content, reasoning=reasoning)
         else:
@@ -120,7 +120,7 @@ def _asked(message: dict[str, Any], path: Path | None) -> Turn:
         case {"files": list(files), "typed": str(typed)}:
             turn = replace(turn, files=tuple(map(str, files)), typed=typed)
     if path and isinstance(listed := message.get("images"), list):
-        images = [read_image(path, each) for each in listed]
+        images = [read_image(path, folded(each)) for each in listed]
         lost = f"{LEFT_OUT}\n" * images.count(None)
         turn = replace(turn, question=lost + turn.question, images=tuple(filter(None, images)))
     return turn
@@ -144,7 +144,7 @@ def _messages(path: Path) -> tuple[list[Record], dict[str, Any]]:
         if not records[0].value:
             return [], {}
         records = records[0].items()
-    match [record.value for record in records]:
+    match [folded(record.value) for record in records]:
         case [{"messages": list()} as document]:
             check_version(document, path)
             return records[0].inside("messages").items(), document
@@ -154,7 +154,7 @@ def _messages(path: Path) -> tuple[list[Record], dict[str, Any]]:
 
 
 def _fields(message: Record, number: int) -> tuple[str, str, str]:
-    match message.value:
+    match folded(message.value):
         case {"role": str(role), "content": str(content)} as fields:
             reasoning = fields.get("reasoning") or fields.get("reasoning_content") or ""
             return role.strip().lower(), content, str(reasoning)

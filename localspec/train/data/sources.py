@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from localspec.chat.conversation import Message
-from localspec.prompts.case import Case
-from localspec.prompts.content import Content
+from localspec.prompts.case import Case, Content
 
 PASSAGE_CHARACTERS = 1200
 _FEWEST_CHARACTERS, _HASHED_CHARACTERS = 16, 48
