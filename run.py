@@ -98,6 +98,8 @@ def main(arguments):
         once("runtime", options, lambda: call(PROGRAMS / "localspec", "setup"))
     if name == "train":
         set_up_training(on_gpu=has_nvidia_gpu())
+    if os.name == "posix":  # No process stays behind to show a key among its arguments.
+        os.execv(PROGRAMS / "localspec", ["localspec", *arguments])
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for localspec to handle.
     return subprocess.call([PROGRAMS / "localspec", *arguments])
 

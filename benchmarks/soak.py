@@ -55,7 +55,7 @@ def request(dice, others):
             ("tokenize", {"content": text}),
         ]
     )
-    model = dice.choice(others) if others and dice.random() < OTHERS_SHARE else "any"
+    model = dice.choice(others) if others and dice.random() < OTHERS_SHARE else "local"
     if "embed" in model:
         route, body = "embeddings", {"input": [text] * 3}
     return f"/{route}", body | {"model": model, "max_tokens": 12, "stream": dice.random() < 0.5}

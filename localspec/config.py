@@ -4,8 +4,9 @@ The flags of every command, the Python API's checks and the commands that `fit` 
 from the fields of `LoadConfig`. A new setting needs a field here, and the code that acts on it.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from msgspec import Meta
@@ -17,6 +18,7 @@ BASE_CTX = 8192
 _Threads = Annotated[
     int, Meta(ge=1, le=512, description="Use N threads. The default is one for each physical core.")
 ]
+KEY_VARIABLE = "LOCALSPEC_API_KEY"
 ON_CPU = "cpu"  # as a draft's device
 _SHARE, _WORKER = r"[0-9]{1,9}(\.[0-9]{1,9})?", r"[A-Za-z0-9_.-]+:[0-9]{1,5}"
 PRESET_FIELDS = {
@@ -57,6 +59,15 @@ class Placement:
     def is_whole(self, layers: int) -> bool:
         """Say whether a model of so many layers is all on the GPU."""
         return not self.cpu_experts and not 0 <= self.gpu_layers <= layers
+
+
+@dataclass(frozen=True)
+class Preset:
+    """These come with a model's name."""
+
+    system: str | None = None
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    load: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,8 +126,8 @@ class LoadConfig:
             pattern=rf"^({_WORKER}(,{_WORKER})*)?\Z",
             examples=["HOST:50052"],
             extra={"repeats": True},
-            description="Use the memory of a `localspec worker` too. Repeat for several. RPC has "
-            "no authentication.",
+            description="Use the memory of a `localspec worker` too. Repeat for several. Its key "
+            "goes in LOCALSPEC_RPC_KEY.",
         ),
     ] = ""
     images: Annotated[
@@ -146,6 +157,11 @@ class LoadConfig:
         """Check the values against their limits and mark them as given. None means not given."""
         flags = {name: value for name, value in flags.items() if value is not None}
         return msgspec.convert(vars(self) | flags | {"given": {*self.given, *flags}}, type(self))
+
+    def with_preset(self, preset: Preset) -> Self:
+        """Add a model's own load settings, where no flag has set them."""
+        flags = {name: preset.load[name] for name in preset.load.keys() - self.given}
+        return self.with_flags(**flags) if flags else self
 
     def flags_beyond(self, defaults: Self) -> list[str]:
         """Return the words of a command that turn `defaults` into these settings."""

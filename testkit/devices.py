@@ -1,6 +1,8 @@
 """RPC workers on loopback, and what llama.cpp allocates on each device."""
 
+import os
 import re
+import secrets
 import subprocess
 from collections import Counter
 from contextlib import contextmanager
@@ -12,6 +14,7 @@ from localspec.plan.planner import Planner
 from localspec.plan.prepare import prepare
 from localspec.reporting import MIB, Reporter
 from localspec.runtime import native
+from localspec.runtime.rpc_link import KEY_VARIABLE
 from testkit.commands import PROGRAM
 from testkit.plans import parse_flags
 
@@ -19,9 +22,11 @@ _BUFFER = re.compile(r": +((?!CPU)\S+(?<!_Host)) +\w+ buffer size = +([\d.]+) Mi
 
 
 @contextmanager
-def worker(*flags):
+def worker(*flags, shares_key=True):
     """Yield a running `localspec worker`, with its `address`."""
     command = [*PROGRAM, "worker", "--port", "0", "--threads", "1", *map(str, flags)]
+    if shares_key:  # with the commands that follow, whatever their home folder
+        os.environ.setdefault(KEY_VARIABLE, secrets.token_hex())
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         try:
             said = ""

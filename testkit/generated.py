@@ -1,6 +1,7 @@
 """Small targets of real architectures and heads for them, with weights that tests can read."""
 
 import json
+import os
 from dataclasses import dataclass, field, replace
 
 import gguf
@@ -8,6 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from localspec.chat.template import CHATML
+from localspec.models.gguf.header import read_header
 from localspec.models.gguf.shape import Cache, Experts, Recurrent, Shape
 from testkit.skeleton import full_name, metadata_of, tensors_of
 from testkit.tiny import CONTROLS, TOKENS, add_tokenizer
@@ -268,3 +270,15 @@ def safetensors_file(tensors, float_type):
         data += values.tobytes()
     header = json.dumps(records).encode()
     return len(header).to_bytes(8, "little") + header + data
+
+
+def change_attention(path):
+    """Negate one layer's values in place. The size, the date and the fingerprint all stay."""
+    before, header = path.stat(), read_header(path)
+    tensor = next(each for each in header.tensors if each.name == "blk.1.attn_v.weight")
+    values = np.memmap(path, np.float32, "r+", header.data_start + tensor.offset, tensor.elements)
+    values *= -1
+    del values
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert read_header(path).fingerprint == header.fingerprint
+    return path

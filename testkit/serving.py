@@ -32,7 +32,7 @@ class Clients:
         messages = (
             [{"role": "user", "content": question}] if isinstance(question, str) else question
         )
-        options = {"model": "any", "temperature": 0, "max_tokens": 24} | options
+        options = {"model": "local", "temperature": 0, "max_tokens": 24} | options
         return self.openai.chat.completions.create(messages=messages, **options)
 
     def metric(self, name, **labels):

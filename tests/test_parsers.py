@@ -23,10 +23,11 @@ from localspec.models.convert.eagle_config import parse_config
 from localspec.models.convert.safetensors import read_listing
 from localspec.models.gguf.filenames import choose_files, shard_names, stays_inside
 from localspec.models.library.installed import installed_models
-from localspec.models.reference import parse_reference
+from localspec.models.names import resolve
 from localspec.prompts.reader import read_cases
 from localspec.store import calibration
 from localspec.store.records import MAX_NESTING, json_records
+from localspec.store.stamps import Stamp
 from localspec.store.text import decode_text
 from testkit.pairs import home_at
 
@@ -74,8 +75,8 @@ def test_text(mark, data):
 @given(texts("hf.co/", "https://", "a", "/", ":", "@", "..", "[", "~", ".gguf", "/blob/", "%", "?"))
 def test_references(text):
     with suppress(LocalspecError):
-        reference = parse_reference(text)
-        assert reference.anchor if isinstance(reference, Path) else reference.revision
+        named = resolve(text)
+        assert named.path.anchor if named.path else named.source.revision
 
 
 NAMES = texts("m", "-Q4_0", "-00001-of-00002", "-00002-of-00002", ".gguf", ".GGUF", "/", "..", "\\")
@@ -139,7 +140,7 @@ def test_a_users_catalog(folder, document):
     path = folder / "models.toml"
     path.write_text(tomlkit.dumps(document if isinstance(document, dict) else {"a": document}))
     try:
-        loaded = entries._load.__wrapped__(path)
+        loaded = entries._load.__wrapped__(Stamp.of([path]))
         assert loaded.entries[loaded.starter].sources
     except LocalspecError as error:
         assert str(path) in error.cause

@@ -16,7 +16,6 @@ from localspec.config import LoadConfig
 from localspec.drafters.request import AUTO, DraftRequest
 from localspec.engine.request import Request
 from localspec.errors import LocalspecError
-from localspec.models.presets import preset_for
 from localspec.models.sampling import sampling_for
 from localspec.reporting import Reporter
 from localspec.runtime.layout import MAX_DRAFT_TOKENS
@@ -75,7 +74,7 @@ class LoadedPair:
             self.context,
             Request(sampling=sampling_for(pair.target, {}), stop=stop),
             finds_boundaries=pair.slots[0].needs_checkpoints,
-            system=preset_for(pair.target.reference).system,
+            system=pair.target.preset.system,
         )
         self._reply: Reply | None = None
         self._is_closed = False

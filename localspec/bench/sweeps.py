@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from localspec.errors import LocalspecError
 from localspec.models.library.installed import installed_models
-from localspec.models.reference import parse_reference
+from localspec.models.names import Library, resolve
+from localspec.models.reference import parse_name
 from localspec.plan.hardware.limits import default_threads, usable_processors
 from localspec.prompts.case import Case
 from localspec.runtime.vocabulary import Vocabulary
@@ -84,10 +84,9 @@ def thread_counts(most: int | None) -> list[int]:
 
 def other_quants(reference: str, wanted: Sequence[str]) -> list[str]:
     """Return a MODEL for each quant or file that is `wanted`, or else for all that are here."""
-    parsed = parse_reference(reference)
-    name = None if isinstance(parsed, Path) else parsed.name
+    name = source.name if (source := resolve(reference).source) else None
     others = [
-        each if name is None or isinstance(parse_reference(each), Path) else f"{name}:{each}"
+        f"{name}:{each}" if name and parse_name(each) and not Library().find(each) else each
         for each in wanted
     ] or [model.reference for model in installed_models() if model.complete and model.name == name]
     distinct = {each.lower(): each for each in others if each.lower() != reference.lower()}

@@ -22,9 +22,9 @@ from localspec.errors import LocalspecError
 from localspec.llm.cache_files import restore_caches, save_caches
 from localspec.llm.pair import Pair
 from localspec.models.library.known_paths import remember_path
-from localspec.models.presets import preset_for
+from localspec.models.names import NamedModel, resolve
 from localspec.models.projector import require_projector
-from localspec.models.resolve import catalog_entry, open_if_here
+from localspec.models.resolve import open_if_here
 from localspec.reporting import Reporter
 from localspec.runtime.heap import return_free_pages
 from localspec.runtime.interrupts import Terminated
@@ -39,7 +39,7 @@ class NoModelError(LocalspecError):
 
 @dataclass(frozen=True)
 class ModelChoice:
-    model: str
+    model: str | NamedModel
     drafts: DraftRequest = field(default_factory=DraftRequest)
     config: LoadConfig = field(default_factory=LoadConfig)
     template: tuple[str, str] | None = None
@@ -70,7 +70,7 @@ class Chat:
     def load(self, *, recalibrate: bool = False) -> None:
         model, drafts, config = self._choice.model, self._choice.drafts, self._choice.config
         self._use(Pair.load(model, drafts, config, self._reporter, recalibrate=recalibrate))
-        self.session.conversation.system = preset_for(self.pair.target.reference).system
+        self.session.conversation.system = self.pair.target.preset.system
 
     def __enter__(self) -> Self:
         return self
@@ -144,13 +144,12 @@ class Chat:
         self._warn_of_unseen_images()
 
     def switch_model(self, model: str) -> None:
-        if not open_if_here(model):  # Either raises for a mistake, while the old model is loaded.
-            catalog_entry(model)
-        old, before = self._choice, preset_for(self.pair.target.reference).system
+        open_if_here(named := resolve(model))  # A mistake is found while the old model is loaded.
+        old, before = self._choice, self.pair.target.preset.system
         drafts = self.pair.drafters.request.for_another_target()
-        self._replace(ModelChoice(model, drafts, old.config.for_another_model()))
+        self._replace(ModelChoice(named, drafts, old.config.for_another_model()))
         if self.conversation.system == before:
-            self.conversation.system = preset_for(self.pair.target.reference).system
+            self.conversation.system = self.pair.target.preset.system
         self.save()
         self._warn_of_unseen_images()
 

@@ -25,6 +25,8 @@ class Message:
     """This names an image or the like, for which the content has only a placeholder."""
     images: tuple[Image, ...] = ()
     """The content has the mark of each."""
+    tool_name: str = ""
+    """A result may name its tool, in place of its call's id."""
 
     def without_images(self) -> "Message":
         if not self.images:

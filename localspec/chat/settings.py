@@ -1,6 +1,7 @@
 """What the user has chosen for a chat's replies, by a flag or by /set. The rest is the model's."""
 
 import re
+import sys
 from typing import Annotated, Self
 
 import msgspec
@@ -17,7 +18,7 @@ DEFAULT = "default"
 _NOT_SAMPLING = ("max_tokens", "stop", "reasoning")
 _OTHER_NAMES = {"temp": "temperature", "num_predict": "max_tokens"}
 _RANGES = {
-    "temperature": "a number from 0 to 100",
+    "temperature": "a number, from 0",
     **dict.fromkeys(("top_k", "repeat_last_n"), "a whole number, from 0"),
     **dict.fromkeys(("top_p", "min_p"), "a number from 0 to 1"),
     "repeat_penalty": "a number from 0.01 to 100",
@@ -31,6 +32,8 @@ NAMES = tuple(_RANGES)
 
 
 class Settings(SamplingAdvice, frozen=True):
+    temperature: Annotated[float, Meta(ge=0, le=sys.float_info.max)] | None = None
+    """The flag has no upper limit, and whatever it gave must be read back."""
     seed: int | None = None
     max_tokens: Annotated[int, Meta(ge=1)] | None = None
     stop: tuple[str, ...] = ()

@@ -1,5 +1,7 @@
 """The `localspec chat` command."""
 
+import os
+import re
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
@@ -19,9 +21,14 @@ _RESUME = ("--resume", "-r")
 
 class ChatCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """--resume may come without a name, which Typer cannot express."""
-        for at, (word, following) in enumerate(pairwise([*args, "-"])):
-            if word in _RESUME and following.startswith("-") and "--" not in args[:at]:
+        """--resume may come without a name, which Typer cannot express. -c N is llama.cpp's."""
+        flags = args[: args.index("--")] if "--" in args else args
+        for word, following in pairwise(flags):
+            if word == "-c" and re.fullmatch(r"\d+k?", following, re.IGNORECASE):
+                fix = f"For a context, give --ctx N. To ask about {following}, give it to -p."
+                raise typer.BadParameter(f"it continues the last chat. {fix}", param_hint="-c")
+        for at, (word, following) in enumerate(pairwise([*flags, "-"])):
+            if word in _RESUME and following.startswith("-"):
                 return super().parse_args(ctx, [*args[: at + 1], "", *args[at + 1 :]])
         return super().parse_args(ctx, args)
 
@@ -130,7 +137,7 @@ def chat(
         from localspec.cli.one_reply import give_one_reply, read_question
         from localspec.cli.resume import chat_to_reopen, pair_of
         from localspec.llm.lookup_texts import read_corpus
-        from localspec.models.presets import configured
+        from localspec.models.names import resolve
         from localspec.plan.default_pair import choose_pair
         from localspec.ui.live.reply_view import ReplyView
         from localspec.ui.terminal.keys import bracket_pastes
@@ -150,17 +157,17 @@ def chat(
             **sampling, max_tokens=max_tokens, stop=tuple(stop or ()), reasoning=reasoning
         )
         path = chat_to_reopen(resume, reporter) if reopens else None
-        if saved := path and read_chat(path):
+        if saved := path and read_chat(path, notice=reporter.notice):
             settings = settings.over(saved.setup.settings)
             if model is None:
-                model, its_drafts = pair_of(saved.setup)
+                model, its_drafts = pair_of(saved.setup, reporter)
                 draft = draft or its_drafts
         template = options.read_template(chat_template)
         corpus = read_corpus(lookup_corpus or (), reporter)
         model, drafts = choose_pair(model, draft, draft_tokens, config, reporter)
 
         # What cannot fit even the longest context is refused before any model is fetched.
-        longest = configured(model, config).ctx
+        longest = config.with_preset((named := resolve(model)).preset).ctx
         attachments = [
             it for name in file or () for it in read_attachments(name, longest, reporter)
         ]
@@ -175,7 +182,7 @@ def chat(
 
         is_watched = at_keyboard or sys.stdout.isatty()
         chat = Chat(
-            ModelChoice(model, drafts, config, template),
+            ModelChoice(named, drafts, config, template),
             settings,
             reporter,
             saves=is_watched or reopens if save is None else save,
@@ -202,9 +209,13 @@ def chat(
 
 
 def _could_be_a_file(text: str) -> bool:
-    from localspec.models.reference import could_be_a_file
+    """Only a file's name has spaces, so any other such text is a question."""
+    from localspec.models.names import Library
+    from localspec.models.reference import PATH_START
 
-    return could_be_a_file(text)
+    if PATH_START.match(text) or text.strip().lower().endswith(".gguf") or os.path.lexists(text):
+        return True
+    return any(model.name.lower() == text.strip().lower() for model in Library().models)
 
 
 def _for_chat(config: LoadConfig, *, needs_images: bool, may_need_images: bool) -> LoadConfig:

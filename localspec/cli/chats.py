@@ -33,17 +33,17 @@ def chats(
         from localspec.ui.terminal.console import make_report_console, printable
 
         if delete or delete_all:
-            paths = [*dict.fromkeys(map(library.find_chat, delete or ()))]
+            paths = [*dict.fromkeys(library.find_chat(name, in_full=True) for name in delete or ())]
             names = library.saved_names() if delete_all else [path.stem for path in paths]
             if delete_all:
                 reporter.confirm(f"delete all {len(names):,} saved chats, and what was typed")
                 library.delete_all()
-            for path in () if delete_all else paths:
-                library.delete_chat(path)
+            else:
+                library.delete_chats(paths)
             if json:
                 return print_json({"deleted": names})
             return print(printable(f"Deleted {', '.join(names) or 'no chats'}."))
-        listed = list(library.listed_chats())
+        listed = list(library.listed_chats(reporter.notice))
         if json:
             records = [
                 {

@@ -22,7 +22,7 @@ def drafts(
         from localspec.drafters.request import DraftPlan
         from localspec.drafters.search import find_drafters
         from localspec.models.info import find_model_info
-        from localspec.models.presets import configured
+        from localspec.models.names import resolve
         from localspec.plan.hardware.choose import this_machine
         from localspec.plan.load_plan import LoadPlan
         from localspec.plan.own_drafts import fastest_first
@@ -30,9 +30,9 @@ def drafts(
         from localspec.ui.reports.drafts import chat_command, show_drafters
         from localspec.ui.terminal.console import make_report_console
 
-        target = find_model_info(model, reporter, prefer_header=True)
+        target = find_model_info(named := resolve(model), reporter, prefer_header=True)
         findings = find_drafters(target, reporter)
-        config = configured(model, LoadConfig()).for_text()
+        config = LoadConfig().with_preset(named.preset).for_text()
         machine, lookup = this_machine(config, Reporter()), DraftPlan.of(lookup=True)
         ranked = fastest_first(LoadPlan.of(target, lookup, config, machine), findings)
         failed = [finding for finding in findings if finding.problem is not None]

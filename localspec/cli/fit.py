@@ -116,7 +116,7 @@ def fit(
     needs_runtime = bool(config.rpc) or not (is_described or list_devices)
     with command(yes=yes, verbose=verbose, needs_runtime=needs_runtime) as reporter:
         from localspec.drafters.request import DraftRequest
-        from localspec.models.presets import configured
+        from localspec.models.names import resolve
         from localspec.plan.fit.comparison import compare
         from localspec.plan.fit.export import export_plan
         from localspec.plan.fit.json_record import devices_record, fit_record
@@ -139,7 +139,8 @@ def fit(
         if list_devices:
             return show_devices(make_report_console(), known_devices())
         request = DraftRequest.parse(draft or None, draft_tokens)
-        config = configured(model, config) if model else config
+        named = None if model is None else resolve(model)
+        config = config.with_preset(named.preset) if named else config
         if is_described:
             machine = describe(
                 reporter, vram=vram or (), unified=unified, ram=ram, devices=device or ()
@@ -148,7 +149,7 @@ def fit(
         else:
             machine = this_machine(config, reporter)
         machine = with_bandwidth(machine, bandwidth) if bandwidth else machine
-        if model is None:
+        if named is None:
             goal = Goal(use or Goal.use, min_bits or Goal.min_bits)
             ranking = rank(request, config, machine, goal)
             if json:
@@ -156,7 +157,7 @@ def fit(
             raised = best_with_wired_limit(request, config, machine, goal)
             return show_ranking(make_report_console(), machine, ranking, raised, every=every)
 
-        estimates = compare(model, request, config, machine, reporter)
+        estimates = compare(named, request, config, machine, reporter)
         exported = export_plan(estimates[0].settled, export) if export else None
         if json:
             print_json(

@@ -7,7 +7,7 @@ from localspec.cli.running import command, print_json
 def list_models(json: options.Json = False, verbose: options.Verbose = False) -> None:
     """Show the models and heads on this machine, and the rest of the catalog.
 
-    Ollama's, LM Studio's and llama.cpp's models are listed too. Each name works as a MODEL.
+    Ollama's, LM Studio's and llama.cpp's models are listed too. Those that are ready run by name.
 
     \b
     Examples:
@@ -18,18 +18,22 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
         from localspec.models.catalog.entries import load_catalog
         from localspec.models.library.installed import installed_models
         from localspec.models.library.own_heads import own_heads
-        from localspec.models.own_files import own_files
+        from localspec.models.names import DOWNLOADED, Library
+        from localspec.models.readiness import readiness_of
         from localspec.ui.reports.library import library_table
         from localspec.ui.terminal.console import make_report_console
 
         installed, heads, entries = installed_models(), own_heads(), load_catalog().entries
-        others = own_files()
+        states = {model.name: readiness_of(model) for model in Library().models}
+        others = [each for each in states.values() if each.model.origin != DOWNLOADED]
         if json:
             records = [
                 {
                     "name": model.reference,
                     "repo": model.repo,
                     "complete": model.complete,
+                    "ready": bool((state := states.get(model.reference)) and not state.problem),
+                    "problem": state.problem if state else "It is incomplete.",
                     "bytes": model.model_bytes,
                     "checkpoint_bytes": model.checkpoint_bytes,
                     "files": list(map(str, model.shards)),
@@ -50,8 +54,9 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
                 for head in heads
             ]
             found = [
-                {"name": name, "path": str(path), "origin": origin, "bytes": size}
-                for name, path, origin, size in others
+                {"name": model.name, "path": str(model.path), "origin": model.origin, "bytes": size}
+                | {"ready": not problem, "problem": problem}
+                for model, size, problem, _ in others
             ]
             print_json(
                 {
@@ -63,6 +68,6 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
                 }
             )
         else:
-            present = {model.name for model in installed} | {file.name for file in others}
+            present = {model.name for model in installed} | states.keys()
             available = [entry for name, entry in entries.items() if name not in present]
-            make_report_console().print(library_table(installed, others, heads, available))
+            make_report_console().print(library_table(installed, states, heads, available))

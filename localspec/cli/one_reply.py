@@ -45,7 +45,7 @@ def give_one_reply(chat: Chat, view: ReplyView, question: str, *, as_json: bool)
             "finish_reason": finished.reason,
             "limit": finished.limit,
             "context": session.pair.config.ctx,
-            "chat": chat.autosave.path.stem if chat.autosave.is_on and chat.autosave.path else None,
+            "chat": chat.autosave.name,
             "prompt_tokens": statistics.prompt_tokens,
             "tokens_per_second": statistics.tokens_per_second,
             "time_to_first_token": statistics.time_to_first_token,

@@ -30,12 +30,12 @@ _LARGEST = 4096 * GIB
 
 def model_names(incomplete: str) -> list[str]:
     from localspec.models.catalog.entries import load_catalog
-    from localspec.models.own_files import own_files
+    from localspec.models.names import DOWNLOADED, Library
 
     names = list[str]()
     with suppress(LocalspecError):  # A shell is no place for the message.
         names += load_catalog().entries
-        names += (file.name for file in own_files() if file.name not in names)
+        names += (it.name for it in Library().models if it.origin != DOWNLOADED and not it.entry)
     return _starting(names, incomplete)
 
 
@@ -162,7 +162,7 @@ def read_template(path: str | None) -> tuple[str, str] | None:
     from localspec.store.home import user_path
     from localspec.store.text import read_text
 
-    return (read_text(user_path(path)), path) if path else None
+    return (read_text(file := user_path(path)), file.name) if path else None
 
 
 def given_sampling(**flags: Any) -> dict[str, Any]:

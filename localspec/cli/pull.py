@@ -23,14 +23,17 @@ def pull(
         from localspec.drafters.resolve import DraftAccess, resolve_drafters
         from localspec.models.info import ModelInfo
         from localspec.models.install import add_projector
+        from localspec.models.names import resolve
         from localspec.models.projector import projector_of
-        from localspec.models.resolve import catalog_entry, obtain
+        from localspec.models.resolve import obtain
         from localspec.ui.terminal.console import printable
 
         request = DraftRequest.parse(draft or None)
-        models = [target := obtain(model, reporter, may_embed=True, with_projector=True)]
-        entry = catalog_entry(target.reference)
-        if entry and entry.projector and projector_of(target) is None:  # It came for text alone.
+        models = [
+            target := obtain(named := resolve(model), reporter, may_embed=True, with_projector=True)
+        ]
+        has_vision = named.entry and named.entry.projector
+        if has_vision and projector_of(target) is None:  # It came for text alone.
             add_projector(target, reporter)
         if not target.embeds:
             plan = resolve_drafters(ModelInfo.read(target), request, DraftAccess.DOWNLOAD, reporter)

@@ -1,9 +1,15 @@
 """The `localspec rm` command."""
 
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from localspec.cli import options
 from localspec.cli.running import command, print_json
+from localspec.errors import LocalspecError
+from localspec.reporting import format_size, shell_command
+
+if TYPE_CHECKING:
+    from localspec.models.library.installed import Installed
+    from localspec.models.names import NamedModel
 
 
 def rm(
@@ -24,20 +30,21 @@ def rm(
     """
     with command(yes=yes, verbose=verbose, needs_runtime=False) as reporter:
         from localspec.models.library.installed import remove
-        from localspec.models.library.known_paths import forget_path
+        from localspec.models.library.known_paths import forget_path, known_paths
+        from localspec.models.library.other_programs import RUN_BY_PATH
         from localspec.models.library.own_heads import find_own_heads, remove_heads
-        from localspec.models.resolve import find_installed
-        from localspec.reporting import format_size
+        from localspec.models.names import resolve
         from localspec.store.home import user_path
         from localspec.ui.terminal.console import printable
 
         heads = find_own_heads(user_path(model.strip()))
-        if not heads and (path := _listed_path(model)):
+        named = None if heads else resolve(model)
+        if named and named.origin == RUN_BY_PATH and (path := named.path) in known_paths() and path:
             forget_path(path)
             if json:
                 return print_json({"removed": [str(path)], "freed_bytes": 0})
             return print(printable(f"Took {path} off the list. The file itself stays."))
-        models = [] if heads else find_installed(model)
+        models = _downloads(named) if named else []
         names = [*dict.fromkeys(each.reference for each in models), *(str(h.path) for h in heads)]
         if reporter.can_ask:
             reporter.confirm(f"delete {', '.join(names)}")
@@ -49,13 +56,26 @@ def rm(
     return None
 
 
-def _listed_path(model: str) -> Path | None:
-    from localspec.models.library.other_programs import RUN_BY_PATH
-    from localspec.models.own_files import own_files
-    from localspec.store.home import user_path
+def _downloads(named: "NamedModel") -> list["Installed"]:
+    """List what localspec has fetched under this name: one quant, or all if none is named."""
+    from localspec.models.catalog.entries import user_catalog_path
+    from localspec.models.gguf.filenames import quant_spellings
+    from localspec.models.library.installed import installed_models
 
-    for name, path, origin, _ in own_files():
-        is_named = name.lower() == model.strip().lower() or path == user_path(model.strip())
-        if is_named and origin == RUN_BY_PATH:
-            return path
-    return None
+    if source := named.source:
+        for quant in quant_spellings(source.selector) if source.selector else [None]:
+            if found := [it for it in installed_models() if it.goes_by(source.name, quant)]:
+                return found
+        raise LocalspecError(f"{named.name} is not downloaded.", "`localspec list` shows what is.")
+    subject, fix = f"{named.name} is {named.path}", "Delete it with the program that put it there."
+    if named.ollama:
+        subject, fix = (
+            f"{named.name} is Ollama's",
+            f"Run `{shell_command(['ollama', 'rm', named.name])}`.",
+        )
+    elif named.entry:
+        subject, fix = f"{named.name} is a preset", f"Take its entry out of {user_catalog_path()}."
+    elif named.name == str(named.path):
+        subject = f"{named.path} is a path"
+        fix = "Give the name of a download from `localspec list`."
+    raise LocalspecError(f"{subject}, and localspec removes only what it fetched or made.", fix)

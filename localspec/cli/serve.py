@@ -1,6 +1,8 @@
 """The `localspec serve` command."""
 
+import os
 import signal
+import sys
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Annotated
@@ -9,7 +11,7 @@ from typer import Option
 
 from localspec.cli import options
 from localspec.cli.running import command, print_json
-from localspec.config import DEFAULT_CTX, LoadConfig
+from localspec.config import DEFAULT_CTX, KEY_VARIABLE, LoadConfig
 from localspec.reporting import GIB
 from localspec.runtime.interrupts import noted_signals
 
@@ -20,11 +22,16 @@ CTX_HELP = f"Hold N tokens in each slot. The default is what fits, up to {DEFAUL
 def serve(
     model: options.OptionalModel = None,
     host: Annotated[
-        str, Option(metavar="ADDRESS", help="Listen here. Beyond loopback, add --api-key.")
+        str, Option(metavar="ADDRESS", help="Listen here. Beyond loopback, set LOCALSPEC_API_KEY.")
     ] = "127.0.0.1",
     port: options.Port = 8080,
     api_key: Annotated[
-        str | None, Option(metavar="KEY", envvar="LOCALSPEC_API_KEY", help="Require this key.")
+        str | None,
+        Option(
+            metavar="KEY",
+            envvar=KEY_VARIABLE,
+            help="Require this key. Prefer the variable, which no list of processes shows.",
+        ),
     ] = None,
     no_api_key: Annotated[
         bool, Option("--no-api-key", help="Let anyone who can reach --host use the model.")
@@ -44,6 +51,9 @@ def serve(
             help="Offer this model beside the installed ones. Repeat for several.",
         ),
     ] = None,
+    fallback: Annotated[
+        bool, Option("--fallback", help="Let MODEL answer a request that names no model here.")
+    ] = False,
     unload_after: Annotated[
         int | None,
         Option(
@@ -85,15 +95,17 @@ def serve(
 ) -> None:
     """Serve models to coding agents, editors, and any OpenAI, Anthropic or Ollama client.
 
-    A request may name any installed model, and otherwise MODEL answers. The sampling flags are for
-    requests that do not say.
+    A request may name any model that `localspec list` calls ready. MODEL answers one that names
+    none. The sampling flags are for requests that do not say.
 
     \b
     Examples:
       localspec serve smollm2-1.7b
       localspec serve qwen3-coder-30b-a3b --parallel 4 --ctx 65536
-      localspec serve --host 0.0.0.0 --api-key "$KEY"
+      LOCALSPEC_API_KEY="$KEY" localspec serve --host 0.0.0.0
     """
+    if api_key and os.name == "posix":
+        _hide_key(api_key)
     with command(yes=yes, verbose=verbose) as reporter:
         from localspec.llm.lookup_texts import read_corpus
         from localspec.plan.default_pair import choose_pair
@@ -111,6 +123,7 @@ def serve(
         service = Service(
             access=access,
             also=also or (),
+            falls_back=fallback,
             max_queue=max_queue,
             cache_ram=int(cache_ram * GIB) if cache_ram is not None and cache_ram >= 0 else None,
             keep_seconds=unload_after,
@@ -148,3 +161,15 @@ def serve(
                 pool.work(lambda: bool(received))
         if signal.SIGINT in received:
             raise KeyboardInterrupt
+
+
+def _hide_key(key: str) -> None:
+    """Any user can read a process's arguments, so begin again with the key in the environment."""
+    words, given = list[str](), iter(sys.orig_argv)
+    for word in given:
+        if word == "--api-key":
+            next(given, None)
+        elif not word.startswith("--api-key="):
+            words.append(word)
+    if words != sys.orig_argv:
+        os.execve(sys.executable, [sys.executable, *words[1:]], os.environ | {KEY_VARIABLE: key})

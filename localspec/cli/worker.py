@@ -10,10 +10,12 @@ from localspec.cli.running import INTERRUPTED, command
 
 
 def worker(
-    host: Annotated[
-        str, Option(metavar="ADDRESS", help="Listen here. Whoever reaches it can run code.")
-    ] = "127.0.0.1",
+    host: Annotated[str, Option(metavar="ADDRESS", help="Listen here.")] = "127.0.0.1",
     port: options.Port = 50052,
+    no_key: Annotated[
+        bool,
+        Option("--no-key", help="Admit any client, such as llama-server. Each can run code here."),
+    ] = False,
     memory: Annotated[
         int | None,
         Option(
@@ -32,7 +34,7 @@ def worker(
 ) -> None:
     """Lend this machine's GPUs, or else its CPU, to another machine's --rpc.
 
-    RPC has no authentication and no encryption. Use it only on a network that you trust.
+    It admits only clients that have its key, in LOCALSPEC_RPC_KEY. Nothing is encrypted.
 
     \b
     Examples:
@@ -43,6 +45,6 @@ def worker(
         from localspec.server.rpc_worker import lend_devices
 
         try:
-            lend_devices(host, port, memory, threads, reporter)
+            lend_devices(host, port, memory, threads, reporter, keyed=not no_key)
         except KeyboardInterrupt:  # A client's buffers are in use, so ggml must not clean up.
             os._exit(INTERRUPTED)

@@ -28,8 +28,8 @@ from localspec.models.gguf.model import GgufModel
 from localspec.models.gguf.shape import Shape
 from localspec.models.gguf.weights import Weights, weigh
 from localspec.models.info import ModelInfo
+from localspec.models.names import find_complete
 from localspec.models.reference import parse_named
-from localspec.models.resolve import find_complete
 from localspec.reporting import GIB
 from localspec.runtime.layout import FINAL_STATE, Wiring
 

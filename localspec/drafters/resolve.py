@@ -6,7 +6,6 @@ from dataclasses import replace
 from enum import Enum
 from functools import partial
 from itertools import chain
-from pathlib import Path
 
 from localspec.drafters.head_spec import HEAD_FIX, catalog_heads
 from localspec.drafters.kinds.lookup import LOOKUP
@@ -20,14 +19,9 @@ from localspec.models.gguf.local import LocalModel
 from localspec.models.info import ModelInfo, find_model_info, listed_model_info
 from localspec.models.library.installed import forget_sidecar
 from localspec.models.library.own_heads import TrainedHead, trained_heads
-from localspec.models.reference import parse_named, parse_reference
-from localspec.models.resolve import (
-    catalog_entry,
-    find_checkpoint,
-    find_complete,
-    obtain,
-    open_if_here,
-)
+from localspec.models.names import find_complete, resolve
+from localspec.models.reference import entry_for, parse_name, parse_named
+from localspec.models.resolve import find_checkpoint, obtain, open_if_here
 from localspec.reporting import Reporter
 
 _GENERAL_DRAFTS = ("qwen3-0.6b:Q8_0", "smollm2-135m:Q4_0")  # These draft for any family.
@@ -58,7 +52,7 @@ def resolve_drafters(
     kinds = sorted(request.methods & INNER_SPECS.keys())
     specs = [find(_best_of_kind(kind, target)) for kind in kinds]
     specs += (named := [find(reference) for reference in request.references])
-    for reference in _auto_references(target) if AUTO in request.methods else ():
+    for reference in _auto_references(target, reporter) if AUTO in request.methods else ():
         try:
             if reference not in besides:
                 specs.insert(0, find(reference))
@@ -79,7 +73,6 @@ def find_drafter(
     """The bare name of a kind, such as "mtp", stands for the head inside the target."""
     if reference in INNER_SPECS:
         return INNER_SPECS[reference].inside(target).checked(target)
-    parsed = parse_reference(reference)
     for head in catalog_heads(target):
         if head.reference.lower() == reference.lower():
             spec_type = head_spec_type(head.kind, head.file, target)
@@ -91,8 +84,8 @@ def find_drafter(
         draft = ModelInfo.read(_download(target, reference, reporter))
     elif access is DraftAccess.HEADERS:
         draft = _read_headers(target, reference, reporter)
-    elif access is DraftAccess.CATALOG and not isinstance(parsed, Path):
-        draft = listed_model_info(parsed)
+    elif access is DraftAccess.CATALOG and (source := resolve(reference).source):
+        draft = listed_model_info(source)
     else:
         draft = ModelInfo.read(here) if (here := open_if_here(reference, as_draft=True)) else None
     if draft is None:
@@ -110,15 +103,16 @@ def general_draft(target: ModelInfo) -> DrafterSpec | None:
     return None
 
 
-def heads_trained_for(target: ModelInfo) -> list[TrainedHead]:
-    gguf = target.gguf
-    is_here = isinstance(gguf, LocalModel) and gguf.reference == target.reference
-    return trained_heads(target.reference, gguf.header.fingerprint if gguf and is_here else None)
+def heads_trained_for(target: ModelInfo, reporter: Reporter | None = None) -> list[TrainedHead]:
+    files = target.gguf
+    if isinstance(files, LocalModel) and files.reference == target.reference:
+        return trained_heads(files, reporter or Reporter())
+    return trained_heads(target.reference, Reporter())
 
 
-def _auto_references(target: ModelInfo) -> Iterator[str]:
+def _auto_references(target: ModelInfo, reporter: Reporter) -> Iterator[str]:
     """Yield what `auto` tries, the best first. The disk is searched only if it comes to that."""
-    trained, entry, tried = heads_trained_for(target), target.entry, set()
+    trained, entry, tried = heads_trained_for(target, reporter), target.entry, set()
     for reference in chain(
         (head.path for head in trained if head.leads),
         *(spec_type.discover(target) for spec_type in HEAD_SPECS.values()),
@@ -132,8 +126,8 @@ def _auto_references(target: ModelInfo) -> Iterator[str]:
 
 
 def _absolute(reference: str) -> str:
-    catalog_entry(reference)  # A misspelt name is an error, since the next chat would recall it.
-    return str(path) if isinstance(path := parse_reference(reference), Path) else reference
+    """A misspelt name is an error, since the next chat would recall it."""
+    return reference if (named := resolve(reference)).source else str(named.path)
 
 
 def _best_of_kind(kind: str, target: ModelInfo) -> str:
@@ -157,7 +151,7 @@ def _download(target: ModelInfo, reference: str, reporter: Reporter) -> LocalMod
         return checkpoint.convert(target.shape.layers, reporter)
     if here := open_if_here(reference, as_draft=True):
         return here
-    if is_gguf_name(reference) or not catalog_entry(reference):
+    if is_gguf_name(reference) or not entry_for(parse_name(reference)):
         try:
             match_drafter(find_model_info(reference, reporter, as_draft=True), target)
         except SourceUnavailableError:

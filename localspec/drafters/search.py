@@ -22,16 +22,15 @@ from localspec.models.gguf.header import read_header
 from localspec.models.gguf.local import LocalModel, find_shards, open_model
 from localspec.models.gguf.shape import Shape
 from localspec.models.gguf.validation import describe_other_kind
-from localspec.models.info import ModelInfo
+from localspec.models.info import ModelInfo, source_of
 from localspec.models.library.installed import installed_models
 from localspec.models.library.other_programs import FoundFile, files_of_others, files_under
-from localspec.models.own_files import preset_files
-from localspec.models.reference import parse_named, parse_reference
-from localspec.models.resolve import find_complete, where_to_look
+from localspec.models.names import DOWNLOADED, find_complete, preset_files
+from localspec.models.reference import parse_name, parse_named, where_to_look
 from localspec.reporting import GIB, Reporter
 
 MODEL, OTHER = ModelSpec.kind, "other"
-_OURS, _CATALOG, _TRAINED = "downloaded", "catalog", "trained here"
+_CATALOG, _TRAINED = "catalog", "trained here"
 _LARGEST_SHARE = 0.5  # A draft with more of the target's work gains little even if it is right.
 _LARGEST_FOREIGN_SHARE = 0.25  # One of another family is right less often.
 
@@ -122,8 +121,8 @@ def _in_catalog(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
 def _in_repository(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
     from localspec.models.hub.repository import Repository  # slow to import
 
-    reference = parse_reference(target.reference)
-    if isinstance(reference, Path) or (source := where_to_look(reference)[1][0]).format != "gguf":
+    reference = source_of(target.gguf) if target.gguf else parse_name(target.reference)
+    if reference is None or (source := where_to_look(reference)[1][0]).format != "gguf":
         return
     repository = Repository(source.repo, reference.revision)
     if repository.failure:
@@ -139,7 +138,7 @@ def _files_on_disk(target: ModelInfo) -> list[FoundFile]:
     ours = [model for model in installed_models() if model.complete]
     trained = [Path(head.path) for head in heads_trained_for(target)]
     files = [FoundFile(model_stem(path.name), path, _TRAINED) for path in trained]
-    files += [FoundFile(model.reference, model.shards[0], _OURS) for model in ours]
+    files += [FoundFile(model.reference, model.shards[0], DOWNLOADED) for model in ours]
     own = None
     if isinstance(target.gguf, LocalModel):
         own = os.path.realpath(target.gguf.shards[0])
@@ -173,7 +172,7 @@ def _judge_file(target: ModelInfo, file: FoundFile) -> Finding:
     name, path, origin = file
     size = _size(path)
     try:
-        model = open_model(path, name if origin == _OURS else None, as_draft=True)
+        model = open_model(path, name if origin == DOWNLOADED else None, as_draft=True)
     except LocalspecError as error:
         return Finding(name, str(path), OTHER, origin, size, _other_kind(path) or error.cause)
     kind = head_kind(model.header, model.tensors) or MODEL

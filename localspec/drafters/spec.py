@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.decoder import Decoder
 from localspec.engine.spec_decode.drafter import NeuralDrafter
+from localspec.models.gguf.local import LocalModel
 from localspec.models.info import ModelInfo
 from localspec.reporting import Reporter
 from localspec.runtime.layout import Wiring
+from localspec.store.stamps import Stamp
 
 if TYPE_CHECKING:  # Planning must not load llama.cpp.
     from localspec.runtime.context import Context
@@ -87,6 +89,10 @@ class DrafterSpec(ABC):
         if self.info.gguf is None:
             return self.info.reference
         return self.info.gguf.header.fingerprint + f" {self.kind}" * self.is_inside
+
+    @property
+    def stamp(self) -> Stamp:
+        return self.info.gguf.stamp if isinstance(self.info.gguf, LocalModel) else Stamp()
 
     @property
     def is_foreign(self) -> bool:

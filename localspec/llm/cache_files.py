@@ -130,5 +130,5 @@ def _path(folder: Path, key: str) -> Path:
 def _subject(pair: Pair) -> str:
     """This holds all that the numbers in a cache depend on, beside the model and the text."""
     projector = pair.plan.projector if pair.projector else None
-    batch, images = pair.context.layout.batch, projector and projector.fingerprint
+    batch, images = pair.context.layout.batch, projector and projector.stamp.text
     return f"{pair.calibration.machine}, batches of {batch}, projector {images}"

@@ -19,6 +19,7 @@ from localspec.plan.speed.measured import MeasuredSpeeds
 from localspec.reporting import Reporter
 from localspec.runtime import devices, kernels, native
 from localspec.store import calibration
+from localspec.store.stamps import Stamp
 
 _TELLING_TOKENS = 16  # A shorter reply says little about speed.
 T = TypeVar("T")
@@ -39,6 +40,7 @@ class CalibrationStore:
             self.machine += f", {used.name} kernels {used.fingerprint}"
         self._costs: dict[str, CostModel] = {}
         self._stats: dict[str, DrafterStats] = {}
+        self._files: dict[str, str] = {}  # on which each of those was measured
         self._speeds = MeasuredSpeeds(plan.machine)
         self.profiling_seconds = 0.0
 
@@ -80,10 +82,14 @@ class CalibrationStore:
             return None
         return calibration.load(subject, restore)
 
-    def drafter_stats(self, key: str, slot: int) -> DrafterStats:
+    def drafter_stats(self, key: str, stamp: Stamp, slot: int) -> DrafterStats:
+        """Unlike timings, these depend on the weights. An earlier release noted no files."""
         subject = f"guesses of {key} for {self._target}"
-        if subject not in self._stats:
-            self._stats[subject] = self._load(subject, DrafterStats.from_json) or DrafterStats()
+        files = f"{stamp.text} for {self._plan.target.files.stamp.text}"
+        if self._files.get(subject) != files:
+            is_same = calibration.load(f"files of the {subject}", str) in (None, files)
+            stored = self._load(subject, DrafterStats.from_json) if is_same else None
+            self._stats[subject], self._files[subject] = stored or DrafterStats(), files
         return self._stats[subject].for_another_slot() if slot else self._stats[subject]
 
     def note_reply(
@@ -103,6 +109,7 @@ class CalibrationStore:
                 calibration.save(subject, costs.to_json())
             for subject, stats in self._stats.items():
                 calibration.save(subject, stats.to_json())
+                calibration.save(f"files of the {subject}", self._files[subject])
         except OSError as error:
             self._reporter.notice(
                 f"The timings could not be saved ({error}). Check LOCALSPEC_HOME."

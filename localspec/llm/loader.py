@@ -92,6 +92,7 @@ def load_embedder(
             advance=advance,
         )
     resources.enter_context(closing(weights))
+    files.check_unchanged()
     embedder = resources.enter_context(closing(Embedder(weights, plan.layout, threads)))
     pool.attach(embedder.handle)
     return embedder
@@ -156,7 +157,9 @@ def _load_weights(
             workers=plan.config.workers,
             advance=advance,
         )
-    return resources.enter_context(closing(weights))
+    resources.enter_context(closing(weights))
+    model.files.check_unchanged()  # The template and the plan came from its header.
+    return weights
 
 
 @contextmanager

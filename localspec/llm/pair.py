@@ -24,6 +24,7 @@ from localspec.errors import LocalspecError
 from localspec.llm.calibration import CalibrationStore
 from localspec.llm.loader import DraftLoader, load_context, load_projector, start_threads
 from localspec.llm.lookup_texts import LookupTexts
+from localspec.models.names import NamedModel
 from localspec.plan.headroom import check_headroom
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.own_drafts import with_draft_on_disk
@@ -32,6 +33,7 @@ from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter, counted
 from localspec.runtime.context import Slot
 from localspec.runtime.layout import outputs_for
+from localspec.store.stamps import Stamp
 
 _Drafters = dict[str, list[BuiltDrafter]]  # by the key of its spec, and then by slot
 
@@ -47,6 +49,7 @@ class Pair:
         self._reporter, self._target_resources = reporter, ExitStack()
         self._loaded: _Drafters = {}
         self._draft_resources: dict[str, ExitStack] = {}
+        self._stamps = {LOOKUP: Stamp()}  # of each loaded drafter's files
         with ExitStack() as on_failure:
             on_failure.push(self)
             self._pool = start_threads(plan.machine.threads, self._target_resources)
@@ -64,7 +67,7 @@ class Pair:
     @classmethod
     def load(
         cls,
-        model: str,
+        model: str | NamedModel,
         request: DraftRequest,
         config: LoadConfig,
         reporter: Reporter,
@@ -120,7 +123,8 @@ class Pair:
         # ready, no policy may point at the old, in case loading is interrupted.
         self.drafters = DraftPlan()
         self._set_policies(self.drafters, {})
-        self._unload(self._loaded.keys() - {spec.key for spec in drafters.active_specs})
+        kept = {it.key for it in drafters.active_specs if it.stamp == self._stamps.get(it.key)}
+        self._unload(self._loaded.keys() - kept)
         loaded = self._load(drafters)
         self._set_policies(drafters, loaded)
         failed = [spec for spec in drafters.active_specs if spec.key not in loaded]
@@ -148,10 +152,10 @@ class Pair:
 
     @property
     def text_slots(self) -> dict[str, Slot]:
-        """Return the first slot of the target and of each draft model, by their fingerprints."""
-        caches = {key: built[0].cache for key, built in self._loaded.items()}
+        """Return the first slot of the target and of each draft model, by their files' stamps."""
+        caches = {self._stamps[key].text: built[0].cache for key, built in self._loaded.items()}
         drafts = {f"draft {key}": it for key, it in caches.items() if isinstance(it, Slot)}
-        return {self.target.header.fingerprint: self.slots[0], **drafts}
+        return {self.target.stamp.text: self.slots[0], **drafts}
 
     def _set_policies(self, drafters: DraftPlan, loaded: _Drafters) -> None:
         policies, names = self._policies(drafters, loaded, with_history=True)
@@ -183,7 +187,10 @@ class Pair:
         for slot in range(len(self.slots)):
             lookup, models = self._of_slot(drafters, loaded, slot, with_history=with_history)
             if drafters.length is None:
-                stats = {name: store.drafter_stats(key, slot) for name, key in keys.items()}
+                stats = {
+                    name: store.drafter_stats(key, self._stamps[key], slot)
+                    for name, key in keys.items()
+                }
                 policies.append(AdaptivePolicy(costs, lookup, models, stats))
             else:
                 policies.append(FixedPolicy(drafters.length, lookup, models, costs))
@@ -208,6 +215,7 @@ class Pair:
                     )
                     self._loaded[spec.key] = spec.build(name, host)
                     self._draft_resources[spec.key] = resources.pop_all()
+                    self._stamps[spec.key] = spec.stamp
             except LocalspecError as error:
                 self._reporter.notice(f"Going on without the draft {spec.name}. {error}")
         return {spec.key: self._loaded[spec.key] for spec in specs if spec.key in self._loaded}

@@ -3,7 +3,6 @@
 import functools
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Self
 
 from localspec.errors import LocalspecError, SourceUnavailableError
@@ -13,13 +12,15 @@ from localspec.models.gguf.local import LocalModel
 from localspec.models.gguf.model import GgufModel
 from localspec.models.gguf.shape import Shape
 from localspec.models.gguf.weights import Weights, estimate_weights, weigh
+from localspec.models.library.other_programs import OLLAMA
+from localspec.models.names import PRESET, NamedModel, resolve
 from localspec.models.reference import (
     HubReference,
     NamedReference,
-    parse_named,
-    parse_reference,
+    entry_for,
+    parse_name,
+    where_to_look,
 )
-from localspec.models.resolve import catalog_entry, open_if_here, where_to_look
 from localspec.reporting import GIB, Reporter
 
 
@@ -42,17 +43,15 @@ class ModelInfo:
 
     @classmethod
     def read(cls, gguf: GgufModel, sizes: dict[str, int] | None = None) -> Self:
-        reference = parse_reference(gguf.reference)
-        if isinstance(reference, Path):
-            model, sizes = gguf.reference, {}
-        else:
-            model, sizes = reference.name, sizes or _listed_sizes(reference)
+        source = source_of(gguf)
+        model, sizes = source.name if source else gguf.reference, sizes or _listed_sizes(source)
         quant = quant_of(gguf)
         return cls(model, quant, gguf.name, gguf.reference, gguf.shape, weigh(gguf), gguf, sizes)
 
     @functools.cached_property
     def entry(self) -> Entry | None:
-        return catalog_entry(self.reference)
+        is_ollamas = self.gguf and self.gguf.origin == OLLAMA  # Its names may be the catalog's too.
+        return None if is_ollamas else entry_for(parse_name(self.reference))
 
     @property
     def files(self) -> LocalModel:
@@ -82,12 +81,15 @@ class ModelInfo:
 
 
 def find_model_info(
-    model: str, reporter: Reporter, *, prefer_header: bool = False, as_draft: bool = False
+    model: str | NamedModel,
+    reporter: Reporter,
+    *,
+    prefer_header: bool = False,
+    as_draft: bool = False,
 ) -> ModelInfo:
     """Download nothing but a header, and not even that for a name in the catalog."""
-    if here := open_if_here(model, as_draft=as_draft):
-        return ModelInfo.read(here)
-    reference = parse_named(model)
+    if (named := resolve(model)).path or not (reference := named.source):
+        return ModelInfo.read(named.open(as_draft=as_draft))
     listed = listed_model_info(reference)
     has_gguf = any(source.format == "gguf" for source in where_to_look(reference)[1])
     wants_header = prefer_header or isinstance(reference, HubReference)
@@ -105,21 +107,26 @@ def find_model_info(
         raise
 
 
-def quant_is_open(model: str, target: ModelInfo) -> bool:
+def quant_is_open(model: NamedModel) -> bool:
     """MODEL leaves the quant to the planner if it names none, and the usual one is not here."""
-    return not isinstance(target.gguf, LocalModel) and parse_named(model).selector is None
+    return bool(not model.path and model.source and model.source.selector is None)
 
 
 def listed_model_info(reference: NamedReference) -> ModelInfo | None:
-    entry = catalog_entry(reference.name)
+    entry = entry_for(reference)
     quant, sizes = str(where_to_look(reference)[0]).upper(), _listed_sizes(reference)
     if entry is None or entry.shape is None or quant not in sizes:
         return None
     return ModelInfo.listed(reference.name, quant, entry.shape, sizes)
 
 
-def _listed_sizes(reference: NamedReference) -> dict[str, int]:
-    if (entry := catalog_entry(reference.name)) is None:
+def source_of(gguf: GgufModel) -> NamedReference | None:
+    """Return None for a file that localspec did not fetch."""
+    return None if gguf.origin in (PRESET, OLLAMA) else parse_name(gguf.reference)
+
+
+def _listed_sizes(reference: NamedReference | None) -> dict[str, int]:
+    if reference is None or (entry := entry_for(reference)) is None:
         return {}
     source = where_to_look(reference)[1][0]
     if isinstance(reference, HubReference) and source.format == "gguf":
@@ -150,9 +157,8 @@ def _from_hub(reference: NamedReference, reporter: Reporter, *, as_draft: bool) 
 
 def quant_of(gguf: GgufModel) -> str:
     """Go by its name, or else by the type that most of its bytes have."""
-    reference = parse_reference(gguf.reference)
-    file_name = reference.name if isinstance(reference, Path) else reference.selector or ""
-    if tag := quant_tag(file_name):
+    source, file = source_of(gguf), gguf.shards[0].name if isinstance(gguf, LocalModel) else ""
+    if tag := quant_tag((source.selector or "") if source else file):
         return tag
     sizes = Counter[str]()
     for tensor in gguf.tensors:

@@ -3,39 +3,31 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
-from localspec.config import LoadConfig
-from localspec.models.catalog.entries import SamplingAdvice
+from localspec.config import Preset
+from localspec.errors import LocalspecError
+from localspec.models.catalog.entries import Entry, SamplingAdvice
 from localspec.models.library.ollama import UNREADABLE, OllamaModel
-from localspec.models.reference import named_file
-from localspec.models.resolve import catalog_entry
 from localspec.store.text import read_text
 
-
-@dataclass(frozen=True)
-class Preset:
-    system: str | None = None
-    sampling: Mapping[str, Any] = field(default_factory=dict)
-    load: Mapping[str, Any] = field(default_factory=dict)
+_TEXT_LAYERS = ("system", "params")
 
 
-def preset_for(model: str) -> Preset:
-    if (named := named_file(model)) and named.ollama:
-        return _of_modelfile(named.ollama)
-    if entry := catalog_entry(model):
-        return Preset(entry.system or None, msgspec.to_builtins(entry.sampling), entry.load)
-    return Preset()
-
-
-def configured(model: str, config: LoadConfig) -> LoadConfig:
-    """Add the model's own load settings, where no flag has set them."""
-    own = preset_for(model).load
-    flags = {name: own[name] for name in own.keys() - config.given}
-    return config.with_flags(**flags) if flags else config
+def preset_of(origin: Entry | OllamaModel | None) -> Preset:
+    if origin is None:
+        return Preset()
+    if isinstance(origin, Entry):
+        return Preset(origin.system or None, msgspec.to_builtins(origin.sampling), origin.load)
+    try:
+        texts = {kind: read_text(it) for kind, it in origin.layers.items() if kind in _TEXT_LAYERS}
+        sampling = sensible_sampling(dict(json.loads(texts.get("params", "{}"))))
+    except UNREADABLE:
+        cause = f"The system message or the parameters of Ollama's {origin.name} cannot be read."
+        raise LocalspecError(cause, "Pull or create it again with Ollama.") from None
+    return Preset(texts.get("system", "").strip() or None, sampling)
 
 
 def sensible_sampling(values: Mapping[str, object]) -> dict[str, Any]:
@@ -47,12 +39,3 @@ def sensible_sampling(values: Mapping[str, object]) -> dict[str, Any]:
         with suppress(msgspec.ValidationError):
             advice |= msgspec.to_builtins(msgspec.convert({name: value}, SamplingAdvice))
     return advice
-
-
-def _of_modelfile(model: OllamaModel) -> Preset:
-    system, sampling = None, {}
-    with suppress(*UNREADABLE):
-        system = read_text(model.layers["system"]).strip() or None
-    with suppress(*UNREADABLE):
-        sampling = sensible_sampling(dict(json.loads(read_text(model.layers["params"]))))
-    return Preset(system, sampling)

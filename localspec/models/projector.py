@@ -11,12 +11,12 @@ from localspec.models.gguf.filenames import is_projector_name, is_sidecar, model
 from localspec.models.gguf.header import read_header
 from localspec.models.gguf.local import LocalModel, find_shards
 from localspec.models.info import ModelInfo
-from localspec.models.library.installed import installed_models
 from localspec.models.library.other_programs import files_under
-from localspec.models.reference import named_file
+from localspec.models.names import resolve
 from localspec.reporting import GIB, Reporter
 from localspec.runtime.layout import WHOLE_IMAGE_TOKENS
 from localspec.store.home import user_path
+from localspec.store.stamps import Stamp
 
 # mtmd lets an image's rows attend to each other in these, except in Gemma 4's two narrow models.
 _NOT_CAUSAL = {"gemma3", "gemma4v", "gemma4uv", "sensenova_u1", "deepseek4v"}
@@ -41,6 +41,7 @@ class Projector:
     feed_forward: int = _FEED_FORWARD
     path: Path | None = None
     fingerprint: str = ""
+    stamp: Stamp = Stamp()  # noqa: RUF009
 
 
 def find_projector(target: ModelInfo, config: LoadConfig) -> Projector | None:
@@ -58,14 +59,16 @@ def find_projector(target: ModelInfo, config: LoadConfig) -> Projector | None:
     return None
 
 
-def require_projector(model: LocalModel, reporter: Reporter) -> None:
-    """Fetch it if need be."""
-    if projector_of(model) is None:
-        from localspec.models.install import add_projector  # The Hub client is slow to import.
+def require_projector(model: LocalModel, reporter: Reporter) -> LocalModel:
+    """Return the model with its projector, which is fetched if need be."""
+    if projector_of(model):
+        return model
+    from localspec.models.install import add_projector  # The Hub client is slow to import.
 
-        add_projector(model, reporter)
-    if projector_of(model) is None:
+    add_projector(model, reporter)
+    if not projector_of(model := resolve(model.reference).open()):
         raise no_projector(model.name)
+    return model
 
 
 def no_projector(name: str) -> LocalspecError:
@@ -74,14 +77,14 @@ def no_projector(name: str) -> LocalspecError:
 
 
 def projector_of(model: LocalModel) -> Projector | None:
-    for path in _candidates(model):
+    for path in [model.projector] if model.projector else _beside(model.shards[0]):
         with suppress(LocalspecError):
             return read_projector(path)
     return None
 
 
 def read_projector(path: Path) -> Projector:
-    header = read_header(find_shards(path)[0])
+    header = read_header((stamp := Stamp.of(find_shards(path))).paths[0])
     if header.value("has_vision_encoder") is not True:
         raise LocalspecError(f"{path} is no projector for images.", "Give the model's mmproj file.")
     kind = str(header.value("vision.projector_type") or header.value("projector_type"))
@@ -100,16 +103,8 @@ def read_projector(path: Path) -> Projector:
         header.number("vision.feed_forward_length"),
         path,
         header.fingerprint,
+        stamp,
     )
-
-
-def _candidates(model: LocalModel) -> list[Path]:
-    if (named := named_file(model.reference)) and named.ollama:
-        return [path for kind, path in named.ollama.layers.items() if kind == "projector"]
-    for record in installed_models():
-        if record.reference == model.reference and record.projector_path:
-            return [record.projector_path]
-    return _beside(model.shards[0])
 
 
 def _beside(model: Path) -> list[Path]:

@@ -1,25 +1,17 @@
-"""The forms that a MODEL argument takes."""
+"""The forms that a MODEL argument takes, and what the catalog says of each."""
 
-import functools
-import os
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from localspec.errors import LocalspecError
-from localspec.models.catalog.entries import Entry, load_catalog
-from localspec.models.gguf.filenames import is_gguf_name, quant_spellings, stays_inside
-from localspec.models.gguf.header import read_header
-from localspec.models.library.installed import installed_models
-from localspec.models.library.ollama import OllamaModel, ollama_models
-from localspec.models.library.other_programs import FoundFile, files_of_others
-from localspec.store.home import user_path
+from localspec.models.catalog.entries import Entry, Source, load_catalog
+from localspec.models.gguf.filenames import is_gguf_name, stays_inside
 
 DEFAULT_REVISION = "main"
+PATH_START = re.compile(r"[./\\~]|[A-Za-z]:[/\\]")
 
 _REPO = r"\w[\w.-]*/\w[\w.-]*"
 _HUB_HOST = re.compile(r"(https?://)?(www\.)?(huggingface\.co|hf\.co)/", re.IGNORECASE)
@@ -29,7 +21,6 @@ _URL_PATH = re.compile(
 )
 _HUB_NAME = re.compile(rf"(?P<repo>{_REPO})(?:@(?P<revision>[^:]+))?(?::(?P<selector>.+))?")
 _OLLAMA_TAG = re.compile(r"(?P<size>e?[\d.]+[bm](-a\d+b)?)(-instruct|-it)?(-(?P<quant>\w+))?")
-_PATH_START = re.compile(r"[./\\~]|[A-Za-z]:[/\\]")
 _FORMS = "Give a catalog name, owner/repo[:QUANT], a huggingface.co address or a .gguf file."
 
 
@@ -56,110 +47,57 @@ class HubReference:
 
 
 NamedReference = CatalogReference | HubReference
-Reference = NamedReference | Path
 
 
-class NamedFile(NamedTuple):
-    """This is a file that localspec did not fetch, and that a MODEL names without its path."""
-
-    path: Path
-    entry: Entry | None = None
-    ollama: OllamaModel | None = None
-
-    @property
-    def reference(self) -> str | None:
-        """A file that goes by its own name is known by its path, since another may share that."""
-        return self.entry.name if self.entry else self.ollama.name if self.ollama else None
-
-
-def parse_reference(text: str) -> Reference:
-    return named.path if (named := named_file(text)) else _parse(text)
-
-
-def named_file(text: str, found: Iterable[FoundFile] | None = None) -> NamedFile | None:
-    """A preset comes first, then what localspec fetched, then Ollama's model, then a download.
-
-    What other programs have is looked for, unless it has been `found` already.
-    """
-    parsed, text = _parse(text), text.strip()
-    if isinstance(parsed, Path) and (_PATH_START.match(text) or os.path.lexists(parsed)):
-        return None
-    entries = load_catalog().entries if isinstance(parsed, CatalogReference) else {}
-    bare = parsed.name if isinstance(parsed, CatalogReference) and not parsed.selector else None
-    if (entry := entries.get(bare or "")) and entry.path:
-        return NamedFile(Path(entry.path), entry)
-    if text.lower() in entries:
-        return None
-    if (ollama := next(ollama_models(text), None)) and not _has_better(parsed, ollama):
-        return NamedFile(ollama.path, ollama=ollama)
-    if bare and not entry:
-        files = (file for file in found or files_of_others() if file.name.lower() == text.lower())
-        return next((NamedFile(file.path) for file in files), None)
-    return None
-
-
-def could_be_a_file(text: str) -> bool:
-    """Say whether a text with spaces, which no other MODEL has, is meant as a file."""
-    if _PATH_START.match(text) or is_gguf_name(text.strip()) or os.path.lexists(user_path(text)):
-        return True
-    return any(file.name.lower() == text.strip().lower() for file in files_of_others())
-
-
-def _has_better(parsed: Reference, ollama: OllamaModel) -> bool:
-    """Say whether localspec has the model itself, or must fetch a build that llama.cpp runs."""
-    if isinstance(parsed, Path):
-        return False
-    quants = quant_spellings(parsed.selector) if parsed.selector else None
-    for model in installed_models():
-        is_named = model.name.lower() == parsed.name.lower()
-        if is_named and model.complete and (not quants or model.selector.upper() in quants):
-            return True
-    return parsed.name in load_catalog().entries and _needs_ollamas_engine(ollama.path)
-
-
-@functools.cache
-def _needs_ollamas_engine(path: Path) -> bool:
-    """It puts a vision tower into the model's own file, and has its own form of gpt-oss."""
-    with suppress(LocalspecError):
-        header = read_header(path)
-        has_tower = any(tensor.name.startswith(("v.", "mm.")) for tensor in header.tensors)
-        return has_tower or header.architecture == "gptoss"
-    return False
-
-
-def _parse(text: str) -> Reference:
-    text = text.strip()
-    if "\0" in text:
+def parse_name(text: str) -> NamedReference | None:
+    """Return None for what has the form of a path. This does not look at the disk."""
+    if "\0" in (text := text.strip()):
         raise LocalspecError("A model's name cannot hold a zero byte.", _FORMS)
     if host := _HUB_HOST.match(text):
         return _parse_url(text, "/" + text[host.end() :])
     if not text or "://" in text:
         raise LocalspecError(f'"{text}" does not name a model.', _FORMS)
-    path = user_path(text)
-    if path.is_file() or _PATH_START.match(text):
-        return path
-    name, _, quant = text.partition(":")
-    if is_gguf_name(name):
-        return path
+    name, _, tag = text.lower().partition(":")
+    if PATH_START.match(text) or is_gguf_name(name):
+        return None
     if hub := _HUB_NAME.fullmatch(text):
         return HubReference(hub["repo"], hub["selector"], hub["revision"] or DEFAULT_REVISION)
     if "/" in text or "\\" in text:
-        return path
-    return _in_catalog(name.lower(), quant.lower().removeprefix("latest"))
-
-
-def _in_catalog(name: str, tag: str) -> CatalogReference:
-    """Ollama's names work too: qwen3:8b is qwen3-8b, and llama3.1:8b-instruct-q8_0 has a quant."""
-    if sized := _OLLAMA_TAG.fullmatch(tag):
+        return None
+    # Ollama's names work too: qwen3:8b is qwen3-8b, and llama3.1:8b-instruct-q8_0 has a quant.
+    if sized := _OLLAMA_TAG.fullmatch(tag := tag.removeprefix("latest")):
         name, tag = f"{name}-{sized['size']}", sized["quant"] or ""
     return CatalogReference(load_catalog().name_for(name) or name, tag.upper() or None)
 
 
 def parse_named(text: str) -> NamedReference:
-    """Parse the name of a model that is known not to be on disk, and so is no path."""
-    reference = _parse(text)
-    assert not isinstance(reference, Path)
+    """Parse what is known to be no path."""
+    reference = parse_name(text)
+    assert reference is not None
     return reference
+
+
+def entry_for(reference: NamedReference | None) -> Entry | None:
+    if isinstance(reference, HubReference):
+        return (load_catalog().find_repo(reference.repo) or [None])[0]
+    return load_catalog().entries.get(reference.name) if reference else None
+
+
+def where_to_look(reference: NamedReference) -> tuple[str | None, Sequence[Source]]:
+    catalog = load_catalog()
+    if isinstance(reference, CatalogReference):
+        entry = catalog.entry(reference.name)
+        if not entry.sources:
+            cause = f"{entry.name} is one file, and has no quants to choose from."
+            raise LocalspecError(cause, f"Leave out :{reference.selector}.")
+        quant = entry.quant_for(reference.selector)
+        return quant, entry.sources_for(quant)
+    if known := catalog.find_repo(reference.repo):
+        entry, source = known
+        # A checkpoint has no quants of its own to choose from.
+        has_usual = source.format != "gguf" or entry.quant in source.gib
+        return reference.selector or (entry.quant if has_usual else None), [source]
+    return reference.selector, [Source(reference.repo)]
 
 
 def _parse_url(text: str, after_host: str) -> HubReference:

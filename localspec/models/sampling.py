@@ -5,7 +5,7 @@ from typing import Any
 
 from localspec.engine.sampling.params import Sampling
 from localspec.models.gguf.model import GgufModel
-from localspec.models.presets import preset_for, sensible_sampling
+from localspec.models.presets import sensible_sampling
 
 _KEYS = {  # under general.sampling
     "temperature": "temp",
@@ -19,7 +19,7 @@ _KEYS = {  # under general.sampling
 
 def sampling_for(model: GgufModel, given: Mapping[str, Any]) -> Sampling:
     """What is `given` takes precedence, unless it is None."""
-    listed = dict(preset_for(model.reference).sampling)
+    listed = dict(model.preset.sampling)
     chosen = {name: value for name, value in given.items() if value is not None}
     return Sampling(**_advice_of_file(model) | listed | chosen)
 

@@ -1,11 +1,9 @@
 """What to open when no MODEL is named."""
 
-from pathlib import Path
-
 from localspec.config import LoadConfig
-from localspec.drafters.request import AUTO, DraftRequest
+from localspec.drafters.request import AUTO, METHODS, DraftRequest
 from localspec.models.catalog.entries import load_catalog
-from localspec.models.reference import parse_reference
+from localspec.models.names import resolve
 from localspec.plan.fit.ranking import Ranked, best_of_each_family, rank
 from localspec.plan.hardware.choose import this_machine
 from localspec.plan.speed.plain import round_speed
@@ -33,8 +31,8 @@ def _last(reporter: Reporter) -> tuple[str, list[str]] | None:
     if (last := last_pair.recall()) is None:
         return None
     model, drafts = last
-    files = [parse_reference(name) for name in (model, *drafts)]
-    if gone := [file for file in files if isinstance(file, Path) and not file.exists()]:
+    files = [resolve(name).path for name in (model, *drafts) if name not in METHODS]
+    if gone := [file for file in files if file and not file.exists()]:
         reporter.notice(f"The last chat used {gone[0]}, which is gone.")
         return None
     return last

@@ -14,6 +14,7 @@ from localspec.models.projector import Projector, find_projector
 from localspec.plan.hardware.machine import Machine
 from localspec.reporting import shell_command
 from localspec.runtime.layout import Layout, outputs_for
+from localspec.store.stamps import Stamp
 
 # Each snapshot of recurrent state lets one more draft token be rolled back at no cost.
 _SNAPSHOTS = (7, 3, 1, 0)
@@ -122,6 +123,12 @@ class LoadPlan:
         models = [self.target, *(spec.info for spec in self.drafters.specs if not spec.is_inside)]
         projector = self.projector.weights if self.projector else 0
         return sum(model.weights.total for model in models) + projector
+
+    @property
+    def stamps(self) -> list[Stamp]:
+        """These are of all the files that the plan was made from."""
+        stamps = [self.target.files.stamp, *(spec.stamp for spec in self.drafters.specs)]
+        return [*stamps, self.projector.stamp] if self.projector else stamps
 
     @property
     def snapshot_options(self) -> list[int]:

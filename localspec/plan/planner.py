@@ -105,10 +105,10 @@ class Planner:
 
     def _speeds(self, plan: LoadPlan, settled: LoadPlan) -> tuple[Speed, Speed | None]:
         target, placement, stored = plan.target, plan.config.placement, self._measured(plan.machine)
-        plain = stored.plain(target.reference, placement, _estimated(target, settled))
+        plain = stored.plain(target, placement, _estimated(target, settled))
         if not plan.drafters.is_on:
             return plain, None
-        if measured := stored.drafted(target.reference, placement, plan.drafters.names):
+        if measured := stored.drafted(target, placement, plan.drafters.names):
             return plain, measured
         return plain, Speed(plain.range.times(estimated_gain(settled)), measured=False)
 

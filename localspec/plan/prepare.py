@@ -9,9 +9,9 @@ from localspec.drafters.resolve import DraftAccess, resolve_drafters
 from localspec.errors import LocalspecError, SourceUnavailableError
 from localspec.models.gguf.local import LocalModel
 from localspec.models.info import ModelInfo, find_model_info, quant_is_open
-from localspec.models.presets import configured
+from localspec.models.names import NamedModel, resolve
 from localspec.models.projector import no_projector, require_projector
-from localspec.models.resolve import obtain, open_if_here
+from localspec.models.resolve import obtain
 from localspec.plan.context_length import with_longest_context
 from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
 from localspec.plan.hardware.choose import this_machine
@@ -36,18 +36,18 @@ _CHECKPOINT_SHARE = 0.25  # of the free RAM, for those beyond the first
 
 
 def prepare(
-    model: str,
+    model: str | NamedModel,
     request: DraftRequest,
     config: LoadConfig,
     reporter: Reporter,
     machine: Machine | None = None,
 ) -> LoadPlan:
     """Plan before a download, so as not to waste it, and again on the real files."""
-    config = configured(model, config)
+    config = config.with_preset((model := resolve(model)).preset)
     machine = machine or this_machine(config, reporter)
     with BufferSizer() as sizer:
         fitter = _Fitter(Planner(sizer), reporter)
-        if (files := open_if_here(model)) is None:
+        if model.path is None:
             # If the Hub gives no header, the download explains that, or gets round it.
             with suppress(SourceUnavailableError):
                 if config.fit:
@@ -58,10 +58,10 @@ def prepare(
                     if config.needs_images and is_listed and not asked.projector:
                         raise no_projector(target.name)
                     model, request = fitter.what_to_fetch(model, asked)
-            wants_own = config.images != "off" and not config.mmproj
-            files = obtain(model, reporter, with_projector=wants_own)
+        wants_own = config.images != "off" and not config.mmproj
+        files = obtain(model, reporter, with_projector=wants_own)
         if config.needs_images and not config.mmproj:
-            require_projector(files, reporter)
+            files = require_projector(files, reporter)
         return _settled(fitter, files, request, config, machine, DraftAccess.DOWNLOAD)
 
 
@@ -73,7 +73,7 @@ def prepare_beside(
     machine: Machine,
 ) -> LoadPlan:
     """Plan from what is on disk alone, while other models may be loaded."""
-    config = configured(files.reference, config)
+    config = config.with_preset(files.preset)
     machine = machine.with_config(config)
     with BufferSizer() as sizer:
         fitter = _Fitter(Planner(sizer), reporter)
@@ -146,11 +146,11 @@ class _Fitter:
         self.planner, self.reporter = planner, reporter
         self._announced: object = None
 
-    def what_to_fetch(self, model: str, asked: LoadPlan) -> tuple[str, DraftRequest]:
+    def what_to_fetch(self, model: NamedModel, asked: LoadPlan) -> tuple[NamedModel, DraftRequest]:
         if asked.drafters.request.is_auto:
             asked = without_refused(self.planner, asked, self.reporter)
-        plan = self.fit(asked, may_requant=quant_is_open(model, asked.target))
-        chosen = model if plan.target is asked.target else plan.target.reference
+        plan = self.fit(asked, may_requant=quant_is_open(model))
+        chosen = model if plan.target is asked.target else resolve(plan.target.reference)
         return chosen, plan.drafters.request
 
     def fit(self, asked: LoadPlan, *, may_requant: bool) -> LoadPlan:

@@ -5,7 +5,7 @@ import functools
 import logging
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,10 +21,14 @@ _ERROR_LEVEL = 4  # ggml's number; llama_cpp's own logger has the levels in anot
 log = logging.getLogger("localspec.llama")
 _errors: deque[str] = deque(maxlen=32)
 _captures: list[list[str]] = []
+log_watchers: list[Callable[[str], None]] = []
+"""These see each line first, on the thread that logs it."""
 
 
 def _on_log(level: int, text: bytes, _user_data: object) -> None:
     line = text.decode(errors="replace").strip()
+    for watcher in log_watchers:
+        watcher(line)
     if level == _ERROR_LEVEL:
         _errors.append(line)
     for lines in _captures:

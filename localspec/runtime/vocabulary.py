@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import llama_cpp
@@ -70,7 +70,7 @@ class Vocabulary:
         return tokens[len(self.tokenize(lead, parse_control=False)) :]
 
     def detokenize(self, tokens: Iterable[int]) -> str:
-        return b"".join(map(self.piece, tokens)).decode(errors="replace")
+        return b"".join(map(cache(self.piece), tokens)).decode(errors="replace")
 
     def _tokenize(self, data: bytes, parse_control: bool, enclose: bool = False) -> list[int]:
         room = len(data) + 8
@@ -80,7 +80,7 @@ class Vocabulary:
                 self._handle, data, len(data), tokens, room, enclose, parse_control
             )
             if count >= 0:
-                return list(tokens[:count])
+                return memoryview(tokens).cast("B").cast("i")[:count].tolist()
             room = -count
 
     def with_bos(self, tokens: list[int]) -> list[int]:
@@ -164,5 +164,7 @@ def with_stack_for(text: str, tokenize: Callable[[], T]) -> T:
 
 
 def _has_run(text: str, length: int) -> bool:
-    patterns = (f"(?<!{kind}){kind}{{{length}}}" for kind in _KINDS)
-    return len(text) >= length and any(re.search(pattern, text) for pattern in patterns)
+    """A search holds the GIL, so it takes a stretch at a time."""
+    patterns, step = [f"(?<!{kind}){kind}{{{length}}}" for kind in _KINDS], max(length, 2**18)
+    stretches = (text[at : at + step + length] for at in range(0, len(text) - length + 1, step))
+    return any(re.search(pattern, each) for each in stretches for pattern in patterns)

@@ -8,9 +8,10 @@ import ipaddress
 import re
 import secrets
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from localspec.config import KEY_VARIABLE
 from localspec.errors import LocalspecError
 from localspec.reporting import shell_command
 from localspec.server.failures import ApiError
@@ -39,7 +40,7 @@ class Access:
         if not (_is_loopback(self.host) or self.api_key or self.is_open):
             raise LocalspecError(
                 f"Anyone who can reach {self.host or 'this machine'} could use the model.",
-                "Add --api-key KEY, or --no-api-key if you trust the whole network.",
+                f"Set {KEY_VARIABLE} to a key, or add --no-api-key if you trust the whole network.",
             )
 
     def check_sender(self, host: str, origin: str | None) -> None:
@@ -55,11 +56,10 @@ class Access:
     def allows_origin(self, origin: str) -> bool:
         return origin in self.origins or bool(re.fullmatch(LOOPBACK_ORIGINS, origin))
 
-    def check_key(self, authorization: str, x_api_key: str) -> None:
-        scheme, _, token = authorization.partition(" ")
-        offered = [x_api_key, token.strip() if scheme.lower() == "bearer" else ""]
+    def check_key(self, headers: Mapping[str, str]) -> None:
         if self.api_key and not any(
-            secrets.compare_digest(each.encode(), self.api_key.encode()) for each in offered
+            secrets.compare_digest(each.encode(), self.api_key.encode())
+            for each in offered_keys(headers)
         ):
             fix = "Send it as `Authorization: Bearer KEY` or `x-api-key: KEY`."
             raise ApiError(401, f"The API key is missing or wrong. {fix}", code="invalid_api_key")
@@ -72,6 +72,12 @@ class Access:
         machine = socket.gethostname().lower()
         own_names = (self.host.lower(), machine, f"{machine.partition('.')[0]}.local")
         return _address(name) is not None or name in own_names
+
+
+def offered_keys(headers: Mapping[str, str]) -> list[str]:
+    scheme, _, token = (authorization := headers.get("authorization", "")).partition(" ")
+    is_bearer = scheme.lower() == "bearer"
+    return [headers.get("x-api-key", ""), token.strip() if is_bearer else authorization]
 
 
 def _foreign(header: str, value: str, cause: str) -> ApiError:

@@ -74,12 +74,13 @@ class App:
         self._handlers.metrics.record(served)
         self._handlers.activity.end(exchange, status)
         self._observer.served(served)
+        await exchange.flush()
 
     async def _serve(self, route: str, exchange: Exchange) -> None:
         method, headers = exchange.request.method, exchange.request.headers
         self._access.check_sender(headers.get("host", ""), headers.get("origin"))
         if route != "/health":
-            self._access.check_key(headers.get("authorization", ""), headers.get("x-api-key", ""))
+            self._access.check_key(headers)
         if route == _UNKNOWN:
             message = f"There is no such route. There are {', '.join(self._routes)}."
             raise ApiError(404, message, logged="no such route")
@@ -101,7 +102,9 @@ class App:
         finally:
             self._admitted -= 1
         if not exchange.has_responded:
-            await exchange.respond(json_response(result))
+            await exchange.respond(
+                result if isinstance(result, Response) else json_response(result)
+            )
 
     def _route(self, path: str) -> str:
         """Clients disagree on whether a base URL ends in /v1, so it may be missing or doubled."""

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from localspec.chat.prompt import reply_reserve
+from localspec.config import KEY_VARIABLE
 
 _PATIENCE_MS = 3_600_000  # A CPU may take many minutes over an agent's first prompt.
-_KEY_VARIABLE = "LOCALSPEC_API_KEY"
 _CLOUDS = (
     "BEDROCK",
     "VERTEX",
@@ -70,7 +70,7 @@ def _codex(server: Endpoint, _: Path) -> Invocation:
         "name": "localspec",
         "base_url": f"{server.url}/v1",
         "wire_api": "responses",
-        "env_key": _KEY_VARIABLE,
+        "env_key": KEY_VARIABLE,
     }
     settings = {
         "model": server.model,
@@ -82,7 +82,7 @@ def _codex(server: Endpoint, _: Path) -> Invocation:
     }
     values = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in settings.items())
     return Invocation(
-        [word for each in values for word in ("-c", each)], {_KEY_VARIABLE: server.key}
+        [word for each in values for word in ("-c", each)], {KEY_VARIABLE: server.key}
     )
 
 

@@ -2,18 +2,21 @@
 
 import asyncio
 import json
+import time
+from collections import deque
+from contextlib import suppress
 from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Send
+from starlette.types import Message, Send
 
 from localspec.engine.events import Finished, Statistics
 from localspec.reporting import MIB
 from localspec.server.failures import ApiError, disconnected
 
 MAX_BODY_BYTES, MAX_BODY_BYTES_WITH_IMAGES = 8 * MIB, 32 * MIB
-_BODY_SECONDS = 60.0
+_BODY_SECONDS, _FLUSH_SECONDS = 60.0, 600.0
 T = TypeVar("T")
 
 
@@ -22,11 +25,13 @@ class Exchange:
 
     def __init__(self, request: Request, send: Send) -> None:
         self.request, self._send = request, send
-        self.has_responded, self.model = False, ""
+        self.has_responded, self.model, self.body_bytes = False, "", 0
         self.finished: list[Finished] = []
         self.progress: list[Statistics] = []
         """Each of its replies has written this much so far."""
         self._watcher: asyncio.Future[object] | None = None
+        self._unsent, self._sent_at = deque[Message](), 0.0
+        self._sender: asyncio.Task[None] | None = None
 
     def __enter__(self) -> "Exchange":
         return self
@@ -52,6 +57,7 @@ class Exchange:
         except TimeoutError:
             message = f"The body did not arrive in {_BODY_SECONDS:.0f} s."
             raise ApiError(408, message, code="slow_body") from None
+        self.body_bytes = len(data)
         return bytes(data)
 
     @property
@@ -71,7 +77,7 @@ class Exchange:
         self.has_responded = True
         await response(self.request.scope, self.request.receive, self._send)
 
-    async def begin_stream(self, media_type: str) -> None:
+    def begin_stream(self, media_type: str) -> None:
         headers = {
             "content-type": media_type,
             "cache-control": "no-cache",
@@ -79,10 +85,31 @@ class Exchange:
         }
         raw = [(name.encode(), value.encode()) for name, value in headers.items()]
         self.has_responded = True
-        await self._send({"type": "http.response.start", "status": 200, "headers": raw})
+        self._post({"type": "http.response.start", "status": 200, "headers": raw})
 
-    async def write(self, text: str, *, more: bool = True) -> None:
-        await self._send({"type": "http.response.body", "body": text.encode(), "more_body": more})
+    def write(self, text: str, *, more: bool = True) -> None:
+        """It never waits, so a client that stops reading holds no model."""
+        self._post({"type": "http.response.body", "body": text.encode(), "more_body": more})
+
+    @property
+    def seconds_stalled(self) -> float:
+        return time.monotonic() - self._sent_at if self._unsent else 0.0
+
+    async def flush(self) -> None:
+        if self._sender:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._sender, _FLUSH_SECONDS)
+
+    def _post(self, message: Message) -> None:
+        if not self._unsent:
+            self._sent_at, self._sender = time.monotonic(), asyncio.create_task(self._send_all())
+        self._unsent.append(message)
+
+    async def _send_all(self) -> None:
+        while self._unsent:
+            await self._send(self._unsent[0])
+            self._unsent.popleft()
+            self._sent_at = time.monotonic()
 
 
 def json_response(body: object, status: int = 200) -> Response:

@@ -1,13 +1,23 @@
 """A failure as a client is told of it."""
 
+import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Literal
 
-from localspec.errors import GrammarError, LocalspecError, OptionError, PromptTooLongError
+from localspec.errors import (
+    GrammarError,
+    LocalspecError,
+    OptionError,
+    PromptTooLongError,
+    explained,
+)
 from localspec.server.observer import shown
 
 Style = Literal["openai", "anthropic", "ollama"]
 
 DISCONNECTED = 499  # in place of a status, as in nginx's log
+_PATH = re.compile(r"(?<![\w:/])(~?/[^\s/]|[A-Za-z]:[/\\]|\\\\)")
 # (OpenAI's, Anthropic's)
 _TYPES = {
     400: ("invalid_request_error", "invalid_request_error"),
@@ -45,6 +55,19 @@ def invalid(message: str, param: str | None = None) -> ApiError:
 def unsupported(param: str, fix: str = "Leave it out.", *, what: str = "") -> ApiError:
     message = f"localspec does not support {what or f'`{param}`'}. {fix}"
     return ApiError(400, message, param=param, code="unsupported_parameter")
+
+
+def not_loadable(
+    name: str, path: Path | None, error: Exception, notice: Callable[[str], None]
+) -> ApiError:
+    notice(message := f"{name} cannot be loaded. {explained(error)}")
+    message = without_paths(message.replace(str(path), name), f"{name} cannot be loaded.")
+    return ApiError(400, message, param="model", code="model_not_loadable")
+
+
+def without_paths(message: str, otherwise: str) -> str:
+    """A path may hold spaces, so its end is not known, and all of such a message is kept back."""
+    return f"{otherwise} The server's log says why." if _PATH.search(message) else message
 
 
 def shutting_down() -> ApiError:

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
+import msgspec
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request
 from starlette.responses import Response
@@ -27,7 +28,7 @@ from localspec.server.dialects.ollama import (
     ShowBody,
 )
 from localspec.server.dialects.options import Body, Host, ReplyBody, read_body
-from localspec.server.dialects.response_store import ResponseStore
+from localspec.server.dialects.response_store import ResponseStore, StoredResponses
 from localspec.server.dialects.responses import ResponseBody
 from localspec.server.dialects.tokens import DetokenizeBody, TokenizeBody
 from localspec.server.dialects.writer import Writer
@@ -50,14 +51,17 @@ from localspec.server.page.document import page_response
 from localspec.server.pool import ModelPool
 from localspec.server.reply_stream import ReplyStream
 from localspec.server.reply_worker import ReplyWorker
+from localspec.server.senders import Senders
 
 B = TypeVar("B", bound=Body)
+_LARGE_TEXT = 2**18  # bytes
 
 
 class Handlers:
     def __init__(self, pool: ModelPool, offers: Offers, observer: Observer) -> None:
         self.pool, self._offers, self._notice = pool, offers, observer.notice
         self.metrics, self.activity, self._store = Metrics(), Activity(), ResponseStore()
+        self._senders, self._large_text = Senders(self._notice), asyncio.Lock()
         self._listing = listing = Listing(pool, offers)
         self.posts: dict[str, Callable[[Exchange], Awaitable[object]]] = {
             "/v1/chat/completions": partial(self._reply, ChatBody),
@@ -93,7 +97,7 @@ class Handlers:
         return page_response()
 
     async def _requests(self, _: Request) -> Response:
-        return json_response({"requests": self.activity.records(self._offers.default.name)})
+        return json_response({"requests": self.activity.records(self._offers.default_name)})
 
     async def _health(self, _: Request) -> Response:
         slots, busy, waiting, _cached = self.pool.load
@@ -114,18 +118,22 @@ class Handlers:
             prepared, writer = await asyncio.to_thread(self._prepare, body, offer, worker)
             with ReplyStream(worker, prepared, body.choices, exchange) as replies:
                 if body.stream:
-                    await replies.stream(writer)
+                    await replies.stream(writer, lambda: self.pool.load.waiting > 0)
                     return None
                 return writer.whole(await replies.whole())
 
     def _prepare(
         self, body: ReplyBody, offer: Offer, worker: ReplyWorker
     ) -> tuple[PreparedRequest, Writer]:
-        host = Host(offer.name, worker.vocabulary, self._notice, self._store)
+        host = self._host(body, offer, worker)
         prepared = worker.processor.prepare(body.to_request(host))
         if prepared.is_shortened:
             self._notice(f"A prompt was shortened to the context of {offer.name}. Raise --ctx.")
         return prepared, body.writer(host, prepared)
+
+    def _host(self, body: ReplyBody, offer: Offer, worker: ReplyWorker) -> Host:
+        store = StoredResponses(self._store, body.cache_salt)
+        return Host(offer.name, worker.vocabulary, self._notice, store)
 
     async def _load_or_unload(self, exchange: Exchange, body: OllamaBody, offer: Offer) -> object:
         if body.keep_seconds == 0:
@@ -137,7 +145,7 @@ class Handlers:
     async def _count(self, exchange: Exchange) -> object:
         body, offer = await self._read(exchange, MessageBody, embeds=False)
         async with self._leased(exchange, offer, body) as worker:
-            host = Host(offer.name, worker.vocabulary, self._notice, self._store)
+            host = self._host(body, offer, worker)
             prompt = await asyncio.to_thread(lambda: worker.processor.prompt(body.to_request(host)))
         return {"input_tokens": len(prompt.tokens)}
 
@@ -145,8 +153,10 @@ class Handlers:
         self, kind: type[TokenizeBody | DetokenizeBody], exchange: Exchange
     ) -> object:
         body, offer = await self._read(exchange, kind, embeds=None)
-        async with self._leased(exchange, offer, body) as worker:
-            return await asyncio.to_thread(body.answer, worker.vocabulary)
+        # Several large texts at once would take every thread, and the GIL most of the time.
+        turn = self._large_text if exchange.body_bytes > _LARGE_TEXT else nullcontext()
+        async with turn, self._leased(exchange, offer, body) as worker:
+            return await _of_numbers(partial(body.answer, worker.vocabulary))
 
     async def _embed(self, kind: type[EmbeddingBody], exchange: Exchange) -> object:
         body, offer = await self._read(exchange, kind, embeds=True)
@@ -154,20 +164,22 @@ class Handlers:
             context = worker.model.context
             texts = await asyncio.to_thread(body.texts, worker.vocabulary, context, worker.width)
             vectors = await _vectors(worker, texts, exchange) if texts else []
-        return await asyncio.to_thread(body.answer, offer.name, vectors, sum(map(len, texts)))
+        return await _of_numbers(partial(body.answer, offer.name, vectors, sum(map(len, texts))))
 
     async def _read(
         self, exchange: Exchange, kind: type[B], *, embeds: bool | None
     ) -> tuple[B, Offer]:
         def read(data: bytes) -> tuple[B, Offer]:
             body = read_body(data, kind, self._notice)
+            if isinstance(body, ReplyBody):
+                body.cache_salt = self._senders.salt_for(exchange.request, body.cache_salt)
             # An empty request only loads or unloads, which any kind of model can.
             is_empty = isinstance(body, OllamaBody) and body.is_empty
             return body, self._offers.find(body.model, embeds=None if is_empty else embeds)
 
         most = MAX_BODY_BYTES_WITH_IMAGES if self.pool.loader.expects_images else MAX_BODY_BYTES
         body, offer = await asyncio.to_thread(read, await exchange.body(most))
-        exchange.model = "" if offer == self._offers.default else offer.name
+        exchange.model = "" if offer == self.pool.loader.default else offer.name
         return body, offer
 
     @asynccontextmanager
@@ -186,6 +198,12 @@ def _listed(describe: Callable[[Request], object]) -> Callable[[Request], Awaita
         return json_response(await asyncio.to_thread(describe, request))
 
     return get
+
+
+async def _of_numbers(answer: Callable[[], object]) -> Response:
+    """The standard encoder would hold the GIL for seconds over millions of numbers."""
+    data = await asyncio.to_thread(lambda: msgspec.json.encode(answer()))
+    return Response(data, media_type="application/json")
 
 
 async def _vectors(worker: EmbeddingWorker, texts: Texts, exchange: Exchange) -> Vectors:

@@ -10,7 +10,13 @@ from typing import Generic, TypeVar
 from localspec.engine.events import PrefillProgress, Step
 from localspec.errors import LocalspecError
 from localspec.runtime.vocabulary import Vocabulary
-from localspec.server.failures import ApiError, as_api_error, disconnected, shutting_down
+from localspec.server.failures import (
+    ApiError,
+    as_api_error,
+    disconnected,
+    shutting_down,
+    without_paths,
+)
 from localspec.server.observer import LoadedModel, ServerLoad
 
 Asked = TypeVar("Asked")
@@ -65,4 +71,6 @@ class Worker(ABC, Generic[Asked, Given]):
 
 def fault(error: Exception) -> ApiError:
     """What fails on the engine's thread is never the request's fault."""
-    return ApiError(500, str(error)) if isinstance(error, LocalspecError) else as_api_error(error)
+    if isinstance(error, LocalspecError):
+        return ApiError(500, without_paths(str(error), "The model failed."), logged=str(error))
+    return as_api_error(error)

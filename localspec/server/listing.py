@@ -1,6 +1,7 @@
 """The models on offer, as each API describes them."""
 
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from localspec import __version__
 from localspec.server.dialects.parsing import Json
@@ -22,7 +23,8 @@ class Listing:
         if name := name.strip("/"):
             return self._record(self._offers.find(name))
         records = [*map(self._record, self._offers.all())]
-        ends = {"first_id": records[0]["id"], "last_id": records[-1]["id"], "has_more": False}
+        ids = [record["id"] for record in records] or [None]
+        ends = {"first_id": ids[0], "last_id": ids[-1], "has_more": False}
         return {"object": "list", "data": records, **ends}
 
     def props(self, name: str) -> Json:
@@ -31,7 +33,7 @@ class Listing:
             "default_generation_settings": {"n_ctx": self._loader.context(offer)},
             "total_slots": 1 if offer.embeds else self._loader.settings.config.parallel,
             "model_alias": offer.name,
-            "model_path": offer.path.name,
+            "model_path": Path(offer.model.path or "").name,
             "chat_template": self._template(offer),
             "modalities": {"vision": self._loader.reads_images(offer), "audio": False},
             "build_info": f"localspec {__version__}",
@@ -85,7 +87,7 @@ class Listing:
 
     def _template(self, offer: Offer) -> str:
         chosen = self._loader.settings.template
-        return chosen[0] if chosen and offer == self._offers.default else offer.template
+        return chosen[0] if chosen and offer == self._loader.default else offer.template
 
     def _record(self, offer: Offer) -> Json:
         context = self._loader.context(offer)

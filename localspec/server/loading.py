@@ -14,7 +14,7 @@ from localspec.engine.request import Request
 from localspec.llm.loader import load_embedder
 from localspec.llm.pair import Pair
 from localspec.models.gguf.local import LocalModel
-from localspec.models.presets import preset_for
+from localspec.models.names import NamedModel
 from localspec.models.sampling import sampling_for
 from localspec.plan.embedding import LONGEST_TEXT, EmbeddingPlan, plan_embedding
 from localspec.plan.hardware.machine import Machine
@@ -27,6 +27,7 @@ from localspec.server.jobs import Worker
 from localspec.server.observer import LoadedModel
 from localspec.server.offers import Offer
 from localspec.server.reply_worker import ReplyWorker
+from localspec.store.stamps import Stamp
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,8 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class _Planned:
+    model: NamedModel
+    stamps: Sequence[Stamp]
     context: int
     footprint: Callable[[], Footprint]
     """It takes a dry run, which a server of one model never needs."""
@@ -52,24 +55,30 @@ class _Planned:
 
 
 class Loader:
-    """Each model is planned as if it had the machine to itself, and only once."""
+    """Each model is planned as if it had the machine to itself, and again only if it changes."""
 
     def __init__(
         self,
-        default: LoadPlan | LocalModel,
+        default: Offer,
+        plan: LoadPlan | None,
         machine: Machine,
         settings: ModelSettings,
         reporter: Reporter,
     ) -> None:
-        """`machine` is as it was before any model was loaded."""
+        """`plan` is the default's, unless that embeds. `machine` is as it was before any load."""
         self.machine, self.settings, self._reporter = machine, settings, reporter
         self._recalibrates = settings.recalibrate
-        if isinstance(default, LoadPlan):
-            self.default = Offer.of(default.target.files)
-            planned = self._of_pair(default, settings.template)
-        else:
-            self.default, planned = Offer.of(default), self._of_embedding(default, beside=None)
-        self._plans = {self.default: planned}
+        self.default = default
+        self._plans = {default: self._of_pair(default, plan)} if plan else {}
+
+    def is_outdated(self, offer: Offer) -> bool:
+        """Say whether any of its files, or its preset, has changed since it was planned."""
+        if (planned := self._plans.get(offer)) is None:
+            return False
+        return planned.model != offer.model or not all(it.is_current for it in planned.stamps)
+
+    def forget(self, offer: Offer) -> None:
+        self._plans.pop(offer, None)
 
     def context(self, offer: Offer) -> int:
         """Until a model has been planned, this is the most that it may get."""
@@ -94,28 +103,31 @@ class Loader:
 
     def _plan(self, offer: Offer) -> _Planned:
         if offer not in self._plans:
-            files, drafts = offer.open(), self.settings.drafts
-            if offer.embeds:
-                planned = self._of_embedding(files, beside=self.footprint(self.default))
+            files, is_default = offer.model.open(may_embed=True), offer == self.default
+            drafts, config = self.settings.drafts, self.settings.config
+            if not is_default:
+                drafts, config = drafts.for_another_target(), config.for_another_model()
+            if files.embeds:
+                self._plans[offer] = self._of_embedding(offer, files)
             else:
-                drafts, config = (
-                    drafts.for_another_target(),
-                    self.settings.config.for_another_model(),
-                )
                 plan = prepare_beside(files, drafts, config, self._reporter, self.machine)
-                planned = self._of_pair(plan, None)
-            self._plans[offer] = planned
+                self._plans[offer] = self._of_pair(offer, plan)
         return self._plans[offer]
 
-    def _of_pair(self, plan: LoadPlan, template: tuple[str, str] | None) -> _Planned:
-        footprint = cache(partial(footprint_of, plan))
-        start = partial(self._start_pair, plan, template)
-        return _Planned(plan.config.ctx, footprint, start, plan.reads_images)
+    def _of_pair(self, offer: Offer, plan: LoadPlan) -> _Planned:
+        footprint, template = cache(partial(footprint_of, plan)), self.settings.template
+        start = partial(self._start_pair, plan, template if offer == self.default else None)
+        return _Planned(
+            offer.model, plan.stamps, plan.config.ctx, footprint, start, plan.reads_images
+        )
 
-    def _of_embedding(self, files: LocalModel, *, beside: Footprint | None) -> _Planned:
-        plan = plan_embedding(files, self.machine, beside=beside)
-        start = partial(self._start_embedder, plan)
-        return _Planned(plan.layout.capacity, lambda: plan.footprint, start)
+    def _of_embedding(self, offer: Offer, files: LocalModel) -> _Planned:
+        is_beside = offer != self.default and self.default in self._plans
+        plan = plan_embedding(
+            files, self.machine, beside=self.footprint(self.default) if is_beside else None
+        )
+        start, context = partial(self._start_embedder, plan), plan.layout.capacity
+        return _Planned(offer.model, [files.stamp], context, lambda: plan.footprint, start)
 
     def _start_pair(
         self, plan: LoadPlan, chosen: tuple[str, str] | None, resources: ExitStack
@@ -136,7 +148,7 @@ class Loader:
             Request(sampling=sampling, max_tokens=settings.max_tokens, stop=stop),
             settings.reasoning,
             finds_boundaries=pair.slots[0].needs_checkpoints,
-            system=preset_for(target.reference).system,
+            system=target.preset.system,
         )
         if processor.native_format is None:
             reporter.notice(

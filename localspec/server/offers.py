@@ -1,78 +1,85 @@
-"""The models that a request may name: those given to `serve`, and those that are installed.
-
-A name is only ever compared with theirs. It is never parsed, so it cannot lead to a file or to the
-Hub.
-"""
+"""The models that a request may name: those given to `serve`, and all that `list` calls ready."""
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 from typing import Self
 
 from localspec.chat.reasoning import BRACKETS
 from localspec.errors import LocalspecError
-from localspec.models.gguf.local import LocalModel, open_model
+from localspec.models.gguf.filenames import model_stem
+from localspec.models.gguf.local import LocalModel
 from localspec.models.info import quant_of
-from localspec.models.library.installed import installed_models
-from localspec.models.library.ollama import ollama_models
-from localspec.models.own_files import preset_files
+from localspec.models.names import Library, NamedModel
 from localspec.models.projector import projector_of
-from localspec.models.reference import CatalogReference, named_file, parse_reference
-from localspec.models.resolve import check_named, preference
-from localspec.server.failures import ApiError
+from localspec.models.reference import parse_name
+from localspec.reporting import first_few
+from localspec.server.failures import ApiError, not_loadable
+from localspec.server.jobs import fault
 from localspec.server.observer import shown
+from localspec.store.stamps import Stamp
 
 # llama.cpp knows the token that begins the middle of an infill by this key, or by its spelling.
 _MIDDLE_KEYS = ("tokenizer.ggml.fim_mid_token_id", "tokenizer.ggml.middle_token_id")
 _MIDDLES = {b"<|fim_middle|>", b"<fim-middle>", b"<fim_middle>", b"<MID>", b"<|code_middle|>"}
+_NAMES_SHOWN = 40
+# Agents send these whatever they were told. No open model, such as gpt-oss or gpt2, is among them.
+_MEANS_DEFAULT = re.compile(
+    r"((openai|anthropic|google)/)?(|local|default|sonnet|opus|haiku|text-embedding-(ada|3)-\w+"
+    r"|(claude|gemini|chatgpt|codex)-[\w.@\[\]-]+|(gpt-[3-9](\.?\d)?o?|o\d)(-[\w.-]+)?)"
+)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Offer:
     """This holds what is told of a model, and none of its vocabulary."""
 
-    path: Path
-    reference: str
+    model: NamedModel
+    name: str
+    stamp: Stamp
     modified: float
-    name: str = field(compare=False)
     embeds: bool
     can_infill: bool
     can_reason: bool
-    is_preset: bool
-    """Its name brings settings, and so another name for the same file is another model."""
-    has_projector: bool = field(compare=False)
+    has_projector: bool
     size: int
     parameters: int
     quant: str
     digest: str
     architecture: str
     context: int
-    template: str = field(compare=False)
-    metadata: dict[str, object] = field(compare=False)
+    template: str
+    metadata: dict[str, object]
+
+    def __eq__(self, other: object) -> bool:
+        """It stays the same model when its file is replaced."""
+        return isinstance(other, Offer) and other.model.reference == self.model.reference
+
+    def __hash__(self) -> int:
+        return hash(self.model.reference)
 
     @classmethod
-    def of(cls, files: LocalModel) -> Self:
+    def of(cls, model: NamedModel, files: LocalModel, name: str) -> Self:
         header, template = files.header, files.chat_template or ""
         metadata = header.metadata
         return cls(
-            path=files.shards[0],
-            reference=files.reference,
+            model=model,
+            name=name,
+            stamp=files.stamp,
             modified=files.shards[0].stat().st_mtime,
-            name=files.name,
             embeds=files.embeds,
             can_infill=any(key in metadata for key in _MIDDLE_KEYS)
             or not _MIDDLES.isdisjoint(metadata.get("tokenizer.ggml.tokens", ())),
             can_reason=any(opener in template for opener in BRACKETS),
-            is_preset=named_file(files.reference) is not None,
             has_projector=projector_of(files) is not None,
             size=files.size,
             parameters=sum(tensor.elements for tensor in files.tensors),
             quant=quant_of(files),
-            digest=hashlib.sha256(header.fingerprint.encode()).hexdigest(),
+            digest=hashlib.sha256(files.stamp.text.encode()).hexdigest(),
             architecture=header.architecture,
             context=header.number("context_length"),
             template=template,
@@ -84,92 +91,102 @@ class Offer:
             },
         )
 
-    def open(self) -> LocalModel:
-        is_path = self.reference == str(self.path)
-        return open_model(self.path, None if is_path else self.reference, may_embed=True)
-
-    @property
-    def names(self) -> tuple[str, str]:
-        return self.name.lower(), self.reference.lower()
-
 
 class Offers:
-    def __init__(self, given: Sequence[Offer], notice: Callable[[str], None]) -> None:
-        """The first of those that were `given` is the default."""
-        self._given, self._notice, self.default = given, notice, given[0]
+    def __init__(
+        self, given: Sequence[NamedModel], notice: Callable[[str], None], *, falls_back: bool
+    ) -> None:
+        """The first of those that were `given` is the default. Their names never change."""
+        self._notice, self._falls_back, self._read = notice, falls_back, dict[str, Offer]()
+        self._given = _by_name(given, {}, Library())
+        self.default_name = next(iter(self._given))
 
-    def all(self, part: str = "") -> list[Offer]:
-        """What has been pulled since the start is listed too.
+    def all(self) -> list[Offer]:
+        """What has been pulled since the start is listed too."""
+        offers = []
+        for name, model in self._known(Library()).items():
+            with suppress(LocalspecError, OSError):
+                offers.append(self.read(name, model))
+        return offers
 
-        Of presets and Ollama's models, which may be many, only names with this `part` are read.
-        """
-        offers: dict[object, Offer] = {}
-        for offer in (*self._given, *_installed(), *_named_files(part)):
-            if any(offer.name.lower() in other.names for other in offers.values()):
-                offer = replace(offer, name=offer.reference)
-            offers.setdefault(offer.reference if offer.is_preset else offer.path.resolve(), offer)
-        return list(offers.values())
-
-    def find(self, name: str, *, embeds: bool | None = None) -> Offer:
+    def find(self, asked: str, *, embeds: bool | None = None) -> Offer:
         """`embeds` says which kind of model is needed, unless either will do."""
-        if not (offer := self.named(name)):
-            offer = self.default
-            if embeds and not offer.embeds:
-                offer = next((each for each in self.all() if each.embeds), offer)
-            if name and embeds in (None, offer.embeds):
-                self._notice(f"No model here is named {shown(name)}, so {offer.name} answers.")
+        found = self._named(name := asked.strip().lower())
+        if not (found or _MEANS_DEFAULT.fullmatch(name)):
+            if not self._falls_back:
+                raise self._refusal(404, f"No model here is named {shown(asked)}.")
+            self._notice(f"No model here is named {shown(asked)}, so {self.default_name} answers.")
+        name, model = found or (self.default_name, self._given[self.default_name])
+        try:
+            offer = self.read(name, model)
+        except (LocalspecError, OSError) as error:
+            raise not_loadable(name, model.path, error, self._notice) from None
+        if embeds and not (found or offer.embeds):  # Of several, none is picked on a guess.
+            others = [each for each in self.all() if each.embeds]
+            others = [each for each in others if each.name in self._given][:1] or others
+            offer = others[0] if len(others) == 1 else offer
         if embeds not in (None, offer.embeds):
-            cause = f"{offer.name} is {'no' if embeds else 'an'} embedding model."
-            fix = "Name another from /v1/models, or add one with `localspec serve --also MODEL`."
-            raise ApiError(400, f"{cause} {fix}", param="model")
+            raise self._refusal(400, f"{offer.name} is {'no' if embeds else 'an'} embedding model.")
         return offer
 
-    def named(self, name: str) -> Offer | None:
-        """Without a quant, a name means the model that was given, or else the usual quant."""
-        name = name.strip().lower().removesuffix(":latest").removeprefix("hf.co/")
-        if not name or name in self.default.names:
-            return self.default if name else None
-        offers = self.all(name)
-        if not any(name in each.names for each in offers):
-            name = _as_in_catalog(name)
-        exact = (each for each in offers if name in (*each.names, each.path.name.lower()))
-        latest = (each for each in offers if f"{name}:latest" in each.names)
-        loose = (each for each in offers if name in (n.rpartition(":")[0] for n in each.names))
-        return next(exact, None) or next(latest, None) or next(loose, None)
+    def read(self, name: str, model: NamedModel, files: LocalModel | None = None) -> Offer:
+        old = self._read.get(name)
+        if not (old and old.model == model and old.stamp.is_current):
+            self._read[name] = Offer.of(model, files or model.open(may_embed=True), name)
+        return self._read[name]
+
+    def _known(self, library: Library) -> dict[str, NamedModel]:
+        try:
+            return _by_name(library.models, self._given, library)
+        except LocalspecError as error:  # The user has broken models.toml since the start.
+            raise fault(error) from None
+
+    def _named(self, name: str) -> tuple[str, NamedModel] | None:
+        """A client's text is only compared with names, so it cannot lead to a file or the Hub."""
+        if (given := [it for it in self._given.items() if it[0].lower() == name]) or not name:
+            return given[0] if given else None
+        known = self._known(library := Library())
+        bare = name.removesuffix(":latest")
+        # What `list` shows comes first, and then the quant that was given, which may not be usual.
+        meant, quants = [it for it in library.models if it.name.lower() == name], []
+        with suppress(LocalspecError):
+            quants = [it for it in known.values() if it.is_a_quant_of(parse_name(bare))]
+            meant += (it for it in quants if it in self._given.values())
+            meant += filter(None, [library.find(name)])
+        meant += (it for own, it in known.items() if own.lower() in (name, bare))
+        # A name may also leave out the owner, or be that of the file, if only one model has it.
+        if len({it.source.name for it in quants if it.source}) == 1:
+            meant += quants
+        files = [it for it in known.values() if it.path and it.path.name.lower() == name]
+        meant += files if len(files) == 1 else []
+        wanted = meant[0].identity if meant else None
+        return next((it for it in known.items() if it[1].identity == wanted), None)
+
+    def _refusal(self, status: int, cause: str) -> ApiError:
+        names = first_few([each.name for each in self.all()], _NAMES_SHOWN)
+        message = f"{cause} This server has {names}. `localspec pull` or `serve --also` adds one."
+        code = "model_not_found" if status == 404 else None
+        return ApiError(status, message, param="model", code=code, logged=cause)
 
 
-def _as_in_catalog(name: str) -> str:
-    """Spell Ollama's qwen3:8b as qwen3-8b."""
-    with suppress(LocalspecError):
-        if re.fullmatch(r"[\w.-]+:[\w.-]+", name):  # A client's text must not become a path.
-            listed = parse_reference(name)
-            if isinstance(listed, CatalogReference):
-                return ":".join(filter(None, (listed.name, listed.selector))).lower()
-    return name
+def _by_name(
+    models: Sequence[NamedModel], given: dict[str, NamedModel], library: Library
+) -> dict[str, NamedModel]:
+    """Give each the shortest name that means no other model, and that is not a path."""
+    named, seen = dict(given), {model.identity for model in given.values()}
+    owners = {it.name.lower().removesuffix(":latest"): it.identity for it in library.models}
+    owners |= {name.lower(): it.identity for name, it in given.items()}
 
+    def claims(model: NamedModel, name: str) -> bool:
+        owner = owners.setdefault(name.lower().removesuffix(":latest"), model.identity)
+        return owner == model.identity
 
-def _installed() -> Iterator[Offer]:
-    """A draft head, a damaged file and an unfinished download are passed over."""
-    for model in sorted(installed_models(), key=lambda each: (each.name, preference(each))):
-        with suppress(OSError):
-            modified = max(shard.stat().st_mtime for shard in model.shards)
-            if offer := _read(model.shards[0], model.reference, modified):
-                yield offer
-
-
-def _named_files(part: str) -> Iterator[Offer]:
-    named = [(file.name, file.path) for file in preset_files()]
-    for name, path in (*named, *((model.name, model.path) for model in ollama_models())):
-        with suppress(OSError, LocalspecError):
-            is_meant = part in name.lower() and parse_reference(name) == path
-            if is_meant and (offer := _read(path, name, path.stat().st_mtime)):
-                yield offer
-
-
-@lru_cache(1024)
-def _read(path: Path, reference: str, modified: float) -> Offer | None:
-    with suppress(LocalspecError):
-        if named := named_file(reference):
-            check_named(named)
-        return Offer.of(open_model(path, reference, may_embed=True))
-    return None
+    for model in (model for model in models if model.identity not in seen and model.path):
+        file = Path(model.path or "").name
+        names = [model.name.split("/", 1)[-1], model.name]
+        if model.name == str(model.path):  # In the library, its stem means another model.
+            names = [file] if given else [model_stem(file), file]
+        spellings = chain(names, (f"{names[-1]}-{number}" for number in count(2)))
+        named[next(name for name in spellings if claims(model, name))] = model
+        seen.add(model.identity)
+    return named

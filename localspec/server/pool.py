@@ -20,7 +20,7 @@ import psutil
 from localspec.errors import LocalspecError
 from localspec.reporting import GIB
 from localspec.runtime.heap import return_free_pages
-from localspec.server.failures import ApiError, as_api_error, shutting_down
+from localspec.server.failures import ApiError, as_api_error, not_loadable, shutting_down
 from localspec.server.jobs import Worker
 from localspec.server.loading import Loader
 from localspec.server.observer import Observer, ServerLoad
@@ -79,11 +79,11 @@ class ModelPool:
         self, offer: Offer, keep_seconds: float | None = None
     ) -> Iterator[Future[Worker[Any, Any]]]:
         """`keep_seconds` says how long the model stays after this use."""
-        lease = _Lease(offer)
+        lease, is_outdated = _Lease(offer), self.loader.is_outdated(offer)
         with self._lock:
             if self._is_closed:
                 raise shutting_down()
-            if offer in self._residents and not self._waiting():
+            if offer in self._residents and not (is_outdated or self._waiting()):
                 lease.worker.set_result(self._residents[offer].worker)
             self._leases.append(lease)
         if not lease.worker.done():
@@ -156,6 +156,8 @@ class ModelPool:
             if lease not in self._leases:  # Its client has left during an earlier load.
                 continue
             try:
+                if not self._drop_outdated(offer):
+                    return
                 if offer not in self._residents:
                     if not lease.is_announced:
                         lease.is_announced = True
@@ -171,8 +173,17 @@ class ModelPool:
     def _refusal(self, offer: Offer, error: Exception) -> ApiError:
         if not isinstance(error, LocalspecError):
             return as_api_error(error)
-        self._observer.notice(message := f"{offer.name} cannot be loaded. {error}")
-        return ApiError(400, message, param="model", code="model_not_loadable")
+        return not_loadable(offer.name, offer.model.path, error, self._observer.notice)
+
+    def _drop_outdated(self, wanted: Offer) -> bool:
+        """Return False while the old form of the wanted model still has replies to finish."""
+        for offer in (wanted, *(each for each in list(self._residents) if each != wanted)):
+            if self.loader.is_outdated(offer):
+                if offer in self._residents:
+                    self._unload(offer, "since it has changed on disk")
+                if offer not in self._residents:
+                    self.loader.forget(offer)
+        return not self.loader.is_outdated(wanted)
 
     def _make_room(self, offer: Offer) -> bool:
         """Return False if the room is held by models that are still in use."""

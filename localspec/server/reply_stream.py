@@ -1,7 +1,7 @@
 """One request's replies, from the worker's steps to the client's socket."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,7 @@ from localspec.server.failures import ApiError, disconnected
 from localspec.server.jobs import Job
 from localspec.server.reply_worker import ReplyJob, ReplyWorker
 
-_KEEP_ALIVE_SECONDS = 5.0
+_KEEP_ALIVE_SECONDS, STALL_SECONDS = 5.0, 10.0
 _CHUNK_SECONDS = 0.04  # Steps that come quicker than this share a chunk.
 
 _Queue = asyncio.Queue[tuple[Part, list[Step], Finished | ApiError | None]]
@@ -48,23 +48,30 @@ class ReplyStream:
         assert isinstance(part, Answer)
         return part
 
-    async def stream(self, writer: Writer) -> None:
+    async def stream(self, writer: Writer, others_wait: Callable[[], bool]) -> None:
         exchange, now = self._exchange, asyncio.get_running_loop().time
-        await exchange.begin_stream(writer.media_type)
+        exchange.begin_stream(writer.media_type)
         if text := "".join(writer.opening()):
-            await exchange.write(text)
+            exchange.write(text)
         written = now()
         try:
             async for part in self._parts():
                 if isinstance(part, Answer):
-                    await exchange.write("".join(writer.closing(part)), more=False)
+                    exchange.write("".join(writer.closing(part)), more=False)
                     continue
                 text = "".join(writer.part(part)) if part else ""
                 if text or now() - written >= _KEEP_ALIVE_SECONDS:
                     written = now()
-                    await exchange.write(text or "".join(writer.keep_alive()))
+                    exchange.write(text or "".join(writer.keep_alive()))
+                await asyncio.sleep(0)  # It is sent now, and other requests get their turn.
+                is_stalled = exchange.seconds_stalled > STALL_SECONDS and self._deliveries.empty()
+                if is_stalled and others_wait():
+                    cause = (
+                        "The client stopped reading while others waited, so the reply was ended."
+                    )
+                    raise ApiError(408, cause, code="stalled_reader")
         except ApiError as error:
-            await exchange.write("".join(writer.failure(error)), more=False)
+            exchange.write("".join(writer.failure(error)), more=False)
             raise
 
     async def _parts(self) -> AsyncIterator[Part | Answer | None]:

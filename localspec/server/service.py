@@ -5,10 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from localspec.errors import EmbeddingModelError
+from localspec.models.gguf.local import LocalModel
 from localspec.models.library.known_paths import remember_path
-from localspec.models.presets import configured
+from localspec.models.names import NamedModel, resolve
 from localspec.models.resolve import obtain
 from localspec.plan.hardware.choose import this_machine
+from localspec.plan.hardware.machine import Machine
+from localspec.plan.load_plan import LoadPlan
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
 from localspec.server.access import Access
@@ -17,7 +20,7 @@ from localspec.server.handlers import Handlers
 from localspec.server.listener import Listener
 from localspec.server.loading import Loader, ModelSettings
 from localspec.server.observer import Observer
-from localspec.server.offers import Offer, Offers
+from localspec.server.offers import Offers
 from localspec.server.pool import ModelPool
 
 
@@ -25,6 +28,8 @@ from localspec.server.pool import ModelPool
 class Service:
     access: Access = field(default_factory=Access)
     also: Sequence[str] = ()
+    falls_back: bool = False
+    """MODEL answers a request that names no model here."""
     max_queue: int = 64
     cache_ram: int | None = None
     keep_seconds: float | None = None
@@ -39,30 +44,33 @@ class Service:
         observer: Observer,
     ) -> Iterator[ModelPool]:
         """Load the default model. Requests are then taken, and wait for the pool to `work`."""
+        with_projector = settings.config.images != "off"
         others = [
-            Offer.of(
-                obtain(
-                    each, reporter, may_embed=True, with_projector=settings.config.images != "off"
-                )
-            )
-            for each in self.also
+            obtain(it, reporter, may_embed=True, with_projector=with_projector) for it in self.also
         ]
-        loader = _loader_for(model, settings, reporter)
+        named = resolve(model)
+        machine = this_machine(settings.config.with_preset(named.preset), reporter)
+        files, plan = _prepared(named, settings, machine, reporter)
+        given = [resolve(each.reference) for each in (files, *others)]
+        offers = Offers(given, observer.notice, falls_back=self.falls_back)
+        default = offers.read(offers.default_name, given[0], files)
+        loader = Loader(default, plan, machine, settings, reporter)
         with ModelPool(
             loader, observer, cache_ram=self.cache_ram, keep_seconds=self.keep_seconds
         ) as pool:
-            handlers = Handlers(pool, Offers([loader.default, *others], observer.notice), observer)
+            handlers = Handlers(pool, offers, observer)
             with listener.serving(App(handlers, self.access, observer, self.max_queue).asgi()):
                 yield pool
 
 
-def _loader_for(model: str, settings: ModelSettings, reporter: Reporter) -> Loader:
-    machine = this_machine(configured(model, settings.config), reporter)
+def _prepared(
+    model: NamedModel, settings: ModelSettings, machine: Machine, reporter: Reporter
+) -> tuple[LocalModel, LoadPlan | None]:
     try:
         plan = prepare(model, settings.drafts, settings.config, reporter, machine)
     except EmbeddingModelError:
         if not (files := obtain(model, reporter, may_embed=True)).embeds:
             raise  # It is a draft that embeds.
-        return Loader(files, machine, settings, reporter)
+        return files, None
     remember_path(plan.target.files)
-    return Loader(plan, machine, settings, reporter)
+    return plan.target.files, plan

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 import time
 import uuid
@@ -35,13 +36,23 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
         with suppress(OSError):
             if time.time() - abandoned.stat().st_mtime > _ABANDONED_SECONDS:
                 abandoned.unlink()
-    scratch = path.with_name(_SCRATCH.format(uuid.uuid4().hex[:12]))
+    scratch = path.with_name(_SCRATCH.format(f"{os.getpid()}-{uuid.uuid4().hex[:12]}"))
     try:
         scratch.touch(_PRIVATE_FILE if private else 0o666, exist_ok=False)
         yield scratch
         _take_place(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_scratch(folder: Path) -> None:
+    """Delete the copies that killed processes left there, however lately."""
+    import psutil
+
+    for scratch in folder.glob(_SCRATCH.format("*")):
+        writer = re.match(r"\.localspec-(\d{1,9})-", scratch.name)
+        if not (writer and psutil.pid_exists(int(writer[1]))):
+            scratch.unlink(missing_ok=True)
 
 
 def _take_place(scratch: Path, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""What was typed in the chat, for the Up key. It is a convenience, so nothing here fails.
+"""What was typed in the chat, for the Up key. Only a failure to forget is an error.
 
 Each entry is a comment line, and then its own lines with a "+" before each.
 """
@@ -34,7 +34,7 @@ def remember(entry: str) -> None:
 def forget(is_unwanted: Callable[[str], bool]) -> None:
     entries = recall()
     if len(kept := [entry for entry in entries if not is_unwanted(entry)]) < len(entries):
-        with suppress(OSError), replacing(home() / _FILE, private=True) as scratch:
+        with replacing(home() / _FILE, private=True) as scratch:
             scratch.write_bytes(_written(kept))
 
 

@@ -77,7 +77,7 @@ def estimate_run(model: str, config: TrainConfig, corpus: Corpus, reporter: Repo
     if not (isinstance(target.gguf, LocalModel) and has_torch()):
         return _upper_bound(target, config, corpus)
     plan = plan_training(model, config, corpus.sources, time_budget, reporter, DraftAccess.DISK)
-    run, vocabulary = describe_run(config, plan, corpus), plan.target.shape.vocabulary
+    run, vocabulary = describe_run(config, plan, corpus, reporter), plan.target.shape.vocabulary
     resumption = find_resumption(run, new_workspace(run, config, plan), corpus)
     budget = features_budget(config, resumption.workspace, plan.design, vocabulary, plan.row_bytes)
     time_budget.charge(resumption.workspace.trained_seconds)

@@ -36,7 +36,9 @@ def adopt_old_run(
     prompting = config.template and config.template[0], config.reasoning, config.max_tokens
     subject = plan.target.header.fingerprint, plan.wiring.layers, digest, prompting
     found = Workspace(name_for(ascii((1, subject)), 16), new.head)
-    if not (samples := stored_samples(found.features)):
+    if not (
+        found.is_newer_than(plan.target.shards) and (samples := stored_samples(found.features))
+    ):
         return
     jobs = list(islice(split(sources, {}).jobs(), 1 + max(sample.job for sample in samples)))
     by_id = {source.id: source for source in sources}

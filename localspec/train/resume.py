@@ -8,7 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from localspec.reporting import counted, first_few, format_size
+from localspec.models.gguf.digest import digest_of
+from localspec.models.gguf.local import LocalModel
+from localspec.reporting import Reporter, counted, first_few, format_size
 from localspec.store.files import name_for
 from localspec.store.home import shown
 from localspec.train.config import TrainConfig
@@ -71,13 +73,18 @@ class Resumption:
         )
 
 
-def describe_run(config: TrainConfig, plan: TrainPlan, corpus: Corpus) -> Run:
+def describe_run(config: TrainConfig, plan: TrainPlan, corpus: Corpus, reporter: Reporter) -> Run:
     template = config.template and config.template[0]
-    values = plan.target.header.fingerprint, plan.wiring.layers, config.system, template
+    values = (
+        _key_of(plan.target, "model file", reporter),
+        plan.wiring.layers,
+        config.system,
+        template,
+    )
     settings: dict[str, object] = dict(
         zip(_OF_FEATURES, (*values, config.reasoning, config.max_tokens), strict=True)
     )
-    start = plan.start and plan.start.header.fingerprint
+    start = plan.start and _key_of(plan.start, "--from", reporter)
     settings |= {"--from": start, "--eagle": config.with_norms, "--width": config.width}
     files: dict[str, list[int]] = {}
     for source in corpus.sources:
@@ -91,8 +98,23 @@ def describe_run(config: TrainConfig, plan: TrainPlan, corpus: Corpus) -> Run:
     )
 
 
+def _key_of(model: LocalModel, setting: str, reporter: Reporter) -> str:
+    """Earlier releases knew a file by its fingerprint. That serves until the file changes."""
+    fingerprint = model.header.fingerprint
+    runs = [(each, run) for each in Workspace.stored() if (run := each.run)]
+    old = [it for it in runs if it[1].settings.get(setting) == name_for(ascii(fingerprint))]
+    is_same = all(setting == "--from" or run.target == model.reference for _, run in old)
+    if old and is_same and all(each.is_newer_than(model.shards) for each, _ in old):
+        return fingerprint
+    return digest_of(model, reporter)
+
+
 def new_workspace(run: Run, config: TrainConfig, plan: TrainPlan) -> Workspace:
-    start = plan.start.header.fingerprint if plan.start else (config.with_norms, config.width)
+    start = (
+        _key_of(plan.start, "--from", Reporter())
+        if plan.start
+        else (config.with_norms, config.width)
+    )
     names = (name_for(ascii((run.settings, run.paths, number)), 12) for number in count())
     name = next(each for each in names if not (training_folder() / each).exists())
     return Workspace(name, name_for(ascii((start, run.out)), 16))

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from localspec.errors import LocalspecError, writing_under
 from localspec.models.convert.eagle_config import EAGLE_TAPS
+from localspec.models.gguf.digest import digest_of
 from localspec.models.gguf.local import open_model
 from localspec.models.library.own_heads import TrainedHead, register
 from localspec.reporting import Reporter, counted, format_size
@@ -44,7 +45,7 @@ def run_training(model: str, config: TrainConfig, reporter: Reporter) -> TrainRe
     reporter.notice("\n".join(corpus.inventory.lines()))
     corpus.check_size()
     plan = plan_training(model, config, corpus.sources, time_budget, reporter)
-    run = describe_run(config, plan, corpus)
+    run = describe_run(config, plan, corpus, reporter)
     adopt_old_run(config, plan, corpus, run, new := new_workspace(run, config, plan))
     resumption = find_resumption(run, new, corpus)
     with resumption.workspace.locked() as workspace:
@@ -130,7 +131,9 @@ def _evaluate_and_register(
 ) -> None:
     target, head = plan.target, open_model(config.out, as_draft=True)
     known = str(config.out), head.header.fingerprint, target.reference, target.header.fingerprint
-    register(record := TrainedHead(*known, date=date.today().isoformat()))
+    own, targets = digest_of(head, reporter), digest_of(target, reporter)
+    today = date.today().isoformat()
+    register(record := TrainedHead(*known, date=today, digest=own, target_digest=targets))
     if result.interrupted:
         return
     cases = [source.case for source in data.held_out]

@@ -6,7 +6,7 @@ head that learns from them, with a record of that head's run.
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -82,6 +82,11 @@ class Workspace:
         with suppress(msgspec.ValidationError):
             return msgspec.convert(_RUN.read(self._own / "run.json"), Run)
         return None
+
+    def is_newer_than(self, files: Sequence[Path]) -> bool:
+        """Say whether all of it was written after these files last changed."""
+        changed = max(max(it.st_mtime, it.st_ctime) for it in map(Path.stat, files))
+        return all(_modified(path) >= changed for path in self.features.rglob("*"))
 
     def note_run(self, run: Run) -> None:
         _RUN.write(self._own / "run.json", msgspec.to_builtins(run))

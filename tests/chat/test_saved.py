@@ -1,9 +1,14 @@
 import json
+from itertools import chain
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from localspec.chat.conversation import Conversation, Turn
-from localspec.chat.storage.saved import SavedChat, Setup, load_chat, save_chat
+from localspec.chat.settings import Settings
+from localspec.chat.storage.saved import SavedChat, Setup, load_chat, read_chat, save_chat
+from localspec.chat.storage.transcript import save_transcript, transcript_messages
 from localspec.errors import LocalspecError
 
 CHAT = Conversation("Sé breve", [Turn("Hi\nthere", "Hello 🦊", "hm"), Turn("Stopped")])
@@ -60,3 +65,38 @@ def test_saving_never_replaces_another_kind_of_file(tmp_path):
     with pytest.raises(LocalspecError, match="exists and is not a saved chat"):
         save_chat(SavedChat(CHAT, Setup("m")), tmp_path / "package.json")
     assert (tmp_path / "package.json").read_text() == "{}"
+
+
+def test_a_setting_that_makes_no_sense_costs_only_itself_and_is_named(tmp_path):
+    settings = {"Temperature": 150, "top_p": 7, "seed": 3, "stop": ["x"], "novel": 1}
+    (path := tmp_path / "c.json").write_text(json.dumps(VERSION_1 | {"settings": settings}))
+    notices = []
+    setup = read_chat(path, notice=notices.append).setup
+    assert setup.settings == Settings(temperature=150, seed=3, stop=("x",))
+    assert len(notices) == 1 and "top_p" in notices[0]
+
+
+LINES = ("## System", "## You", "## Assistant", "```", "~~~~py", "Text", "", "<!-- 0123abcd -->")
+TEXTS = st.lists(st.sampled_from(LINES), max_size=6).map(lambda it: "\n".join(["Hi", *it]).strip())
+
+
+@given(TEXTS, st.lists(st.tuples(TEXTS, TEXTS), min_size=1, max_size=3))
+def test_markdown_reads_back_whatever_its_texts_hold(tmp_path_factory, system, turns):
+    chat = Conversation(system, [Turn(*each, "A thought.") for each in turns])
+    save_transcript(chat, "m", path := tmp_path_factory.getbasetemp() / "chat.md")
+    read = [each.content.strip() for each in transcript_messages(path.read_text("utf-8"))]
+    for got, text in zip(read, [system, *chain(*turns)], strict=True):
+        assert got in (text, f"{text}\n```", f"{text}\n~~~~")  # A block of code is closed.
+
+
+def test_the_markdown_of_the_last_release_reads_back():
+    parts = ["<!-- A chat saved by localspec. /save may write it again. -->", "# A chat with m"]
+    parts += ["## System", "Be brief.", "## You", "Hi", "## Assistant", "A\n## System\nB", "## You"]
+    messages = transcript_messages("\n\n".join([*parts, "More", "## Assistant", "*No answer.*"]))
+    assert [each.content.strip() for each in messages] == [
+        "Be brief.",
+        "Hi",
+        "A\n## System\nB",
+        "More",
+        "",
+    ]

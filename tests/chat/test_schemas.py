@@ -176,3 +176,33 @@ def test_a_thousand_optional_properties_do_not_end_the_reply(
     sampler.constraint.check()
     ((_, arguments),) = read(request, vocabulary.detokenize(tokens[:-1]))[2]
     jsonschema.validate(arguments, schema | {"additionalProperties": False})
+
+
+A, B = ({"properties": {name: {"type": "integer"}}, "required": [name]} for name in "ab")
+AB, OBJECT = {"a": 1, "b": 2}, {"type": "object"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "fits", "is_open"),
+    [
+        (Dog.model_json_schema(), {"kind": "dog", "bark": 2}, False),
+        (holding(list[Cat | Dog]), {"v": [{"kind": "cat", "kittens": [{"kind": "cat"}]}]}, False),
+        ({"allOf": [A, B]}, AB, False),
+        ({"$defs": {"A": A}, "$ref": "#/$defs/A", **B}, AB, False),
+        (A | {"oneOf": [B, {"required": ["c"]}]}, AB, False),
+        (A | {"required": ["a", "b"]}, AB, False),
+        (A | {"additionalProperties": True}, {"a": 1}, True),
+        (A | {"additionalProperties": {"type": "integer"}}, {"a": 1}, True),
+        (A | {"patternProperties": {"^z": {}}}, {"a": 1}, True),
+        ({"allOf": [{"properties": {"v": it}} for it in (A, B)]}, {"v": AB}, True),
+        (OBJECT, AB, True),
+    ],
+)
+def test_an_object_that_lists_properties_takes_no_others_unless_it_says_so(
+    open_template, vocabulary, schema, fits, is_open
+):
+    """The key is added to the innermost object."""
+    request = request_of(open_template("none"), schema=OBJECT | schema)
+    written = json.dumps(fits)
+    assert obeys(request, vocabulary, written)
+    assert obeys(request, vocabulary, written.replace("}", ', "z": 1}', 1)) == is_open

@@ -146,7 +146,8 @@ def test_each_report_describes_the_run_and_holds_nothing_private(tiny, tmp_path,
     )
     for text in texts:
         assert not re.search("secret|marigold|s mine", text, re.I) and tmp_path.name not in text
-        assert all(fact in text for fact in (found["cpu"], found["kernels"], "big.gguf", command))
+        facts = found["cpu"], found["kernels"], "big.gguf", command
+        assert all(fact in text.replace("\\@", "@") for fact in facts)  # as in a Xeon's name
     for part in ("RAM: ", "GPU: none", "█", "### Legend", "prefilled at", "4 prompts of "):
         assert part in markdown
 
@@ -172,7 +173,7 @@ def test_what_was_read_is_said_first_and_a_dry_run_needs_no_model(target, tmp_pa
     arguments, piped = ("--prompts", sheet, "--prompts", "-"), b'{"instruction": "Three"}'
     said = run("bench", target, *arguments, *BRIEFLY, stdin=piped).stderr
     assert said.startswith("Read 3 prompts from 2 files.")
-    assert '(CSV, column "Prompt", from line 3): 2 prompts; skipped 1: an empty prompt' in said
+    assert "from line 3): 2 prompts; skipped 1: a title; skipped 1: an empty prompt" in said
     assert "standard input (Alpaca): 1 prompt" in said
     found = run_json("bench", "x.gguf", *arguments, "--dry-run", stdin=piped)
     assert [each["turns"] for each in found["prompts"]] == [["One\nline more"], ["Two"], ["Three"]]

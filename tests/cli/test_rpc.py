@@ -1,9 +1,13 @@
 """A model on two RPC workers, which llama.cpp and the planner treat as GPUs."""
 
 import socket
+import struct
+from contextlib import suppress
 
+import psutil
 import pytest
 
+from localspec.runtime.rpc_link import KEY_VARIABLE
 from testkit import generated
 from testkit.commands import Terminal, error_of, posix_only, run, run_json
 from testkit.devices import layer_devices, worker
@@ -76,3 +80,42 @@ def test_an_address_without_a_worker_is_explained(tiny):
         closed.listen()  # A worker that has a client accepts no other, and says nothing.
         assert "one client at a time" in error_of("fit", tiny, "--rpc", address)
         assert "Choose another --port" in error_of("worker", "--port", address.partition(":")[2])
+
+
+def answers_llama_cpp(port):
+    """Greet as llama.cpp's own client does."""
+    with socket.create_connection(("127.0.0.1", port), 2) as link, suppress(OSError):
+        link.sendall(struct.pack("<BQ", 14, 24) + bytes(24))
+        return bool(link.recv(1))
+    return False
+
+
+def ports_of(process):
+    own = psutil.Process(process.pid).net_connections("tcp4")
+    return [each.laddr.port for each in own if each.status == psutil.CONN_LISTEN]
+
+
+def test_a_worker_admits_only_clients_that_have_its_key(tiny, home, tmp_path, monkeypatch):
+    monkeypatch.delenv(KEY_VARIABLE, raising=False)
+    with worker(shares_key=False) as keyed:
+        key, asked = (
+            (home / "worker-key").read_text().strip(),
+            ("fit", tiny, "--rpc", keyed.address),
+        )
+        assert key not in keyed.said and (home / "worker-key").stat().st_mode & 0o077 == 0
+        assert run(*asked).returncode == 0  # The same user needs no variable.
+        assert [answers_llama_cpp(port) for port in ports_of(keyed)] == [False, False]
+        monkeypatch.setenv("LOCALSPEC_HOME", str(tmp_path / "another machine"))
+        assert f"needs its key. Set {KEY_VARIABLE}" in error_of(*asked)
+        monkeypatch.setenv(KEY_VARIABLE, key[::-1])
+        assert "has another key" in error_of(*asked)
+        monkeypatch.setenv(KEY_VARIABLE, key)
+        assert "RPC" in run_json("chat", tiny, *SEEDED, "--rpc", keyed.address)["backend"]
+    monkeypatch.setenv(KEY_VARIABLE, "short")
+    assert "at least 16 characters" in error_of("worker", "--port", 0)
+
+
+def test_a_worker_without_a_key_serves_llama_cpp_and_localspec(tiny):
+    with worker("--no-key") as opened:
+        assert [answers_llama_cpp(port) for port in ports_of(opened)] == [True]
+        assert run("fit", tiny, "--rpc", opened.address).returncode == 0

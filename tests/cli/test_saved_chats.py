@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from testkit.chats import SHORT, latest_messages
-from testkit.commands import Terminal, error_of, linux_only, run_json
+from testkit.commands import Terminal, error_of, limited, linux_only, posix_only, run, run_json
+from testkit.other_programs import place
 from testkit.tiny import write_tiny_model
 
 
@@ -222,3 +223,41 @@ def test_a_long_chat_goes_on_from_its_cache_with_the_same_reply(smollm2, home, t
     assert reply["text"] == restored
     run_json("chats", "--delete", reply["chat"])
     assert not list(home.glob("chat-caches/*"))
+
+
+def test_nothing_of_a_deleted_chat_stays_in_the_home_folder(tiny, home):
+    with Terminal("chat", tiny, *SHORT) as terminal:
+        for line in ("Keep this", "/clear", "/system A marmalade spy", "marmalade?", "/undo"):
+            terminal.enter(line)
+        terminal.enter("More marmalade")
+        name = run_json("chats")["chats"][0]["name"]
+        for folder in (home, home / "chats", home / "chats" / f"{name}.json.images"):
+            place(folder / ".localspec-999999999-abc.tmp").write_text("marmalade")
+        (home / "chats" / ".localspec-0123456789ab.tmp").write_text("marmalade")
+        terminal.enter(f"/delete {name}")
+        terminal.child.send("\x1b[A" * 9)
+        terminal.wait_until(lambda: terminal.text.endswith("> Keep this"))
+        assert "marmalade" not in terminal.raw.rpartition("Deleted")[2]
+    assert not [it for it in home.rglob("*") if it.is_file() and b"marmalade" in it.read_bytes()]
+
+
+def test_no_other_chat_is_opened_changed_or_deleted_on_a_guess(tiny, home):
+    older = run_json("chat", tiny, "One", *SHORT, "--save", "--temperature", 150)["chat"]
+    assert "name is empty" in error_of("chats", "--delete", "")
+    assert f"Did you mean {older}?" in error_of("chats", "--delete", older[:4])
+    habit = run("chat", tiny, "-c", 4096)
+    assert habit.returncode == 2 and "--ctx" in habit.stderr and len(latest_messages()) == 2
+    assert run_json("chat", "-c", "-p", 4096)["seed"] == 1  # Its settings came with it.
+
+    latest = run_json("chat", tiny, "Two", *SHORT, "--save")["chat"]
+    (path := home / "chats" / f"{latest}.json").write_bytes(path.read_bytes()[:50])
+    assert f"latest chat, {latest}, cannot be opened" in error_of("chat", "-c", "More")
+    assert f"{latest} cannot be opened" in run("chats").stderr
+    assert run_json("chats", "--delete", latest)["deleted"] == [latest]
+
+
+@posix_only
+def test_json_names_no_chat_whose_reply_was_not_saved(endless):
+    asked = ("chat", endless, "Hi", "--save", "--max-tokens", 2000, "--draft", "none", "--no-fit")
+    assert run_json(*asked, preexec_fn=limited("FSIZE", 1000))["chat"] is None
+    assert latest_messages()[0] == "Hi"

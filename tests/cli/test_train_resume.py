@@ -1,5 +1,6 @@
 """Training that goes on after its data has changed, on a generated target."""
 
+import json
 import re
 
 import numpy as np
@@ -149,3 +150,19 @@ def test_a_run_of_the_first_release_goes_on(target, tmp_path, home, name):
     for sample, prompt in zip(stored_samples(folder), first_prompts, strict=False):
         assert prompt in texts[source_of(sample.job)]
     assert [sample.held_out for sample in stored_samples(folder)[:3]] == [True, False, False]
+
+
+@pytest.mark.parametrize("by_fingerprint", [False, True], ids=["now", "last release"])
+def test_features_serve_only_the_weights_that_made_them(command, target, home, by_fingerprint):
+    interrupted(*command)
+    if by_fingerprint:
+        (path,) = home.glob("training/*/*/run.json")
+        record = json.loads(path.read_text())
+        record["settings"]["model file"] = name_for(ascii(open_model(target).header.fingerprint))
+        path.write_text(json.dumps(record))
+    else:
+        target.touch()
+    assert "Resuming" in run(*command, "--dry-run").stdout
+    generated.change_attention(target)
+    said = run(*command, "--dry-run").stdout
+    assert "Resuming" not in said and "another model file" in " ".join(said.split())

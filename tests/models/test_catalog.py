@@ -4,8 +4,7 @@ from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.gguf.weights import quant_bits
 from localspec.models.info import find_model_info
-from localspec.models.reference import parse_reference
-from localspec.models.resolve import where_to_look
+from localspec.models.reference import parse_name, where_to_look
 from localspec.reporting import Reporter
 
 OWN = """\
@@ -64,7 +63,7 @@ def test_an_entry_is_whole_and_its_figures_agree(entry):
 
 def test_a_quant_is_sought_first_where_it_is_listed():
     def first(model):
-        quant, sources = where_to_look(parse_reference(model))
+        quant, sources = where_to_look(parse_name(model))
         return quant, sources[0].repo.partition("/")[0]
 
     assert first("qwen3.8-27b") == ("UD-Q4_K_M", "unsloth")

@@ -4,7 +4,8 @@ import pytest
 
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import load_catalog
-from localspec.models.reference import CatalogReference, HubReference, parse_reference
+from localspec.models.names import resolve
+from localspec.models.reference import CatalogReference, HubReference, parse_name
 
 SITE = "https://huggingface.co/"
 
@@ -36,7 +37,7 @@ SITE = "https://huggingface.co/"
     ],
 )
 def test_every_form_of_model(text, expected):
-    assert parse_reference(text) == expected
+    assert (resolve(text).source or resolve(text).path) == expected
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def test_every_form_of_model(text, expected):
 )
 def test_what_is_no_model_is_refused(text):
     with pytest.raises(LocalspecError, match="catalog name"):
-        parse_reference(text)
+        parse_name(text)
 
 
 def test_the_starter_has_a_draft_and_both_kinds_of_source():
@@ -66,4 +67,4 @@ def test_the_starter_has_a_draft_and_both_kinds_of_source():
 )
 def test_a_name_without_a_known_size_suggests_the_usual_one(text, message):
     with pytest.raises(LocalspecError, match=message):
-        load_catalog().entry(parse_reference(text).name)
+        resolve(text)

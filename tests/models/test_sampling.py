@@ -5,6 +5,7 @@ from dataclasses import replace
 import localspec.api
 from localspec.engine.sampling.params import Sampling
 from localspec.models.gguf.local import open_model
+from localspec.models.names import resolve
 from localspec.models.sampling import sampling_for
 from testkit.commands import run_json
 from testkit.in_process import InProcess
@@ -20,7 +21,7 @@ def test_each_source_gives_way_to_the_one_before_it(tmp_path, home):
     home.mkdir()
     (home / "models.toml").write_text('[models."smollm2-135m".sampling]\ntop_k = 5\ntop_p = 0.5\n')
     listed = sampling_for(
-        replace(model, reference="smollm2-135m:Q4_0"), {"top_p": 1, "min_p": None}
+        replace(model, preset=resolve("smollm2-135m:Q4_0").preset), {"top_p": 1, "min_p": None}
     )
     assert listed == replace(advised, top_k=5, top_p=1)
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from localspec.server.dialects.response_store import ResponseStore
+from localspec.server.dialects.response_store import ResponseStore, StoredResponses
 from localspec.server.failures import ApiError
 
 HI = {"role": "user", "content": "Hi"}
@@ -155,13 +155,13 @@ def test_what_is_not_stored_costs_an_item_but_never_a_whole_history_in_silence(s
 
 
 def test_the_store_is_bounded_and_keeps_what_is_in_use():
-    store, filler = ResponseStore(20_000), [{"content": "x" * 1000}]
+    store, filler = StoredResponses(ResponseStore(20_000), ""), [{"content": "x" * 1000}]
     store.add("first", "", [HI], [{"id": "item"}])
     store.add("second", "first", filler, [])
     for number in range(100):
         store.add(f"other {number}", "", filler, [])
         assert store.history("second") == [HI, {"id": "item"}, *filler]
-    assert store.item("item") is None and len(store._entries) < 20
+    assert store.item("item") is None and len(store._store._entries) < 20
     with pytest.raises(ApiError):
         store.history("other 0")
 

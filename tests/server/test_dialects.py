@@ -215,10 +215,7 @@ def test_options_reach_the_engine_and_the_template(server):
 
     server.chat("Hi", max_tokens=None, n=1, logprobs=False, user="u", extra_body={"novel": 1})
     assert server.prepared.request.max_tokens == 400
-    assert server.seen.notices[-2:] == [
-        "Ignoring the unknown option novel.",
-        "No model here is named any, so m answers.",
-    ]
+    assert server.seen.notices[-1] == "Ignoring the unknown option novel."
     assert "</think>" not in server.prompt()
     for route, off in (
         ("/v1/chat/completions", {"reasoning_effort": "none"}),

@@ -9,8 +9,10 @@ from testkit import generated
 from testkit.commands import error_of, run_json
 from testkit.in_process import InProcess
 from testkit.minilm import write_minilm
+from testkit.other_programs import empty_user_folder, place
 from testkit.pairs import home_at
 from testkit.serving import Server
+from testkit.tiny import TOKENS, write_tiny_model
 
 # The quickstart of Sentence Transformers (sbert.net) gives these similarities for this model.
 TEXTS = ["The weather is lovely today.", "It's so sunny outside!", "He drove to the stadium."]
@@ -29,7 +31,7 @@ def server(tiny, minilm):
 
 
 def vectors(server, texts, **asked):
-    response = server.openai.embeddings.create(input=texts, **{"model": "minilm"} | asked)
+    response = server.openai.embeddings.create(input=texts, **{"model": "local"} | asked)
     return np.array([each.embedding for each in response.data])
 
 
@@ -86,6 +88,24 @@ def test_a_decoder_that_embeds_forgets_each_batch(tmp_path):
     with InProcess(path) as server:
         first, _, again = (vectors(server, texts) for texts in (["ab", "c"], "other", ["c", "ab"]))
     assert again[::-1] == pytest.approx(first, abs=1e-4) and first[0] @ first[1] < 0.99
+
+
+def test_an_end_token_that_is_spelled_out_is_that_token(tmp_path):
+    path = write_tiny_model(tmp_path / "last.gguf", metadata={"pooling_type": 3})
+    with InProcess(path) as server:
+        tokens = server.http.post(
+            "/tokenize", json={"content": "ab<|im_end|>", "add_special": True}
+        ).json()["tokens"]
+        assert tokens[-1] == TOKENS.index("<|im_end|>")
+        assert vectors(server, "ab<|im_end|>") == pytest.approx(vectors(server, tokens), abs=1e-6)
+
+
+def test_of_two_embedding_models_none_is_picked_on_a_guess(tiny, tmp_path, monkeypatch):
+    folder = empty_user_folder(tmp_path / "user", monkeypatch) / ".lmstudio/models"
+    with InProcess(tiny) as server:
+        for name, status in (("one", 200), ("two", 400)):
+            write_tiny_model(place(folder / f"{name}.gguf"), metadata={"pooling_type": 3})
+            assert server.http.post("/v1/embeddings", json={"input": "a"}).status_code == status
 
 
 def test_an_embedding_model_can_be_pulled_listed_and_served_alone(minilm, hub):

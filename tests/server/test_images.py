@@ -39,16 +39,16 @@ def test_every_dialect_gives_the_model_the_same_image(server):
 
     parts = [{"type": "input_image", "image_url": url}, {"type": "input_text", "text": "What?"}]
     server.openai.responses.create(
-        model="m", input=[{"role": "user", "content": parts}], max_output_tokens=16
+        model="local", input=[{"role": "user", "content": parts}], max_output_tokens=16
     )
     assert prompt_of(server) == expected
     said = [{"role": "user", "content": "What?", "images": [data]}]
-    server.ollama.chat("m", said, options={"num_predict": 4})
+    server.ollama.chat("local", said, options={"num_predict": 4})
     assert prompt_of(server) == expected
-    first = server.ollama.generate("m", "What?", images=[data], options={"num_predict": 4})
+    first = server.ollama.generate("local", "What?", images=[data], options={"num_predict": 4})
     assert prompt_of(server) == expected
     assert server.ollama.generate(
-        "m", "More", context=first.context, options={"num_predict": 4}
+        "local", "More", context=first.context, options={"num_predict": 4}
     ).done
 
     block = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
@@ -58,13 +58,13 @@ def test_every_dialect_gives_the_model_the_same_image(server):
         messages = [
             {"role": ("user", "assistant")[at % 2], "content": it} for at, it in enumerate(turns)
         ]
-        server.anthropic.messages.create(model="m", messages=messages, max_tokens=4)
+        server.anthropic.messages.create(model="local", messages=messages, max_tokens=4)
         assert max(prompt_of(server)) == max(expected)
 
     other = server.chat([asking(data_url(picture(1)))], **GREEDY)
     assert other.choices[0].message.content != reply.choices[0].message.content
     assert server.http.get("/props").json()["modalities"]["vision"]
-    assert "vision" in server.ollama.show("m").capabilities
+    assert "vision" in server.ollama.show("local").capabilities
 
 
 def test_no_address_is_fetched_and_a_bad_image_fails_only_the_newest_turn(server, tmp_path):
@@ -114,6 +114,6 @@ def test_a_huge_prompt_is_refused_or_shortened_without_being_tokenized(server, m
         response = server.http.post(route, json=body)
         assert response.status_code == 400 and "estimated from its size" in response.text
     history = [huge, {"role": "assistant", "content": "Yes."}, small]
-    assert server.ollama.chat("m", history, options={"num_predict": 2}).done
+    assert server.ollama.chat("local", history, options={"num_predict": 2}).done
     assert server.chat("Hi", prediction={"type": "content", "content": text}).choices
     assert sum(tokenized) < 100_000

@@ -1,14 +1,20 @@
 """Several models behind one server: their names, their memory and their time."""
 
+import json
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
+import httpx2
 import pytest
 
 from localspec.server.service import Service
+from localspec.store.home import home
 from testkit.commands import run_json
 from testkit.in_process import InProcess
+from testkit.other_programs import place
 from testkit.serving import Server
 from testkit.tiny import write_tiny_model
 
@@ -69,11 +75,21 @@ def test_installed_models_are_listed_and_loaded_by_name_and_nothing_is_fetched(h
             assert answered_by(server, name) == "one:Q4_0"
         assert answered_by(server, "acme/one:Q8_0") == "one:Q8_0"
         other = write_tiny_model(tmp_path / "other.gguf")
-        for name in ("", "gpt-5", "acme/absent", "acme/two:Q8_0", "smollm2-135m", str(other)):
+        for name in ("", "Default", "gpt-5", "gpt-4o-mini", "claude-sonnet-4-5[1m]", "tiny:latest"):
             assert answered_by(server, name) == "tiny"
+        absent = ("acme/absent", "acme/two:Q8_0", "smollm2-135m", "qwen3-coder:30b", "gpt-oss-20b")
+        for name in (*absent, "gpt2", "claude-3-distill:8b", str(other), "://", "\0"):
+            refused = server.http.post("/v1/completions", json=SHORT | {"model": name})
+            assert (refused.status_code, refused.json()["error"]["code"]) == (
+                404,
+                "model_not_found",
+            )
+            assert "This server has tiny, one:Q4_0, one:Q8_0, two:Q4_0." in refused.text
+        for path in ("/v1/models/absent", "/props?model=absent"):
+            assert server.http.get(path).status_code == 404
         assert loaded(server) == ["one:Q4_0", "one:Q8_0", "tiny"] and not hub.requests
         server.stop()
-        assert server.log.count("No model here is named gpt-5, so tiny answers.") == 1
+        assert "404 /v1/completions · No model here is named gpt2." in server.log
         assert "200 /v1/completions · one:Q8_0 · prompt" in server.log
 
 
@@ -84,7 +100,7 @@ def test_the_model_longest_unused_makes_room(server):
     assert server.seen.switches[-1] == "Unloading b, to make room for c."
     leave_room_for(server, "c")
     assert (answered_by(server, "b"), loaded(server)) == ("b", ["b"])
-    assert (answered_by(server, "unknown"), loaded(server)) == ("a", ["a"])
+    assert (answered_by(server, "local"), loaded(server)) == ("a", ["a"])
 
 
 def test_a_model_in_use_is_not_unloaded_and_one_that_waits_is_not_overtaken(server):
@@ -148,3 +164,68 @@ def test_looking_at_a_model_does_not_load_it(server):
     assert server.openai.models.retrieve("c").context_length == 256
     assert server.ollama.show("b").capabilities == ["completion", "tools"]
     assert loaded(server) == ["a"]
+
+
+def test_the_flag_lets_the_default_answer_for_an_unknown_name(tiny):
+    with Server(tiny, "--fallback", "--threads", 1) as server:
+        assert answered_by(server, "absent") == "tiny"
+        server.stop()
+        assert "No model here is named absent, so tiny answers." in server.log
+
+
+@pytest.mark.parametrize("name", ["a", "b"])
+def test_a_file_that_is_replaced_is_loaded_again_with_its_own_template(server, files, name):
+    path, new = files["ab".index(name)], files[0].with_name("new.gguf")
+    server.chat("Hi", model=name, max_tokens=1)
+    before = server.prompt()
+    template = "{% for each in messages %}New: {{ each.content }}{% endfor %}"
+    write_tiny_model(new, template=template).replace(path)
+    server.chat("Hi", model=name, max_tokens=1)
+    assert "New: Hi" in server.prompt() and "New" not in before
+    assert server.ollama.show(name).template == template
+    assert f"Unloading {name}, since it has changed on disk." in server.seen.switches
+    switches = len(server.seen.switches)
+    server.chat("Hi", model=name, max_tokens=1)
+    assert len(server.seen.switches) == switches
+
+
+def test_no_error_shows_a_client_a_path(server, files, tmp_path):
+    files[1].write_bytes(files[1].read_bytes()[:100])
+    files[2].unlink()
+    place(home() / "models.toml").write_text("[models.gone]\npath = 'my files/gone.gguf'")
+    for name, cause in (("b", "b is truncated"), ("c", "no file c"), ("gone", "log says why")):
+        said = server.http.post("/v1/completions", json=SHORT | {"model": name}).text
+        assert cause in said and tmp_path.name not in said and "my files" not in said
+    assert "models.toml" in server.seen.notices[-1]
+    (home() / "models.toml").write_text("[models")
+    said = server.http.post("/v1/completions", json=SHORT | {"model": "gone"}).text
+    assert "log says why" in said and tmp_path.name not in said
+
+
+@contextmanager
+def not_reading(server, body):
+    """The buffers are small, so that they are soon full."""
+    data, port = json.dumps(body | {"stream": True, "logprobs": 20}), httpx2.URL(server.url).port
+    with socket.socket() as link:
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        link.connect(("127.0.0.1", port))
+        head = f"Host: localhost\r\nConnection: close\r\nContent-Length: {len(data)}"
+        link.sendall(f"POST /v1/completions HTTP/1.1\r\n{head}\r\n\r\n{data}".encode())
+        server.wait_for_load(busy=1)
+        yield lambda: link.makefile("rb").read().decode()
+
+
+def test_a_client_that_stops_reading_holds_no_model_and_loses_no_word(server):
+    leave_room_for(server, "a")
+    with not_reading(server, {"prompt": "Hi", "ignore_eos": True, "max_tokens": 11_000}) as read:
+        server.wait_for_load(busy=0)
+        assert answered_by(server, "b") == "b"
+        assert len(said := read()) > 5 * 2**20 and "[DONE]" in said
+
+
+def test_its_reply_is_ended_only_when_others_wait(server, monkeypatch):
+    monkeypatch.setattr("localspec.server.reply_stream.STALL_SECONDS", 0.1)
+    leave_room_for(server, "a")
+    with not_reading(server, {"prompt": "Hi", "ignore_eos": True}) as read:
+        assert answered_by(server, "b") == "b"
+        assert "stalled_reader" in read()[-400:]

@@ -115,3 +115,19 @@ def test_apps_find_the_model_and_what_it_can_do(server):
 )
 def test_keep_alive_is_read_as_ollama_reads_it(given, seconds):
     assert seconds_to_keep(given) == pytest.approx(seconds)
+
+
+@pytest.mark.parametrize("by", ["tool_call_id", "tool_name"])
+@pytest.mark.parametrize("route", ["/api/chat", "/v1/chat/completions"])
+def test_results_out_of_order_go_to_their_own_calls(server, route, by):
+    names = ["tide", "tide" if by == "tool_call_id" else "wind"]
+    calls = [{"id": f"call_{at}", "function": {"name": it}} for at, it in enumerate(names)]
+    results = [
+        {"role": "tool", "content": f"Result {at}."}
+        | ({by: f"call_{at}"} if by == "tool_call_id" else {})
+        | {"tool_name" if "api" in route else "name": names[at]}
+        for at in (1, 0)
+    ]
+    messages = [*HI, {"role": "assistant", "tool_calls": calls}, *results]
+    server.http.post(route, json={"messages": messages}).raise_for_status()
+    assert server.prompt().index("Result 0.") < server.prompt().index("Result 1.")

@@ -50,7 +50,7 @@ def wait_for_replies(page, count):
 
 def test_a_chat_shows_tints_and_figures_and_text_stays_text(page, tiny):
     with InProcess(tiny) as server:
-        assert len((response := page.goto(server.url)).body()) < 16_000
+        assert len((response := page.goto(server.url)).body()) < 18_000
         server.reply = HOSTILE
         send(page, f"Say {HOSTILE}")
         wait_for_replies(page, 1)
@@ -134,3 +134,25 @@ def test_an_image_can_be_sent_to_a_model_with_vision(page, tiny, tmp_path):
         expect(page.locator(".answer")).to_have_text("A boat.")
         expect(page.locator(".user img")).to_have_js_property("naturalWidth", 96)
         assert server.prepared.request.images
+
+
+def test_neither_stopping_nor_a_reload_loses_a_word(page, tmp_path):
+    model = write_tiny_model(tmp_path / "m.gguf", metadata={"context_length": 10**6})
+    with InProcess(model, ctx=200_000) as server:
+        page.goto(server.url)
+        with server.paused():
+            for end in (lambda: page.click("#send"), page.reload):
+                send(page, "Asked")
+                expect(page.locator("#send")).to_have_text("Stop")
+                page.fill("#question", "Typed meanwhile")
+                end()
+                expect(page.locator("#question")).to_have_value("Asked\n\nTyped meanwhile")
+                expect(page.locator(".turn")).to_have_count(0)
+        send(page, "Go on")
+        expect(page.locator(".answer")).not_to_be_empty()
+        page.fill("#question", "Not yet sent")
+        written = page.inner_text(".answer")
+        page.reload()
+        expect(page.locator(".figures")).to_contain_text("stopped")
+        assert page.inner_text(".answer").startswith(written)
+        assert page.input_value("#question") == "Not yet sent"

@@ -56,13 +56,13 @@ def test_every_dialect_gives_the_answer_of_chat(server, model):
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == answer
     assert len(chunks) > 3 and not last.choices and last.usage.total_tokens == sum(counts)
 
-    response = server.openai.responses.create(model="m", input=CAPITAL, **GREEDY)
-    with server.openai.responses.stream(model="m", input=USER, **GREEDY) as stream:
+    response = server.openai.responses.create(model="local", input=CAPITAL, **GREEDY)
+    with server.openai.responses.stream(model="local", input=USER, **GREEDY) as stream:
         deltas = [each.delta for each in stream if each.type == "response.output_text.delta"]
         assert stream.get_final_response().output_text == "".join(deltas) == answer
     assert (response.output_text, response.usage.output_tokens) == (answer, counts[1])
 
-    asked = {"model": "m", "messages": USER, "max_tokens": 30, "extra_body": GREEDY}
+    asked = {"model": "local", "messages": USER, "max_tokens": 30, "extra_body": GREEDY}
     message = server.anthropic.messages.create(**asked)
     with server.anthropic.messages.stream(**asked) as stream:
         assert "".join(stream.text_stream) == message.content[0].text == answer
@@ -70,14 +70,15 @@ def test_every_dialect_gives_the_answer_of_chat(server, model):
     assert message.stop_reason == "end_turn"
     assert (usage.input_tokens + usage.cache_read_input_tokens, usage.output_tokens) == counts
     assert (
-        server.anthropic.messages.count_tokens(model="m", messages=USER).input_tokens == counts[0]
+        server.anthropic.messages.count_tokens(model="local", messages=USER).input_tokens
+        == counts[0]
     )
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_completion_takes_text_or_tokens_and_carries_llama_servers_timings(server):
     def complete(prompt, **options):
-        return server.openai.completions.create(model="m", prompt=prompt, **GREEDY, **options)
+        return server.openai.completions.create(model="local", prompt=prompt, **GREEDY, **options)
 
     counting = "one two three four. " * 3
     whole = complete(counting, max_tokens=20)
@@ -93,7 +94,7 @@ def test_a_completion_takes_text_or_tokens_and_carries_llama_servers_timings(ser
 
 def test_stop_seed_bias_and_prefill_shape_the_reply(server):
     assert text_of(server.chat(CAPITAL, stop=[" Paris", "zz"])).endswith(" is")
-    asked = {"model": "m", "max_tokens": 30, "extra_body": GREEDY}
+    asked = {"model": "local", "max_tokens": 30, "extra_body": GREEDY}
     stopped = server.anthropic.messages.create(messages=USER, stop_sequences=["Par"], **asked)
     assert (stopped.stop_reason, stopped.stop_sequence) == ("stop_sequence", "Par")
     begun = [*USER, {"role": "assistant", "content": "The capital of France is"}]
@@ -129,7 +130,7 @@ def test_a_tool_call_makes_the_round_trip_in_chat_completions(server):
 
 def test_a_tool_call_makes_the_round_trip_in_responses(server):
     tools = [{"type": "function", "parameters": CITY, "strict": True, **WEATHER}]
-    asked = {"model": "m", "tools": tools, "max_output_tokens": 60, **GREEDY}
+    asked = {"model": "local", "tools": tools, "max_output_tokens": 60, **GREEDY}
     named = {"type": "function", "name": "get_weather"}
     with server.openai.responses.stream(input=[ASKS_WEATHER], tool_choice=named, **asked) as stream:
         (call,) = stream.get_final_response().output
@@ -144,7 +145,7 @@ def test_a_tool_call_makes_the_round_trip_in_responses(server):
 
 def test_a_tool_call_makes_the_round_trip_in_messages(server):
     tools = [WEATHER | {"input_schema": CITY}]
-    asked = {"model": "m", "tools": tools, "max_tokens": 60, "extra_body": GREEDY}
+    asked = {"model": "local", "tools": tools, "max_tokens": 60, "extra_body": GREEDY}
     named = {"type": "tool", "name": "get_weather"}
     with server.anthropic.messages.stream(
         messages=[ASKS_WEATHER], tool_choice=named, **asked
@@ -170,13 +171,15 @@ def test_a_tool_call_makes_the_round_trip_in_messages(server):
 
 def test_ollamas_client_has_two_turns(server):
     options = GREEDY | {"num_predict": 24}
-    first = server.ollama.chat("m", USER, options=options)
+    first = server.ollama.chat("local", USER, options=options)
     assert first.message.content == text_of(server.chat(CAPITAL))
     turns = [*USER, first.message, {"role": "user", "content": "And of Italy?"}]
-    chunks = list(server.ollama.chat("m", turns, stream=True, options=options))
+    chunks = list(server.ollama.chat("local", turns, stream=True, options=options))
     assert "Rome" in "".join(chunk.message.content for chunk in chunks)
-    told = server.ollama.generate("m", "My name is Odalys.", options=options)
-    asked = server.ollama.generate("m", "What is my name?", context=told.context, options=options)
+    told = server.ollama.generate("local", "My name is Odalys.", options=options)
+    asked = server.ollama.generate(
+        "local", "What is my name?", context=told.context, options=options
+    )
     assert "Odalys" in asked.response
 
 
@@ -203,7 +206,7 @@ def test_a_schema_is_kept_and_what_it_forces_is_drafted(server):
         server.metric(f"{kind}_tokens_total", drafter="grammar") for kind in ("drafted", "accepted")
     ]
     parsed = server.openai.chat.completions.parse(
-        model="m",
+        model="local",
         messages=USER,
         response_format=Country,
         max_tokens=60,
@@ -216,10 +219,10 @@ def test_a_schema_is_kept_and_what_it_forces_is_drafted(server):
     ]
     assert after[0] - before[0] == after[1] - before[1] >= 12
 
-    asked = {"model": "m", "temperature": 0, "max_output_tokens": 60}
+    asked = {"model": "local", "temperature": 0, "max_output_tokens": 60}
     response = server.openai.responses.parse(input=CAPITAL, text_format=Country, **asked)
     message = server.anthropic.messages.parse(
-        model="m", messages=USER, output_format=Country, max_tokens=60, extra_body=GREEDY
+        model="local", messages=USER, output_format=Country, max_tokens=60, extra_body=GREEDY
     )
     assert response.output_parsed == message.parsed_output == parsed.choices[0].message.parsed
 
@@ -286,8 +289,8 @@ def test_a_prompt_too_long_is_said_in_the_words_that_agents_look_for(server):
     with pytest.raises(
         anthropic.BadRequestError, match=r"prompt is too long: 20\d\d tokens > 1023"
     ):
-        server.anthropic.messages.create(model="m", messages=long, max_tokens=5)
-    assert server.anthropic.messages.count_tokens(model="m", messages=long).input_tokens > 2000
+        server.anthropic.messages.create(model="local", messages=long, max_tokens=5)
+    assert server.anthropic.messages.count_tokens(model="local", messages=long).input_tokens > 2000
 
 
 def test_both_clients_list_the_model(server):

@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -13,9 +14,11 @@ import openai
 import pytest
 
 from localspec.server.access import Access
+from localspec.server.dialects.tokens import TokenizeBody
 from localspec.server.failures import ApiError
 from testkit import generated
 from testkit.commands import Terminal, error_of, posix_only
+from testkit.in_process import InProcess
 from testkit.serving import Clients, Server
 
 KEY = "open-sesame"
@@ -214,3 +217,25 @@ def test_the_terminal_shows_the_meter_and_a_line_for_each_request(model):
         terminal.text,
     )
     assert "unknown option novelty" in terminal.text and "╭" not in terminal.text
+
+
+def test_a_large_text_waits_its_turn_to_be_tokenized_and_holds_up_no_other(tiny, monkeypatch):
+    may_end, large, answer = threading.Event(), [], TokenizeBody.answer
+
+    def slowly(body, vocabulary):
+        if len(body.content) > 1000:
+            large.append(body)
+            may_end.wait(60)
+        return answer(body, vocabulary)
+
+    monkeypatch.setattr(TokenizeBody, "answer", slowly)
+    with InProcess(tiny) as server, ThreadPoolExecutor(40) as pool:
+        body = {"content": "a " * 2**17, "with_pieces": True}
+        asked = [pool.submit(server.http.post, "/tokenize", json=body) for _ in range(40)]
+        while len(server.http.get("/page/requests").json()["requests"]) < 40:
+            pass
+        assert server.http.post("/tokenize", json={"content": "ab"}).json()["tokens"]
+        assert server.chat("Hi", max_tokens=2).choices and len(large) == 1
+        may_end.set()
+        assert {each.result().status_code for each in asked} == {200}
+        assert asked[0].result().json()["tokens"][0]["piece"] == "a"

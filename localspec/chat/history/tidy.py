@@ -57,6 +57,7 @@ def _with_results(messages: Iterable[Message]) -> list[Message]:
     kept: list[Message] = []
     waiting: dict[str, list[int]] = {}  # the places that are free, by the client's id
     latest: list[int] = []  # those of the latest calls
+    tools: dict[int, str] = {}
     for message in messages:
         if message.role != "tool":
             ids = [_short_id(len(kept) + index) for index in range(len(message.calls))]
@@ -69,8 +70,15 @@ def _with_results(messages: Iterable[Message]) -> list[Message]:
             waiting |= {call.id: [] for call in message.calls}  # Some clients use an id again.
             for call, place in zip(message.calls, latest, strict=True):
                 waiting[call.id].append(place)
+                tools[place] = call.name
             continue
-        places = waiting.get(message.call_id, waiting.get("", []) if message.call_id else latest)
+        # Its id says which call it answers, or else its tool's name does, or else the order.
+        if message.call_id and message.call_id in waiting:
+            places = waiting[message.call_id]
+        elif message.tool_name:
+            places = [place for place in latest if tools[place] == message.tool_name]
+        else:
+            places = waiting.get("", []) if message.call_id else latest
         if free := [place for place in places if kept[place].content is NO_RESULT]:
             kept[free[0]] = replace(kept[free[0]], content=message.content)
         else:

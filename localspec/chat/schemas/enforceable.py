@@ -1,14 +1,16 @@
 """From a schema as zod or pydantic writes it, to one that llguidance can enforce.
 
 The result never allows more than the schema does, unless it may pass over keywords. It can allow
-less: a number stays within 2^53, and an option that cannot be enforced is not taken.
+less: an object has only the properties that it lists, a number stays within 2^53, and an option
+that cannot be enforced is not taken.
 """
 
 import json
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
+from localspec.chat.schemas.closing import closed, parts_of, shared_names
 from localspec.chat.schemas.lark import json_rule
 from localspec.chat.schemas.reading import Schema, choices_of, resolved, target_of
 from localspec.engine.sampling.grammar import objection_to
@@ -27,6 +29,8 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
 _LOOKAROUND = r"\(\?<?[=!]((?:[^()\\]|\\.)*)\)"
 
 _Node = dict[str, Any] | bool
+_Shared = frozenset[str] | Literal["all"] | None
+"""For a part of a value's description, this says which properties other parts describe too."""
 
 
 class UnenforceableError(Exception):
@@ -49,22 +53,24 @@ def enforceable(schema: Schema, *, strict: bool, may_repeat: bool = False) -> di
 class _Translator:
     def __init__(self, root: Schema, strict: bool, may_repeat: bool) -> None:
         self._root, self._strict, self._may_repeat = root, strict, may_repeat
-        self._references: list[str] = []
+        self._references: list[tuple[str, _Shared]] = []
 
     def definitions(self) -> dict[str, _Node]:
         """A definition may refer to others, which then join the list."""
-        targets = (target_of(reference, self._root) for reference in self._references)
-        return {str(number): self.node(target) for number, target in enumerate(targets)}
+        nodes = (self.node(target_of(it, self._root), shared) for it, shared in self._references)
+        return {str(number): node for number, node in enumerate(nodes)}
 
-    def node(self, schema: object) -> _Node:
+    def node(self, schema: object, shared: _Shared = None) -> _Node:
         if not isinstance(schema, dict):
             return schema is not False and {}
         if schema.get("not") in (True, {}):
             return False
         kept: dict[str, Any] = {}
+        parts = parts_of(schema, self._root) if shared is None else []
+        shared = shared_names(parts) if len(parts) > 1 else shared
         for keyword, value in schema.items():
             try:
-                more = self._keyword(keyword, value, schema)
+                more = self._keyword(keyword, value, schema, shared)
             except UnenforceableError:
                 if self._strict:
                     raise
@@ -73,19 +79,24 @@ class _Translator:
                 kept |= more | ({"allOf": both} if both else {})
         if "propertyNames" in kept:
             kept = _with_names(kept.pop("propertyNames"), kept)
+        kept = closed(kept, parts)
         return {"anyOf": [kept, {"type": "null"}]} if schema.get("nullable") is True else kept
 
-    def _keyword(self, keyword: str, value: Any, schema: Schema) -> dict[str, Any]:
+    def _keyword(self, keyword: str, value: Any, schema: Schema, shared: _Shared) -> dict[str, Any]:
         """Return the keywords that stand for this one. An annotation needs none."""
+
+        def member(name: str, each: object) -> _Node:
+            return self.node(each, "all" if shared == "all" or name in (shared or ()) else None)
+
         match keyword, value:
             case "$ref", _:
-                return {keyword: self._reference(value)}
+                return {keyword: self._reference(value, shared)}
             case "properties", dict() if len(value) > MAX_PROPERTIES:
                 raise UnenforceableError(keyword, f"an object may have {MAX_PROPERTIES:,}")
             case "patternProperties", dict() if not all(_accepts("pattern", key) for key in value):
                 raise UnenforceableError(keyword)
             case (("properties" | "patternProperties"), dict()):
-                return {keyword: {key: self.node(each) for key, each in value.items()}}
+                return {keyword: {key: member(key, each) for key, each in value.items()}}
             case "required", list():
                 return {keyword: [name for name in value if isinstance(name, str)]}
             case (("items" | "prefixItems"), list()):
@@ -93,11 +104,11 @@ class _Translator:
             case "additionalItems", _ if isinstance(schema.get("items"), list):
                 return {"items": self.node(value)}
             case (("items" | "additionalProperties"), _):
-                return {keyword: self.node(value)}
+                return {keyword: member("", value)}
             case "allOf", [_, *_]:
-                return {keyword: [self.node(each) for each in value]}
+                return {keyword: [self.node(each, shared) for each in value]}
             case (("anyOf" | "oneOf"), [_, *_]):
-                return {"anyOf": self._options(value)}
+                return {"anyOf": self._options(value, shared)}
             case "propertyNames", _:
                 return self._names(resolved(value, self._root))
             case "pattern", str():
@@ -117,18 +128,18 @@ class _Translator:
             raise UnenforceableError(keyword, _objection(keyword, value) * is_malformed)
         return {}
 
-    def _reference(self, reference: Any) -> str:
+    def _reference(self, reference: Any, shared: _Shared) -> str:
         if target_of(reference, self._root) is None:
             raise UnenforceableError("$ref", f"{reference!s:.80} is not in the schema")
-        if reference not in self._references:
-            self._references.append(reference)
-        return f"#/$defs/{self._references.index(reference)}"
+        if (reference, shared) not in self._references:
+            self._references.append((reference, shared))
+        return f"#/$defs/{self._references.index((reference, shared))}"
 
-    def _options(self, options: list[object]) -> list[_Node]:
+    def _options(self, options: list[object], shared: _Shared) -> list[_Node]:
         kept, failures = list[_Node](), list[UnenforceableError]()
         for option in options:
             try:
-                kept.append(self.node(option))
+                kept.append(self.node(option, shared))
             except UnenforceableError as failure:
                 failures.append(failure)
         kept = [option for option in kept if option is not False]

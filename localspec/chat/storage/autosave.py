@@ -21,6 +21,11 @@ class Autosave:
         self._state: object = None
         self._has_failed = False
 
+    @property
+    def name(self) -> str | None:
+        """This is None unless the file holds the conversation as it now is."""
+        return self.path.stem if self.is_on and self.path and not self._has_failed else None
+
     def go_on_in(self, path: Path | None) -> None:
         """Without a path, the next turn begins a new file."""
         self.path, self._state = path, _state_of(path)

@@ -1,24 +1,26 @@
 """The saved chats in the home folder."""
 
 import os
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from localspec.chat.conversation import Conversation
-from localspec.chat.storage.image_files import with_images
+from localspec.chat.storage.image_files import image_folder
 from localspec.chat.storage.saved import SavedChat, read_chat
 from localspec.chat.storage.transcript import SUFFIXES
 from localspec.chat.typed_text import as_message
 from localspec.errors import LocalspecError
 from localspec.store import typed_lines
+from localspec.store.files import remove_scratch
 from localspec.store.home import home, user_path
 
 _RECALLED_CHATS, _RECALLED_CHARACTERS = 32, 100_000  # These add about 0.1 s to the start.
+_COMMAND = re.compile(r"/[a-z?]+\s*")
 
 
 class ListedChat(NamedTuple):
@@ -39,7 +41,7 @@ def chats_folder() -> Path:
 
 
 def cache_folder(chat: Path) -> Path:
-    return home() / "chat-caches" / chat.stem
+    return _caches_folder() / chat.stem
 
 
 def chat_path(name: str) -> Path:
@@ -56,23 +58,30 @@ def unused_path() -> Path:
     return next(path for path in map(chat_path, names) if not os.path.lexists(path))
 
 
-def find_chat(name: str) -> Path:
-    """The start of a name will do, if only one chat has it."""
+def find_chat(name: str, *, in_full: bool = False) -> Path:
+    """Unless it must be given `in_full`, the start of a name will do if only one chat has it."""
+    fix = "`localspec chats` lists them."
+    if not name.strip():
+        raise LocalspecError("The chat's name is empty.", fix)
     path = chat_path(name)
     if path.parent != chats_folder() or os.path.lexists(path):
         return path
     begun = [each for each, _ in _files() if each.stem.lower().startswith(name.lower())]
-    if len(begun) != 1:
-        cause = f"{len(begun)} saved chats begin with" if begun else "No saved chat is named"
-        raise LocalspecError(f'{cause} "{name}".', "`localspec chats` lists them.")
+    if len(begun) > 1:
+        raise LocalspecError(f'{len(begun)} saved chats begin with "{name}".', fix)
+    if not begun or (in_full and begun[0].stem.lower() != name.lower()):
+        fix = f"Did you mean {begun[0].stem}?" if begun else fix
+        raise LocalspecError(f'No saved chat is named "{name}".', fix)
     return begun[0]
 
 
-def listed_chats() -> Iterator[ListedChat]:
-    """The latest comes first. A damaged chat is passed over."""
+def listed_chats(notice: Callable[[str], None] = lambda message: None) -> Iterator[ListedChat]:
+    """The latest comes first. A damaged chat is left out, with a notice."""
     for path, changed in _files():
-        with suppress(LocalspecError):
+        try:
             yield ListedChat(path, changed, read_chat(path, with_pixels=False))
+        except LocalspecError as error:
+            notice(f"The chat {path.stem} cannot be opened. {error.cause}")
 
 
 def saved_names() -> list[str]:
@@ -90,28 +99,38 @@ def recent_answers() -> list[str]:
     return answers
 
 
-def delete_chat(path: Path) -> None:
-    """Its images and its cache go too, and so do its questions from what the Up key recalls."""
-    if path.parent != chats_folder():
+def delete_chats(paths: Sequence[Path]) -> None:
+    """Their images and caches go too, and so do the copies that a killed process left.
+
+    A chat's file does not hold all that was typed in it, such as a question that was taken back.
+    So the Up key then recalls only the questions of the chats that remain, and bare commands.
+    """
+    for path in (path for path in paths if path.parent != chats_folder()):
         cause = f"{path} is not among the chats in the home folder."
         raise LocalspecError(cause, "Give a name from `localspec chats`.")
-    with suppress(LocalspecError):
-        turns = read_chat(path, with_pixels=False).conversation.turns
-        asked = {turn.own_words for turn in turns}
-        typed_lines.forget(lambda line: as_message(line) in asked)
-    remove_files(path)
+    for path in paths:
+        remove_files(path)
+    for folder in (home(), chats_folder()):
+        remove_scratch(folder)
+    asked = {turn.own_words for each in listed_chats() for turn in each.chat.conversation.turns}
+    typed_lines.forget(lambda line: as_message(line) not in asked and not _COMMAND.fullmatch(line))
 
 
 def delete_all() -> None:
-    for path, _ in _files():
-        remove_files(path)
+    delete_chats([path for path, _ in _files()])
     typed_lines.forget(lambda line: True)
+    for folder in (*chats_folder().glob("*.json.images"), _caches_folder()):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def remove_files(path: Path) -> None:
-    with with_images(path, Conversation()):
-        path.unlink(missing_ok=True)
-    shutil.rmtree(cache_folder(path), ignore_errors=True)
+    path.unlink(missing_ok=True)
+    for folder in (image_folder(path), cache_folder(path)):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _caches_folder() -> Path:
+    return home() / "chat-caches"
 
 
 def _files() -> list[tuple[Path, datetime]]:

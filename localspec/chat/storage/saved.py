@@ -1,7 +1,7 @@
 """The file of a saved chat. docs/files.md describes its fields."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -78,7 +78,9 @@ def load_chat(path: Path) -> Conversation:
     return read_chat(path).conversation
 
 
-def read_chat(path: Path, *, with_pixels: bool = True) -> SavedChat:
+def read_chat(
+    path: Path, *, with_pixels: bool = True, notice: Callable[[str], None] = lambda message: None
+) -> SavedChat:
     conversation, (messages, document) = Conversation(), _messages(path)
     turns, previous = conversation.turns, ""
     for number, message in enumerate(messages, 1):
@@ -99,7 +101,10 @@ def read_chat(path: Path, *, with_pixels: bool = True) -> SavedChat:
                 "After an optional system message, user and assistant take turns.",
             )
         previous = role
-    return SavedChat(conversation, _setup(document))
+    setup, unread = _setup(document if is_chat_document(document) else {})
+    if unread:
+        notice(f"Going on without the {', '.join(unread)} of {path.name}, which makes no sense.")
+    return SavedChat(conversation, setup)
 
 
 def _records(turn: Turn) -> list[dict[str, Any]]:
@@ -126,15 +131,24 @@ def _asked(message: dict[str, Any], path: Path | None) -> Turn:
     return turn
 
 
-def _setup(document: dict[str, Any]) -> Setup:
-    """A field that makes no sense is left out, and costs no message."""
-    fields = {}
-    for name in document.keys() & set(Setup.__struct_fields__):
-        with suppress(msgspec.ValidationError):
-            fields[name] = getattr(
-                msgspec.convert({name: document[name]}, Setup, strict=False), name
-            )
-    return Setup(**fields) if is_chat_document(document) else Setup()
+def _setup(document: dict[str, Any]) -> tuple[Setup, list[str]]:
+    """Also name the fields and settings that make no sense. Each costs only itself."""
+    unread = list[str]()
+
+    def sensible(kind: type[msgspec.Struct], given: dict[str, Any]) -> dict[str, Any]:
+        values = {}
+        for name in (name for name in kind.__struct_fields__ if name in given):
+            try:
+                values[name] = getattr(
+                    msgspec.convert({name: given[name]}, kind, strict=False), name
+                )
+            except msgspec.ValidationError:
+                unread.append(name)
+        return values
+
+    if isinstance(settings := folded(document.get("settings")), dict):
+        document = document | {"settings": sensible(Settings, settings)}
+    return Setup(**sensible(Setup, document)), unread
 
 
 def _messages(path: Path) -> tuple[list[Record], dict[str, Any]]:

@@ -10,11 +10,14 @@ from localspec.chat.conversation import Conversation, Message, Role, Turn
 from localspec.chat.storage.image_files import file_name, image_folder, with_images
 from localspec.chat.storage.saved import saving_to
 from localspec.errors import LocalspecError
-from localspec.store.files import replacing
+from localspec.store.files import name_for, replacing
 
 SUFFIXES = (".md", ".markdown")
 _SIGNATURE = "<!-- A chat saved by localspec. /save may write it again. -->"
 _ROLES: dict[str, Role] = {"System": "system", "You": "user", "Assistant": "assistant"}
+_FIRST_MARK = re.compile(r"\s*<!--.*-->\s+# .*\s+(<!-- [0-9a-f]{8} -->)\n")
+_HEADING = re.compile(rf"##\s+({'|'.join(_ROLES)})")
+_NO_ANSWER = "*No answer.*"
 _ADDED = re.compile(
     r"\A\s*(<details><summary>Reasoning</summary>.*?</details>|(!\[An image\]\(\S*\)\s*)*)"
     r"(\s*\*No answer\.\*\s*\Z)?",
@@ -23,9 +26,14 @@ _ADDED = re.compile(
 
 
 def save_transcript(conversation: Conversation, model: str, path: Path) -> None:
+    """If a text has headings like ours, a mark that no text holds stands above each of ours."""
+    sections = [("System", [conversation.system])] if conversation.system else []
+    sections += (section for turn in conversation.turns for section in _sections(turn, path))
+    is_plain = not any(_HEADING.search(text) for _, texts in sections for text in texts)
+    mark = "" if is_plain else f"<!-- {name_for(ascii(sections), 8)} -->\n"
     parts = [_SIGNATURE, f"# A chat with {model}"]
-    parts += ["## System", conversation.system] if conversation.system else []
-    parts += (part for turn in conversation.turns for part in _parts(turn, path))
+    for title, (*above, text) in sections:
+        parts += [f"{mark}## {title}", *above, _with_code_closed(text)]
     with saving_to(path):
         if path.exists() and not _may_overwrite(path):
             cause = f"{path} exists, and localspec did not write it."
@@ -39,30 +47,43 @@ def is_transcript(text: str) -> bool:
 
 
 def transcript_messages(text: str) -> list[Message]:
-    """Read one back, without its images and reasoning. A heading in a block of code is text."""
+    """Read one back, without its images and reasoning."""
+    if first := _FIRST_MARK.match(text):
+        _, *parts = re.split(rf"(?m)^{first[1]}\n## ({'|'.join(_ROLES)}) *$", text)
+    else:
+        parts = _unmarked_parts(text)
+    return [
+        Message(_ROLES[title], _ADDED.sub("", body, count=1))
+        for title, body in zip(parts[::2], parts[1::2], strict=True)
+    ]
+
+
+def _unmarked_parts(text: str) -> list[str]:
+    """A heading in a block of code, or out of its turn, is text."""
     from markdown_it import MarkdownIt
 
     lines, tokens = text.split("\n"), MarkdownIt().disable("html_block").parse(text)
-    starts = [
-        (_ROLES[title.content], heading.map[0])
-        for heading, title in pairwise(tokens)
-        if heading.markup == "##" and heading.map and not heading.level and title.content in _ROLES
-    ]
-    ends = [*(line for _, line in starts[1:]), len(lines)]
-    return [
-        Message(role, _ADDED.sub("", "\n".join(lines[start + 1 : end]), count=1))
-        for (role, start), end in zip(starts, ends, strict=False)
-    ]
+    starts, expected = list[tuple[str, int]](), ["System", "You"]
+    for heading, title in pairwise(tokens):
+        if (
+            heading.markup == "##"
+            and heading.map
+            and not heading.level
+            and title.content in expected
+        ):
+            starts.append((title.content, heading.map[0]))
+            expected = ["Assistant" if title.content == "You" else "You"]
+    spans = zip(starts, [*(line for _, line in starts[1:]), len(lines)], strict=False)
+    return [part for (title, at), end in spans for part in (title, "\n".join(lines[at + 1 : end]))]
 
 
-def _parts(turn: Turn, path: Path) -> list[str]:
-    folder = quote(image_folder(path).name)
-    parts = ["## You", *(f"![An image]({folder}/{file_name(image)})" for image in turn.images)]
-    parts += [_with_code_closed(turn.question), "## Assistant"]
+def _sections(turn: Turn, path: Path) -> list[tuple[str, list[str]]]:
+    folder, thought = quote(image_folder(path).name), []
+    images = [f"![An image]({folder}/{file_name(image)})" for image in turn.images]
     if turn.reasoning:
         reasoning = html.escape(turn.reasoning.strip(), quote=False)
-        parts.append(f"<details><summary>Reasoning</summary>\n\n{reasoning}\n\n</details>")
-    return [*parts, _with_code_closed(turn.answer) or "*No answer.*"]
+        thought.append(f"<details><summary>Reasoning</summary>\n\n{reasoning}\n\n</details>")
+    return [("You", [*images, turn.question]), ("Assistant", [*thought, turn.answer or _NO_ANSWER])]
 
 
 def _with_code_closed(text: str) -> str:

@@ -19,13 +19,15 @@ from localspec.store.home import user_path
 from localspec.ui.reports.chats import chats_table, show_last_turns
 from localspec.ui.terminal import clipboard
 from localspec.ui.terminal.console import printable
+from localspec.ui.terminal.editor import TypedLines
 from localspec.ui.terminal.reporter import TerminalReporter
 
 _LISTED_CHATS, _LISTED_FILES = 20, 5
 
 
 class ConversationCommands:
-    def __init__(self, chat: Chat, reporter: TerminalReporter) -> None:
+    def __init__(self, chat: Chat, reporter: TerminalReporter, history: TypedLines) -> None:
+        self._history = history
         self._chat, self._reporter, self._say = chat, reporter, reporter.notice
         names = library.saved_names
         self.commands = {
@@ -106,8 +108,8 @@ class ConversationCommands:
         self._say(f"{verb} {counted(len(text), 'character')}.")
 
     def _clear(self, _: str) -> None:
-        autosave = self._chat.autosave
-        kept = f" The last chat is saved as {autosave.path.stem}." if autosave.path else ""
+        name = self._chat.autosave.name
+        kept = f" The last chat is saved as {name}." if name else ""
         self._chat.clear()
         self._say(f"Cleared.{kept}")
 
@@ -127,11 +129,11 @@ class ConversationCommands:
         if not name:
             return self._list("")
         path = library.find_chat(unquote(name))
-        self._chat.reopen(path, read_chat(path))
+        self._chat.reopen(path, read_chat(path, notice=self._say))
         return self.show_reopened()
 
     def _list(self, _: str) -> None:
-        if not (chats := list(islice(library.listed_chats(), _LISTED_CHATS))):
+        if not (chats := list(islice(library.listed_chats(self._say), _LISTED_CHATS))):
             return self._say("There are no saved chats.")
         self._reporter.console.print(chats_table(chats))
         if len(chats) == _LISTED_CHATS:
@@ -141,7 +143,8 @@ class ConversationCommands:
     def _delete(self, name: str) -> None:
         if not name:
             raise LocalspecError("/delete needs a chat's name.", "/chats lists them.")
-        library.delete_chat(path := library.find_chat(unquote(name)))
+        library.delete_chats([path := library.find_chat(unquote(name), in_full=True)])
+        self._history.reload()
         if path == self._chat.autosave.path:
             self._chat.autosave.go_on_in(None)
             self._chat.clear()

@@ -19,7 +19,7 @@ from localspec.cli.repl.settings import SettingCommands
 from localspec.errors import LocalspecError
 from localspec.ui.live.reply_view import ReplyView
 from localspec.ui.terminal.console import is_closed_pipe, plain, show_error
-from localspec.ui.terminal.editor import make_editor
+from localspec.ui.terminal.editor import TypedLines, make_editor
 from localspec.ui.terminal.keys import bracket_pastes, watching_keys
 from localspec.ui.terminal.reporter import TerminalReporter
 
@@ -37,7 +37,8 @@ class Repl:
     def __init__(self, chat: Chat, view: ReplyView, reporter: TerminalReporter) -> None:
         self._chat, self._view, self._reporter = chat, view, reporter
         self._say = reporter.notice
-        self._conversation = ConversationCommands(chat, reporter)
+        self._history = TypedLines(keeps=chat.autosave.is_on)
+        self._conversation = ConversationCommands(chat, reporter, self._history)
         self._settings = SettingCommands(chat, view, reporter)
         self._commands = {
             "/retry": Command(self._retry, "", "Answer the last message again"),
@@ -52,7 +53,7 @@ class Repl:
         editor = make_editor(
             {name: it.description for name, it in commands},
             {name: it.choices for name, it in commands if it.choices or it.opens_files},
-            keeps_history=chat.autosave.is_on,
+            self._history,
         )
         chat.session.recall_saved_chats()
         self._say(f"{self._settings.describe_model()} /help lists the commands.")
@@ -72,10 +73,8 @@ class Repl:
                     raise
                 _log.debug("The line failed.", exc_info=True)
                 show_error(self._reporter.console, error)
-        if chat.autosave.is_on and chat.autosave.path:
-            self._say(
-                f"Saved as {chat.autosave.path.stem}. `localspec chat --continue` reopens it."
-            )
+        if name := chat.autosave.name:
+            self._say(f"Saved as {name}. `localspec chat --continue` reopens it.")
 
     def _handle(self, line: str) -> None:
         """What was pasted into the line has stand-ins, and so names no file."""

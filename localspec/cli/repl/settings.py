@@ -11,8 +11,7 @@ from localspec.cli.options import draft_names
 from localspec.cli.repl.command import Command, split, unquote
 from localspec.drafters.request import NONE
 from localspec.errors import LocalspecError
-from localspec.models.library.installed import installed_models
-from localspec.models.own_files import own_files
+from localspec.models.names import Library
 from localspec.reporting import counted
 from localspec.ui.live.reply_view import ReplyView
 from localspec.ui.live.summary import statistics_table
@@ -158,5 +157,4 @@ class SettingCommands:
 
 
 def _models_here() -> list[str]:
-    ours = [model.reference for model in installed_models() if model.complete]
-    return [*ours, *(file.name for file in own_files() if file.size)]
+    return [model.name for model in Library().models if model.path and model.path.exists()]

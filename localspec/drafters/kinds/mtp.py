@@ -22,8 +22,7 @@ from localspec.models.gguf.model import GgufModel, RemoteModel
 from localspec.models.gguf.weights import Weights
 from localspec.models.info import ModelInfo
 from localspec.models.library.installed import installed_models
-from localspec.models.reference import parse_named
-from localspec.models.resolve import where_to_look
+from localspec.models.reference import parse_named, where_to_look
 from localspec.runtime.layout import Wiring
 from localspec.runtime.state_log import States
 

@@ -19,6 +19,7 @@ from localspec.models.gguf.head_kinds import HeadKind
 from localspec.models.gguf.shape import Amount, Record, Shape
 from localspec.reporting import GIB
 from localspec.store.home import home
+from localspec.store.stamps import Stamp
 
 _Repo = Annotated[str, Meta(pattern=r"^\w[\w.-]*/\w[\w.-]*$")]
 _Month = Annotated[str, Meta(pattern=r"^\d{4}-(0[1-9]|1[0-2])(-\d\d)?$")]
@@ -173,15 +174,16 @@ def user_catalog_path() -> Path:
 
 
 def load_catalog() -> Catalog:
+    """A server that runs on sees the user's changes."""
     own = user_catalog_path()
-    return _load(bundled_path(), *([own] if own.exists() else []))
+    return _load(Stamp.of([bundled_path(), own] if own.exists() else [bundled_path()]))
 
 
 @functools.cache
-def _load(*paths: Path) -> Catalog:
+def _load(files: Stamp) -> Catalog:
     """Each file adds entries to those before it, and overrides their fields."""
     starter, tables, entries = "", dict[str, dict[str, Any]](), dict[str, Entry]()
-    for path in paths:
+    for path in files.paths:
         file = read_catalog_file(path)
         for name, fields in file.models.items():
             tables[name] = _overridden(tables.get(name, {}), fields)

@@ -48,7 +48,8 @@ class Header:
     """Strings in an array stay bytes, and arrays of numbers are NumPy arrays."""
     tensors: tuple[Tensor, ...]
     fingerprint: str
-    """This tells models and quants apart, without reading the weights."""
+    """Timings and plans go by this. Files whose weights differ may share it, so nothing may that
+    is computed from the weights: that goes by a `Stamp`, or by `digest_of`."""
     data_start: int = 0
 
     @property
@@ -149,7 +150,6 @@ def read_header(path: Path) -> Header:
         with path.open("rb") as file:
             check_is_gguf(str(path), file.read(SIGNATURE_BYTES))
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                # Fine-tunes of one model may share a whole header, but not their last weights.
                 return _read(str(path), _Cursor(data, len(data)), ending=data[-4096:])
 
 

@@ -14,13 +14,25 @@ from localspec.models.gguf.head_kinds import head_kind
 from localspec.models.gguf.header import Tensor, read_header
 from localspec.models.gguf.model import GgufModel
 from localspec.models.gguf.validation import EMBEDDING, check_chat_model, describe_other_kind
+from localspec.store.stamps import Stamp
 
 _VECTOR_TYPES = {"F32": "<f4", "F16": "<f2", "I64": "<i8"}
 
 
 @dataclass(frozen=True)
 class LocalModel(GgufModel):
-    shards: tuple[Path, ...]
+    stamp: Stamp
+    """The files were in this state when their headers were read."""
+    projector: Path | None = None
+    """This one came with its name. Without it, one may lie beside the model."""
+
+    @property
+    def shards(self) -> tuple[Path, ...]:
+        return self.stamp.paths
+
+    def check_unchanged(self) -> None:
+        if not self.stamp.is_current:
+            raise LocalspecError(f"{self.name} changed while it was being read.", "Try again.")
 
     @property
     def embeds(self) -> bool:
@@ -67,11 +79,11 @@ def open_model(
     path: Path, reference: str | None = None, *, as_draft: bool = False, may_embed: bool = False
 ) -> LocalModel:
     """Check the model that `path`, which may be any of its shards, belongs to."""
-    shards = find_shards(path)
+    stamp = Stamp.of(shards := find_shards(path))
     headers = [read_header(shard) for shard in shards]
     tensors = check_chat_model(str(shards[0]), headers, as_draft=as_draft, may_embed=may_embed)
     name = model_name(path.name, reference, is_head=bool(head_kind(headers[0], tensors)))
-    return LocalModel(name, reference or str(shards[0]), headers[0], tensors, shards)
+    return LocalModel(name, reference or str(shards[0]), headers[0], tensors, stamp)
 
 
 def find_shards(path: Path) -> tuple[Path, ...]:

@@ -2,9 +2,10 @@
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from localspec.config import Preset
 from localspec.models.gguf.head_kinds import head_kind
 from localspec.models.gguf.header import Header, Tensor
 from localspec.models.gguf.shape import Shape, read_shape
@@ -20,6 +21,9 @@ class GgufModel:
     """This MODEL argument finds the files again, from any folder."""
     header: Header
     tensors: tuple[Tensor, ...]
+    origin: str = field(default="", kw_only=True)
+    preset: Preset = field(default_factory=Preset, kw_only=True)
+    """These two came with its name."""
 
     @functools.cached_property
     def shape(self) -> Shape:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from localspec.models.gguf.filenames import converted_projector
+from localspec.models.gguf.filenames import DEFAULT_QUANTS, converted_projector, quant_spellings
 from localspec.store.files import Format, name_for
 from localspec.store.home import home
 
@@ -46,6 +46,14 @@ class Installed:
     def reference(self) -> str:
         return f"{self.name}:{self.selector}"
 
+    def goes_by(self, name: str, selector: str | None) -> bool:
+        """The cache holds the first shard at snapshots/COMMIT/PATH, and PATH selects it too."""
+        if self.name.lower() != name.lower() or not selector:
+            return self.name.lower() == name.lower()
+        inside = self.shards[0].as_posix().rpartition("/snapshots/")[2].partition("/")[2]
+        own = {self.selector.upper(), *self.aliases, inside.upper()}
+        return not own.isdisjoint((selector.upper(), quant_spellings(selector)[0]))
+
     @property
     def shards(self) -> list[Path]:
         if self.converted:
@@ -78,13 +86,15 @@ class Installed:
 
 
 def installed_models() -> list[Installed]:
+    """Of one model's quants, the most usual comes first."""
     models = []
     for path in (home() / "library").glob("*.json"):
         try:
             models.append(msgspec.convert(_FORMAT.read(path), Installed))
         except msgspec.ValidationError:
             continue  # The next pull of that model finds its files and writes the record again.
-    return sorted(models, key=lambda model: model.reference)
+    rank = {quant: at for at, quant in enumerate(DEFAULT_QUANTS)}
+    return sorted(models, key=lambda it: (it.name, rank.get(it.selector, len(rank)), it.selector))
 
 
 def save_record(model: Installed) -> Installed:

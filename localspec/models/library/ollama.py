@@ -3,6 +3,7 @@
 Its files are named by their hash, and manifests/HOST/OWNER/MODEL/TAG lists those of a model.
 """
 
+import functools
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from localspec.errors import LocalspecError
+from localspec.models.gguf.header import read_header
 from localspec.store.home import user_path
 from localspec.store.text import read_text
 
@@ -29,18 +31,28 @@ class OllamaModel(NamedTuple):
     def path(self) -> Path:
         return self.layers["model"]
 
+    @property
+    def needs_its_engine(self) -> bool:
+        return _needs_its_engine(self.path)
 
-def ollama_models(name: str | None = None) -> Iterator[OllamaModel]:
-    """Yield all, or those of this name. Without a tag, a name means "latest"."""
-    wanted = name and (name if ":" in name else f"{name}:latest").lower()
+
+def ollama_models() -> Iterator[OllamaModel]:
     for place in filter(None, (os.getenv("OLLAMA_MODELS"), "~/.ollama/models", _OF_THE_SERVICE)):
         top = user_path(place)
         with suppress(OSError):
             for manifest in sorted(top.glob("manifests/*/*/*/*")):
-                if wanted in (None, (own := _name_of(manifest)).lower()):
-                    layers = _layers(manifest, top)
-                    if "model" in layers and layers["model"].exists():
-                        yield OllamaModel(own, layers)
+                if "model" in (layers := _layers(manifest, top)) and layers["model"].exists():
+                    yield OllamaModel(_name_of(manifest), layers)
+
+
+@functools.cache  # A blob is named by its hash, so it never changes.
+def _needs_its_engine(blob: Path) -> bool:
+    """Ollama puts a vision tower into the model's own file, and has its own form of gpt-oss."""
+    with suppress(LocalspecError):
+        header = read_header(blob)
+        has_tower = any(tensor.name.startswith(("v.", "mm.")) for tensor in header.tensors)
+        return has_tower or header.architecture == "gptoss"
+    return False
 
 
 def _name_of(manifest: Path) -> str:

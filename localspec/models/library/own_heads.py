@@ -10,7 +10,10 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from localspec.errors import LocalspecError
+from localspec.models.gguf.digest import digest_of
 from localspec.models.gguf.header import read_header
+from localspec.models.gguf.local import LocalModel, open_model
+from localspec.reporting import Reporter
 from localspec.store.files import Format, name_for
 from localspec.store.home import home
 
@@ -31,6 +34,9 @@ class TrainedHead(msgspec.Struct, frozen=True):
     speedup: float | None = None
     """This compares it, with lookup, to the best speed without it."""
     outcome: str | None = None
+    digest: str = ""
+    target_digest: str = ""
+    """An earlier release stored neither, so its heads go by the fingerprints alone."""
 
     @property
     def result(self) -> str:
@@ -59,14 +65,18 @@ def register(head: TrainedHead) -> None:
     _FORMAT.write(home() / "trained" / f"{name}.json", msgspec.structs.asdict(head))
 
 
-def trained_heads(target: str, fingerprint: str | None) -> list[TrainedHead]:
+def trained_heads(target: LocalModel | str, reporter: Reporter) -> list[TrainedHead]:
     """List the newest first, without those whose file is gone or has been replaced.
 
-    The target is known by its fingerprint, wherever it has moved, or else by its name.
+    The target is known by its weights, wherever it has moved, or else by its name.
     """
 
     def suits(head: TrainedHead) -> bool:
-        return head.target_fingerprint == fingerprint if fingerprint else head.target == target
+        if isinstance(target, str):
+            return head.target == target
+        if head.target_fingerprint != target.header.fingerprint:
+            return False
+        return not head.target_digest or head.target_digest == digest_of(target, reporter)
 
     return [head for _, head in _trained(suits)]
 
@@ -120,9 +130,15 @@ def _trained(
     for path in (home() / "trained").glob("*.json"):
         with suppress(msgspec.ValidationError, LocalspecError):
             head = msgspec.convert(_FORMAT.read(path), TrainedHead)
-            if wanted(head) and read_header(Path(head.path)).fingerprint == head.fingerprint:
+            if wanted(head) and _is_as_trained(head):
                 records.append((path, head))
     return sorted(records, key=lambda record: -record[0].stat().st_mtime_ns)
+
+
+def _is_as_trained(head: TrainedHead) -> bool:
+    if head.digest:
+        return digest_of(open_model(Path(head.path), as_draft=True), Reporter()) == head.digest
+    return read_header(Path(head.path)).fingerprint == head.fingerprint
 
 
 def _digest(subject: object) -> str:

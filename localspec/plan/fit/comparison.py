@@ -8,6 +8,7 @@ from localspec.drafters.request import DraftPlan, DraftRequest
 from localspec.drafters.resolve import DraftAccess, general_draft, resolve_drafters
 from localspec.models.gguf.weights import quant_bits
 from localspec.models.info import find_model_info, quant_is_open
+from localspec.models.names import NamedModel, resolve
 from localspec.plan.context_length import with_longest_context
 from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
 from localspec.plan.hardware.machine import Machine
@@ -23,10 +24,14 @@ _BESIDE_THE_CACHE = 256 * MIB
 
 
 def compare(
-    model: str, request: DraftRequest, config: LoadConfig, machine: Machine, reporter: Reporter
+    model: str | NamedModel,
+    request: DraftRequest,
+    config: LoadConfig,
+    machine: Machine,
+    reporter: Reporter,
 ) -> list[PlanEstimate]:
     """The first is what was asked. If that does not fit, `chat` would take the second."""
-    target = find_model_info(model, reporter)
+    target = find_model_info(model := resolve(model), reporter)
     warn_of_short_training(target, config, reporter)
     drafters = resolve_drafters(target, request, DraftAccess.HEADERS, reporter)
     with BufferSizer() as sizer:
@@ -37,7 +42,7 @@ def compare(
             asked = with_longest_context(planner, asked, config)
             others = _trade_offs(planner, asked)
         else:
-            pinned = pinned_settings(asked, may_requant=quant_is_open(model, target))
+            pinned = pinned_settings(asked, may_requant=quant_is_open(model))
             others = [*islice(fallbacks(planner, asked, pinned), 1), *fallbacks(planner, asked)]
         others += _with_expert_cache(planner, others)
         distinct = {plan.identity: plan for plan in (asked, *others)}

@@ -10,8 +10,7 @@ from localspec.errors import LocalspecError
 from localspec.models.gguf.filenames import is_gguf_name
 from localspec.models.gguf.local import LocalModel
 from localspec.models.info import ModelInfo
-from localspec.models.reference import parse_named
-from localspec.models.resolve import where_to_look
+from localspec.models.reference import parse_named, where_to_look
 from localspec.plan.hardware.machine import METAL
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.memory.footprint import counting_head_layers
@@ -54,6 +53,8 @@ def _llama_server(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
     words += ["--moe-cache-mib", config.expert_cache] * bool(config.placement.expert_cache)
     if config.kv_type != "f16":
         words += ["--cache-type-k", config.kv_type, "--cache-type-v", config.kv_type]
+    if config.rpc:
+        notes.append("llama-server has no key for a worker, so start each with --no-key.")
     words += _projector_flags(plan)
     for spec in plan.drafters.specs:
         problem, source = spec.llama_server_problem, _draft_place(spec)

@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from localspec.config import Placement
+from localspec.models.gguf.local import LocalModel
 from localspec.models.info import ModelInfo
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.speed.plain import Range, plain_speed
@@ -31,6 +32,7 @@ class _Speeds(msgspec.Struct):
     bytes_read: float = 0
     """A token read so many bytes, if all of the model was on one kind of processor."""
     estimate: _Rate = 1
+    fingerprint: str | msgspec.UnsetType = msgspec.UNSET
 
 
 class MeasuredSpeeds:
@@ -41,9 +43,9 @@ class MeasuredSpeeds:
         stored = calibration.load(self._subject, _restore) if machine.detected else None
         self._models = stored or {}
 
-    def plain(self, reference: str, placement: Placement, estimate: Range) -> Speed:
+    def plain(self, model: ModelInfo, placement: Placement, estimate: Range) -> Speed:
         """A model that has not run gets its estimate, corrected by the largest one that has."""
-        if (own := self._models.get(_key(reference, placement))) and own.plain:
+        if (own := self._own(model, placement)).plain:
             return _span(own.plain)
         telling = [
             each
@@ -55,10 +57,9 @@ class MeasuredSpeeds:
         return Speed(estimate.times(Range(factor, factor)), measured=False)
 
     def drafted(
-        self, reference: str, placement: Placement, drafters: Sequence[str]
+        self, model: ModelInfo, placement: Placement, drafters: Sequence[str]
     ) -> Speed | None:
-        own = self._models.get(_key(reference, placement), _Speeds())
-        rates = own.drafted.get(" + ".join(drafters))
+        rates = self._own(model, placement).drafted.get(" + ".join(drafters))
         return _span(rates) if rates else None
 
     def record(
@@ -70,13 +71,26 @@ class MeasuredSpeeds:
         rate: float,
     ) -> None:
         """Note one reply's tokens per second, as it would have been plainly and as it was."""
-        own = self._models.setdefault(_key(model.reference, placement), _Speeds())
+        own = self._models[_key(model.reference, placement)] = self._own(model, placement)
+        if isinstance(model.gguf, LocalModel):
+            own.fingerprint = model.gguf.header.fingerprint
         own.plain = [*own.plain, plain][-_REPLIES_KEPT:]
         if key := " + ".join(drafters):
             own.drafted[key] = [*own.drafted.get(key, []), rate][-_REPLIES_KEPT:]
         if not self._machine.gpus or placement.is_whole(model.shape.layers):
             own.bytes_read = model.bytes_read
             own.estimate = plain_speed(model, placement, self._machine).middle
+
+    def _own(self, model: ModelInfo, placement: Placement) -> _Speeds:
+        """Another file may have taken the place of the one that was timed."""
+        own = self._models.get(_key(model.reference, placement), _Speeds())
+        files = model.gguf if model.gguf and model.gguf.reference == model.reference else None
+        if isinstance(files, LocalModel) and own.fingerprint not in (
+            msgspec.UNSET,
+            files.header.fingerprint,
+        ):
+            return _Speeds()
+        return own
 
     def save(self) -> None:
         if self._models:

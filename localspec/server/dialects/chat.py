@@ -53,6 +53,7 @@ class _Message(Struct):
     tool_calls: list[Call] | None = None
     function_call: _Function | None = None
     tool_call_id: str | int | None = None
+    name: object = None
 
     def read(self) -> Message:
         calls = self.tool_calls or ([Call(self.function_call)] if self.function_call else [])
@@ -62,6 +63,7 @@ class _Message(Struct):
             message_of(role_of(self.role), content, call_id=call_id),
             reasoning=text_of(self.reasoning_content or self.reasoning),
             calls=tuple(call.read() for call in calls if self.role == "assistant"),
+            tool_name=self.name if isinstance(self.name, str) else "",
         )
 
 

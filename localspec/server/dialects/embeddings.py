@@ -46,10 +46,11 @@ class EmbeddingBody(Body, kw_only=True):
         return {"object": "list", "model": model, "data": data, "usage": usage}
 
     def _tokens(self, text: object, place: str, vocabulary: Vocabulary, context: int) -> list[int]:
+        """A control token's spelling is that token, since clients of some models append the end."""
         is_whole = True
         if isinstance(text, str):
             tokens = vocabulary.tokenize(
-                start := start_of(text, context), parse_control=False, enclose=True
+                start := start_of(text, context), parse_control=True, enclose=True
             )
             is_whole = len(start) == len(text)
         else:

@@ -91,15 +91,17 @@ class _Message(Struct):
     images: list[object] | None = None
     tool_calls: list[Call] | None = None
     tool_name: str | None = None
+    tool_call_id: str | int | None = None
 
     def read(self) -> Message:
-        """A result names its tool, so that name stands for a call's id."""
         content = [*_images(self.images), self.content]
         calls = (call.read() for call in self.tool_calls or () if self.role == "assistant")
+        call_id = "" if self.tool_call_id is None else str(self.tool_call_id)
         return replace(
-            message_of(role_of(self.role), content, call_id=self.tool_name or ""),
+            message_of(role_of(self.role), content, call_id=call_id),
             reasoning=self.thinking or "",
-            calls=tuple(call._replace(id=call.name) for call in calls),
+            calls=tuple(calls),
+            tool_name=self.tool_name or "",
         )
 
 

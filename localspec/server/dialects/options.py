@@ -9,7 +9,7 @@ from localspec.chat.processor import PreparedRequest
 from localspec.chat.request import ChatRequest
 from localspec.runtime.vocabulary import Vocabulary
 from localspec.server.dialects.parsing import Json, convert, load_json
-from localspec.server.dialects.response_store import ResponseStore
+from localspec.server.dialects.response_store import StoredResponses
 from localspec.server.dialects.writer import Writer
 from localspec.server.failures import ApiError, unsupported
 from localspec.server.observer import shown
@@ -63,7 +63,7 @@ class Host(NamedTuple):
     model: str
     vocabulary: Vocabulary
     notice: Callable[[str], None]
-    store: ResponseStore
+    store: StoredResponses
 
 
 class Body(Struct, kw_only=True):

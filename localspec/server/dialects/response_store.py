@@ -20,20 +20,42 @@ class ResponseStore:
         self._entries, self._room = OrderedDict[str, str](), most_bytes
         self._lock = threading.Lock()
 
+    def get(self, id_: str) -> Json:
+        with self._lock:
+            if text := self._entries.get(id_):
+                self._entries.move_to_end(id_)
+        entry: Json = json.loads(text or "{}")
+        return entry
+
+    def put(self, id_: str, entry: Json) -> None:
+        text = json.dumps(entry)
+        with self._lock:
+            self._entries[id_] = text
+            self._room -= len(text) + _BYTES_AN_ENTRY
+            while self._room < 0:
+                self._room += len(self._entries.popitem(last=False)[1]) + _BYTES_AN_ENTRY
+
+
+class StoredResponses:
+    """These are the responses of one sender. Another's ids name nothing here."""
+
+    def __init__(self, store: ResponseStore, salt: str) -> None:
+        self._store, self._salt = store, salt
+
     def add(self, id_: str, previous: str, given: Sequence[Json], output: Sequence[Json]) -> None:
         """A response holds only what it adds to the `previous` one."""
-        self._put(id_, {"previous": previous, "items": [*given, *output]})
+        self._store.put(self._salt + id_, {"previous": previous, "items": [*given, *output]})
         for item in output:
-            self._put(item["id"], {"item": item})
+            self._store.put(self._salt + item["id"], {"item": item})
 
     def item(self, id_: str) -> Json | None:
-        return self._get(id_).get("item")
+        return self._store.get(self._salt + id_).get("item")
 
     def history(self, id_: str) -> list[Json]:
         """Return the items of a response, after those of all before it."""
         chain = []
         while id_:
-            if "items" not in (response := self._get(id_)):
+            if "items" not in (response := self._store.get(self._salt + id_)):
                 cause = "The previous response is not stored, or no longer."
                 raise ApiError(
                     400,
@@ -44,18 +66,3 @@ class ResponseStore:
             chain.append(response["items"])
             id_ = response["previous"]
         return [item for items in reversed(chain) for item in items]
-
-    def _get(self, id_: str) -> Json:
-        with self._lock:
-            if text := self._entries.get(id_):
-                self._entries.move_to_end(id_)
-        entry: Json = json.loads(text or "{}")
-        return entry
-
-    def _put(self, id_: str, entry: Json) -> None:
-        text = json.dumps(entry)
-        with self._lock:
-            self._entries[id_] = text
-            self._room -= len(text) + _BYTES_AN_ENTRY
-            while self._room < 0:
-                self._room += len(self._entries.popitem(last=False)[1]) + _BYTES_AN_ENTRY

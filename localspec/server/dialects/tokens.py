@@ -1,5 +1,6 @@
 """llama-server's /tokenize and /detokenize."""
 
+import msgspec
 from msgspec import field
 
 from localspec.chat.processor import known_tokens
@@ -20,7 +21,8 @@ class TokenizeBody(Body, kw_only=True):
         )
         if not self.with_pieces:
             return {"tokens": tokens}
-        return {"tokens": [{"id": it, "piece": _piece(vocabulary.piece(it))} for it in tokens]}
+        records = {it: _record(it, vocabulary) for it in set(tokens)}
+        return {"tokens": [records[token] for token in tokens]}
 
 
 class DetokenizeBody(Body, kw_only=True):
@@ -30,9 +32,10 @@ class DetokenizeBody(Body, kw_only=True):
         return {"content": vocabulary.detokenize(known_tokens(self.tokens, vocabulary, "tokens"))}
 
 
-def _piece(data: bytes) -> str | list[int]:
+def _record(token: int, vocabulary: Vocabulary) -> msgspec.Raw:
     """Part of a character is given as its bytes."""
     try:
-        return data.decode()
+        piece: str | list[int] = vocabulary.piece(token).decode()
     except UnicodeDecodeError:
-        return list(data)
+        piece = list(vocabulary.piece(token))
+    return msgspec.Raw(msgspec.json.encode({"id": token, "piece": piece}))

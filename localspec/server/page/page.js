@@ -1,6 +1,7 @@
 // Whatever a model or a server says enters the page as a text node, and never as markup.
 
 const POLL_MS = 500;
+const LOST = "(An image was too large to keep.)";
 const LIMITS = { max_tokens: "cut off by max-tokens", context: "cut off by the context" };
 
 const $ = (id) => document.getElementById(id);
@@ -14,8 +15,22 @@ let running = null;
 function store(name, value) {
   try {
     sessionStorage.setItem(`localspec-${name}`, value);
+    return true;
   } catch {
-    // Large images fill it, and the chat goes on without.
+    return false;
+  }
+}
+
+// A reload must cost no words, so images give way if the tab's storage is too small for them.
+function keep() {
+  const withoutImages = (turn) =>
+    turn.images.length ? { ...turn, images: [], question: `${LOST}\n${turn.question}` } : turn;
+  const isKept =
+    (store("turns", JSON.stringify(turns)) && store("unsent", $("question").value)) ||
+    (store("turns", JSON.stringify(turns.map(withoutImages))) &&
+      store("unsent", $("question").value));
+  if (!isKept) {
+    complain("This chat is too long for the browser to keep, so a reload would lose its end.");
   }
 }
 
@@ -131,38 +146,62 @@ async function answer(turn, view, signal) {
   }
 }
 
+// If nothing came of a turn, its words go back to where they can be changed, before any that are
+// there. One with images stays, since they could not go back after a reload.
+function stop(turn) {
+  turn.isOpen = false;
+  turn.figures = turn.pieces.length ? `stopped · ${turn.figures}` : "stopped";
+  if (turn.pieces.length || turn.images.length || turns.at(-1) !== turn) {
+    return false;
+  }
+  turns.pop();
+  $("question").value = [turn.question, $("question").value].filter(Boolean).join("\n\n");
+  return true;
+}
+
 async function send() {
   running = new AbortController();
-  const images = await Promise.all([...$("images").files].map(dataUrl)).catch(() => []);
+  const images = await Promise.all([...$("images").files].map(dataUrl)).catch(() => null);
+  if (!images) {
+    running = null;
+    return complain("An image could not be read. Choose it again.");
+  }
   const turn = {
     question: $("question").value,
     images,
     pieces: [],
     figures: "Reading the prompt…",
+    isOpen: true,
   };
   const view = draw(turn);
   turns.push(turn);
-  store("turns", JSON.stringify(turns));
   view.turn.scrollIntoView();
+  const files = [...$("images").files];
   $("ask").reset();
   $("send").textContent = "Stop";
   complain("");
+  keep();
   try {
     await answer(turn, view, running.signal);
+    turn.isOpen = false;
   } catch (error) {
     complain(running.signal.aborted ? "" : error.message);
-    turn.figures = `stopped · ${turn.figures}`;
-    view.figures.textContent = turn.figures;
     if (!turn.pieces.length && turns.at(-1) === turn) {
-      // Nothing came of it, so the question goes back to where it can be changed.
-      turns.pop();
-      view.turn.remove();
-      $("question").value ||= turn.question;
+      const chosen = new DataTransfer();
+      for (const file of [...files, ...$("images").files]) {
+        chosen.items.add(file);
+      }
+      $("images").files = chosen.files;
+      turn.images = [];
     }
+    if (stop(turn)) {
+      view.turn.remove();
+    }
+    view.figures.textContent = turn.figures;
   }
   running = null;
   $("send").textContent = "Send";
-  store("turns", JSON.stringify(turns));
+  keep();
 }
 
 function requestRow(request) {
@@ -239,7 +278,7 @@ $("unlock").addEventListener("submit", (event) => {
 $("clear").addEventListener("click", () => {
   running?.abort();
   turns.length = 0;
-  store("turns", "[]");
+  keep();
   $("turns").replaceChildren();
 });
 $("model").addEventListener("change", () =>
@@ -249,7 +288,16 @@ $("tint").addEventListener("change", () =>
   document.body.classList.toggle("tinted", $("tint").checked),
 );
 
+$("question").addEventListener("input", () => store("unsent", $("question").value));
+addEventListener("pagehide", keep);
+document.addEventListener("visibilitychange", keep); // A phone may drop a hidden tab unannounced.
+
 document.body.classList.toggle("tinted", $("tint").checked);
+$("question").value = stored("unsent") ?? "";
+if (turns.at(-1)?.isOpen) {
+  stop(turns.at(-1));
+  keep();
+}
 turns.forEach(draw);
 await connect();
 showRequests();

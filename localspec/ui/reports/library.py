@@ -1,6 +1,7 @@
 """The table of `localspec list`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from rich.table import Column, Table
 
@@ -8,14 +9,15 @@ from localspec.models.catalog.entries import Entry
 from localspec.models.library.installed import Installed
 from localspec.models.library.other_programs import RUN_BY_PATH
 from localspec.models.library.own_heads import OwnHead
-from localspec.models.own_files import PRESET, OwnFile
+from localspec.models.names import DOWNLOADED, PRESET
+from localspec.models.readiness import Readiness
 from localspec.reporting import format_size
 from localspec.ui.terminal.console import plain, simple_table
 
 
 def library_table(
     installed: Sequence[Installed],
-    others: Sequence[OwnFile],
+    states: Mapping[str, Readiness],
     heads: Sequence[OwnHead],
     available: Sequence[Entry],
 ) -> Table:
@@ -25,16 +27,19 @@ def library_table(
         Column("State", overflow="fold"),
     )
     for model in installed:
-        state = "ready" if model.complete else "incomplete: pull it again"
-        if model.complete and (checkpoint := model.checkpoint_bytes):
-            state += f", converted from a {format_size(checkpoint)} checkpoint"
-        size = format_size(model.model_bytes) if model.complete else ""
-        table.add_row(plain(model.reference), size, state)
-    for name, path, origin, file_bytes in others:
+        size, state = "", "incomplete: pull it again"
+        if model.complete:
+            kept = model.checkpoint_bytes
+            source = f", converted from a {format_size(kept)} checkpoint" if kept else ""
+            size, state = format_size(model.model_bytes), _state(states[model.reference], source)
+        table.add_row(plain(model.reference), size, plain(state))
+    for each in (each for each in states.values() if each.model.origin != DOWNLOADED):
+        origin, path = each.model.origin, Path(each.model.path or "")
         place = {PRESET: f"a preset of {path}", RUN_BY_PATH: f"in {path.parent}"}
-        state = "ready" if file_bytes else "missing"
-        state += f", {place.get(origin, f'from {origin}')}"
-        table.add_row(plain(name), format_size(file_bytes) if file_bytes else "", plain(state))
+        state = _state(each, f", {place.get(origin, f'from {origin}')}")
+        table.add_row(
+            plain(each.model.name), format_size(each.size) if each.size else "", plain(state)
+        )
     for head in heads:
         how = "trained for" if head.origin == "trained" else "converted from"
         size, source = format_size(head.size), head.source or "a folder"
@@ -46,3 +51,11 @@ def library_table(
         state = f"not downloaded: {entry.title}{', with vision' * bool(entry.projector)}"
         table.add_row(plain(entry.name), size, plain(state), style="dim")
     return table
+
+
+def _state(readiness: Readiness, source: str) -> str:
+    if readiness.size is None:
+        return f"missing{source}"
+    if readiness.problem:
+        return f"no MODEL{source}. {readiness.problem}"
+    return f"ready{' for embeddings' if readiness.embeds else ''}{source}"

@@ -58,10 +58,13 @@ class _Revealer(Processor):
         return Transformation([(style, revealed(text)) for style, text, *_ in given.fragments])
 
 
-class _TypedLines(History):
+class TypedLines(History):
     def __init__(self, *, keeps: bool) -> None:
         super().__init__()
         self._keeps = keeps
+
+    def reload(self) -> None:
+        self._loaded = False
 
     def load_history_strings(self) -> Iterable[str]:
         return reversed(typed_lines.recall())
@@ -72,7 +75,7 @@ class _TypedLines(History):
 
 
 def make_editor(
-    commands: Mapping[str, str], choices: Mapping[str, Choices | None], *, keeps_history: bool
+    commands: Mapping[str, str], choices: Mapping[str, Choices | None], history: TypedLines
 ) -> PromptSession[str]:
     """A command whose `choices` are None takes a path. See chat/typed_text.py for what is read."""
     keys = KeyBindings()
@@ -94,7 +97,7 @@ def make_editor(
 
     return PromptSession(
         [("bold ansigreen", "> ")],
-        history=_TypedLines(keeps=keeps_history),
+        history=history,
         key_bindings=keys,
         completer=_Completer(commands, choices),
         input_processors=[_Revealer()],
