@@ -45,7 +45,7 @@ class NamedModel:
         """A file that goes by its own name is known by its path, since another may share that."""
         return self.name if self.origin in (DOWNLOADED, PRESET, OLLAMA) else str(self.path)
 
-    @property
+    @cached_property
     def identity(self) -> str:
         """A name that brings settings is another model than the file that it runs."""
         return self.name if self.origin in (PRESET, OLLAMA) else os.path.realpath(self.path or "")
@@ -59,9 +59,6 @@ class NamedModel:
         if self.origin == PRESET and not self.path.exists():
             cause = f"The `path` of {self.name} is {self.path}, and there is no such file."
             raise LocalspecError(cause, f"Correct it in {user_catalog_path()}.")
-        if self.ollama and "adapter" in self.ollama.layers:
-            cause = f"Ollama's {self.name} has a LoRA adapter, which localspec does not apply."
-            raise LocalspecError(cause, "Merge it into the model, or name its base model.")
         reference = None if self.reference == str(self.path) else self.reference
         files = open_model(self.path, reference, as_draft=as_draft, may_embed=may_embed)
         return replace(files, origin=self.origin, preset=self.preset, projector=self.projector)
@@ -117,7 +114,7 @@ class Library:
         for name, path, origin in (*preset_files(), *self._files):
             model, real = NamedModel(str(path), origin, path), os.path.realpath(path)
             with suppress(LocalspecError):
-                if (meant := self.find(name)) and os.path.realpath(meant.path or "") == real:
+                if (meant := self.find(name)) and (meant.path == path or meant.identity == real):
                     model = meant
             if model.identity not in seen and (model.entry or not is_sidecar(path.name)):
                 seen |= {model.identity, real}

@@ -21,6 +21,9 @@ def preset_of(origin: Entry | OllamaModel | None) -> Preset:
         return Preset()
     if isinstance(origin, Entry):
         return Preset(origin.system or None, msgspec.to_builtins(origin.sampling), origin.load)
+    if "adapter" in origin.layers:
+        cause = f"Ollama's {origin.name} has a LoRA adapter, which localspec does not apply."
+        raise LocalspecError(cause, "Merge it into the model, or name its base model.")
     try:
         texts = {kind: read_text(it) for kind, it in origin.layers.items() if kind in _TEXT_LAYERS}
         sampling = sensible_sampling(dict(json.loads(texts.get("params", "{}"))))

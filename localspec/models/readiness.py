@@ -1,12 +1,16 @@
-"""Whether each model on this machine can run, as its headers tell."""
+"""Whether a model on this machine can run, as its headers tell."""
 
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from localspec.errors import LocalspecError
-from localspec.models.gguf.filenames import shard_names
+from localspec import __version__
+from localspec.errors import LocalspecError, explained
+from localspec.models.gguf.local import find_shards
 from localspec.models.names import NamedModel
+from localspec.models.presets import preset_of
+from localspec.store import calibration
+from localspec.store.stamps import Stamp
 
 
 class Readiness(NamedTuple):
@@ -18,10 +22,17 @@ class Readiness(NamedTuple):
 
 
 def readiness_of(model: NamedModel) -> Readiness:
+    """A header takes a tenth of a second to read, so one that passes is noted until it changes."""
     size, path = None, Path(model.path or "")
-    with suppress(OSError, ValueError):
-        size = sum(path.with_name(it).stat().st_size for it in shard_names(path.name))
     try:
-        return Readiness(model, size, embeds=model.open(may_embed=True).embeds)
-    except LocalspecError as error:
-        return Readiness(model, size, error.cause.replace(f"{path} is ", "It is "))
+        stamp = Stamp.of(find_shards(path))
+        size = sum(shard.stat().st_size for shard in stamp.paths)
+        preset_of(model.ollama)  # Ollama's may be refused.
+        subject = f"whether {stamp.text} embeds, to {__version__}"
+        if (embeds := calibration.load(subject, bool)) is None:
+            embeds = model.open(may_embed=True).embeds
+            with suppress(OSError):
+                calibration.save(subject, embeds)
+    except (LocalspecError, OSError) as error:
+        return Readiness(model, size, explained(error).cause.replace(f"{path} is ", "It is "))
+    return Readiness(model, size, embeds=embeds)

@@ -23,7 +23,8 @@ def named_header(rows: list[Row], columns: ChosenColumns) -> int | None:
         names = list(map(normal, row.filled))
         if not columns.by_name.isdisjoint(names):
             return at
-        is_title = len(row.cells) == 1 and any(len(it.filled) > 1 for it in rows[at : at + 2])
+        is_title = len(row.cells) == 1 and names[0].endswith("s")
+        is_title &= any(len(it.filled) > 1 for it in rows[at : at + 2])
         is_data = at and any(map(is_number, names))
         if not (is_title or is_data) and (found := _named_columns(rows[at:])):
             count = sum(name in known.KNOWN_NAMES for name in names)
@@ -63,9 +64,11 @@ def find_prompts(rows: list[Row], path: Path, columns: ChosenColumns) -> tuple[i
     if named is not None or columns.has_header is not None:
         return None if columns.has_header is False else start, column
     tops = [first.cell(at) for at, it in enumerate(below) if first.cell(at) and _are_numbers(it)]
-    if tops and not any(map(is_number, tops)) and not _is_sentence(first.cell(column)):
+    has_digits = any(map(str.isdigit, "".join(tops)))
+    if tops and not (has_digits or _is_sentence(first.cell(column))):
         return start, column
-    if any(map(is_number, tops)) or _is_sentence(rows[0].cell(column)):
+    is_data = any(map(is_number, tops)) and not start
+    if is_data or (not tops and _is_sentence(rows[0].cell(column))):
         return None, column
     raise NoColumnError(
         f"{path}, line {rows[0].line}: {listed(rows[0].filled)} may be a header or a prompt.",

@@ -18,7 +18,7 @@ _TOTALS = ("total", "totals", "grand total", "sum", "average")
 
 def read_table(text: str, path: Path, columns: ChosenColumns, *, is_table: bool) -> Content | None:
     """Unless its name says that it `is_table`, return None for text that is not clearly one."""
-    if (separator := _separator(text, columns, is_table=is_table)) is None:
+    if (separator := _separator(text, path, columns, is_table=is_table)) is None:
         return None
     content = Content("TSV" if separator == "\t" else "CSV")
     if not (rows := read_rows(text, separator, path)):
@@ -55,7 +55,7 @@ def read_table(text: str, path: Path, columns: ChosenColumns, *, is_table: bool)
     return content
 
 
-def _separator(text: str, columns: ChosenColumns, *, is_table: bool) -> str | None:
+def _separator(text: str, path: Path, columns: ChosenColumns, *, is_table: bool) -> str | None:
     """A program writes no space after a separator, and prose does."""
     ranks, lines = {}, list(islice(split_rows(text[:_SAMPLE], _NO_SEPARATOR), _SAMPLE_ROWS))
     for separator in _SEPARATORS:
@@ -68,7 +68,7 @@ def _separator(text: str, columns: ChosenColumns, *, is_table: bool) -> str | No
             is_found = rows[0] in tight or (is_even and split == rows) or (is_table and not named)
         else:
             is_found = len(tight) > len(rows) / 2 or (is_table and bool(split) and split == rows)
-            is_found &= is_table or is_even
+            is_found &= is_table or (is_even and all(row.cell(0) for row in split))
         if is_found and (
             is_named or not any(normal(it.cell(0)) in columns.by_name for it in lines)
         ):
@@ -77,8 +77,8 @@ def _separator(text: str, columns: ChosenColumns, *, is_table: bool) -> str | No
         return max(ranks, key=ranks.__getitem__, default=_NO_SEPARATOR)
     if (named := named_header(lines, columns)) is None or not is_below_a_title(lines, named):
         return None
-    # Prose may well have a line that says "Input" or "Question".
-    names = ("prompt",) if named else known.PROMPT_NAMES
+    # Prose may well have a line that says "Input" or "Question", and a text file has no title.
+    names = known.PROMPT_NAMES if not named else () if path.suffix else ("prompt",)
     return _NO_SEPARATOR if normal(lines[named].cell(0)) in (*names, *columns.names) else None
 
 

@@ -150,7 +150,8 @@ class Offers:
         # What `list` shows comes first, and then the quant that was given, which may not be usual.
         meant, quants = [it for it in library.models if it.name.lower() == name], []
         with suppress(LocalspecError):
-            quants = [it for it in known.values() if it.is_a_quant_of(parse_name(bare))]
+            source = parse_name(bare)
+            quants = [it for it in known.values() if it.is_a_quant_of(source)]
             meant += (it for it in quants if it in self._given.values())
             meant += filter(None, [library.find(name)])
         meant += (it for own, it in known.items() if own.lower() in (name, bare))

@@ -136,9 +136,12 @@ class Catalog:
 
     def name_for(self, spelling: str) -> str | None:
         """Hyphens do not matter, and the active size of a model with experts may be left out."""
+        return spelling if spelling in self.entries else self._spellings.get(_squeezed(spelling))
+
+    @functools.cached_property
+    def _spellings(self) -> dict[str, str]:
         spellings = {_squeezed(_ACTIVE_SIZE.sub("", name)): name for name in self.entries}
-        spellings |= {_squeezed(name): name for name in self.entries}
-        return spelling if spelling in self.entries else spellings.get(_squeezed(spelling))
+        return spellings | {_squeezed(name): name for name in self.entries}
 
     def _sizes_of(self, model: str) -> list[str]:
         """List the entries that add only a size to this name, with the most usual size first."""
