@@ -44,7 +44,7 @@ def rm(
             if json:
                 return print_json({"removed": [str(path)], "freed_bytes": 0})
             return print(printable(f"Took {path} off the list. The file itself stays."))
-        models = _downloads(named) if named else []
+        models = _downloads(model, named) if named else []
         names = [*dict.fromkeys(each.reference for each in models), *(str(h.path) for h in heads)]
         if reporter.can_ask:
             reporter.confirm(f"delete {', '.join(names)}")
@@ -56,23 +56,22 @@ def rm(
     return None
 
 
-def _downloads(named: "NamedModel") -> list["Installed"]:
+def _downloads(model: str, named: "NamedModel") -> list["Installed"]:
     """List what localspec has fetched under this name: one quant, or all if none is named."""
     from localspec.models.catalog.entries import user_catalog_path
     from localspec.models.gguf.filenames import quant_spellings
     from localspec.models.library.installed import installed_models
+    from localspec.models.reference import parse_name
 
-    if source := named.source:
+    if named.source and (source := parse_name(model)):  # What it resolves to is only one quant.
         for quant in quant_spellings(source.selector) if source.selector else [None]:
             if found := [it for it in installed_models() if it.goes_by(source.name, quant)]:
                 return found
-        raise LocalspecError(f"{named.name} is not downloaded.", "`localspec list` shows what is.")
+        raise LocalspecError(f"{model} is not downloaded.", "`localspec list` shows what is.")
     subject, fix = f"{named.name} is {named.path}", "Delete it with the program that put it there."
     if named.ollama:
-        subject, fix = (
-            f"{named.name} is Ollama's",
-            f"Run `{shell_command(['ollama', 'rm', named.name])}`.",
-        )
+        subject = f"{named.name} is Ollama's"
+        fix = f"Run `{shell_command(['ollama', 'rm', named.name])}`."
     elif named.entry:
         subject, fix = f"{named.name} is a preset", f"Take its entry out of {user_catalog_path()}."
     elif named.name == str(named.path):

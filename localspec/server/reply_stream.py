@@ -64,15 +64,17 @@ class ReplyStream:
                     written = now()
                     exchange.write(text or "".join(writer.keep_alive()))
                 await asyncio.sleep(0)  # It is sent now, and other requests get their turn.
-                is_stalled = exchange.seconds_stalled > STALL_SECONDS and self._deliveries.empty()
-                if is_stalled and others_wait():
-                    cause = (
-                        "The client stopped reading while others waited, so the reply was ended."
-                    )
+                if self._is_writing_for_nobody and others_wait():
+                    cause = "The client stopped reading while others waited."
                     raise ApiError(408, cause, code="stalled_reader")
         except ApiError as error:
             exchange.write("".join(writer.failure(error)), more=False)
             raise
+
+    @property
+    def _is_writing_for_nobody(self) -> bool:
+        may_have_ended = self._deliveries.qsize() or len(self._exchange.finished) == len(self._jobs)
+        return not may_have_ended and self._exchange.seconds_stalled > STALL_SECONDS
 
     async def _parts(self) -> AsyncIterator[Part | Answer | None]:
         """None comes after a silence."""

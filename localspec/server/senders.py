@@ -29,13 +29,13 @@ class Senders:
 
     def salt_for(self, request: Request, own_salt: str) -> str:
         """A request's `cache_salt` divides its sender further. This may take milliseconds."""
-        client, user = request.scope["client"], None
-        if _plain(client)[0] == (server := _plain(request.scope["server"]))[0] or _is_loopback(
-            client
-        ):
-            user = self._user(client, server)
+        client, server = request.scope["client"], _plain(request.scope["server"])
+        is_local = (host := _plain(client)[0]) == server[0] or ipaddress.ip_address(
+            host
+        ).is_loopback
+        user = self._user(client, server) if is_local else None
         keys = sorted(set(filter(None, offered_keys(request.headers))))
-        return name_for(ascii((request.headers.get("origin"), keys, client[0], user, own_salt)), 32)
+        return name_for(ascii((request.headers.get("origin"), keys, host, user, own_salt)), 32)
 
     def _user(self, client: _Address, server: _Address) -> str:
         """A connection whose user cannot be found shares with no other.
@@ -54,19 +54,13 @@ class Senders:
 def user_of(client: _Address, server: _Address) -> str | None:
     """Return who owns the client's end of a TCP connection within this machine."""
     with suppress(OSError, psutil.Error):
-        return (
-            _from_linux(client, server) if sys.platform == "linux" else _from_psutil(client, server)
-        )
+        return (_from_linux if sys.platform == "linux" else _from_psutil)(client, server)
     return None
 
 
 def _plain(address: _Address) -> _Address:
     """A socket for IPv6 has its own spelling of an IPv4 address."""
     return address[0].removeprefix("::ffff:"), address[1]
-
-
-def _is_loopback(address: _Address) -> bool:
-    return ipaddress.ip_address(_plain(address)[0]).is_loopback
 
 
 def _from_linux(client: _Address, server: _Address) -> str | None:

@@ -107,3 +107,12 @@ def test_what_cannot_run_is_not_called_ready_and_no_other_model_answers(user, ti
             refused = server.http.post("/api/generate", json={"model": name, "prompt": "Hi"})
             assert refused.status_code == 400 and cause in refused.json()["error"]
             assert cause in error_of("chat", name, "Hi")
+
+
+def test_rm_without_a_quant_takes_every_quant(hub, tiny):
+    quants = ("Q4_0", "Q6_K", "Q8_0")
+    hub.repos["acme/one"] = {f"m-{it}.gguf": tiny.read_bytes() + it.encode() for it in quants}
+    for quant in quants:
+        run_json("pull", f"acme/one:{quant}")
+    assert run_json("rm", "acme/one:Q6_K")["removed"] == ["acme/one:Q6_K"]
+    assert sorted(run_json("rm", "acme/one")["removed"]) == ["acme/one:Q4_0", "acme/one:Q8_0"]

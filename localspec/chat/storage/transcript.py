@@ -65,12 +65,8 @@ def _unmarked_parts(text: str) -> list[str]:
     lines, tokens = text.split("\n"), MarkdownIt().disable("html_block").parse(text)
     starts, expected = list[tuple[str, int]](), ["System", "You"]
     for heading, title in pairwise(tokens):
-        if (
-            heading.markup == "##"
-            and heading.map
-            and not heading.level
-            and title.content in expected
-        ):
+        is_ours = heading.markup == "##" and not heading.level and title.content in expected
+        if is_ours and heading.map:
             starts.append((title.content, heading.map[0]))
             expected = ["Assistant" if title.content == "You" else "You"]
     spans = zip(starts, [*(line for _, line in starts[1:]), len(lines)], strict=False)
