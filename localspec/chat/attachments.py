@@ -110,9 +110,11 @@ def _as_text(data: bytes, name: str, context: int) -> TextFile:
 
 def _read_folder(top: Path, name: str, context: int, reporter: Reporter) -> list[TextFile]:
     files, room, texts = list[TextFile](), most_bytes(context), FolderTexts(top)
-    for path, text in texts:
-        files.append(TextFile((Path(name) / path.relative_to(top)).as_posix(), text))
-        if (room := room - len(text)) < 0 or len(files) > _MOST_FILES:
+    for count, (path, text) in enumerate(texts):
+        if text:
+            files.append(TextFile((Path(name) / path.relative_to(top)).as_posix(), text))
+            room -= len(text)
+        if room < 0 or count >= _MOST_FILES:
             raise too_large(name, context)
     check_size((file.text for file in files), context)
     texts.report(reporter)

@@ -210,10 +210,11 @@ def chat(
 
 def _could_be_a_file(text: str) -> bool:
     """Only a file's name has spaces, so any other such text is a question."""
+    from localspec.models.gguf.filenames import is_gguf_name
     from localspec.models.names import Library
     from localspec.models.reference import PATH_START
 
-    if PATH_START.match(text) or text.strip().lower().endswith(".gguf") or os.path.lexists(text):
+    if PATH_START.match(text) or is_gguf_name(text.strip()) or os.path.lexists(text):
         return True
     return any(model.name.lower() == text.strip().lower() for model in Library().models)
 

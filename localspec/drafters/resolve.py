@@ -104,10 +104,7 @@ def general_draft(target: ModelInfo) -> DrafterSpec | None:
 
 
 def heads_trained_for(target: ModelInfo, reporter: Reporter | None = None) -> list[TrainedHead]:
-    files = target.gguf
-    if isinstance(files, LocalModel) and files.reference == target.reference:
-        return trained_heads(files, reporter or Reporter())
-    return trained_heads(target.reference, Reporter())
+    return trained_heads(target.own_files or target.reference, reporter or Reporter())
 
 
 def _auto_references(target: ModelInfo, reporter: Reporter) -> Iterator[str]:

@@ -41,7 +41,7 @@ def read_corpus(paths: Iterable[str], reporter: Reporter) -> list[str]:
     texts, room = list[str](), _MAX_CORPUS_BYTES
     for path in map(user_path, paths):
         before, folder = len(texts), FolderTexts(path) if path.is_dir() else None
-        for _, text in folder or [(path, read_text(path))]:
+        for text in filter(None, (it for _, it in folder) if folder else [read_text(path)]):
             texts.append(text[:room])
             if (room := room - len(text)) <= 0:
                 break
@@ -53,7 +53,7 @@ def read_corpus(paths: Iterable[str], reporter: Reporter) -> list[str]:
                 f"ends in {path}. Name the folders that matter most."
             )
             break
-        if not any(texts[before:]):
+        if len(texts) == before:
             raise LocalspecError(
                 f"{path} holds no text for --lookup-corpus.", "Name a folder of code or text."
             )

@@ -59,6 +59,12 @@ class ModelInfo:
         return self.gguf
 
     @property
+    def own_files(self) -> LocalModel | None:
+        """This is None unless this very quant is on disk."""
+        is_own = self.gguf and self.gguf.reference == self.reference
+        return self.gguf if is_own and isinstance(self.gguf, LocalModel) else None
+
+    @property
     def bytes_read(self) -> float:
         return self.weights.bytes_read(self.shape)
 

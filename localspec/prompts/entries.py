@@ -122,7 +122,8 @@ def _from_field(name: str, fields: dict[str, Any]) -> tuple[str, Case]:
         case = Case.of([*system, *messages], known.category_of(beside))
         if is_chat_document(fields):  # Its `context` is a number of tokens.
             return "a saved chat", case
-        if not any(known.with_inputs("", beside) in each.content for each in messages):
+        inputs = known.with_inputs("", beside)
+        if not any(inputs in each.content for each in messages):
             case = replace(case, turns=(known.with_inputs(case.turns[0], beside),))
         return "ShareGPT" if "from" in folded(value[0]) else "OpenAI messages", case
     if not all(isinstance(turn, str) for turn in value):

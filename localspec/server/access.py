@@ -75,9 +75,8 @@ class Access:
 
 
 def offered_keys(headers: Mapping[str, str]) -> list[str]:
-    scheme, _, token = (authorization := headers.get("authorization", "")).partition(" ")
-    is_bearer = scheme.lower() == "bearer"
-    return [headers.get("x-api-key", ""), token.strip() if is_bearer else authorization]
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return [headers.get("x-api-key", ""), token.strip() if scheme.lower() == "bearer" else ""]
 
 
 def _foreign(header: str, value: str, cause: str) -> ApiError:

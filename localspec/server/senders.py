@@ -34,7 +34,9 @@ class Senders:
             host
         ).is_loopback
         user = self._user(client, server) if is_local else None
-        keys = sorted(set(filter(None, offered_keys(request.headers))))
+        own_key, bearer = offered_keys(request.headers)
+        other = request.headers.get("authorization", "")  # such as a proxy's Basic credentials
+        keys = sorted({own_key, bearer or other} - {""})
         return name_for(ascii((request.headers.get("origin"), keys, host, user, own_salt)), 32)
 
     def _user(self, client: _Address, server: _Address) -> str:

@@ -72,12 +72,12 @@ def _why_not_a_document(path: Path, *, is_folder: bool) -> str | None:
 
 
 class FolderTexts:
-    """It yields the text of each document, and can then say what went in and what stayed out."""
+    """It yields each document with its text, or None if that stays out, and can then say which."""
 
     def __init__(self, top: Path) -> None:
         self._top, self._taken, self._left_out = top, list[Path](), dict[Path, str]()
 
-    def __iter__(self) -> Iterator[tuple[Path, str]]:
+    def __iter__(self) -> Iterator[tuple[Path, str | None]]:
         for path in documents(self._top, self._left_out.__setitem__):
             try:
                 text = read_text(path, LARGEST_DOCUMENT)
@@ -86,6 +86,7 @@ class FolderTexts:
                 reason = "too large or not text"
             if reason:
                 self._left_out[path] = reason
+                yield path, None
             else:
                 self._taken.append(path)
                 yield path, text

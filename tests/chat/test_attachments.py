@@ -137,3 +137,12 @@ def test_sizes_refuse_only_what_no_tokenizer_could_fit():
     words = " ".join(map(str, range(1000)))
     assert start_of(words, 2) == "0 1 2 3 " and end_of(words, 2) == " 996 997 998 999"
     assert start_of(words, 500) == words
+
+
+def test_files_that_are_not_text_count_towards_a_folders_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("localspec.chat.attachments._MOST_FILES", 3)
+    (tmp_path / "a.txt").write_text("Text")
+    for number in range(3):
+        (tmp_path / f"{number}.bin").write_bytes(b"\0\1\2")
+    with pytest.raises(LocalspecError, match="holds more text than fits"):
+        read_attachments(str(tmp_path), 4096, Notices())

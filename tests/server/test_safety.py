@@ -63,6 +63,7 @@ def test_the_key_is_needed_for_all_but_health(server):
         wrong.chat("Hi")
     with pytest.raises(anthropic.AuthenticationError, match="missing or wrong"):
         wrong.anthropic.models.list()
+    assert wrong.http.get("/metrics", headers={"authorization": KEY}).status_code == 401
     statuses = [wrong.http.get(path).status_code for path in ("/health", "/metrics", "/nothing")]
     assert statuses == [200, 401, 401]
     assert [server.http.get(path).status_code for path in ("/nothing", "/v1/messages")] == [

@@ -19,6 +19,7 @@ OTHERS = {
     "origin": ({"origin": "http://localhost:3000"}, {}),
     "bearer": ({"authorization": "Bearer another"}, {}),
     "x-api-key": ({"x-api-key": "a third"}, {}),
+    "basic": ({"authorization": "Basic YTpi"}, {}),
     "salt": ({}, {"cache_salt": "another"}),
 }
 

@@ -84,11 +84,8 @@ class MeasuredSpeeds:
     def _own(self, model: ModelInfo, placement: Placement) -> _Speeds:
         """Another file may have taken the place of the one that was timed."""
         own = self._models.get(_key(model.reference, placement), _Speeds())
-        files = model.gguf if model.gguf and model.gguf.reference == model.reference else None
-        if isinstance(files, LocalModel) and own.fingerprint not in (
-            msgspec.UNSET,
-            files.header.fingerprint,
-        ):
+        files = model.own_files
+        if files and own.fingerprint not in (msgspec.UNSET, files.header.fingerprint):
             return _Speeds()
         return own
 
