@@ -86,8 +86,9 @@ def test_one_on_each_line(tmp_path):
         assert sorted(case.turns[0] for case in examples(given)) == sorted(prompts)
 
 
+@pytest.mark.parametrize("way", SAVED_AS)
 @pytest.mark.parametrize("suffix", ["json", "md"])
-def test_as_saved_chats(tmp_path, suffix):
+def test_as_saved_chats(tmp_path, suffix, way):
     for number, prompt in enumerate(TEN):
         reply = "```\n## You\n```" if number else ""
         chat, path = (
@@ -98,7 +99,16 @@ def test_as_saved_chats(tmp_path, suffix):
             save_transcript(chat, "a model", path)
         else:
             save_chat(SavedChat(chat, Setup()), path)
+        path.write_bytes(SAVED_AS[way](path.read_text("utf-8")))
     assert_are_the_ten(tmp_path)
+
+
+@pytest.mark.parametrize("reply", ["", "## You\n\nThis is the reply still."])
+def test_a_markdown_chat_whose_spaces_are_all_no_break_spaces(tmp_path, reply):
+    path = tmp_path / "chat.md"
+    save_transcript(Conversation(None, [Turn("Why is it so?", reply)]), "a model", path)
+    path.write_text(path.read_text("utf-8").replace(" ", "\xa0"), "utf-8")
+    assert workload(path) == workload(tmp_path) == [Case("prompts", ("Why is it so?",))]
 
 
 def test_as_chatgpt_sends_them_and_unpacked(tmp_path):
