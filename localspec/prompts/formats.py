@@ -32,7 +32,7 @@ def read_named(text: str, path: Path, columns: ChosenColumns, *, for_training: b
     if is_transcript(text):
         content = Content("a saved chat")
         with content.counting_skips():
-            content.cases.append(Case.of(transcript_messages(text)))
+            content.cases.append(Case.of(transcript_messages(tidy(text))))
         return content
     if language not in (None, _MARKDOWN):
         return Content(str(language), document=text)

@@ -48,7 +48,6 @@ def is_transcript(text: str) -> bool:
 
 def transcript_messages(text: str) -> list[Message]:
     """Read one back, without its images and reasoning."""
-    text = text.replace("\xa0", " ")  # A web page or an editor may have put these in our headings.
     if first := _FIRST_MARK.match(text):
         _, *parts = re.split(rf"(?m)^{first[1]}\n## ({'|'.join(_ROLES)}) *$", text)
     else:
