@@ -25,15 +25,16 @@ from scripts import ggml_headers
 
 SOURCE = Path(__file__).resolve().parents[1] / "localspec" / "kernels"
 IN_PLACE = SOURCE / "lib"  # A checkout's libraries are here.
-_AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mpopcnt"]
+_AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mpopcnt", "-mprfchw"]
 INSTRUCTION_SETS = {
     "avx512": [*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"],
+    "avxvnni": [*_AVX2, "-mavxvnni"],
     "avx2": _AVX2,
     "neon": ["-march=armv8.2-a+dotprod"],
     "reference": [],
 }
 # The fastest comes first.
-_BY_MACHINE = {"x86_64": ["avx512", "avx2"], "aarch64": ["neon"], "arm64": ["neon"]}
+_BY_MACHINE = {"x86_64": ["avx512", "avxvnni", "avx2"], "aarch64": ["neon"], "arm64": ["neon"]}
 # A compiler that fused multiplications as it saw fit could round differently for each batch size.
 FLAGS = ["-std=c++17", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno"]
 _NO_COMPILER = "no C++ compiler was found"

@@ -30,7 +30,7 @@ def main():
     if not (shutil.which(FORMAT) and shutil.which(TIDY)):
         return f"Install {FORMAT} and {TIDY}, or use .ci/run, which does."
     files = [*build_kernels.sources(), DRIVER]
-    names = ["avx2", "avx512", "neon"] if platform.machine() == "x86_64" else ["neon"]
+    names = ["avx2", "avxvnni", "avx512", "neon"] if platform.machine() == "x86_64" else ["neon"]
     # Only the vector layer and processor.cpp differ between the instruction sets.
     specific = [build_kernels.SOURCE / name for name in ("processor.cpp", "attention/cache.cpp")]
     commands = [[FORMAT, "--dry-run", "--Werror", *files]]

@@ -9,40 +9,43 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gguf import GGML_QUANT_SIZES
-from gguf import GGMLQuantizationType as Type
 
 from scripts import build_kernels
+from testkit.weight_types import WEIGHT_TYPES, WeightType
 
 SOURCE = Path(__file__).parents[1] / "tests" / "kernels" / "driver.cpp"
 UNPACKED, PACKED, PACKED_AND_UNPACKED = range(3)
 _SANITIZER = ["-fsanitize=address", "-O1"]
 _CROSS_COMPILER, _EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
-_TYPES = {"float32": Type.F32, "float16": Type.F16, "int32": Type.I32}
+_TYPES = {"float32": WEIGHT_TYPES["F32"], "float16": WEIGHT_TYPES["F16"]}
+_TYPES["int32"] = WeightType("I32", 26, 1, 4)
+_X86_FLAGS = {"avx512": "avx512_vnni", "avxvnni": "avx_vnni", "avx2": "avx2"}
+_INTRINSICS = SOURCE.with_name("emulated") / "immintrin.h"
+_SIMDE = Path("/usr/include/simde")
 
 
 def build(name, folder):
     """Return the command. It runs under AddressSanitizer, or under an emulator if it must."""
-    machine, program = platform.machine().lower(), folder / name
+    program, is_linux = folder / name, sys.platform == "linux"
+    is_x86 = platform.machine().lower() == "x86_64"
     compiler, extra, emulator = build_kernels.find_compiler(), _SANITIZER, []
-    if name == "neon" and machine == "x86_64" and sys.platform == "linux":
+    instructions = build_kernels.INSTRUCTION_SETS[name]
+    if name == "neon" and is_x86 and is_linux:
         missing = [each for each in (_CROSS_COMPILER, _EMULATOR) if not shutil.which(each)]
         assert not missing, "Install g++-aarch64-linux-gnu and qemu-user."
         compiler, extra, emulator = [_CROSS_COMPILER], ["-static"], [_EMULATOR, "-cpu", "max"]
-    elif not _can_run(name):
-        pytest.skip(f"this processor lacks {name}")
+    elif name in _X86_FLAGS and is_x86 and is_linux:
+        if _X86_FLAGS[name] not in Path("/proc/cpuinfo").read_text().split():
+            assert _SIMDE.exists(), "Install libsimde-dev."
+            instructions = ["-I", _INTRINSICS.parent, "-include", _INTRINSICS, "-Wno-psabi"]
+    elif name != "reference" and (name in _X86_FLAGS or is_x86):
+        pytest.skip(f"{name} is tested on x86-64 Linux")
     if not program.exists():
-        flags = [*build_kernels.common_flags(name), *build_kernels.INSTRUCTION_SETS[name], *extra]
+        flags = [*build_kernels.common_flags(name), "-DKERNELS_UNDER_TEST", *instructions, *extra]
         kernels = sorted(build_kernels.SOURCE.glob("*/*.cpp"))
         files = dict.fromkeys([*kernels, SOURCE], flags)
         build_kernels.compile_and_link(compiler, files, [*extra, "-pthread"], program)
     return [*emulator, program]
-
-
-def _can_run(name):
-    features = np._core._multiarray_umath.__cpu_features__
-    needed = {"avx512": "AVX512VNNI", "avx2": "AVX2", "neon": "ASIMDDP"}
-    return name == "reference" or features[needed[name]]
 
 
 def _record(tensor):
@@ -51,14 +54,14 @@ def _record(tensor):
         return struct.pack("10q", *[0] * 10)
     kind, array = tensor if isinstance(tensor, tuple) else (_TYPES[tensor.dtype.name], tensor)
     array = array[(None,) * (4 - array.ndim)]
-    block_values, block_bytes = GGML_QUANT_SIZES[kind]
+    _, number, block_values, block_bytes = kind
     values = array.shape[-1] * array.itemsize // block_bytes * block_values
     data = array.ravel(order="K").tobytes()
     sizes, strides = [values, *array.shape[-2::-1]], [block_bytes, *array.strides[-2::-1]]
     for axis in range(1, 4):  # NumPy gives any stride to an axis of one element.
         if sizes[axis] == 1:
             strides[axis] = array.shape[-1] * array.itemsize if axis == 1 else len(data)
-    return struct.pack("10q", kind, len(data), *sizes, *strides) + data
+    return struct.pack("10q", number, len(data), *sizes, *strides) + data
 
 
 class Driver:

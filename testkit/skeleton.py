@@ -9,8 +9,7 @@ import pytest
 
 from localspec.chat.template import CHATML
 from testkit.tiny import TOKENS, add_tokenizer
-
-Q8_0, F32 = gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.F32
+from testkit.weight_types import WEIGHT_TYPES
 
 # By the start of a catalog name; the first match counts.
 ARCHITECTURES = {
@@ -31,7 +30,8 @@ def architecture_of(entry):
     return f"{name}moe" if entry.shape.experts and name in ("qwen3", "qwen35") else name
 
 
-def write_skeleton(path, architecture, shape, *, random_weights=False):
+def write_skeleton(path, architecture, shape, *, random_weights=False, weight_type=None):
+    """With a `weight_type`, the matrices are of that type, and the hole is filled at random."""
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in metadata_of(architecture, shape).items():
         (writer.add_array if isinstance(value, list) else writer.add_uint32)(
@@ -41,7 +41,7 @@ def write_skeleton(path, architecture, shape, *, random_weights=False):
     writer.add_chat_template(CHATML)
     add_tokenizer(writer, [*TOKENS, *(f"word{n}" for n in range(len(TOKENS), shape.vocabulary))])
 
-    random, hole = np.random.default_rng(0), 0
+    random, hole, planned = np.random.default_rng(0), 0, []
     for name, sizes in tensors_of(architecture, shape).items():  # with the innermost size first
         name = full_name(name)
         if random_weights:
@@ -49,20 +49,31 @@ def write_skeleton(path, architecture, shape, *, random_weights=False):
             writer.add_tensor(name, values.astype(np.float32))
             continue
         is_matrix = len(sizes) > 1 and name.endswith("weight") and sizes[0] % 32 == 0
-        kind = Q8_0 if is_matrix and "gate_inp" not in name else F32
-        block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
-        size = math.prod(sizes) // block * block_bytes
-        writer.add_tensor_info(name, sizes[::-1], np.dtype(np.float32), size, kind)
-        hole += size + -size % 32
+        is_quantized = is_matrix and "gate_inp" not in name
+        kind = WEIGHT_TYPES[(weight_type or "Q8_0") if is_quantized else "F32"]
+        size = kind.bytes_for(math.prod(sizes))
+        writer.add_tensor_info(name, sizes[::-1], np.dtype(np.float32), size, kind.number)
+        planned.append((name, kind, sizes))
+        hole += 0 if weight_type else size + -size % 32
     if hole > 2**28 and os.name == "nt":
         pytest.skip("needs sparse files: on Windows the holes would fill the disk")
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file() if random_weights else writer.write_ti_data_to_file()
+    for name, kind, sizes in planned if weight_type else ():
+        writer.write_tensor_data(_random_tensor(random, name, kind, sizes))
     writer.close()
     if hole:
         os.truncate(path, path.stat().st_size + hole + 32)
     return path
+
+
+def _random_tensor(random, name, kind, sizes):
+    count, spread = math.prod(sizes), sizes[0] ** -0.5
+    if len(sizes) > 1 and count % 256 == 0:
+        return kind.draw(random, count, spread)
+    mean = 1 if "norm" in name else -1 if name.endswith("ssm_a") else 0  # A state must decay.
+    return random.normal(mean, 0.1, count).astype(np.float32)
 
 
 def full_name(tensor):

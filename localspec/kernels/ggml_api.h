@@ -1,4 +1,4 @@
-// The functions of ggml that the kernels call, and the sharing of its threads and work buffer.
+// The functions of ggml that the kernels call, and the reading of its tensors.
 //
 // The library links against nothing of ggml's. plugin.cpp looks these up in the copy that is
 // loaded.
@@ -15,28 +15,20 @@
 namespace localspec {
 
 struct GgmlApi {
-    decltype(&ggml_barrier) barrier;
     decltype(&ggml_get_type_traits) type_traits;
     decltype(&ggml_get_type_traits_cpu) cpu_traits;
+    decltype(&ggml_graph_plan) plan;
+    decltype(&ggml_graph_compute) compute;
 };
 
 inline GgmlApi ggml_api;
 
-using Thread = ggml_compute_params;
-
-inline void wait_for_all(const Thread& thread) { ggml_api.barrier(thread.threadpool); }
-
-struct Range {
-    int64_t begin, end;
-};
-
-// Returns this thread's even share of so many items.
-inline Range share(const Thread& thread, int64_t items) {
-    return {items * thread.ith / thread.nth, items * (thread.ith + 1) / thread.nth};
-}
-
 constexpr int64_t divide_up(int64_t value, int64_t divisor) {
     return (value + divisor - 1) / divisor;
+}
+
+inline int64_t count_rows(const ggml_tensor& tensor) {
+    return tensor.ne[1] * tensor.ne[2] * tensor.ne[3];
 }
 
 // Returns the start of a tensor's row.
@@ -46,26 +38,11 @@ Value* row_of(const ggml_tensor& tensor, int64_t i1, int64_t i2 = 0, int64_t i3 
     return reinterpret_cast<Value*>(static_cast<char*>(tensor.data) + offset);
 }
 
-// An arena deals out a work buffer in whole cache lines. Without a buffer, it only measures.
-class Arena {
-  public:
-    explicit Arena(void* buffer = nullptr)
-        : base_(reinterpret_cast<uintptr_t>(buffer)), used_(-base_ % kAlignment) {}
-
-    template <class Value>
-    Value* take(size_t count) {
-        const uintptr_t start = base_ + used_;
-        used_ += GGML_PAD(count * sizeof(Value), kAlignment);
-        return reinterpret_cast<Value*>(start);  // NOLINT(performance-no-int-to-ptr)
-    }
-
-    // This includes what aligning a buffer may waste.
-    [[nodiscard]] size_t size() const { return used_ + kAlignment; }
-
-  private:
-    static constexpr size_t kAlignment = 64;
-    uintptr_t base_;
-    size_t used_;
-};
+// Here the rows of all the tensor's matrices are numbered together.
+template <class Value>
+Value* nth_row(const ggml_tensor& tensor, int64_t row) {
+    const int64_t matrix = row / tensor.ne[1];
+    return row_of<Value>(tensor, row % tensor.ne[1], matrix % tensor.ne[2], matrix / tensor.ne[2]);
+}
 
 }  // namespace localspec

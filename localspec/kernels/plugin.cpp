@@ -1,17 +1,16 @@
 // Joining an unmodified ggml, as an extra buffer type of its CPU back end.
 //
 // llama.cpp offers such a type the weights of each model that it loads, and ggml asks it about
-// every operation, whichever buffer the operands are in.
+// every operation, whichever buffer the operands are in. The back end's graphs go through graph.h.
 
 #include <dlfcn.h>
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <cstring>
+#include <utility>
 
-#include "attention/attention.h"
 #include "ggml_api.h"
-#include "matmul/matmul.h"
+#include "graph.h"
 #include "matmul/packed.h"
 #include "traits.h"
 
@@ -26,45 +25,9 @@ ggml_backend_buffer_type buffer_type;
 ggml_backend_buffer_type_t plain_type;  // This is the CPU's own, which does the allocating.
 decltype(&ggml_nbytes) size_of;
 
-struct Operation {
-    bool (*can_run)(const ggml_tensor& op);
-    size_t (*work_size)(const ggml_tensor& op, int threads);
-    void (*run)(const Thread& thread, const ggml_tensor& op);
-};
-
-// An image's encoder always has the same batches, so it needs no invariance. They have a thousand
-// rows or more, and its weights are never packed, and there ggml's own kernels are faster.
-bool is_of_an_encoder(const ggml_tensor& op) {
-    if (op.op == GGML_OP_FLASH_ATTN_EXT) return !op.src[3];  // A language model always has a mask.
-    return op.op == GGML_OP_MUL_MAT && std::strncmp(op.src[0]->name, "v.", 2) == 0;
-}
-
-const Operation* find_operation(const ggml_tensor& op) {
-    static constexpr Operation kProduct = {can_multiply, multiply_work_size, multiply};
-    static constexpr Operation kAttention = {can_attend, attention_work_size, attend};
-    static constexpr Operation kLookup = {can_get_rows, get_rows_work_size, get_rows};
-    const Operation* found = nullptr;
-    if (op.op == GGML_OP_MUL_MAT || op.op == GGML_OP_MUL_MAT_ID) found = &kProduct;
-    if (op.op == GGML_OP_FLASH_ATTN_EXT) found = &kAttention;
-    if (op.op == GGML_OP_GET_ROWS) found = &kLookup;
-    return found && !is_of_an_encoder(op) && found->can_run(op) ? found : nullptr;
-}
-
-// Some architectures slice or reshape a weight, or give it to another operation. That tensor goes
-// back to ggml's form, where the kernels give the same bits a little more slowly.
-void unpack_what_cannot_be_read(const ggml_tensor& op) {
-    if (ggml_op_is_empty(op.op)) return;
-    for (int i = 0; i < GGML_MAX_SRC; i++) {
-        ggml_tensor* source = op.src[i];
-        if (!source || !is_packed(*source)) continue;
-        if (i > 0 || !find_operation(op) || !has_whole_panels(*source)) unpack(*source);
-    }
-}
-
 struct Hooks final : ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits {
-    // While a model loads, this decides which tensors come here. It takes every matrix, even of a
-    // type without a kernel, or else one of ggml's own extra types would, and those are not
-    // invariant.
+    // While a model loads, this decides which tensors come here. It takes every matrix, or else one
+    // of ggml's own extra types would, and those are not invariant.
     bool supports_op(ggml_backend_dev_t /*device*/, const ggml_tensor* op) override {
         if (op->op == GGML_OP_MUL_MAT || op->op == GGML_OP_MUL_MAT_ID) return true;
         if (op->op == GGML_OP_GET_ROWS && std::strcmp(op->src[0]->name, "token_embd.weight") == 0)
@@ -76,20 +39,33 @@ struct Hooks final : ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits {
 
     ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* /*op*/) override { return this; }
 
-    // ggml calls this for each operation, on one thread, before it computes a graph.
+    // ggml calls this for each node, on one thread, before it computes a graph.
     bool work_size(int threads, const ggml_tensor* op, size_t& size) override {
-        unpack_what_cannot_be_read(*op);
-        const Operation* operation = find_operation(*op);
-        if (operation) size = std::max(operation->work_size(*op, threads), size);
-        return operation;
+        Run* run = Run::of(*op);
+        if (run) size = run->work_size(threads);
+        if (!run && !ggml_op_is_empty(op->op)) unpack_sources(*op, 0);
+        return run;
     }
 
-    bool compute_forward(Thread* thread, ggml_tensor* op) override {
-        const Operation* operation = find_operation(*op);
-        if (operation) operation->run(*thread, *op);
-        return operation;
+    bool compute_forward(ggml_compute_params* params, ggml_tensor* op) override {
+        Run* run = Run::of(*op);
+        if (run) run->compute(*params);
+        return run;
     }
 };
+
+decltype(ggml_backend_device_i::init_backend) start_plain_backend;
+decltype(ggml_backend_i::graph_compute) compute_plain_graph;
+
+ggml_backend_t start_backend(ggml_backend_dev_t device, const char* options) {
+    ggml_backend_t backend = start_plain_backend(device, options);
+    if (!backend) return nullptr;
+    compute_plain_graph = backend->iface.graph_compute;
+    backend->iface.graph_compute = [](ggml_backend_t self, ggml_cgraph* graph) {
+        return compute_plain_graph(self, ShortGraph(*graph).get());
+    };
+    return backend;
+}
 
 void set_tensor(ggml_backend_buffer_t /*buffer*/, ggml_tensor* tensor, const void* data,
                 size_t offset, size_t size) {
@@ -154,7 +130,8 @@ struct Symbols {
 extern "C" __attribute__((visibility("default"))) const char* localspec_install(void* llama) {
     using namespace localspec;
     Symbols symbols{llama};
-    ggml_api = {FIND(ggml_barrier), FIND(ggml_get_type_traits), FIND(ggml_get_type_traits_cpu)};
+    ggml_api = {FIND(ggml_get_type_traits), FIND(ggml_get_type_traits_cpu), FIND(ggml_graph_plan),
+                FIND(ggml_graph_compute)};
     size_of = FIND(ggml_nbytes);
     const auto op_name = FIND(ggml_op_name);
     const auto tensor_overhead = FIND(ggml_tensor_overhead);
@@ -181,6 +158,7 @@ extern "C" __attribute__((visibility("default"))) const char* localspec_install(
     buffer_type.device = registry->iface.get_device(registry, 0);
     buffer_type.context =
         static_cast<ggml::cpu::extra_buffer_type*>(new Hooks);  // It lives as long as ggml.
+    start_plain_backend = std::exchange(buffer_type.device->iface.init_backend, start_backend);
     extra_types().insert(extra_types().begin(), &buffer_type);
     return nullptr;
 }

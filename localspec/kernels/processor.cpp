@@ -5,7 +5,7 @@
 #include <sys/sysctl.h>
 #elif defined(KERNELS_NEON)
 #include <sys/auxv.h>
-#elif defined(KERNELS_AVX2) || defined(KERNELS_AVX512)
+#elif defined(KERNELS_AVX2) || defined(KERNELS_AVXVNNI) || defined(KERNELS_AVX512)
 #include <cpuid.h>
 #endif
 
@@ -18,7 +18,7 @@ extern "C" __attribute__((visibility("default"))) bool localspec_can_run() {
            present;
 #elif defined(KERNELS_NEON)
     return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-#elif defined(KERNELS_AVX2) || defined(KERNELS_AVX512)
+#elif defined(KERNELS_AVX2) || defined(KERNELS_AVXVNNI) || defined(KERNELS_AVX512)
     unsigned registers[4] = {};
     __get_cpuid(1, registers, registers + 1, registers + 2, registers + 3);
     bool present = (registers[2] & bit_F16C) && __builtin_cpu_supports("avx2") &&
@@ -26,6 +26,11 @@ extern "C" __attribute__((visibility("default"))) bool localspec_can_run() {
 #if defined(KERNELS_AVX512)
     present = present && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
               __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+#elif defined(KERNELS_AVXVNNI)
+    constexpr unsigned kAvxVnni = 1 << 4;
+    present = present &&
+              __get_cpuid_count(7, 1, registers, registers + 1, registers + 2, registers + 3) &&
+              (registers[0] & kAvxVnni);
 #endif
     return present;
 #else

@@ -14,7 +14,7 @@ from localspec.errors import LocalspecError
 STOCK = "stock"
 VARIABLE = "LOCALSPEC_KERNELS"
 _FOLDER = Path(__file__).parents[1] / "kernels" / "lib"
-_CHOICES = ("auto", STOCK, "avx512", "avx2", "neon", "reference")
+_CHOICES = ("auto", STOCK, "avx512", "avxvnni", "avx2", "neon", "reference")
 _ASKED_FOR = f"{VARIABLE} asks for them."
 _REINSTALL = "Install localspec again where GCC or Clang and the package index are at hand."
 

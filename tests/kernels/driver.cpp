@@ -4,23 +4,15 @@
 // its data. The result's data goes to standard output. Every buffer has exactly its stated size.
 
 #include <algorithm>
-#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <mutex>
 #include <thread>
 #include <vector>
 
 #include "attention/attention.h"
 #include "matmul/matmul.h"
 #include "matmul/packed.h"
-
-struct ggml_threadpool {
-    int64_t threads = 0, waiting = 0, generation = 0;
-    std::mutex mutex;
-    std::condition_variable released;
-};
 
 namespace {
 
@@ -40,18 +32,6 @@ struct TensorRecord {
     int64_t type, bytes;  // A source that is absent has no bytes.
     int64_t ne[4], nb[4];
 };
-
-void barrier(ggml_threadpool* pool) {
-    std::unique_lock lock(pool->mutex);
-    const int64_t generation = pool->generation;
-    if (++pool->waiting < pool->threads) {
-        pool->released.wait(lock, [&] { return pool->generation != generation; });
-        return;
-    }
-    pool->waiting = 0;
-    pool->generation++;
-    pool->released.notify_all();
-}
 
 void read_or_exit(void* to, size_t size) {
     if (size && std::fread(to, size, 1, stdin) != 1) std::exit(0);
@@ -74,16 +54,11 @@ void compute(const ggml_tensor& op, int threads) {
     // These bytes make NaNs, so that reading what was never written shows in the result.
     std::vector<char> work((is_attention ? attention_work_size : multiply_work_size)(op, threads),
                            static_cast<char>(0xff));
-    ggml_threadpool pool;
-    pool.threads = threads;
+    Barrier barrier;
     std::vector<std::thread> workers(threads);
     for (int index = 0; index < threads; index++) {
         workers[index] = std::thread([&, index] {
-            Thread thread{};
-            thread.ith = index;
-            thread.nth = threads;
-            thread.wdata = work.data();
-            thread.threadpool = &pool;
+            Thread thread{index, threads, work.data(), &barrier};
             (is_attention ? attend : multiply)(thread, op);
         });
     }
@@ -93,7 +68,6 @@ void compute(const ggml_tensor& op, int threads) {
 }  // namespace
 
 int main() {
-    ggml_api.barrier = barrier;
     while (true) {
         Job job{};
         read_or_exit(&job, sizeof job);

@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-from gguf import GGMLQuantizationType as Type
-from gguf import dequantize, quantize
 
 from testkit.kernel_driver import assert_same_bits
+from testkit.weight_types import WEIGHT_TYPES, WeightType
 
-CACHE_TYPES = [Type.F16, Type.Q8_0, Type.Q4_0]
+CACHE_TYPES = [WEIGHT_TYPES[name] for name in ("F16", "Q8_0", "Q4_0")]
+F16 = CACHE_TYPES[0]
 
 
 @dataclass(frozen=True)
 class Case:
-    kind: Type
+    kind: WeightType
     q: np.ndarray  # [slice][row][head][value]
     k: np.ndarray  # [slice][cell][head][value]
     v: np.ndarray
@@ -24,9 +24,7 @@ class Case:
     soft_cap: float = 0
 
     def run(self, driver, *, threads=1, cells=None):
-        k, v = (
-            quantize(each, self.kind).view(np.uint8).swapaxes(1, 2) for each in (self.k, self.v)
-        )
+        k, v = (self.kind.quantize(each).swapaxes(1, 2) for each in (self.k, self.v))
         return driver.attend(
             np.ascontiguousarray(self.q).swapaxes(1, 2),
             (self.kind, k),
@@ -42,7 +40,7 @@ class Case:
     def expected(self):
         heads, group = self.q.shape[2], self.q.shape[2] // self.k.shape[2]
         k, v = (
-            dequantize(quantize(each, self.kind), self.kind).astype(np.float64).repeat(group, 2)
+            self.kind.dequantize(self.kind.quantize(each)).astype(np.float64).repeat(group, 2)
             for each in (self.k, self.v)
         )
         scores = np.einsum("srhv,schv->srhc", self.q, k) * self.q.shape[-1] ** -0.5
@@ -78,9 +76,9 @@ def assert_accurate(driver, case, **options):
 
 @pytest.mark.parametrize("kind", CACHE_TYPES, ids=lambda kind: kind.name)
 def test_odd_shapes_equal_float64(driver, kind):
-    random = np.random.default_rng(kind)
+    random = np.random.default_rng(kind.number)
     sizes = [(32, 32), (64, 64), (96, 96), (128, 128), (192, 128), (256, 256)]
-    sizes += [(16, 16), (40, 40), (80, 72)] * (kind == Type.F16)
+    sizes += [(16, 16), (40, 40), (80, 72)] * (kind == F16)
     for number, each in enumerate(sizes * 2):
         rows = int(random.choice([1, 2, 3, 5, 16, 41]))
         shape = {"heads": random.integers(1, 4), "group": random.integers(1, 6), "sizes": each}
@@ -91,7 +89,7 @@ def test_odd_shapes_equal_float64(driver, kind):
 
 def test_sinks_soft_caps_and_alibi_equal_float64(driver):
     random = np.random.default_rng(0)
-    case = draw(random, Type.F16, 5, 100)
+    case = draw(random, F16, 5, 100)
     assert_accurate(driver, replace(case, sinks=np.array([-3, 0, 4, 30], np.float32)))
     assert_accurate(driver, replace(case, soft_cap=3))
     assert_accurate(driver, replace(case, max_bias=8, mask=case.mask - np.arange(100)[::-1]))
@@ -99,7 +97,7 @@ def test_sinks_soft_caps_and_alibi_equal_float64(driver):
 
 @pytest.mark.parametrize("size", [1e-4, 1, 3000])
 def test_a_long_context_is_accurate_for_values_of_any_size(driver, size):
-    case = draw(np.random.default_rng(0), Type.F16, 2, 9000, heads=1)
+    case = draw(np.random.default_rng(0), F16, 2, 9000, heads=1)
     assert_accurate(driver, replace(case, v=case.v * np.float32(size)), threads=2)
 
 
@@ -127,14 +125,14 @@ def test_a_row_has_the_same_bits_in_any_batch_and_any_order_of_cells(driver, kin
 
 def test_a_list_of_cells_gives_what_moving_them_does(driver):
     random = np.random.default_rng(0)
-    case, order = draw(random, Type.F16, 3, 70), random.permutation(70)[:50].astype(np.int32)
+    case, order = draw(random, F16, 3, 70), random.permutation(70)[:50].astype(np.int32)
     listed = replace(case, mask=case.mask[..., order]).run(driver, cells=order[None])
     assert_same_bits(listed, case.with_cells(order).run(driver))
 
 
 @pytest.mark.parametrize("part", ["k", "v"])
 def test_a_cell_that_is_not_a_number_spoils_only_the_rows_that_see_it(driver, part):
-    case = draw(np.random.default_rng(0), Type.F16, 4, 50)
+    case = draw(np.random.default_rng(0), F16, 4, 50)
     clean = case.run(driver)
     getattr(case, part)[0, 48] = np.nan
     result = case.run(driver)

@@ -49,7 +49,7 @@ def assert_runs_on_stock(folder, tiny, reason, *, has_fix=True):
 
 def test_the_fastest_are_on_by_default_and_doctor_says_so():
     name = kernels.in_use().name
-    assert name in ("avx512", "avx2", "neon")
+    assert name in ("avx512", "avxvnni", "avx2", "neon")
     assert kernels.in_use().fingerprint == build_kernels.fingerprint(), "Rebuild them with run.py."
     assert f"localspec's, for {name}." in run("doctor").stdout
 

@@ -75,9 +75,9 @@ size_t attention_work_size(const ggml_tensor& op, int threads) {
     return arena.size();
 }
 
-void attend(const Thread& thread, const ggml_tensor& op) {
-    Arena arena(thread.wdata);
-    Round round(op, arena, thread.nth);
+void attend(Thread& thread, const ggml_tensor& op) {
+    Arena arena(thread.work);
+    Round round(op, arena, thread.count);
     const int64_t rows = round.q.ne[1];
     const int64_t heads = round.k.ne[2];
     for (round.slice = 0; round.slice < round.q.ne[3]; round.slice++) {
@@ -85,11 +85,11 @@ void attend(const Thread& thread, const ggml_tensor& op) {
             for (round.first_row = 0; round.first_row < rows; round.first_row += round.most_rows) {
                 round.heads = std::min(round.most_heads, heads - round.first_head);
                 round.rows = std::min(round.most_rows, rows - round.first_row);
-                if (round.slice || round.first_head || round.first_row) wait_for_all(thread);
+                if (round.slice || round.first_head || round.first_row) thread.wait_for_all();
                 score_keys(thread, round);
-                wait_for_all(thread);
+                thread.wait_for_all();
                 weigh_scores(thread, round);
-                wait_for_all(thread);
+                thread.wait_for_all();
                 sum_values(thread, round);
             }
         }

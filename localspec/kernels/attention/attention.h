@@ -7,11 +7,12 @@
 #pragma once
 
 #include "ggml_api.h"
+#include "thread.h"
 
 namespace localspec {
 
 bool can_attend(const ggml_tensor& op);
 size_t attention_work_size(const ggml_tensor& op, int threads);
-void attend(const Thread& thread, const ggml_tensor& op);
+void attend(Thread& thread, const ggml_tensor& op);
 
 }  // namespace localspec

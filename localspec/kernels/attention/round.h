@@ -5,6 +5,7 @@
 
 #include "ggml_api.h"
 #include "simd/simd.h"
+#include "thread.h"
 
 namespace localspec {
 

@@ -120,7 +120,7 @@ void score_tile(const Round& round, const Workspace& own, int64_t tile, int64_t 
 }  // namespace
 
 void score_keys(const Thread& thread, const Round& round) {
-    const Workspace own = round.workspace(thread.ith);
+    const Workspace own = round.workspace(thread.index);
     const auto options = load<Options>(round.op.op_params);
     const Decoder decode = find_decoder(round.k.type);
     const int64_t size = round.padded_key_size;
@@ -133,12 +133,12 @@ void score_keys(const Thread& thread, const Round& round) {
     std::fill_n(own.peaks, round.queries(), splat(-INFINITY));
 
     Prefetcher prefetcher;
-    for (int64_t tile = thread.ith; tile < round.tiles; tile += thread.nth) {
+    for (int64_t tile = thread.index; tile < round.tiles; tile += thread.count) {
         read_masks(round, own, tile);
         if (!round.is_seen(tile)) continue;
         const char* cells[kTileCells];
         round.find_cells(round.k, tile, cells);
-        prefetcher.aim(round, round.k, tile + thread.nth, 0, round.heads * round.k.nb[2],
+        prefetcher.aim(round, round.k, tile + thread.count, 0, round.heads * round.k.nb[2],
                        round.queries() * kTileVectors);
         for (int64_t head = 0; head < round.heads; head++) {
             decode({cells, head * round.k.nb[2], 0, round.k.ne[0]}, size, own.cells);
@@ -148,18 +148,18 @@ void score_keys(const Thread& thread, const Round& round) {
 }
 
 void weigh_scores(const Thread& thread, const Round& round) {
-    const Workspace own = round.workspace(thread.ith);
+    const Workspace own = round.workspace(thread.index);
     // The copies of the queries have served, so their place holds each one's largest score.
     float* largest = own.queries;
     std::fill_n(largest, round.queries(), -INFINITY);
-    for (int other = 0; other < thread.nth; other++) {
+    for (int other = 0; other < thread.count; other++) {
         const Floats* peaks = round.workspace(other).peaks;
         for (int64_t query = 0; query < round.queries(); query++) {
             largest[query] = std::max(largest[query], largest_lane(peaks[query]));
         }
     }
     std::fill_n(own.sums, round.queries(), 0);
-    for (int64_t tile = thread.ith; tile < round.tiles; tile += thread.nth) {
+    for (int64_t tile = thread.index; tile < round.tiles; tile += thread.count) {
         for (int64_t row = 0; row < round.rows; row++) {
             if (!round.seen[tile * round.rows + row]) continue;
             for (int64_t head = 0; head < round.heads; head++) {

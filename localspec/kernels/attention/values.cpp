@@ -87,11 +87,11 @@ class ValueSums {
   public:
     ValueSums(const Thread& thread, const Round& round)
         : round_(round),
-          own_(round.workspace(thread.ith)),
+          own_(round.workspace(thread.index)),
           decode_(find_decoder(round.v.type, true)),
-          triples_(share(thread, round.heads * round.spans * round.rows)),
+          triples_(thread.share(round.heads * round.spans * round.rows)),
           spans_{triples_.begin / round.rows, divide_up(triples_.end, round.rows)},
-          threads_(thread.nth) {}
+          threads_(thread.count) {}
 
     void run() {
         if (triples_.begin == triples_.end) return;

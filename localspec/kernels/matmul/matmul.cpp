@@ -1,183 +1,158 @@
 #include "matmul/matmul.h"
 
-#include <atomic>
 #include <new>
 
-#include "matmul/inputs.h"
-#include "matmul/kernel.h"
 #include "matmul/packed.h"
+#include "matmul/panel.h"
 #include "matmul/routing.h"
 
 namespace localspec {
 namespace {
 
-// This covers the latency of memory at the speed that one core reads it, and several of the largest
-// blocks of a panel, whose lines are not read in order.
-constexpr size_t kPrefetchBytes = 8192;
-// A thread takes at least so many bytes of weights at a time, since each jump starts a stream cold.
-constexpr size_t kLeastClaimBytes = 16384;
+// This covers the latency of memory at the speed that one core reads a strip.
+constexpr int64_t kPrefetchBytes = 2048;
+constexpr int64_t kMostAheadBytes =
+    32768;  // So much of each strip of a later product is prefetched.
+constexpr int64_t kLeastClaimBytes = 16384;
 
-size_t row_size(ggml_type type, int64_t values) {
-    const ggml_type_traits& traits = *ggml_api.type_traits(type);
-    return values / traits.blck_size * traits.type_size;
-}
+// A thread's share of the panels is one stream of weights. Others join in when theirs are done, so
+// that fast and slow cores end together.
+struct Cursor {
+    std::atomic<int64_t> next;
+    char padding[2 * kCacheLine]{};  // Processors fetch lines in pairs.
+};
 
-// This is one thread's view of a product. All of them prepare the inputs, and then claim panels.
+// This is one thread's view of a product. All of them prepare the inputs, and then take panels.
 class Product {
   public:
     Product(const ggml_tensor& op, Arena& arena, int thread, int threads)
         : op_(op),
           weights_(*op.src[0]),
           kernel_(find_kernel(weights_)),
-          panels_(divide_up(weights_.ne[1], kLanes)) {
-        if (kernel_) {
-            blocks_ = kernel_->blocks(weights_);
-            input_bytes_ = blocks_ * kernel_->input_bytes;
-        } else {
-            input_bytes_ =
-                row_size(ggml_api.cpu_traits(weights_.type)->vec_dot_type, weights_.ne[0]);
+          panels_(Panel::count(weights_)),
+          blocks_(kernel_ ? kernel_->blocks(weights_) : 1),
+          strip_bytes_(kLanes * static_cast<int64_t>(std::max<size_t>(weights_.nb[1], 1))),
+          cursors_(arena.take<Cursor>(threads)),
+          product_(weights_, kernel_) {
+        prepared_.row_bytes =
+            kernel_ ? blocks_ * kernel_->input_bytes : weights_.ne[0] * sizeof(float);
+        prepared_.data = arena.take<char>(count_rows(*op.src[1]) * prepared_.row_bytes);
+        for (int other = 0; other < threads; other++) {
+            const Routing routing(op, arena);
+            if (other == thread) routing_ = routing;
         }
-        next_panel_ = arena.take<std::atomic<int64_t>>(1);
-        inputs_ = arena.take<char>(Routing::most_rows(op) * input_bytes_);
-        Arena one;
-        take_workspace(one);
-        arena.take<char>(thread * one.size());
-        take_workspace(arena);
-        arena.take<char>((threads - 1 - thread) * one.size());
     }
 
-    void run(const Thread& thread) {
+    void run(Thread& thread) {
         if (op_.op == GGML_OP_MUL_MAT) {
-            routing_.route_slices(op_);
+            routing_.route_slices(op_, prepared_);
         } else {
-            routing_.route_experts(op_, thread.ith == 0);
+            routing_.route_experts(op_, prepared_, thread.index == 0);
         }
-        if (thread.ith == 0) new (next_panel_) std::atomic<int64_t>(0);
-        for (int64_t g = 0; g < routing_.group_count; g++) prepare(thread, routing_.groups[g]);
-        wait_for_all(thread);
-
-        // Claims shrink with the work that is left, so that fast and slow cores end together.
         const int64_t total = routing_.group_count * panels_;
-        const auto least =
-            static_cast<int64_t>(1 + kLeastClaimBytes / (kLanes * weights_.nb[1] + 1));
-        for (int64_t end = 0; end < total;) {
-            const int64_t left = total - next_panel_->load(std::memory_order_relaxed);
-            const int64_t count = std::max(least, left / (2 * int64_t{thread.nth}));
-            const int64_t begin = next_panel_->fetch_add(count, std::memory_order_relaxed);
-            end = std::min(begin + count, total);
-            for (int64_t at = begin; at < end; at++) {
-                const Group& group = routing_.groups[at / panels_];
-                const int64_t column = at % panels_ * kLanes;
-                const auto columns =
-                    static_cast<int>(std::min<int64_t>(kLanes, weights_.ne[1] - column));
-                if (kernel_) {
-                    multiply_panel(group, column, columns);
-                } else {
-                    multiply_row_by_row(group, column, columns);
-                }
-            }
+        if (total == 0) return;
+        const Range own = thread.share(total);
+        const int64_t middle = own.begin + (own.end - own.begin) / 2;
+        new (cursors_ + thread.index) Cursor{middle};
+        prepare(thread);
+        // This wait is better spent on the first weights of this product than on those of the next.
+        Thread waiting = thread;
+        waiting.upcoming = panel_at(std::min(own.begin, total - 1)).upcoming();
+        waiting.unfetched = kMostAheadBytes;
+        waiting.wait_for_all();
+        thread.waits = waiting.waits;
+        fetch_from_others(prepared_.data, count_rows(*op_.src[1]) * prepared_.row_bytes);
+
+        multiply_panels(thread, {own.begin, middle}, own.end);
+        for (int turn = 0; turn < thread.count; turn++) {
+            const int owner = (thread.index + turn) % thread.count;
+            take_panels(thread, cursors_[owner].next, thread.share(total, owner).end);
         }
     }
 
   private:
-    // Each thread has these to itself.
-    void take_workspace(Arena& arena) {
-        routing_ = Routing(op_, arena);
-        spare_ = arena.take<char>(kernel_ ? 2 * panel_bytes() : 0);
-    }
-
-    [[nodiscard]] size_t panel_bytes() const { return kLanes * kernel_->row_bytes(weights_); }
-
-    static int tile_rows(const Group& group, int64_t first) {
-        return static_cast<int>(std::min<int64_t>(kTileRows, group.count - first));
-    }
-
-    void prepare(const Thread& thread, const Group& group) const {
-        const Row* rows = routing_.rows + group.first;
-        char* inputs = inputs_ + group.first * input_bytes_;
-        if (!kernel_) {
-            const ggml_type type = ggml_api.cpu_traits(weights_.type)->vec_dot_type;
-            const auto [begin, end] = share(thread, group.count);
-            for (int64_t r = begin; r < end; r++) {
-                ggml_api.cpu_traits(type)->from_float(rows[r].input, inputs + r * input_bytes_,
-                                                      weights_.ne[0]);
+    // Threads divide the blocks of all the rows.
+    void prepare(const Thread& thread) const {
+        const ggml_tensor& inputs = *op_.src[1];
+        auto [at, end] = thread.share(count_rows(inputs) * blocks_);
+        const size_t block_bytes = prepared_.row_bytes / blocks_;
+        fetch_from_others<true>(prepared_.data + at * block_bytes, (end - at) * block_bytes);
+        while (at < end) {
+            const int64_t row = at / blocks_;
+            const int64_t first = at % blocks_;
+            const int64_t count = std::min(end - at, blocks_ - first);
+            const float* from = nth_row<float>(inputs, row);
+            if (kernel_) {
+                kernel_->prepare(from + first * kernel_->block_values, count,
+                                 prepared_.row(row) + first * kernel_->input_bytes);
+            } else {
+                const ggml_type type = ggml_api.cpu_traits(weights_.type)->vec_dot_type;
+                ggml_api.cpu_traits(type)->from_float(from, prepared_.row(row), inputs.ne[0]);
             }
-            return;
-        }
-        // Threads divide the blocks, so that each writes one stretch of every tile.
-        const auto [begin, end] = share(thread, blocks_);
-        for (int64_t r = 0; r < group.count; r++) {
-            const int64_t first = r - r % kTileRows;
-            const int count = tile_rows(group, first);
-            char* place =
-                inputs + first * input_bytes_ + (begin * count + r - first) * kernel_->input_bytes;
-            kernel_->prepare(rows[r].input + begin * kernel_->block_values, end - begin, count,
-                             place);
+            at += count;
         }
     }
 
-    // Weights that a GPU may also read, or that are mapped from a file, keep ggml's form. Each of
-    // their panels is packed when its turn comes, while the next one's rows are prefetched.
-    [[nodiscard]] const char* pack_into_spare(const char* rows, int columns) const {
-        size_t stride = weights_.nb[1];
-        if (columns < kLanes) {
-            char* padded = spare_ + panel_bytes();
-            const size_t bytes = kernel_->row_bytes(weights_);
-            for (int lane = 0; lane < kLanes; lane++) {
-                std::memcpy(padded + lane * bytes, rows + std::min(lane, columns - 1) * stride,
-                            bytes);
-            }
-            rows = padded;
-            stride = bytes;
+    // Claims shrink with the work that is left, since each of them stalls the processor.
+    void take_panels(Thread& thread, std::atomic<int64_t>& next, int64_t end) {
+        const int64_t least = divide_up(kLeastClaimBytes, kStrips * strip_bytes_);
+        for (int64_t left = 0; (left = end - next.load(std::memory_order_relaxed)) > 0;) {
+            const int64_t count = std::max(least, left / 2);
+            const int64_t begin = next.fetch_add(count, std::memory_order_relaxed);
+            multiply_panels(thread, {begin, std::min(begin + count, end)}, end);
         }
-        kernel_->pack_panel(rows, stride, blocks_, spare_);
-        return spare_;
     }
 
-    void multiply_panel(const Group& group, int64_t column, int columns) const {
-        const char* panel = group.weights + column * weights_.nb[1];
-        const char* upcoming = panel + kPrefetchBytes;
-        if (columns < kLanes || !is_packed(weights_)) {
-            upcoming = panel + panel_bytes();
-            panel = pack_into_spare(panel, columns);
-        }
-        for (int64_t first = 0; first < group.count; first += kTileRows) {
-            Floats sums[kTileRows];
-            const int count = tile_rows(group, first);
-            const Row* rows = routing_.rows + group.first + first;
-            kernel_->multiply(panel, upcoming, blocks_,
-                              inputs_ + (group.first + first) * input_bytes_, count, sums);
-            for (int r = 0; r < count; r++) {
-                if (columns == kLanes) {
-                    store(rows[r].output + column, sums[r]);
-                } else {
-                    std::memcpy(rows[r].output + column, sums + r, columns * sizeof(float));
+    // Panels are numbered [group][panel].
+    [[nodiscard]] Panel panel_at(int64_t at) const {
+        return {weights_, routing_.groups[at / panels_].weights, at % panels_};
+    }
+
+    // The share that these panels belong to stops at `end`.
+    void multiply_panels(Thread& thread, Range panels, int64_t end) {
+        // Weights in ggml's form are read across all of a strip's rows at once, so the prefetching
+        // must be a whole strip ahead.
+        const int64_t ahead = divide_up(kPrefetchBytes, strip_bytes_);
+        const int64_t distance = is_packed(weights_) ? kPrefetchBytes : ahead * strip_bytes_;
+        for (int64_t at = panels.begin; at < panels.end;) {
+            const Group& group = routing_.groups[at / panels_];
+            const int64_t base = at - at % panels_;
+            const int64_t stop = std::min(panels.end, base + panels_);
+            // From here on, the weights that follow in memory are not the next to be read.
+            const int64_t jump = std::min(end, base + panels_) - ahead;
+            for (int64_t row = 0; row < group.count; row += PanelProduct::kMostRows) {
+                const int64_t count = std::min<int64_t>(PanelProduct::kMostRows, group.count - row);
+                product_.set_rows(routing_.inputs + group.first + row,
+                                  routing_.outputs + group.first + row, static_cast<int>(count));
+                for (int64_t n = at; n < stop; n++) {
+                    const Panel panel(weights_, group.weights, n - base);
+                    const bool jumps = n >= jump && strip_bytes_ <= kMostAheadBytes;
+                    product_.multiply(
+                        panel, jumps ? beyond(thread, n + ahead, end) : panel.upcoming(distance));
                 }
             }
+            at = stop;
         }
     }
 
-    // A type without a kernel is slower, but ggml's one-row dot product is invariant too.
-    void multiply_row_by_row(const Group& group, int64_t column, int columns) const {
-        const ggml_vec_dot_t dot = ggml_api.cpu_traits(weights_.type)->vec_dot;
-        for (int64_t r = group.first; r < group.first + group.count; r++) {
-            for (int64_t c = column; c < column + columns; c++) {
-                dot(static_cast<int>(weights_.ne[0]), routing_.rows[r].output + c, 0,
-                    group.weights + c * weights_.nb[1], 0, inputs_ + r * input_bytes_, 0, 1);
-            }
-        }
+    // Returns a later panel of a share, or after its end one of the next product.
+    Upcoming beyond(Thread& thread, int64_t at, int64_t end) const {
+        if (at < end || thread.unfetched <= 0) return panel_at(std::min(at, end - 1)).upcoming();
+        const Upcoming of_next_product = thread.upcoming;
+        thread.upcoming.skip(strip_bytes_);
+        thread.unfetched -= strip_bytes_;
+        return of_next_product;
     }
 
     const ggml_tensor& op_;
     const ggml_tensor& weights_;
     const Kernel* kernel_;
     int64_t panels_;  // This counts the panels of one matrix.
-    int64_t blocks_ = 0;
-    size_t input_bytes_ = 0;  // This is the size of one prepared row.
-    std::atomic<int64_t>* next_panel_ = nullptr;
-    char* inputs_ = nullptr;
+    int64_t blocks_, strip_bytes_;
+    Cursor* cursors_;
+    PreparedRows prepared_{};
     Routing routing_;
-    char* spare_ = nullptr;
+    PanelProduct product_;
 };
 
 }  // namespace
@@ -190,7 +165,7 @@ bool can_multiply(const ggml_tensor& op) {
     if (inputs.type != GGML_TYPE_F32 || inputs.nb[0] != sizeof(float) || op.type != GGML_TYPE_F32)
         return false;
     // ggml itself requires that the values of a row of weights are contiguous.
-    return find_kernel(weights) || ggml_api.cpu_traits(weights.type)->vec_dot;
+    return find_kernel(weights) || float_kernel(weights.type);
 }
 
 size_t multiply_work_size(const ggml_tensor& op, int threads) {
@@ -199,9 +174,16 @@ size_t multiply_work_size(const ggml_tensor& op, int threads) {
     return arena.size();
 }
 
-void multiply(const Thread& thread, const ggml_tensor& op) {
-    Arena arena(thread.wdata);
-    Product(op, arena, thread.ith, thread.nth).run(thread);
+void multiply(Thread& thread, const ggml_tensor& op) {
+    Arena arena(thread.work);
+    Product(op, arena, thread.index, thread.count).run(thread);
+}
+
+void announce(Thread& thread, const ggml_tensor& op) {
+    const ggml_tensor& weights = *op.src[0];
+    const auto [begin, end] = thread.share(Panel::count(weights));
+    thread.upcoming = Panel(weights, row_of(weights, 0), begin).upcoming();
+    thread.unfetched = std::min<int64_t>((end - begin) * kLanes * weights.nb[1], kMostAheadBytes);
 }
 
 }  // namespace localspec

@@ -1,10 +1,11 @@
-// Weight tensors that are stored as panels.
+// Weight tensors that are stored as strips.
 //
-// Every whole group of kLanes rows of each matrix is a panel, in the place of those rows. Rows that
+// Every whole group of kLanes rows of each matrix is a strip, in the place of those rows. Rows that
 // are left over stay as ggml stores them.
 #pragma once
 
 #include "ggml_api.h"
+#include "thread.h"
 
 namespace localspec {
 
@@ -18,12 +19,16 @@ bool pack(ggml_tensor& tensor, const char* data);
 // Puts a packed tensor, or the one behind a view, back into ggml's form for good.
 void unpack(ggml_tensor& tensor);
 
-// Tells whether a packed tensor or view has its panels where the kernels look for them.
-bool has_whole_panels(const ggml_tensor& tensor);
+// Some architectures slice or reshape a weight, or give it to an operation of ggml's. That tensor
+// goes back to ggml's form, where the kernels give the same bits a little more slowly.
+void unpack_sources(const ggml_tensor& op, int first);
 
-// GET_ROWS reads embeddings from panels, so that tied ones are resident only once.
+// Tells whether a packed tensor or view has its strips where the kernels look for them.
+bool has_whole_strips(const ggml_tensor& tensor);
+
+// GET_ROWS reads embeddings from strips, so that tied ones are resident only once.
 bool can_get_rows(const ggml_tensor& op);
 size_t get_rows_work_size(const ggml_tensor& op, int threads);
-void get_rows(const Thread& thread, const ggml_tensor& op);
+void get_rows(Thread& thread, const ggml_tensor& op);
 
 }  // namespace localspec

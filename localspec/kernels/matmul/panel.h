@@ -1,119 +1,71 @@
-// Panels: the layout in which the kernels read weights.
-//
-// A panel is kLanes consecutive rows of a weight matrix, each of which makes one output column. Its
-// blocks are ggml's, transposed in 32-bit words so that each row has a lane to itself. Inputs are
-// broadcast to all lanes and no lane meets another, so an output depends on nothing but its own
-// weights and inputs. A panel takes exactly the bytes of its rows.
+// Multiplying one panel by some rows, on one thread.
 #pragma once
 
-#include <algorithm>
-
-#include "simd/simd.h"
+#include "matmul/kernel.h"
 
 namespace localspec {
 
-// A layout says how one of ggml's blocks divides into words. The one or two odd bytes that are left
-// over stand first or last in the block, and after the words in a panel.
-template <class Block, int kBlockValues, bool kOddBytesFirst = true>
-struct Layout {
-    static constexpr int kValues = kBlockValues;
-    static constexpr int kBytes = sizeof(Block);
-    static constexpr int kWords = kBytes / 4;
-    static constexpr int kOddBytes = kBytes % 4;
-    static constexpr int kWordsAt = kOddBytesFirst ? kOddBytes : 0;
-    static constexpr int kOddBytesAt = kOddBytesFirst ? 0 : 4 * kWords;
-    // A format of 16-bit values may ask for each of its vectors to go through `split_halves`.
-    static constexpr bool kSplitsHalves = false;
+struct Strip {
+    const char* weights;
+    int64_t column, columns;  // These are its outputs in each row of the result.
 };
 
-// This is one block of each of a panel's rows.
-template <class Format>
-struct PanelBlock {
-    static constexpr int kBytes = Format::kBytes * kLanes;
+// Where the strips are an odd number, the last panel has its first one twice.
+struct Panel {
+    Strip strips[kStrips];
 
-    const char* data;
-    const char* upcoming;  // These bytes will be needed later. They may lie outside the tensor.
-
-    [[nodiscard]] INLINE Words word(int index) const {
-        return load<Words>(data + index * kVectorBytes);
+    static int64_t count(const ggml_tensor& weights) {
+        return divide_up(weights.ne[1], kStrips * kLanes);
     }
-    [[nodiscard]] INLINE const char* odd_bytes() const {
-        return data + Format::kWords * kVectorBytes;
-    }
-    [[nodiscard]] INLINE Floats odd_half() const { return widen_halves(load<Halves>(odd_bytes())); }
 
-    // Asks for memory in several parts, so that it arrives while the arithmetic goes on.
-    INLINE void prefetch(int part = 0, int parts = 1) const {
-        constexpr int kLines = (kBytes + kCacheLine - 1) / kCacheLine;
+    INLINE Panel(const ggml_tensor& weights, const char* matrix, int64_t index) {
         UNROLLED
-        for (int line = part * kLines / parts; line < (part + 1) * kLines / parts; line++) {
-            __builtin_prefetch(upcoming + line * kCacheLine, 0, 2);
+        for (int s = 0; s < kStrips; s++) {
+            int64_t column = (s * count(weights) + index) * kLanes;
+            if (column >= weights.ne[1]) column = index * kLanes;
+            const int64_t columns = std::min<int64_t>(kLanes, weights.ne[1] - column);
+            strips[s] = {matrix + column * weights.nb[1], column, columns};
         }
+    }
+
+    [[nodiscard]] Upcoming upcoming(int64_t offset = 0) const {
+        return {{strips[0].weights + offset, strips[1].weights + offset}, 0};
     }
 };
 
-template <int kHigh>
-constexpr int interleave_lanes(int lane) {
-    return (lane & 1 ? kLanes : 0) + (lane & ~3) + 2 * kHigh + lane % 4 / 2;
-}
+// A panel goes slab by slab. Each slab may be packed and decoded, and then meets each tile.
+class PanelProduct {
+  public:
+    static constexpr int kMostRows = 128;
 
-template <int kHigh>
-constexpr int interleave_pairs(int lane) {
-    return (lane & 2 ? kLanes : 0) + (lane & ~3) + 2 * kHigh + lane % 2;
-}
+    PanelProduct(const ggml_tensor& weights, const Kernel* kernel);
 
-// Lane r of `words[i]` becomes word i of row r.
-INLINE void load_transposed(const char* rows, size_t stride, Words (&words)[4]) {
-    Words pairs[4];
-    UNROLLED
-    for (int i = 0; i < 4; i += 2) {
-        const Words a = load_quads(rows + i * stride, 4 * stride);
-        const Words b = load_quads(rows + (i + 1) * stride, 4 * stride);
-        pairs[i] = shuffle<interleave_lanes<0>>(a, b);
-        pairs[i + 1] = shuffle<interleave_lanes<1>>(a, b);
-    }
-    UNROLLED
-    for (int i = 0; i < 2; i++) {
-        words[2 * i] = shuffle<interleave_pairs<0>>(pairs[i], pairs[i + 2]);
-        words[2 * i + 1] = shuffle<interleave_pairs<1>>(pairs[i], pairs[i + 2]);
-    }
-}
+    // The panels that follow will meet these rows, whose inputs are prepared.
+    void set_rows(const char* const* inputs, float* const* outputs, int count);
+    // The passes over the slabs share the prefetching of as many bytes as the panel has.
+    void multiply(const Panel& panel, const Upcoming& upcoming);
 
-// Makes a panel of kLanes rows that lie `stride` bytes apart.
-template <class Format>
-void pack_panel(const char* rows, size_t stride, int64_t blocks, char* panel) {
-    for (int64_t b = 0; b < blocks; b++, rows += Format::kBytes, panel += Format::kBytes * kLanes) {
-        UNROLLED
-        for (int next = 0; next < Format::kWords; next += 4) {
-            const int first = std::min(next, Format::kWords - 4);  // The last four may overlap.
-            Words words[4];
-            load_transposed(rows + Format::kWordsAt + 4 * first, stride, words);
-            UNROLLED
-            for (int i = next - first; i < 4; i++) {
-                const Words word = Format::kSplitsHalves ? split_halves(words[i]) : words[i];
-                store(panel + (first + i) * kVectorBytes, word);
-            }
-        }
-        UNROLLED
-        for (int lane = 0; lane < kLanes; lane++) {
-            std::memcpy(panel + Format::kWords * kVectorBytes + lane * Format::kOddBytes,
-                        rows + lane * stride + Format::kOddBytesAt, Format::kOddBytes);
-        }
-    }
-}
+  private:
+    [[nodiscard]] bool needs_packing(const Strip& strip) const;
+    const char* pack(const Strip& strip, const Slab& slab, char* to);
+    void add_tiles(const Panel& panel, Slab& slab, bool is_last);
+    void multiply_row_by_row(const Strip& strip) const;
 
-// Recovers one row of a panel, as ggml stores it.
-template <class Format>
-void unpack_row(const char* panel, int lane, int64_t blocks, char* row) {
-    constexpr int kUnit = Format::kSplitsHalves ? 2 : 4;
-    for (int64_t b = 0; b < blocks; b++, row += Format::kBytes, panel += Format::kBytes * kLanes) {
-        for (int at = 0; at < 4 * Format::kWords; at += kUnit) {
-            std::memcpy(row + Format::kWordsAt + at, panel + at * kLanes + lane * kUnit, kUnit);
-        }
-        std::memcpy(row + Format::kOddBytesAt,
-                    panel + Format::kWords * kVectorBytes + lane * Format::kOddBytes,
-                    Format::kOddBytes);
-    }
-}
+    const ggml_tensor* weights_;
+    const Kernel* kernel_;
+    bool is_packed_;
+    int64_t blocks_ = 0, most_blocks_ = 0;
+
+    const char* const* inputs_ = nullptr;
+    float* const* outputs_ = nullptr;
+    int rows_ = 0, tile_rows_ = 0, rows_in_larger_tiles_ = 0;
+    bool decodes_ = false, is_one_pass_ = false;
+    size_t bytes_a_pass_ = 0;  // Each pass prefetches so much for each block of a strip.
+
+    // In the shared work buffer, other cores' prefetchers would keep taking these lines away.
+    Sums sums_[kMostRows];
+    alignas(kCacheLine) char decoded_[kSlabBytes];
+    char packed_[kStrips][kSlabBytes / kStrips], padded_[kSlabBytes / kStrips];
+};
 
 }  // namespace localspec

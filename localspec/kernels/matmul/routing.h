@@ -3,61 +3,63 @@
 
 #include <algorithm>
 
-#include "ggml_api.h"
-#include "simd/vector.h"
+#include "matmul/kernel.h"
+#include "thread.h"
 
 namespace localspec {
 
-struct Row {
-    const float* input;
-    float* output;
-};
-
-// A group is a matrix, with the consecutive entries of `Routing::rows` that it multiplies.
+// A group is a matrix, with the consecutive rows of a routing that it multiplies.
 struct Group {
     const char* weights;
     int64_t first, count;
 };
 
+// Each row of the inputs is prepared once, however many experts it meets.
+struct PreparedRows {
+    char* data;
+    size_t row_bytes;
+
+    [[nodiscard]] char* row(int64_t index) const { return data + index * row_bytes; }
+};
+
 // Each thread works out the same routing for itself, which is quicker than waiting for one of them.
 struct Routing {
-    Row* rows = nullptr;
+    const char** inputs = nullptr;  // A tile prefetches from the entries after its own.
+    float** outputs = nullptr;
     Group* groups = nullptr;
     int64_t group_count = 0;
 
-    static int64_t most_rows(const ggml_tensor& op) { return op.ne[1] * op.ne[2] * op.ne[3]; }
-
     Routing() = default;
     Routing(const ggml_tensor& op, Arena& arena)
-        : rows(arena.take<Row>(most_rows(op))),
+        : inputs(arena.take<const char*>(count_rows(op) + kTileRows)),
+          outputs(arena.take<float*>(count_rows(op))),
           groups(arena.take<Group>(op.src[0]->ne[2] * op.src[0]->ne[3])) {}
 
     // In MUL_MAT, each matrix serves as many consecutive slices of the inputs.
-    void route_slices(const ggml_tensor& op) {
+    void route_slices(const ggml_tensor& op, PreparedRows prepared) {
         const ggml_tensor& weights = *op.src[0];
         const int64_t shared2 = op.ne[2] / weights.ne[2];
         const int64_t shared3 = op.ne[3] / weights.ne[3];
         const int64_t count = op.ne[1] * shared2 * shared3;
-        for (; group_count < weights.ne[2] * weights.ne[3]; group_count++) {
+        for (int64_t next = 0; group_count < weights.ne[2] * weights.ne[3]; group_count++) {
             const int64_t w2 = group_count % weights.ne[2];
             const int64_t w3 = group_count / weights.ne[2];
-            groups[group_count] = {row_of(weights, 0, w2, w3), group_count * count, count};
-            Row* next = rows + group_count * count;
+            groups[group_count] = {row_of(weights, 0, w2, w3), next, count};
             for (int64_t slice = 0; slice < shared2 * shared3; slice++) {
                 const int64_t i2 = w2 * shared2 + slice % shared2;
                 const int64_t i3 = w3 * shared3 + slice / shared2;
-                for (int64_t i1 = 0; i1 < op.ne[1]; i1++) {
-                    *next++ = {row_of<float>(*op.src[1], i1, i2, i3),
-                               row_of<float>(op, i1, i2, i3)};
+                for (int64_t i1 = 0; i1 < op.ne[1]; i1++, next++) {
+                    inputs[next] = prepared.row((i3 * op.ne[2] + i2) * op.ne[1] + i1);
+                    outputs[next] = row_of<float>(op, i1, i2, i3);
                 }
             }
         }
     }
 
     // In MUL_MAT_ID, ids[token][choice] names an expert. An id of -1 gives a row of zeros.
-    void route_experts(const ggml_tensor& op, bool writes_zeros) {
+    void route_experts(const ggml_tensor& op, PreparedRows prepared, bool writes_zeros) {
         const ggml_tensor& weights = *op.src[0];
-        const ggml_tensor& inputs = *op.src[1];
+        const int64_t inputs_a_token = op.src[1]->ne[1];
         for (int64_t expert = 0; expert < weights.ne[2]; expert++)
             groups[expert] = {row_of(weights, 0, expert), 0, 0};
         for_each_choice(*op.src[2], [&](int64_t choice, int64_t token, int32_t expert) {
@@ -72,9 +74,9 @@ struct Routing {
         }
         for_each_choice(*op.src[2], [&](int64_t choice, int64_t token, int32_t expert) {
             if (expert < 0) return;
-            rows[groups[expert].first + groups[expert].count++] = {
-                row_of<float>(inputs, choice % inputs.ne[1], token),
-                row_of<float>(op, choice, token)};
+            const int64_t next = groups[expert].first + groups[expert].count++;
+            inputs[next] = prepared.row(token * inputs_a_token + choice % inputs_a_token);
+            outputs[next] = row_of<float>(op, choice, token);
         });
         const auto is_idle = [](const Group& group) { return group.count == 0; };
         group_count = std::remove_if(groups, groups + weights.ne[2], is_idle) - groups;

@@ -1,4 +1,5 @@
-// The vector layer for AVX2, with FMA and F16C. reference.h describes each function.
+// The vector layer for AVX2, with FMA and F16C and perhaps AVX-VNNI. reference.h describes each
+// function.
 #pragma once
 
 #include <immintrin.h>
@@ -25,16 +26,48 @@ INLINE Words load_quads(const char* from, size_t stride) {
     return Words(_mm256_set_m128i(load<__m128i>(from + stride), load<__m128i>(from)));
 }
 
-INLINE Words load_everywhere(const void* from) { return load<uint32_t>(from) - Words{}; }
-
-INLINE Words look_up(const int8_t* table, Words indices) {
-    const __m256i entries = _mm256_broadcastsi128_si256(load<__m128i>(table));
-    return Words(_mm256_shuffle_epi8(entries, __m256i(indices)));
+INLINE Words look_up(Words tables, Words indices) {
+    return Words(_mm256_shuffle_epi8(__m256i(tables), __m256i(indices)));
 }
 
-// Partial sums stay in 16 bits, which saves a multiplication for every four weights.
+// The gather instruction is slower than this on AMD's processors, and far slower on those of
+// Intel's whose microcode mitigates Downfall.
+INLINE Words gather(const uint32_t* table, const uint32_t* indices) {
+    const auto entry = [=](int lane) INLINE_LAMBDA {
+        return __m256i(load_everywhere(table + indices[lane]));
+    };
+    const auto pair = [=](int lane) INLINE_LAMBDA {
+        return _mm256_blend_epi32(entry(lane), entry(lane + 1), 0xaa);
+    };
+    return Words(_mm256_blend_epi32(_mm256_blend_epi32(pair(0), pair(2), 0xcc),
+                                    _mm256_blend_epi32(pair(4), pair(6), 0xcc), 0xf0));
+}
+
+#if defined(KERNELS_AVXVNNI)
+
+constexpr bool kHasNarrowPartials = false;
+constexpr int kSignedOffset = 128;
+
 INLINE Ints partial_dot(Ints partial, Words weights, Words inputs) {
-    return Ints(Shorts(partial) + Shorts(_mm256_maddubs_epi16(__m256i(weights), __m256i(inputs))));
+    return Ints(_mm256_dpbusd_avx_epi32(__m256i(partial), __m256i(weights), __m256i(inputs)));
+}
+
+#else
+
+// Partial sums stay in 16 bits, which saves a multiplication for every four weights.
+constexpr bool kHasNarrowPartials = true;
+constexpr int kSignedOffset = 0;
+
+INLINE Ints partial_dot(Ints partial, Words weights, Words inputs) {
+    Shorts sum = Shorts(partial) + Shorts(_mm256_maddubs_epi16(__m256i(weights), __m256i(inputs)));
+    asm("" : "+x"(sum));  // GCC would otherwise postpone the additions, and run out of registers.
+    return Ints(sum);
+}
+
+// An offset would saturate the 16-bit pairs, so each weight's sign moves to its input.
+INLINE Ints signed_dot(Ints partial, Words weights, Words inputs) {
+    return partial_dot(partial, Words(_mm256_abs_epi8(__m256i(weights))),
+                       Words(_mm256_sign_epi8(__m256i(inputs), __m256i(weights))));
 }
 
 INLINE int32_t make_partial(int32_t low, int32_t high) {
@@ -42,19 +75,16 @@ INLINE int32_t make_partial(int32_t low, int32_t high) {
 }
 
 INLINE Ints make_scale(Ints factors) {
-    return Ints(Words(factors) << 16 | (Words(factors) & 0xffff));
+    const Words low_halves = Words{0, 4, 8, 12, 0, 4, 8, 12} * 0x01010101 + 0x01000100;
+    return Ints(look_up(Words(factors), low_halves));
 }
 
 INLINE Ints add_scaled(Ints total, Ints partial, Ints scale) {
-    return total + Ints(_mm256_madd_epi16(__m256i(partial), __m256i(scale)));
+    total += Ints(_mm256_madd_epi16(__m256i(partial), __m256i(scale)));
+    asm("" : "+x"(total));
+    return total;
 }
 
-// An offset would saturate the 16-bit pairs, so each weight's sign moves to its input.
-constexpr int kSignedOffset = 0;
-INLINE Ints signed_dot(Ints total, Words weights, Words inputs) {
-    const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(__m256i(weights)),
-                                               _mm256_sign_epi8(__m256i(inputs), __m256i(weights)));
-    return add_scaled(total, Ints(pairs), make_scale(splat(1)));
-}
+#endif
 
 }  // namespace localspec

@@ -22,25 +22,19 @@ INLINE Words load_quads(const char* from, size_t stride) {
     return Words(_mm512_inserti32x4(quads, load<__m128i>(from + 3 * stride), 3));
 }
 
-INLINE Words load_everywhere(const void* from) { return load<uint32_t>(from) - Words{}; }
-
-INLINE Words look_up(const int8_t* table, Words indices) {
-    const __m512i entries = _mm512_broadcast_i32x4(load<__m128i>(table));
-    return Words(_mm512_shuffle_epi8(entries, __m512i(indices)));
+INLINE Words look_up(Words tables, Words indices) {
+    return Words(_mm512_shuffle_epi8(__m512i(tables), __m512i(indices)));
 }
+
+INLINE Words gather(const uint32_t* table, const uint32_t* indices) {
+    return Words(_mm512_i32gather_epi32(load<__m512i>(indices), table, sizeof *table));
+}
+
+constexpr bool kHasNarrowPartials = false;
+constexpr int kSignedOffset = 128;
 
 INLINE Ints partial_dot(Ints partial, Words weights, Words inputs) {
     return Ints(_mm512_dpbusd_epi32(__m512i(partial), __m512i(weights), __m512i(inputs)));
-}
-
-INLINE int32_t make_partial(int32_t low, int32_t high) { return low + high; }
-INLINE Ints make_scale(Ints factors) { return factors; }
-INLINE Ints add_scaled(Ints total, Ints partial, Ints scale) { return total + partial * scale; }
-
-// VNNI wants unsigned weights, and flipping the top bit adds 128.
-constexpr int kSignedOffset = 128;
-INLINE Ints signed_dot(Ints total, Words weights, Words inputs) {
-    return partial_dot(total, weights ^ 0x80808080, inputs);
 }
 
 }  // namespace localspec

@@ -25,23 +25,20 @@ INLINE void store_bytes(int8_t* to, Ints values) {
 }
 
 INLINE Words load_quads(const char* from, size_t /*stride*/) { return load<Words>(from); }
-INLINE Words load_everywhere(const void* from) { return load<uint32_t>(from) - Words{}; }
 
-INLINE Words look_up(const int8_t* table, Words indices) {
-    return Words(vqtbl1q_s8(vld1q_s8(table), uint8x16_t(indices)));
+INLINE Words look_up(Words tables, Words indices) {
+    return Words(vqtbl1q_u8(uint8x16_t(tables), uint8x16_t(indices)));
 }
+
+INLINE Words gather(const uint32_t* table, const uint32_t* indices) {
+    return Words{table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+}
+
+constexpr bool kHasNarrowPartials = false;
+constexpr int kSignedOffset = 0;
 
 INLINE Ints partial_dot(Ints partial, Words weights, Words inputs) {
     return Ints(vdotq_s32(int32x4_t(partial), int8x16_t(weights), int8x16_t(inputs)));
-}
-
-INLINE int32_t make_partial(int32_t low, int32_t high) { return low + high; }
-INLINE Ints make_scale(Ints factors) { return factors; }
-INLINE Ints add_scaled(Ints total, Ints partial, Ints scale) { return total + partial * scale; }
-
-constexpr int kSignedOffset = 0;
-INLINE Ints signed_dot(Ints total, Words weights, Words inputs) {
-    return partial_dot(total, weights, inputs);
 }
 
 }  // namespace localspec

@@ -48,53 +48,33 @@ INLINE void store_bytes(int8_t* to, Ints values) {
 // Loads each quad, a group of four lanes, from `stride` bytes after the one before it.
 INLINE Words load_quads(const char* from, size_t /*stride*/) { return load<Words>(from); }
 
-// Loads the same four bytes into every lane.
-INLINE Words load_everywhere(const void* from) { return load<uint32_t>(from) - Words{}; }
-
-INLINE int unsigned_byte(uint32_t word, int index) {
-    return static_cast<uint8_t>(word >> 8 * index);
+// Replaces each byte, which is below 16, with that byte of the same quad of `tables`.
+INLINE Words look_up(Words tables, Words indices) {
+    Bytes result{};
+    for (int i = 0; i < kVectorBytes; i++) result[i] = Bytes(tables)[Bytes(indices)[i]];
+    return Words(result);
 }
-INLINE int signed_byte(uint32_t word, int index) { return static_cast<int8_t>(word >> 8 * index); }
 
-// Replaces each byte, which is below 16, with that entry of the table.
-INLINE Words look_up(const int8_t* table, Words indices) {
+// Each lane gets the entry that its own index names.
+INLINE Words gather(const uint32_t* table, const uint32_t* indices) {
     Words result{};
-    for (int i = 0; i < kLanes; i++) {
-        for (int b = 0; b < 4; b++) {
-            result[i] |= uint32_t{static_cast<uint8_t>(table[unsigned_byte(indices[i], b)])}
-                         << 8 * b;
-        }
-    }
+    for (int i = 0; i < kLanes; i++) result[i] = table[indices[i]];
     return result;
 }
 
-// Adds the four products of each lane's bytes, for weights from 0 to 127 and signed inputs.
-//
-// The result is a partial sum, which only `add_scaled` may read. An instruction set may keep it as
-// two 16-bit halves, one for bytes 0 and 1 and one for bytes 2 and 3. Each half must therefore end
-// within 16 bits, though it may wrap on the way.
-INLINE Ints partial_dot(Ints partial, Words weights, Words inputs) {
-    for (int i = 0; i < kLanes; i++) {
-        for (int b = 0; b < 4; b++) {
-            partial[i] += signed_byte(weights[i], b) * signed_byte(inputs[i], b);
-        }
-    }
-    return partial;
-}
-
-// Makes one lane of a partial sum from its two halves.
-INLINE int32_t make_partial(int32_t low, int32_t high) { return low + high; }
-
-// Prepares 16-bit factors for `add_scaled`.
-INLINE Ints make_scale(Ints factors) { return factors; }
-
-INLINE Ints add_scaled(Ints total, Ints partial, Ints scale) { return total + partial * scale; }
-
-// Adds the four products of each lane's signed bytes, after adding kSignedOffset to each weight.
-// No input is -128. The result is an ordinary sum.
+// An instruction set may keep a partial sum as two 16-bit halves, one for bytes 0 and 1 and one for
+// bytes 2 and 3. Each half must then end within 16 bits, though it may wrap on the way. It defines
+// the functions at the start of simd.h for itself.
+constexpr bool kHasNarrowPartials = false;
+// An instruction set that multiplies only unsigned weights adds this to signed ones.
 constexpr int kSignedOffset = 0;
-INLINE Ints signed_dot(Ints total, Words weights, Words inputs) {
-    return partial_dot(total, weights, inputs);
+
+// Adds the four products of each lane's bytes, for weights from 0 to 127 and signed inputs. The
+// result is a partial sum, which only `add_scaled` may read.
+INLINE Ints partial_dot(Ints partial, Words weights, Words inputs) {
+    for (int i = 0; i < kVectorBytes; i++)
+        partial[i / 4] += SignedBytes(weights)[i] * SignedBytes(inputs)[i];
+    return partial;
 }
 
 }  // namespace localspec

@@ -7,7 +7,7 @@
 
 #if defined(KERNELS_AVX512)
 #include "simd/avx512.h"
-#elif defined(KERNELS_AVX2)
+#elif defined(KERNELS_AVX2) || defined(KERNELS_AVXVNNI)
 #include "simd/avx2.h"
 #elif defined(KERNELS_NEON)
 #include "simd/neon.h"
@@ -16,6 +16,24 @@
 #endif
 
 namespace localspec {
+
+#if !defined(KERNELS_AVX2)
+
+// This is `partial_dot` for signed weights, to each of which it adds kSignedOffset. No input is
+// -128.
+INLINE Ints signed_dot(Ints partial, Words weights, Words inputs) {
+    return partial_dot(partial, weights ^ kSignedOffset * 0x01010101U, inputs);
+}
+
+// Makes one lane of a partial sum from its two halves.
+INLINE int32_t make_partial(int32_t low, int32_t high) { return low + high; }
+
+// Prepares 16-bit factors for `add_scaled`.
+INLINE Ints make_scale(Ints factors) { return factors; }
+
+INLINE Ints add_scaled(Ints total, Ints partial, Ints scale) { return total + partial * scale; }
+
+#endif
 
 template <class Vector>
 INLINE Vector larger(Vector a, Vector b) {

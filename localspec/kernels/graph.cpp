@@ -1,0 +1,172 @@
+#include "graph.h"
+
+#include <algorithm>
+
+#include "attention/attention.h"
+#include "matmul/matmul.h"
+#include "matmul/packed.h"
+
+namespace localspec {
+namespace {
+
+constexpr int64_t kFewValues = 8192;  // One thread is done with these before several could meet.
+char run_mark;                        // The `extra` of a run's node points here.
+
+// This MUL weighs the outputs of experts, and ggml takes it one value at a time.
+bool can_scale_rows(const ggml_tensor& op) {
+    const ggml_tensor& factors = *op.src[1];
+    const auto is_plain = [](const ggml_tensor* each) {
+        return each->type == GGML_TYPE_F32 && each->nb[0] == sizeof(float) && !is_packed(*each);
+    };
+    return factors.ne[0] == 1 && op.ne[0] % kLanes == 0 && count_rows(factors) == count_rows(op) &&
+           is_plain(&op) && is_plain(op.src[0]) && is_plain(&factors);
+}
+
+void scale_rows(Thread& thread, const ggml_tensor& op) {
+    const auto [begin, end] = thread.share(count_rows(op));
+    for (int64_t row = begin; row < end; row++) {
+        const float* from = nth_row<float>(*op.src[0], row);
+        const float factor = *nth_row<float>(*op.src[1], row);
+        auto* to = nth_row<float>(op, row);
+        for (int64_t i = 0; i < op.ne[0]; i += kLanes)
+            store(to + i, load<Floats>(from + i) * factor);
+    }
+}
+
+size_t no_work(const ggml_tensor& /*op*/, int /*threads*/) { return 0; }
+
+// An image's encoder always has the same batches, so it needs no invariance. They have a thousand
+// rows or more, and its weights are never packed, and there ggml's own kernels are faster.
+bool is_of_an_encoder(const ggml_tensor& op) {
+    if (op.op == GGML_OP_FLASH_ATTN_EXT) return !op.src[3];  // A language model always has a mask.
+    return op.op == GGML_OP_MUL_MAT && std::strncmp(op.src[0]->name, "v.", 2) == 0;
+}
+
+const Operation* find_operation(const ggml_tensor& op) {
+    static constexpr Operation kProduct = {can_multiply, multiply_work_size, multiply};
+    static constexpr Operation kAttention = {can_attend, attention_work_size, attend};
+    static constexpr Operation kLookup = {can_get_rows, get_rows_work_size, get_rows};
+    static constexpr Operation kScaling = {can_scale_rows, no_work, scale_rows};
+    const Operation* found = nullptr;
+    if (op.op == GGML_OP_MUL_MAT || op.op == GGML_OP_MUL_MAT_ID) found = &kProduct;
+    if (op.op == GGML_OP_FLASH_ATTN_EXT) found = &kAttention;
+    if (op.op == GGML_OP_GET_ROWS) found = &kLookup;
+    if (op.op == GGML_OP_MUL) found = &kScaling;
+    return found && !is_of_an_encoder(op) && found->can_run(op) ? found : nullptr;
+}
+
+int64_t count_values(const ggml_tensor& tensor) { return tensor.ne[0] * count_rows(tensor); }
+
+// These operations take time in proportion to their values, and give the same bits on any number of
+// threads.
+bool is_small(const ggml_tensor& op) {
+    switch (op.op) {
+        case GGML_OP_SET_ROWS:
+        case GGML_OP_SUM_ROWS:
+            return count_values(*op.src[0]) <= kFewValues;
+        case GGML_OP_ADD:
+        case GGML_OP_ADD_ID:
+        case GGML_OP_ARGSORT:
+        case GGML_OP_CLAMP:
+        case GGML_OP_CONCAT:
+        case GGML_OP_CONT:
+        case GGML_OP_CPY:
+        case GGML_OP_DIV:
+        case GGML_OP_GET_ROWS:
+        case GGML_OP_GLU:
+        case GGML_OP_L2_NORM:
+        case GGML_OP_MUL:
+        case GGML_OP_NORM:
+        case GGML_OP_RMS_NORM:
+        case GGML_OP_ROPE:
+        case GGML_OP_SCALE:
+        case GGML_OP_SOFT_MAX:
+        case GGML_OP_UNARY:
+            return count_values(op) <= kFewValues;
+        default:
+            return false;
+    }
+}
+
+}  // namespace
+
+Run::Run() {
+    const ggml_custom_op_params params{nullptr, GGML_N_TASKS_MAX, this};
+    node_.op = GGML_OP_CUSTOM;
+    node_.flags = GGML_TENSOR_FLAG_COMPUTE;
+    node_.extra = &run_mark;
+    std::fill_n(node_.ne, GGML_MAX_DIMS, 1);
+    store(node_.op_params, params);
+}
+
+Run* Run::of(const ggml_tensor& node) {
+    if (node.extra != &run_mark) return nullptr;
+    return static_cast<Run*>(load<ggml_custom_op_params>(node.op_params).userdata);
+}
+
+void Run::add(const ggml_cgraph& graph, int index, const Operation* operation) {
+    if (operation || steps_.empty() || steps_.back().operation) {
+        steps_.push_back({operation, graph, nullptr, {}});
+        steps_.back().nodes.nodes += index;
+    }
+    ggml_cgraph& nodes = steps_.back().nodes;
+    nodes.n_nodes = static_cast<int>(graph.nodes + index + 1 - nodes.nodes);
+}
+
+size_t Run::work_size(int threads) {
+    size_t size = 0;
+    const ggml_tensor* next_product = nullptr;
+    for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
+        const ggml_tensor& op = *step->nodes.nodes[0];
+        step->next_product = next_product;
+        if (!step->operation) {
+            step->plan = ggml_api.plan(&step->nodes, 1, nullptr);
+            size = std::max(size, step->plan.work_size);
+            continue;
+        }
+        unpack_sources(op, has_whole_strips(*op.src[0]));
+        size = std::max(size, step->operation->work_size(op, threads));
+        if (op.op == GGML_OP_MUL_MAT) next_product = &op;
+        if (op.op == GGML_OP_MUL_MAT_ID) next_product = nullptr;  // Its experts are not yet known.
+    }
+    return size;
+}
+
+void Run::compute(const ggml_compute_params& params) {
+    Thread thread{params.ith, params.nth, params.wdata, &barrier_};
+    const ggml_tensor* announced = nullptr;
+    for (Step& step : steps_) {
+        if (&step != steps_.data()) thread.wait_for_all();
+        if (step.next_product != announced) {
+            announced = step.next_product;
+            thread.unfetched = 0;
+            if (announced) announce(thread, *announced);
+        }
+        if (step.operation) {
+            step.operation->run(thread, *step.nodes.nodes[0]);
+        } else if (thread.index == 0) {
+            step.plan.work_data = static_cast<uint8_t*>(params.wdata);
+            ggml_api.compute(&step.nodes, &step.plan);
+        }
+    }
+}
+
+ShortGraph::ShortGraph(const ggml_cgraph& graph) : graph_(graph) {
+    for (int index = 0; index < graph.n_nodes; index++) {
+        ggml_tensor& op = *graph.nodes[index];
+        if (ggml_op_is_empty(op.op) || !(op.flags & GGML_TENSOR_FLAG_COMPUTE) || !count_values(op))
+            continue;
+        const Operation* operation = find_operation(op);
+        if (!operation && !is_small(op)) {
+            nodes_.push_back(&op);
+            continue;
+        }
+        if (nodes_.empty() || !Run::of(*nodes_.back()))
+            nodes_.push_back(runs_.emplace_back().node());
+        runs_.back().add(graph, index, operation);
+    }
+    graph_.nodes = nodes_.data();
+    graph_.n_nodes = static_cast<int>(nodes_.size());
+}
+
+}  // namespace localspec
