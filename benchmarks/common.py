@@ -43,10 +43,14 @@ def encode(pair, case, reasoning=None):
 
 
 def server_flags(setting):
-    """A setting names its draft as localspec does, and llama-server wants the file."""
+    """A setting names its draft as localspec does. A value is a word, True, or several words."""
     if draft := setting.get("model-draft"):
         setting = setting | {"model-draft": obtain(draft, TerminalReporter()).shards[0]}
-    return [word for flag, value in setting.items() for word in (f"--{flag}", str(value))]
+    words = []
+    for flag, value in setting.items():
+        for each in value if isinstance(value, list) else [value]:
+            words += [f"--{flag}"] if each is True else [f"--{flag}", str(each)]
+    return words
 
 
 def spec_bench_sample(path, count):

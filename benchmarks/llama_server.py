@@ -1,8 +1,9 @@
-"""llama-server, built from the llama.cpp that localspec runs on, as a lane of a race."""
+"""llama-server or a fork of it, as a lane of a race. By default it is built from our llama.cpp."""
 
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tarfile
@@ -49,19 +50,23 @@ def build():
 class Server(Lane):
     """The process is stopped except during its slices. Use as a context manager."""
 
-    def __init__(self, model, flags, threads):
+    def __init__(self, model, flags, threads, program=None):
         super().__init__()
         self._folder = tempfile.TemporaryDirectory(prefix="localspec-")
-        socket, self._log = (Path(self._folder.name, name) for name in ("server.sock", "log"))
-        command = [build(), "--model", model, "--host", socket, "--threads", str(threads)]
+        self._log = Path(self._folder.name, "log")
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            host, port = free.getsockname()
+        command = [program or build(), "--model", model, "--threads", str(threads)]
+        command += ["--host", host, "--port", str(port)]
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
                 [*command, *COMMON_FLAGS.split(), *flags], stdout=log, stderr=log
             )
         # A stopped server's idle connections time out, so none is kept.
         limits = httpx2.Limits(max_keepalive_connections=0)
-        transport = httpx2.HTTPTransport(uds=str(socket), limits=limits)
-        self.http = httpx2.Client(transport=transport, base_url="http://server", timeout=None)
+        self.http = httpx2.Client(
+            base_url=f"http://{host}:{port}", limits=limits, timeout=None, trust_env=False
+        )
         self._reader = ThreadPoolExecutor(1)
 
     def __enter__(self):

@@ -56,9 +56,6 @@ class Lane:
     def reset(self):
         Lane.__init__(self)
 
-    def progress(self):
-        return self.result, self.elapsed
-
 
 class Localspec(Lane):
     def __init__(self, pair):
@@ -80,22 +77,6 @@ class Localspec(Lane):
             if self.elapsed >= deadline:
                 return True
         return False
-
-
-class Elsewhere:
-    """This stands for a lane that a `Remote` holds."""
-
-    def __init__(self, remote):
-        self._remote, self.begin = remote, remote.begin
-
-    def reset(self):
-        self._remote.reset()
-        self.result, self.elapsed = Result(0, 0.0, 0.0), 0.0
-
-    def run_slice(self):
-        unfinished = self._remote.run_slice()
-        self.result, self.elapsed = self._remote.progress()
-        return unfinished
 
 
 def race(limits, prompt, sampling):

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import runpy
 import time
 
 _SPIN_SECONDS = 0.01  # for which idle OpenMP threads still hold their cores
@@ -11,7 +10,7 @@ _SPIN_SECONDS = 0.01  # for which idle OpenMP threads still hold their cores
 class Remote:
     """Calls of its methods go to `make(*arguments)` in a child process.
 
-    `kernels` is a value of LOCALSPEC_KERNELS, or a script that plugs others into the stock ones.
+    `kernels` is a value of LOCALSPEC_KERNELS.
     """
 
     def __init__(self, kernels, make, *arguments):
@@ -40,10 +39,7 @@ class Remote:
 
 
 def _serve(pipe, kernels, make, arguments):
-    is_script = kernels.endswith(".py")
-    os.environ["LOCALSPEC_KERNELS"] = "stock" if is_script else kernels
-    if is_script:
-        runpy.run_path(kernels)
+    os.environ["LOCALSPEC_KERNELS"] = kernels
     served = make(*arguments)
     pipe.send(None)
     while True:

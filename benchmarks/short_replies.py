@@ -1,72 +1,42 @@
-"""Replies of 8 to 32 tokens with no flags, against plain decoding.
+"""The whole request against plain decoding, had the reply ended at each of its tokens."""
 
-    python short_replies.py MODEL question.jsonl
-
-The prompts are Spec-Bench's shortest kinds. The engine is not told when a reply will be cut off.
-"""
-
-import argparse
-import random
-from dataclasses import replace
-from pathlib import Path
 from statistics import geometric_mean
 
-from common import GREEDY, encode, open_pair
+from common import GREEDY, open_pair
 from race import Localspec, race
+from workloads import Workloads
 
-from localspec.engine.events import Step
-from localspec.prompts.reader import read_cases
-
-CATEGORIES = ("translation", "qa", "math_reasoning")
-SHORTEST, LONGEST, UNLIMITED = 8, 32, 1024
+LENGTHS = (range(1, 9), range(9, 33), range(33, 65))
+_UNLIMITED = 1024
 
 
-class CutOff(Localspec):
+class Timeline(Localspec):
+    """It notes when each token comes. The engine is not told where the reply will be cut off."""
+
     def begin(self, prompt, sampling, max_tokens):
-        super().begin(prompt, sampling, UNLIMITED)
-        self._events = self._until(self._events, max_tokens)
+        super().begin(prompt, sampling, _UNLIMITED)
+        self.times, self._wanted = [], max_tokens
 
-    @staticmethod
-    def _until(events, wanted):
-        """Tokens beyond the cut are not counted, as those beyond an end token are not."""
-        for event in events:
-            if isinstance(event, Step):
-                event = replace(event, tokens=min(event.tokens, wanted))
-                wanted -= event.tokens
-            yield event
-            if not wanted:
-                return
+    def reached(self, tokens):
+        super().reached(tokens)
+        self.times += [self.elapsed] * (tokens - len(self.times))
+
+    def work(self):
+        return super().work() and len(self.times) < self._wanted
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("model")
-    parser.add_argument("questions", type=Path, help="Spec-Bench's, as JSON Lines")
-    parser.add_argument("--prompts", type=int, default=50)
-    parser.add_argument("--draft", action="append", default=[], help="as for chat")
-    options, chance = parser.parse_args(), random.Random(0)
-    cases = [case for case in read_cases(options.questions) if case.category in CATEGORIES]
-    rates, wholes = [], []
-    with (
-        open_pair(options.model, "none") as alone,
-        open_pair(options.model, *options.draft) as drafting,
-    ):
-        lanes = CutOff(alone), CutOff(drafting)
-        for case in chance.sample(cases, len(cases)):
-            prompt = encode(alone, {"prompt": case.turns[0]}, "off")
-            limits = dict.fromkeys(lanes, chance.randint(SHORTEST, LONGEST))
-            plain, ours = race(limits, prompt, GREEDY).values()
-            if ours.tokens >= SHORTEST:
-                rates.append(ours.rate / plain.rate)
-                wholes.append(plain.seconds / ours.seconds)
-            if len(rates) == options.prompts:
-                break
-    for label, ratios in (("Tokens/s", rates), ("Whole request", wholes)):
-        print(
-            f"{label}: {geometric_mean(ratios):.3f}× over {len(ratios)} replies, the worst "
-            f"{min(ratios):.2f}×, {sum(each < 0.97 for each in ratios)} under 0.97×"
-        )
-
-
-if __name__ == "__main__":
-    main()
+def compare(model, options):
+    speedups = {lengths: [] for lengths in LENGTHS}
+    with open_pair(model, "none") as alone, open_pair(model) as drafting:
+        lanes = plain, ours = Timeline(alone), Timeline(drafting)
+        cases = Workloads(alone).chat(options.questions, options.sample)
+        race(dict.fromkeys(lanes, 2), cases[0].prompt[:8], GREEDY)
+        for case in cases:
+            race(dict.fromkeys(lanes, LENGTHS[-1][-1]), case.prompt, GREEDY)
+            ratios = [theirs / own for theirs, own in zip(plain.times, ours.times, strict=False)]
+            for lengths, found in speedups.items():
+                found += ratios[lengths.start - 1 : lengths.stop - 1]
+    print(f"\n| {model}, {len(cases)} prompts | Mean | Worst | Endings |")
+    for lengths, found in speedups.items():
+        cells = f"{geometric_mean(found):.3f}× | {min(found):.3f}× | {len(found)}"
+        print(f"| {lengths[0]} to {lengths[-1]} tokens | {cells} |")

@@ -183,7 +183,7 @@ class Sequence:
             batches = prefill_chunks(target, tokens, len(tokens), boundaries, images)
         cached = self.statistics.cached_tokens = len(target.tokens)
 
-        self.policy.start(tokens, self.sampler, self._request)
+        self.policy.start(tokens, self.sampler, self._request, cached)
         active = self.policy.activate(tokens, self.budget(self._share))
         for batch in batches:
             yield from self._prefill_drafters(active)  # A head can go only as far as the target.

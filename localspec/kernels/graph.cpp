@@ -5,33 +5,13 @@
 #include "attention/attention.h"
 #include "matmul/matmul.h"
 #include "matmul/packed.h"
+#include "rows/rows.h"
 
 namespace localspec {
 namespace {
 
 constexpr int64_t kFewValues = 8192;  // One thread is done with these before several could meet.
 char run_mark;                        // The `extra` of a run's node points here.
-
-// This MUL weighs the outputs of experts, and ggml takes it one value at a time.
-bool can_scale_rows(const ggml_tensor& op) {
-    const ggml_tensor& factors = *op.src[1];
-    const auto is_plain = [](const ggml_tensor* each) {
-        return each->type == GGML_TYPE_F32 && each->nb[0] == sizeof(float) && !is_packed(*each);
-    };
-    return factors.ne[0] == 1 && op.ne[0] % kLanes == 0 && count_rows(factors) == count_rows(op) &&
-           is_plain(&op) && is_plain(op.src[0]) && is_plain(&factors);
-}
-
-void scale_rows(Thread& thread, const ggml_tensor& op) {
-    const auto [begin, end] = thread.share(count_rows(op));
-    for (int64_t row = begin; row < end; row++) {
-        const float* from = nth_row<float>(*op.src[0], row);
-        const float factor = *nth_row<float>(*op.src[1], row);
-        auto* to = nth_row<float>(op, row);
-        for (int64_t i = 0; i < op.ne[0]; i += kLanes)
-            store(to + i, load<Floats>(from + i) * factor);
-    }
-}
 
 size_t no_work(const ggml_tensor& /*op*/, int /*threads*/) { return 0; }
 
@@ -42,17 +22,21 @@ bool is_of_an_encoder(const ggml_tensor& op) {
     return op.op == GGML_OP_MUL_MAT && std::strncmp(op.src[0]->name, "v.", 2) == 0;
 }
 
+constexpr Operation kOperations[] = {
+    {GGML_OP_MUL_MAT, can_multiply, multiply_work_size, multiply},
+    {GGML_OP_MUL_MAT_ID, can_multiply, multiply_work_size, multiply},
+    {GGML_OP_FLASH_ATTN_EXT, can_attend, attention_work_size, attend},
+    {GGML_OP_GET_ROWS, can_get_rows, get_rows_work_size, get_rows},
+    {GGML_OP_GET_ROWS, can_copy_rows, no_work, copy_rows},
+    {GGML_OP_MUL, can_scale_rows, no_work, scale_rows},
+    {GGML_OP_GATED_DELTA_NET, can_run_delta_net, no_work, run_delta_net},
+};
+
 const Operation* find_operation(const ggml_tensor& op) {
-    static constexpr Operation kProduct = {can_multiply, multiply_work_size, multiply};
-    static constexpr Operation kAttention = {can_attend, attention_work_size, attend};
-    static constexpr Operation kLookup = {can_get_rows, get_rows_work_size, get_rows};
-    static constexpr Operation kScaling = {can_scale_rows, no_work, scale_rows};
-    const Operation* found = nullptr;
-    if (op.op == GGML_OP_MUL_MAT || op.op == GGML_OP_MUL_MAT_ID) found = &kProduct;
-    if (op.op == GGML_OP_FLASH_ATTN_EXT) found = &kAttention;
-    if (op.op == GGML_OP_GET_ROWS) found = &kLookup;
-    if (op.op == GGML_OP_MUL) found = &kScaling;
-    return found && !is_of_an_encoder(op) && found->can_run(op) ? found : nullptr;
+    for (const Operation& each : kOperations) {
+        if (each.kind == op.op && !is_of_an_encoder(op) && each.can_run(op)) return &each;
+    }
+    return nullptr;
 }
 
 int64_t count_values(const ggml_tensor& tensor) { return tensor.ne[0] * count_rows(tensor); }

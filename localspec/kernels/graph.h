@@ -15,6 +15,7 @@
 namespace localspec {
 
 struct Operation {
+    ggml_op kind;
     bool (*can_run)(const ggml_tensor& op);
     size_t (*work_size)(const ggml_tensor& op, int threads);
     void (*run)(Thread& thread, const ggml_tensor& op);

@@ -80,7 +80,8 @@ void get_tensor(ggml_backend_buffer_t /*buffer*/, const ggml_tensor* tensor, voi
     std::memcpy(data, row_of(*tensor, 0) + offset, size);
 }
 
-// Every step streams through all the weights, and huge pages spare it most misses of the TLB.
+// Every step streams through all the weights and the cache, and huge pages spare it most misses of
+// the TLB.
 void ask_for_huge_pages([[maybe_unused]] char* start, [[maybe_unused]] size_t size) {
 #ifdef MADV_HUGEPAGE
     constexpr size_t kHugePage = 2 << 20;
@@ -88,6 +89,14 @@ void ask_for_huge_pages([[maybe_unused]] char* start, [[maybe_unused]] size_t si
     if (size >= skipped + kHugePage)
         madvise(start + skipped, (size - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
 #endif
+}
+
+decltype(ggml_backend_buffer_type_i::alloc_buffer) allocate_plainly;
+
+ggml_backend_buffer_t allocate_in_huge_pages(ggml_backend_buffer_type_t type, size_t size) {
+    ggml_backend_buffer_t buffer = allocate_plainly(type, size);
+    if (buffer) ask_for_huge_pages(static_cast<char*>(buffer->iface.get_base(buffer)), size);
+    return buffer;
 }
 
 ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t /*type*/, size_t size) {
@@ -101,7 +110,6 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t /*type*/, size_t size)
     buffer->iface.clear = plain.clear;
     buffer->iface.set_tensor = set_tensor;
     buffer->iface.get_tensor = get_tensor;
-    ask_for_huge_pages(static_cast<char*>(plain.get_base(buffer)), size);
     return buffer;
 }
 
@@ -148,6 +156,7 @@ extern "C" __attribute__((visibility("default"))) const char* localspec_install(
     if (std::strcmp(op_name(GGML_OP_FLASH_ATTN_EXT), "FLASH_ATTN_EXT") != 0) return "ggml_op";
 
     plain_type = cpu_buffer_type();
+    allocate_plainly = std::exchange(plain_type->iface.alloc_buffer, allocate_in_huge_pages);
     buffer_type.iface.get_name = [](ggml_backend_buffer_type_t /*type*/) {
         return "CPU_LOCALSPEC";
     };

@@ -10,7 +10,7 @@ import pytest
 from localspec.drafters.kinds.lookup import LookupDrafter
 from localspec.drafters.kinds.model import ModelDrafter
 from localspec.engine.costs.profiling import TARGET_SIZES
-from localspec.engine.events import Finished
+from localspec.engine.events import Finished, Step
 from localspec.engine.request import Request
 from localspec.engine.spec_decode.drafter_state import (
     LONG_PREFILL,
@@ -145,7 +145,23 @@ def test_a_long_prompt_is_read_by_the_drafter_only_if_the_reply_can_repay_it():
     short, long = Race(FLAT, honest), Race(FLAT, honest)
     assert short.speedup(prompt, tokens=20) == pytest.approx(1)
     assert short.draft.batches == [] and short.engine.policy.pauses == {"draft": LONG_PREFILL}
-    assert long.speedup(prompt, tokens=400) > 1.4
+    assert long.speedup(prompt, tokens=800) > 1.4
+
+
+@pytest.mark.parametrize("length", [30, 300])
+def test_a_reply_may_end_anywhere_without_losing_much_to_the_drafters_prefill(length):
+    prompt = random.Random(0).choices(range(1, 12), k=length)
+
+    def times(engine):
+        """The engine is not told where the reply will end."""
+        events = engine.generate(prompt, Request(sampling=GREEDY, max_tokens=200))
+        return [e.elapsed for e in events if isinstance(e, Step) for _ in range(e.tokens)]
+
+    race = Race(SLOPED, honest)
+    race.engine.policy._lengths.add(2000)
+    speedups = np.divide(times(race.plain), times(race.engine))
+    assert speedups[0] == pytest.approx(1)
+    assert speedups.min() > 0.92 and speedups[-1] > 1.3
 
 
 def test_a_drafter_that_slows_with_depth_is_not_woken_by_its_shallow_costs():
@@ -163,10 +179,9 @@ def test_a_drafter_that_slows_with_depth_is_not_woken_by_its_shallow_costs():
         prompt = random.Random(0).choices(range(1, 12), k=3000)
         target.tokens = prompt[:-1]
         engine = make_engine(target, adaptive(target, models=[drafter]))
-        engine.policy._lengths.add(256)  # Replies have been long enough to repay a cheap prefill.
-        return Outcome(engine, prompt, max_tokens=128).statistics.seconds
+        return Outcome(engine, prompt, max_tokens=600).statistics.seconds
 
-    plain = 128 * FLAT[1] / 1000
+    plain = 600 * FLAT[1] / 1000
     assert reply_seconds(0) > 1.2 * plain
     assert reply_seconds(1 / 500) == pytest.approx(plain)
 

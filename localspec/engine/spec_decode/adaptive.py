@@ -59,7 +59,7 @@ class AdaptivePolicy:
         counts = {state.drafter.name: state.pauses for state in self._states if state.pauses}
         return self._free.pauses | {name: it.most_common(1)[0][0] for name, it in counts.items()}
 
-    def start(self, tokens: Sequence[int], sampler: Sampler, request: Request) -> None:
+    def start(self, tokens: Sequence[int], sampler: Sampler, request: Request, cached: int) -> None:
         if self._generated:
             self._lengths.add(self._generated)
         self._prompt_length, self._generated = len(tokens), 0
@@ -67,8 +67,9 @@ class AdaptivePolicy:
         for stats in self._stats.values():
             stats.acceptance.forget_recent()
         self._free.start(tokens, sampler, request)
+        prefill = self.costs.seconds(len(tokens) - cached, (len(tokens) + cached) // 2)
         for state in self._states:
-            state.start(tokens, sampler)
+            state.start(tokens, sampler, prefill)
 
     def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
         if not self._states:

@@ -44,8 +44,8 @@ class DraftPolicy(Protocol):
     def costs(self) -> CostModel | None:
         """Return the target's cost model, if it has been measured."""
 
-    def start(self, tokens: Sequence[int], sampler: Sampler, request: Request) -> None:
-        """Begin a request whose prompt is `tokens`."""
+    def start(self, tokens: Sequence[int], sampler: Sampler, request: Request, cached: int) -> None:
+        """Begin a request whose prompt is `tokens`. The target has the first `cached`."""
 
     def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
         """Decide which drafters run in this step, and return those that may need a prefill."""
@@ -76,7 +76,7 @@ class FixedPolicy:
         self._models = models
         self.costs = costs
 
-    def start(self, tokens: Sequence[int], sampler: Sampler, request: Request) -> None:
+    def start(self, tokens: Sequence[int], sampler: Sampler, request: Request, cached: int) -> None:
         self._free.start(tokens, sampler, request)
         for drafter in self._models:
             drafter.start(tokens, sampler)

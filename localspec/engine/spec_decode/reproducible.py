@@ -73,8 +73,8 @@ class ReproduciblePolicy:
         costs = FixedCostModel.from_json(self._table.target)
         self._inner = AdaptivePolicy(costs, self._lookup, models, stats)
 
-    def start(self, tokens: Sequence[int], sampler: Sampler, request: Request) -> None:
-        self._inner.start(tokens, sampler, request)
+    def start(self, tokens: Sequence[int], sampler: Sampler, request: Request, cached: int) -> None:
+        self._inner.start(tokens, sampler, request, 0)  # What is cached is not its own doing.
 
     def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
         """Every head prefills beside the target, so that a later request can reuse both caches."""

@@ -31,28 +31,40 @@ struct Q4_0 {
 };
 
 template <class Type, bool kMeasures>
-int32_t decode(const Stretch& stretch, int64_t width, float* to) {
+int32_t decode(const Stretch& stretch, int64_t width, float* __restrict to,
+               Prefetcher& __restrict prefetcher) {
     const int64_t whole = stretch.count / kChunk * kChunk;
     const size_t offset = stretch.head_offset + stretch.first / kChunk * Type::kBytes;
+    const char* const* cells = stretch.cells;
     Ints sizes{};
-    const auto put = [&](float* place, Floats values) {
-        store(place, values);
-        if (kMeasures) sizes = larger(sizes, magnitude_bits(values));
-    };
-    for (int cell = 0; cell < kTileCells; cell++, to += width) {
-        const char* chunk = stretch.cells[cell] + offset;
-        for (int64_t at = 0; at < whole; at += kChunk, chunk += Type::kBytes) {
-            Floats vectors[kChunk / kLanes];
-            UNROLLED
-            for (int i = 0; i < kChunk; i += kLanes) vectors[i / kLanes] = Type::vector(chunk, i);
-            UNROLLED
-            for (int i = 0; i < kChunk; i += kLanes) put(to + at + i, vectors[i / kLanes]);
+    const auto put_chunk = [&](const char* chunk, float* place) INLINE_LAMBDA {
+        Floats vectors[kChunk / kLanes];
+        Ints size{};
+        UNROLLED
+        for (int i = 0; i < kChunk; i += kLanes) vectors[i / kLanes] = Type::vector(chunk, i);
+        UNROLLED
+        for (int i = 0; i < kChunk / kLanes; i++) {
+            store(place + i * kLanes, vectors[i]);
+            size = i ? larger(size, magnitude_bits(vectors[i])) : magnitude_bits(vectors[i]);
         }
-        if (whole < width) {  // Only 16-bit floats can end inside a chunk.
-            char rest[2 * kSpanValues] = {};
-            std::memcpy(rest, chunk, 2 * (stretch.count - whole));
-            for (int i = 0; whole + i < width; i += kLanes)
-                put(to + whole + i, F16::vector(rest, i));
+        if (kMeasures) sizes = larger(sizes, size);
+    };
+    for (int64_t at = 0; at < whole; at += 2 * kChunk) {
+        for (int cell = 0; cell < kTileCells; cell++) {
+            const char* chunk = cells[cell] + offset + at / kChunk * Type::kBytes;
+            if (cell % Prefetcher::kStreams == 0) prefetcher.step();
+            put_chunk(chunk, to + cell * width + at);
+            if (at + kChunk < whole)
+                put_chunk(chunk + Type::kBytes, to + cell * width + at + kChunk);
+        }
+    }
+    for (int cell = 0; whole < width && cell < kTileCells; cell++) {
+        char rest[2 * kSpanValues] = {};  // Only 16-bit floats can end inside a chunk.
+        std::memcpy(rest, cells[cell] + offset + whole / kChunk * Type::kBytes,
+                    2 * (stretch.count - whole));
+        for (int i = 0; whole + i < width; i += kLanes) {
+            store(to + cell * width + whole + i, F16::vector(rest, i));
+            if (kMeasures) sizes = larger(sizes, magnitude_bits(F16::vector(rest, i)));
         }
     }
     return largest_lane(sizes);

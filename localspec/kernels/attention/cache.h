@@ -5,6 +5,38 @@
 
 namespace localspec {
 
+// A prefetcher walks through the next tile while the present one is decoded and its arithmetic goes
+// on. It takes several stretches of cells side by side, since memory gives those faster than one.
+class Prefetcher {
+  public:
+    static constexpr int kStreams = 4;
+
+    void aim(const Round& round, const ggml_tensor& cache, int64_t tile) {
+        round.find_cells(cache, tile, cells_);
+        end_ = round.heads * cache.nb[2];
+        at_ = 0;
+        cell_ = tile < round.own_tiles.end ? 0 : kStreamCells;
+    }
+
+    // Asks for one line of each stream.
+    INLINE void step() {
+        if (cell_ == kStreamCells) return;
+        UNROLLED
+        for (int i = 0; i < kTileCells; i += kStreamCells)
+            __builtin_prefetch(cells_[cell_ + i] + at_, 0, 2);
+        at_ += kCacheLine;
+        if (at_ < end_) return;
+        at_ = 0;
+        cell_++;
+    }
+
+  private:
+    static constexpr int kStreamCells = kTileCells / kStreams;
+    const char* cells_[kTileCells] = {};
+    size_t end_ = 0, at_ = 0;
+    int cell_ = kStreamCells;
+};
+
 // This names the same stretch of values in each cell of a tile.
 struct Stretch {
     const char* const* cells;
@@ -13,47 +45,11 @@ struct Stretch {
 };
 
 // A decoder writes [kTileCells][width] floats, padded with zeros. If asked to measure, it returns
-// the largest of their `magnitude_bits`.
-using Decoder = int32_t (*)(const Stretch& stretch, int64_t width, float* to);
+// the largest of their `magnitude_bits`. It prefetches half as many lines as 16-bit floats take.
+using Decoder = int32_t (*)(const Stretch& stretch, int64_t width, float* to,
+                            Prefetcher& prefetcher);
 
 // Returns null for a type that is not supported.
 Decoder find_decoder(ggml_type type, bool measures = false);
-
-// A prefetcher walks through the next tile in the order of its addresses, a few lines at a time,
-// while the arithmetic on the present tile goes on.
-class Prefetcher {
-  public:
-    // It covers the bytes from `begin` to `end` of each cell in about so many calls of `step`.
-    void aim(const Round& round, const ggml_tensor& cache, int64_t tile, size_t begin, size_t end,
-             int64_t steps) {
-        round.find_cells(cache, tile, cells_);
-        begin_ = at_ = begin;
-        end_ = end;
-        cell_ = 0;
-        lines_ =
-            divide_up(kTileCells * divide_up(static_cast<int64_t>(end - begin), kCacheLine), steps);
-    }
-
-    INLINE void step() {
-        size_t at = at_;
-        int cell = cell_;
-        for (int64_t line = 0; line < lines_ && cell < kTileCells; line++) {
-            __builtin_prefetch(cells_[cell] + at, 0, 2);
-            at += kCacheLine;
-            if (at >= end_) {
-                at = begin_;
-                cell++;
-            }
-        }
-        at_ = at;
-        cell_ = cell;
-    }
-
-  private:
-    const char* cells_[kTileCells] = {};
-    size_t begin_ = 0, end_ = 0, at_ = 0;
-    int cell_ = kTileCells;
-    int64_t lines_ = 0;
-};
 
 }  // namespace localspec

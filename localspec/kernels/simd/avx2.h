@@ -12,6 +12,8 @@ INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c
 INLINE Ints nearest(Floats values) { return Ints(_mm256_cvtps_epi32(values)); }
 INLINE Floats widen_halves(Halves halves) { return _mm256_cvtph_ps(__m128i(halves)); }
 
+INLINE bool any(Ints truths) { return _mm256_movemask_ps(__m256(truths)); }
+
 INLINE Ints load_bytes(const void* from) {
     return Ints(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load<int64_t>(from))));
 }
@@ -33,11 +35,10 @@ INLINE Words look_up(Words tables, Words indices) {
 // The gather instruction is slower than this on AMD's processors, and far slower on those of
 // Intel's whose microcode mitigates Downfall.
 INLINE Words gather(const uint32_t* table, const uint32_t* indices) {
-    const auto entry = [=](int lane) INLINE_LAMBDA {
-        return __m256i(load_everywhere(table + indices[lane]));
-    };
     const auto pair = [=](int lane) INLINE_LAMBDA {
-        return _mm256_blend_epi32(entry(lane), entry(lane + 1), 0xaa);
+        const auto both = load<uint64_t>(indices + lane);
+        return _mm256_blend_epi32(__m256i(load_everywhere(table + (both & UINT32_MAX))),
+                                  __m256i(load_everywhere(table + (both >> 32))), 0xaa);
     };
     return Words(_mm256_blend_epi32(_mm256_blend_epi32(pair(0), pair(2), 0xcc),
                                     _mm256_blend_epi32(pair(4), pair(6), 0xcc), 0xf0));
@@ -59,9 +60,9 @@ constexpr bool kHasNarrowPartials = true;
 constexpr int kSignedOffset = 0;
 
 INLINE Ints partial_dot(Ints partial, Words weights, Words inputs) {
-    Shorts sum = Shorts(partial) + Shorts(_mm256_maddubs_epi16(__m256i(weights), __m256i(inputs)));
-    asm("" : "+x"(sum));  // GCC would otherwise postpone the additions, and run out of registers.
-    return Ints(sum);
+    // GCC would otherwise postpone the additions, and run out of registers.
+    return Ints(in_register(Shorts(partial) +
+                            Shorts(_mm256_maddubs_epi16(__m256i(weights), __m256i(inputs)))));
 }
 
 // An offset would saturate the 16-bit pairs, so each weight's sign moves to its input.
@@ -80,9 +81,7 @@ INLINE Ints make_scale(Ints factors) {
 }
 
 INLINE Ints add_scaled(Ints total, Ints partial, Ints scale) {
-    total += Ints(_mm256_madd_epi16(__m256i(partial), __m256i(scale)));
-    asm("" : "+x"(total));
-    return total;
+    return in_register(total + Ints(_mm256_madd_epi16(__m256i(partial), __m256i(scale))));
 }
 
 #endif

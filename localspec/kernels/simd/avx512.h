@@ -10,6 +10,7 @@ namespace localspec {
 INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE Ints nearest(Floats values) { return Ints(_mm512_cvtps_epi32(values)); }
 INLINE Floats widen_halves(Halves halves) { return _mm512_cvtph_ps(__m256i(halves)); }
+INLINE bool any(Ints truths) { return _mm512_movepi32_mask(__m512i(truths)); }
 INLINE Ints load_bytes(const void* from) { return Ints(_mm512_cvtepi8_epi32(load<__m128i>(from))); }
 INLINE void store_bytes(int8_t* to, Ints values) {
     store(to, _mm512_cvtsepi32_epi8(__m512i(values)));

@@ -14,6 +14,8 @@ INLINE Floats fma(Floats a, Floats b, Floats c) {
 INLINE Ints nearest(Floats values) { return Ints(vcvtnq_s32_f32(float32x4_t(values))); }
 INLINE Floats widen_halves(Halves halves) { return Floats(vcvt_f32_f16(float16x4_t(halves))); }
 
+INLINE bool any(Ints truths) { return vmaxvq_u32(uint32x4_t(truths)); }
+
 INLINE Ints load_bytes(const void* from) {
     const int8x8_t bytes = vreinterpret_s8_u32(vdup_n_u32(load<uint32_t>(from)));
     return Ints(vmovl_s16(vget_low_s16(vmovl_s8(bytes))));

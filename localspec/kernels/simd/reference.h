@@ -33,6 +33,9 @@ INLINE Floats widen_halves(Halves halves) {
     return result;
 }
 
+// Tells whether a comparison held in any lane.
+INLINE bool any(Ints truths) { return truths[0] | truths[1] | truths[2] | truths[3]; }
+
 // Loads one signed byte into each lane.
 INLINE Ints load_bytes(const void* from) {
     Ints result{};

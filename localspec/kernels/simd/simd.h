@@ -91,18 +91,23 @@ constexpr int alternate_quads(int lane) {
     return (lane / 4 * 2 + kOdd) * 4 + lane % 4;
 }
 
-// Lane i of the result is the sum of vector i's lanes. Every vector is summed in the same order.
-INLINE Floats sum_each(Floats (&vectors)[kLanes]) {
+// Sums vectors in pairs, until each quad has a sum of its own lanes from each of four vectors.
+INLINE Floats sum_within_quads(const Floats (&vectors)[4]) {
+    const auto add = [](Floats a, Floats b) INLINE_LAMBDA {
+        return shuffle<alternate_lanes<0>>(a, b) + shuffle<alternate_lanes<1>>(a, b);
+    };
+    return add(add(vectors[0], vectors[1]), add(vectors[2], vectors[3]));
+}
+
+// Quad i of the result is the sum of vector i's quads. Every vector is summed in the same order.
+INLINE Floats sum_quads(Floats (&vectors)[kLanes / 4]) {
     UNROLLED
-    for (int count = kLanes / 2; count > 0; count /= 2) {
+    for (int count = kLanes / 8; count > 0; count /= 2) {
         UNROLLED
         for (int i = 0; i < count; i++) {
             const Floats a = vectors[2 * i];
             const Floats b = vectors[2 * i + 1];
-            vectors[i] =
-                count >= kLanes / 4
-                    ? shuffle<alternate_lanes<0>>(a, b) + shuffle<alternate_lanes<1>>(a, b)
-                    : shuffle<alternate_quads<0>>(a, b) + shuffle<alternate_quads<1>>(a, b);
+            vectors[i] = shuffle<alternate_quads<0>>(a, b) + shuffle<alternate_quads<1>>(a, b);
         }
     }
     return vectors[0];
@@ -122,25 +127,40 @@ INLINE Floats widen_half(Words words, int which) {
         load<Halves>(reinterpret_cast<const char*>(&split) + which * sizeof(Halves)));
 }
 
-// Computes e to the power of x, for x <= 0. It is exactly 0 below -40, and for NaN.
-INLINE Floats exp_of_negative(Floats x) {
+// Replaces each x, which is at most 0, with e to that power. It is exactly 0 below -40, and for
+// NaN. The vectors take each step together, since every step waits for the one before.
+template <int kCount>
+INLINE void exponentiate(Floats (&x)[kCount]) {
     // Adding this constant leaves the nearest integer in the low bits.
     const Floats rounder = splat(0x1.8p23F);
-    const Floats shifted = fma(x, splat(1.44269504F), rounder);
-    const Floats exponent = shifted - rounder;
+    Floats shifted[kCount], rest[kCount], series[kCount];
+    const auto each = [](auto step) INLINE_LAMBDA {
+        UNROLLED
+        for (int i = 0; i < kCount; i++) step(i);
+    };
+    each([&](int i)
+             INLINE_LAMBDA { shifted[i] = in_register(fma(x[i], splat(1.44269504F), rounder)); });
     // ln 2 comes in two parts, of which the first multiplies exactly.
-    const Floats rest =
-        fma(exponent, splat(2.12194440e-4F), fma(exponent, splat(-0.693359375F), x));
-    Floats series = splat(1.0F / 720);
+    each([&](int i) INLINE_LAMBDA {
+        const Floats exponent = shifted[i] - rounder;
+        rest[i] = in_register(
+            fma(exponent, splat(2.12194440e-4F), fma(exponent, splat(-0.693359375F), x[i])));
+        series[i] = splat(1.0F / 720);
+    });
+    constexpr float kTerms[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
     UNROLLED
-    for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
-        series = fma(series, rest, splat(term));
-    }
-    return Floats((Words(series) + (Words(shifted) << 23)) & Words(x > -40.0F));
+    for (const float term : kTerms)
+        each([&](int i)
+                 INLINE_LAMBDA { series[i] = in_register(fma(series[i], rest[i], splat(term))); });
+    each([&](int i) INLINE_LAMBDA {
+        x[i] = Floats((Words(series[i]) + (Words(shifted[i]) << 23)) & Words(x[i] > -40.0F));
+    });
 }
 
 INLINE Floats tanh(Floats x) {
-    const Floats decay = exp_of_negative(Floats(magnitude_bits(x)) * -2.0F);
+    Floats powers[] = {Floats(magnitude_bits(x)) * -2.0F};
+    exponentiate(powers);
+    const Floats decay = powers[0];
     const Floats size = (1.0F - decay) / (1.0F + decay);
     return Floats(Ints(size) | (Ints(x) & INT32_MIN));
 }

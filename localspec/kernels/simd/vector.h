@@ -31,6 +31,7 @@ using Floats = float __attribute__((vector_size(kVectorBytes)));
 using Ints = int32_t __attribute__((vector_size(kVectorBytes)));
 // A word often holds four weights, one in each byte.
 using Words = uint32_t __attribute__((vector_size(kVectorBytes)));
+using Longs = uint64_t __attribute__((vector_size(kVectorBytes)));
 using Shorts = uint16_t __attribute__((vector_size(kVectorBytes)));
 using SignedShorts = int16_t __attribute__((vector_size(kVectorBytes)));
 using Bytes = uint8_t __attribute__((vector_size(kVectorBytes)));
@@ -61,6 +62,15 @@ INLINE void forget_loads() { asm volatile("" ::: "memory"); }
 
 // From here on, a variable has a place in memory, to which `forget_loads` sends it back.
 INLINE void keep_in_memory(const void* variable) { asm volatile("" : : "r"(variable) : "memory"); }
+
+// The compiler computes this value here, and once, rather than wherever it is used.
+template <class Vector>
+INLINE Vector in_register(Vector value) {
+#if defined(__AVX2__)
+    asm("" : "+v"(value));
+#endif
+    return value;
+}
 
 // Subtracting zero changes no value, not even a negative zero, so only the broadcast is compiled.
 INLINE Floats splat(float value) { return value - Floats{}; }

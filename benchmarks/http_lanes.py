@@ -1,0 +1,126 @@
+"""`localspec serve` and other servers as lanes of a race, which get the same HTTP requests."""
+
+import json
+import multiprocessing
+import secrets
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import NamedTuple
+
+import httpx2
+from llama_server import Server
+from race import SLICE_SECONDS, Lane
+
+from localspec.server.listener import Listener
+from localspec.server.loading import ModelSettings
+from localspec.server.service import Service
+from localspec.ui.live.server_view import ServerView
+from localspec.ui.terminal.reporter import TerminalReporter
+
+CHARACTERS_A_TOKEN = 4  # Only the order of the slices depends on it.
+
+
+class Call(NamedTuple):
+    """This request goes to any route, and is answered whole."""
+
+    route: str
+    body: dict
+
+
+def serve(model, flags, parent):
+    """Its policy would take SIGSTOP for a slow step, so it stops itself between two steps."""
+    reporter, listener, deadline = TerminalReporter(), Listener("127.0.0.1", 0), 0.0
+
+    def between_steps():
+        nonlocal deadline
+        if time.monotonic() >= deadline or parent.poll():
+            parent.send(listener.url)
+            while not parent.recv():  # False asks to end a slice early, and may come too late.
+                pass
+            deadline = time.monotonic() + SLICE_SECONDS
+        return False
+
+    settings = ModelSettings(drafts=flags[0], config=flags[1], recalibrate=True)
+    with (
+        ServerView(meter=False) as view,
+        Service().open(model, settings, listener, reporter, view) as pool,
+    ):
+        pool.work(between_steps)
+
+
+class Clients(Lane):
+    """Each sends its next request as soon as it has a reply. A subclass has `http`."""
+
+    clients, remembers = 1, False
+
+    def begin(self, prompts, sampling, max_tokens):
+        """`prompts` has the tokens of one prompt or of several, or it is one `Call`."""
+        self._pool = ThreadPoolExecutor(self.clients)
+        if isinstance(prompts, Call):
+            self._replies = [self._pool.submit(self._call, prompts)]
+            return
+        prompts = prompts if isinstance(prompts[0], list) else [prompts]
+        body = vars(sampling) | {"max_tokens": max_tokens, "stream": True}
+        body["cache_prompt"] = self.remembers
+        self._characters = 0
+        self._replies = [self._pool.submit(self._read, body | {"prompt": p}) for p in prompts]
+
+    def is_done_within(self, seconds):
+        if wait(self._replies, seconds).not_done:
+            return False
+        self.result = self.result._replace(tokens=sum(each.result() for each in self._replies))
+        self._pool.shutdown()
+        return True
+
+    def _call(self, call):
+        """Return the tokens of the reply, or 1 if it has none."""
+        body = call.body | {"cache_prompt": False, "cache_salt": secrets.token_hex()}
+        answer = self.http.post(call.route, json=body).raise_for_status().json()
+        self.reached(1)
+        return answer.get("timings", {}).get("predicted_n", 1)
+
+    def _read(self, body):
+        body = body if self.remembers else body | {"cache_salt": secrets.token_hex()}
+        with self.http.stream("POST", "/v1/completions", json=body) as response:
+            for line in response.raise_for_status().iter_lines():
+                if line.startswith("data: {"):
+                    chunk = json.loads(line.removeprefix("data: "))
+                    (choice,) = chunk["choices"]
+                    self._characters += len(choice["text"])
+                    if choice["text"] or choice["finish_reason"]:  # A keep-alive has neither.
+                        self.reached(1 + self._characters / CHARACTERS_A_TOKEN)
+        return chunk["timings"]["predicted_n"] + self.end_tokens(chunk)
+
+    def end_tokens(self, chunk):
+        return 0
+
+
+class Ours(Clients):
+    def __init__(self, model, flags):
+        super().__init__()
+        context = multiprocessing.get_context("spawn")
+        self._child, theirs = context.Pipe()
+        self._process = context.Process(target=serve, args=(model, flags, theirs), daemon=True)
+        self._process.start()
+        theirs.close()  # so that a child that fails ends the wait
+        self.http = httpx2.Client(base_url=self._child.recv(), timeout=None, trust_env=False)
+
+    def work(self):
+        self._child.send(True)
+        if is_done := self.is_done_within(SLICE_SECONDS):
+            self._child.send(False)
+        self._child.recv()
+        return not is_done
+
+    def close(self):
+        self._process.kill()
+
+    def end_tokens(self, chunk):
+        """Unlike llama-server, localspec does not count it."""
+        return chunk["choices"][0]["finish_reason"] == "stop"
+
+
+class Theirs(Clients, Server):
+    def work(self):
+        with self.running():
+            return not self.is_done_within(SLICE_SECONDS)
