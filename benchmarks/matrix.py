@@ -10,7 +10,6 @@ A peer is the path of llama-server or of ik_llama.cpp's. Without one, llama-serv
 """
 
 import argparse
-import tempfile
 from pathlib import Path
 
 import llama_server
@@ -19,7 +18,7 @@ import short_replies
 import step_costs
 import versus_peers
 
-from localspec.bench.conditions import cpu_name
+from localspec.runtime import devices, native
 from testkit.weight_types import WEIGHT_TYPES
 
 BY_MODEL = {"requests": versus_peers, "short": short_replies, "routes": routes}
@@ -37,7 +36,7 @@ def parse():
     add(
         "--tuned",
         type=Path,
-        default=Path(tempfile.mkdtemp(), "tuned.json"),
+        default=llama_server.FOLDER / "tuned.json",
         help="keeps the peers' best settings",
     )
     add("--workload", **several, choices=["chat", "deep", "agents"], default=["chat"])
@@ -56,11 +55,12 @@ def parse():
 
 def main():
     options = parse()
-    print(cpu_name())
+    native.start()
+    print(devices.cpu().name)
     if options.part == "steps":
-        return step_costs.compare(
-            [*options.models, *(WEIGHT_TYPES if options.every_type else ())], options
-        )
+        types = WEIGHT_TYPES if options.every_type else ()
+        step_costs.compare([*options.models, *types], options)
+        return
     if options.part != "short":
         options.peer = options.peer or [llama_server.build()]
     for model in options.models:

@@ -38,6 +38,10 @@ def _chat(content, max_tokens, **more):
     return Call("/v1/chat/completions", body | {"temperature": 0} | more)
 
 
+def _embedding(texts):
+    return Call("/v1/embeddings", {"input": texts})
+
+
 def _picture(word):
     image, data = Image.new("RGB", (480, 360), "white"), io.BytesIO()
     ImageDraw.Draw(image).text((60, 140), word, fill="black", font_size=72)
@@ -62,11 +66,13 @@ def compare(model, options):
     """`model` writes the schemas and the infills, so it needs tokens for those."""
     passages = [_SOURCE[at : at + 400] for at in range(0, 25600, 400)]
     with tempfile.TemporaryDirectory() as folder:
-        embedder = minilm.write(Path(folder, "embed-minilm.gguf"))
-        _race(str(embedder), options, ["--embeddings"], {
-            "One short embedding": [Call("/v1/embeddings", {"input": each["prompt"][:80]}) for each in PROMPTS],
-            "64 embeddings": [Call("/v1/embeddings", {"input": passages})] * 4,
-        })  # fmt: skip
+        embedder = Path(folder, "embed-minilm.gguf")
+        minilm.write_minilm(embedder)
+        calls = {
+            "One short embedding": [_embedding(each["prompt"][:80]) for each in PROMPTS],
+            "64 embeddings": [_embedding(passages)] * 4,
+        }
+        _race(str(embedder), options, ["--embeddings"], calls)
     projector = obtain(options.vision, Reporter(), with_projector=True).projector
     pictures = list(map(_picture, ("HELLO", "RIVER", "STONE")))
     _race(options.vision, options, ["--mmproj", projector], {"An image": pictures})
@@ -79,7 +85,7 @@ def compare(model, options):
 
 def _race(model, options, flags, calls):
     """Each kind's first call is not timed."""
-    path = obtain(model, Reporter()).shards[0]
+    path = obtain(model, Reporter(), may_embed=True).shards[0]
     with (
         closing(Ours(model, parse_flags())) as ours,
         Theirs(path, [*flags, "--load-mode", "none"], detect().threads, options.peer[0]) as theirs,

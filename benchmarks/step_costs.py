@@ -113,10 +113,13 @@ def _measure(lanes, depth, options):
 def _print_rows(label, seconds, sizes):
     first = next(iter(seconds.values()))
     for name, own in seconds.items():
-        cells = [
-            f"{median_ratio(own[rows], first[sizes[0]]):.2f} ({1000 * statistics.median(own[rows]):.1f} ms)"
-            for rows in sizes
-        ]
+        cells = []
+        for rows in sizes:
+            steps, ms = (
+                median_ratio(own[rows], first[sizes[0]]),
+                1000 * statistics.median(own[rows]),
+            )
+            cells.append(f"{steps:.2f} ({ms:.1f} ms)")
         rate = BATCH / statistics.mean(own["prefill"])
         cells.append(f"{median_ratio(first['prefill'], own['prefill']):.2f}× ({rate:.0f} tokens/s)")
         print(f"| {label}, {name} |", *(f"{cell} |" for cell in cells), flush=True)

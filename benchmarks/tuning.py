@@ -82,9 +82,8 @@ class Peer:
 
     def best_runtime(self, prompts, sampling):
         """Return the best setting without any drafts."""
-        return self._kept(
-            "runtime", lambda: self._ranked(self.dialect.runtimes, prompts[:1], sampling)[0]
-        )
+        runtimes = self.dialect.runtimes
+        return self._kept("runtime", lambda: self._ranked(runtimes, prompts[:1], sampling, {})[0])
 
     def best(self, workload, prompts, sampling, has_draft):
         runtime, dialect = self.best_runtime(prompts, sampling), self.dialect

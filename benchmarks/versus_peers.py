@@ -1,4 +1,4 @@
-"""Whole requests through HTTP: `localspec serve` with no flags, against each peer's best setting."""
+"""Whole requests over HTTP: `localspec serve` with no flags, against each peer's best setting."""
 
 from collections import defaultdict
 from contextlib import ExitStack, closing

@@ -36,13 +36,13 @@ class Workloads:
         return self._encode(ChatRequest(messages=[Message("user", text)]))
 
     def for_tuning(self, name):
-        """Peers are tuned on agent traffic itself, and for all else on three of the eight prompts."""
+        """Peers are tuned on agent traffic itself, and otherwise on three of the eight prompts."""
         if name == "agents":
             return [case.prompt for case in self.agents()[::9]]
         return [self.question(case["prompt"]) for case in PROMPTS[::3]]
 
     def chat(self, questions, count):
-        """These are some of each of Spec-Bench's subtasks, or without its file the eight prompts."""
+        """These are some of each of Spec-Bench's subtasks, or else the eight prompts."""
         cases = spec_bench_sample(questions, count) or PROMPTS
         return [Case(case["category"], self.question(case["prompt"])) for case in cases]
 
