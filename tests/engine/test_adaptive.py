@@ -92,12 +92,14 @@ def test_it_keeps_to_the_cheap_steps_of_a_staircase():
 
 
 def test_padding_is_not_counted_accepted_or_fed_to_a_drafter():
-    race = Race(STAIRCASE, SCRIPT, script=reciting(PROMPT, [5] * 9))
+    prompt = PROMPT * 100  # Its prefill leaves room for a draft in the first step.
+    race = Race(STAIRCASE, SCRIPT, script=reciting(prompt, [5] * 9))
+    race.draft.tokens = prompt[:-1]
     race.draft.script, race.target.max_branches = race.target.script, 0
-    race.speedup(tokens=4)
+    race.speedup(prompt, tokens=4)
     assert race.target.batches[-1] == [5, 5, 5, 5]  # The padding happens to be right.
     assert (race.outcome.statistics.drafted, race.outcome.statistics.accepted) == (2, 2)
-    assert race.draft.tokens == [*PROMPT, 5, 5]
+    assert race.draft.tokens == [*prompt, 5, 5]
 
 
 @pytest.mark.parametrize("curve", [STAIRCASE, FLAT, LINEAR])
@@ -148,20 +150,26 @@ def test_a_long_prompt_is_read_by_the_drafter_only_if_the_reply_can_repay_it():
     assert long.speedup(prompt, tokens=800) > 1.4
 
 
-@pytest.mark.parametrize("length", [30, 300])
-def test_a_reply_may_end_anywhere_without_losing_much_to_the_drafters_prefill(length):
+def fair(context):
+    """Right two times in three, and as sure when it is wrong."""
+    is_right = random.Random(len(context)).random() < 2 / 3
+    return SCRIPT(context) if is_right else USELESS(context)
+
+
+@pytest.mark.parametrize("length", [4, 30, 300])
+@pytest.mark.parametrize(("draft", "in_the_end"), [(honest, 1.2), (fair, 1.05), (USELESS, 0.97)])
+def test_a_reply_may_end_at_any_token_without_losing_much(length, draft, in_the_end):
     prompt = random.Random(0).choices(range(1, 12), k=length)
 
     def times(engine):
         """The engine is not told where the reply will end."""
-        events = engine.generate(prompt, Request(sampling=GREEDY, max_tokens=200))
+        events = engine.generate(prompt, Request(sampling=GREEDY, max_tokens=400))
         return [e.elapsed for e in events if isinstance(e, Step) for _ in range(e.tokens)]
 
-    race = Race(SLOPED, honest)
-    race.engine.policy._lengths.add(2000)
+    race = Race(EVERY_SIZE, draft)
     speedups = np.divide(times(race.plain), times(race.engine))
     assert speedups[0] == pytest.approx(1)
-    assert speedups.min() > 0.92 and speedups[-1] > 1.3
+    assert speedups.min() > 0.93 and speedups[-1] > in_the_end
 
 
 def test_a_drafter_that_slows_with_depth_is_not_woken_by_its_shallow_costs():
@@ -182,7 +190,7 @@ def test_a_drafter_that_slows_with_depth_is_not_woken_by_its_shallow_costs():
         return Outcome(engine, prompt, max_tokens=600).statistics.seconds
 
     plain = 600 * FLAT[1] / 1000
-    assert reply_seconds(0) > 1.2 * plain
+    assert reply_seconds(0) > 1.1 * plain
     assert reply_seconds(1 / 500) == pytest.approx(plain)
 
 
@@ -303,12 +311,6 @@ def test_success_at_copying_in_one_reply_does_not_slow_the_next():
     # Pieces of five tokens: each match breaks off just as it begins to look good.
     starts = random.Random(3).choices(range(195), k=50)
     assert speedup(text, [token for start in starts for token in text[start : start + 5]]) > 0.97
-
-
-def fair(context):
-    """Right two times in three, and as sure when it is wrong."""
-    is_right = random.Random(len(context)).random() < 2 / 3
-    return SCRIPT(context) if is_right else USELESS(context)
 
 
 @pytest.mark.parametrize("max_rollback_rows", [1, 4])

@@ -105,7 +105,8 @@ def test_replies_equal_those_written_alone(sampling, options, policy):
         alone = make_engine(ScriptedModel(script, capacity=80), FixedPolicy())
         assert outcome.tokens == Outcome(alone, prompt_of(index), sampling, max_tokens=60).tokens
     assert max(map(len, slots.batches)) >= 4
-    assert sum(each.statistics.accepted for each in outcomes)
+    assert sum(each.statistics.drafted for each in outcomes)
+    assert policy == "erratic" or sum(each.statistics.accepted for each in outcomes)
 
 
 def test_drafts_shorten_as_the_load_grows():

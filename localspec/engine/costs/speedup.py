@@ -1,7 +1,6 @@
 """The recent speed-up over plain decoding, which sets the rate in the draft objective."""
 
 import math
-from collections.abc import Mapping
 
 from localspec.engine.costs.cost_model import CostModel, Timing
 from localspec.engine.costs.shapes import ShapePrices
@@ -13,7 +12,6 @@ _STARTING_STEPS = 4.0  # A reply starts as if after so many plain steps, so one 
 _MARGIN_A_LOST_STEP, _WIDEST_MARGIN = 0.3, 0.5
 _LOSS_TOLERATED = 1.0  # One rejected draft may lose this many plain steps, and is no trend.
 _FORGIVEN_A_STEP = 0.01  # Plain steps wear a loss off, so that drafting is tried again.
-_RISK_PREMIUM, _SHORT_REPLY = 0.5, 48  # The premium fades over so many tokens.
 _PLAIN_OVERHEAD = 1.05  # A step of one row that took longer than this also ran a drafter.
 # Every comparison rests on the cost of a plain step, so about 1% of the steps are kept plain.
 _PLAIN_EVERY, _PLAIN_EVERY_WHEN_UNSURE = 96, 4
@@ -32,7 +30,7 @@ class SpeedupTracker:
 
     def restart(self) -> None:
         self._tokens = self._plain_steps = _STARTING_STEPS
-        self.costs.held_rows, self._written = 0, 0.0
+        self.costs.held_rows = 0
         self._behind = 0.0  # The reply trails plain decoding by so many steps.
         self._since_plain = max(self._since_plain, _PLAIN_EVERY_WHEN_UNSURE)
 
@@ -53,19 +51,8 @@ class SpeedupTracker:
         """The time of a plain step has recently yielded so many tokens, or else `min_rate`."""
         return max(self._tokens / self._plain_steps, self.min_rate)
 
-    def with_risk(self, seconds: Mapping[int, float], plain: float) -> Mapping[int, float]:
-        """Charge each size extra for what its failure would lose beyond what the reply has won.
-
-        A short reply cannot win back a lost draft, so a young one drafts only on good odds.
-        """
-        premium = _RISK_PREMIUM * (1 - self._written / _SHORT_REPLY)
-        if premium <= 0:
-            return seconds
-        free = seconds[1] + max(0.0, -self._behind) * plain
-        return {rows: each + premium * max(0.0, each - free) for rows, each in seconds.items()}
-
     def observe(self, tokens: float, timing: Timing) -> None:
-        was_reshaped, self._written = self.costs.held_rows > 1, self._written + tokens
+        was_reshaped = self.costs.held_rows > 1
         self.costs.observe(timing.rows, timing.depth, timing.target_seconds)
         self._since_plain = 0 if timing.rows == 1 else self._since_plain + 1
         plain_steps = timing.step_seconds / self.costs.seconds(1, timing.depth)

@@ -19,6 +19,7 @@ from localspec.engine.spec_decode.drafter import (
 )
 from localspec.engine.spec_decode.drafter_state import DrafterState, DrafterStats
 from localspec.engine.spec_decode.free_drafter import GRAMMAR, FreeDrafter
+from localspec.engine.spec_decode.loss_limit import LossLimit
 from localspec.engine.spec_decode.objective import DraftEstimate, DraftObjective
 from localspec.engine.spec_decode.policy import StepBudget
 from localspec.engine.spec_decode.reply_lengths import ReplyLengths
@@ -26,6 +27,9 @@ from localspec.engine.spec_decode.rollback import RollbackCosts, VerifyCost
 
 # A shared batch may have a spare row, so it is offered even the free tokens that are this likely.
 _SPARE_ROW_PROBABILITY = 0.2
+# Where a change of shape costs more of a plain step, growing a draft by what a reply can afford
+# would take too many changes. In replays, it cost up to a quarter of the mean speed.
+_DEAR_CHANGE = 0.25
 
 
 class AdaptivePolicy:
@@ -45,7 +49,7 @@ class AdaptivePolicy:
         self._stats = {GRAMMAR: DrafterStats(), **stats}
         self._states = [DrafterState(model, stats[model.name]) for model in models]
         self._prompt_length = self._generated = 0
-        self._lengths = ReplyLengths()
+        self._lengths, self._limit = ReplyLengths(), LossLimit()
         # Every token that was proposed in this step, verified or not, is here with its position.
         self._proposals: list[tuple[int, DraftToken]] = []
         self._draft: list[DraftToken] = []
@@ -68,8 +72,9 @@ class AdaptivePolicy:
             stats.acceptance.forget_recent()
         self._free.start(tokens, sampler, request)
         prefill = self.costs.seconds(len(tokens) - cached, (len(tokens) + cached) // 2)
+        self._limit = LossLimit(prefill)
         for state in self._states:
-            state.start(tokens, sampler, prefill)
+            state.start(tokens, sampler)
 
     def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
         if not self._states:
@@ -78,15 +83,21 @@ class AdaptivePolicy:
         horizon = min(budget.max_new_tokens, self._lengths.remaining(self._generated))
         verify_cost, plain, speedup = self._step_costs(tokens, budget._replace(num_replay_tokens=0))
         objective = DraftObjective(verify_cost, speedup.min_rate / plain, budget)
-        paused = [state for state in self._states if not state.active]
+        woken, entry = [], speedup.shapes.entry_seconds()
         for state in self._states:
-            state.update(tokens, objective, plain, horizon, speedup.shapes.entry_seconds())
-        return [state.drafter for state in paused if state.active or state.probing]
+            # Nothing delays the first token.
+            was_active, spare = state.active, self._limit.spare_seconds if self._generated else 0.0
+            state.update(tokens, objective, plain, horizon, entry, spare)
+            if not was_active and (state.active or state.probing):
+                woken.append(drafter := state.drafter)
+                self._limit.spend(0.0 if drafter.reads_states else drafter.backlog_seconds(tokens))
+        return woken
 
     def draft(self, tokens: Sequence[int], budget: StepBudget) -> Draft:
         if self._speedup.is_plain_due(len(tokens)):
             self._proposals, self.propose_seconds = [], 0.0
             return Draft()
+        budget = budget._replace(rows=self._affordable_rows(tokens, budget))
         rows = self._build_draft(tokens, budget).best_rows
         return Draft.of(self._ranked(budget), rows)
 
@@ -95,11 +106,13 @@ class AdaptivePolicy:
         return self._ranked(budget)
 
     def observe(self, produced: Sequence[int], timing: Timing) -> None:
-        won = 0.0
+        seconds, won = timing.step_seconds / timing.num_seqs, 0.0
         if timing.num_seqs == 1:
-            won = len(produced) * self.costs.seconds(1, timing.depth) - timing.step_seconds
+            plain = self.costs.plain_beside(timing.rows, timing.depth, timing.target_seconds)
+            won = len(produced) * plain - timing.step_seconds
             self._speedup.observe(len(produced), timing)
             self._rollback.observe(timing.checkpoint_seconds)
+        self._limit.earn(seconds + won, won)
         # A proposal can be scored without a row of its own, if all before it were accepted.
         for position, proposal in self._proposals:
             if position < len(produced):
@@ -107,17 +120,32 @@ class AdaptivePolicy:
                 stats.acceptance.record(proposal, proposal.token == produced[position])
                 stats.alternatives.record(proposal, produced[position])
         for state in self._states:
-            state.observe(len(produced), timing.step_seconds / timing.num_seqs, won)
+            state.observe(len(produced), seconds, won)
+
+    def _affordable_rows(self, tokens: Sequence[int], budget: StepBudget) -> int:
+        """Each row is taken to need a proposal of the dearest active drafter, and to be lost."""
+        change, held = self.costs.reshape_seconds, self.costs.held_rows - budget.num_replay_tokens
+        if change > _DEAR_CHANGE * self.costs.seconds(1, len(tokens)):
+            return budget.rows
+        batches, rollbacks, _ = self._rollback.verify_cost(len(tokens), budget)
+        costs = [state.drafter.propose_cost(len(tokens)) for state in self._states if state.active]
+
+        def waste(rows: int) -> float:
+            proposals = (cost.first_seconds + (rows - 2) * cost.later_seconds for cost in costs)
+            verifying = batches[rows] - batches[1] + rollbacks.get(rows, 0.0)
+            return verifying + max(proposals, default=0.0) + (0.0 if rows == held else change)
+
+        sizes = (rows for rows in sorted(batches, reverse=True) if rows <= budget.rows)
+        return next((rows for rows in sizes if waste(rows) <= self._limit.spare_seconds), 1)
 
     def _build_draft(self, tokens: Sequence[int], budget: StepBudget) -> DraftEstimate:
         self._proposals, self._draft, self.propose_seconds = [], [], 0.0
         verify_cost, plain, speedup = self._step_costs(tokens, budget)
         rate = speedup.rate / plain
-        if not budget.share:  # The batch scheduler prices a shared batch as a whole.
-            seconds = speedup.with_risk(verify_cost.batches, plain)
-            if holds_shape := speedup.shapes.matter(len(tokens)):
-                seconds = speedup.shapes.added_to(seconds, rate, budget.num_replay_tokens)
-            verify_cost = VerifyCost(seconds, verify_cost.rollbacks, holds_shape)
+        # The batch scheduler prices a shared batch as a whole.
+        if not budget.share and speedup.shapes.matter(len(tokens)):
+            seconds = speedup.shapes.added_to(verify_cost.batches, rate, budget.num_replay_tokens)
+            verify_cost = VerifyCost(seconds, verify_cost.rollbacks, holds_shape=True)
         objective = DraftObjective(verify_cost, rate, budget)
         estimate = objective.plain
         while more := self._propose(tokens, objective, estimate, is_batched=bool(budget.share)):

@@ -25,9 +25,6 @@ _PROBE_TOKENS = 8  # A probe starts only if it can afford so many, since one alo
 # A drafter must promise twice the cost of its prefill: it may fare worse in this text, and
 # lookup would have won some of the gain for free.
 _PREFILL_MARGIN = 2.0
-# A reply may end at any token. So a draft model's prefill may take only this share of the time that
-# the request has had, along with what its drafts have won.
-_PREFILL_SHARE = 0.07
 _CERTAIN = [(1.0, 1.0)]
 _CLEAR_GAIN = 0.1  # If a smaller one does not repay a prefill, the acceptance is to blame.
 
@@ -77,15 +74,12 @@ class DrafterState:
         """This counts the steps of a reply by what would keep it from proposing in them."""
         # This reply has earned so many seconds for probes, less what they spent.
         self._earned = 0.0
-        self._prompt_length, self._prefill_allowance = 0, 0.0
 
-    def start(self, tokens: Sequence[int], sampler: Sampler, prefill_seconds: float) -> None:
-        """The target's own prefill should take `prefill_seconds`."""
+    def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
         self.drafter.start(tokens, sampler)
         self.active = self.probing = False
         self.pauses.clear()
         self._earned = 0.0
-        self._prompt_length, self._prefill_allowance = len(tokens), _PREFILL_SHARE * prefill_seconds
 
     def update(
         self,
@@ -94,11 +88,13 @@ class DrafterState:
         plain: float,
         horizon: int,
         entry_seconds: float,
+        spare_seconds: float,
     ) -> None:
         """Decide for the next step, in a reply that should go on for `horizon` tokens.
 
         The objective's rate is that of plain decoding, which is one token in `plain` seconds. To
-        become active, the drafter must win `entry_seconds` a step.
+        become active, the drafter must win `entry_seconds` a step. Its prefill may take
+        `spare_seconds`, but a head's cannot wait, since only so many states are kept for it.
         """
         drafter, stats = self.drafter, self._stats
         was_active = self.active
@@ -110,9 +106,10 @@ class DrafterState:
         self.forecast = stats.acceptance.forecast()
         gain = objective.of_proposing(objective.plain, self.forecast, cost) - objective.plain.value
         backlog = drafter.backlog_seconds(tokens)
+        can_afford = drafter.reads_states or backlog + cost.first_seconds <= spare_seconds
         if gain > (0 if was_active else entry_seconds / plain):
             would_repay = plain * horizon * gain / (1 + gain) > _PREFILL_MARGIN * backlog
-            self.active = would_repay and (was_active or self._can_afford(tokens, backlog))
+            self.active = would_repay and (was_active or can_afford)
             reason = LONG_PREFILL if gain > _CLEAR_GAIN else SELDOM_RIGHT
             self.pauses[OUTBID if self.active else reason] += 1
         elif objective.of_proposing(objective.plain, _CERTAIN, cost) > objective.plain.value:
@@ -121,7 +118,7 @@ class DrafterState:
             seconds = backlog + cost.first_seconds
             reserve = 0 if was_probing else (_PROBE_TOKENS - 1) * cost.first_seconds
             in_this_reply = self._earned + PROBE_SHARE * plain * horizon
-            if min(stats.probe_seconds, in_this_reply) >= seconds + reserve:
+            if can_afford and min(stats.probe_seconds, in_this_reply) >= seconds + reserve:
                 self.probing = True
                 stats.probe_seconds -= seconds
                 self._earned -= seconds
@@ -130,14 +127,8 @@ class DrafterState:
 
     def observe(self, tokens: int, seconds: float, won: float) -> None:
         """The step took `seconds`, which was `won` seconds less than plain decoding would have."""
-        self._prefill_allowance += _PREFILL_SHARE * seconds + won
         if not self.active and not self.probing:
             self._stats.acceptance.forget_recent(tokens)
             if self._may_probe:
                 self._stats.probe_seconds += PROBE_SHARE * seconds
                 self._earned += PROBE_SHARE * seconds + _SHARE_OF_GAINS * won
-
-    def _can_afford(self, tokens: Sequence[int], backlog: float) -> bool:
-        """A head cannot wait, since only so many of the target's states are kept for it."""
-        has_first_token = len(tokens) > self._prompt_length
-        return self.drafter.reads_states or (has_first_token and backlog <= self._prefill_allowance)
