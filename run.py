@@ -58,7 +58,7 @@ def update_kernels():
     from scripts import build_kernels  # It needs the newer Python.
 
     if build_kernels.are_stale():
-        say("Compiling localspec's kernels. This takes about half a minute.")
+        say("Compiling localspec's kernels. This takes a minute or two.")
         build_kernels.build(build_kernels.IN_PLACE)
 
 

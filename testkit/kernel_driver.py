@@ -15,6 +15,7 @@ from testkit.weight_types import WEIGHT_TYPES, WeightType
 
 SOURCE = Path(__file__).parents[1] / "tests" / "kernels" / "driver.cpp"
 UNPACKED, PACKED, PACKED_AND_UNPACKED = range(3)
+_MUL_MAT, _MUL_MAT_ID, _FLASH_ATTN_EXT, _GATED_DELTA_NET, _MUL, _GET_ROWS = range(6)
 _SANITIZER = ["-fsanitize=address", "-O1"]
 _CROSS_COMPILER, _EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
 _TYPES = {"float32": WEIGHT_TYPES["F32"], "float16": WEIGHT_TYPES["F16"]}
@@ -42,7 +43,7 @@ def build(name, folder):
         pytest.skip(f"{name} is tested on x86-64 Linux")
     if not program.exists():
         flags = [*build_kernels.common_flags(name), "-DKERNELS_UNDER_TEST", *instructions, *extra]
-        kernels = sorted(build_kernels.SOURCE.glob("*/*.cpp"))
+        kernels = [*build_kernels.SOURCE.glob("*/*.cpp"), build_kernels.SOURCE / "operations.cpp"]
         files = dict.fromkeys([*kernels, SOURCE], flags)
         build_kernels.compile_and_link(compiler, files, [*extra, "-pthread"], program)
     return [*emulator, program]
@@ -75,17 +76,34 @@ class Driver:
     def multiply(self, weights, inputs, *, experts=None, threads=1, packing=PACKED):
         """`experts` is [token][choice], and `inputs` then [token][1 or choice][value]."""
         rows = inputs.shape[:-1] if experts is None else experts.shape
-        shape, operation = (*rows, weights[1].shape[-2]), int(experts is not None)
-        return self._run(operation, threads, packing, (), shape, [weights, inputs, experts])
+        operation, shape = (
+            _MUL_MAT if experts is None else _MUL_MAT_ID,
+            (*rows, weights[1].shape[-2]),
+        )
+        return self._run(operation, shape, [weights, inputs, experts], threads, packing=packing)
 
     def attend(self, q, k, v, mask, *, size, sinks=None, cells=None, threads=1, options=(1,)):
         """`q` is [slice][head][row][value], and `options` are the scale, ALiBi and the soft cap."""
         shape = (q.shape[0], q.shape[2], q.shape[1], size)
-        return self._run(2, threads, UNPACKED, options, shape, [q, k, v, mask, sinks, cells])
+        sources, options = [q, k, v, mask, sinks, cells], np.float32(options).tobytes()
+        return self._run(_FLASH_ATTN_EXT, shape, sources, threads, options)
 
-    def _run(self, operation, threads, packing, options, shape, sources):
+    def delta_net(self, inputs, state, *, snapshots=1, threads=1):
+        """Return the outputs, and the states after the last tokens, with the latest first."""
+        v, options = inputs[2], np.int32(snapshots).tobytes()
+        shape = (v.size + snapshots * state.size,)
+        result = self._run(_GATED_DELTA_NET, shape, [*inputs, state], threads, options)
+        return result[: v.size].reshape(v.shape), result[v.size :].reshape(-1, *state.shape)
+
+    def scale_rows(self, rows, factors, *, threads):
+        return self._run(_MUL, rows.shape, [rows, factors], threads)
+
+    def get_rows(self, rows, ids, *, threads):
+        return self._run(_GET_ROWS, rows[ids].shape, [rows, ids], threads)
+
+    def _run(self, operation, shape, sources, threads, options=b"", packing=UNPACKED):
         result = np.full(shape, np.nan, np.float32)
-        job = struct.pack("3q4f", operation, threads, packing, *[*options, 0, 0, 0, 0][:4])
+        job = struct.pack("3q16s", operation, threads, packing, options)
         tensors = [result, *sources, *[None] * (6 - len(sources))]
         self._process.stdin.write(job + b"".join(map(_record, tensors)))
         self._process.stdin.flush()

@@ -4,6 +4,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
@@ -45,6 +46,13 @@ def load_pair(path, *drafts, length=None, reporter=None, ctx=512, **flags):
             patch.setattr(Planner, "try_loading", lambda *_: None)
             patch.setattr("localspec.plan.prepare.BufferSizer", nullcontext)
         return Pair.load(str(path), request, config, reporter)
+
+
+def logits_of(path, batches):
+    """Return the last few rows of each batch."""
+    with load_pair(path, fit=False) as pair:
+        rows = [pair.slots[0].decode(each, min(len(each), 4)).copy() for each in batches]
+    return np.concatenate(rows)
 
 
 def resolved(target, *drafts, length=None, reporter=None):

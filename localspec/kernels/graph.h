@@ -10,16 +10,10 @@
 
 #include "ggml-impl.h"
 #include "ggml_api.h"
+#include "operations.h"
 #include "thread.h"
 
 namespace localspec {
-
-struct Operation {
-    ggml_op kind;
-    bool (*can_run)(const ggml_tensor& op);
-    size_t (*work_size)(const ggml_tensor& op, int threads);
-    void (*run)(Thread& thread, const ggml_tensor& op);
-};
 
 class Run {
   public:

@@ -10,22 +10,22 @@
 #include <thread>
 #include <vector>
 
-#include "attention/attention.h"
-#include "matmul/matmul.h"
 #include "matmul/packed.h"
+#include "operations.h"
 
 namespace {
 
 using namespace localspec;
 
 constexpr int kSources = 6;
-constexpr ggml_op kOperations[] = {GGML_OP_MUL_MAT, GGML_OP_MUL_MAT_ID, GGML_OP_FLASH_ATTN_EXT};
+constexpr ggml_op kKinds[] = {GGML_OP_MUL_MAT,         GGML_OP_MUL_MAT_ID, GGML_OP_FLASH_ATTN_EXT,
+                              GGML_OP_GATED_DELTA_NET, GGML_OP_MUL,        GGML_OP_GET_ROWS};
 enum Packing : int64_t { kNever, kPacked, kPackedAndUnpacked };
 
 struct Job {
     int64_t operation, threads;
     Packing packing;
-    float options[4];
+    int32_t options[4];
 };
 
 struct TensorRecord {
@@ -49,17 +49,16 @@ void read_tensor(ggml_tensor& tensor, std::vector<char>& data) {
 }
 
 void compute(const ggml_tensor& op, int threads) {
-    const bool is_attention = op.op == GGML_OP_FLASH_ATTN_EXT;
-    if (!(is_attention ? can_attend : can_multiply)(op)) std::abort();
+    const Operation* operation = find_operation(op);
+    if (!operation) std::abort();
     // These bytes make NaNs, so that reading what was never written shows in the result.
-    std::vector<char> work((is_attention ? attention_work_size : multiply_work_size)(op, threads),
-                           static_cast<char>(0xff));
+    std::vector<char> work(operation->work_size(op, threads), static_cast<char>(0xff));
     Barrier barrier;
     std::vector<std::thread> workers(threads);
     for (int index = 0; index < threads; index++) {
         workers[index] = std::thread([&, index] {
             Thread thread{index, threads, work.data(), &barrier};
-            (is_attention ? attend : multiply)(thread, op);
+            operation->run(thread, op);
         });
     }
     for (std::thread& worker : workers) worker.join();
@@ -80,7 +79,7 @@ int main() {
             read_tensor(sources[i], data[i]);
             op.src[i] = data[i].empty() ? nullptr : &sources[i];
         }
-        op.op = kOperations[job.operation];
+        op.op = kKinds[job.operation];
         std::memcpy(op.op_params, job.options, sizeof job.options);
         if (job.packing != kNever && !pack(sources[0], std::vector<char>(data[0]).data())) {
             std::abort();

@@ -123,6 +123,18 @@ def test_a_row_has_the_same_bits_in_any_batch_and_any_order_of_cells(driver, kin
         assert_same_bits(shuffled.run(driver, threads=1 + rows % 5), whole[:, chosen])
 
 
+@pytest.mark.parametrize(("rows", "cells"), [(1, 1500), (3, 1500), (40, 700)])
+def test_threads_that_divide_the_cells_agree_with_one_however_their_values_differ(
+    driver, rows, cells
+):
+    case = draw(np.random.default_rng(rows), F16, rows, cells, heads=5, group=1, sizes=(64, 96))
+    case.v[:, 100:110, 0] *= 100  # Only the first thread meets these, and only the last the next.
+    case.v[:, -60:-50, 1] *= 100
+    assert_accurate(driver, case, threads=2)
+    for threads in (2, 3, 7):
+        assert_same_bits(case.run(driver, threads=threads), case.run(driver))
+
+
 def test_a_list_of_cells_gives_what_moving_them_does(driver):
     random = np.random.default_rng(0)
     case, order = draw(random, F16, 3, 70), random.permutation(70)[:50].astype(np.int32)

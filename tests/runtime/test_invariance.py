@@ -29,9 +29,9 @@ def shape(layers, *caches, **more):
 MODELS = {
     "dense": ("llama", "Q4_K_M", shape(2, FULL)),
     "dense and tied": ("qwen3", "Q4_0", shape(2, FULL, tied=True)),
-    "a type without a kernel": ("llama", "TQ2_0", shape(2, FULL)),
+    "ternary": ("llama", "TQ2_0", shape(2, FULL)),
     "experts": ("qwen3moe", "IQ4_XS", shape(2, FULL, experts=EXPERTS)),
-    "experts without a kernel": ("qwen3moe", "TQ2_0", shape(2, FULL, experts=EXPERTS)),
+    "ternary experts": ("qwen3moe", "TQ2_0", shape(2, FULL, experts=EXPERTS)),
     "a window": ("gemma4", "Q5_K_M", shape(4, FULL, WINDOWED)),
     "sinks": ("gpt-oss", "MXFP4_MOE", shape(4, FULL, WINDOWED, experts=EXPERTS)),
     "latent attention": ("deepseek2", "Q8_0", shape(1, Cache(1, 1, 576), experts=EXPERTS)),

@@ -78,6 +78,23 @@ struct Query {
     const Floats* masks;
 };
 
+// Multiplies one vector of each query by that of each of four keys.
+template <int kQueries>
+INLINE void add_products(const float* const (&queries)[kQueries], const float* keys, int64_t size,
+                         int64_t at, bool is_first, Floats (&sums)[kQueries][4]) {
+    Floats parts[kQueries];
+    UNROLLED
+    for (int n = 0; n < kQueries; n++) parts[n] = load<Floats>(queries[n] + at);
+    UNROLLED
+    for (int key = 0; key < 4; key++) {
+        const auto part = in_register(load<Floats>(keys + key * size + at));
+        UNROLLED
+        for (int n = 0; n < kQueries; n++)
+            sums[n][key] =
+                in_register(is_first ? parts[n] * part : fma(parts[n], part, sums[n][key]));
+    }
+}
+
 // Gives the dot products of each query with kLanes keys. A key's lane has no effect on its product.
 // kSize is the padded size of a key, or 0 for any.
 template <int kQueries, int kSize>
@@ -87,27 +104,14 @@ INLINE void dot_products(const float* const (&queries)[kQueries], const float* k
     UNROLLED
     for (int quad = 0; quad < kLanes / 4; quad++, keys += 4 * size) {
         Floats sums[kQueries][4];
-        const auto add_part = [&](int64_t at, bool is_first) INLINE_LAMBDA {
-            Floats parts[kQueries];
-            UNROLLED
-            for (int n = 0; n < kQueries; n++) parts[n] = load<Floats>(queries[n] + at);
-            UNROLLED
-            for (int key = 0; key < 4; key++) {
-                const auto part = in_register(load<Floats>(keys + key * size + at));
-                UNROLLED
-                for (int n = 0; n < kQueries; n++)
-                    sums[n][key] =
-                        in_register(is_first ? parts[n] * part : fma(parts[n], part, sums[n][key]));
-            }
-        };
         UNROLLED
         for (int at = 0; at < (kSize ? kSize : kLanes); at += kLanes) {
             if (at % 64 == 0) prefetcher.step();
-            add_part(at, at == 0);
+            add_products(queries, keys, size, at, at == 0, sums);
         }
         for (int64_t at = kLanes; !kSize && at < size; at += kLanes) {
             if (at % 64 == 0) prefetcher.step();
-            add_part(at, false);
+            add_products(queries, keys, size, at, false, sums);
         }
         UNROLLED
         for (int n = 0; n < kQueries; n++) quads[n][quad] = sum_within_quads(sums[n]);
@@ -175,6 +179,22 @@ void score_tile(const Round& round, const Workspace& own, int64_t tile, int64_t 
     if (count == 1) score_queries<1, kSize>(round, own, tile, queries, prefetcher);
 }
 
+// Turns one query's scores into weights, and returns their sum as multiples of kWeightUnit.
+INLINE Longs weigh_tile(float* scores, float largest) {
+    Floats weights[kTileVectors];
+    UNROLLED
+    for (int i = 0; i < kTileVectors; i++) weights[i] = load<Floats>(scores + i * kLanes) - largest;
+    exponentiate(weights);
+    Words units{};  // These stay within 2^31.
+    UNROLLED
+    for (int i = 0; i < kTileVectors; i++) {
+        // values.cpp needs the last bit of every weight but zero to be set.
+        store(scores + i * kLanes, Words(weights[i]) | Words(weights[i] > 0.0F) >> 31);
+        units += Words(nearest(weights[i] * (1 / kWeightUnit)));
+    }
+    return (Longs(units) & UINT32_MAX) + (Longs(units) >> 32);
+}
+
 }  // namespace
 
 void score_keys(const Thread& thread, const Round& round) {
@@ -217,23 +237,8 @@ void weigh_scores(const Thread& thread, const Round& round) {
             if (!round.seen[tile * round.rows + row]) continue;
             for (int64_t head = 0; head < round.heads; head++) {
                 const int64_t first = round.first_query(head, row);
-                for (int64_t query = first; query < first + round.group; query++) {
-                    float* scores = round.scores_of(tile, query);
-                    Floats weights[kTileVectors];
-                    UNROLLED
-                    for (int i = 0; i < kTileVectors; i++)
-                        weights[i] = load<Floats>(scores + i * kLanes) - largest[query];
-                    exponentiate(weights);
-                    Words units{};  // These stay within 2^31.
-                    UNROLLED
-                    for (int i = 0; i < kTileVectors; i++) {
-                        // values.cpp needs the last bit of every weight but zero to be set.
-                        store(scores + i * kLanes,
-                              Words(weights[i]) | Words(weights[i] > 0.0F) >> 31);
-                        units += Words(nearest(weights[i] * (1 / kWeightUnit)));
-                    }
-                    own.sums[query] += (Longs(units) & UINT32_MAX) + (Longs(units) >> 32);
-                }
+                for (int64_t query = first; query < first + round.group; query++)
+                    own.sums[query] += weigh_tile(round.scores_of(tile, query), largest[query]);
             }
         }
     }

@@ -42,9 +42,9 @@ constexpr int8_t kNonlinearValues[16] = {-127, -104, -83, -65, -49, -35, -22, -1
                                          1,    13,   25,  38,  53,  69,  89,  113};
 
 template <class Format, class = void>
-constexpr bool kHasOwnOrder = true;
+inline constexpr bool kHasOwnOrder = true;
 template <class Format>
-constexpr bool kHasOwnOrder<Format, decltype(void(&Format::weights))> = false;
+inline constexpr bool kHasOwnOrder<Format, decltype(void(&Format::weights))> = false;
 
 // This is one of the kParts of a panel's block, which is decoded as it is read.
 template <class Format>

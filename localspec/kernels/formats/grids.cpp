@@ -111,8 +111,8 @@ struct IQ2_XS : Layout<GGML_TYPE_IQ2_XS, block_iq2_xs>, TwoBitGrid<IQ2_XS, 16> {
 
     static INLINE Words index(Block block, int n) { return block.bits(0, 16 * n, 9); }
     static INLINE Words signs(Block block, int sub) {
-        const Words low = Words(Shorts(block.word(2 * sub)) >> 9);
-        const Words high = Words(Shorts(block.word(2 * sub + 1)) >> 9);
+        const auto low = Words(Shorts(block.word(2 * sub)) >> 9);
+        const auto high = Words(Shorts(block.word(2 * sub + 1)) >> 9);
         return with_parity(((low | low >> 8) & 0xffff) | (high | high >> 8) << 16);
     }
     static INLINE Ints scale(Block block, int group) {

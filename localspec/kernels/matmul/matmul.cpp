@@ -183,7 +183,8 @@ void announce(Thread& thread, const ggml_tensor& op) {
     const ggml_tensor& weights = *op.src[0];
     const auto [begin, end] = thread.share(Panel::count(weights));
     thread.upcoming = Panel(weights, row_of(weights, 0), begin).upcoming();
-    thread.unfetched = std::min<int64_t>((end - begin) * kLanes * weights.nb[1], kMostAheadBytes);
+    thread.unfetched =
+        std::min((end - begin) * kLanes * static_cast<int64_t>(weights.nb[1]), kMostAheadBytes);
 }
 
 }  // namespace localspec

@@ -75,9 +75,11 @@ void read_token(const ggml_tensor& op, int64_t sequence, int64_t index, int64_t 
     token.v = source(2);
     token.beta = *source(4);
     const float* logarithms = source(3);
+    float decay = 1;
     for (int64_t i = 0; i < op.src[2]->ne[0]; i++) {
-        token.decays[i] = i < op.src[3]->ne[0] ? std::exp(logarithms[i]) : token.decays[0];
-        token.decayed_k[i] = token.decays[i] * token.k[i];
+        if (i < op.src[3]->ne[0]) decay = std::exp(logarithms[i]);  // A head may have only one.
+        token.decays[i] = decay;
+        token.decayed_k[i] = decay * token.k[i];
     }
 }
 

@@ -23,7 +23,7 @@ _PROCESS_BYTES = 8 * MIB
 _BYTES_PER_LAYER = 32 * 1024
 _BYTES_PER_CELL = 256
 _BYTES_PER_BRANCH = 48  # for each cell: a node in the sequence's ordered set
-_FEW_SCORES, _QUERIES_A_HEAD = 2**20, 128  # kernels/attention/attention.cpp sets these limits.
+_SCORES_HELD, _QUERIES_HELD = 2**20, 128  # kernels/attention/attention.cpp sets these limits.
 _IMAGE_BYTES = 128 * MIB  # for the largest image: its pixels, its tiles as floats, and its rows
 _COPIES_IN_FLIGHT = 4  # of a batch's states: llama.cpp's, ours, and the head's two inputs
 
@@ -179,8 +179,8 @@ def _work_buffer(shape: Shape, layout: Layout) -> int:
     width = max(shape.width, shape.feed_forward)
     if experts := shape.experts:
         width = max(width, experts.used * max(shape.width, experts.feed_forward))
-    scores = min(_FEW_SCORES, layout.cells * layout.batch * shape.heads)
-    return FLOAT * max(layout.batch * width, scores, layout.cells * _QUERIES_A_HEAD)
+    scores = min(_SCORES_HELD, layout.cells * layout.batch * shape.heads)
+    return FLOAT * max(layout.batch * width, scores, layout.cells * _QUERIES_HELD)
 
 
 def gpu_loads(shape: Shape, weights: Weights, buffers: Buffers, placement: Placement) -> list[int]:
