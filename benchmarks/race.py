@@ -29,6 +29,11 @@ class Result(NamedTuple):
         """The whole request, had the reply been so long."""
         return self.first_token + (tokens - 1) / self.rate
 
+    def speedup_over(self, other):
+        """Scaling the shorter reply up would multiply a draft's prefill, if that came late."""
+        tokens = min(self.tokens, other.tokens)
+        return other.seconds_for(tokens) / self.seconds_for(tokens)
+
 
 class Lane:
     """A subclass has `begin`, and `work`, which runs one slice and says whether more is to do."""

@@ -12,6 +12,7 @@ from http_lanes import Call, Ours, Theirs
 from PIL import Image, ImageDraw
 from race import race
 
+from localspec.models.projector import read_projector
 from localspec.models.resolve import obtain
 from localspec.plan.hardware.detect import detect
 from localspec.reporting import Reporter
@@ -75,7 +76,14 @@ def compare(model, options):
         _race(str(embedder), options, ["--embeddings"], calls)
     projector = obtain(options.vision, Reporter(), with_projector=True).projector
     pictures = list(map(_picture, ("HELLO", "RIVER", "STONE")))
-    _race(options.vision, options, ["--mmproj", projector], {"An image": pictures})
+    # llama-server would otherwise scale a picture up, and encode four times as many tiles.
+    flags = [
+        "--mmproj",
+        projector,
+        "--image-max-tokens",
+        str(read_projector(projector).most_tokens),
+    ]
+    _race(options.vision, options, flags, {"An image": pictures})
     calls = {
         "Infill": list(map(_infill, range(6000, 30000, 5000))),
         "A schema": list(map(_listing, ("ports", "capitals", "mountain towns", "old cities"))),

@@ -2,12 +2,14 @@
 
 from statistics import geometric_mean
 
+import numpy as np
 from common import GREEDY, open_pair
 from race import Localspec, race
 from workloads import Workloads
 
 LENGTHS = (range(1, 9), range(9, 33), range(33, 65))
 _UNLIMITED = 1024
+_REPEATS = 3  # The worst of single timings would mostly show the machine's noise.
 
 
 class Timeline(Localspec):
@@ -25,17 +27,23 @@ class Timeline(Localspec):
         return super().work() and len(self.times) < self._wanted
 
 
+def _ratios(plain, ours, prompt):
+    longest = LENGTHS[-1][-1]
+    race({plain: longest, ours: longest}, prompt, GREEDY)
+    return np.divide(plain.times[:longest], ours.times[:longest])
+
+
 def compare(model, options):
     speedups = {lengths: [] for lengths in LENGTHS}
     with open_pair(model, "none") as alone, open_pair(model) as drafting:
         lanes = plain, ours = Timeline(alone), Timeline(drafting)
         cases = Workloads(alone).chat(options.questions, options.sample)
         race(dict.fromkeys(lanes, 2), cases[0].prompt[:8], GREEDY)
-        for case in cases:
-            race(dict.fromkeys(lanes, LENGTHS[-1][-1]), case.prompt, GREEDY)
-            ratios = [theirs / own for theirs, own in zip(plain.times, ours.times, strict=False)]
-            for lengths, found in speedups.items():
-                found += ratios[lengths.start - 1 : lengths.stop - 1]
+        runs = [[_ratios(plain, ours, case.prompt) for case in cases] for _ in range(_REPEATS)]
+    for repeats in zip(*runs, strict=True):
+        ratios = np.median(repeats, axis=0).tolist()
+        for lengths, found in speedups.items():
+            found += ratios[lengths.start - 1 : lengths.stop - 1]
     print(f"\n| {model}, {len(cases)} prompts | Mean | Worst | Endings |")
     for lengths, found in speedups.items():
         cells = f"{geometric_mean(found):.3f}× | {min(found):.3f}× | {len(found)}"

@@ -85,15 +85,13 @@ def _race_cases(lanes, cases, sampling, *, remembers):
 
 
 def _print_row(label, races):
-    """Programs write replies of different lengths, so each peer's time is scaled to ours."""
+    """Programs write replies of different lengths, so the longer is scaled down."""
     prefill = geometric_mean(length / ours.first_token for length, (ours, *_) in races)
     decoding = geometric_mean(ours.rate for _, (ours, *_) in races)
     cells = [f"{label} ({len(races)})", f"{prefill:.0f}, {decoding:.1f} tokens/s"]
     for index in range(1, len(races[0][1])):
         pairs = [(results[0], results[index]) for _, results in races]
-        whole = geometric_mean(
-            theirs.seconds_for(ours.tokens) / ours.seconds for ours, theirs in pairs
-        )
+        whole = geometric_mean(ours.speedup_over(theirs) for ours, theirs in pairs)
         first = geometric_mean(theirs.first_token / ours.first_token for ours, theirs in pairs)
         later = geometric_mean(ours.rate / theirs.rate for ours, theirs in pairs)
         cells.append(f"{whole:.2f}× ({first:.2f}, {later:.2f})")

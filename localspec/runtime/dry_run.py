@@ -13,8 +13,8 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -87,8 +87,18 @@ class DryRun:
                 f"The GPU cannot run {name} with {cache}.",
                 "Lower --ctx, or choose another --kv-type.",
             )
+        cause = f"llama.cpp crashes on {projector or (head.name if head else name)}"
+        if layout.kv_type != "f16":
+            with closing(DryRun()) as again:  # This raises if the cache's type is not to blame.
+                plain = replace(layout, kv_type="f16")
+                again.measure(
+                    name, shards, plain, placement=placement, head=head, projector=projector
+                )
+            raise CacheTypeError(
+                f"{cause} with a {layout.kv_type} cache: {reason}.", "Use --kv-type f16."
+            )
         raise LocalspecError(
-            f"llama.cpp crashes on {projector or (head.name if head else name)}: {reason}.",
+            f"{cause}: {reason}.",
             "The file is damaged or of a kind that it cannot run: choose another build.",
         )
 

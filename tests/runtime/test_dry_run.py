@@ -1,17 +1,20 @@
 from contextlib import closing
+from dataclasses import replace
 
 import llama_cpp
 import pytest
 
 from localspec.config import LoadConfig, Placement
-from localspec.errors import LocalspecError
+from localspec.errors import CacheTypeError, LocalspecError
+from localspec.models.gguf.shape import Cache, Experts, Shape
 from localspec.reporting import MIB
 from localspec.runtime import native
 from localspec.runtime.dry_run import DryRun, read_buffers
 from localspec.runtime.handles import make_context
 from localspec.runtime.layout import Buffers, Layout
 from localspec.runtime.model import Model
-from testkit.tiny import write_tiny_model
+from testkit.skeleton import write_skeleton
+from testkit.tiny import TOKENS, write_tiny_model
 
 LAYOUT = Layout.choose(LoadConfig(ctx=1024, kv_type="f16"), 32, on_gpu=False)
 
@@ -39,11 +42,30 @@ def test_a_gpus_buffers_are_told_from_the_hosts():
     assert read_buffers(log) == Buffers(822 * MIB, 598.5 * MIB, 472 * MIB, 260 * MIB)
 
 
-def test_a_file_that_aborts_llama_cpp_is_an_error(tmp_path):
+@pytest.mark.parametrize("kv_type", ["f16", "q8_0"])
+def test_a_file_that_aborts_llama_cpp_is_an_error(tmp_path, kv_type):
     experts = {"expert_count": 2, "expert_used_count": 3}
     path = write_tiny_model(tmp_path / "m.gguf", metadata=experts)
     with (
         closing(DryRun()) as dry_run,
         pytest.raises(LocalspecError, match=r"crashes on m: .*ASSERT"),
     ):
-        dry_run.measure("m", [path], LAYOUT)
+        dry_run.measure("m", [path], replace(LAYOUT, kv_type=kv_type))
+
+
+def test_a_crash_that_only_the_type_of_cache_causes_is_not_blamed_on_the_file(tmp_path):
+    """With so many experts in use, a quantized cache takes the graph past llama.cpp's limit."""
+    shape = Shape(
+        1,
+        24,
+        128,
+        2,
+        len(TOKENS),
+        2048,
+        (Cache(24, 2, 64),),
+        feed_forward=64,
+        experts=Experts(32, 12, 64),
+    )
+    path = write_skeleton(tmp_path / "m.gguf", "llama", shape)
+    with closing(DryRun()) as dry_run, pytest.raises(CacheTypeError, match="with a q8_0 cache"):
+        dry_run.measure("m", [path], replace(LAYOUT, kv_type="q8_0"))
