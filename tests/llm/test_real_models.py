@@ -60,11 +60,11 @@ def test_sampling_departs_from_greedy(plain_replies):
 def test_the_target_as_its_own_draft_is_always_accepted(smollm2, sampling):
     path = smollm2("135M", "Q4_0")
     with load_pair(path, path, length=4) as pair:
-        statistics = Outcome(
-            pair.engine, chat_prompt(pair, "Write a long story."), sampling, max_tokens=80
-        ).statistics
-    assert statistics.drafted > 40
-    assert statistics.acceptance_rate == 1
+        prompt = chat_prompt(pair, "Write a long story.")
+        outcome = Outcome(pair.engine, prompt, sampling, max_tokens=80)
+    assert outcome.statistics.drafted > 40
+    # The last step's draft may go on past the end token.
+    assert all(step.accepted == step.drafted for step in outcome.steps[:-1])
 
 
 def test_plain_greedy_equals_llama_cpp_python(pair, plain_replies):
