@@ -37,8 +37,7 @@ def bad_drafts(model, expensive, cases):
             limits = dict.fromkeys(lanes, REPLY_TOKENS)
             plain, *others = race(limits, encode(lanes[0].pair, case), GREEDY).values()
             cells = (
-                f"{each.rate / plain.rate:.3f} "
-                f"({plain.seconds_for(each.tokens) / each.seconds:.3f}) |"
+                f"{each.rate / plain.rate:.3f} ({each.speedup_over(plain):.3f}) |"
                 for each in others
             )
             print(f"| {case['category']} |", *cells, flush=True)

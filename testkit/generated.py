@@ -98,6 +98,11 @@ def draw(sizes, seed, *, context=1.0):
     return weights
 
 
+def wide_shape(layers, *caches, **more):
+    """Its rows are whole blocks of every weight type."""
+    return Shape(1, layers, 256, 4, VOCABULARY, 4096, caches, feed_forward=512, **more)
+
+
 def target(architecture, *, mtp_layers=0, seed=0, context=1.0, shape=None):
     shape = shape or SHAPES[architecture]
     keys, sizes = metadata_of(architecture, shape), tensors_of(architecture, shape)

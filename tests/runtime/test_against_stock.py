@@ -6,10 +6,11 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 
-from localspec.models.gguf.shape import Cache, Experts, Recurrent, Shape
+from localspec.models.gguf.shape import Cache, Experts, Recurrent
 from localspec.runtime import kernels
 from testkit import generated
 from testkit.commands import needs_kernels
+from testkit.generated import wide_shape
 from testkit.pairs import logits_of
 from testkit.skeleton import write_skeleton
 from testkit.steering import text_of
@@ -20,10 +21,6 @@ pytestmark = needs_kernels
 CACHE = Cache(2, 2, 64)
 # A long batch keeps ggml's own nodes, and in a short one they join our runs.
 BATCHES = [text_of(40), [7], [8, 9, 10]]
-
-
-def shape(layers, cache, **more):
-    return Shape(1, layers, 256, 4, generated.VOCABULARY, 4096, (cache,), feed_forward=512, **more)
 
 
 @pytest.fixture(scope="module")
@@ -44,13 +41,15 @@ def relative_error():
 @pytest.mark.parametrize("weight_type", WEIGHT_TYPES)
 def test_every_weight_type(relative_error, tmp_path, weight_type):
     """The two round their inputs to 8 bits in different groups. A misread weight errs by 1."""
-    path = write_skeleton(tmp_path / "m.gguf", "llama", shape(2, CACHE), weight_type=weight_type)
+    path = write_skeleton(
+        tmp_path / "m.gguf", "llama", wide_shape(2, CACHE), weight_type=weight_type
+    )
     assert 0 < relative_error(path) < 0.08
 
 
 @pytest.mark.parametrize("architecture", ["qwen35", "qwen3next"])
 def test_gated_delta_net_and_experts(relative_error, tmp_path, architecture):
     experts = Experts(6, 6, 256) if architecture == "qwen3next" else None
-    sizes = shape(4, Cache(1, 2, 64), recurrent=Recurrent(3, 512, 128, 2, 4), experts=experts)
+    sizes = wide_shape(4, Cache(1, 2, 64), recurrent=Recurrent(3, 512, 128, 2, 4), experts=experts)
     path = generated.target(architecture, shape=sizes).write(tmp_path / "m.gguf")
     assert 0 < relative_error(path) < 0.005

@@ -5,7 +5,7 @@ import pytest
 
 from localspec.config import LoadConfig, Placement
 from localspec.engine.decoder import prefill_all
-from localspec.models.gguf.shape import Cache, Experts, Recurrent, Shape
+from localspec.models.gguf.shape import Cache, Experts, Recurrent
 from localspec.runtime.batch_part import Part
 from localspec.runtime.context import Context
 from localspec.runtime.layout import Layout
@@ -13,6 +13,7 @@ from localspec.runtime.model import Model
 from localspec.runtime.quantize import quantize
 from testkit import generated
 from testkit.commands import needs_kernels
+from testkit.generated import wide_shape
 from testkit.kernel_driver import assert_same_bits
 from testkit.steering import text_of
 
@@ -22,22 +23,19 @@ FULL, WINDOWED = Cache(2, 2, 64), Cache(2, 2, 64, window=24)
 EXPERTS, STATE = Experts(6, 2, 256), Recurrent(3, 256, 64, 2, 4)
 
 
-def shape(layers, *caches, **more):
-    return Shape(1, layers, 256, 4, generated.VOCABULARY, 4096, caches, feed_forward=512, **more)
-
-
 MODELS = {
-    "dense": ("llama", "Q4_K_M", shape(2, FULL)),
-    "dense and tied": ("qwen3", "Q4_0", shape(2, FULL, tied=True)),
-    "ternary": ("llama", "TQ2_0", shape(2, FULL)),
-    "experts": ("qwen3moe", "IQ4_XS", shape(2, FULL, experts=EXPERTS)),
-    "ternary experts": ("qwen3moe", "TQ2_0", shape(2, FULL, experts=EXPERTS)),
-    "a window": ("gemma4", "Q5_K_M", shape(4, FULL, WINDOWED)),
-    "sinks": ("gpt-oss", "MXFP4_MOE", shape(4, FULL, WINDOWED, experts=EXPERTS)),
-    "latent attention": ("deepseek2", "Q8_0", shape(1, Cache(1, 1, 576), experts=EXPERTS)),
-    "hybrid": ("qwen35", "Q4_K_M", shape(4, Cache(1, 2, 64), recurrent=STATE)),
+    "dense": ("llama", "Q4_K_M", wide_shape(2, FULL)),
+    "dense and tied": ("qwen3", "Q4_0", wide_shape(2, FULL, tied=True)),
+    "ternary": ("llama", "TQ2_0", wide_shape(2, FULL)),
+    "experts": ("qwen3moe", "IQ4_XS", wide_shape(2, FULL, experts=EXPERTS)),
+    "ternary experts": ("qwen3moe", "TQ2_0", wide_shape(2, FULL, experts=EXPERTS)),
+    "a window": ("gemma4", "Q5_K_M", wide_shape(4, FULL, WINDOWED)),
+    "sinks": ("gpt-oss", "MXFP4_MOE", wide_shape(4, FULL, WINDOWED, experts=EXPERTS)),
+    "latent attention": ("deepseek2", "Q8_0", wide_shape(1, Cache(1, 1, 576), experts=EXPERTS)),
+    "hybrid": ("qwen35", "Q4_K_M", wide_shape(4, Cache(1, 2, 64), recurrent=STATE)),
     "hybrid with experts": (
-        "qwen3next", "BF16", shape(4, Cache(1, 2, 64), recurrent=STATE, experts=EXPERTS)
+        "qwen3next", "BF16",
+        wide_shape(4, Cache(1, 2, 64), recurrent=STATE, experts=EXPERTS)
     ),
 }  # fmt: skip
 TEXT = text_of(200)
