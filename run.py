@@ -5,17 +5,19 @@
     python3 run.py check                lint, types, import rules and tests
     python3 run.py check --gpu          the tests that need a GPU
 
-Needs only Python 3.11 or later. The checks need a C++ compiler, Node.js and Chromium, and on Linux
-a few more programs, which .ci/run installs.
+An old Python hands over to one of 3.11 or later. The checks need a C++ compiler, Node.js and
+Chromium, and on Linux a few more programs, which .ci/run installs.
 """
 
 import hashlib
 import os
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import venv
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -49,17 +51,46 @@ def once(name, inputs, step):
 def install_package():
     say(f"Setting up {ENVIRONMENT}")
     venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    say("Installing localspec, and compiling its kernels if there is a compiler")
+    say("Installing localspec, and compiling its kernels. This takes a few minutes, once.")
     call(*PIP, "install", "--quiet", "--constraint", LOCK, "--editable", ROOT)
 
 
-def update_kernels():
-    """Installing compiles them. This does so again once their source has changed."""
+def update_kernels(*, or_failed):
+    """Installing compiles them, and fetches a compiler if there is none."""
     from scripts import build_kernels  # It needs the newer Python.
 
-    if build_kernels.are_stale():
-        say("Compiling localspec's kernels. This takes a minute or two.")
-        build_kernels.build(build_kernels.IN_PLACE)
+    if build_kernels.are_stale(or_failed=or_failed):
+        install_package()
+
+
+def newer_python():
+    """Return the command of one, or exit with the command that installs one."""
+    names = [f"python3.{minor}" for minor in range(15, 10, -1)]
+    names += ["/opt/homebrew/bin/python3", "/usr/local/bin/python3"]
+    commands = [*([name] for name in names), ["py", "-3"]]
+    # uv downloads a Python if it has to.
+    for uv in (["uv"], [str(Path.home() / ".local/bin/uv")], [sys.executable, "-m", "uv"]):
+        commands.append([*uv, "run", "--no-project", "--python", "3.13", "python"])
+    trial = ["-c", "import sys; sys.exit(sys.version_info < (3, 11))"]
+    for command in commands:
+        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        if shutil.which(command[0]) and subprocess.call([*command, *trial], **quiet) == 0:
+            return command
+    if os.name == "nt":
+        install = "winget install Python.Python.3.13"
+    else:
+        again = " ".join(map(shlex.quote, ["python3", *sys.argv]))
+        with_pip = "python3 -m pip install --user uv"
+        uv = with_pip if find_spec("pip") else "curl -LsSf https://astral.sh/uv/install.sh | sh"
+        install = f"{uv} && {again}"
+    sys.exit(f"localspec needs Python 3.11 or later. This command gets one:\n\n    {install}\n")
+
+
+def hand_over(*command):
+    if os.name == "posix":  # No process stays behind to show a key among its arguments.
+        os.execvp(command[0], list(map(str, command)))
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for localspec to handle.
+    return subprocess.call(command)
 
 
 def has_nvidia_gpu():
@@ -84,11 +115,11 @@ def set_up_training(*, on_gpu):
 
 def main(arguments):
     if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("localspec needs Python 3.11 or later. Run this script with a newer Python.")
+        return hand_over(*newer_python(), __file__, *arguments)
     name, *rest = arguments or [None]
     project = LOCK.read_bytes(), (ROOT / "pyproject.toml").read_bytes(), ROOT
     once("package", project, install_package)
-    update_kernels()
+    update_kernels(or_failed=name == "setup")
     if name == "check":
         once("tools", project, lambda: call(*PIP, "install", "--quiet", "--requirement", LOCK))
         if not rest:
@@ -98,10 +129,7 @@ def main(arguments):
         once("runtime", options, lambda: call(PROGRAMS / "localspec", "setup"))
     if name == "train":
         set_up_training(on_gpu=has_nvidia_gpu())
-    if os.name == "posix":  # No process stays behind to show a key among its arguments.
-        os.execv(PROGRAMS / "localspec", ["localspec", *arguments])
-    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for localspec to handle.
-    return subprocess.call([PROGRAMS / "localspec", *arguments])
+    return hand_over(PROGRAMS / "localspec", *arguments)
 
 
 if __name__ == "__main__":

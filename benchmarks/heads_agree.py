@@ -13,11 +13,12 @@ from llama_server import Server
 from msgspec import structs
 from race import race
 
-from testkit import generated
-from testkit.generated import BLOCK, MASK, Eagle
+from localspec.models import generated
+from localspec.models.generated.heads import BLOCK, MASK
 from testkit.pairs import load_pair
 from testkit.scripted import Outcome
 from testkit.steering import text_of
+from testkit.variants import Eagle, split_off_mtp
 
 PROMPTS, REPLY_TOKENS = [text_of(40, seed) for seed in range(5)], 40
 _ROW = re.compile(r"(\d+): id = +(\d+) .*pos = +(\d+), .*output = (\d)")
@@ -30,7 +31,7 @@ def cases():
     small_gemma, last = target("gemma4", shape=shared), {"target_layers": [2, 3, 4]}
     return {
         "MTP, qwen35": (target("qwen35", mtp_layers=1), None, "mtp", 3),
-        "MTP sidecar, qwen35": (*generated.split_off_mtp(target("qwen35", mtp_layers=1)), "mtp", 3),
+        "MTP sidecar, qwen35": (*split_off_mtp(target("qwen35", mtp_layers=1)), "mtp", 3),
         "MTP of three layers, hy_v3": (target("hy_v3", mtp_layers=3), None, "mtp", 3),
         "Assistant, gemma4": (target("gemma4"), generated.assistant(), "mtp", 3),
         "Assistant, gemma4 with shared layers": (small_gemma, generated.assistant(), "mtp", 3),

@@ -20,11 +20,11 @@ from msgspec import structs
 from race import Localspec, race
 
 from localspec.llm.pair import Pair
+from localspec.models import generated
 from localspec.models.catalog.entries import load_catalog
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
 from localspec.runtime.quantize import quantize
-from testkit import generated
 from testkit.plans import parse_flags
 from testkit.scripted import Outcome
 from testkit.steering import text_of

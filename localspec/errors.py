@@ -29,6 +29,14 @@ class CacheSizeError(CacheTypeError):
     """A GPU cannot address one layer's cache, however much memory it has."""
 
 
+class CrashError(LocalspecError):
+    """llama.cpp ended a child process. The file may be to blame, or the build."""
+
+
+class InstructionsError(LocalspecError):
+    """A build of llama.cpp is for another processor."""
+
+
 class EmbeddingModelError(LocalspecError):
     """A model that gives vectors was named where one that writes is needed."""
 

@@ -7,21 +7,18 @@ kernels of a checkout, run `python -m scripts.build_kernels`, or just use run.py
 import hashlib
 import json
 import os
-import platform
-import shlex
 import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 
-from localspec.runtime.installation import VERSION
+from localspec.runtime.installation import LIBRARY_SUFFIX, VERSION
 from localspec.setup.archive import LLAMA_COMMIT
-from scripts import ggml_headers
+from scripts import compilers, ggml_headers
 
 SOURCE = Path(__file__).resolve().parents[1] / "localspec" / "kernels"
 IN_PLACE = SOURCE / "lib"  # A checkout's libraries are here.
@@ -34,10 +31,9 @@ INSTRUCTION_SETS = {
     "reference": [],
 }
 # The fastest comes first.
-_BY_MACHINE = {"x86_64": ["avx512", "avxvnni", "avx2"], "aarch64": ["neon"], "arm64": ["neon"]}
+_BY_MACHINE = {"x86_64": ["avx512", "avxvnni", "avx2"], "aarch64": ["neon"]}
 # A compiler that fused multiplications as it saw fit could round differently for each batch size.
 FLAGS = ["-std=c++17", "-O2", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno"]
-_NO_COMPILER = "no C++ compiler was found"
 _LIBRARY_FLAGS = ["-fPIC", "-fvisibility=hidden", "-fvisibility-inlines-hidden"]
 
 
@@ -51,16 +47,12 @@ def fingerprint():
     return hashlib.sha256(content + LLAMA_COMMIT.encode()).hexdigest()[:12]
 
 
-def are_stale():
-    """Say whether the checkout's kernels are out of date, or lacked a compiler that is now here."""
+def are_stale(*, or_failed=False):
     try:
         record = json.loads((IN_PLACE / "build.json").read_bytes())
     except (OSError, ValueError):
         return True
-    with suppress(ValueError):
-        if record["failure"] == _NO_COMPILER and find_compiler():
-            return True
-    return record["fingerprint"] != fingerprint()
+    return record["fingerprint"] != fingerprint() or (or_failed and bool(record["failure"]))
 
 
 def common_flags(name):
@@ -69,33 +61,27 @@ def common_flags(name):
     return [*FLAGS, f"-DKERNELS_{name.upper()}", *includes]
 
 
-def find_compiler():
-    commands = [os.environ["CXX"]] if os.environ.get("CXX") else ["c++", "g++", "clang++"]
-    for command in map(shlex.split, commands):
-        if shutil.which(command[0]):
-            return command
-    raise ValueError(_NO_COMPILER)
-
-
 def compile_and_link(compiler, flags_by_file, link_flags, result):
     with tempfile.TemporaryDirectory() as work, ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = {path: Path(work, f"{path.stem}.o") for path in flags_by_file}
         commands = [
-            [*compiler, *flags, "-c", path, "-o", objects[path]]
+            [*compiler, *compilers.spelled_for(compiler, flags), "-c", path, "-o", objects[path]]
             for path, flags in flags_by_file.items()
         ]
         list(pool.map(_run, commands))
-        _run([*compiler, *objects.values(), *link_flags, "-o", result])
+        linked = Path(work, result.name)  # On Windows, other files appear beside it.
+        _run([*compiler, *objects.values(), *link_flags, "-o", linked])
+        shutil.move(linked, result)
 
 
 def build(folder):
     """Fill `folder` with the libraries and their record. Return the names of those that built."""
     shutil.rmtree(folder, ignore_errors=True)  # A running program keeps the files that it mapped.
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     built, failure = [], ""
-    for name in [*_BY_MACHINE.get(platform.machine().lower(), []), "reference"]:
+    for name in [*_BY_MACHINE.get(compilers.architecture(), []), "reference"]:
         try:
-            _build_library(name, folder / f"{name}.so")
+            _build_library(name, folder / f"{name}{LIBRARY_SUFFIX}")
             built.append(name)
         except (OSError, ValueError, HTTPException, tarfile.TarError) as error:
             failure = failure or str(error)
@@ -113,15 +99,13 @@ def build(folder):
 
 
 def _build_library(name, result):
-    if os.name == "nt":
-        raise ValueError("ggml's library for Windows does not export the list that they join")
-    compiler, flags = find_compiler(), [*common_flags(name), *_LIBRARY_FLAGS]
+    compiler, flags = compilers.find_compiler(), [*common_flags(name), *_LIBRARY_FLAGS]
     flags_by_file = {
         path: flags + INSTRUCTION_SETS[name] * (path.name != "processor.cpp")
         for path in sources()
         if path.suffix == ".cpp"
     }
-    compile_and_link(compiler, flags_by_file, ["-shared", "-ldl"], result)
+    compile_and_link(compiler, flags_by_file, ["-shared"], result)
 
 
 def _run(command):

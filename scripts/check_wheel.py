@@ -1,7 +1,6 @@
 """Fail unless the installed localspec sets llama.cpp up, and runs its own kernels inside it."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -11,7 +10,7 @@ def main():
     output = subprocess.check_output([sys.executable, "-P", "-m", "localspec", "doctor", "--json"])
     report = json.loads(output)
     print(f"Backend: {report['backend']}. Kernels: {report['kernels']}. {report['kernels_reason']}")
-    return int(report["kernels"] == "stock" and os.name != "nt")
+    return int(report["kernels"] == "stock")
 
 
 if __name__ == "__main__":

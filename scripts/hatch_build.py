@@ -11,6 +11,12 @@ from packaging.tags import platform_tags
 
 
 class KernelsHook(BuildHookInterface):
+    def dependencies(self):
+        sys.path.insert(0, self.root)
+        from scripts import compilers
+
+        return [compilers.ZIG] if compilers.needs_zig() else []
+
     def initialize(self, version, build_data):
         sys.path.insert(0, self.root)
         from scripts import build_kernels

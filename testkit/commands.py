@@ -13,7 +13,6 @@ import pytest
 PROGRAM = [sys.executable, "-m", "localspec"]
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals or resource limits")
 needs_sparse_files = pytest.mark.skipif(os.name == "nt", reason="Windows gets formulas for these")
-needs_kernels = pytest.mark.skipif(os.name == "nt", reason="Windows runs the stock kernels")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's loader or /proc")
 
 

@@ -6,13 +6,15 @@ from functools import partial
 import numpy as np
 
 from localspec.engine.spec_decode.policy import FixedPolicy
+from localspec.models import generated
 from localspec.models.convert.eagle_checkpoint import EagleCheckpoint
 from localspec.models.convert.eagle_config import parse_config
 from localspec.models.convert.safetensors import list_tensors
-from testkit import generated, reference
-from testkit.generated import TAPS, Eagle
+from localspec.models.generated.heads import TAPS
+from testkit import reference
 from testkit.pairs import load_pair
 from testkit.steering import Watching, assert_plain, drafter_of, reply, text_of
+from testkit.variants import Eagle, split_off_mtp
 
 NORMS_OF_3_1 = {"fc_norm": True, "norm_output": True}
 
@@ -30,7 +32,7 @@ def mtp(folder, architecture="qwen35", layers=1, *, sidecar=False):
     model = generated.target(architecture, mtp_layers=layers)
     if not sidecar:
         return Case(model.write(folder / "m.gguf"), "mtp", partial(reference.mtp, model))
-    bare, head = generated.split_off_mtp(model)
+    bare, head = split_off_mtp(model)
     head.write(folder / "mtp-m.gguf")
     return Case(bare.write(folder / "m.gguf"), "mtp", partial(reference.mtp, model))
 

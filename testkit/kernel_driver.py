@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from scripts import build_kernels
+from scripts import build_kernels, compilers
 from testkit.weight_types import WEIGHT_TYPES, WeightType
 
 SOURCE = Path(__file__).parents[1] / "tests" / "kernels" / "driver.cpp"
@@ -29,7 +29,7 @@ def build(name, folder):
     """Return the command. It runs under AddressSanitizer, or under an emulator if it must."""
     program, is_linux = folder / name, sys.platform == "linux"
     is_x86 = platform.machine().lower() == "x86_64"
-    compiler, extra, emulator = build_kernels.find_compiler(), _SANITIZER, []
+    compiler, extra, emulator = compilers.find_compiler(), _SANITIZER, []
     instructions = build_kernels.INSTRUCTION_SETS[name]
     if name == "neon" and is_x86 and is_linux:
         missing = [each for each in (_CROSS_COMPILER, _EMULATOR) if not shutil.which(each)]

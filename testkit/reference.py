@@ -6,7 +6,9 @@ Each head's function takes the settled text and a draft, and scores the token af
 import llama_cpp
 import numpy as np
 
-from testkit.generated import BLOCK, CANDIDATES, EPSILON, MASK, VOCABULARY, WIDTH, WINDOW
+from localspec.models.generated.heads import BLOCK, CANDIDATES, MASK
+from localspec.models.generated.model import EPSILON
+from localspec.models.generated.targets import VOCABULARY, WIDTH, WINDOW
 
 
 def norm(x, gain=1.0):

@@ -8,9 +8,10 @@ from localspec.chat.output import joined, whole_calls
 from localspec.chat.processor import RequestProcessor
 from localspec.chat.prompt import PromptBuilder
 from localspec.chat.request import ChatRequest
-from localspec.chat.template import CHATML, ChatTemplate
+from localspec.chat.template import ChatTemplate
 from localspec.engine.events import Piece
 from localspec.engine.request import Request
+from localspec.models.chatml import CHATML
 from testkit.upstream import templates
 
 QUESTION = Message("user", "Save it, please.")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.drafter import DraftToken
-from testkit.generated import VOCABULARY
+from localspec.models.generated.targets import VOCABULARY
 from testkit.scripted import Outcome
 
 SAMPLING = Sampling(temperature=1.0, seed=1)  # Greedy text from random weights soon repeats.

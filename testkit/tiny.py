@@ -3,20 +3,10 @@
 import gguf
 import numpy as np
 
-from localspec.chat.template import CHATML
+from localspec.models.chatml import CHATML
+from localspec.models.generated.tokenizer import TOKENS, add_tokenizer
 
 WIDTH = 64
-CONTROLS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
-
-
-def byte_tokens():
-    """The 256 bytes as byte-level BPE spells them."""
-    visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    hidden = [byte for byte in range(256) if byte not in visible]
-    return [chr(byte if byte in visible else 256 + hidden.index(byte)) for byte in range(256)]
-
-
-TOKENS = [*CONTROLS, *byte_tokens(), "ab"]
 
 
 def write_tiny_model(
@@ -66,29 +56,6 @@ def write_tiny_model(
     writer.write_tensors_to_file()
     writer.close()
     return writer.format_shard_names(path)[0]
-
-
-def add_tokenizer(writer, tokens, user_defined=()):
-    kinds = gguf.TokenType
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(tokens)
-    writer.add_token_types(
-        [
-            kinds.CONTROL
-            if token in CONTROLS
-            else kinds.USER_DEFINED
-            if token in user_defined
-            else kinds.UNUSED
-            if "[PAD" in token
-            else kinds.NORMAL
-            for token in tokens
-        ]
-    )
-    writer.add_token_merges(["a b"])
-    writer.add_bos_token_id(0)
-    writer.add_eos_token_id(2)
-    writer.add_add_bos_token(True)
 
 
 def _llama_block(weights):

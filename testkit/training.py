@@ -7,6 +7,8 @@ import torch
 
 from localspec.chat.prompt import open_prompts
 from localspec.llm.loader import load_context, start_threads
+from localspec.models.generated.heads import TAPS
+from localspec.models.generated.targets import VOCABULARY, WIDTH
 from localspec.models.gguf.local import open_model
 from localspec.plan.prepare import prepare
 from localspec.prompts.case import Case
@@ -19,7 +21,6 @@ from localspec.train.head.initialize import write_initial_head
 from localspec.train.head.network import Network
 from localspec.train.optim.device import Device
 from localspec.train.stages.teacher import Teacher
-from testkit.generated import TAPS, VOCABULARY, WIDTH
 from testkit.plans import parse_flags
 
 CPU = Device(torch.device("cpu"), torch.float32, 1e9, 2**32, "RAM")

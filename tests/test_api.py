@@ -3,8 +3,8 @@ import logging
 import pytest
 
 from localspec.api import LocalspecError, load
+from localspec.models.generated.tokenizer import TOKENS
 from testkit.commands import run_json
-from testkit.tiny import TOKENS
 
 
 def test_a_reply_streams_with_its_statistics_and_is_the_command_lines(tiny, capfd):

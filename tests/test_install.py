@@ -19,7 +19,7 @@ import pytest
 from localspec import __version__
 from localspec.runtime.installation import PACKAGE
 from localspec.runtime.kernels import in_use
-from testkit.commands import needs_kernels
+from testkit.commands import linux_only, run_json
 
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -69,15 +69,13 @@ def test_chat_fit_and_bench_run_and_the_catalog_is_found(installed, tiny):
     assert result("bench", tiny, "--max-tokens", 4, "--repeat", 1, "--draft", "lookup")["results"]
 
 
-@needs_kernels
 def test_the_wheel_runs_on_our_kernels_and_names_its_platform(installed, wheel):
     assert json.loads(installed("localspec", "doctor", "--json"))["kernels"] == in_use().name
     assert not wheel.name.endswith("-any.whl")
 
 
-@needs_kernels
-@pytest.mark.parametrize("has_compiler", [True, False])
-def test_a_git_address_installs_with_or_without_a_compiler(tmp_path, tiny, has_compiler):
+@linux_only
+def test_a_git_address_gets_our_kernels_with_no_compiler_on_the_path(tmp_path, tiny, monkeypatch):
     repository = tmp_path / "repository"
     for name in ("localspec", "scripts"):
         shutil.copytree(ROOT / name, repository / name)
@@ -86,13 +84,33 @@ def test_a_git_address_installs_with_or_without_a_compiler(tmp_path, tiny, has_c
     git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message", "Start"]):
         subprocess.run([*git, *arguments], check=True, capture_output=True)
-    variables = {} if has_compiler else {"CXX": "no-such-compiler"}
-    run = install(tmp_path / "env", f"git+{repository.as_uri()}", **variables)
-    found = json.loads(run("localspec", "doctor", "--json"))
-    assert found["kernels"] == (in_use().name if has_compiler else "stock")
-    assert has_compiler or "no C++ compiler was found" in found["kernels_reason"]
-    reply = json.loads(run("localspec", "chat", tiny, "-p", "Hi", "--max-tokens", 3, "--json"))
-    assert len(reply["tokens"]) == 3
+    (tmp_path / "git").symlink_to(shutil.which("git"))
+    monkeypatch.delenv("CXX", raising=False)
+    run = install(tmp_path / "env", f"git+{repository.as_uri()}", PATH=str(tmp_path))
+    assert json.loads(run("localspec", "doctor", "--json"))["kernels"] == in_use().name
+    chat = "chat", tiny, "-p", "Hi", "--max-tokens", 20, "--seed", 1, "--draft", tiny
+    reply = json.loads(run("localspec", *chat, "--draft-tokens", 3, "--json"))
+    assert reply["tokens"] == run_json(*chat[:-2])["tokens"]
+
+
+@linux_only
+@pytest.mark.parametrize("has_newer", [True, False])
+def test_an_old_python_hands_over_or_names_one_command(tmp_path, has_newer):
+    script = (
+        "import runpy, shutil, sys; sys.version_info = (3, 9, 6); del sys.argv[0]\n"
+        "shutil.which = lambda name, find=shutil.which: '/' not in name and find(name)\n"
+        "runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    if has_newer:
+        (tmp_path / "python3.12").write_text('#!/bin/sh\necho "$@"\n')
+        (tmp_path / "python3.12").chmod(0o755)
+    command = [sys.executable, "-c", script, ROOT / "run.py", "chat", "a model"]
+    result = subprocess.run(command, env={"PATH": tmp_path}, capture_output=True, text=True)
+    if has_newer:
+        assert (result.returncode, result.stdout) == (0, f"{ROOT / 'run.py'} chat a model\n")
+    else:
+        assert f"install --user uv && python3 {ROOT / 'run.py'} chat 'a model'" in result.stderr
+    ast.parse((ROOT / "run.py").read_text(), feature_version=(3, 8))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """`localspec setup`, with real pip and real builds, against an index on loopback."""
 
 import json
+import os
+import platform
+import re
 import subprocess
 import sysconfig
 import venv
@@ -8,15 +11,17 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import llama_cpp
 import pytest
 
 from localspec.errors import LocalspecError
 from localspec.plan.hardware.cards import Card
+from localspec.plan.hardware.probe import Runtime
 from localspec.reporting import Reporter
-from localspec.runtime.probe import Runtime
+from localspec.runtime import windows
 from localspec.setup import installer, source
 from localspec.setup.installer import Requirements, set_up
-from localspec.setup.prebuilt import published_for
+from localspec.setup.prebuilt import download_wheel, published_for
 from testkit import nvml, upstream
 from testkit.commands import linux_only
 from testkit.pairs import Notices
@@ -168,6 +173,79 @@ def test_cudas_libraries_lie_beside_llama_cpps_and_go_with_them(
     assert not (bare.packages / "llama_cpp").exists()
 
 
+@pytest.fixture
+def foreign():
+    """The CPU's library has an instruction that no processor runs, and only decoding meets it."""
+    own = llama_cpp.llama_cpp._base_path
+    symbols = subprocess.check_output(["nm", "-D", own / "libggml-cpu.so"], text=True)
+    start = int(re.search(r"(\w+) T ggml_graph_compute\n", symbols)[1], 16)
+    content = bytearray((own / "libggml-cpu.so").read_bytes())
+    content[start : start + 4] = b"\x0f\x0b\0\0" if platform.machine() == "x86_64" else bytes(4)
+    return {f"llama_cpp/lib/{path.name}": bytes(content) for path in own.glob("libggml-cpu*")}
+
+
+def test_a_wheel_that_loads_and_cannot_decode_is_not_installed(foreign, index, bare):
+    index.add("cpu", foreign)
+    result = bare("-m", "localspec", "setup")
+    assert result.returncode == 1 and "does not decode: it needs instructions" in result.stderr
+    assert not (bare.packages / "llama_cpp").exists()
+
+
+def test_an_rtx_50_gets_a_cpu_library_that_runs_and_hears_of_its_kernels(
+    foreign, cuda_packages, index, bare
+):
+    """The real probe's answer gets a card added, since only a real one would be listed."""
+    index.add("cu130", foreign)
+    index.add("cpu")
+    script = (
+        "from localspec.setup import installer as it\n"
+        "from localspec.ui.terminal.reporter import TerminalReporter\n"
+        "card = it.Card('RTX 5090', 'CUDA', None, driver=13000, capability=(12, 0))\n"
+        "it.find_cards, probe = lambda: [card], it.probe\n"
+        "it.probe = lambda at: it.Runtime(probe(at).backends, (('CUDA', 'a card'),))\n"
+        "it.set_up(it.Requirements(), TerminalReporter())"
+    )
+    assert (result := bare("-c", script)).returncode == 0, result.stderr
+    assert index.visited == ["cu130", "cpu"] and "is for another processor" in result.stderr
+    assert "no compiled kernels for the RTX 5090" in result.stderr
+    assert (bare.packages / "llama_cpp/lib/libcublas.so.13").exists()
+    index.asked.clear()
+    assert bare("-m", "localspec", "setup").returncode == 0 and not index.asked
+
+
+def test_a_damaged_wheel_gives_way_to_the_next(index, tmp_path, monkeypatch):
+    wheel = index.add("vulkan")
+    content = bytearray(wheel.read_bytes())
+    content[len(content) // 2] ^= 1
+    wheel.write_bytes(content)
+    index.add("cpu")
+    monkeypatch.setattr(installer, "find_cards", lambda: [Card("Intel GPU", "Vulkan", (0, 0))])
+    set_up(Requirements(), notices := Notices(), tmp_path / "runtime")
+    assert index.visited == ["vulkan", "cpu"] and "whl is damaged: Bad CRC" in notices.text
+
+
+def test_an_old_glibc_is_named_and_not_the_network(tmp_path, monkeypatch):
+    monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", "2.34"))
+    with pytest.raises(LocalspecError, match=r"glibc 2\.35, and this system has 2\.34"):
+        download_wheel(published_for("CUDA", [])[0], tmp_path, Reporter())
+
+
+def test_without_the_visual_cpp_runtime_nothing_is_downloaded(index, tmp_path, monkeypatch):
+    monkeypatch.setattr(windows, "missing_libraries", lambda: ["vcomp140.dll"])
+    with pytest.raises(LocalspecError, match=r"vcomp140\.dll is missing.*winget install"):
+        set_up(Requirements(), Reporter(), tmp_path / "runtime")
+    assert not index.asked
+
+
+def test_the_variable_of_a_toolkit_that_is_gone_is_forgotten(tmp_path, monkeypatch):
+    for folder in ("cuda/bin", "cuda/lib", "hip/bin"):
+        (tmp_path / folder).mkdir(parents=True)
+    monkeypatch.setenv("CUDA_PATH", str(tmp_path / "cuda"))
+    monkeypatch.setenv("HIP_PATH", str(tmp_path / "hip"))
+    windows.forget_missing_toolkits()
+    assert ("CUDA_PATH" in os.environ, "HIP_PATH" in os.environ) == (True, False)
+
+
 @pytest.mark.parametrize(
     ("driver", "capability", "names"),
     [
@@ -186,7 +264,7 @@ def test_a_cuda_wheel_suits_the_driver_and_the_oldest_card(driver, capability, n
 @pytest.mark.parametrize(
     ("card", "visited", "said"),
     [
-        (Card("AMD GPU", "Vulkan", (0, 0)), ["vulkan", "cpu"], "AMD GPU stays idle"),
+        (Card("AMD GPU", "Vulkan", (0, 0)), ["vulkan", "rocm72", "cpu"], "AMD GPU stays idle"),
         (Card("Intel GPU", "Vulkan", (0, 0), pays=False), ["cpu"], "--backend vulkan"),
     ],
 )

@@ -12,10 +12,11 @@ from localspec.chat.images import MARK, Image
 from localspec.chat.length import check_size
 from localspec.chat.markers import Markers
 from localspec.chat.reasoning import Preamble, continuing, preamble_of
-from localspec.chat.template import CHATML, CHATML_END, ChatTemplate
+from localspec.chat.template import ChatTemplate
 from localspec.chat.tools.tool import Tool
 from localspec.engine.decoder import NO_IMAGES, Images, shared_prefix
 from localspec.errors import LocalspecError, PromptTooLongError
+from localspec.models.chatml import CHATML, CHATML_END
 from localspec.models.gguf.local import LocalModel
 from localspec.reporting import Reporter
 from localspec.runtime.projector import ImagePrompt, Projector

@@ -19,13 +19,6 @@ from localspec.chat.conversation import Message
 from localspec.chat.efforts import Efforts
 from localspec.errors import LocalspecError
 
-CHATML = (
-    "{% for message in messages %}"
-    "<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
-    "{% endfor %}<|im_start|>assistant{{ '\\n' }}"
-)
-CHATML_END = "<|im_end|>"
-
 _PROBE = "Is this message part of the prompt?"
 _HELLO = Message("user", "Hello")
 _FIX = "Correct it, or give another with --chat-template FILE."

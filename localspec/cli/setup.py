@@ -10,7 +10,7 @@ from localspec.cli.running import command, print_json
 
 def setup(
     backend: Annotated[
-        Literal["cpu", "cuda", "metal", "vulkan"] | None,
+        Literal["cpu", "cuda", "metal", "rocm", "vulkan"] | None,
         Option(case_sensitive=False, help="Take this backend. The default is the best that works."),
     ] = None,
     rpc: Annotated[
@@ -32,11 +32,11 @@ def setup(
       localspec setup --backend vulkan
     """
     with command(verbose=verbose, needs_runtime=False) as reporter:
-        from localspec.plan.hardware.machine import CPU, CUDA, METAL, VULKAN
+        from localspec.plan.hardware.machine import CPU, CUDA, METAL, ROCM, VULKAN
         from localspec.runtime.installation import VERSION
         from localspec.setup.installer import Requirements, set_up
 
-        named = {each.lower(): each for each in (CPU, CUDA, METAL, VULKAN)}.get(backend or "")
+        named = {each.lower(): each for each in (CPU, CUDA, METAL, ROCM, VULKAN)}.get(backend or "")
         runtime = set_up(Requirements(named, rpc, from_source), reporter)
         gpus = [{"backend": kind, "name": name} for kind, name in runtime.gpus]
         if json:

@@ -1,6 +1,7 @@
 #include "graph.h"
 
 #include <algorithm>
+#include <new>
 
 #include "matmul/matmul.h"
 #include "matmul/packed.h"
@@ -9,7 +10,6 @@ namespace localspec {
 namespace {
 
 constexpr int64_t kFewValues = 8192;  // One thread is done with these before several could meet.
-char run_mark;                        // The `extra` of a run's node points here.
 
 int64_t count_values(const ggml_tensor& tensor) { return tensor.ne[0] * count_rows(tensor); }
 
@@ -47,17 +47,14 @@ bool is_small(const ggml_tensor& op) {
 }  // namespace
 
 Run::Run() {
-    const ggml_custom_op_params params{nullptr, GGML_N_TASKS_MAX, this};
+    const auto run = [](ggml_tensor* /*node*/, int index, int threads, void* self) {
+        static_cast<Run*>(self)->compute(index, threads);
+    };
+    const ggml_custom_op_params params{run, GGML_N_TASKS_MAX, this};
     node_.op = GGML_OP_CUSTOM;
     node_.flags = GGML_TENSOR_FLAG_COMPUTE;
-    node_.extra = &run_mark;
     std::fill_n(node_.ne, GGML_MAX_DIMS, 1);
     store(node_.op_params, params);
-}
-
-Run* Run::of(const ggml_tensor& node) {
-    if (node.extra != &run_mark) return nullptr;
-    return static_cast<Run*>(load<ggml_custom_op_params>(node.op_params).userdata);
 }
 
 void Run::add(const ggml_cgraph& graph, int index, const Operation* operation) {
@@ -88,8 +85,8 @@ size_t Run::work_size(int threads) {
     return size;
 }
 
-void Run::compute(const ggml_compute_params& params) {
-    Thread thread{params.ith, params.nth, params.wdata, &barrier_};
+void Run::compute(int index, int threads) {
+    Thread thread{index, threads, work_, &barrier_};
     const ggml_tensor* announced = nullptr;
     for (Step& step : steps_) {
         if (&step != steps_.data()) thread.wait_for_all();
@@ -101,7 +98,7 @@ void Run::compute(const ggml_compute_params& params) {
         if (step.operation) {
             step.operation->run(thread, *step.nodes.nodes[0]);
         } else if (thread.index == 0) {
-            step.plan.work_data = static_cast<uint8_t*>(params.wdata);
+            step.plan.work_data = static_cast<uint8_t*>(work_);
             ggml_api.compute(&step.nodes, &step.plan);
         }
     }
@@ -113,16 +110,29 @@ ShortGraph::ShortGraph(const ggml_cgraph& graph) : graph_(graph) {
         if (ggml_op_is_empty(op.op) || !(op.flags & GGML_TENSOR_FLAG_COMPUTE) || !count_values(op))
             continue;
         const Operation* operation = find_operation(op);
+        if (!operation) unpack_sources(op, 0);
         if (!operation && !is_small(op)) {
             nodes_.push_back(&op);
             continue;
         }
-        if (nodes_.empty() || !Run::of(*nodes_.back()))
+        if (runs_.empty() || nodes_.back() != runs_.back().node())
             nodes_.push_back(runs_.emplace_back().node());
         runs_.back().add(graph, index, operation);
     }
     graph_.nodes = nodes_.data();
     graph_.n_nodes = static_cast<int>(nodes_.size());
+}
+
+bool ShortGraph::prepare(int threads, WorkBuffer& work) {
+    size_t size = 0;
+    for (Run& run : runs_) size = std::max(size, run.work_size(threads));
+    if (size > work.size) {
+        work.data.reset();
+        work.data.reset(new (std::nothrow) char[size]);
+        work.size = work.data ? size : 0;
+    }
+    for (Run& run : runs_) run.use(work.data.get());
+    return size <= work.size;
 }
 
 }  // namespace localspec

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <vector>
 
 #include "ggml-impl.h"
@@ -21,16 +22,16 @@ class Run {
     Run(const Run&) = delete;
     Run& operator=(const Run&) = delete;
 
-    // Returns null for any node but the one that stands for a run.
-    static Run* of(const ggml_tensor& node);
     ggml_tensor* node() { return &node_; }
 
     // Adds the graph's next node, which is one of ggml's if it has no operation.
     void add(const ggml_cgraph& graph, int index, const Operation* operation);
     size_t work_size(int threads);
-    void compute(const ggml_compute_params& params);
+    void use(void* work) { work_ = work; }
 
   private:
+    void compute(int index, int threads);
+
     struct Step {
         const Operation* operation;
         ggml_cgraph nodes;
@@ -41,6 +42,13 @@ class Run {
     Barrier barrier_;
     ggml_tensor node_{};
     std::vector<Step> steps_;
+    void* work_ = nullptr;
+};
+
+// It serves one graph after another, and only grows.
+struct WorkBuffer {
+    std::unique_ptr<char[]> data;
+    size_t size = 0;
 };
 
 // This computes what the given graph does, with runs in the place of most of its nodes.
@@ -48,6 +56,8 @@ class ShortGraph {
   public:
     explicit ShortGraph(const ggml_cgraph& graph);
 
+    // Returns false if there is no memory for the work of so many threads.
+    bool prepare(int threads, WorkBuffer& work);
     ggml_cgraph* get() { return &graph_; }
 
   private:

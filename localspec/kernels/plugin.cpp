@@ -1,69 +1,88 @@
-// Joining an unmodified ggml, as an extra buffer type of its CPU back end.
+// Joining an unmodified ggml, by replacing a few functions in the tables of its CPU back end.
 //
-// llama.cpp offers such a type the weights of each model that it loads, and ggml asks it about
-// every operation, whichever buffer the operands are in. The back end's graphs go through graph.h.
+// llama.cpp is offered a buffer type that packs weights, and the back end's graphs go through
+// graph.h. Only C's structs and functions cross over, and no memory is freed on the other side, so
+// ggml may come from any compiler.
 
-#include <dlfcn.h>
+#if __has_include(<sys/mman.h>)
 #include <sys/mman.h>
+#endif
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
+#include "exported.h"
+#include "ggml-backend-impl.h"
 #include "ggml_api.h"
 #include "graph.h"
 #include "matmul/packed.h"
-#include "traits.h"
-
-// The library has its own copies of these, so that it loads without any of ggml's symbols.
-ggml::cpu::tensor_traits::~tensor_traits() = default;
-ggml::cpu::extra_buffer_type::~extra_buffer_type() = default;
 
 namespace localspec {
 namespace {
 
 ggml_backend_buffer_type buffer_type;
 ggml_backend_buffer_type_t plain_type;  // This is the CPU's own, which does the allocating.
+ggml_backend_device_i plain_device;
+ggml_backend_reg_i plain_registry;
 decltype(&ggml_nbytes) size_of;
 
-struct Hooks final : ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits {
-    // While a model loads, this decides which tensors come here. It takes every matrix, or else one
-    // of ggml's own extra types would, and those are not invariant.
-    bool supports_op(ggml_backend_dev_t /*device*/, const ggml_tensor* op) override {
-        if (op->op == GGML_OP_MUL_MAT || op->op == GGML_OP_MUL_MAT_ID) return true;
-        if (op->op == GGML_OP_GET_ROWS && std::strcmp(op->src[0]->name, "token_embd.weight") == 0)
-            return true;
-        // The loader asks about nameless operations. A graph's nodes all have names, and each of
-        // them can run, if need be on a tensor that was unpacked.
-        return op->name[0] != 0;
-    }
+// ggml's own extra buffer types are left out, since they are not invariant.
+ggml_backend_buffer_type_t* extra_types(ggml_backend_dev_t /*device*/) {
+    static ggml_backend_buffer_type_t types[] = {&buffer_type, nullptr};
+    return types;
+}
 
-    ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* /*op*/) override { return this; }
+void* find_function(ggml_backend_reg_t registry, const char* name) {
+    if (std::strcmp(name, "ggml_backend_dev_get_extra_bufts") == 0)
+        return reinterpret_cast<void*>(extra_types);
+    return plain_registry.get_proc_address(registry, name);
+}
 
-    // ggml calls this for each node, on one thread, before it computes a graph.
-    bool work_size(int threads, const ggml_tensor* op, size_t& size) override {
-        Run* run = Run::of(*op);
-        if (run) size = run->work_size(threads);
-        if (!run && !ggml_op_is_empty(op->op)) unpack_sources(*op, 0);
-        return run;
-    }
+bool supports_buffers(ggml_backend_dev_t device, ggml_backend_buffer_type_t type) {
+    return type == &buffer_type || plain_device.supports_buft(device, type);
+}
 
-    bool compute_forward(ggml_compute_params* params, ggml_tensor* op) override {
-        Run* run = Run::of(*op);
-        if (run) run->compute(*params);
-        return run;
-    }
+// While a model loads, this decides which tensors come here.
+bool supports_op(ggml_backend_dev_t device, const ggml_tensor* op) {
+    const auto is_here = [](const ggml_tensor* source) {
+        return source && source->buffer && source->buffer->buft == &buffer_type;
+    };
+    if (ggml_op_is_empty(op->op) || std::none_of(op->src, op->src + GGML_MAX_SRC, is_here))
+        return plain_device.supports_op(device, op);
+    if (op->op == GGML_OP_MUL_MAT || op->op == GGML_OP_MUL_MAT_ID) return true;
+    if (op->op == GGML_OP_GET_ROWS && std::strcmp(op->src[0]->name, "token_embd.weight") == 0)
+        return true;
+    // The loader asks about nameless operations. A graph's nodes all have names, and each of them
+    // can run, if need be on a tensor that was unpacked.
+    return op->name[0] != 0;
+}
+
+// This copy of ggml's back end shares its context, which begins with the number of threads.
+struct Backend : ggml_backend {
+    ggml_backend_t plain;
+    WorkBuffer work;
 };
 
-decltype(ggml_backend_device_i::init_backend) start_plain_backend;
-decltype(ggml_backend_i::graph_compute) compute_plain_graph;
+ggml_status compute_graph(ggml_backend_t self, ggml_cgraph* graph) {
+    auto& backend = *static_cast<Backend*>(self);
+    ShortGraph shorter(*graph);
+    if (!shorter.prepare(load<int>(backend.context), backend.work)) return GGML_STATUS_ALLOC_FAILED;
+    return backend.plain->iface.graph_compute(backend.plain, shorter.get());
+}
+
+void free_backend(ggml_backend_t self) {
+    const auto* backend = static_cast<Backend*>(self);
+    backend->plain->iface.free(backend->plain);
+    delete backend;
+}
 
 ggml_backend_t start_backend(ggml_backend_dev_t device, const char* options) {
-    ggml_backend_t backend = start_plain_backend(device, options);
-    if (!backend) return nullptr;
-    compute_plain_graph = backend->iface.graph_compute;
-    backend->iface.graph_compute = [](ggml_backend_t self, ggml_cgraph* graph) {
-        return compute_plain_graph(self, ShortGraph(*graph).get());
-    };
+    ggml_backend_t plain = plain_device.init_backend(device, options);
+    if (!plain) return nullptr;
+    auto* backend = new Backend{*plain, plain, {}};
+    backend->iface.graph_compute = compute_graph;
+    backend->iface.free = free_backend;
     return backend;
 }
 
@@ -113,15 +132,14 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t /*type*/, size_t size)
     return buffer;
 }
 
-// This looks functions up in one copy of llama.cpp and what it links, and notes the first that it
-// lacks.
+// This notes the first function that ggml lacks.
 struct Symbols {
-    void* library;
+    void* (*address_of)(const char* name);
     const char* missing = nullptr;
 
     template <class Function>
     Function find(const char* name) {
-        void* address = dlsym(library, name);
+        void* address = address_of(name);
         if (!address && !missing) missing = name;
         return reinterpret_cast<Function>(address);
     }
@@ -132,12 +150,11 @@ struct Symbols {
 
 #define FIND(function) symbols.find<decltype(&(function))>(#function)
 
-// Plugs the kernels into the ggml behind `llama`, a handle from dlopen, before its first model
-// loads. Returns null, or else what differs from the headers that this was built with, having
-// changed nothing.
-extern "C" __attribute__((visibility("default"))) const char* localspec_install(void* llama) {
+// Plugs the kernels into ggml, before its first model loads. Returns null, or else what differs
+// from the headers that this was built with, having changed nothing.
+EXPORTED const char* localspec_install(void* (*address_of)(const char* name)) {
     using namespace localspec;
-    Symbols symbols{llama};
+    Symbols symbols{address_of};
     ggml_api = {FIND(ggml_get_type_traits), FIND(ggml_get_type_traits_cpu), FIND(ggml_graph_plan),
                 FIND(ggml_graph_compute)};
     size_of = FIND(ggml_nbytes);
@@ -145,8 +162,6 @@ extern "C" __attribute__((visibility("default"))) const char* localspec_install(
     const auto tensor_overhead = FIND(ggml_tensor_overhead);
     const auto cpu_registry = FIND(ggml_backend_cpu_reg);
     const auto cpu_buffer_type = FIND(ggml_backend_cpu_buffer_type);
-    const auto extra_types = symbols.find<decltype(&ggml_backend_cpu_get_extra_buffer_types)>(
-        "_Z39ggml_backend_cpu_get_extra_buffer_typesv");
     if (symbols.missing) return symbols.missing;
 
     constexpr size_t kObjectHeader = 32;  // ggml.c puts this before each tensor.
@@ -165,9 +180,12 @@ extern "C" __attribute__((visibility("default"))) const char* localspec_install(
     };
     buffer_type.iface.alloc_buffer = allocate;
     buffer_type.device = registry->iface.get_device(registry, 0);
-    buffer_type.context =
-        static_cast<ggml::cpu::extra_buffer_type*>(new Hooks);  // It lives as long as ggml.
-    start_plain_backend = std::exchange(buffer_type.device->iface.init_backend, start_backend);
-    extra_types().insert(extra_types().begin(), &buffer_type);
+    ggml_backend_device_i& device = buffer_type.device->iface;
+    plain_device = device;
+    device.init_backend = start_backend;
+    device.supports_op = supports_op;
+    device.supports_buft = supports_buffers;
+    plain_registry = registry->iface;
+    registry->iface.get_proc_address = find_function;
     return nullptr;
 }

@@ -9,8 +9,10 @@
 #include <cpuid.h>
 #endif
 
+#include "exported.h"
+
 // Tells whether this processor and its operating system can run the rest of the library.
-extern "C" __attribute__((visibility("default"))) bool localspec_can_run() {
+EXPORTED bool localspec_can_run() {
 #if defined(KERNELS_NEON) && defined(__APPLE__)
     int present = 0;
     size_t size = sizeof present;

@@ -8,6 +8,10 @@ from collections.abc import Callable
 
 from localspec.errors import LocalspecError
 
+LACKS_INSTRUCTIONS = "it needs instructions that this processor lacks"
+KILLED = "the system ended it, as it does when the memory runs out"
+# Python gives a signal as a negative status. Windows has statuses of its own.
+_STATUSES = {-4: LACKS_INSTRUCTIONS, 0xC000001D: LACKS_INSTRUCTIONS, -9: KILLED}
 _ANSWER_SECONDS = 2
 _CLOSING_SECONDS = 0.5  # A dying process closes its connection before its port.
 
@@ -29,14 +33,18 @@ def report(message: str, *, is_out_of_memory: bool) -> None:
         fix = "Close other programs that use it, or lower --ctx or --gpu-layers."
         error = LocalspecError("The GPU ran out of memory.", fix)
     else:
-        reason = without_position(message).strip().rstrip(".")
+        reason = _without_position(message).strip().rstrip(".")
         error = LocalspecError(f"llama.cpp gave up: {reason}.", "Please report it, with --verbose.")
     if handler:
         handler(error)
     print(error if workers or is_out_of_memory else message, file=sys.stderr, flush=True)
 
 
-def without_position(message: str) -> str:
+def why_it_ended(status: int, last_words: str) -> str:
+    return _STATUSES.get(status) or _without_position(last_words).rstrip(".") or f"status {status}"
+
+
+def _without_position(message: str) -> str:
     """ggml begins its last words with a source file and a line."""
     return re.sub(r"^\S+:\d+: ", "", message)
 

@@ -2,13 +2,19 @@
 
 import ctypes
 import functools
+import importlib
 from dataclasses import dataclass
 
 from localspec.runtime import native
-from localspec.runtime.native import bound
+from localspec.runtime.symbols import bound
 
 _CPU, _DISCRETE, _INTEGRATED = 0, 1, 2  # ggml's device types
 _POINTER = ctypes.c_void_p
+_EXTENSIONS = {  # by ggml's names, with NumPy's
+    "avx2": "AVX2",
+    "avx512": "AVX512F",
+    **{f"avx512_{name}": f"AVX512{name.upper()}" for name in ("vbmi", "vnni", "bf16")},
+}
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,16 @@ def backends() -> tuple[str, ...]:
     get = bound("ggml_backend_reg_get", _POINTER, ctypes.c_size_t)
     name = bound("ggml_backend_reg_name", ctypes.c_char_p, _POINTER)
     return tuple(_backend(name(get(index))) for index in range(count()))
+
+
+def lacking_instructions() -> list[str]:
+    """List the extensions of x86 that ggml was compiled for, and that this processor lacks."""
+    present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return [
+        name
+        for own, name in _EXTENSIONS.items()
+        if bound(f"ggml_cpu_has_{own}", ctypes.c_int)() and not present.get(name, True)
+    ]
 
 
 def cpu_buffer_type() -> int:

@@ -20,15 +20,19 @@ from pathlib import Path
 import msgspec
 
 from localspec.config import Placement
-from localspec.errors import CacheSizeError, CacheTypeError, LocalspecError
+from localspec.errors import CacheSizeError, CacheTypeError, CrashError, LocalspecError
 from localspec.reporting import MIB
-from localspec.runtime.aborts import without_position
+from localspec.runtime.aborts import KILLED, LACKS_INSTRUCTIONS, why_it_ended
 from localspec.runtime.layout import WHOLE_IMAGE_TOKENS, Buffers, Layout, Wiring
 
 # The "buffer size" lines of caches read 0 in a dry run. These do not.
 _CACHE_LINE = re.compile(r"size = +([\d.]+) MiB \( *\d+ cells, +\d+ layers,.*?(rs_seq|, K )")
 _COMPUTE_LINE = re.compile(r": +(\S.*?) compute buffer size = +([\d.]+) MiB")
 _ERRORS = {error.__name__: error for error in (LocalspecError, CacheTypeError)}
+_NOT_THE_FILES_FAULT = {
+    LACKS_INSTRUCTIONS: "Run `localspec setup`, or else `localspec setup --from-source`.",
+    KILLED: "Close other programs, or lower --ctx.",
+}
 _TOKENIZER_SECONDS = 30
 CPU_ALONE = Placement(gpu_layers=0)
 _log = logging.getLogger("localspec.llama")
@@ -80,7 +84,9 @@ class DryRun:
                 self._last_words()
                 raise _ERRORS.get(error, LocalspecError)(cause, fix)
         status = self._child.wait()  # Its pipe closes while it still counts as alive.
-        reason = without_position(self._last_words()) or f"status {status}"
+        reason = why_it_ended(status, self._last_words())
+        if fix := _NOT_THE_FILES_FAULT.get(reason):
+            raise LocalspecError(f"llama.cpp stopped: {reason}.", fix)
         if reason.startswith("pre-allocated tensor (cache_"):
             cache = f"{layout.cells:,} tokens of {layout.kv_type} cache"
             raise CacheSizeError(
@@ -97,9 +103,8 @@ class DryRun:
             raise CacheTypeError(
                 f"{cause} with a {layout.kv_type} cache: {reason}.", "Use --kv-type f16."
             )
-        raise LocalspecError(
-            f"{cause}: {reason}.",
-            "The file is damaged or of a kind that it cannot run: choose another build.",
+        raise CrashError(
+            f"{cause}: {reason}.", "It runs other models here, so choose another file of this one."
         )
 
     @property

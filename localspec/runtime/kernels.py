@@ -10,13 +10,16 @@ import llama_cpp
 import msgspec
 
 from localspec.errors import LocalspecError
+from localspec.runtime.installation import LIBRARY_SUFFIX
+from localspec.runtime.symbols import address_of, bound
 
 STOCK = "stock"
 VARIABLE = "LOCALSPEC_KERNELS"
 _FOLDER = Path(__file__).parents[1] / "kernels" / "lib"
 _CHOICES = ("auto", STOCK, "avx512", "avxvnni", "avx2", "neon", "reference")
 _ASKED_FOR = f"{VARIABLE} asks for them."
-_REINSTALL = "Install localspec again where GCC or Clang and the package index are at hand."
+_REINSTALL = "Install localspec again with a network at hand, or run `python3 run.py setup`."
+_Finder = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def in_use() -> Kernels:
             return kernels
     if build.failure:
         reason = f"localspec's own could not be built: {build.failure}."
-        return Kernels(STOCK, reason=reason, fix="" if os.name == "nt" else _REINSTALL)
+        return Kernels(STOCK, reason=reason, fix=_REINSTALL)
     if wanted != "auto":
         reason = f"{VARIABLE} asks for {wanted}, which this processor lacks."
         return Kernels(STOCK, reason=reason, fix=f"Unset {VARIABLE}.")
@@ -76,12 +79,11 @@ def _other_llama(build: _Build) -> str:
     """Describe the loaded llama.cpp if it is not the one whose private headers were compiled in."""
     if llama_cpp.__version__ != build.llama_cpp_python:
         return f"llama-cpp-python {llama_cpp.__version__}"
-    library = llama_cpp.llama_cpp._lib
     if not build.instruction_sets:
         return ""
-    if not hasattr(library, "ggml_commit"):
+    if not address_of("ggml_commit"):
         return "a llama.cpp that does not name its commit"
-    commit: str = ctypes.CFUNCTYPE(ctypes.c_char_p)(("ggml_commit", library))().decode()
+    commit: str = bound("ggml_commit", ctypes.c_char_p)().decode()
     # A build without Git knows no commit. The bindings' own copy is then vouched for by them.
     is_vouched_for = commit == "unknown" and "LLAMA_CPP_LIB_PATH" not in os.environ
     return "" if is_vouched_for or commit.startswith(build.llama_commit) else f"llama.cpp {commit}"
@@ -90,13 +92,13 @@ def _other_llama(build: _Build) -> str:
 def _install(name: str, build: _Build, *, asked_for: bool) -> Kernels | None:
     """Return None if this processor lacks the instruction set."""
     try:
-        library = ctypes.CDLL(str(_FOLDER / f"{name}.so"))  # ctypes never unloads it.
+        library = ctypes.CDLL(str(_FOLDER / f"{name}{LIBRARY_SUFFIX}"))  # ctypes never unloads it.
     except OSError as error:
         return Kernels(STOCK, reason=f"localspec's own do not load: {error}.", fix=_REINSTALL)
     if not ctypes.CFUNCTYPE(ctypes.c_bool)(("localspec_can_run", library))():
         return None
-    install = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p)(("localspec_install", library))
-    if difference := install(llama_cpp.llama_cpp._lib._handle):
+    install = ctypes.CFUNCTYPE(ctypes.c_char_p, _Finder)(("localspec_install", library))
+    if difference := install(_Finder(lambda symbol: address_of(symbol.decode()))):
         return _mismatch(build, f"a build that differs in {difference.decode()}")
     reason = _ASKED_FOR if asked_for else "They are the fastest that were built for this processor."
     return Kernels(name, reason, build.fingerprint)

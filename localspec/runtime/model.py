@@ -15,6 +15,12 @@ from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import EXPERT_TENSORS
 from localspec.runtime.vocabulary import Vocabulary
 
+_FIXES = {
+    "corrupted or incomplete": "The file is damaged: fetch it again.",
+    "unknown": "The model is newer than this llama.cpp: choose another.",
+    "": "If `localspec doctor --self-test` passes, choose another file of this model.",
+}
+
 
 class _Override(ctypes.Structure):
     _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
@@ -124,9 +130,6 @@ def _load(
         reason = native.take_error()
         if native.means_out_of_memory(reason):
             raise AllocationError(f"The weights of {name} do not fit in memory: {reason}.")
-        raise LocalspecError(
-            f"llama.cpp cannot load {name}: {reason}.",
-            "The file is damaged or newer than this llama.cpp: fetch it again, or choose another "
-            "model.",
-        )
+        fix = next(fix for sign, fix in _FIXES.items() if sign in reason)
+        raise LocalspecError(f"llama.cpp cannot load {name}: {reason}.", fix)
     return llama_cpp.llama_model_p(handle)

@@ -3,16 +3,15 @@
 import ctypes
 import functools
 import logging
-import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import llama_cpp
 
 from localspec.errors import LocalspecError
 from localspec.runtime import aborts, kernels
+from localspec.runtime.symbols import bound
 
 VERSION: str = llama_cpp.__version__
 
@@ -81,17 +80,3 @@ def captured_log() -> Iterator[list[str]]:
         yield lines
     finally:
         _captures.pop()
-
-
-def bound(name: str, result: Any, *arguments: Any) -> Any:
-    """Return a C function that the bindings leave out.
-
-    It is found through libllama: the wheel has several copies of ggml, each with its own registry.
-    """
-    bindings = llama_cpp.llama_cpp
-    libraries = [bindings._lib]
-    if os.name == "nt":  # There a library does not answer for those that it links, nor has copies.
-        load = llama_cpp._ctypes_extensions.load_shared_library
-        libraries += [load(each, bindings._base_path) for each in ("ggml", "ggml-base", "ggml-cpu")]
-    library = next(each for each in libraries if hasattr(each, name))
-    return ctypes.CFUNCTYPE(result, *arguments)((name, library))

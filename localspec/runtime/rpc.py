@@ -15,7 +15,7 @@ import psutil
 from localspec.errors import LocalspecError
 from localspec.runtime import aborts, devices, native, rpc_link
 from localspec.runtime.devices import Device
-from localspec.runtime.native import bound
+from localspec.runtime.symbols import bound
 
 _POINTER, _SIZE, _TEXT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p
 _GetMemory = ctypes.CFUNCTYPE(None, _POINTER, ctypes.POINTER(_SIZE), ctypes.POINTER(_SIZE))

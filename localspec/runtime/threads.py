@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import llama_cpp
 
-from localspec.runtime.native import bound
+from localspec.runtime.symbols import bound
 
 _MAX_THREADS = 512  # ggml's limit
 _POINTER = ctypes.c_void_p

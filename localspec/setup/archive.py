@@ -1,6 +1,6 @@
 """The source distribution of the pinned llama-cpp-python.
 
-A build of localspec's own package reads it too, so this uses the standard library alone.
+A build of localspec's own package reads it too, so this imports next to nothing.
 """
 
 import hashlib
@@ -8,6 +8,8 @@ import html
 import os
 import re
 import shutil
+import ssl
+from functools import partial
 from pathlib import Path
 from urllib.parse import urljoin
 from urllib.request import urlopen
@@ -37,12 +39,16 @@ def fetch(folder: Path) -> Path:
 
 
 def _download(path: Path) -> Path:
+    import truststore  # On a Mac, Python from python.org has no certificates of its own.
+
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    open_url = partial(urlopen, timeout=_TIMEOUT_SECONDS, context=context)
     index = next(filter(None, map(os.environ.get, _INDEX_VARIABLES)), "https://pypi.org/simple")
-    with urlopen(f"{index.rstrip('/')}/{PACKAGE}/", timeout=_TIMEOUT_SECONDS) as page:
+    with open_url(f"{index.rstrip('/')}/{PACKAGE}/") as page:
         link = re.search(rf'href="([^"]*{re.escape(NAME)})[#"]', page.read().decode())
     if not link:
         raise ValueError(f"the package index does not list {NAME}")
     address = urljoin(page.url, html.unescape(link[1]))
-    with urlopen(address, timeout=_TIMEOUT_SECONDS) as response, path.open("wb") as file:
+    with open_url(address) as response, path.open("wb") as file:
         shutil.copyfileobj(response, file)
     return path

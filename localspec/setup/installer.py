@@ -1,25 +1,33 @@
-"""Trying builds of llama.cpp, the best first, and installing the first that sees the GPU."""
+"""Trying builds of llama.cpp, the best first, and installing the first that decodes on the GPU."""
 
 import importlib
 import os
 import shutil
 import tempfile
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from localspec.errors import LocalspecError
+from localspec.errors import InstructionsError, LocalspecError
 from localspec.plan.hardware.cards import Card, find_cards
-from localspec.plan.hardware.machine import CPU, CUDA, METAL, RPC, VULKAN
+from localspec.plan.hardware.machine import CPU, CUDA, METAL, ROCM, RPC, VULKAN
+from localspec.plan.hardware.probe import Runtime, probe
 from localspec.reporting import Reporter
+from localspec.runtime import windows
 from localspec.runtime.installation import PACKAGE, is_installed
-from localspec.runtime.probe import Runtime, probe
 from localspec.setup.archive import cache_folder
 from localspec.setup.pip import PipError, run_pip
-from localspec.setup.prebuilt import Prebuilt, add_libraries, download_wheel, published_for
+from localspec.setup.prebuilt import (
+    NEWEST_COMPILED,
+    Prebuilt,
+    add_libraries,
+    download_wheel,
+    opened,
+    published_for,
+    replace_cpu_library,
+)
 from localspec.setup.source import compile_wheel
 from localspec.store.files import exclusive
 
@@ -69,7 +77,7 @@ def set_up(wanted: Requirements, reporter: Reporter, folder: Path | None = None)
 
 
 def present(folder: Path | None = None) -> Runtime | None:
-    """Return None unless the pinned version is there, and loads."""
+    """Return None unless the pinned version is there, and decodes."""
     with suppress(LocalspecError):
         if folder.exists() if folder else is_installed():
             return probe(folder)
@@ -83,6 +91,11 @@ def _install_best(
     reporter: Reporter,
     folder: Path | None,
 ) -> Runtime:
+    if wanted.may_be_prebuilt and (missing := windows.missing_libraries()):
+        raise LocalspecError(
+            f"llama.cpp needs the Visual C++ runtime, and {missing[0]} is missing.",
+            "Run `winget install Microsoft.VCRedist.2015+.x64`, and then this command again.",
+        )
     blind, failure = set[str](), None
     for backend, prebuilt in _candidates(wanted, cards):
         if backend in blind:
@@ -93,7 +106,10 @@ def _install_best(
             return old
         try:
             with tempfile.TemporaryDirectory(dir=cache_folder()) as work:
-                return _install(backend, prebuilt, wanted, Path(work), reporter, folder)
+                runtime = _install(backend, prebuilt, wanted, Path(work), reporter, folder)
+            if prebuilt and backend == CUDA:
+                _explain_missing_kernels(cards, reporter)
+            return runtime
         except LocalspecError as error:
             kind = f"prebuilt llama.cpp ({prebuilt.name})" if prebuilt else "llama.cpp from source"
             failure = LocalspecError(f"No {kind} works here. {error.cause}", error.fix)
@@ -111,7 +127,8 @@ def _candidates(
     if not (wanted.backend or wanted.cmake_args):
         backends = {card.backend for card in cards if card.pays}
         backends |= {VULKAN} if CUDA in backends else set()
-        groups.insert(0, [each for each in (METAL, CUDA, VULKAN) if each in backends])
+        backends |= {ROCM for card in cards if card.pays and "AMD" in card.name}
+        groups.insert(0, [each for each in (METAL, CUDA, VULKAN, ROCM) if each in backends])
     for group in groups:
         for backend in group if wanted.may_be_prebuilt else ():
             yield from ((backend, each) for each in published_for(backend, cards))
@@ -135,7 +152,14 @@ def _install(
         add_libraries(prebuilt, trial / _LIBRARIES, work / "cuda", reporter) if prebuilt else []
     )
     try:
-        runtime = probe(trial)
+        try:
+            runtime = _try(trial, reporter)
+        except InstructionsError:
+            if not prebuilt or backend == CPU:
+                raise
+            reporter.notice("Its CPU library is for another processor, and so is replaced.")
+            libraries += replace_cpu_library(trial, work / "cpu", reporter)
+            runtime = _try(trial, reporter)
     except LocalspecError as error:
         raise LocalspecError(error.cause, "See docs/install.md for what it needs.") from None
     if backend != CPU and not runtime.gpus:
@@ -145,17 +169,25 @@ def _install(
         shutil.rmtree(folder, ignore_errors=True)
         shutil.move(trial, folder)
     else:
-        _into_environment(wheel, libraries, reporter)
+        _into_environment(wheel, trial, libraries, reporter)
     return runtime
 
 
+def _try(trial: Path, reporter: Reporter) -> Runtime:
+    with reporter.task("Trying it on a small model"):
+        return probe(trial)
+
+
 def _unpack(wheel: Path, folder: Path) -> Path:
-    with zipfile.ZipFile(wheel) as members:  # The other folders hold second copies.
+    with opened(wheel) as members:  # The other folders hold second copies.
         members.extractall(folder, [n for n in members.namelist() if n.startswith("llama_cpp")])
     return folder
 
 
-def _into_environment(wheel: Path, libraries: Sequence[Path], reporter: Reporter) -> None:
+def _into_environment(
+    wheel: Path, trial: Path, libraries: Sequence[Path], reporter: Reporter
+) -> None:
+    """The `libraries` were added to the wheel's files in `trial`, or replaced some of them."""
     try:
         run_pip(["install", "--force-reinstall", "--no-index", wheel], "Installing it", reporter)
     except PipError as error:
@@ -168,9 +200,20 @@ def _into_environment(wheel: Path, libraries: Sequence[Path], reporter: Reporter
         # pip removes what this lists, when it replaces the package.
         with Path(record.locate()).open("a", encoding="utf-8") as listing:
             for library in libraries:
-                place = (_LIBRARIES / library.name).as_posix()
+                place = library.relative_to(trial).as_posix()
                 print(f"{place},,", file=listing, flush=True)
-                shutil.move(library, str(installed.locate_file(place)))
+                (destination := Path(str(installed.locate_file(place)))).parent.mkdir(exist_ok=True)
+                shutil.move(library, destination)
+
+
+def _explain_missing_kernels(cards: Sequence[Card], reporter: Reporter) -> None:
+    for card in (card for card in cards if card.capability[0] > NEWEST_COMPILED):
+        reporter.notice(
+            f"This build has no compiled kernels for the {card.name}. The driver compiles them, "
+            "which can hold up the first use of a model for a minute, and FP4 weights prefill more "
+            "slowly. To avoid both, install the CUDA Toolkit and run:",
+            command="localspec setup --from-source",
+        )
 
 
 def _explain_idle(card: Card, reporter: Reporter) -> None:

@@ -10,7 +10,7 @@ from http.client import HTTPException
 from pathlib import Path
 
 from localspec.errors import LocalspecError
-from localspec.plan.hardware.machine import CUDA, VULKAN
+from localspec.plan.hardware.machine import CUDA, ROCM, VULKAN
 from localspec.reporting import Reporter
 from localspec.runtime.installation import REQUIREMENT
 from localspec.setup import archive
@@ -22,6 +22,7 @@ _LEAN_BUILD = Path(__file__).with_name("lean_build.cmake")
 # (the backend's option, its compiler, where to get that)
 _TOOLKITS = {
     CUDA: ("-DGGML_CUDA=on", "nvcc", "the CUDA Toolkit"),
+    ROCM: ("-DGGML_HIP=on", "hipconfig", "ROCm"),
     VULKAN: ("-DGGML_VULKAN=on", "glslc", "the Vulkan SDK"),
 }
 _COMPILERS = "build-essential, Xcode's command line tools, or Visual Studio's C++ build tools"

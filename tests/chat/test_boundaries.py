@@ -13,9 +13,10 @@ from localspec.chat.tools.tool import Tool
 from localspec.engine.decoder import prefill_all, shared_prefix
 from localspec.engine.request import Request
 from localspec.llm.slot_manager import SlotManager
+from localspec.models import generated
 from localspec.plan.planner import Planner
 from localspec.reporting import Reporter
-from testkit import generated, upstream
+from testkit import upstream
 from testkit.pairs import load_pair
 from testkit.steering import SAMPLING
 

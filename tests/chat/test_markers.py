@@ -9,10 +9,11 @@ from localspec.chat.markers import Markers
 from localspec.chat.request import ChatRequest
 from localspec.chat.tools.tool import Tool
 from localspec.config import Placement
+from localspec.models.generated.tokenizer import CONTROLS, TOKENS
 from localspec.runtime.model import Model
 from testkit import upstream
 from testkit.replies import chat_templates, processor_for
-from testkit.tiny import CONTROLS, TOKENS, write_tiny_model
+from testkit.tiny import write_tiny_model
 
 TAG = re.compile(
     r"<[|\uff5c][^<>\s'\"]+>|<[^<>\s'\"]+\|>|</?(?:think|tool_\w+|SPECIAL_\d+)>|\[/?[A-Z_]{4,}\]"

@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 from localspec.chat.conversation import Message, ToolCall
 from localspec.chat.prompt import PromptBuilder
 from localspec.chat.request import ChatRequest
-from localspec.chat.template import CHATML, ChatTemplate
+from localspec.chat.template import ChatTemplate
 from localspec.chat.tools.tool import Tool
 from localspec.engine.events import Piece
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
+from localspec.models.chatml import CHATML
 from testkit.replies import ONE_OF_EACH, QUESTION, request_of
 from testkit.replies import obeys as is_allowed
 from testkit.replies import read as read_reply

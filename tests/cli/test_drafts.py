@@ -3,11 +3,12 @@ import shutil
 
 import pytest
 
+from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.shape import Cache, Shape
 from testkit.commands import run, run_json, symlink
 from testkit.other_programs import empty_user_folder, place
 from testkit.skeleton import write_skeleton
-from testkit.tiny import TOKENS, write_tiny_model
+from testkit.tiny import write_tiny_model
 
 DIGEST = "ab" * 32
 

@@ -8,12 +8,12 @@ import msgspec
 import pytest
 import tomlkit
 
+from localspec.models import generated
 from localspec.models.gguf.header import read_header
 from localspec.models.gguf.local import open_model
 from localspec.models.library.own_heads import TrainedHead, register
-from testkit import generated
 from testkit.commands import Terminal, error_of, run, run_json
-from testkit.generated import Eagle
+from testkit.variants import Eagle, split_off_mtp
 
 MODEL = generated.target("qwen35", mtp_layers=1, context=0)
 ASK = ("-p", "Hi", "--max-tokens", 40, "--seed", 1)
@@ -69,9 +69,7 @@ def test_a_chat_that_began_without_the_inner_head_says_how_to_get_it(target):
 
 
 def test_a_repositorys_sidecar_is_fetched_with_its_model_and_works_offline(hub, tmp_path):
-    bare, sidecar = (
-        each.write(tmp_path / "file").read_bytes() for each in generated.split_off_mtp(MODEL)
-    )
+    bare, sidecar = (each.write(tmp_path / "file").read_bytes() for each in split_off_mtp(MODEL))
     hub.repos["maker/m"] = {"m-F32.gguf": bare, "mtp-m-Q4_0.gguf": b"", "mtp-m-Q8_0.gguf": sidecar}
     plan = run_json("fit", "maker/m", "--vram", 8)["plans"][0]
     assert (plan["draft"], hub.downloads) == ("maker/m:mtp-m-Q8_0.gguf", [])
@@ -115,7 +113,7 @@ def test_a_head_for_another_model_is_refused_before_its_download(hub, target, tm
 
 
 def test_a_head_that_llama_cpp_refuses_leaves_a_notice_and_the_reply(tmp_path):
-    bare, sidecar = generated.split_off_mtp(MODEL)
+    bare, sidecar = split_off_mtp(MODEL)
     sidecar.changed(weights={"blk.4.ffn_up": None}).write(tmp_path / "models" / "mtp-m.gguf")
     target = bare.write(tmp_path / "models" / "m.gguf")
     named = run("chat", target, "--draft", "mtp", *ASK)
@@ -150,7 +148,7 @@ def test_a_trained_head_is_listed_and_removed_unless_its_file_was_replaced(targe
 
 
 def test_the_ranking_shows_the_speed_that_was_measured_with_a_catalog_head(hub, home, tmp_path):
-    bare, sidecar = generated.split_off_mtp(MODEL)
+    bare, sidecar = split_off_mtp(MODEL)
     files = {"m-Q8_0.gguf": bare, "mtp-m-Q8_0.gguf": sidecar}
     hub.repos["maker/m"] = {n: each.write(tmp_path / n).read_bytes() for n, each in files.items()}
     shape = msgspec.to_builtins(open_model(tmp_path / "m-Q8_0.gguf").shape)

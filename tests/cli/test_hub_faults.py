@@ -20,9 +20,9 @@ def served(hub, tiny):
     return hub
 
 
-def assert_a_rerun_finishes(hub):
+def assert_a_rerun_finishes(hub, *, keeps_faults=False):
     assert not any(model["complete"] for model in run_json("list")["models"])
-    hub.faults = {}
+    hub.faults = hub.faults if keeps_faults else {}
     (model,) = run_json("pull", REPO)["models"]
     assert Path(model["files"][0]).read_bytes() == hub.repos[REPO][NAME]
 
@@ -51,6 +51,19 @@ def test_a_rate_limit_is_waited_out_with_a_notice(served):
     served.faults, served.heals = {"GET": (429, b"")}, True
     result = run("pull", REPO)
     assert result.returncode == 0 and "limits requests. Trying again in 1 s" in result.stderr
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_one_refusal_does_not_leave_a_large_file_to_one_stream(served, status):
+    served.repos[REPO][NAME] += bytes(30 * MIB)
+    served.faults, served.heals = {"GET": (status, b"")}, True
+    assert_a_rerun_finishes(served, keeps_faults=True)
+    assert len(served.parts) == 3 and not served.downloads
+
+
+def test_a_socks_proxy_in_the_environment_is_understood(served, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", served.url.replace("http", "socks5"))
+    assert_a_rerun_finishes(served)  # The client makes the proxy's transport even for NO_PROXY.
 
 
 def test_a_mirror_that_cannot_resume_starts_again(served):

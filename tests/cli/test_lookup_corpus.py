@@ -11,7 +11,7 @@ from localspec.chat.storage.saved import SavedChat, Setup, save_chat
 from localspec.engine.request import Request
 from localspec.engine.sampling.params import Sampling
 from localspec.llm import lookup_texts
-from testkit.commands import error_of, needs_kernels, run_json
+from testkit.commands import error_of, run_json
 from testkit.pairs import Notices, load_pair
 from testkit.serving import Server
 
@@ -55,7 +55,6 @@ def test_a_corpus_that_is_missing_or_empty_is_refused(tiny, tmp_path):
     assert "holds no text" in error_of("serve", tiny, "--lookup-corpus", empty)
 
 
-@needs_kernels
 def test_saved_chats_seed_the_history_and_a_damaged_one_is_passed_over(tiny, reply):
     save_chat(
         SavedChat(Conversation(turns=[Turn("Before", reply["text"])]), Setup()), chat_path("good")
@@ -69,7 +68,6 @@ def test_saved_chats_seed_the_history_and_a_damaged_one_is_passed_over(tiny, rep
     assert session.statistics[0].accepted > 55
 
 
-@needs_kernels
 def test_a_server_keeps_each_salt_apart_and_writes_no_text(tiny, reply, home):
     def timings(server, route, **options):
         body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 80, "seed": 1}

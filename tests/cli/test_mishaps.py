@@ -12,12 +12,14 @@ import typer
 
 from localspec.cli.running import command
 from localspec.errors import LocalspecError
+from localspec.models.generated.tokenizer import TOKENS, byte_tokens
 from localspec.models.gguf.header import read_header
 from localspec.models.hub.download import download
 from localspec.models.hub.repository import HubFile
+from localspec.plan.hardware.probe import search_path_with
 from localspec.reporting import Reporter
 from testkit.commands import PROGRAM, Terminal, error_of, linux_only, run, run_json
-from testkit.tiny import TOKENS, byte_tokens, edited, write_tiny_model
+from testkit.tiny import edited, write_tiny_model
 
 ASK = ("-p", "Hi", "--max-tokens", 12, "--seed", 1)
 HOSTILE = "\x1b]0;owned\x07\x1b[5m[/b][link=x]"
@@ -31,6 +33,27 @@ def aborting(tmp_path):
 
 def test_a_file_that_aborts_llama_cpp_is_an_error_even_without_the_fit_check(aborting):
     assert "llama.cpp crashes on aborting" in error_of("chat", aborting, *ASK, "--no-fit")
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("death", "said"),
+    [
+        ("SIGILL", "instructions that this processor lacks"),
+        ("SIGKILL", "when the memory runs out"),
+        ("SIGSEGV", "This build of llama.cpp runs no model here"),
+    ],
+)
+def test_a_crash_on_every_model_is_not_put_down_to_the_file(
+    tiny, tmp_path, monkeypatch, death, said
+):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import llama_cpp, signal\n"
+        f"llama_cpp.llama_init_from_model = lambda *_: signal.raise_signal(signal.{death})"
+    )
+    monkeypatch.setenv("PYTHONPATH", search_path_with(tmp_path))
+    error = error_of("chat", tiny, *ASK)
+    assert said in error and "file" not in error
 
 
 def test_a_native_call_that_hangs_ends_its_process_with_a_reason():

@@ -6,11 +6,11 @@ import pytest
 
 from localspec import api
 from localspec.models.library.installed import installed_models
-from testkit import generated
 from testkit.commands import error_of, run, run_json
 from testkit.other_programs import add_to_ollama, copy_to, empty_user_folder, place
 from testkit.serving import Server
 from testkit.tiny import write_tiny_model
+from testkit.variants import Eagle
 
 HI = [{"role": "user", "content": "Hi"}]
 QUICK = ("--draft", "lookup", "--threads", 1)
@@ -90,7 +90,7 @@ def test_what_cannot_run_is_not_called_ready_and_no_other_model_answers(user, ti
     add_to_ollama(user, "tuned:latest", model=tiny, adapter="weights")
     add_to_ollama(user, "garbled:latest", model=tiny, params="{")
     copy_to(user / ".lmstudio/models/cut.gguf", tiny).write_bytes(tiny.read_bytes()[:9000])
-    generated.Eagle().as_gguf().write(user / ".lmstudio/models/helper.gguf")
+    Eagle().as_gguf().write(user / ".lmstudio/models/helper.gguf")
     hub.repos["acme/one"] = {"m-Q4_0.gguf": tiny.read_bytes()}
     run_json("pull", "acme/one")
     installed_models()[0].shards[0].write_text("<html>")

@@ -8,6 +8,7 @@ import tracemalloc
 import pytest
 
 from localspec.errors import LocalspecError
+from localspec.models import generated
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.gguf.header import read_header
 from localspec.models.gguf.local import open_model
@@ -15,11 +16,11 @@ from localspec.models.library.own_heads import TrainedHead, register
 from localspec.models.names import resolve
 from localspec.models.projector import projector_of
 from localspec.models.reference import CatalogReference
-from testkit import generated
 from testkit.chats import SHORT, latest_messages
 from testkit.commands import Terminal, error_of, run, run_json, symlink
 from testkit.other_programs import add_to_ollama, copy_to, empty_user_folder, place
 from testkit.serving import Server
+from testkit.variants import Eagle
 from testkit.vision import picture, write_projector
 
 
@@ -226,7 +227,7 @@ def test_a_file_gets_the_best_draft_on_disk_or_a_hint(real, tiny, tmp_path, hub)
 def test_a_trained_head_gives_way_to_a_draft_on_disk_only_if_it_lost(tiny, tmp_path):
     target = generated.target("llama").write(place(tmp_path / "disk/target.gguf"))
     draft = copy_to(target.with_name("draft.gguf"), tiny)
-    head = generated.Eagle().as_gguf().write(tmp_path / "head.gguf")
+    head = Eagle().as_gguf().write(tmp_path / "head.gguf")
     known = str(head), read_header(head).fingerprint, str(target), read_header(target).fingerprint
     for trails, expected in ((False, head), (True, draft)):
         register(TrainedHead(*known, trails=trails))

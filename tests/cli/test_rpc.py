@@ -7,8 +7,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from localspec.models import generated
 from localspec.runtime.rpc_link import KEY_VARIABLE
-from testkit import generated
 from testkit.commands import Terminal, error_of, posix_only, run, run_json
 from testkit.devices import layer_devices, worker
 from testkit.heads import mtp

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from localspec.chat.template import CHATML
+from localspec.models.chatml import CHATML
 from testkit.chats import SHORT, latest_messages
 from testkit.commands import Terminal, linux_only, run_json
 from testkit.tiny import edited, write_tiny_model

@@ -6,6 +6,8 @@ import re
 import numpy as np
 import pytest
 
+from localspec.models import generated
+from localspec.models.generated.targets import WIDTH
 from localspec.models.gguf.local import open_model
 from localspec.prompts.reader import Inputs
 from localspec.reporting import Reporter
@@ -14,10 +16,9 @@ from localspec.train.data.corpus import read_corpus
 from localspec.train.data.features import Features, stored_samples
 from localspec.train.data.split import source_of
 from localspec.train.plan import choose_taps
-from testkit import generated
 from testkit.commands import Terminal, run
-from testkit.generated import WIDTH
 from testkit.prompt_files import saved
+from testkit.variants import change_attention
 
 # The disk ends the writing, so a new file has to be given room.
 SMALL = ["--max-tokens", 32, "--disk", 0.006, "--threads", 1]
@@ -163,6 +164,6 @@ def test_features_serve_only_the_weights_that_made_them(command, target, home, b
     else:
         target.touch()
     assert "Resuming" in run(*command, "--dry-run").stdout
-    generated.change_attention(target)
+    change_attention(target)
     said = run(*command, "--dry-run").stdout
     assert "Resuming" not in said and "another model file" in " ".join(said.split())

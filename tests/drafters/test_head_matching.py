@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from localspec.errors import LocalspecError
+from localspec.models import generated
+from localspec.models.generated.heads import assistant, dflash
+from localspec.models.generated.targets import VOCABULARY, target
+from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.local import open_model
-from testkit import generated
-from testkit.generated import VOCABULARY, Eagle, assistant, dflash, split_off_mtp, target
 from testkit.pairs import Notices, resolved
-from testkit.tiny import TOKENS
+from testkit.variants import Eagle, split_off_mtp
 
 EAGLE, REDUCED = Eagle().as_gguf(), Eagle(width=32, scored=100).as_gguf()
 WITH_MTP = target("qwen35", mtp_layers=1)

@@ -11,10 +11,11 @@ from localspec.engine.request import Request
 from localspec.engine.spec_decode.drafter import Branch, Draft
 from localspec.engine.spec_decode.policy import FixedPolicy
 from localspec.llm.slot_manager import SlotManager
+from localspec.models import generated
+from localspec.models.generated.heads import BLOCK, TAPS
 from localspec.runtime import layout
 from localspec.runtime.state_log import StateLog
-from testkit import generated, reference
-from testkit.generated import TAPS, Eagle
+from testkit import reference
 from testkit.heads import (
     NORMS_OF_3_1,
     Case,
@@ -40,6 +41,7 @@ from testkit.steering import (
     reply,
     text_of,
 )
+from testkit.variants import Eagle
 
 TOLERANCE = 0.02  # in logits that spread by about 3. llama.cpp caches keys and values as F16.
 
@@ -267,7 +269,7 @@ def test_a_head_costs_only_what_is_left_to_do(tmp_path, name):
     assert behind.first_seconds == pytest.approx(fresh.first_seconds + 2 * fresh.later_seconds)
     assert begun.first_seconds == begun.later_seconds
     assert begun.max_tokens == fresh.max_tokens - 1
-    assert (fresh.max_tokens == generated.BLOCK - 1) == (name == "dflash")
+    assert (fresh.max_tokens == BLOCK - 1) == (name == "dflash")
 
 
 IN_SLOTS = ["mtp", "mtp of three layers", "assistant", "eagle3", "dflash", "dflash2 on qwen35"]

@@ -7,7 +7,7 @@ from localspec.engine.batch_scheduler import BatchScheduler
 from localspec.engine.request import Request
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.spec_decode.policy import FixedPolicy
-from testkit import generated
+from localspec.models import generated
 from testkit.pairs import load_pair
 from testkit.scripted import (
     CHEAP,

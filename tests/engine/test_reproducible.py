@@ -9,9 +9,10 @@ import pytest
 
 from localspec.engine.sampling.params import Sampling
 from localspec.llm.slot_manager import SlotManager
+from localspec.models import generated
 from localspec.runtime import kernels
 from localspec.runtime.context import Context
-from testkit import generated, heads
+from testkit import heads
 from testkit.commands import run_json
 from testkit.pairs import load_pair
 from testkit.scripted import Outcome

@@ -3,8 +3,8 @@
 import pytest
 
 from localspec.engine.spec_decode.policy import FixedPolicy
+from localspec.models import generated
 from localspec.runtime.saved_state import Checkpoint
-from testkit import generated
 from testkit.pairs import load_pair
 from testkit.steering import Spoiling, assert_plain, drafter_of, reply, text_of
 

@@ -10,11 +10,11 @@ import pytest
 
 from localspec.engine.decoder import prefill_all
 from localspec.engine.spec_decode.policy import FixedPolicy
+from localspec.models import generated
 from localspec.models.gguf.shape import Cache, Experts, Shape
 from localspec.runtime import native
 from localspec.runtime.quantize import quantize
-from testkit import generated
-from testkit.commands import needs_kernels, run_json
+from testkit.commands import run_json
 from testkit.devices import layer_devices
 from testkit.heads import NORMS_OF_3_1, assistant, dflash, eagle, mtp, two_turns
 from testkit.pairs import load_pair
@@ -69,7 +69,6 @@ def test_each_placement_gives_the_cpus_logits(experts, flags, on_cpu, moved_expe
     np.testing.assert_allclose(found, logits(experts, gpu_layers=0), atol=QUANTIZED_MARGIN)
 
 
-@needs_kernels
 def test_experts_on_the_cpu_run_on_our_kernels(experts):
     def bits(kernels, on_cpu):
         script = (

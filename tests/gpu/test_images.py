@@ -8,9 +8,9 @@ from localspec.chat.images import Image
 from localspec.chat.session import ChatSession
 from localspec.engine.request import Request
 from localspec.llm import cache_files
+from localspec.models import generated
 from localspec.reporting import Reporter
 from localspec.runtime import native
-from testkit import generated
 from testkit.pairs import load_pair
 from testkit.steering import SAMPLING
 from testkit.vision import GEMMA, QWEN, picture, write_projector

@@ -9,12 +9,12 @@ import msgspec
 import pytest
 
 from localspec.llm.pair import Pair
+from localspec.models import generated
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.gguf.shape import Cache, Experts, Shape
 from localspec.plan.hardware.detect import detect
 from localspec.plan.prepare import footprint_of, prepare
 from localspec.reporting import GIB, MIB
-from testkit import generated
 from testkit.commands import error_of, limited, run_json
 from testkit.devices import predicted_and_allocated
 from testkit.pairs import Notices, load_pair

@@ -9,13 +9,14 @@ from localspec.engine.request import Request
 from localspec.errors import LocalspecError
 from localspec.llm.cache_files import restore_caches, save_caches
 from localspec.llm.pair import Pair
+from localspec.models import generated
 from localspec.models.gguf.digest import digest_of
 from localspec.models.gguf.local import open_model
 from localspec.models.library.own_heads import TrainedHead, register, trained_heads
 from localspec.reporting import Reporter
 from localspec.store import calibration
-from testkit import generated
 from testkit.pairs import load_pair
+from testkit.variants import Eagle, change_attention
 
 PROMPT = list(range(5, 105))
 
@@ -34,14 +35,14 @@ def test_a_saved_cache_is_restored_only_for_the_same_weights(target, tmp_path):
         list(pair.engine.generate(PROMPT, Request(max_tokens=1)))
         save_caches(pair, tmp_path / "caches/a", PROMPT, 1.0, Reporter())
     assert restored(target)
-    assert not restored(generated.change_attention(shutil.copy2(target, tmp_path / "other.gguf")))
-    assert not restored(generated.change_attention(target))
+    assert not restored(change_attention(shutil.copy2(target, tmp_path / "other.gguf")))
+    assert not restored(change_attention(target))
 
 
 def test_a_plan_is_not_loaded_on_other_weights(target):
     with load_pair(target, "none") as pair:
         plan = pair.plan
-    generated.change_attention(target)
+    change_attention(target)
     with pytest.raises(LocalspecError, match="changed while"):
         Pair(plan, Reporter())
 
@@ -58,14 +59,14 @@ def test_acceptance_is_measured_again_and_timings_are_not(target, monkeypatch):
     with load_pair(target, "lookup"):
         pass
     assert read_acceptance()
-    generated.change_attention(target)
+    change_attention(target)
     assert not read_acceptance()
 
 
 def test_a_trained_head_follows_its_targets_weights_and_they_are_hashed_once(
     target, tmp_path, monkeypatch
 ):
-    head = open_model(generated.Eagle().as_gguf().write(tmp_path / "head.gguf"), as_draft=True)
+    head = open_model(Eagle().as_gguf().write(tmp_path / "head.gguf"), as_draft=True)
     model = open_model(target)
     known = head.reference, head.header.fingerprint, model.reference, model.header.fingerprint
     digests = {"digest": digest_of(head, Reporter()), "target_digest": digest_of(model, Reporter())}
@@ -75,4 +76,4 @@ def test_a_trained_head_follows_its_targets_weights_and_they_are_hashed_once(
         assert trained_heads(open_model(target), Reporter())
     os.utime(moved := target.rename(tmp_path / "moved.gguf"))
     assert trained_heads(open_model(moved), Reporter())
-    assert not trained_heads(open_model(generated.change_attention(moved)), Reporter())
+    assert not trained_heads(open_model(change_attention(moved)), Reporter())

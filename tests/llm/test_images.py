@@ -21,8 +21,8 @@ from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.llm import cache_files
 from localspec.llm.slot_manager import SlotManager
+from localspec.models import generated
 from localspec.reporting import Reporter
-from testkit import generated
 from testkit.pairs import load_pair
 from testkit.steering import SAMPLING
 from testkit.vision import GEMMA, QWEN, picture, write_projector

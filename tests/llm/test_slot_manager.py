@@ -3,7 +3,7 @@
 import pytest
 
 from localspec.llm.slot_manager import SlotManager
-from testkit import generated
+from localspec.models import generated
 from testkit.pairs import load_pair
 from testkit.scripted import Outcome
 from testkit.steering import SAMPLING, assert_plain, text_of

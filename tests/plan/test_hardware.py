@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import struct
 
 import psutil
 import pynvml
@@ -14,7 +15,7 @@ from localspec.plan.hardware import detect, idle, limits
 from localspec.plan.hardware.choose import describe, with_bandwidth
 from localspec.plan.hardware.known import find_device, known_devices
 from localspec.reporting import GIB, MIB, Reporter
-from localspec.runtime import devices
+from localspec.runtime import devices, windows
 from localspec.runtime.devices import Device
 from testkit.commands import linux_only
 from testkit.nvml import Card, build_nvml, bus_id
@@ -264,6 +265,15 @@ def test_efficiency_cores_get_no_threads(tmp_path, eight_cores):
     root = write_files(tmp_path, files)
     assert limits.performance_cores(root) == [{0, 1}, {2, 3}, {6}]
     assert limits.default_threads(root) == 3
+
+
+@pytest.mark.parametrize(("classes", "cores"), [("111100", [{0, 1}, {2, 3}]), ("000000", [])])
+def test_windows_records_give_the_performance_cores(classes, cores):
+    records = b"".join(
+        struct.pack("<3IH5B13x", 32, 0, 256 + cpu, 0, cpu, core, 0, 0, int(kind))
+        for cpu, (core, kind) in enumerate(zip((0, 0, 2, 2, 4, 5), classes, strict=True))
+    )
+    assert windows.performance_cores(records) == cores
 
 
 def cards_of(*names, vram=()):

@@ -6,19 +6,19 @@ import pytest
 from localspec.drafters.request import DraftRequest
 from localspec.errors import LocalspecError
 from localspec.llm.pair import Pair
-from localspec.models import install
+from localspec.models import generated, install
 from localspec.models.gguf.header import read_header
 from localspec.models.library.own_heads import TrainedHead, register
 from localspec.plan.fit.comparison import compare
 from localspec.plan.headroom import check_headroom
 from localspec.plan.prepare import prepare
 from localspec.reporting import GIB, MIB, Reporter
-from testkit import generated
 from testkit.commands import error_of, limited, linux_only
 from testkit.pairs import Notices, load_pair, resolved
 from testkit.plans import cpu_with, machine, parse_flags
 from testkit.serving import Server
 from testkit.tiny import write_tiny_model
+from testkit.variants import Eagle
 
 
 @pytest.fixture(scope="module")
@@ -157,7 +157,7 @@ def test_serve_takes_its_own_default_context(roomy, flags):
 
 def test_a_draft_length_can_be_set_after_the_draft_was_dropped(tmp_path):
     target = generated.target("llama").write(tmp_path / "target.gguf")
-    path = generated.Eagle().as_gguf().write(tmp_path / "head.gguf")
+    path = Eagle().as_gguf().write(tmp_path / "head.gguf")
     fingerprints = [read_header(each).fingerprint for each in (path, target)]
     register(TrainedHead(str(path), fingerprints[0], str(target), fingerprints[1]))
     here, notices = cpu_with(needed(str(target), parse_flags("lookup"))), Notices()

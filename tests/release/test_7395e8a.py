@@ -15,6 +15,7 @@ import pytest
 
 from localspec.chat.storage.library import chat_path
 from localspec.chat.storage.saved import load_chat
+from localspec.models import generated
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.gguf.header import read_header
 from localspec.models.gguf.local import open_model
@@ -23,11 +24,12 @@ from localspec.models.sampling import sampling_for
 from localspec.plan.planner import Planner
 from localspec.runtime import kernels
 from localspec.store import calibration
-from testkit import generated, heads
+from testkit import heads
 from testkit.commands import posix_only, run, run_json
 from testkit.interface import observe
 from testkit.pairs import load_pair
 from testkit.tiny import write_tiny_model
+from testkit.variants import Eagle
 
 SAMPLES = Path(__file__).with_name("7395e8a")
 
@@ -45,7 +47,7 @@ def models(tmp_path):
 @pytest.fixture
 def stored(models, home, tmp_path):
     """Fill the home folder with the samples, and return the calibration by subject."""
-    head, measured = generated.Eagle().as_gguf().write(tmp_path / "head.gguf"), {}
+    head, measured = Eagle().as_gguf().write(tmp_path / "head.gguf"), {}
     names = {name: read_header(path).fingerprint for name, path in {**models, "head": head}.items()}
     for sample in (path for path in (SAMPLES / "home").rglob("*") if path.is_file()):
         text = Template(sample.read_text("utf-8")).substitute(names, folder=tmp_path.as_posix())
@@ -129,7 +131,7 @@ def test_its_library_catalog_and_trained_head_are_known(models, stored, hub, tmp
 
 
 def test_a_head_that_it_converted_is_reused_and_can_be_removed(models, home, tmp_path):
-    folder = generated.Eagle().write(tmp_path / "checkpoint", "speculators")
+    folder = Eagle().write(tmp_path / "checkpoint", "speculators")
     files = [folder / "config.json", folder / "model.safetensors"]
     state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     name = f"{digest(ascii(os.path.realpath(folder)), 12)}-{digest(ascii(state), 12)}.gguf"

@@ -6,17 +6,14 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 
+from localspec.models import generated
+from localspec.models.generated.targets import wide_shape
 from localspec.models.gguf.shape import Cache, Experts, Recurrent
 from localspec.runtime import kernels
-from testkit import generated
-from testkit.commands import needs_kernels
-from testkit.generated import wide_shape
 from testkit.pairs import logits_of
 from testkit.skeleton import write_skeleton
 from testkit.steering import text_of
 from testkit.weight_types import WEIGHT_TYPES
-
-pytestmark = needs_kernels
 
 CACHE = Cache(2, 2, 64)
 # A long batch keeps ggml's own nodes, and in a short one they join our runs.

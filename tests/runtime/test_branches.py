@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.shape import Cache, Shape
 from testkit.pairs import home_at, load_pair
 from testkit.skeleton import write_skeleton
-from testkit.tiny import TOKENS
 
 tokens = st.integers(3, len(TOKENS) - 1)
 steps = st.fixed_dictionaries(

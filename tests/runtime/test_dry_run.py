@@ -6,6 +6,7 @@ import pytest
 
 from localspec.config import LoadConfig, Placement
 from localspec.errors import CacheTypeError, LocalspecError
+from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.shape import Cache, Experts, Shape
 from localspec.reporting import MIB
 from localspec.runtime import native
@@ -14,7 +15,7 @@ from localspec.runtime.handles import make_context
 from localspec.runtime.layout import Buffers, Layout
 from localspec.runtime.model import Model
 from testkit.skeleton import write_skeleton
-from testkit.tiny import TOKENS, write_tiny_model
+from testkit.tiny import write_tiny_model
 
 LAYOUT = Layout.choose(LoadConfig(ctx=1024, kv_type="f16"), 32, on_gpu=False)
 

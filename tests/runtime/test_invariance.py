@@ -5,19 +5,16 @@ import pytest
 
 from localspec.config import LoadConfig, Placement
 from localspec.engine.decoder import prefill_all
+from localspec.models import generated
+from localspec.models.generated.targets import wide_shape
 from localspec.models.gguf.shape import Cache, Experts, Recurrent
 from localspec.runtime.batch_part import Part
 from localspec.runtime.context import Context
 from localspec.runtime.layout import Layout
 from localspec.runtime.model import Model
 from localspec.runtime.quantize import quantize
-from testkit import generated
-from testkit.commands import needs_kernels
-from testkit.generated import wide_shape
 from testkit.kernel_driver import assert_same_bits
 from testkit.steering import text_of
-
-pytestmark = needs_kernels
 
 FULL, WINDOWED = Cache(2, 2, 64), Cache(2, 2, 64, window=24)
 EXPERTS, STATE = Experts(6, 2, 256), Recurrent(3, 256, 64, 2, 4)

@@ -12,9 +12,7 @@ import pytest
 from localspec.runtime import installation, kernels
 from localspec.runtime.native import VERSION
 from scripts import build_kernels, ggml_headers
-from testkit.commands import error_of, linux_only, needs_kernels, run, run_json
-
-pytestmark = needs_kernels
+from testkit.commands import error_of, linux_only, run, run_json
 
 # This runs localspec on another folder of libraries.
 WITH_FOLDER = """
@@ -87,7 +85,7 @@ def test_another_commit_of_llama_cpp_gets_the_stock_ones(folder, tiny, monkeypat
 
 
 def test_a_damaged_library_gets_the_stock_ones(folder, tiny):
-    for library in folder.glob("*.so"):
+    for library in folder.glob(f"*{installation.LIBRARY_SUFFIX}"):
         library.write_bytes(b"not a library")
     assert_runs_on_stock(folder, tiny, "do not load")
 

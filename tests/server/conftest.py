@@ -1,8 +1,9 @@
 import pytest
 
+from localspec.models.generated.tokenizer import TOKENS
 from testkit.in_process import InProcess, Recorder
 from testkit.pairs import home_at
-from testkit.tiny import TOKENS, write_tiny_model
+from testkit.tiny import write_tiny_model
 from testkit.upstream import templates
 
 INFILL = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|repo_name|>", "<|file_sep|>"]

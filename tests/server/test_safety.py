@@ -13,10 +13,10 @@ import httpx2
 import openai
 import pytest
 
+from localspec.models import generated
 from localspec.server.access import Access
 from localspec.server.dialects.tokens import TokenizeBody
 from localspec.server.failures import ApiError
-from testkit import generated
 from testkit.commands import Terminal, error_of, posix_only
 from testkit.in_process import InProcess
 from testkit.serving import Clients, Server

@@ -8,10 +8,10 @@ from localspec.chat.processor import PreparedRequest
 from localspec.engine.events import Finished, Step
 from localspec.engine.loop import Engine
 from localspec.engine.request import Request
+from localspec.models import generated
 from localspec.runtime.context import Slot
 from localspec.server.jobs import Job
 from localspec.server.reply_worker import ReplyWorker
-from testkit import generated
 from testkit.pairs import load_pair
 from testkit.steering import SAMPLING, assert_plain, text_of
 

@@ -6,6 +6,9 @@ import torch
 
 from localspec.drafters.kinds.eagle import eagle_title
 from localspec.engine.spec_decode.policy import FixedPolicy
+from localspec.models import generated
+from localspec.models.generated.heads import TAPS
+from localspec.models.generated.targets import WIDTH
 from localspec.models.gguf.local import open_model
 from localspec.reporting import Reporter
 from localspec.train.data.batches import make_batch
@@ -14,13 +17,13 @@ from localspec.train.head.export import OUTPUT, export_head
 from localspec.train.optim.loss import draft_loss
 from localspec.train.optim.trainer import Trainer
 from localspec.train.workspace import Workspace
-from testkit import generated, reference
+from testkit import reference
 from testkit.commands import posix_only
-from testkit.generated import TAPS, WIDTH, Eagle
 from testkit.heads import NORMS_OF_3_1, convert
 from testkit.pairs import home_at, load_pair
 from testkit.steering import Watching, drafter_of, reply, text_of
 from testkit.training import CPU, cached, initial_head, network_of
+from testkit.variants import Eagle
 
 TOLERANCE = 0.02
 

@@ -110,6 +110,6 @@ def checked_score(best: float) -> float:
     if not math.isfinite(best):
         raise LocalspecError(
             "The model's scores are not finite numbers.",
-            "The file may be damaged: fetch it again, or try another quant or --kv-type.",
+            "If `localspec doctor --self-test` passes, try another quant or --kv-type.",
         )
     return best

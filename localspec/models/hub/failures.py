@@ -18,8 +18,13 @@ _LOG_IN = "run `hf auth login` or set HF_TOKEN"
 def announced_waits(reporter: Reporter) -> Iterator[None]:
     """The client waits as long as the Hub asks, which may be minutes, and says so in its log."""
 
+    until = 0.0  # Several streams meet one limit.
+
     def announce(record: logging.LogRecord) -> bool:
-        if wait := re.match(r"(?:Rate limited\. Waiting|Retrying in) (\d+)", record.getMessage()):
+        nonlocal until
+        wait = re.match(r"(?:Rate limited\. Waiting|Retrying in) (\d+)", record.getMessage())
+        if wait and record.created >= until:
+            until = record.created + int(wait[1])
             reporter.notice(f"The Hub limits requests. Trying again in {wait[1]} s.")
         return record.levelno >= shown_from
 

@@ -6,13 +6,14 @@ interrupted download continues from its length. The client's own Xet transfer wo
 
 import threading
 from collections import deque
+from contextlib import suppress
 from itertools import islice
 from multiprocessing.pool import AsyncResult, ThreadPool
 from typing import BinaryIO
 
 import httpx2
 import huggingface_hub as hub
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers, http_stream_backoff  # type: ignore[attr-defined]
 
 from localspec.models.hub.repository import TIMEOUT_SECONDS, HubFile
 from localspec.reporting import Advance
@@ -20,7 +21,7 @@ from localspec.reporting import Advance
 _STREAMS = 8
 PIECE_BYTES = 16 * 2**20  # Each is one request, and the Hub limits their rate.
 _FRAME_SECONDS = 0.1
-_TRIES = 2
+_PAUSES = (0, 0.25, 0.5, 1)  # seconds before each try in a row that brings nothing
 
 
 def append_pieces(file: HubFile, content: BinaryIO, advance: Advance) -> None:
@@ -50,21 +51,31 @@ def append_pieces(file: HubFile, content: BinaryIO, advance: Advance) -> None:
 
 
 def _fill(piece: bytearray, url: str, start: int, end: int, stopped: threading.Event) -> bool:
-    for _ in range(_TRIES):
-        asked = {"Range": f"bytes={start + len(piece)}-{end - 1}", "Accept-Encoding": "identity"}
-        headers = build_hf_headers() | asked
-        try:
-            with hub.get_session().stream(
-                "GET", url, headers=headers, timeout=TIMEOUT_SECONDS
-            ) as response:
-                # A mirror may ignore ranges.
-                if response.status_code != httpx2.codes.PARTIAL_CONTENT:
+    """Return whether the piece arrived. The client waits out a limit on requests."""
+    failures = 0
+    while failures < len(_PAUSES) and not stopped.wait(_PAUSES[failures]):
+        first = start + len(piece)
+        asked = {"Range": f"bytes={first}-{end - 1}", "Accept-Encoding": "identity"}
+        with (
+            suppress(httpx2.HTTPError),
+            http_stream_backoff(
+                "GET",
+                url,
+                headers=build_hf_headers() | asked,
+                timeout=TIMEOUT_SECONDS,
+                retry_on_exceptions=(),
+                retry_on_status_codes=httpx2.codes.TOO_MANY_REQUESTS,
+            ) as response,
+        ):
+            if response.is_server_error:
+                response.raise_for_status()
+            if response.status_code != httpx2.codes.PARTIAL_CONTENT:  # A mirror may ignore ranges.
+                return False
+            for chunk in response.iter_bytes():
+                piece += chunk
+                if stopped.is_set() or len(piece) > end - start:
                     return False
-                for chunk in response.iter_bytes():
-                    piece += chunk
-                    if stopped.is_set() or len(piece) > end - start:
-                        return False
-        except httpx2.HTTPError:
-            continue
-        return len(piece) == end - start
+        if len(piece) == end - start:
+            return True
+        failures = 0 if start + len(piece) > first else failures + 1
     return False

@@ -9,6 +9,8 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
+from localspec.runtime import windows
+
 _ROOT = Path("/")
 # (limit, usage, the statistics that count page cache), for each version of cgroups
 _MEMORY_FILES = (
@@ -65,7 +67,9 @@ def usable_processors(root: Path = _ROOT) -> int:
 
 
 def performance_cores(root: Path = _ROOT) -> list[set[int]]:
-    """List the usable processors of each, where Linux knows of efficiency cores beside them."""
+    """List the usable processors of each, where there are efficiency cores beside them."""
+    if records := windows.cpu_sets():
+        return windows.performance_cores(records)
     with suppress(OSError, ValueError):
         cpus = _cpu_list(root / "sys/devices/cpu_core/cpus")
         if root == _ROOT and hasattr(os, "sched_getaffinity"):

@@ -10,7 +10,8 @@ from localspec.config import LoadConfig
 from localspec.errors import LocalspecError
 from localspec.reporting import GIB, MIB
 
-CPU, CUDA, METAL, VULKAN, RPC = "CPU", "CUDA", "Metal", "Vulkan", "RPC"  # ggml's backends
+# These are ggml's names of its backends.
+CPU, CUDA, METAL, VULKAN, ROCM, RPC = "CPU", "CUDA", "Metal", "Vulkan", "ROCm", "RPC"
 GPU_SHARE, _RAM_SHARE = 0.95, 0.75  # of the free memory, for a plan that leaves headroom
 
 

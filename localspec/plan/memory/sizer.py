@@ -1,15 +1,18 @@
 """The best account of a context's buffers that can be had: a dry run, or else the formulas."""
 
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from localspec.config import Placement
 from localspec.drafters.head_spec import HeadSpec
+from localspec.errors import CrashError, LocalspecError
 from localspec.models.gguf.local import LocalModel
 from localspec.models.gguf.model import GgufModel, RemoteModel
 from localspec.plan.hardware.machine import Machine
+from localspec.plan.hardware.probe import probe
 from localspec.plan.memory.buffers import LONGEST_CONTEXT, estimate_buffers
 from localspec.runtime.dry_run import CPU_ALONE, DryHead, DryRun
 from localspec.runtime.installation import is_installed
@@ -71,7 +74,8 @@ class BufferSizer(ExitStack):
 
     def try_projector(self, model: LocalModel, projector: Path, layout: Layout) -> None:
         """Raise an error if llama.cpp refuses it for this model, or crashes on it."""
-        self._child().measure(model.name, model.shards, layout, projector=str(projector))
+        with self._child() as child:
+            child.measure(model.name, model.shards, layout, projector=str(projector))
 
     def _measure(
         self,
@@ -87,17 +91,27 @@ class BufferSizer(ExitStack):
             placement = CPU_ALONE
         key = model.header.fingerprint, layout, placement, head
         if key not in self._measured:
-            child = self._child()
-            self._measured[key] = child.measure(
-                model.name, shards, layout, placement=placement, head=head
-            )
+            with self._child() as child:
+                self._measured[key] = child.measure(
+                    model.name, shards, layout, placement=placement, head=head
+                )
         return self._measured[key]
 
-    def _child(self) -> DryRun:
+    @contextmanager
+    def _child(self) -> Iterator[DryRun]:
+        """A crash is put down to the file only if llama.cpp runs a sound one."""
         if self._dry_run is None or not self._dry_run.alive:
             self._dry_run = DryRun()
             self.callback(self._dry_run.close)
-        return self._dry_run
+        try:
+            yield self._dry_run
+        except CrashError:
+            try:
+                probe()
+            except LocalspecError as error:
+                cause = f"This build of llama.cpp runs no model here. {error.cause}"
+                raise LocalspecError(cause, error.fix) from None
+            raise
 
     def _files(self, model: GgufModel, context: int) -> tuple[Path, ...] | None:
         if context > LONGEST_CONTEXT or not self._has_runtime:
