@@ -21,7 +21,8 @@ from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.adaptive import AdaptivePolicy
 from localspec.engine.spec_decode.drafter_state import DrafterStats
-from localspec.runtime.layout import MAX_BRANCHES
+from localspec.runtime.layout import MAX_BRANCHES, SHORTLIST
+from localspec.runtime.scores import Shortlist
 
 VOCABULARY, HISTORY, REPLY, ROWS = 250_000, 32_000, 4_000, 4
 DISTINCT_ROWS = 64  # 64 MB, so that a row has left the cache when its turn comes again
@@ -52,8 +53,9 @@ class Instant(Recording):
     vocabulary_size, max_outputs, max_branches = VOCABULARY, ROWS, MAX_BRANCHES
     now = 0.0
 
-    def __init__(self, logits, seconds):
+    def __init__(self, logits, seconds, shortlists=None):
         self.tokens, self._logits, self._seconds = [], logits, seconds
+        self._shortlists = shortlists
         self.costs = CostModel.measured({1: seconds, ROWS: seconds, 512: seconds})
 
     def decode(self, tokens, outputs, branches=()):
@@ -63,10 +65,19 @@ class Instant(Recording):
         self._branches = branches
         return self._logits[first : first + outputs + len(branches)]
 
+    def score(self, tokens):
+        row = self.decode(tokens, 1)[0]
+        return self._shortlists[(len(self.tokens) - 1) % DISTINCT_ROWS] if self._shortlists else row
 
-def time_steps(logits, sampling):
+
+def shortlists_of(logits):
+    highest = np.argpartition(logits, -SHORTLIST)[:, -SHORTLIST:].astype(np.int32)
+    return [Shortlist(ids, row[ids], VOCABULARY) for ids, row in zip(highest, logits, strict=True)]
+
+
+def time_steps(logits, sampling, shortlists):
     """Milliseconds, of the steps that had four rows and of those that sampled seven."""
-    target, draft = Instant(logits, 0.01), Instant(logits, 0.001)
+    target, draft = Instant(logits, 0.01), Instant(logits, 0.001, shortlists)
     drafter = ModelDrafter("model", draft, draft.costs, clock=lambda: Instant.now)
     records = {"model": DrafterStats(), "lookup": DrafterStats()}
     policy = AdaptivePolicy(target.costs, LookupDrafter(), [drafter], records)

@@ -85,6 +85,12 @@ class Recording:
                 row[trace.reply[index]] = 0
         return logits
 
+    def score(self, tokens):
+        return self.decode(tokens, 1)[0]
+
+    def wait(self):
+        pass
+
     def checkpoint_step(self):
         pass
 

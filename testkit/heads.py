@@ -11,6 +11,7 @@ from localspec.models.convert.eagle_checkpoint import EagleCheckpoint
 from localspec.models.convert.eagle_config import parse_config
 from localspec.models.convert.safetensors import list_tensors
 from localspec.models.generated.heads import TAPS
+from localspec.runtime.layout import SHORTLIST
 from testkit import reference
 from testkit.pairs import load_pair
 from testkit.steering import Watching, assert_plain, drafter_of, reply, text_of
@@ -94,6 +95,8 @@ def errors_by_depth(case, seen):
         if text != longest[: len(text)]:
             longest, states = text, reference.target_states(case.target, text, case.taps)
         expected = case.forward(states, text, draft)
+        if len(listed := logits[np.isfinite(logits)]) == SHORTLIST:  # The rest must be lower.
+            logits, expected = (np.maximum(each, listed.min()) for each in (logits, expected))
         open_ = np.isnan(expected) | (logits == expected)
         error = np.abs(logits[~open_] - expected[~open_]).max(initial=0)
         errors[len(draft) + 1] = max(errors.get(len(draft) + 1, 0), error)

@@ -101,6 +101,12 @@ class ScriptedModel:
         texts = [*(self.tokens[:end] for end in ends), *self.branches]
         return np.array([self.script(text) for text in texts], np.float32)
 
+    def score(self, tokens):
+        return self.decode(tokens, 1)[0]
+
+    def wait(self):
+        pass
+
     def take_branch(self, index):
         self.tokens = self.branches[index]
 

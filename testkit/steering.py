@@ -7,6 +7,7 @@ from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.drafter import DraftToken
 from localspec.models.generated.targets import VOCABULARY
+from localspec.runtime.scores import whole_row
 from testkit.scripted import Outcome
 
 SAMPLING = Sampling(temperature=1.0, seed=1)  # Greedy text from random weights soon repeats.
@@ -74,7 +75,7 @@ class Watching(Wrapper):
         self.inner.start(tokens, SimpleNamespace(propose=self._watch))
 
     def _watch(self, logits, tokens, draft, alternatives):
-        self.seen.append((list(tokens), list(draft), logits.copy()))
+        self.seen.append((list(tokens), list(draft), whole_row(logits).copy()))
         return self.sampler.propose(logits, tokens, draft, alternatives)
 
     def propose(self, tokens, draft, limit):

@@ -55,6 +55,7 @@ class Prefill:
         for start in range(len(target.tokens), len(tokens), target.max_batch):
             batch, started = tokens[start : start + target.max_batch], time.perf_counter()
             target.decode(batch, 0)
+            target.wait()
             self._seconds += [(time.perf_counter() - started) / len(batch)] * len(batch)
             on_batch(len(batch))
         target.checkpoint_prompt()  # Each method starts from here.

@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from localspec.engine.costs.cost_model import FixedCost, RunningCost
-from localspec.engine.decoder import Clock, Logits, shared_prefix
+from localspec.engine.decoder import Clock, shared_prefix
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.acceptance import Weight
 from localspec.engine.spec_decode.drafter import (
@@ -27,6 +27,7 @@ from localspec.engine.spec_decode.drafter import (
 )
 from localspec.reporting import Advance
 from localspec.runtime.image_tokens import is_text
+from localspec.runtime.scores import Scores, whole_row
 from localspec.runtime.state_log import StateLog, States
 
 _WARM_UP_ROUNDS = 3
@@ -47,9 +48,11 @@ class HeadRuntime(Protocol):
 
     def decode(self, tokens: Sequence[int] | None, states: States | None, outputs: int) -> None: ...
 
+    def wait(self) -> None: ...
+
     def encode(self, states: States) -> States: ...
 
-    def logits(self, output: int) -> Logits: ...
+    def scores(self, output: int) -> Scores: ...
 
     def own_states(self) -> States: ...
 
@@ -96,11 +99,11 @@ class HeadDrafter(ABC):
         """Add rows to the cache."""
 
     @abstractmethod
-    def _begin(self, tokens: Sequence[int], states: States) -> Logits:
+    def _begin(self, tokens: Sequence[int], states: States) -> Scores:
         """Add the last rows of the text, and score the token after it."""
 
     @abstractmethod
-    def _extend(self, token: int) -> Logits | None:
+    def _extend(self, token: int) -> Scores | None:
         """Extend the draft with this token and score the next, or return None if it cannot."""
 
     def warm_up(self, advance: Advance) -> None:
@@ -115,9 +118,11 @@ class HeadDrafter(ABC):
             head.rewind(0)
             marks = [self._clock()]
             self._append(range(rows), states)
+            head.wait()
             marks.append(self._clock())
-            token = int(self._begin(range(2), states[:2]).argmax())
+            scores = self._begin(range(2), states[:2])
             marks.append(self._clock())
+            token = int(whole_row(scores).argmax())
             self._extend(token)
             timings.append(np.diff([*marks, self._clock()]) / (rows, 1, 1))
         self.rewind(0)
@@ -175,12 +180,16 @@ class HeadDrafter(ABC):
         self.rewind(len(tokens) - 1)
         missing = range(self._next_row(), min(len(tokens) - 1, self._head.states.end + 1))
         if len(missing) > SHORT_BACKLOG:
+            seconds = 0.0
             for done in range(0, len(missing), self._head.max_batch):
                 if len(missing) > 2 * self._head.max_batch:
                     yield done, len(missing)
                 rows, started = missing[done : done + self._head.max_batch], self._clock()
                 self._append(*self._take(tokens, rows))
-                self._row_cost.observe((self._clock() - started) / len(rows))
+                if rows.stop == missing.stop:
+                    self._head.wait()
+                seconds += self._clock() - started
+            self._row_cost.observe(seconds / len(missing))
 
     def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
         if len(draft) >= self.max_draft_length or not self.reaches(len(tokens) + len(draft)):
@@ -192,16 +201,16 @@ class HeadDrafter(ABC):
                 pass
             if not self._head.states.start < len(tokens) - 1 <= self._head.states.end:
                 return []
-        started, logits = self._clock(), None
+        started, scores = self._clock(), None
         if not is_begun:
-            logits = self._begin(*self._take(tokens, range(self._next_row(), len(tokens))))
+            scores = self._begin(*self._take(tokens, range(self._next_row(), len(tokens))))
             self._depth, self._path, told = len(tokens), [], 0
         for token in draft[told:]:
             self._path.append(token)
-            logits = self._extend(token)
-        if logits is None:
+            scores = self._extend(token)
+        if scores is None:
             return []
-        proposal = draft_token_from(logits, self.name, self._sampler, tokens, draft)
+        proposal = draft_token_from(scores, self.name, self._sampler, tokens, draft)
         if is_begun:
             self._later_cost.observe((self._clock() - started) / (len(draft) - told))
         elif not draft:

@@ -20,13 +20,14 @@ from localspec.engine.spec_decode.drafter import (
     draft_token_from,
 )
 from localspec.runtime.image_tokens import is_text
+from localspec.runtime.scores import Scores, whole_row
 
 _CONSIDERED = 16  # of the draft's likeliest tokens, for those that the target lacks
 _MAX_JOINED = 3  # tokens of the draft for one of the target's, such as its three digits
 
 
 class TextScorer(NeuralDrafter, Protocol):
-    def scores(self, tokens: Sequence[int], draft: Sequence[int]) -> Logits:
+    def scores(self, tokens: Sequence[int], draft: Sequence[int]) -> Scores:
         """Score the token after `tokens + draft`. The result is valid until the next call."""
 
     def with_fixed_costs(self, timings: Any) -> "TextScorer": ...
@@ -69,13 +70,14 @@ class Translation:
         }
         """These texts begin a token that the target has and the draft lacks."""
 
-    def in_target_ids(self, logits: Logits) -> Logits:
+    def in_target_ids(self, own: Scores) -> Scores:
         """A token that the target lacks gives its probability to the first that spells it there."""
+        logits = whole_row(own)
         scores: Logits = logits[self._twins]
         scores[self._lacking] = -np.inf
         if not self._is_foreign or not np.isfinite(logits.max()):
             return scores
-        for token in likeliest(logits, _CONSIDERED, NEAR_TOP).tolist():
+        for token in likeliest(logits, _CONSIDERED, NEAR_TOP)[0]:
             if (piece := self.draft.pieces[token]) not in self.target.ids:
                 for first in self.target.split(piece)[:1]:
                     scores[first] = np.logaddexp(scores[first], logits[token])
@@ -95,8 +97,8 @@ class WithoutImages(Translation):
     def __init__(self) -> None:
         super().__init__(nothing := Spellings([]), nothing, is_foreign=False)
 
-    def in_target_ids(self, logits: Logits) -> Logits:
-        return logits
+    def in_target_ids(self, own: Scores) -> Scores:
+        return own
 
     def _to_draft(self, token: int) -> list[int]:
         return [token] * is_text(token)
@@ -135,9 +137,9 @@ class TranslatingDrafter:
         own = [each for token in draft for each in translation.to_draft(token)]
         if not text or not self._inner.reaches(len(text) + len(own) + _MAX_JOINED):
             return []
-        logits = translation.in_target_ids(self._inner.scores(text, own))
+        scores = translation.in_target_ids(self._inner.scores(text, own))
         return [
-            self._joined(draft_token_from(logits, self.name, self._sampler, tokens, draft), own)
+            self._joined(draft_token_from(scores, self.name, self._sampler, tokens, draft), own)
         ]
 
     def rewind(self, length: int) -> None:
@@ -162,7 +164,7 @@ class TranslatingDrafter:
                 len(self._text) + len(own)
             ):
                 break
-            own.append(int(self._inner.scores(self._text, own).argmax()))
+            own.append(int(whole_row(self._inner.scores(self._text, own)).argmax()))
             piece += translation.draft.pieces[own[-1]]
             if (token := translation.target.ids.get(piece)) is not None:
                 others = [(proposal.token, proposal.confidence / 3), *proposal.alternatives[:1]]

@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
 from localspec.runtime.batch_part import Part as Part
 from localspec.runtime.image_tokens import ImageChunk, is_text
+from localspec.runtime.scores import Logits as Logits
+from localspec.runtime.scores import Scores
 
-Logits = NDArray[np.float32]
 Clock = Callable[[], float]
 Images = Mapping[int, ImageChunk]  # by their first tokens
 NO_IMAGES: Images = {}
@@ -43,8 +41,14 @@ class Decoder(Protocol):
         """Append `tokens`; return their last `outputs` rows, valid until the next call.
 
         A branch is a (position, token) that stands in place of one of `tokens` but the first.
-        Each adds a row at the end.
+        Each adds a row at the end. With no outputs, this need not wait for the device.
         """
+
+    def score(self, tokens: Sequence[int]) -> Scores:
+        """A drafter calls this to append `tokens`, and to score the token after them."""
+
+    def wait(self) -> None:
+        """Return once the device has done its work, so that it can be timed."""
 
     def decode_image(self, chunk: ImageChunk) -> None:
         """Append its tokens. A rewind keeps all of them or none."""

@@ -101,14 +101,18 @@ class LoadPlan:
             config = replace(
                 config, ctx=min(config.ctx, model.shape.context), snapshots=0, checkpoints=1
             )
-        return Layout.choose(
+        on_gpu = bool(self.machine.gpus) and (is_target or config.draft_device != ON_CPU)
+        layout = Layout.choose(
             config,
             outputs_for(self.drafters.length),
-            on_gpu=bool(self.machine.gpus) and (is_target or config.draft_device != ON_CPU),
+            on_gpu=on_gpu,
             branching=is_target and can_branch and model.shape.can_branch,
             together=is_target and together,
             whole_images=is_target and self.needs_whole_images,
         )
+        if is_target or not on_gpu:
+            return layout
+        return replace(layout, outputs=layout.slots, shortlists=1)
 
     @property
     def needs_whole_images(self) -> bool:

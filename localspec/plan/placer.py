@@ -1,4 +1,4 @@
-"""A plan's memory, with the choices that only memory decides: devices, snapshots and images."""
+"""A plan's memory, with the choices that only memory decides: devices, batches, images and more."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -52,10 +52,21 @@ class Placer:
         self._sizer = sizer
 
     def place(self, plan: LoadPlan) -> Placed:
-        placed = _with_images(self._with_snapshots(plan))
+        plan = plan.with_config(long_head_batches=False)
+        placed = _with_images(self._with_long_head_batches(self._with_snapshots(plan), plan))
         if plan.needs_whole_images and not placed.plan.reads_images:  # A shorter batch will do.
             return self._with_snapshots(plan.with_config(images="off"))
         return placed
+
+    def _with_long_head_batches(self, placed: Placed, asked: LoadPlan) -> Placed:
+        """On a GPU they prefill faster. They too take neither the headroom nor another GPU."""
+        heads = (spec for spec in asked.drafters.specs if isinstance(spec, HeadSpec))
+        if not asked.machine.gpus or all(head.wiring.is_nextn for head in heads):
+            return placed
+        asked = asked.with_config(long_head_batches=True)
+        long = self._on_best_devices(asked, placed.plan.config.snapshots or 0)
+        is_free = long.has_headroom and len(long.plan.holders) <= len(placed.plan.holders)
+        return long if is_free else placed
 
     def _with_snapshots(self, plan: LoadPlan) -> Placed:
         """Snapshots beyond the fewest take neither the headroom nor another GPU."""

@@ -1,6 +1,6 @@
 """The rows of one call of llama.cpp."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import llama_cpp
 import numpy as np
@@ -21,9 +21,13 @@ class Batch:
         self.native.n_tokens = 0
 
     def add(
-        self, part: Part, start: int, position: int, sequence: int, branch_sequences: Sequence[int]
+        self, part: Part, start: int, position: int, sequence: int, forks: Mapping[int, int]
     ) -> None:
-        """Its first token has the index `start` and this `position`. Its branches come last."""
+        """Its first token has the index `start` and this `position`. Its branches come last.
+
+        `forks` gives for other sequences the index up to which they share its tokens. The branches
+        go to the first of them.
+        """
         tokens, _, branches = part
         first, sequences = self.native.n_tokens, self._sequences
         self.native.n_tokens = end = first + part.rows
@@ -34,15 +38,15 @@ class Batch:
         ]
         self._wanted[first:end] = 0
         self._wanted[end - part.scored_rows : end] = 1
-        self._sequence_counts[first:end] = 1
-        for row in range(first, first + len(tokens)):
-            sequences[row][0] = sequence
-        # A row attends to the cells of its first sequence, so a branch joins all before it.
-        for index, (at, _) in enumerate(branches):
-            sequences[first + len(tokens) + index][0] = branch_sequences[index]
-            for row in range(first, first + at - start):
-                sequences[row][self._sequence_counts[row]] = branch_sequences[index]
-                self._sequence_counts[row] += 1
+        counts = [1] * part.rows
+        # A row attends to the cells of its first sequence.
+        for row, own in enumerate([*[sequence] * len(tokens), *forks][: part.rows], first):
+            sequences[row][0] = own
+        for other, at in forks.items():
+            for row in range(at - start):
+                sequences[first + row][counts[row]] = other
+                counts[row] += 1
+        self._sequence_counts[first:end] = counts
 
     def close(self) -> None:
         llama_cpp.llama_batch_free(self.native)

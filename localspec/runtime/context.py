@@ -6,17 +6,18 @@ from typing import NamedTuple
 
 import llama_cpp
 import numpy as np
-from numpy.typing import NDArray
 
 from localspec.runtime import native
 from localspec.runtime.batch import Batch
 from localspec.runtime.batch_part import Part
-from localspec.runtime.handles import cut, make_context
+from localspec.runtime.handles import cut, free_context, has_shortlists, make_context
 from localspec.runtime.image_tokens import ImageChunk, ImageSpans
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import Layout, Wiring
 from localspec.runtime.model import Model
+from localspec.runtime.outputs import logits_of, shortlist_of
 from localspec.runtime.saved_state import CacheCopy, Checkpoint, PromptCheckpoints, copy_size
+from localspec.runtime.scores import Logits, Scores
 from localspec.runtime.state_log import LogCopy
 from localspec.runtime.taps import Tap
 
@@ -25,6 +26,7 @@ class Context:
     def __init__(self, model: Model, layout: Layout, threads: int) -> None:
         self.model, self.layout = model, layout
         self.capacity = layout.capacity
+        self.has_shortlists = has_shortlists(model, layout)
         self.taps: list[Tap] = []
         self.latest: Collection[int] = ()
         """These slots had rows in the last batch."""
@@ -57,10 +59,11 @@ class Context:
         for tap in self.taps:
             tap.switch(self.handle, on=True)
 
-    def decode(self, parts: Mapping[int, Part]) -> list[NDArray[np.float32]]:
+    def decode(self, parts: Mapping[int, Part]) -> list[Logits]:
         """Extend the slots with these numbers in one pass, and return the logits of each part.
 
-        They are views of llama.cpp's buffer, which the next call overwrites.
+        They are views of llama.cpp's buffer, which the next call overwrites. If there are none, a
+        GPU may still be at work when this returns.
         """
         self._check(parts)
         self._batch.clear()
@@ -72,16 +75,16 @@ class Context:
             self.slots[index].tokens.extend(part.tokens)
         for tap in self.taps:
             tap.record(self.handle, parts, [len(self.slots[index].tokens) for index in parts])
-        ends = np.cumsum([part.scored_rows for part in parts.values()]).tolist()
-        shape = (ends[-1], self.model.vocabulary.size)
-        # Both branches wait for the GPU, so that timing this call times the work.
-        if ends[-1]:
-            logits = np.ctypeslib.as_array(llama_cpp.llama_get_logits(self.handle), shape)
+        outputs, size = sum(part.scored_rows for part in parts.values()), self.model.vocabulary.size
+        if outputs and not self.has_shortlists:
+            logits = logits_of(self.handle, outputs, size)
         else:
-            llama_cpp.llama_synchronize(self.handle)
-            logits = np.empty(shape, np.float32)
-        for index, start, end in zip(parts, [0, *ends], ends, strict=False):
-            self.slots[index].logits = logits[start:end]
+            logits = np.empty((outputs, 0), np.float32)
+        for index, part in parts.items():
+            self.slots[index].logits, logits = (
+                logits[: part.scored_rows],
+                logits[part.scored_rows :],
+            )
         return [self.slots[index].logits for index in parts]
 
     def _check(self, parts: Mapping[int, Part]) -> None:
@@ -103,7 +106,7 @@ class Context:
 
     def close(self) -> None:
         self._batch.close()
-        llama_cpp.llama_free(self.handle)
+        free_context(self.handle)
 
 
 class SlotCopy(NamedTuple):
@@ -140,7 +143,7 @@ class Slot:
         self.images = ImageSpans()
         self.reproducible_length = 0
         """The engine raises this, and every cut lowers it to the text that is left."""
-        self.logits: NDArray[np.float32] = np.empty((0, self.vocabulary_size), np.float32)
+        self.logits: Logits = np.empty((0, self.vocabulary_size), np.float32)
         self._step_checkpoint = Checkpoint(on_device=True)
         self.checkpoints = PromptCheckpoints(layout.checkpoints)
         first = layout.slots + index * layout.branches
@@ -154,8 +157,17 @@ class Slot:
 
     def decode(
         self, tokens: Sequence[int], outputs: int, branches: Sequence[tuple[int, int]] = ()
-    ) -> NDArray[np.float32]:
+    ) -> Logits:
         return self.context.decode({self.index: Part(tokens, outputs, branches)})[0]
+
+    def score(self, tokens: Sequence[int]) -> Scores:
+        logits: Logits = self.decode(tokens, 1)[0]
+        if self.context.has_shortlists:
+            return shortlist_of(self.context.handle, -1, self.vocabulary_size)
+        return logits
+
+    def wait(self) -> None:
+        llama_cpp.llama_synchronize(self.context.handle)
 
     def decode_image(self, chunk: ImageChunk) -> None:
         """A head gets no states for its rows, and so begins again after it."""
@@ -175,10 +187,18 @@ class Slot:
     def join(self, batch: Batch, part: Part) -> None:
         self._drop_branches()
         self._branches, start = part.branches, len(self.tokens)
-        for index, sequence in enumerate(self._branch_sequences[: len(part.branches)]):
-            shared, self._shared[index] = self._at(self._shared[index]), start
-            llama_cpp.llama_memory_seq_cp(self.context.memory, self.index, sequence, shared, -1)
-        batch.add(part, start, self._at(start), self.index, self._branch_sequences)
+        forks = [at for at, _ in part.branches]
+        # llama.cpp builds a new graph if the number of sequences changes, so those that have no
+        # branch share all of a draft. Beside other slots, they would widen its attention.
+        if part.scored_rows > 1 and len(self.context.slots) == 1:
+            forks += [start + len(part.tokens)] * (self.max_branches - len(forks))
+        for index, sequence in enumerate(self._branch_sequences[: len(forks)]):
+            if self._shared[index] < start:
+                first = self._at(self._shared[index])
+                llama_cpp.llama_memory_seq_cp(self.context.memory, self.index, sequence, first, -1)
+            self._shared[index] = forks[index]
+        sequences = dict(zip(self._branch_sequences, forks, strict=False))
+        batch.add(part, start, self._at(start), self.index, sequences)
 
     def take_branch(self, index: int) -> None:
         (position, token), memory = self._branches[index], self.context.memory
@@ -188,6 +208,7 @@ class Slot:
         llama_cpp.llama_memory_seq_rm(memory, self.index, self._at(position), -1)
         branch = self._branch_sequences[index]
         llama_cpp.llama_memory_seq_cp(memory, branch, self.index, self._at(position), -1)
+        self.leave_branches(position)
 
     def checkpoint_step(self) -> None:
         """Prepare for a draft that is longer than `max_rollback_rows` can take back."""

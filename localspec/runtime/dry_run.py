@@ -157,10 +157,8 @@ def deadline(seconds: float, last_words: str) -> Iterator[None]:
 def _serve() -> None:
     import functools
 
-    import llama_cpp
-
     from localspec.runtime import native
-    from localspec.runtime.handles import make_context
+    from localspec.runtime.handles import free_context, make_context
     from localspec.runtime.model import Model
     from localspec.runtime.projector import Projector
 
@@ -179,13 +177,13 @@ def _serve() -> None:
         with ExitStack() as contexts:
             with native.captured_log() as log:
                 target = make_context(model, layout, threads=1)
-            contexts.callback(llama_cpp.llama_free, target)
+            contexts.callback(free_context, target)
             if head:
                 wiring, files = head.wiring, head.shards
                 model = load(head.name, files, placement, True) if files else model
                 with native.captured_log() as log:
                     joined = make_context(model, wiring.layout(layout), 1, (wiring, target))
-                contexts.callback(llama_cpp.llama_free, joined)
+                contexts.callback(free_context, joined)
         return read_buffers(log)
 
     # A backend that prints must not spoil an answer.

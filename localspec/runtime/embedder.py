@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from localspec.runtime import native
 from localspec.runtime.batch import Batch
 from localspec.runtime.batch_part import Part
-from localspec.runtime.handles import make_context
+from localspec.runtime.handles import free_context, make_context
 from localspec.runtime.layout import Layout
 from localspec.runtime.model import Model
 
@@ -28,7 +28,7 @@ class Embedder:
         for tokens in texts[: self.layout.sequences]:
             if not tokens or (rows := rows + len(tokens)) > self.layout.batch:
                 break
-            self._batch.add(Part(tokens, len(tokens), ()), 0, 0, count, ())
+            self._batch.add(Part(tokens, len(tokens), ()), 0, 0, count, {})
             count += 1
         if not count:  # llama.cpp would abort.
             raise ValueError(f"cannot embed {rows} tokens")
@@ -40,4 +40,4 @@ class Embedder:
 
     def close(self) -> None:
         self._batch.close()
-        llama_cpp.llama_free(self.handle)
+        free_context(self.handle)

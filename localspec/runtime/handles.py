@@ -1,10 +1,12 @@
 """Making a llama.cpp context and cutting its cache, for targets, drafts and heads alike."""
 
+import ctypes
+
 import llama_cpp
 
 from localspec.errors import AllocationError, CacheTypeError, LocalspecError
 from localspec.runtime import native
-from localspec.runtime.layout import Layout, Wiring
+from localspec.runtime.layout import SHORTLIST, Layout, Wiring
 from localspec.runtime.model import Model
 
 _KV_TYPES = {
@@ -12,6 +14,11 @@ _KV_TYPES = {
     "q8_0": llama_cpp.GGML_TYPE_Q8_0,
     "q4_0": llama_cpp.GGML_TYPE_Q4_0,
 }
+_samplers: dict[llama_cpp.llama_context_p, ctypes.Array[llama_cpp.llama_sampler_seq_config]] = {}
+
+
+def has_shortlists(model: Model, layout: Layout) -> bool:
+    return model.on_gpu and layout.shortlists > 0
 
 
 def make_context(
@@ -39,11 +46,16 @@ def make_context(
     params.swa_full = False  # Sliding-window layers keep their window and one batch.
     if layout.pooling:
         params.embeddings, params.pooling_type = True, layout.pooling
+    samplers = _shortlisting(layout.sequences if has_shortlists(model, layout) else 0)
+    if samplers:
+        params.samplers, params.n_samplers = samplers, len(samplers)
+        params.n_outputs_max_per_seq = layout.shortlists
     native.take_error()
     if handle := llama_cpp.llama_init_from_model(model.handle, params):
         context = llama_cpp.llama_context_p(handle)
+        _samplers[context] = samplers
         if not (layout.pooling or llama_cpp.llama_get_memory(context)):
-            llama_cpp.llama_free(context)
+            free_context(context)
             raise LocalspecError(
                 f"{model.name} keeps no cache, so it does not write token by token.",
                 "Choose a chat model.",
@@ -52,6 +64,7 @@ def make_context(
             llama_cpp.llama_set_embeddings_nextn(context, True, not wiring.states_for_all_rows)
             llama_cpp.llama_set_causal_attn(context, wiring.causal)
         return context
+    _free_samplers(samplers)
     reason = native.take_error()
     cause = f"llama.cpp cannot make a context of {layout.cells:,} tokens for {model.name}"
     if native.means_out_of_memory(reason):
@@ -59,6 +72,26 @@ def make_context(
     if layout.kv_type != "f16":
         raise CacheTypeError(f"{cause}: {reason}.", "Use --kv-type f16.")
     raise LocalspecError(f"{cause}: {reason}.", "Choose another model.")
+
+
+def free_context(context: llama_cpp.llama_context_p) -> None:
+    llama_cpp.llama_free(context)
+    _free_samplers(_samplers.pop(context))
+
+
+def _shortlisting(sequences: int) -> ctypes.Array[llama_cpp.llama_sampler_seq_config]:
+    """With such a sampler, llama.cpp ranks a sequence's logits on the device."""
+    samplers = (llama_cpp.llama_sampler_seq_config * sequences)()
+    for sequence, each in enumerate(samplers):
+        chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
+        llama_cpp.llama_sampler_chain_add(chain, llama_cpp.llama_sampler_init_top_k(SHORTLIST))
+        each.seq_id, each.sampler = sequence, ctypes.cast(chain, ctypes.c_void_p)
+    return samplers
+
+
+def _free_samplers(samplers: ctypes.Array[llama_cpp.llama_sampler_seq_config]) -> None:
+    for each in samplers:
+        llama_cpp.llama_sampler_free(ctypes.cast(each.sampler, llama_cpp.llama_sampler_p_ctypes))
 
 
 def cut(memory: llama_cpp.llama_memory_t, sequence: int, length: int, model: Model) -> bool:

@@ -6,14 +6,15 @@ from typing import Any
 
 import llama_cpp
 import numpy as np
-from numpy.typing import NDArray
 
 from localspec.runtime import native
 from localspec.runtime.context import Context
-from localspec.runtime.handles import cut, make_context
+from localspec.runtime.handles import cut, free_context, has_shortlists, make_context
 from localspec.runtime.layout import Layout, Wiring
 from localspec.runtime.model import Model
+from localspec.runtime.outputs import logits_of, shortlist_of, view
 from localspec.runtime.saved_state import CacheCopy
+from localspec.runtime.scores import Scores
 from localspec.runtime.state_log import StateLog, States
 
 
@@ -34,7 +35,7 @@ class HeadContext:
     def close(self) -> None:
         """Call once, before closing the target."""
         self._target.untap(self._tap)
-        llama_cpp.llama_free(self.handle)
+        free_context(self.handle)
 
 
 class HeadSlot:
@@ -48,7 +49,7 @@ class HeadSlot:
         self._model, self._wiring = context.model, context.wiring
         self.max_batch = context.layout.batch
         self._width: int = llama_cpp.llama_model_n_embd_out(context.model.handle)
-        self._state_rows = 0
+        self._state_rows = self._first_output = 0
 
     @property
     def capacity(self) -> int:
@@ -59,26 +60,41 @@ class HeadSlot:
         return int(llama_cpp.llama_memory_seq_pos_max(self._context.memory, self._index)) + 1
 
     def decode(self, tokens: Sequence[int] | None, states: States | None, outputs: int) -> None:
-        """Decode a row for each token, state, or pair of them. The last `outputs` get results."""
-        if outputs > self._context.layout.outputs:  # That would abort llama.cpp.
+        """Decode a row for each token, state, or pair of them. The last `outputs` get results.
+
+        A GPU may still be at work when this returns.
+        """
+        if outputs > self._context.layout.shortlists:  # That could abort llama.cpp.
             raise ValueError(f"cannot give {outputs} outputs")
-        handle = self._context.handle
-        native.check(llama_cpp.llama_decode(handle, self._batch(tokens, states, outputs)))
-        llama_cpp.llama_synchronize(handle)
+        batch = self._batch(tokens, states, outputs)
+        native.check(llama_cpp.llama_decode(self._context.handle, batch))
+
+    def wait(self) -> None:
+        llama_cpp.llama_synchronize(self._context.handle)
 
     def encode(self, states: States) -> States:
-        batch = self._batch(None, states, len(states))
-        native.check(llama_cpp.llama_encode(self._context.handle, batch))
-        return self.own_states().copy()
+        """llama.cpp sets memory aside for each row's logits, so few rows go at once."""
+        encoded, most = (
+            np.empty((len(states), self._width), np.float32),
+            self._context.layout.outputs,
+        )
+        for start in range(0, len(states), most):
+            batch = self._batch(None, part := states[start : start + most], len(part))
+            native.check(llama_cpp.llama_encode(self._context.handle, batch))
+            encoded[start : start + most] = self.own_states()
+        return encoded
 
-    def logits(self, output: int) -> NDArray[np.float32]:
-        rows, size = llama_cpp.llama_get_logits(self._context.handle), self._model.vocabulary.size
-        return np.ctypeslib.as_array(rows, ((output + 1) * size,))[-size:]
+    def scores(self, output: int) -> Scores:
+        handle, size = self._context.handle, self._model.vocabulary.size
+        if has_shortlists(self._model, self._context.layout):
+            return shortlist_of(handle, self._first_output + output, size)
+        logits: Scores = logits_of(handle, output + 1, size)[output]
+        return logits
 
     def own_states(self) -> States:
         """Return its state for each row of the last batch, or at least for each output."""
         states = llama_cpp.llama_get_embeddings_nextn(self._context.handle)
-        return np.ctypeslib.as_array(states, (self._state_rows, self._width))
+        return view(states, self._state_rows, self._width)
 
     def select_layer(self, layer: int) -> None:
         llama_cpp.llama_set_nextn_layer_offset(self._context.handle, layer)
@@ -106,6 +122,7 @@ class HeadSlot:
         if not 0 < count <= self.max_batch:  # That would abort llama.cpp.
             raise ValueError(f"cannot decode {count} rows")
         self._state_rows = count if self._wiring.states_for_all_rows else outputs
+        self._first_output = count - outputs
         batch = llama_cpp.llama_batch(n_tokens=count)
         # ctypes keeps each array alive for as long as the batch.
         batch.logits = (ctypes.c_int8 * count)(*[0] * (count - outputs), *[1] * outputs)

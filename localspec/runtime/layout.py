@@ -11,9 +11,13 @@ EXPERT_TENSORS = r"ffn_(up|down|gate|gate_up)_(ch|)exps"
 # A batch cannot be interrupted, and a CPU gains nothing from a longer one.
 _CPU_BATCH, _GPU_BATCH = 128, 512
 _ADAPTIVE_ROWS = 32  # An adaptive policy verifies at most so many rows in a step.
-_HEAD_BATCH = 64  # for a head that computes logits for every row
+# A head other than MTP needs room for the logits of every row. It gives out at most so many rows
+# at once, and that is its batch where the memory is short.
+HEAD_ROWS = 64
+_LONGEST_CATCH_UP = 9  # rows: a short backlog, and the newest token
 _LOG_BYTES = 128 * 2**20  # of the target's hidden states, for each head, over all slots
 FINAL_STATE = -1  # in place of a layer: the state that llama.cpp calls nextn
+SHORTLIST = 40  # tokens, as many as sampling keeps by default
 MAX_BRANCHES = 4  # Each branch of a batch needs a sequence of its own.
 MAX_DRAFT_TOKENS = 127  # with the target's own token, one CPU batch
 _ROWS_A_SLOT = 8  # when all of them take a step together
@@ -49,6 +53,12 @@ class Layout:
     """Each slot keeps so many copies in RAM of a state or a window, from within its prompt."""
     pooling: int = 0
     """An embedding model makes one vector of a text in this way, by llama.cpp's numbers."""
+    shortlists: int = 0
+    """On a GPU, a drafter's sequence gets up to so many shortlists a batch, and no whole rows."""
+    scores_every_row: bool = False
+    """Its graph computes logits for the rows that are no outputs too."""
+    long_head_batches: bool = False
+    """Its heads prefill as many rows at once as it does."""
 
     @property
     def cells(self) -> int:
@@ -75,6 +85,7 @@ class Layout:
         batch = batch if slots > 1 else min(config.ctx, batch)
         # llama.cpp aborts if a batch is too short for the sequences or the snapshots.
         branching = branching and batch >= slots * (1 + MAX_BRANCHES)
+        branching &= slots == 1 or not on_gpu  # Only a single slot can hold its graph with them.
         snapshots = max(0, min(config.snapshots or 0, batch - 2))
         outputs = min(max(outputs, slots * (_ROWS_A_SLOT if together else 1)), batch)
         sequences = slots * (1 + MAX_BRANCHES * branching)
@@ -89,6 +100,7 @@ class Layout:
             snapshots,
             slots,
             config.checkpoints,
+            long_head_batches=config.long_head_batches,
         )
 
 
@@ -103,14 +115,23 @@ class Wiring:
     """Its graph gives its own state for each row of a batch, and not only for each output."""
     is_nextn: bool = False
     """llama.cpp runs it as a model's own "nextn" layers, which read the final state."""
+    scored_rows: int = _LONGEST_CATCH_UP
+    """The logits of so many rows of a batch may be read."""
 
     def layout(self, target: Layout) -> Layout:
-        is_long = self.is_nextn and not self.shares_cache
-        batch = target.batch if is_long else min(target.batch, _HEAD_BATCH)
-        slots, shared = target.slots, self.shares_cache and target.slots > 1
-        outputs = slots if self.is_nextn else batch  # llama.cpp wants one for each sequence.
+        is_long = (self.is_nextn or target.long_head_batches) and not self.shares_cache
+        batch = target.batch if is_long else min(target.batch, HEAD_ROWS)
+        slots = target.slots
         return replace(
-            target, batch=batch, outputs=outputs, sequences=slots, shared_cache=shared, snapshots=0
+            target,
+            batch=batch,
+            # llama.cpp wants an output for each sequence.
+            outputs=slots if self.is_nextn else min(batch, HEAD_ROWS),
+            sequences=slots,
+            shared_cache=self.shares_cache and slots > 1,
+            snapshots=0,
+            shortlists=1 if self.is_nextn else min(batch, self.scored_rows),
+            scores_every_row=not self.is_nextn,
         )
 
     def logged_tokens(self, width: int, target: Layout) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from localspec.runtime.batch_part import Part
 from localspec.runtime.layout import FINAL_STATE, Layout, Wiring
 from localspec.runtime.model import Model
+from localspec.runtime.outputs import view
 from localspec.runtime.state_log import StateLog, States
 
 
@@ -23,7 +24,7 @@ class Tap:
         width = self._width * len(self._layers)
         capacity = wiring.logged_tokens(width, layout)
         self.logs = [StateLog(capacity, width) for _ in range(layout.slots)]
-        self._branches: dict[int, States] = {}  # by slot
+        self._branches: dict[int, States] = {}  # by slot, until the next batch
 
     def switch(self, context: llama_cpp.llama_context_p, *, on: bool) -> None:
         for layer in self._layers:
@@ -44,7 +45,8 @@ class Tap:
             else llama_cpp.llama_get_embeddings_layer_inp(context, layer)
             for layer in self._layers
         ]
-        states = np.hstack([np.ctypeslib.as_array(each, (count, self._width)) for each in buffers])
+        layers = [view(each, count, self._width) for each in buffers]
+        states = np.hstack(layers) if len(layers) > 1 else layers[0]
         for (slot, part), end, rows in zip(parts.items(), ends, counts, strict=True):
             trunk = rows - len(part.branches)
             self.logs[slot].write(end - trunk, states[:trunk])

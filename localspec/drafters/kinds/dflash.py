@@ -10,13 +10,13 @@ import numpy as np
 from localspec.drafters import head_spec
 from localspec.drafters.head_drafter import HeadDrafter, HeadRuntime
 from localspec.drafters.spec import DraftCost, RelativeTime
-from localspec.engine.decoder import Logits
 from localspec.models.catalog.entries import Head
 from localspec.models.gguf.head_kinds import DFLASH, DSPARK, HEAD_TITLES
 from localspec.models.gguf.model import GgufModel
 from localspec.models.gguf.shape import Cache
 from localspec.models.info import ModelInfo
 from localspec.runtime.layout import Wiring
+from localspec.runtime.scores import Scores, Shortlist
 from localspec.runtime.state_log import States
 
 _USUAL_BLOCK, _LONGEST_BLOCK = 16, 32
@@ -51,13 +51,17 @@ class DflashSpec(head_spec.HeadSpec):
             header.number("selector_top_k") if head.tensor("selector_hidden.weight") else 0,
         )
         is_causal = header.value("attention.causal") is True
-        wiring = Wiring(head_spec.tapped_layers(head, target), causal=is_causal)
+        wiring = Wiring(
+            head_spec.tapped_layers(head, target),
+            causal=is_causal,
+            scored_rows=0 if block.candidates else block.size,
+        )
         return cls(head_spec.head_info(head, target), wiring, header.number("block_count"), block)
 
     @classmethod
     def listed(cls, head: Head, target: ModelInfo) -> Self:
         shape = msgspec.structs.replace(head_spec.like_target(target), caches=(_LISTED_CACHE,))
-        wiring = Wiring(tuple(range(_LISTED_TAPS)), causal=False)
+        wiring = Wiring(tuple(range(_LISTED_TAPS)), causal=False, scored_rows=_USUAL_BLOCK)
         return cls(head_spec.listed_head_info(head, shape), wiring, _LISTED_CACHE.layers)
 
     def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
@@ -94,7 +98,8 @@ class DsparkSpec(DflashSpec):
             super().read(head, target),
             head.header.value("sample_from_anchor") is False,
         )
-        return replace(spec, block=spec.block._replace(candidates=0, first_row=int(first_row)))
+        block = spec.block._replace(candidates=0, first_row=int(first_row))
+        return replace(spec, block=block, wiring=replace(spec.wiring, scored_rows=block.size))
 
     def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
         yield from super().problems(head, target)
@@ -120,21 +125,21 @@ class DflashDrafter(HeadDrafter):
     def _append(self, tokens: Sequence[int], states: States) -> None:
         self._head.decode(None, states, 0)
 
-    def _begin(self, tokens: Sequence[int], states: States) -> Logits:
+    def _begin(self, tokens: Sequence[int], states: States) -> Scores:
         self._append(tokens, states)
         self._run([tokens[-1], *[self._block.mask] * (self._block.size - 1)])
         self._place = self._block.first_row
         return self._scores()
 
-    def _extend(self, token: int) -> Logits | None:
+    def _extend(self, token: int) -> Scores | None:
         self._place += 1
         return self._scores() if self._place < self._block.size else None
 
     def _run(self, block: Sequence[int]) -> None:
         self._head.decode(block, None, len(block))
 
-    def _scores(self) -> Logits:
-        return self._head.logits(self._place)
+    def _scores(self) -> Scores:
+        return self._head.scores(self._place)
 
     def reaches(self, length: int) -> bool:
         return length + self._block.size - 1 <= self._head.capacity
@@ -150,19 +155,18 @@ class Dflash2Drafter(DflashDrafter):
         self._head.decode(block, None, 0)
         self._lattice, self._previous = self._head.own_states(), 0
 
-    def _extend(self, token: int) -> Logits | None:
+    def _extend(self, token: int) -> Scores | None:
         if self._place >= self._block.size or token not in (candidates := self._candidates()):
             self._place = self._block.size  # Another drafter has left the lattice.
             return None
         self._previous = candidates.index(token)
         return super()._extend(token)
 
-    def _scores(self) -> Logits:
+    def _scores(self) -> Scores:
         count = self._block.candidates
         scores = self._lattice[self._place, count : count + count * count].reshape(count, count)
-        logits = np.full(self._block.vocabulary, -np.inf, np.float32)
-        logits[self._candidates()] = scores[self._previous]
-        return logits
+        ids = np.array(self._candidates(), np.int32)
+        return Shortlist(ids, scores[self._previous], self._block.vocabulary)
 
     def _candidates(self) -> list[int]:
         ids: list[int] = self._lattice[self._place, : self._block.candidates].astype(int).tolist()

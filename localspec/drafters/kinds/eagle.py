@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from localspec.drafters import head_spec
 from localspec.drafters.head_drafter import HeadDrafter, HeadRuntime
 from localspec.drafters.spec import DraftCost, RelativeTime
-from localspec.engine.decoder import Logits
 from localspec.models.catalog.entries import Head
 from localspec.models.convert.eagle_config import EAGLE_TAPS
 from localspec.models.gguf.head_kinds import EAGLE3, HEAD_TITLES
@@ -17,6 +16,7 @@ from localspec.models.gguf.local import LocalModel
 from localspec.models.gguf.model import GgufModel
 from localspec.models.info import ModelInfo
 from localspec.runtime.layout import Wiring
+from localspec.runtime.scores import Scores
 from localspec.runtime.state_log import States
 
 
@@ -86,10 +86,10 @@ class EagleDrafter(HeadDrafter):
     def _append(self, tokens: Sequence[int], states: States) -> None:
         self._head.decode(tokens, self._fuse(states), 0)
 
-    def _begin(self, tokens: Sequence[int], states: States) -> Logits:
+    def _begin(self, tokens: Sequence[int], states: States) -> Scores:
         return self._score(tokens, self._fuse(states))
 
-    def _extend(self, token: int) -> Logits:
+    def _extend(self, token: int) -> Scores:
         return self._score([token], self._state)
 
     def _fuse(self, states: States) -> States:
@@ -98,13 +98,13 @@ class EagleDrafter(HeadDrafter):
             states = self._normalised(taps).reshape(states.shape)
         return self._head.encode(states)
 
-    def _score(self, tokens: Sequence[int], states: States) -> Logits:
+    def _score(self, tokens: Sequence[int], states: States) -> Scores:
         # Its graph selects no rows: with one output, that would be the first token's.
         rows, gain = len(tokens), self._norms.output_gain
         self._head.decode(tokens, states, rows)
         state = self._head.own_states()[-1:]
         self._state = state.copy() if gain is None else self._normalised(state) * gain
-        return self._head.logits(rows - 1)
+        return self._head.scores(rows - 1)
 
     def _normalised(self, states: States) -> States:
         squares = np.square(states).mean(axis=-1, keepdims=True)

@@ -12,7 +12,6 @@ from localspec.engine.costs.cost_model import CostModel, FixedCostModel
 from localspec.engine.decoder import (
     Clock,
     Decoder,
-    Logits,
     prefill_all,
     prefill_chunks,
     shared_prefix,
@@ -26,6 +25,7 @@ from localspec.engine.spec_decode.drafter import (
 )
 from localspec.models.gguf.shape import Shape
 from localspec.models.info import ModelInfo
+from localspec.runtime.scores import Scores
 
 if TYPE_CHECKING:  # Planning must not load llama.cpp.
     from localspec.runtime.vocabulary import Vocabulary
@@ -144,6 +144,7 @@ class ModelDrafter:
             for batch in prefill_chunks(decoder, text, self._prompt_length):
                 yield len(decoder.tokens) - read, len(text) - read
                 decoder.decode(batch, 0)
+            decoder.wait()
 
     def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
         if not self.reaches(len(tokens) + len(draft)):
@@ -152,7 +153,7 @@ class ModelDrafter:
             draft_token_from(self.scores(tokens, draft), self.name, self._sampler, tokens, draft)
         ]
 
-    def scores(self, tokens: Sequence[int], draft: Sequence[int]) -> Logits:
+    def scores(self, tokens: Sequence[int], draft: Sequence[int]) -> Scores:
         decoder, began = self._decoder, self._clock()
         missing = self._rewind_to_text(tokens, draft)
         backlog, ahead = len(missing) - len(draft), max(0, len(missing) - decoder.max_batch)
@@ -161,13 +162,13 @@ class ModelDrafter:
         prefill_all(decoder, missing[:ahead])
         if draft and len(decoder.tokens) <= len(tokens):
             decoder.checkpoint_step()
-        logits = self._decode(missing[ahead:], len(tokens))
+        scores = self._decode(missing[ahead:], len(tokens))
         if decoder.needs_checkpoints and not ahead:
             extra = max(0.0, self._clock() - began - self._costs.seconds(1, len(tokens)))
             self._rollback_seconds += _ROLLBACK_RATE * (extra - self._rollback_seconds)
-        return logits
+        return scores
 
-    def _decode(self, tokens: Sequence[int], depth: int) -> Logits:
+    def _decode(self, tokens: Sequence[int], depth: int) -> Scores:
         """Go row by row where that is quicker than changing the batch's shape and back again."""
         costs, rows = self._costs, len(tokens)
         is_steady = (
@@ -175,9 +176,9 @@ class ModelDrafter:
         )
         for batch in [[token] for token in tokens] if is_steady else [tokens]:
             started = self._clock()
-            logits: Logits = self._decoder.decode(batch, 1)[0]
+            scores = self._decoder.score(batch)
             costs.observe(len(batch), depth, self._clock() - started)
-        return logits
+        return scores
 
     def _settle(self, tokens: Sequence[int]) -> int:
         """Count the cached tokens that match the text, but for its last, which needs logits."""

@@ -11,7 +11,6 @@ import numpy as np
 
 from localspec.drafters import head_spec
 from localspec.drafters.head_drafter import HeadDrafter, HeadRuntime
-from localspec.engine.decoder import Logits
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import Head
 from localspec.models.gguf import architectures
@@ -24,6 +23,7 @@ from localspec.models.info import ModelInfo
 from localspec.models.library.installed import installed_models
 from localspec.models.reference import parse_named, where_to_look
 from localspec.runtime.layout import Wiring
+from localspec.runtime.scores import Scores
 from localspec.runtime.state_log import States
 
 _SIDECAR_WORDS = ("mtp", "assistant")
@@ -108,12 +108,12 @@ class MtpDrafter(HeadDrafter):
     def _append(self, tokens: Sequence[int], states: States) -> None:
         self._head.decode(tokens, states, 0)
 
-    def _begin(self, tokens: Sequence[int], states: States) -> Logits:
+    def _begin(self, tokens: Sequence[int], states: States) -> Scores:
         self._head.decode(tokens, states, 1)
         self._state = self._head.own_states()[-1:].copy()
-        return self._head.logits(0)
+        return self._head.scores(0)
 
-    def _extend(self, token: int) -> Logits:
+    def _extend(self, token: int) -> Scores:
         return self._begin([token], self._state)
 
     def _take(self, tokens: Sequence[int], rows: range) -> tuple[Sequence[int], States]:
@@ -138,7 +138,7 @@ class LayeredMtpDrafter(MtpDrafter):
         for layer in range(self.max_draft_length):
             self._run(layer, length, tokens, states, 0)
 
-    def _begin(self, tokens: Sequence[int], states: States) -> Logits:
+    def _begin(self, tokens: Sequence[int], states: States) -> Scores:
         length = self._head.length
         for layer in range(1, self.max_draft_length):
             self._run(layer, length, tokens, states, 0)
@@ -146,16 +146,16 @@ class LayeredMtpDrafter(MtpDrafter):
         self._tokens, self._states = [tokens[-1]], [states[-1]]
         return self._score(0, length, tokens, states)
 
-    def _extend(self, token: int) -> Logits:
+    def _extend(self, token: int) -> Scores:
         """The next layer has seen none of the draft yet."""
         self._tokens.append(token)
         layer = len(self._tokens) - 1
         return self._score(layer, self._newest, self._tokens, np.array(self._states))
 
-    def _score(self, layer: int, position: int, tokens: Sequence[int], states: States) -> Logits:
+    def _score(self, layer: int, position: int, tokens: Sequence[int], states: States) -> Scores:
         self._run(layer, position, tokens, states, 1)
         self._states.append(self._head.own_states()[-1].copy())
-        return self._head.logits(0)
+        return self._head.scores(0)
 
     def _run(
         self, layer: int, position: int, tokens: Sequence[int], states: States, outputs: int
@@ -171,7 +171,7 @@ class AssistantDrafter(MtpDrafter):
     def _append(self, tokens: Sequence[int], states: States) -> None:
         """It has no cache to fill."""
 
-    def _begin(self, tokens: Sequence[int], states: States) -> Logits:
+    def _begin(self, tokens: Sequence[int], states: States) -> Scores:
         return super()._begin(tokens[-1:], states[-1:])
 
     def _take(self, tokens: Sequence[int], rows: range) -> tuple[Sequence[int], States]:

@@ -115,6 +115,7 @@ def _timings(decoder: Decoder, rows: int, outputs: int, clock: Clock) -> Iterato
     while True:
         started = clock()
         decoder.decode(tokens, outputs)
+        decoder.wait()
         seconds = clock() - started
         decoder.rewind(depth)
         yield seconds

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ _Bits = NDArray[np.uint64]
 
 LEAST_NOISE, MOST_NOISE = -3.2, 22.9  # Noise made from 32 bits lies between these.
 _DENSE_SHARE = 0.04  # For more of the vocabulary, it is quicker to make the bits of all of it.
+_FEW_IDS = 16  # Up to so many take less time one by one than NumPy takes to start.
 _CHUNK = 2**15  # ids, whose bits stay in the processor's cache through all rounds of mixing
 _MASK = 2**64 - 1
 _GOLDEN = 0x9E3779B97F4A7C15
@@ -28,6 +30,16 @@ class Noise(NamedTuple):
     def of(self, ids: Ids) -> NDArray[np.float64]:
         bits = self._bits(ids.astype(np.uint64) * _GOLDEN)
         return np.asarray(-np.log(-np.log(((bits >> 32) + 0.5) / 2**32)))
+
+    def added_to(self, logits: Sequence[float], ids: Sequence[int], scale: float) -> list[float]:
+        if len(ids) > _FEW_IDS:
+            scores: list[float] = (logits + scale * self.of(np.array(ids))).tolist()
+            return scores
+        stream, scores = _stream(*self), []
+        for logit, token in zip(logits, ids, strict=True):
+            bits = _scrambled((token * _GOLDEN + stream) & _MASK)
+            scores.append(logit - scale * math.log(-math.log(((bits >> 32) + 0.5) / 2**32)))
+        return scores
 
     def above(self, least: float, is_wanted: NDArray[np.bool_]) -> Ids:
         """Return the wanted ids whose noise exceeds `least`, and perhaps a few more.
@@ -53,7 +65,7 @@ class Noise(NamedTuple):
         return bits
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=64)  # A position comes up for its proposal, and then for the target.
 def _stream(seed: int, position: int) -> int:
     return _mix((_mix((seed + _GOLDEN) & _MASK) + position * _GOLDEN) & _MASK)
 
@@ -63,7 +75,12 @@ def _spread_ids(size: int) -> _Bits:
     return np.arange(size, dtype=np.uint64) * np.uint64(_GOLDEN)
 
 
-def _mix(value: int) -> int:
+def _scrambled(value: int) -> int:
     for shift, multiplier in _MIXING_ROUNDS:
         value = (value ^ value >> shift) * multiplier & _MASK
+    return value
+
+
+def _mix(value: int) -> int:
+    value = _scrambled(value)
     return value ^ value >> 31

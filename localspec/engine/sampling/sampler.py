@@ -8,18 +8,20 @@ import math
 import secrets
 from array import array
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from localspec.engine.decoder import Logits
 from localspec.engine.sampling.grammar import Constraint
-from localspec.engine.sampling.noise import Ids, Noise
+from localspec.engine.sampling.noise import Noise
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.truncation import NEAR_TOP, Truncation, checked_score, likeliest
 from localspec.runtime.image_tokens import FIRST_IMAGE_TOKEN
+from localspec.runtime.scores import Logits, Scores, whole_row
 
 _GREEDY_SHORTLIST = 40  # A greedy proposal's confidence is its share among so many tokens.
+S = TypeVar("S", bound=Scores)
 
 
 class Sampler:
@@ -57,55 +59,79 @@ class Sampler:
         )
 
     def propose(
-        self, logits: Logits, tokens: Sequence[int], draft: Sequence[int], alternatives: int = 0
+        self, scores: Scores, tokens: Sequence[int], draft: Sequence[int], alternatives: int = 0
     ) -> list[tuple[int, float]]:
         """Return the sample and its nearest alternatives, with their probabilities after noise."""
         position = len(tokens) + len(draft)
         if (constraint := self.constraint) and constraint.is_lenient:
-            found = self._propose(self._adjust(logits, tokens, draft, None), position, alternatives)
+            found = self._propose(self._adjust(scores, tokens, draft, None), position, alternatives)
             if constraint.allows(tokens, draft, found[0][0]):
                 return found
         return self._propose(
-            self._adjust(logits, tokens, draft, constraint), position, alternatives
+            self._adjust(scores, tokens, draft, constraint), position, alternatives
         )
 
     def margin(self, logits: Logits, position: int) -> float:
         logits = self._adjust(logits, (), (), self.constraint)
-        ids, kept = self._shortlist(logits, position)
-        ids = ids[:kept] if kept > 1 else np.argpartition(logits, -2)[-2:]
-        second, first = np.sort(self._scores(logits, ids, position))[-2:]
-        return float(first - second)
+        ids, _, _, cut = self._candidates(logits, position)
+        kept = (
+            [each for at, each in enumerate(ids) if at == len(cut.ids) or cut.keeps(at)]
+            if cut
+            else []
+        )
+        if len(kept) < 2:
+            kept = np.argpartition(logits, -2)[-2:].tolist()
+        *_, second, first = sorted(self._noisy(logits[kept].tolist(), kept, position))
+        return first - second
 
     def _sample(self, logits: Logits, position: int) -> int:
         if self._settings.temperature == 0:
             best = int(logits.argmax())
-            checked_score(logits[best])
+            checked_score(logits.item(best))
             return best
-        ids, kept = self._shortlist(logits, position)
-        return int(ids[self._scores(logits, ids[:kept], position).argmax() if kept > 1 else 0])
+        ids, _, winner, _ = self._candidates(logits, position)
+        return ids[winner]
 
-    def _propose(self, logits: Logits, position: int, alternatives: int) -> list[tuple[int, float]]:
-        ids, kept = self._shortlist(logits, position)
-        if len(ids) == 1:
-            return [(int(ids[0]), 1.0)]
-        scores = self._scores(logits, ids, position)
-        choice = int(scores[:kept].argmax())
-        ranking = (-scores).argsort()[: alternatives + 1].tolist()
-        weights = np.exp(scores - scores[ranking[0]])
-        total = float(weights.sum())
-        places = [choice, *(place for place in ranking if place != choice)][: alternatives + 1]
-        return [(int(ids[place]), float(weights[place]) / total) for place in places]
+    def _propose(self, scores: Scores, position: int, alternatives: int) -> list[tuple[int, float]]:
+        ids, noisy, winner, _ = self._candidates(scores, position, NEAR_TOP)
+        best = max(noisy)
+        weights = [math.exp(score - best) for score in noisy]
+        total = sum(weights)
+        others = sorted(range(len(ids)), key=weights.__getitem__, reverse=True)
+        others.remove(winner)
+        return [(ids[place], weights[place] / total) for place in (winner, *others[:alternatives])]
+
+    def _candidates(
+        self, scores: Scores, position: int, depth: float = 0.0
+    ) -> tuple[list[int], list[float], int, Truncation | None]:
+        """Return the likely tokens, their scores with noise, and the place of the one that wins."""
+        if self._settings.temperature == 0:
+            return *likeliest(scores, _GREEDY_SHORTLIST, depth), 0, None
+        cut = Truncation(scores, self._settings, depth)
+        ids, noisy = cut.ids, self._noisy(cut.logits, cut.ids, position)
+        if (
+            cut.has_tail
+            and (token := cut.tail_winner(Noise(self.seed, position), max(noisy))) is not None
+        ):
+            noisy += self._noisy([whole_row(scores).item(token)], [token], position)
+            return [*ids, token], noisy, len(ids), cut
+        return ids, noisy, cut.winner(noisy), cut
+
+    def _noisy(self, logits: list[float], ids: list[int], position: int) -> list[float]:
+        """A score is logit / T + noise, multiplied through by T so that it holds at T = 0 too."""
+        return Noise(self.seed, position).added_to(logits, ids, self._settings.temperature)
 
     def _adjust(
         self,
-        logits: Logits,
+        scores: S,
         tokens: Sequence[int],
         draft: Sequence[int],
         constraint: Constraint | None,
-    ) -> Logits:
+    ) -> S | Logits:
         if not self._penalises and not self._biased.size and not constraint:
-            return logits
-        settings, logits = self._settings, logits.copy()
+            return scores
+        settings, logits = self._settings, whole_row(scores)
+        logits = logits.copy() if logits is scores else logits
         logits[self._biased] += self._biases
         if constraint:
             constraint.mask(logits, tokens, draft)
@@ -116,25 +142,6 @@ class Sampler:
             values = np.where(values > 0, values / penalty, values * penalty)
             logits[seen] = values - settings.presence_penalty - settings.frequency_penalty * counts
         return logits
-
-    def _scores(self, logits: Logits, ids: Ids, position: int) -> NDArray[np.float64]:
-        """A score is logit / T + noise, multiplied through by T so that it holds at T = 0 too."""
-        scores = logits[ids].astype(np.float64)
-        if temperature := self._settings.temperature:
-            scores += temperature * Noise(self.seed, position).of(ids)
-        return scores
-
-    def _shortlist(self, logits: Logits, position: int) -> tuple[Ids, int]:
-        """Return the likely tokens. So many of the first may be sampled, and one of those wins."""
-        if self._settings.temperature == 0:
-            return likeliest(logits, _GREEDY_SHORTLIST, NEAR_TOP), 1
-        cut = Truncation(logits, self._settings)
-        if cut.has_tail:
-            score = float(self._scores(logits, cut.head, position).max())
-            if (winner := cut.tail_winner(Noise(self.seed, position), score)) is not None:
-                return np.append(cut.head, winner), cut.kept + 1
-        near = int(np.count_nonzero(logits[cut.head] >= logits[cut.head[0]] - NEAR_TOP))
-        return cut.head[: max(near, cut.kept)], cut.kept
 
     def _recent(self, tokens: Sequence[int], draft: Sequence[int]) -> NDArray[np.int32]:
         """`tokens` only ever grows, so a long window is not converted again for each row."""

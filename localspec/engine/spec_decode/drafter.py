@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
-from localspec.engine.decoder import Logits
 from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import LocalspecError
+from localspec.runtime.scores import Scores
 
 GAP = 2**32 - 1  # This token parts the texts that lookup searches. It is never proposed.
 SHORT_BACKLOG = 8  # So many skipped tokens join the next proposal's batch, and need no prefill.
@@ -27,10 +27,10 @@ class DraftToken(NamedTuple):
 
 
 def draft_token_from(
-    logits: Logits, drafter: str, sampler: Sampler, tokens: Sequence[int], draft: Sequence[int]
+    scores: Scores, drafter: str, sampler: Sampler, tokens: Sequence[int], draft: Sequence[int]
 ) -> DraftToken:
     try:
-        (token, confidence), *alternatives = sampler.propose(logits, tokens, draft, _ALTERNATIVES)
+        (token, confidence), *alternatives = sampler.propose(scores, tokens, draft, _ALTERNATIVES)
     except LocalspecError:  # A drafter whose scores overflow is useless, but the reply goes on.
         return DraftToken(tokens[-1], drafter, 0.0)
     return DraftToken(token, drafter, confidence, alternatives=alternatives)

@@ -141,7 +141,8 @@ def place(
     placement: Placement,
     machine: Machine,
 ) -> Footprint:
-    logits = layout.outputs * shape.vocabulary * 4
+    logits = layout.outputs * shape.vocabulary * FLOAT
+    logits *= 4 if machine.gpus and layout.shortlists else 1  # It has room for three more kinds.
     beside = buffers.host_compute + logits
     per_cell = _BYTES_PER_CELL + _BYTES_PER_BRANCH * layout.branches
     bookkeeping = weights.tokenizer + _BYTES_PER_LAYER * shape.layers + per_cell * layout.cells
