@@ -7,6 +7,8 @@
 #include <sys/auxv.h>
 #elif defined(KERNELS_AVX2) || defined(KERNELS_AVXVNNI) || defined(KERNELS_AVX512)
 #include <cpuid.h>
+enum Register : char { kEax, kEbx, kEcx };
+enum SavedRegisters : unsigned char { kYmm = 0x06, kZmm = 0xe0 };
 #endif
 
 #include "exported.h"
@@ -21,18 +23,21 @@ EXPORTED bool localspec_can_run() {
 #elif defined(KERNELS_NEON)
     return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #elif defined(KERNELS_AVX2) || defined(KERNELS_AVXVNNI) || defined(KERNELS_AVX512)
-    unsigned registers[4] = {};
-    __get_cpuid(1, registers, registers + 1, registers + 2, registers + 3);
-    bool present = (registers[2] & bit_F16C) && __builtin_cpu_supports("avx2") &&
-                   __builtin_cpu_supports("fma");
+    // __builtin_cpu_supports needs a start-up routine, which not every compiler's library runs.
+    const auto has = [](unsigned leaf, unsigned subleaf, Register where, unsigned bits) {
+        unsigned found[4] = {};
+        __get_cpuid_count(leaf, subleaf, found, found + 1, found + 2, found + 3);
+        return (found[where] & bits) == bits;
+    };
+    if (!has(1, 0, kEcx, bit_OSXSAVE | bit_FMA | bit_F16C)) return false;
+    unsigned saved = 0;  // The system saves these registers for each thread.
+    asm("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+    bool present = (saved & kYmm) == kYmm && has(7, 0, kEbx, bit_AVX2);
 #if defined(KERNELS_AVX512)
-    present = present && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-              __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+    present = present && (saved & kZmm) == kZmm && has(7, 0, kEcx, bit_AVX512VNNI) &&
+              has(7, 0, kEbx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
 #elif defined(KERNELS_AVXVNNI)
-    constexpr unsigned kAvxVnni = 1 << 4;
-    present = present &&
-              __get_cpuid_count(7, 1, registers, registers + 1, registers + 2, registers + 3) &&
-              (registers[0] & kAvxVnni);
+    present = present && has(7, 1, kEax, 1 << 4);  // Older compilers lack a name for it.
 #endif
     return present;
 #else
