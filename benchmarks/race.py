@@ -5,6 +5,7 @@ cancel. Here only one lane runs at any moment, always the one that is furthest b
 has a clock that counts only its own slices. All lanes therefore meet the same conditions.
 """
 
+import secrets
 import time
 from typing import NamedTuple
 
@@ -68,8 +69,8 @@ class Localspec(Lane):
         self.pair = pair
 
     def begin(self, prompt, sampling, max_tokens):
-        self.pair.lookup_texts.history.clear()  # A prompt may be raced more than once.
-        request = Request(sampling=sampling, max_tokens=max_tokens)
+        salt = secrets.token_hex()  # A prompt may be raced more than once.
+        request = Request(sampling=sampling, max_tokens=max_tokens, cache_salt=salt)
         self._events = self.pair.engine.generate(prompt, request)
 
     def work(self):

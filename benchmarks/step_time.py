@@ -26,7 +26,7 @@ from localspec.runtime.scores import Shortlist
 
 VOCABULARY, HISTORY, REPLY, ROWS = 250_000, 32_000, 4_000, 4
 DISTINCT_ROWS = 64  # 64 MB, so that a row has left the cache when its turn comes again
-ROUNDS = 5
+ROUNDS, RESHAPE = 5, 0.3  # A change of shape costs this share of a step.
 SAMPLINGS = {"min-p alone": Sampling(top_k=0, top_p=1, seed=1), "the defaults": Sampling(seed=1)}
 OPEN = {"top_k": 0, "top_p": 1, "min_p": 0, "temperature": 1}
 ROW_SETTINGS = {
@@ -55,11 +55,16 @@ class Instant(Recording):
 
     def __init__(self, logits, seconds, shortlists=None):
         self.tokens, self._logits, self._seconds = [], logits, seconds
-        self._shortlists = shortlists
-        self.costs = CostModel.measured({1: seconds, ROWS: seconds, 512: seconds})
+        self._shortlists, self.hidden = shortlists, []
+        self.costs = CostModel.measured(dict.fromkeys((*range(1, ROWS + 1), 512), seconds))
+        self.costs.reshape = (RESHAPE * seconds,)
 
-    def decode(self, tokens, outputs, branches=()):
+    def decode(self, tokens, outputs, branches=(), meanwhile=None):
         self.tokens += tokens
+        if meanwhile:
+            started = time.perf_counter()
+            meanwhile()
+            self.hidden.append(time.perf_counter() - started)
         Instant.now += self._seconds
         first = (len(self.tokens) - outputs) % DISTINCT_ROWS
         self._branches = branches
@@ -85,7 +90,10 @@ def time_steps(logits, sampling, shortlists):
     prompt = (RANDOM.zipf(1.2, HISTORY) % VOCABULARY).tolist()
     events = engine.generate(prompt, Request(sampling=sampling, max_tokens=REPLY))
     steps = [(time.perf_counter(), event) for event in events if isinstance(event, Step)]
-    timed = [(1000 * (end - start), step) for (start, _), (end, step) in pairwise(steps)]
+    timed = [
+        (1000 * (end - start - hidden), step)
+        for ((start, _), (end, step)), hidden in zip(pairwise(steps), target.hidden, strict=True)
+    ]
     return (
         [taken for taken, step in timed if len(step.drafted + step.branches) == ROWS - 1],
         [taken for taken, step in timed if step.accepted == ("model",) * (ROWS - 1)],

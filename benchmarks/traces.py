@@ -67,8 +67,10 @@ class Recording:
         self._is_draft, self._reshape, self._shape = is_draft, reshape, None
         self.seconds = 0.0
 
-    def decode(self, tokens, outputs, branches=()):
+    def decode(self, tokens, outputs, branches=(), meanwhile=None):
         self.tokens += tokens
+        if meanwhile and self._reshape:  # Only a GPU has that cost.
+            meanwhile()
         self._branches = branches
         shape = len(tokens) + len(branches), outputs + len(branches)
         seconds = self._costs.seconds(shape[0], 0) + self._reshape * (shape != self._shape)

@@ -71,6 +71,7 @@ class ScriptedModel:
         32,
         False,
     )
+    is_gpu = False
 
     def __init__(
         self, script, milliseconds=FLAT, clock=None, capacity=4096, max_batch=32, reshape=()
@@ -83,7 +84,7 @@ class ScriptedModel:
         self.tokens, self.batches, self.seconds = [], [], 0.0
         self.reproducible_length = 0
 
-    def decode(self, tokens, outputs, branches=()):
+    def decode(self, tokens, outputs, branches=(), meanwhile=None):
         batch, start = [*tokens, *(token for _, token in branches)], len(self.tokens)
         assert 0 < len(batch) <= self.max_batch and len(branches) <= self.max_branches
         assert start + len(batch) <= self.capacity
@@ -97,6 +98,8 @@ class ScriptedModel:
         seconds += next(self.extras, 0) / 1000
         self.seconds += seconds
         self.clock.now += seconds
+        if meanwhile and self.is_gpu:
+            meanwhile()
         ends = range(len(self.tokens) - outputs + 1, len(self.tokens) + 1)
         texts = [*(self.tokens[:end] for end in ends), *self.branches]
         return np.array([self.script(text) for text in texts], np.float32)
@@ -131,9 +134,9 @@ class RecurrentModel(ScriptedModel):
         self.max_rollback_rows, self.copy_seconds = max_rollback_rows, copy_milliseconds / 1000
         self.checkpoints, self.spare, self.restores = {}, 0, 0
 
-    def decode(self, tokens, outputs, branches=()):
+    def decode(self, tokens, outputs, branches=(), meanwhile=None):
         self.spare = len(tokens) - 1 if len(tokens) <= self.max_rollback_rows else 0
-        return super().decode(tokens, outputs, branches)
+        return super().decode(tokens, outputs, branches, meanwhile)
 
     def checkpoint_step(self, kind="mark"):
         if self.checkpoints.get(kind) != len(self.tokens):
@@ -179,6 +182,9 @@ class ErraticDrafter:
         self.random = random.Random(seed)
 
     def start(self, tokens, salt):
+        pass
+
+    def index(self, tokens):
         pass
 
     def propose(self, tokens, draft, limit):

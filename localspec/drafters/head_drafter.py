@@ -148,7 +148,7 @@ class HeadDrafter(ABC):
 
     def restore(self, saved: HeadCopy) -> None:
         self._head.restore(saved.cache)
-        self._text, self._rows = list(saved.text), list(saved.rows)
+        self._text[:], self._rows[:] = saved.text, saved.rows
         self.rewind(len(self._text))
 
     def start(self, tokens: Sequence[int], sampler: Sampler) -> None:

@@ -27,7 +27,7 @@ class BatchScheduler:
 
     def __init__(
         self,
-        decode: Callable[[Mapping[int, Part]], abc.Sequence[Logits]],
+        decode: Callable[[Mapping[int, Part], Callable[[], None]], abc.Sequence[Logits]],
         target: Decoder,
         policy: DraftPolicy,
     ) -> None:

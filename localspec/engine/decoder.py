@@ -30,18 +30,23 @@ class Decoder(Protocol):
     needs_checkpoints: bool
     """With recurrent state or a sliding window, `rewind` may keep less than it is asked to."""
     reproducible_length: int
-    """So many of `tokens` were prefilled through `reproducible_chunks`. A rewind lowers it."""
+    """So many of `tokens` came in batches that the clock had no say in. A rewind lowers it."""
 
     @property
     def capacity(self) -> int: ...
 
     def decode(
-        self, tokens: Sequence[int], outputs: int, branches: Sequence[tuple[int, int]] = ()
+        self,
+        tokens: Sequence[int],
+        outputs: int,
+        branches: Sequence[tuple[int, int]] = (),
+        meanwhile: Callable[[], None] | None = None,
     ) -> Logits:
         """Append `tokens`; return their last `outputs` rows, valid until the next call.
 
         A branch is a (position, token) that stands in place of one of `tokens` but the first.
         Each adds a row at the end. With no outputs, this need not wait for the device.
+        `meanwhile` is called only if that costs no time, because a GPU is still at work.
         """
 
     def score(self, tokens: Sequence[int]) -> Scores:
@@ -97,44 +102,23 @@ def prefill_chunks(
     prompt_length: int,
     boundaries: Sequence[int] = (),
     images: Images = NO_IMAGES,
+    *,
+    reproducibly: bool = False,
 ) -> Iterator[Sequence[int]]:
-    """Yield the batches that the cache lacks, for the caller to decode. Checkpoint the prompt."""
-    stops = list[int]()
-    if decoder.needs_checkpoints and (cached := len(decoder.tokens)) < prompt_length:
+    """Yield the batches that the cache lacks, for the caller to decode. Checkpoint the prompt.
+
+    `reproducibly` gives the prompt's end a batch of its own, which is the same if it comes again.
+    """
+    stops, cached = list[int](), len(decoder.tokens)
+    if (decoder.needs_checkpoints or reproducibly) and cached < prompt_length:
         last = max(cached, prompt_length - TEMPLATE_SUFFIX_TOKENS)
-        early = (at - TEMPLATE_SUFFIX_TOKENS for at in boundaries)
+        early = (at - TEMPLATE_SUFFIX_TOKENS for at in boundaries if decoder.needs_checkpoints)
         stops = [*(at for at in early if cached <= at < last), last]
     while (start := len(decoder.tokens)) < len(tokens):
         if start in stops:
-            decoder.checkpoint_prompt(boundaries)
+            decoder.checkpoint_prompt(boundaries, and_restore=reproducibly)
         end = min([start + decoder.max_batch, *(at for at in stops if at > start)])
         yield _text_or_image(tokens[start:end], images)
-
-
-def rewind_reproducibly(decoder: Decoder, prompt: Sequence[int]) -> None:
-    """Keep only whole batches that `reproducible_chunks` would have given for this prompt too."""
-    # A head's last row for a batch takes the token after that batch, so that must be shared too.
-    usable = min(shared_prefix(decoder.tokens, prompt) - 1, len(prompt) - TEMPLATE_SUFFIX_TOKENS)
-    decoder.rewind(_whole_batches(decoder, min(usable, decoder.reproducible_length)))
-    kept = len(decoder.tokens)
-    if kept % decoder.max_batch and is_text(prompt[kept]):  # It is another request's checkpoint.
-        decoder.rewind(0)
-
-
-def reproducible_chunks(
-    decoder: Decoder,
-    prompt: Sequence[int],
-    boundaries: Sequence[int] = (),
-    images: Images = NO_IMAGES,
-) -> Iterator[Sequence[int]]:
-    """This is `prefill_chunks` with batches that end only at images and multiples of their size."""
-    ends = (*boundaries, len(prompt))
-    stops = [_whole_batches(decoder, end - TEMPLATE_SUFFIX_TOKENS) for end in ends]
-    while (start := len(decoder.tokens)) < len(prompt):
-        if start in stops:
-            decoder.checkpoint_prompt(boundaries, and_restore=True)
-        end = _whole_batches(decoder, start) + decoder.max_batch
-        yield _text_or_image(prompt[start:end], images)
 
 
 def _text_or_image(batch: Sequence[int], images: Images) -> Sequence[int]:
@@ -142,7 +126,3 @@ def _text_or_image(batch: Sequence[int], images: Images) -> Sequence[int]:
     if image := images.get(batch[0]):
         return image.tokens
     return list(takewhile(is_text, batch)) if images else batch
-
-
-def _whole_batches(decoder: Decoder, length: int) -> int:
-    return max(0, length - length % decoder.max_batch)

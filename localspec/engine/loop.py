@@ -3,6 +3,7 @@
 import time
 from collections import abc
 from collections.abc import Callable, Generator
+from dataclasses import replace
 
 from localspec.engine.batch_scheduler import BatchScheduler, mean_depth
 from localspec.engine.costs.cost_model import Timing
@@ -38,6 +39,8 @@ class Engine:
         check_prompt(prompt, self.target.capacity)
         policy = self.policy
         if self.reproducible and request.sampling.is_deterministic:
+            # Random replies must not draft for it, so lookup keeps the two kinds apart.
+            request = replace(request, cache_salt=f"\0{request.cache_salt}")
             policy = self.reproducible
         return Sequence(
             self.target, self.detokenizer, policy, self.clock, prompt, request, self.on_reply
@@ -98,16 +101,26 @@ def _decode(seqs: abc.Sequence[Sequence], scheduler: BatchScheduler | None) -> l
         for seq, draft in zip(seqs, drafts, strict=True)
     }
     sent, part = clock(), parts[first.target.index]
-    logits = scheduler.decode(parts) if scheduler else [first.target.decode(*part)]
+
+    def look_ahead() -> None:
+        for seq in seqs:
+            seq.look_ahead()
+
+    logits = (
+        scheduler.decode(parts, look_ahead)
+        if scheduler
+        else [first.target.decode(*part, look_ahead)]
+    )
     target_seconds = clock() - sent
     produced = [seq.verify(rows) for seq, rows in zip(seqs, logits, strict=True)]
 
-    rows, seconds = sum(part.rows for part in parts.values()), clock() - started
-    timing = Timing(rows, depth, target_seconds, seconds, first.checkpoint_seconds, len(seqs))
+    rows, replayed = sum(part.rows for part in parts.values()), part.rows - part.scored_rows
+    seconds, checkpoint = clock() - started, first.checkpoint_seconds
+    timing = Timing(rows, depth, target_seconds, seconds, checkpoint, len(seqs), replayed)
     costs = scheduler.costs(len(seqs), depth) if scheduler else policy.costs
     # This batch shows how busy the machine is, which would have slowed a plain step as much.
     counted = rows - len(seqs) + 1
-    plain_seconds = costs.plain_beside(counted, depth, target_seconds) if costs else None
+    plain_seconds = costs.plain_beside(counted, depth, target_seconds, replayed) if costs else None
     for seq, tokens in zip(seqs, produced, strict=True):
         seq.policy.observe(tokens, timing)
     if scheduler:

@@ -4,14 +4,13 @@ from collections import abc
 from collections.abc import Callable, Generator, Iterator
 
 from localspec.engine.decoder import (
+    TEMPLATE_SUFFIX_TOKENS,
     Clock,
     Decoder,
     Detokenizer,
     Logits,
     prefill_all,
     prefill_chunks,
-    reproducible_chunks,
-    rewind_reproducibly,
     shared_prefix,
 )
 from localspec.engine.detokenizer import IncrementalDetokenizer
@@ -46,6 +45,7 @@ class Sequence:
         on_reply: ReplyObserver | None = None,
     ) -> None:
         self.target, self.policy, self.clock = target, policy, clock
+        self._is_reproducible = isinstance(policy, ReproduciblePolicy)
         self.tokens = list(prompt)
         self.checkpoint_seconds: float | None = None
         self._started, self._request, self._on_reply = clock(), request, on_reply
@@ -62,6 +62,7 @@ class Sequence:
         self.statistics = Statistics(prompt_tokens=len(prompt))
         self._share: BatchShare | None = None
         self._draft, self._accepted = Draft(), list[str]()
+        self._activated: abc.Sequence[NeuralDrafter] | None = None
         self._prefills = self._prefill_before_steps()
 
     @property
@@ -95,6 +96,10 @@ class Sequence:
         self.checkpoint_seconds = self._checkpoint() if needs_checkpoint else None
         return Part(batch, len(rows), branches)
 
+    def look_ahead(self) -> None:
+        """Prepare the next step. If a GPU leaves time for this, it is called before `verify`."""
+        self._activated = self.policy.activate(self.tokens, self.budget(self._share))
+
     def verify(self, logits: Logits) -> list[int]:
         """Sample from the target's rows, up to the first token that the draft missed."""
         draft, produced, row = self._draft, list[int](), 0
@@ -112,6 +117,7 @@ class Sequence:
         if restore_seconds := self._rewind():
             self.checkpoint_seconds = restore_seconds
             self._drafting_seconds += restore_seconds
+        self._note_reproducible()
         return produced
 
     def report(
@@ -166,47 +172,57 @@ class Sequence:
         """Yield an event before each batch of a prefill, and None before each decoding step."""
         yield from self._prefill_prompt()
         while True:
-            activated = self.policy.activate(self.tokens, self.budget(self._share))
-            yield from self._prefill_drafters(activated)
+            if self._activated is None:
+                self.look_ahead()
+            activated, self._activated = self._activated, None
+            if activated:
+                yield from self._prefill_drafters(activated)
             yield None
 
     def _prefill_prompt(self) -> Iterator[PrefillProgress | Step]:
         """Prefill what the cache lacks, and sample the first token from its last row."""
         target, tokens, costs = self.target, self.tokens, self.policy.costs
         boundaries, images = self._request.boundaries, self._request.images
+        kept = shared_prefix(target.tokens, tokens[:-1])
         if isinstance(self.policy, ReproduciblePolicy):
-            rewind_reproducibly(target, tokens)
-            self.policy.restart(len(target.tokens))
-            batches = reproducible_chunks(target, tokens, boundaries, images)
+            follows_its_own = target.reproducible_length == len(target.tokens) > 0
+            end = max(0, len(tokens) - TEMPLATE_SUFFIX_TOKENS)
+            target.rewind(min(kept, end, target.reproducible_length))
+            self.policy.restart(len(target.tokens), follows_its_own=follows_its_own)
         else:
-            target.rewind(shared_prefix(target.tokens, tokens[:-1]))
-            batches = prefill_chunks(target, tokens, len(tokens), boundaries, images)
+            target.rewind(kept)
+        batches = prefill_chunks(
+            target, tokens, len(tokens), boundaries, images, reproducibly=self._is_reproducible
+        )
         cached = self.statistics.cached_tokens = len(target.tokens)
 
         self.policy.start(tokens, self.sampler, self._request, cached)
         active = self.policy.activate(tokens, self.budget(self._share))
         for batch in batches:
             yield from self._prefill_drafters(active)  # A head can go only as far as the target.
-            if isinstance(self.policy, ReproduciblePolicy):
-                target.reproducible_length = len(target.tokens)
             yield PrefillProgress(len(target.tokens) - cached, len(tokens) - cached)
             if batch[0] in images:  # A prompt always ends with text.
                 target.decode_image(images[batch[0]])
             else:
                 logits = target.decode(batch, int(len(target.tokens) + len(batch) == len(tokens)))
+            self._note_reproducible()
         tokens.append(self.sampler.sample(logits[0], tokens))
         self._add(tokens[-1], None, logits[0])
         yield self.report(costs.seconds(1, len(tokens)) if costs else None)
         yield from self._prefill_drafters(active)
 
     def _prefill_drafters(self, drafters: abc.Sequence[NeuralDrafter]) -> Iterator[PrefillProgress]:
-        for drafter in drafters:
+        for drafter in (each for each in drafters if each.reaches(len(self.tokens))):
             started = self.clock()
             for done, total in drafter.prefill(self.tokens):
                 self._drafting_seconds += self.clock() - started
                 yield PrefillProgress(done, total, drafter.name)
                 started = self.clock()
             self._drafting_seconds += self.clock() - started
+
+    def _note_reproducible(self) -> None:
+        if self._is_reproducible:
+            self.target.reproducible_length = len(self.target.tokens)
 
     def _checkpoint(self) -> float | None:
         """Save a checkpoint and return the time. One that was just restored serves again."""
@@ -221,7 +237,7 @@ class Sequence:
         return self.clock() - started if self._num_replay_tokens() else None
 
     def _num_replay_tokens(self) -> int:
-        return len(self.tokens) - 1 - len(self.target.tokens)
+        return max(0, len(self.tokens) - 1 - len(self.target.tokens))
 
     def _max_replay_tokens(self) -> int:
         return min(MAX_REPLAY_TOKENS, self.target.max_batch - 1)

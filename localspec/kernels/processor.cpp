@@ -37,7 +37,7 @@ EXPORTED bool localspec_can_run() {
     present = present && (saved & kZmm) == kZmm && has(7, 0, kEcx, bit_AVX512VNNI) &&
               has(7, 0, kEbx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
 #elif defined(KERNELS_AVXVNNI)
-    present = present && has(7, 1, kEax, 1 << 4);  // Older compilers lack a name for it.
+    present = present && has(7, 1, kEax, bit_AVXVNNI);
 #endif
     return present;
 #else

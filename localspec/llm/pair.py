@@ -168,8 +168,7 @@ class Pair:
             engine.policy = policies[slot]
             engine.on_reply = self.lookup_texts.history.add if LOOKUP in names else None
             if not is_invariant and costs and (table or length):
-                # Earlier replies would change its batches, and with them its rounding.
-                lookup, models = self._of_slot(drafters, loaded, slot, with_history=False)
+                lookup, models = self._of_slot(drafters, loaded, slot, with_history=True)
                 engine.reproducible = ReproduciblePolicy(length, lookup, models, costs, table)
             elif not is_invariant:
                 engine.reproducible = ReproduciblePolicy()

@@ -1,6 +1,6 @@
 """A llama.cpp context: the caches of one or more texts, and the calls that extend them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -59,7 +59,9 @@ class Context:
         for tap in self.taps:
             tap.switch(self.handle, on=True)
 
-    def decode(self, parts: Mapping[int, Part]) -> list[Logits]:
+    def decode(
+        self, parts: Mapping[int, Part], meanwhile: Callable[[], None] | None = None
+    ) -> list[Logits]:
         """Extend the slots with these numbers in one pass, and return the logits of each part.
 
         They are views of llama.cpp's buffer, which the next call overwrites. If there are none, a
@@ -73,6 +75,8 @@ class Context:
         native.check(llama_cpp.llama_decode(self.handle, self._batch.native))
         for index, part in parts.items():
             self.slots[index].tokens.extend(part.tokens)
+        if meanwhile and self.model.on_gpu:  # Nothing so far has waited for it.
+            meanwhile()
         for tap in self.taps:
             tap.record(self.handle, parts, [len(self.slots[index].tokens) for index in parts])
         outputs, size = sum(part.scored_rows for part in parts.values()), self.model.vocabulary.size
@@ -156,9 +160,13 @@ class Slot:
         return self.context.capacity
 
     def decode(
-        self, tokens: Sequence[int], outputs: int, branches: Sequence[tuple[int, int]] = ()
+        self,
+        tokens: Sequence[int],
+        outputs: int,
+        branches: Sequence[tuple[int, int]] = (),
+        meanwhile: Callable[[], None] | None = None,
     ) -> Logits:
-        return self.context.decode({self.index: Part(tokens, outputs, branches)})[0]
+        return self.context.decode({self.index: Part(tokens, outputs, branches)}, meanwhile)[0]
 
     def score(self, tokens: Sequence[int]) -> Scores:
         logits: Logits = self.decode(tokens, 1)[0]

@@ -42,7 +42,7 @@ class Slots:
         self.engines = [make_engine(model, make_policy(model)) for model in self.models]
         self.scheduler = BatchScheduler(self.decode, self.models[0], self.engines[0].policy)
 
-    def decode(self, parts):
+    def decode(self, parts, meanwhile):
         rows, started = [part.rows for part in parts.values()], self.clock.now
         assert sum(rows) <= self.models[0].max_outputs
         if self.models[0].needs_checkpoints:

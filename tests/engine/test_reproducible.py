@@ -1,4 +1,4 @@
-"""Where rounding depends on the batch, a seeded request must get the same batches every time."""
+"""Where rounding depends on the batch, seeded requests must get the same batches every time."""
 
 import random
 import time
@@ -7,6 +7,7 @@ from itertools import count
 
 import pytest
 
+from localspec.engine.decoder import TEMPLATE_SUFFIX_TOKENS
 from localspec.engine.sampling.params import Sampling
 from localspec.llm.slot_manager import SlotManager
 from localspec.models import generated
@@ -15,7 +16,7 @@ from localspec.runtime.context import Context
 from testkit import heads
 from testkit.commands import run_json
 from testkit.pairs import load_pair
-from testkit.scripted import Outcome
+from testkit.scripted import GREEDY, Outcome
 from testkit.steering import SAMPLING, text_of
 
 
@@ -44,13 +45,13 @@ def stock(monkeypatch):
 @pytest.fixture
 def batches(monkeypatch):
     """This gets each batch of each model. Any of them may take much longer than usual."""
-    seen, decode, delays = [], Context.decode, random.Random(0)
+    seen, decode, delays = [], Context.decode, random.Random()
 
-    def watched(context, parts):
+    def watched(context, parts, meanwhile):
         for index, part in parts.items():
             seen.append((context, len(context.slots[index].tokens), [*part.tokens], part.branches))
         time.sleep(delays.choice([0, 0, 0, 0.004]))
-        return decode(context, parts)
+        return decode(context, parts, meanwhile)
 
     monkeypatch.setattr(Context, "decode", watched)
     return seen
@@ -61,34 +62,46 @@ def load(case, **settings):
 
 
 def ask(pair, batches, prompt=PROMPT, sampling=SAMPLING, slot_manager=None):
-    """Return the outcome, and the target's batches after the prompt's last whole one."""
+    """Return the outcome, and the target's batches from the prompt's last one on."""
     batches.clear()
     engine = slot_manager.acquire(prompt) if slot_manager else pair.engine
-    outcome = Outcome(engine, prompt, sampling, max_tokens=60)
+    outcome = Outcome(engine, prompt, sampling, max_tokens=40)
     if slot_manager:
         slot_manager.release(engine)
     own = [batch for context, *batch in batches if context is pair.context]
-    assert all(start % 128 == 0 for start, *_ in own if start < len(prompt))
-    return outcome, [batch for batch in own if batch[0] >= 256]
+    return outcome, [batch for batch in own if batch[0] >= len(prompt) - TEMPLATE_SUFFIX_TOKENS]
 
 
 @pytest.mark.parametrize("length", [None, 3])
 @pytest.mark.parametrize("name", CASES)
-def test_neither_the_clock_nor_earlier_requests_change_a_batch(
+def test_a_series_keeps_its_cache_and_repeats_whatever_the_clock_or_a_random_reply_does(
     stock, batches, tmp_path, name, length
 ):
+    def series():
+        with load(case, length=length) as pair:
+            first, seen = ask(pair, batches)
+            assert first.statistics.drafted > 0 or length is None
+            follow_up = [*PROMPT, *first.tokens, *text_of(20, seed=1)]
+            second, later = ask(pair, batches, follow_up)
+            assert second.statistics.cached_tokens >= len(PROMPT) + len(first.tokens) - 4
+            again, repeated = ask(pair, batches, follow_up)
+            assert (again.tokens, repeated) == (second.tokens, later)
+            assert again.statistics.cached_tokens == len(follow_up) - TEMPLATE_SUFFIX_TOKENS
+            Outcome(pair.engine, [*PROMPT[:200], 5, 6], Sampling(), max_tokens=30)
+            return seen, later, ask(pair, batches, [*PROMPT[:250], *first.tokens[:20]])[1]
+
     case = CASES[name](tmp_path)
-    with load(case, length=length) as pair:
-        first, expected = ask(pair, batches)
-        again, found = ask(pair, batches)
-        assert (found, again.statistics.cached_tokens) == (expected, 256)
-        for other in (PROMPT[:200], [*PROMPT, *first.tokens, 5], [*PROMPT[:257], 5, 6] * 2):
-            for sampling in (SAMPLING, Sampling()):
-                Outcome(pair.engine, other[:400], sampling, max_tokens=30)
-                assert ask(pair, batches)[1] == expected
-    with load(case, length=length) as pair:
-        assert ask(pair, batches)[1] == expected
-    assert first.statistics.drafted > 0 or length is None
+    assert series() == series()
+
+
+def test_a_greedy_request_drafts_from_earlier_greedy_replies_alone(stock, tmp_path):
+    def accepted_after(sampling):
+        with load_pair(path, "lookup", length=3, fit=False) as pair:
+            Outcome(pair.engine, [7, 5], sampling, max_tokens=8)
+            return Outcome(pair.engine, [9, 5], GREEDY, max_tokens=8).statistics.accepted
+
+    path = generated.target("llama", context=0).write(tmp_path / "m.gguf")
+    assert accepted_after(GREEDY) >= 4 + accepted_after(Sampling(top_k=1))
 
 
 def test_a_seeded_request_still_drafts_by_the_tables_costs(stock, batches, tiny, monkeypatch):
@@ -105,7 +118,7 @@ def test_a_prompt_in_the_prompt_cache_is_still_reused(stock, batches, tmp_path):
         _, expected = ask(pair, batches, slot_manager=slot_manager)
         ask(pair, batches, text_of(50, seed=1), slot_manager=slot_manager)
         outcome, found = ask(pair, batches, slot_manager=slot_manager)
-    assert (found, outcome.statistics.cached_tokens) == (expected, 256)
+    assert (found, outcome.statistics.cached_tokens) == (expected, 292)
 
 
 def test_without_a_seed_or_on_invariant_kernels_the_whole_cache_is_reused(tiny, request):
@@ -114,9 +127,9 @@ def test_without_a_seed_or_on_invariant_kernels_the_whole_cache_is_reused(tiny, 
             outcomes = [Outcome(pair.engine, PROMPT, sampling, max_tokens=3) for _ in range(2)]
         return outcomes[1].statistics.cached_tokens
 
-    assert reused(SAMPLING) == (299 if kernels.in_use().are_ours else 256)
+    assert reused(SAMPLING) == 299
     request.getfixturevalue("stock")
-    assert (reused(Sampling()), reused(SAMPLING)) == (299, 256)
+    assert (reused(Sampling()), reused(SAMPLING)) == (299, 292)
 
 
 def test_timings_that_cannot_be_stored_leave_a_seeded_request_plain(stock, batches, tiny, home):

@@ -41,6 +41,7 @@ class LookupDrafter:
     ) -> None:
         self._history, self._corpus = history, corpus
         self._own, self._salt = SuffixArray(), ""
+        self._indexes_itself = True
         self._copy: tuple[int, _Voter] | None = None
         """This is the latest good match, with the length that the text had then."""
 
@@ -50,10 +51,15 @@ class LookupDrafter:
         self._own.extend(tokens[shared:])
         self._salt, self._copy = salt, None
 
+    def index(self, tokens: Sequence[int]) -> None:
+        self._indexes_itself = False
+        self._own.extend(tokens[len(self._own) :])
+
     def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
-        if len(tokens) > len(self._own):
+        if self._indexes_itself:
             self._own.extend(tokens[len(self._own) :])
-        voters, proposals, survival = self._voters(draft, limit), list[DraftToken](), 1.0
+        voters = self._voters([*tokens[len(self._own) :], *draft], limit, is_settled=not draft)
+        proposals, survival = list[DraftToken](), 1.0
         for ahead in range(limit if voters else 0):
             following = [voter[3][ahead] for voter in voters]
             token, share, rivals = following[0], 1.0, _NO_RIVALS
@@ -69,10 +75,10 @@ class LookupDrafter:
             survival *= confidence
         return proposals
 
-    def _voters(self, draft: Sequence[int], limit: int) -> list[_Voter]:
-        """List the places that match, the weightiest first."""
+    def _voters(self, rest: Sequence[int], limit: int, *, is_settled: bool) -> list[_Voter]:
+        """List the places that match the indexed text and its `rest`, the weightiest first."""
         own, voters, ahead = self._own, list[_Voter](), limit + _RESUME_TOKENS
-        ending = own.ending(draft)
+        ending = own.ending(rest)
         earlier = None if self._history is None else self._history.index(self._salt)
         for index in filter(None, (own, earlier, self._corpus)):
             scale = 1.0
@@ -81,14 +87,14 @@ class LookupDrafter:
                 scale *= _OLDER_VERSION if length >= SPAN else 1.0
                 if index is own:
                     weight *= _OWN_WEIGHT * age**_AGE_POWER
-                    if age < ahead:  # It goes on through the draft and itself, as a repeat does.
-                        copied = [*following, *draft] * (ahead // age + 1)
+                    if age < ahead:  # It goes on through the rest and itself, as a repeat does.
+                        copied = [*following, *rest] * (ahead // age + 1)
                 voters.append((weight, length, index is own, copied))
         best = max(voters, key=itemgetter(0), default=None)
         if best and best[1] >= _SHORTEST_COPY:
-            self._copy = self._copy if draft else (len(own), best)
+            self._copy = (len(own) + len(rest), best) if is_settled else self._copy
         elif self._copy:
-            written = len(own) + len(draft) - self._copy[0]
+            written = len(own) + len(rest) - self._copy[0]
             voters += _resumed(self._copy[1], ending, written, limit)
         return sorted(voters, key=itemgetter(0), reverse=True)
 

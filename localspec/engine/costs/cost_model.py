@@ -1,12 +1,12 @@
 """What a step costs, by rows in the batch and by depth in the context."""
 
 import math
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
-import numpy as np
 from msgspec import Meta
 
 _FIRST_BAND = 512  # Attention adds little below this depth. Each later band is twice as deep.
@@ -24,6 +24,17 @@ _RESHAPE_KEY = "reshape"
 _Stored = Annotated[dict[Annotated[int, Meta(ge=0, le=23)], _StoredBand], Meta(min_length=1)]
 
 
+class BatchShape(NamedTuple):
+    """llama.cpp also counts a batch's sequences, but the runtime holds their number steady."""
+
+    rows: int
+    replayed: int = 0
+    """So many of the rows get no logits."""
+
+
+NO_SHAPE = BatchShape(0)  # as after a prefill
+
+
 class Timing(NamedTuple):
     """This describes one step, for all of the sequences in its batch together."""
 
@@ -34,6 +45,7 @@ class Timing(NamedTuple):
     """This includes drafting and sampling."""
     checkpoint_seconds: float | None
     num_seqs: int = 1
+    replayed: int = 0
 
 
 @dataclass
@@ -60,8 +72,7 @@ class CostModel:
         """At a depth that is not measured, each token is assumed to add this share of a step."""
         self.reshape: tuple[float, ...] | None = None
         """The first batches of a new shape take so many seconds more. None is not measured yet."""
-        self.held_rows, self._repeats = 0, 0
-        """The last batch had so many rows, or 0 if it was a prefill."""
+        self.held, self._repeats = NO_SHAPE, 0
         self._previous: tuple[_Band, int, float] | None = None
 
     @classmethod
@@ -80,30 +91,36 @@ class CostModel:
         return self._band(depth).seconds
 
     def seconds(self, rows: int, depth: int) -> float:
-        table = self.table(depth)
-        return table[rows] if rows in table else self.curve([rows], depth)[0]
+        """Interpolate between the measured sizes. Beyond them, the time grows in proportion."""
+        table = self._band(depth).seconds
+        if rows in table:
+            return table[rows]
+        sizes = list(table)
+        if (place := bisect(sizes, rows)) == len(sizes):
+            return table[sizes[-1]] * rows / sizes[-1]
+        if not place:
+            return table[sizes[0]]
+        low, high = sizes[place - 1 : place + 1]
+        return table[low] + (table[high] - table[low]) * (rows - low) / (high - low)
 
     def curve(self, sizes: Sequence[int], depth: int) -> list[float]:
-        """Interpolate the seconds of each size. Beyond the table, they grow in proportion."""
-        table = self.table(depth)
-        within = np.interp(sizes, list(table), list(table.values()))
-        seconds: list[float] = (within * np.maximum(1, np.divide(sizes, max(table)))).tolist()
-        return seconds
+        return [self.seconds(rows, depth) for rows in sizes]
 
     @property
     def reshape_seconds(self) -> float:
         return sum(self.reshape or ())
 
-    def plain_beside(self, rows: int, depth: int, seconds: float) -> float:
+    def plain_beside(self, rows: int, depth: int, seconds: float, replayed: int = 0) -> float:
         """Return a plain step's time on a machine on which the next batch takes `seconds`."""
-        return seconds * self.seconds(1, depth) / (self.seconds(rows, depth) + self._extra(rows))
+        expected = self.seconds(rows, depth) + self._extra(BatchShape(rows, replayed))
+        return seconds * self.seconds(1, depth) / expected
 
     def knows_plain_cost(self, depth: int) -> bool:
         return self._band(depth).comparisons[1] >= _TRUSTED_AFTER
 
-    def observe(self, rows: int, depth: int, seconds: float) -> None:
+    def observe(self, rows: int, depth: int, seconds: float, replayed: int = 0) -> None:
         band, previous, self._previous = self._band(depth), self._previous, None
-        extra = self._hold(rows)
+        extra = self._hold(BatchShape(rows, replayed))
         if rows not in band.seconds or seconds <= 0:
             return
         seconds *= band.seconds[rows] / (band.seconds[rows] + extra)
@@ -152,14 +169,14 @@ class CostModel:
         costs.reshape = reshape
         return costs
 
-    def _extra(self, rows: int) -> float:
-        """Return what the next batch takes beyond the table, if it has so many rows."""
-        repeats = self._repeats + 1 if rows == self.held_rows else 0
+    def _extra(self, shape: BatchShape) -> float:
+        """Return what the next batch takes beyond the table, if it has this shape."""
+        repeats = self._repeats + 1 if shape == self.held else 0
         return self.reshape[repeats] if self.reshape and repeats < len(self.reshape) else 0.0
 
-    def _hold(self, rows: int) -> float:
-        extra = self._extra(rows)
-        self.held_rows, self._repeats = rows, self._repeats + 1 if rows == self.held_rows else 0
+    def _hold(self, shape: BatchShape) -> float:
+        extra = self._extra(shape)
+        self.held, self._repeats = shape, self._repeats + 1 if shape == self.held else 0
         return extra
 
     def _band(self, depth: int) -> _Band:
@@ -181,8 +198,8 @@ class FixedCostModel(CostModel):
     def knows_plain_cost(self, depth: int) -> bool:
         return True
 
-    def observe(self, rows: int, depth: int, seconds: float) -> None:
-        self._hold(rows)
+    def observe(self, rows: int, depth: int, seconds: float, replayed: int = 0) -> None:
+        self._hold(BatchShape(rows, replayed))
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The price of changing a batch's shape, which makes a policy hold one steady and pad its drafts.
 
-llama.cpp reuses a graph, and CUDA its captured graph, only while the number of rows holds. A size
+llama.cpp reuses a graph, and CUDA its captured graph, only while its rows and outputs hold. A size
 other than the last is therefore charged one change. Every size is also charged for what follows:
 staying at it although another has lately been better, or else a second change, whichever is less.
 """
@@ -11,6 +11,9 @@ from itertools import accumulate, zip_longest
 from localspec.engine.costs.cost_model import CostModel
 
 _NEGLIGIBLE = 0.02  # of a plain step
+# Where a change costs more of a plain step, growing a draft by what a reply can afford would take
+# too many changes. In replays, it cost up to a quarter of the mean speed.
+_DEAR = 0.25
 _MEMORY = 0.9  # What a row has lately been worth spans about ten steps.
 _HORIZON = 5.0  # That is trusted to hold for so many steps.
 
@@ -23,6 +26,14 @@ class ShapePrices:
 
     def matter(self, depth: int) -> bool:
         return self._costs.reshape_seconds > _NEGLIGIBLE * self._costs.seconds(1, depth)
+
+    def are_dear(self, depth: int) -> bool:
+        return self._costs.reshape_seconds > _DEAR * self._costs.seconds(1, depth)
+
+    def held_rows(self, replayed: int) -> int:
+        """After `replayed` rows, so many more would repeat the last shape. 0 means that none do."""
+        rows, before = self._costs.held
+        return rows - replayed if replayed == before else 0
 
     def entry_seconds(self) -> float:
         """Drafting must win so much in each step to be worth leaving plain steps and returning."""
@@ -38,7 +49,7 @@ class ShapePrices:
         self, seconds: Mapping[int, float], rate: float, replayed: int = 0
     ) -> dict[int, float]:
         """`rate` is in tokens a second. The batch begins with `replayed` rows beside these."""
-        change, held = self._costs.reshape_seconds, self._costs.held_rows - replayed
+        change, held = self._costs.reshape_seconds, self.held_rows(replayed)
         gains = list(accumulate(self._gains, initial=0.0))
         scale = 1 / (rate * max(self._steps, 1))
         net = {

@@ -2,7 +2,7 @@
 
 import math
 
-from localspec.engine.costs.cost_model import CostModel, Timing
+from localspec.engine.costs.cost_model import NO_SHAPE, CostModel, Timing
 from localspec.engine.costs.shapes import ShapePrices
 
 _RATE_MEMORY = 0.95  # The rate spans about 20 steps: enough to be steady, and short beside a reply.
@@ -30,7 +30,7 @@ class SpeedupTracker:
 
     def restart(self) -> None:
         self._tokens = self._plain_steps = _STARTING_STEPS
-        self.costs.held_rows = 0
+        self.costs.held = NO_SHAPE
         self._behind = 0.0  # The reply trails plain decoding by so many steps.
         self._since_plain = max(self._since_plain, _PLAIN_EVERY_WHEN_UNSURE)
 
@@ -52,8 +52,8 @@ class SpeedupTracker:
         return max(self._tokens / self._plain_steps, self.min_rate)
 
     def observe(self, tokens: float, timing: Timing) -> None:
-        was_reshaped = self.costs.held_rows > 1
-        self.costs.observe(timing.rows, timing.depth, timing.target_seconds)
+        was_reshaped = self.costs.held.rows > 1
+        self.costs.observe(timing.rows, timing.depth, timing.target_seconds, timing.replayed)
         self._since_plain = 0 if timing.rows == 1 else self._since_plain + 1
         plain_steps = timing.step_seconds / self.costs.seconds(1, timing.depth)
         self._tokens = _RATE_MEMORY * self._tokens + tokens

@@ -1,8 +1,10 @@
 """The default draft policy, which builds each draft token by token to maximise the objective."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import accumulate, takewhile
-from operator import mul
+from operator import itemgetter, mul
+from typing import NamedTuple
 
 from localspec.engine.costs.cost_model import CostModel, Timing
 from localspec.engine.costs.speedup import SpeedupTracker
@@ -27,9 +29,12 @@ from localspec.engine.spec_decode.rollback import RollbackCosts, VerifyCost
 
 # A shared batch may have a spare row, so it is offered even the free tokens that are this likely.
 _SPARE_ROW_PROBABILITY = 0.2
-# Where a change of shape costs more of a plain step, growing a draft by what a reply can afford
-# would take too many changes. In replays, it cost up to a quarter of the mean speed.
-_DEAR_CHANGE = 0.25
+
+
+class _Drafted(NamedTuple):
+    proposal: DraftToken
+    probability: float
+    alternatives: Sequence[float]
 
 
 class AdaptivePolicy:
@@ -52,7 +57,10 @@ class AdaptivePolicy:
         self._lengths, self._limit = ReplyLengths(), LossLimit()
         # Every token that was proposed in this step, verified or not, is here with its position.
         self._proposals: list[tuple[int, DraftToken]] = []
-        self._draft: list[DraftToken] = []
+        self._draft: list[_Drafted] = []
+        self._unlearned: list[
+            Callable[[], None]
+        ] = []  # What steps have shown waits for `activate`.
         self._unused_odds: list[float] = []  # of the free tokens that could follow the draft
         self.propose_seconds = 0.0
         """The drafters expected this step's proposals to take so long."""
@@ -64,6 +72,7 @@ class AdaptivePolicy:
         return self._free.pauses | {name: it.most_common(1)[0][0] for name, it in counts.items()}
 
     def start(self, tokens: Sequence[int], sampler: Sampler, request: Request, cached: int) -> None:
+        self._learn()
         if self._generated:
             self._lengths.add(self._generated)
         self._prompt_length, self._generated = len(tokens), 0
@@ -77,6 +86,8 @@ class AdaptivePolicy:
             state.start(tokens, sampler)
 
     def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
+        self._learn()
+        self._free.index(tokens)
         if not self._states:
             return ()
         self._generated = len(tokens) - self._prompt_length
@@ -97,24 +108,52 @@ class AdaptivePolicy:
         if self._speedup.is_plain_due(len(tokens)):
             self._proposals, self.propose_seconds = [], 0.0
             return Draft()
-        budget = budget._replace(rows=self._affordable_rows(tokens, budget))
-        rows = self._build_draft(tokens, budget).best_rows
-        return Draft.of(self._ranked(budget), rows)
+        verify_cost, plain, speedup = self._step_costs(tokens, budget)
+        if not speedup.shapes.are_dear(len(tokens)):
+            budget = budget._replace(rows=self._affordable_rows(len(tokens), budget, verify_cost))
+        rate = speedup.rate / plain
+        if speedup.shapes.matter(len(tokens)):
+            seconds = speedup.shapes.added_to(verify_cost.batches, rate, budget.num_replay_tokens)
+            verify_cost = VerifyCost(seconds, verify_cost.rollbacks, holds_shape=True)
+        estimate = self._build_draft(tokens, DraftObjective(verify_cost, rate, budget))
+        ranked = self._ranked(budget)
+        if verify_cost.holds_shape:
+            step = len(tokens), budget.rows, ranked, self._unused_odds, estimate.survival, rate
+            self._unlearned.append(partial(self._observe_rows, *step))
+        return Draft.of(ranked, estimate.best_rows)
 
     def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[Candidate]:
-        self._build_draft(tokens, budget)
+        """The batch scheduler prices a shared batch as a whole."""
+        verify_cost, plain, speedup = self._step_costs(tokens, budget)
+        objective = DraftObjective(verify_cost, speedup.rate / plain, budget)
+        self._build_draft(tokens, objective, is_batched=True)
         return self._ranked(budget)
 
     def observe(self, produced: Sequence[int], timing: Timing) -> None:
         seconds, won = timing.step_seconds / timing.num_seqs, 0.0
         if timing.num_seqs == 1:
-            plain = self.costs.plain_beside(timing.rows, timing.depth, timing.target_seconds)
+            rows, depth, target_seconds = timing[:3]
+            plain = self.costs.plain_beside(rows, depth, target_seconds, timing.replayed)
             won = len(produced) * plain - timing.step_seconds
             self._speedup.observe(len(produced), timing)
             self._rollback.observe(timing.checkpoint_seconds)
         self._limit.earn(seconds + won, won)
+        self._unlearned.append(partial(self._record, self._proposals, produced, seconds, won))
+
+    def _learn(self) -> None:
+        lessons, self._unlearned = self._unlearned, []
+        for lesson in lessons:
+            lesson()
+
+    def _record(
+        self,
+        proposals: Sequence[tuple[int, DraftToken]],
+        produced: Sequence[int],
+        seconds: float,
+        won: float,
+    ) -> None:
         # A proposal can be scored without a row of its own, if all before it were accepted.
-        for position, proposal in self._proposals:
+        for position, proposal in proposals:
             if position < len(produced):
                 stats = self._stats[proposal.drafter]
                 stats.acceptance.record(proposal, proposal.token == produced[position])
@@ -122,13 +161,12 @@ class AdaptivePolicy:
         for state in self._states:
             state.observe(len(produced), seconds, won)
 
-    def _affordable_rows(self, tokens: Sequence[int], budget: StepBudget) -> int:
+    def _affordable_rows(self, depth: int, budget: StepBudget, verify_cost: VerifyCost) -> int:
         """Each row is taken to need a proposal of the dearest active drafter, and to be lost."""
-        change, held = self.costs.reshape_seconds, self.costs.held_rows - budget.num_replay_tokens
-        if change > _DEAR_CHANGE * self.costs.seconds(1, len(tokens)):
-            return budget.rows
-        batches, rollbacks, _ = self._rollback.verify_cost(len(tokens), budget)
-        costs = [state.drafter.propose_cost(len(tokens)) for state in self._states if state.active]
+        batches, rollbacks, _ = verify_cost
+        change = self.costs.reshape_seconds
+        held = self._speedup.shapes.held_rows(budget.num_replay_tokens)
+        costs = [state.drafter.propose_cost(depth) for state in self._states if state.active]
 
         def waste(rows: int) -> float:
             proposals = (cost.first_seconds + (rows - 2) * cost.later_seconds for cost in costs)
@@ -138,44 +176,46 @@ class AdaptivePolicy:
         sizes = (rows for rows in sorted(batches, reverse=True) if rows <= budget.rows)
         return next((rows for rows in sizes if waste(rows) <= self._limit.spare_seconds), 1)
 
-    def _build_draft(self, tokens: Sequence[int], budget: StepBudget) -> DraftEstimate:
+    def _build_draft(
+        self, tokens: Sequence[int], objective: DraftObjective, *, is_batched: bool = False
+    ) -> DraftEstimate:
         self._proposals, self._draft, self.propose_seconds = [], [], 0.0
-        verify_cost, plain, speedup = self._step_costs(tokens, budget)
-        rate = speedup.rate / plain
-        # The batch scheduler prices a shared batch as a whole.
-        if not budget.share and speedup.shapes.matter(len(tokens)):
-            seconds = speedup.shapes.added_to(verify_cost.batches, rate, budget.num_replay_tokens)
-            verify_cost = VerifyCost(seconds, verify_cost.rollbacks, holds_shape=True)
-        objective = DraftObjective(verify_cost, rate, budget)
         estimate = objective.plain
-        while more := self._propose(tokens, objective, estimate, is_batched=bool(budget.share)):
+        while more := self._propose(tokens, objective, estimate, is_batched=is_batched):
             for proposal in more:
-                others = self._alternative_probabilities(proposal)
-                estimate = objective.extended(estimate, [self._probability(proposal)], others)
-            self._draft += more
-        if verify_cost.holds_shape:
-            speedup.shapes.observe(self._row_gains(tokens, budget, estimate.survival, rate))
+                stats = self._stats[proposal.drafter]
+                odds = stats.acceptance.probability(proposal)
+                others = stats.alternatives.probabilities(proposal) if proposal.alternatives else ()
+                estimate = objective.extended(estimate, [odds], others)
+                self._draft.append(_Drafted(proposal, odds, others))
         return estimate
 
-    def _row_gains(
-        self, tokens: Sequence[int], budget: StepBudget, survival: float, rate: float
-    ) -> list[float]:
-        """Return what each row could add, net of its proposal, if the batch were of any size."""
+    def _observe_rows(
+        self,
+        depth: int,
+        rows: int,
+        ranked: Sequence[Candidate],
+        unused_odds: Sequence[float],
+        survival: float,
+        rate: float,
+    ) -> None:
+        """Note what each row could have added, net of its proposal, in a batch of any size."""
         later = {
-            state.drafter.name: state.drafter.propose_cost(len(tokens)).later_seconds
+            state.drafter.name: state.drafter.propose_cost(depth).later_seconds
             for state in self._states
         }
         gains = [
             probability - rate * later.get(each.drafter, 0.0) * isinstance(each, DraftToken)
-            for probability, each in self._ranked(budget)
+            for probability, each in ranked
         ]
-        endings = [list(accumulate(self._unused_odds, mul, initial=survival))[1:]]
+        endings = [list(accumulate(unused_odds, mul, initial=survival))[1:]]
         for state in self._states:
             if state.active:
                 odds, cost = mean_acceptance(state.forecast), rate * later[state.drafter.name]
-                ending = (survival * odds**ahead - cost for ahead in range(1, budget.rows))
+                ending = (survival * odds**ahead - cost for ahead in range(1, rows))
                 endings.append(list(takewhile(lambda gain: gain > 0, ending)))
-        return sorted((max(0.0, gain) for gain in gains + max(endings, key=sum)), reverse=True)
+        gains += max(endings, key=sum)
+        self._speedup.shapes.observe(sorted((max(0.0, gain) for gain in gains), reverse=True))
 
     def _propose(
         self,
@@ -190,7 +230,7 @@ class AdaptivePolicy:
         self._unused_odds = []
         if limit == 0:
             return []
-        draft = [proposal.token for proposal in self._draft]
+        draft = [each.proposal.token for each in self._draft]
         free = self._free.propose(tokens, draft, limit)
         odds = [self._probability(proposal) for proposal in free]
         self._unused_odds = odds
@@ -233,16 +273,12 @@ class AdaptivePolicy:
     def _ranked(self, budget: StepBudget) -> list[Candidate]:
         """Sort the draft and its branches by probability, which keeps each after its parent."""
         survival, chain, leaves = 1.0, list[Candidate](), list[Candidate]()
-        for position, proposal in enumerate(self._draft):
-            odds = self._alternative_probabilities(proposal)
-            for (token, _), probability in zip(proposal.alternatives, odds, strict=True):
+        for position, (proposal, odds, others) in enumerate(self._draft):
+            for (token, _), probability in zip(proposal.alternatives, others, strict=True):
                 leaves.append((survival * probability, Branch(position, token, proposal.drafter)))
-            survival *= self._probability(proposal)
+            survival *= odds
             chain.append((survival, proposal))
         return _likeliest(chain + _likeliest(leaves, budget.branches), budget.rows - 1)
-
-    def _alternative_probabilities(self, proposal: DraftToken) -> list[float]:
-        return self._stats[proposal.drafter].alternatives.probabilities(proposal)
 
     def _probability(self, proposal: DraftToken) -> float:
         return self._stats[proposal.drafter].acceptance.probability(proposal)
@@ -258,7 +294,7 @@ class AdaptivePolicy:
 
 
 def _likeliest(candidates: list[Candidate], count: int) -> list[Candidate]:
-    return sorted(candidates, key=lambda candidate: -candidate[0])[:count]
+    return sorted(candidates, key=itemgetter(0), reverse=True)[:count]
 
 
 def _beside_lookup(forecast: Forecast, lookup_odds: float) -> Forecast:

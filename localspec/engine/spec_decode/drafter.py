@@ -65,6 +65,10 @@ class Draft:
         branches = [each for _, each in candidates if isinstance(each, Branch)]
         return cls(tokens, rows - 1 - len(candidates), branches)
 
+    @property
+    def rows(self) -> int:
+        return 1 + len(self.tokens) + self.padding + len(self.branches)
+
     def after(self, row: int, token: int) -> tuple[int, str] | None:
         """If `token` was drafted to follow `row`, return its own row and its drafter."""
         if row < len(self.tokens) and self.tokens[row].token == token:
@@ -96,6 +100,9 @@ class Lookup(Drafter, Protocol):
     def start(self, tokens: Sequence[int], salt: str) -> None:
         """A request begins with this prompt. Until the next, `tokens` only ever grows."""
 
+    def index(self, tokens: Sequence[int]) -> None:
+        """Make these tokens searchable. Until the next call, `propose` may leave later ones out."""
+
 
 class NeuralDrafter(Drafter, Protocol):
     """This drafter runs a model, and so is worth asking only some of the time."""
@@ -123,4 +130,4 @@ class NeuralDrafter(Drafter, Protocol):
         """Return what its cost estimates rest on at present, as JSON."""
 
     def with_fixed_costs(self, timings: Any) -> "NeuralDrafter":
-        """Return a drafter for one request, with the same cache and estimates that never change."""
+        """Return a drafter with the same cache and estimates that never change."""

@@ -99,7 +99,7 @@ class DrafterState:
         drafter, stats = self.drafter, self._stats
         was_active = self.active
         was_probing, self.active, self.probing, self._may_probe = self.probing, False, False, False
-        cost = drafter.propose_cost(len(tokens))
+        cost = drafter.propose_cost(len(tokens) + 1)  # A draft after `tokens` may be under way.
         if not drafter.reaches(len(tokens)):
             self.pauses[OUT_OF_REACH] += 1
             return

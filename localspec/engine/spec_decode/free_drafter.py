@@ -29,6 +29,10 @@ class FreeDrafter:
         if self._lookup:
             self._lookup.start(self._searched(tokens), request.cache_salt)
 
+    def index(self, tokens: Sequence[int]) -> None:
+        if self._lookup:
+            self._lookup.index(self._searched(tokens))
+
     def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
         constraint = self._constraint
         if constraint and (forced := constraint.forced(tokens, draft)):

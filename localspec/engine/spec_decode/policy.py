@@ -48,7 +48,11 @@ class DraftPolicy(Protocol):
         """Begin a request whose prompt is `tokens`. The target has the first `cached`."""
 
     def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
-        """Decide which drafters run in this step, and return those that may need a prefill."""
+        """Decide which drafters run in the next step, and return those that may need a prefill.
+
+        On a GPU this is called while the step before that is being computed, so all the work that
+        need not wait for its tokens belongs here.
+        """
 
     def draft(self, tokens: Sequence[int], budget: StepBudget) -> Draft: ...
 
@@ -82,6 +86,7 @@ class FixedPolicy:
             drafter.start(tokens, sampler)
 
     def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
+        self._free.index(tokens)
         return [model for model in self._models if model.reaches(len(tokens))][:1]
 
     def draft(self, tokens: Sequence[int], budget: StepBudget) -> Draft:
@@ -101,7 +106,7 @@ class FixedPolicy:
 
     def observe(self, produced: Sequence[int], timing: Timing) -> None:
         if self.costs is not None and timing.num_seqs == 1:
-            self.costs.observe(timing.rows, timing.depth, timing.target_seconds)
+            self.costs.observe(timing.rows, timing.depth, timing.target_seconds, timing.replayed)
 
     def _propose(self, tokens: Sequence[int], draft: list[int], limit: int) -> list[DraftToken]:
         copied = self._free.propose(tokens, draft, limit)
