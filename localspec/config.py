@@ -23,7 +23,7 @@ ON_CPU = "cpu"  # as a draft's device
 _SHARE, _WORKER = r"[0-9]{1,9}(\.[0-9]{1,9})?", r"[A-Za-z0-9_.-]+:[0-9]{1,5}"
 PRESET_FIELDS = {
     *("ctx", "kv_type", "gpu_layers", "cpu_experts", "expert_cache", "tensor_split"),
-    *("draft_device", "images", "mmproj", "threads"),
+    *("expert_cpu_share", "draft_device", "images", "mmproj", "threads"),
 }
 _NOT_PRINTED = (
     "threads",
@@ -100,9 +100,19 @@ class LoadConfig:
         Meta(
             ge=0,
             le=2**20,
-            description="Cache N MiB of the CPU's experts on the GPU. The default is 0.",
+            description="Cache N MiB of the CPU's experts on the GPU. By default a cache is timed, "
+            "and used if it is faster.",
         ),
     ] = 0
+    expert_cpu_share: Annotated[
+        float,
+        Meta(
+            ge=0,
+            le=1,
+            examples=["SHARE"],
+            description="Compute this share of that cache's misses on the CPU.",
+        ),
+    ] = 0.0
     tensor_split: Annotated[
         str,
         Meta(
@@ -211,6 +221,7 @@ class LoadConfig:
         key = f"{self.gpu_layers} GPU layers, {self.kv_type}"
         key += f", {self.cpu_experts} layers of experts on the CPU" * bool(self.cpu_experts)
         key += f", {self.expert_cache} MiB of cached experts" * bool(self.placement.expert_cache)
+        key += f", {self.expert_cpu_share} of misses on the CPU" * bool(self.expert_cpu_share)
         key += f", {self.snapshots} snapshots" * bool(self.snapshots)
         # The shares follow the free memory from day to day, and matter far less than the devices.
         key += f", GPUs {[at for at, share in enumerate(self.shares) if share]}" * bool(self.shares)

@@ -25,19 +25,25 @@ _TELLING_TOKENS = 16  # A shorter reply says little about speed.
 T = TypeVar("T")
 
 
+def machine_of(plan: LoadPlan) -> str:
+    """Name all that a timing depends on, beside the model."""
+    machine = (
+        f"{platform.node()} {platform.machine()} {devices.gpu_names()}, "
+        f"llama {native.VERSION}, {plan.machine.threads} threads, {plan.config.calibration_key}"
+    )
+    used = kernels.in_use()
+    if used.are_ours and not plan.is_all_on_gpu:  # ggml's go by its version.
+        machine += f", {used.name} kernels {used.fingerprint}"
+    return machine
+
+
 class CalibrationStore:
     """A file is found by the hash of its subject, so no word of a subject may change."""
 
     def __init__(self, plan: LoadPlan, reporter: Reporter, *, start_afresh: bool) -> None:
         self._plan, self._reporter, self._start_afresh = plan, reporter, start_afresh
         self._target = plan.target.files.header.fingerprint
-        self.machine = (
-            f"{platform.node()} {platform.machine()} {devices.gpu_names()}, "
-            f"llama {native.VERSION}, {plan.machine.threads} threads, {plan.config.calibration_key}"
-        )
-        used = kernels.in_use()
-        if used.are_ours and not plan.is_all_on_gpu:  # ggml's go by its version.
-            self.machine += f", {used.name} kernels {used.fingerprint}"
+        self.machine = machine_of(plan)
         self._costs: dict[str, CostModel] = {}
         self._stats: dict[str, DrafterStats] = {}
         self._files: dict[str, str] = {}  # on which each of those was measured

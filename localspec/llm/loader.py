@@ -50,7 +50,7 @@ def load_context(
     """
     with_head = model is plan.target and plan.drafters.has_inner_head
     with _advising(plan, is_draft=model is not plan.target):
-        weights = _load_weights(plan, model, reporter, resources, with_head=with_head)
+        weights = load_weights(plan, model, reporter, resources, with_head=with_head)
         layout = plan.layout(
             model,
             can_branch=drafted and not weights.has_state and not weights.window,
@@ -132,7 +132,7 @@ class DraftLoader:
             )
         with _advising(plan, is_draft=True):
             if not is_inside:
-                weights = _load_weights(plan, head, self.reporter, self.resources, with_head=True)
+                weights = load_weights(plan, head, self.reporter, self.resources, with_head=True)
             layout = wiring.layout(self.target.layout)
             context = HeadContext(weights, wiring, layout, self.target, plan.machine.threads)
         self.pool.attach(context.handle)
@@ -142,7 +142,7 @@ class DraftLoader:
         return self.calibration.cost_model(model.files, decoder, as_drafter=True)
 
 
-def _load_weights(
+def load_weights(
     plan: LoadPlan, model: ModelInfo, reporter: Reporter, resources: ExitStack, *, with_head: bool
 ) -> Model:
     placement = plan.placement(model, is_head=with_head)

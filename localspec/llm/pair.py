@@ -22,6 +22,7 @@ from localspec.engine.spec_decode.policy import DraftPolicy, FixedPolicy
 from localspec.engine.spec_decode.reproducible import ReproduciblePolicy
 from localspec.errors import LocalspecError
 from localspec.llm.calibration import CalibrationStore
+from localspec.llm.expert_timing import faster_placement
 from localspec.llm.loader import DraftLoader, load_context, load_projector, start_threads
 from localspec.llm.lookup_texts import LookupTexts
 from localspec.models.names import NamedModel
@@ -42,6 +43,11 @@ class Pair:
     """Use it as a context manager: leaving it saves what was measured and frees the models."""
 
     def __init__(self, plan: LoadPlan, reporter: Reporter, *, recalibrate: bool = False) -> None:
+        plan, is_new = faster_placement(plan, reporter, afresh=recalibrate)
+        if is_new and plan.config.expert_cpu_share:
+            # Rounding then depends on what is cached, so the first timing gets a cache of its own.
+            with Pair(plan, reporter, recalibrate=recalibrate):
+                recalibrate = False
         self.plan, self.config, self.target = plan, plan.config, plan.target.files
         self.calibration = CalibrationStore(plan, reporter, start_afresh=recalibrate)
         self.drafters, self.lookup_texts = DraftPlan(), LookupTexts()

@@ -28,6 +28,8 @@ class LoadPlan:
     config: LoadConfig
     machine: Machine
     projector: Projector | None = None
+    rival: "LoadPlan | None" = None
+    """This one caches experts in as much memory. Only a timing tells which of the two to load."""
 
     @classmethod
     def of(

@@ -13,6 +13,7 @@ from localspec.models.names import NamedModel, resolve
 from localspec.models.projector import no_projector, require_projector
 from localspec.models.resolve import obtain
 from localspec.plan.context_length import with_longest_context
+from localspec.plan.expert_cache import with_expert_cache
 from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
 from localspec.plan.hardware.choose import this_machine
 from localspec.plan.hardware.machine import Machine
@@ -111,6 +112,7 @@ def _settled(
         plan = planner.place(plan).plan
     if len(machine.gpus) > 1:
         reporter.notice(describe_devices(plan))
+    plan = replace(plan, rival=with_expert_cache(planner, plan) if config.fit else None)
     # The request is remembered as it was made, since all of it may fit another time.
     return replace(plan, drafters=replace(plan.drafters, request=drafters.request))
 

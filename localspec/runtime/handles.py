@@ -35,6 +35,7 @@ def make_context(
             params.ctx_type = llama_cpp.LLAMA_CONTEXT_TYPE_MTP
     else:
         params.moe_cache_size = model.expert_cache
+        params.moe_cache_cpu_share = layout.expert_cpu_share
     params.n_ctx = layout.cells
     params.n_batch = params.n_ubatch = layout.batch
     params.n_outputs_max = layout.outputs

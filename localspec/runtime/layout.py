@@ -59,6 +59,7 @@ class Layout:
     """Its graph computes logits for the rows that are no outputs too."""
     long_head_batches: bool = False
     """Its heads prefill as many rows at once as it does."""
+    expert_cpu_share: float = 0.0
 
     @property
     def cells(self) -> int:
@@ -101,6 +102,7 @@ class Layout:
             slots,
             config.checkpoints,
             long_head_batches=config.long_head_batches,
+            expert_cpu_share=config.expert_cpu_share,
         )
 
 

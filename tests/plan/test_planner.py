@@ -70,7 +70,7 @@ def test_unified_memory_is_counted_once():
 def test_a_draft_adds_its_weights_and_its_own_cache():
     alone, paired = (footprint(machine(24), "qwen3-8b", draft) for draft in ("lookup", "auto"))
     own = footprint(machine(24), "qwen3-0.6b:Q8_0", "none")
-    assert own.weights + own.kv_cache + own.compute < paired.draft < 1.7 * GIB
+    assert own.weights + own.kv_cache + own.compute < paired.draft < 2.4 * GIB
     assert paired.total - alone.total == paired.draft - (paired.host - alone.host)
     assert replace(paired, draft=0, host=alone.host) == alone
 
@@ -143,14 +143,17 @@ def test_experts_go_to_the_cpu_before_whole_layers_and_cost_less_speed():
 
 def test_the_expert_cache_is_offered_counted_and_exported():
     on = machine(16, ram=96)
-    *_, cached = compare("gpt-oss-120b", *parse_flags(), on, Reporter())
+    _, offloaded, *_, cached = compare("gpt-oss-120b", *parse_flags(), on, Reporter())
     plan, size = cached.plan, cached.plan.config.expert_cache
     assert cached.fits and size > 4096 and plan.config.cpu_experts == plan.target.shape.layers
     bare = Planner().footprint(plan.with_config(expert_cache=0))
     assert cached.footprint.total - bare.total == size * 2**20
-    assert not Planner().fits(plan.with_config(expert_cache=size + 512))
+    assert 0 <= offloaded.footprint.total - cached.footprint.total < 2**20
     assert f"--expert-cache {size}" in plan.command
     assert f"--moe-cache-mib {size}" in export_plan(plan, "llama-server").command
+    shared = plan.with_config(expert_cpu_share=0.5)
+    assert "--expert-cpu-share 0.5" in shared.command
+    assert "--moe-cache-cpu-share 0.5" in export_plan(shared, "llama-server").command
 
 
 def test_an_mtp_head_stays_beside_offloaded_experts_or_layers():

@@ -20,6 +20,7 @@ _ALWAYS_MEASURED = 4  # A policy needs the batches of up to so many rows, howeve
 # llama.cpp builds a graph in the first batch of a shape, and CUDA captures it in the second.
 _RESHAPED_BATCHES = 2
 _REPEAT_SECONDS = 0.04  # Steps are repeated until their shape is steady, if that is this quick.
+_REFRESHING_STEPS = 4  # Always as many, since they stay in a cache of experts.
 _RESHAPE_RUNS, _RESHAPE_SECONDS = 12, 1.0
 _SLOWEST_RESHAPED = 0.1  # Beside a longer step, building a graph is lost in the noise.
 
@@ -74,8 +75,8 @@ def measure_costs(
 def refresh_costs(costs: CostModel, decoder: Decoder, clock: Clock = time.perf_counter) -> None:
     """Warm the model up, and adjust stored costs to how busy the machine is today."""
     decoder.rewind(min(len(decoder.tokens), decoder.capacity - 2))
-    seconds = min(_time_step(decoder, 1, 1, clock) for _ in range(3))
-    costs.rescale(seconds, len(decoder.tokens))
+    seconds = min(islice(_timings(decoder, 1, 1, clock), _REFRESHING_STEPS))
+    costs.rescale(max(seconds, 1e-6), len(decoder.tokens))
     if costs.reshape is None:
         costs.reshape = _measure_reshape(decoder, clock)
 

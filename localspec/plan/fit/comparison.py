@@ -10,6 +10,7 @@ from localspec.models.gguf.weights import quant_bits
 from localspec.models.info import find_model_info, quant_is_open
 from localspec.models.names import NamedModel, resolve
 from localspec.plan.context_length import with_longest_context
+from localspec.plan.expert_cache import with_expert_cache
 from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.load_plan import LoadPlan
@@ -17,10 +18,9 @@ from localspec.plan.memory.sizer import BufferSizer
 from localspec.plan.messages import warn_of_short_training
 from localspec.plan.own_drafts import with_draft_on_disk
 from localspec.plan.planner import PlanEstimate, Planner
-from localspec.reporting import GIB, MIB, Reporter
+from localspec.reporting import Reporter
 
 _MOST_USEFUL_BITS = 8
-_BESIDE_THE_CACHE = 256 * MIB
 
 
 def compare(
@@ -44,7 +44,8 @@ def compare(
         else:
             pinned = pinned_settings(asked, may_requant=quant_is_open(model))
             others = [*islice(fallbacks(planner, asked, pinned), 1), *fallbacks(planner, asked)]
-        others += _with_expert_cache(planner, others)
+        cached = (with_expert_cache(planner, plan) for plan in others if planner.fits(plan))
+        others += list(islice(filter(None, cached), 1))
         distinct = {plan.identity: plan for plan in (asked, *others)}
         return [planner.estimate(plan) for plan in distinct.values()]
 
@@ -69,16 +70,3 @@ def _with_general_draft(planner: Planner, asked: LoadPlan) -> list[LoadPlan]:
         return []
     plan = replace(asked, drafters=DraftPlan.of(spec, lookup=True, length=drafters.length))
     return [plan] if planner.fits(plan) else []
-
-
-def _with_expert_cache(planner: Planner, plans: list[LoadPlan]) -> list[LoadPlan]:
-    """The room of the experts that a plan leaves on the GPU could cache the latest used instead."""
-    for plan in plans:
-        config, shape = plan.config, plan.target.shape
-        is_open = not {"cpu_experts", "expert_cache"} & config.given and not plan.machine.unified
-        if is_open and config.cpu_experts and planner.fits(plan):
-            bare = plan.with_config(cpu_experts=shape.layers)
-            spare = plan.machine.budget - planner.footprint(bare).total - _BESIDE_THE_CACHE
-            cached = bare.with_config(expert_cache=max(0, spare) // MIB)
-            return [cached] if spare >= GIB and planner.fits(cached) else []
-    return []

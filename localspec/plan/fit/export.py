@@ -51,6 +51,7 @@ def _llama_server(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
     words += ["--tensor-split", ",".join(map(str, placement.split))] * bool(placement.split)
     words += ["--n-cpu-moe", config.cpu_experts] * bool(config.cpu_experts)
     words += ["--moe-cache-mib", config.expert_cache] * bool(config.placement.expert_cache)
+    words += ["--moe-cache-cpu-share", config.expert_cpu_share] * bool(config.expert_cpu_share)
     if config.kv_type != "f16":
         words += ["--cache-type-k", config.kv_type, "--cache-type-v", config.kv_type]
     if config.rpc:
