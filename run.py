@@ -4,6 +4,7 @@
     python3 run.py chat smollm2-1.7b    any localspec command
     python3 run.py check                lint, types, import rules and tests
     python3 run.py check --gpu          the tests that need a GPU
+    python3 run.py bundle               pack those and a race for a machine with no network
 
 An old Python hands over to one of 3.11 or later. The checks need a C++ compiler, Node.js and
 Chromium, and on Linux a few more programs, which .ci/run installs.
@@ -120,11 +121,11 @@ def main(arguments):
     project = LOCK.read_bytes(), (ROOT / "pyproject.toml").read_bytes(), ROOT
     once("package", project, install_package)
     update_kernels(or_failed=name == "setup")
-    if name == "check":
+    if module := {"check": "scripts.check", "bundle": "scripts.offline.pack"}.get(name):
         once("tools", project, lambda: call(*PIP, "install", "--quiet", "--requirement", LOCK))
-        if not rest:
+        if arguments == ["check"]:
             set_up_training(on_gpu=False)
-        return subprocess.call([PROGRAMS / "python", "-m", "scripts.check", *rest], cwd=ROOT)
+        return subprocess.call([PROGRAMS / "python", "-m", module, *rest], cwd=ROOT)
     if name != "setup" and (options := os.environ.get("CMAKE_ARGS")):
         once("runtime", options, lambda: call(PROGRAMS / "localspec", "setup"))
     if name == "train":

@@ -25,9 +25,9 @@ from localspec.models.catalog.entries import load_catalog
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
 from localspec.runtime.quantize import quantize
+from localspec.selftest.steering import text_of
 from testkit.plans import parse_flags
 from testkit.scripted import Outcome
-from testkit.steering import text_of
 
 VOCABULARY, CONTEXT_WEIGHT = 32_000, 0.03
 PROMPTS, REPLY_TOKENS = [text_of(64, seed) for seed in range(6)], 128

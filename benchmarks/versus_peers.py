@@ -60,10 +60,10 @@ def compare(model, options):
                 if kv_type != "f16":
                     setting = setting | {"flash-attn": "on"}
                 lanes[peer.dialect.name] = stack.enter_context(peer.open(setting | sizes))
-            _race_cases(lanes, cases[name], sampling, remembers=name == "agents")
+            race_cases(lanes, cases[name], sampling, remembers=name == "agents")
 
 
-def _race_cases(lanes, cases, sampling, *, remembers):
+def race_cases(lanes, cases, sampling, *, remembers):
     race(dict.fromkeys(lanes.values(), 4), cases[0].prompt[:8], sampling)
     for lane in lanes.values():
         lane.remembers = remembers

@@ -4,21 +4,14 @@ import os
 import re
 import secrets
 import subprocess
-from collections import Counter
 from contextlib import contextmanager
 
-from localspec.llm.pair import Pair
-from localspec.plan.memory.footprint import backend_bytes
-from localspec.plan.memory.sizer import BufferSizer
-from localspec.plan.planner import Planner
 from localspec.plan.prepare import prepare
-from localspec.reporting import MIB, Reporter
-from localspec.runtime import native
+from localspec.reporting import Reporter
 from localspec.runtime.rpc_link import KEY_VARIABLE
+from localspec.selftest import memory
 from testkit.commands import PROGRAM
 from testkit.plans import parse_flags
-
-_BUFFER = re.compile(r": +((?!CPU)\S+(?<!_Host)) +\w+ buffer size = +([\d.]+) MiB")
 
 
 @contextmanager
@@ -41,17 +34,8 @@ def worker(*flags, shares_key=True):
 
 
 def predicted_and_allocated(model, *drafts, **flags):
-    """Return the MiB of each device in use. The prediction is without the backend's allowance."""
     plan = prepare(str(model), *parse_flags(*drafts, **flags), Reporter())
-    with BufferSizer() as sizer:
-        footprint = Planner(sizer).footprint(plan)
-    with native.captured_log() as log, Pair(plan, Reporter()):
-        pass
-    allocated = Counter()
-    for buffer in filter(None, map(_BUFFER.search, log)):
-        allocated[buffer[1]] += float(buffer[2])
-    sizes = zip(footprint.by_gpu or [footprint.total], plan.machine.gpus, strict=True)
-    return [(size - backend_bytes(gpu)) / MIB for size, gpu in sizes if size], allocated
+    return memory.predicted_and_allocated(plan)
 
 
 def layer_devices(log):

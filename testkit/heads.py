@@ -12,9 +12,10 @@ from localspec.models.convert.eagle_config import parse_config
 from localspec.models.convert.safetensors import list_tensors
 from localspec.models.generated.heads import TAPS
 from localspec.runtime.layout import SHORTLIST
+from localspec.selftest.steering import text_of
 from testkit import reference
 from testkit.pairs import load_pair
-from testkit.steering import Watching, assert_plain, drafter_of, reply, text_of
+from testkit.steering import Watching, assert_plain, drafter_of, reply
 from testkit.variants import Eagle, split_off_mtp
 
 NORMS_OF_3_1 = {"fc_norm": True, "norm_output": True}

@@ -61,15 +61,15 @@ def write_skeleton(path, architecture, shape, *, random_weights=False, weight_ty
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file() if random_weights else writer.write_ti_data_to_file()
     for name, kind, sizes in planned if weight_type else ():
-        writer.write_tensor_data(_random_tensor(random, name, kind, sizes))
+        writer.write_tensor_data(random_tensor(random, name, kind, sizes))
     writer.close()
     if hole:
         os.truncate(path, path.stat().st_size + hole + 32)
     return path
 
 
-def _random_tensor(random, name, kind, sizes):
-    count, spread = math.prod(sizes), sizes[0] ** -0.5
+def random_tensor(random, name, kind, sizes, scale=1.0):
+    count, spread = math.prod(sizes), scale * sizes[0] ** -0.5
     if len(sizes) > 1 and count % 256 == 0:
         return kind.draw(random, count, spread)
     mean = 1 if "norm" in name else -1 if name.endswith("ssm_a") else 0  # A state must decay.

@@ -65,9 +65,13 @@ class WeightType(NamedTuple):
     def bytes_for(self, values):
         return values // self.block_values * self.block_bytes
 
+    def sample(self, spread):
+        """Return the bytes of 256 rows of 256 normal weights, which differ only by their spread."""
+        return _sample(self, spread)
+
     def draw(self, random, values, spread):
         """Return the bytes of so many normal weights. Quantizing is slow, so blocks recur."""
-        sample = _sample(self, spread)
+        sample = self.sample(spread)
         return sample[random.integers(len(sample), size=values // 256)]
 
 

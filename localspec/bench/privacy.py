@@ -1,11 +1,7 @@
 """Making a report fit to be posted: no prompt, no address, no folder and no user's name."""
 
-import functools
-import getpass
 import os
 import re
-from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import PureWindowsPath
 
@@ -14,13 +10,13 @@ from localspec.bench.report import Findings
 from localspec.bench.workload import Workload
 from localspec.drafters.request import METHODS
 from localspec.store.home import user_path
+from localspec.store.privacy import FOLDER, without_private_detail, without_user
 
 _SAFE_FLAGS = {
     *("--suite", "--sweep", "--concurrency", "--reasoning"),
     *("--kv-type", "--tensor-split", "--draft-device"),
 }
 _NAMING_FLAGS = {"--draft", "--quant", "--against-model"}
-_PATH = re.compile(r"(?<![^\s\"'=(])(?:[~.]*|[A-Za-z]:)[/\\](?:[^/\\]*[/\\])*(?=[^\s/\\])")
 _ADDRESS = re.compile(r"\S+:\d+")
 
 
@@ -30,9 +26,9 @@ def public_name(text: str) -> str:
         return text
     if "://" in text:
         text = "/".join(re.split("[?#]", text)[0].split("/")[3:])
-    elif "\\" in text or (text and os.path.lexists(user_path(text))) or _PATH.match(text):
+    elif "\\" in text or (text and os.path.lexists(user_path(text))) or FOLDER.match(text):
         text = PureWindowsPath(text).name  # It splits at either kind of slash.
-    return _without_user(text)
+    return without_user(text)
 
 
 def public_flag(flag: str, value: object, metavar: str) -> list[str]:
@@ -52,11 +48,11 @@ def for_posting(findings: Findings, workload: Workload) -> Findings:
     drafts = {name for each in findings.methods.values() for name in each.drafters} - set(METHODS)
 
     def method_name(name: str) -> str:
-        return _without_user(name) if any(draft in name for draft in drafts) else name
+        return without_user(name) if any(draft in name for draft in drafts) else name
 
     def category_name(name: str) -> str:
         is_own = workload.inventory or settings.sweep == "quant"
-        return _without_user(_PATH.sub("", name)) if is_own else name
+        return without_private_detail(name) if is_own else name
 
     def public_reply(reply: MethodResult) -> MethodResult:
         counts = {method_name(name): it for name, it in reply.statistics.by_drafter.items()}
@@ -91,17 +87,3 @@ def for_posting(findings: Findings, workload: Workload) -> Findings:
         methods={method.name: method for method in methods},
         cases=list(map(public_case, findings.cases)),
     )
-
-
-def _without_user(text: str) -> str:
-    for name in _user_names():
-        text = re.sub(rf"(?<![^\W\d_]){re.escape(name)}(?![^\W\d_])", "user", text, flags=re.I)
-    return text
-
-
-@functools.cache
-def _user_names() -> Iterable[str]:
-    names = {user_path("~").name}
-    with suppress(KeyError, OSError):  # A container's user may have none.
-        names.add(getpass.getuser())
-    return sorted((name for name in names if len(name) > 1), key=len, reverse=True)

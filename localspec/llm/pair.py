@@ -101,6 +101,11 @@ class Pair:
     def max_draft_tokens(self) -> int:
         return outputs_for(self.plan.drafters.length) - 1
 
+    @property
+    def neural_drafters(self) -> list[NeuralDrafter]:
+        """These are the first slot's."""
+        return [built[0].drafter for built in self._loaded.values()]
+
     def add_corpus(self, texts: Sequence[str]) -> None:
         if texts and LOOKUP not in self.drafter_names:
             self._reporter.notice("--lookup-corpus does nothing without --draft lookup or auto.")

@@ -1,7 +1,8 @@
 """The state of this installation, for `localspec doctor`."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from localspec import __version__
 from localspec.errors import LocalspecError
@@ -11,6 +12,7 @@ from localspec.plan.hardware.idle import Advice, advise
 from localspec.plan.hardware.machine import CPU, Machine
 from localspec.runtime import devices, kernels, native
 from localspec.store.home import home
+from localspec.store.privacy import without_private_detail
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,14 @@ class Diagnostics:
     """This is the instruction set of the CPU's kernels, or "stock"."""
     kernels_reason: str
     threads: int
-    home: str
+    home: str | None
     machine: Machine
     problems: tuple[Advice, ...]
+
+    def for_posting(self) -> Self:
+        problems = (replace(it, problem=without_private_detail(it.problem)) for it in self.problems)
+        reason = without_private_detail(self.kernels_reason)
+        return replace(self, home=None, kernels_reason=reason, problems=tuple(problems))
 
 
 def diagnose() -> Diagnostics:

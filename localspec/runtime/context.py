@@ -44,6 +44,11 @@ class Context:
             self.close()
             raise KeyboardInterrupt
 
+    @property
+    def graphs_reused(self) -> int:
+        """Count the batches so far for which llama.cpp did not have to build a graph."""
+        return int(llama_cpp.llama_perf_context(self.handle).n_reused)
+
     def tap(self, wiring: Wiring) -> Tap:
         """Log the hidden states that a head reads, from the next batch on."""
         self.taps.append(Tap(self.model, self.layout, wiring))

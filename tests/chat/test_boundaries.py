@@ -16,9 +16,9 @@ from localspec.llm.slot_manager import SlotManager
 from localspec.models import generated
 from localspec.plan.planner import Planner
 from localspec.reporting import Reporter
+from localspec.selftest.steering import SAMPLING
 from testkit import upstream
 from testkit.pairs import load_pair
-from testkit.steering import SAMPLING
 
 SYSTEM = Message("system", "Follow the rules of the house. " * 25)
 TOOLS = [

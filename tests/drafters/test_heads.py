@@ -15,6 +15,7 @@ from localspec.models import generated
 from localspec.models.generated.heads import BLOCK, TAPS
 from localspec.runtime import layout
 from localspec.runtime.state_log import StateLog
+from localspec.selftest.steering import SAMPLING, other_than, text_of
 from testkit import reference
 from testkit.heads import (
     NORMS_OF_3_1,
@@ -32,15 +33,7 @@ from testkit.heads import (
 )
 from testkit.pairs import load_pair, switch
 from testkit.scripted import FLAT, Clock, Outcome, adaptive, costs, together
-from testkit.steering import (
-    SAMPLING,
-    Watching,
-    assert_plain,
-    drafter_of,
-    other_than,
-    reply,
-    text_of,
-)
+from testkit.steering import Watching, assert_plain, drafter_of, reply
 from testkit.variants import Eagle
 
 TOLERANCE = 0.02  # in logits that spread by about 3. llama.cpp caches keys and values as F16.

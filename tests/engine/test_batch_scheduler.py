@@ -8,6 +8,7 @@ from localspec.engine.request import Request
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.spec_decode.policy import FixedPolicy
 from localspec.models import generated
+from localspec.selftest.steering import SAMPLING, text_of
 from testkit.pairs import load_pair
 from testkit.scripted import (
     CHEAP,
@@ -26,7 +27,7 @@ from testkit.scripted import (
     random_script,
     together,
 )
-from testkit.steering import SAMPLING, Spoiling, assert_plain, text_of
+from testkit.steering import Spoiling, assert_plain
 
 KNEE = {1: 100, 2: 101, 4: 103, 8: 106, 12: 150, 16: 200, 24: 300, 32: 400}  # as on a GPU
 

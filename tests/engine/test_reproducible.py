@@ -13,11 +13,11 @@ from localspec.llm.slot_manager import SlotManager
 from localspec.models import generated
 from localspec.runtime import kernels
 from localspec.runtime.context import Context
+from localspec.selftest.steering import SAMPLING, text_of
 from testkit import heads
 from testkit.commands import run_json
 from testkit.pairs import load_pair
 from testkit.scripted import GREEDY, Outcome
-from testkit.steering import SAMPLING, text_of
 
 
 def with_itself(folder, architecture="llama"):

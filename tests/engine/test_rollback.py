@@ -5,8 +5,9 @@ import pytest
 from localspec.engine.spec_decode.policy import FixedPolicy
 from localspec.models import generated
 from localspec.runtime.saved_state import Checkpoint
+from localspec.selftest.steering import text_of
 from testkit.pairs import load_pair
-from testkit.steering import Spoiling, assert_plain, drafter_of, reply, text_of
+from testkit.steering import Spoiling, assert_plain, drafter_of, reply
 
 ARCHITECTURES = ("llama", "qwen35", "qwen3next", "gemma4", "gpt-oss")
 PAST_THE_CACHE = 300  # tokens. With a window of 24, llama.cpp allots 256 cells.

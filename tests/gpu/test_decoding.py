@@ -8,20 +8,25 @@ from functools import partial
 import numpy as np
 import pytest
 
-from localspec.engine.decoder import prefill_all
-from localspec.engine.spec_decode.policy import FixedPolicy
 from localspec.models import generated
-from localspec.models.gguf.shape import Cache, Experts, Shape
 from localspec.runtime import native
-from localspec.runtime.quantize import quantize
+from localspec.runtime.layout import SHORTLIST
+from localspec.runtime.outputs import logits_of
+from localspec.selftest.checks import (
+    CHECKS,
+    MARGIN,
+    drafts_keep_the_reply,
+    placements_agree,
+    write_experts,
+)
+from localspec.selftest.steering import text_of
 from testkit.commands import run_json
 from testkit.devices import layer_devices
-from testkit.heads import NORMS_OF_3_1, assistant, dflash, eagle, mtp, two_turns
+from testkit.heads import NORMS_OF_3_1, assistant, dflash, eagle, load, mtp, two_turns, watch
 from testkit.pairs import load_pair
-from testkit.steering import Spoiling, assert_plain, drafter_of, reply, text_of
+from testkit.scripted import Outcome
+from testkit.steering import reply
 
-MARGIN = 0.15  # in logits that spread by about 3. A GPU may compute in half precision.
-QUANTIZED_MARGIN = 0.6  # The CPU rounds a product's inputs to 8 bits, and a GPU need not.
 HEADS = {
     "mtp": mtp,
     "mtp sidecar": partial(mtp, sidecar=True),
@@ -34,20 +39,9 @@ HEADS = {
 }
 
 
-@pytest.fixture(scope="module")
-def experts(tmp_path_factory):
-    folder, routed = tmp_path_factory.mktemp("experts"), Experts(4, 4, 256)
-    shape = Shape(1, 4, 256, 2, generated.VOCABULARY, 4096, (Cache(4, 1, 64),), 256, experts=routed)
-    source = generated.target("qwen3moe", shape=shape).write(folder / "source.gguf")
-    quantize(source, folder / "m.gguf", "Q4_K_M", lambda done: None)
-    return folder / "m.gguf"
-
-
-def logits(path, **flags):
-    """Score four rows after a prompt that is long enough to send the CPU's weights to the GPU."""
-    with load_pair(path, fit=False, **flags) as pair:
-        prefill_all(pair.slots[0], text_of(64))
-        return pair.slots[0].decode(text_of(4, seed=1), 4).copy()
+@pytest.mark.parametrize("name", CHECKS)
+def test_the_self_tests_check_passes(tmp_path, name):
+    print(CHECKS[name](tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -61,15 +55,16 @@ def logits(path, **flags):
     ],
     ids=str,
 )
-def test_each_placement_gives_the_cpus_logits(experts, flags, on_cpu, moved_experts):
+def test_each_placement_gives_the_cpus_logits(tmp_path, flags, on_cpu, moved_experts):
     with native.captured_log() as log:
-        found = logits(experts, **flags)
-    assert [place == "CPU" for place in layer_devices(log)] == [n < on_cpu for n in range(5)]
+        print(placements_agree(tmp_path, [flags]))
+    assert [place == "CPU" for place in layer_devices(log)[-5:]] == [n < on_cpu for n in range(5)]
     assert sum("overridden to" in line for line in log) == 3 * moved_experts
-    np.testing.assert_allclose(found, logits(experts, gpu_layers=0), atol=QUANTIZED_MARGIN)
 
 
-def test_experts_on_the_cpu_run_on_our_kernels(experts):
+def test_experts_on_the_cpu_run_on_our_kernels(tmp_path):
+    experts = write_experts(tmp_path)
+
     def bits(kernels, on_cpu):
         script = (
             "import sys; from testkit.pairs import load_pair\n"
@@ -97,41 +92,36 @@ def test_an_mtp_head_beside_offloaded_layers(tmp_path):
     assert max(errors.values()) < MARGIN
 
 
-@pytest.mark.parametrize(
-    ("architecture", "length", "flags"),
-    [
-        ("llama", 3, {}),
-        ("llama", 3, {"draft_device": "cpu"}),
-        ("llama", 3, {"gpu_layers": 4}),
-        ("qwen35", 3, {}),  # It has snapshots.
-        ("qwen3next", 3, {}),  # It has only checkpoints.
-        ("gemma4", 3, {}),
-    ],
-    ids=str,
-)
-def test_a_draft_models_wrong_tokens_are_rolled_back(tmp_path, architecture, length, flags):
-    path, prompt = generated.target(architecture).write(tmp_path / "m.gguf"), text_of(64)
-    with load_pair(path, path, length=length, threads=1, **flags) as pair:
-        pair.engine.policy = FixedPolicy(length, None, [Spoiling(drafter_of(pair), 0.5)])
-        pair.engine.reproducible = None
-        first = reply(pair, prompt, 40)
-        later = [*prompt[:-4], *first.tokens[-10:], *text_of(20, seed=1)]
-        second = reply(pair, later, 20)
-    assert 0.1 < first.statistics.acceptance_rate < 0.9 and second.statistics.cached_tokens > 50
-    with load_pair(path, gpu_layers=0) as on_cpu:
-        assert_plain(on_cpu, prompt, first.tokens, MARGIN)
-        assert_plain(on_cpu, later, second.tokens, MARGIN)
+@pytest.mark.parametrize("flags", [{"draft_device": "cpu"}, {"gpu_layers": 4}], ids=str)
+def test_a_draft_models_wrong_tokens_are_rolled_back_across_devices(tmp_path, flags):
+    print(drafts_keep_the_reply(tmp_path, "llama", "model", **flags))
 
 
-def test_lookup_keeps_the_answer(tmp_path):
-    path = generated.target("llama", context=0.1).write(tmp_path / "m.gguf")
-    with load_pair(path, "lookup", length=3) as pair:
-        prompt = text_of(20)
-        prompt += [*reply(pair, prompt, 30).tokens, *prompt]
-        outcome = reply(pair, prompt, 40)
-    assert outcome.statistics.drafted > 10
-    with load_pair(path, gpu_layers=0) as on_cpu:
-        assert_plain(on_cpu, prompt, outcome.tokens, MARGIN)
+@pytest.mark.parametrize("name", ["mtp", "eagle3", "dflash"])
+def test_no_whole_row_of_a_heads_logits_leaves_the_gpu(tmp_path, name):
+    """llama.cpp's buffer for whole rows is marked, and the marks must all stay."""
+    with load(HEADS[name](tmp_path), fit=True) as pair:
+        watcher, size = watch(pair), pair.vocabulary.size
+        reply(pair, text_of(20), 12)
+        handle = watcher.inner._head._context.handle
+        logits_of(handle, 1, size)[:] = 12345
+        reply(pair, text_of(20), 12)
+        assert (logits_of(handle, 1, size) == 12345).all()
+    assert {np.isfinite(logits).sum() for *_, logits in watcher.seen} == {SHORTLIST}
+
+
+def test_a_greedy_second_turn_keeps_its_cache_and_a_series_repeats(tmp_path):
+    path = generated.target("llama").write(tmp_path / "m.gguf")
+
+    def series():
+        with load_pair(path, path, "lookup") as pair:
+            first = Outcome(pair.engine, text_of(40), max_tokens=60)
+            later = [*text_of(40), *first.tokens, *text_of(20, seed=1)]
+            second = Outcome(pair.engine, later, max_tokens=20)
+        assert second.statistics.cached_tokens == 99
+        return [(step.drafted, step.accepted) for step in second.steps], second.tokens
+
+    assert series() == series()
 
 
 def test_a_seed_gives_the_same_reply_in_every_run(tmp_path, gpu):

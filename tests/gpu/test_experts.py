@@ -16,9 +16,10 @@ from localspec.plan.planner import Planner
 from localspec.plan.prepare import prepare
 from localspec.reporting import MIB
 from localspec.runtime import native
+from localspec.selftest.steering import text_of
 from testkit.pairs import Notices
 from testkit.plans import parse_flags
-from testkit.steering import reply, text_of
+from testkit.steering import reply
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from localspec.llm import cache_files
 from localspec.models import generated
 from localspec.reporting import Reporter
 from localspec.runtime import native
+from localspec.selftest.steering import SAMPLING
 from testkit.pairs import load_pair
-from testkit.steering import SAMPLING
 from testkit.vision import GEMMA, QWEN, picture, write_projector
 
 ASKED = turn_of("What is it?", [Image.read(picture(), "picture")])

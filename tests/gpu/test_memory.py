@@ -53,8 +53,8 @@ def skeleton(name, folder):
 def test_the_buffers_are_within_a_twentieth_of_the_prediction(tmp_path, name, flags):
     flags = {"fit": False, "ctx": 4096} | flags
     (predicted,), allocated = predicted_and_allocated(skeleton(name, tmp_path), "none", **flags)
-    print(f"{predicted:.0f} MiB predicted, and {allocated.total():.0f} MiB allocated")
-    assert 0.99 <= predicted / allocated.total() <= 1.05
+    print(f"{predicted:.0f} MiB predicted, and {sum(allocated.values()):.0f} MiB allocated")
+    assert 0.99 <= predicted / sum(allocated.values()) <= 1.05
 
 
 def test_a_model_that_is_too_large_loads_partly_on_the_cpu(tmp_path):

@@ -23,8 +23,8 @@ from localspec.llm import cache_files
 from localspec.llm.slot_manager import SlotManager
 from localspec.models import generated
 from localspec.reporting import Reporter
+from localspec.selftest.steering import SAMPLING
 from testkit.pairs import load_pair
-from testkit.steering import SAMPLING
 from testkit.vision import GEMMA, QWEN, picture, write_projector
 
 # M-RoPE with recurrent state; a window with an image of 256 rows that is not causal; a plain cache

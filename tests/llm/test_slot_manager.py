@@ -4,9 +4,10 @@ import pytest
 
 from localspec.llm.slot_manager import SlotManager
 from localspec.models import generated
+from localspec.selftest.steering import SAMPLING, text_of
 from testkit.pairs import load_pair
 from testkit.scripted import Outcome
-from testkit.steering import SAMPLING, assert_plain, text_of
+from testkit.steering import assert_plain
 
 PLENTY = 2**30
 

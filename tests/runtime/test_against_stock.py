@@ -10,9 +10,9 @@ from localspec.models import generated
 from localspec.models.generated.targets import wide_shape
 from localspec.models.gguf.shape import Cache, Experts, Recurrent
 from localspec.runtime import kernels
+from localspec.selftest.steering import text_of
 from testkit.pairs import logits_of
 from testkit.skeleton import write_skeleton
-from testkit.steering import text_of
 from testkit.weight_types import WEIGHT_TYPES
 
 CACHE = Cache(2, 2, 64)

@@ -13,8 +13,8 @@ from localspec.runtime.context import Context
 from localspec.runtime.layout import Layout
 from localspec.runtime.model import Model
 from localspec.runtime.quantize import quantize
+from localspec.selftest.steering import text_of
 from testkit.kernel_driver import assert_same_bits
-from testkit.steering import text_of
 
 FULL, WINDOWED = Cache(2, 2, 64), Cache(2, 2, 64, window=24)
 EXPERTS, STATE = Experts(6, 2, 256), Recurrent(3, 256, 64, 2, 4)

@@ -10,10 +10,11 @@ from localspec.engine.loop import Engine
 from localspec.engine.request import Request
 from localspec.models import generated
 from localspec.runtime.context import Slot
+from localspec.selftest.steering import SAMPLING, text_of
 from localspec.server.jobs import Job
 from localspec.server.reply_worker import ReplyWorker
 from testkit.pairs import load_pair
-from testkit.steering import SAMPLING, assert_plain, text_of
+from testkit.steering import assert_plain
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from localspec.models.generated.heads import TAPS
 from localspec.models.generated.targets import WIDTH
 from localspec.models.gguf.local import open_model
 from localspec.reporting import Reporter
+from localspec.selftest.steering import text_of
 from localspec.train.data.batches import make_batch
 from localspec.train.data.features import row_type
 from localspec.train.head.export import OUTPUT, export_head
@@ -21,7 +22,7 @@ from testkit import reference
 from testkit.commands import posix_only
 from testkit.heads import NORMS_OF_3_1, convert
 from testkit.pairs import home_at, load_pair
-from testkit.steering import Watching, drafter_of, reply, text_of
+from testkit.steering import Watching, drafter_of, reply
 from testkit.training import CPU, cached, initial_head, network_of
 from testkit.variants import Eagle
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from localspec.models.chatml import CHATML
 from localspec.models.generated.architectures import Sizes, full_name
 from localspec.models.generated.tokenizer import CONTROLS, TOKENS, add_tokenizer
-from localspec.models.gguf.writer import planned, quantized, stored_type, write_tensors
+from localspec.models.gguf.writer import Planned, planned, quantized, stored_type, write_tensors
 
 EPSILON = 1e-5
 _TYPES = {"float32": "F32", "float16": "F16", "int32": "I32", "int64": "I64"}
@@ -40,21 +40,6 @@ class Generated:
         )
         return replace(self, keys=keys, weights=weights, **fields)
 
-    def writer(self, path: Path) -> gguf.GGUFWriter:
-        """Return one that has all but the tensors."""
-        writer = gguf.GGUFWriter(path, self.architecture)
-        adders: dict[type, Any] = {list: writer.add_array, bool: writer.add_bool}
-        adders |= {float: writer.add_float32, int: writer.add_uint32}
-        for key, value in self.keys.items():
-            key = key if key.startswith("lilicorr") else f"{self.architecture}.{key}"
-            adders[type(value)](key, value)
-        writer.add_layer_norm_rms_eps(EPSILON)
-        writer.add_chat_template(CHATML)
-        add_tokenizer(writer, self.tokens)
-        if self.mask is not None:
-            writer.add_mask_token_id(self.mask)
-        return writer
-
     def write(self, path: Path, quant: str | None = None) -> Path:
         """Without a `quant`, each tensor keeps its own type."""
         plan = []
@@ -62,7 +47,21 @@ class Generated:
             kind = stored_type(quant, values.shape) if quant else _TYPES[values.dtype.name]
             make = partial(quantized, values, kind) if quant else values.view
             plan.append(planned(full_name(name), kind, values.shape, make))
-        with closing(self.writer(path)) as writer:
+        return self.write_planned(path, plan)
+
+    def write_planned(self, path: Path, plan: Sequence[Planned]) -> Path:
+        """Write these tensors in place of its own."""
+        with closing(gguf.GGUFWriter(path, self.architecture)) as writer:
+            adders: dict[type, Any] = {list: writer.add_array, bool: writer.add_bool}
+            adders |= {float: writer.add_float32, int: writer.add_uint32}
+            for key, value in self.keys.items():
+                key = key if key.startswith("lilicorr") else f"{self.architecture}.{key}"
+                adders[type(value)](key, value)
+            writer.add_layer_norm_rms_eps(EPSILON)
+            writer.add_chat_template(CHATML)
+            add_tokenizer(writer, self.tokens)
+            if self.mask is not None:
+                writer.add_mask_token_id(self.mask)
             write_tensors(writer, plan, lambda done: None)
         return path
 

@@ -1,13 +1,17 @@
 """Small targets of real architectures."""
 
+import math
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from localspec.models.generated.architectures import metadata_of, tensors_of
+from localspec.models.generated.architectures import Sizes, full_name, metadata_of, tensors_of
 from localspec.models.generated.model import Generated, draw
 from localspec.models.generated.tokenizer import TOKENS, tokens_of
 from localspec.models.gguf.shape import Cache, Experts, Recurrent, Shape
+from localspec.models.gguf.writer import planned, quantized, stored_type
 
 WIDTH, HEAD_SIZE, WINDOW, VOCABULARY = 64, 64, 24, len(TOKENS)
 
@@ -36,16 +40,8 @@ SHAPES = {
 }
 
 
-def target(
-    architecture: str,
-    *,
-    mtp_layers: int = 0,
-    seed: int = 0,
-    context: float = 1.0,
-    shape: Shape | None = None,
-) -> Generated:
-    """`context` scales what the layers add to a token's embedding."""
-    shape = shape or SHAPES[architecture]
+def header_of(architecture: str, shape: Shape, mtp_layers: int = 0) -> tuple[Generated, Sizes]:
+    """Return a target that lacks its weights, and their sizes."""
     keys, sizes = metadata_of(architecture, shape), tensors_of(architecture, shape)
     last = f"blk.{shape.layers - 1}."
     block = {name.removeprefix(last): s for name, s in sizes.items() if name.startswith(last)}
@@ -57,9 +53,35 @@ def target(
         keys |= {"block_count": shape.layers + mtp_layers, "nextn_predict_layers": mtp_layers}
     if architecture == "hy_v3":
         keys["expert_feed_forward_length"] = 32
+    return Generated(architecture, keys, {}, tokens_of(shape.vocabulary)), sizes
+
+
+def target(
+    architecture: str,
+    *,
+    mtp_layers: int = 0,
+    seed: int = 0,
+    context: float = 1.0,
+    shape: Shape | None = None,
+) -> Generated:
+    """`context` scales what the layers add to a token's embedding."""
+    shape = shape or SHAPES[architecture]
+    model, sizes = header_of(architecture, shape, mtp_layers)
     weights = draw(sizes, seed, context=context)
     for name in (name for name in weights if name.endswith("eh_proj")):
         weights[name] = context * weights[name] + np.eye(
             shape.width, 2 * shape.width, dtype=np.float32
         )
-    return Generated(architecture, keys, weights, tokens_of(shape.vocabulary))
+    return model.changed(weights=weights)
+
+
+def write_large_target(path: Path) -> Path:
+    """It has the size of a 0.3B model in Q4_0, and means nothing: one row fills each matrix."""
+    shape = Shape(0.3, 24, 1024, 16, VOCABULARY, 4096, (Cache(24, 4, 64),), feed_forward=3072)
+    (model, tensors), plan = header_of("llama", shape), []
+    for name, sizes in tensors.items():
+        kind = stored_type("Q4_0", sizes[::-1])
+        row = quantized(draw({"row": sizes[:1]}, 0)["row"], kind)
+        make = partial(np.tile, row, math.prod(sizes[1:]))
+        plan.append(planned(full_name(name), kind, sizes[::-1], make))
+    return model.write_planned(path, plan)

@@ -27,6 +27,12 @@ def detect() -> Machine:
     return Machine(gpus, free, threads, detected=True, idle_gpus=idle, stock_kernels=stock)
 
 
+def free_on_gpus() -> int:
+    """Ask afresh, unlike `detect`."""
+    now = (devices.describe(device.handle) for device in devices.gpus())
+    return sum(_usable_gpu(device, find_cards(), limits.ram()).free for device in now)
+
+
 def _usable_gpu(device: Device, cards: Sequence[Card], ram: tuple[int, int]) -> Gpu:
     total, available = ram
     if device.backend == METAL and device.name.startswith("Apple"):

@@ -1,5 +1,8 @@
 """The report of `localspec doctor`."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from rich.console import Console
 from rich.table import Column, Table
 
@@ -8,8 +11,13 @@ from localspec.reporting import format_memory
 from localspec.runtime.kernels import STOCK
 from localspec.ui.terminal.console import plain, print_command
 
+if TYPE_CHECKING:  # It imports the whole engine.
+    from localspec.selftest.runner import Result
 
-def show_diagnostics(console: Console, diagnostics: Diagnostics) -> None:
+
+def show_diagnostics(
+    console: Console, diagnostics: Diagnostics, results: Sequence["Result"]
+) -> None:
     machine = diagnostics.machine
     kernels = "stock" if diagnostics.kernels == STOCK else f"localspec's, for {diagnostics.kernels}"
     rows = [
@@ -27,16 +35,25 @@ def show_diagnostics(console: Console, diagnostics: Diagnostics) -> None:
         ("Threads", str(diagnostics.threads)),
         ("RAM", f"{format_memory(machine.ram or 0)} available"),
         ("For models", format_memory(machine.budget)),
-        ("Home", diagnostics.home),
     ]
+    rows += [("Home", diagnostics.home)] if diagnostics.home else []
     table = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
     for label, value in rows:
         table.add_row(label, plain(value))
     console.print(table)
     console.line()
+    if results:
+        table = Table.grid(Column(style="bold"), Column(), Column(overflow="fold"), padding=(0, 2))
+        for result in results:
+            verdict = plain("ok", "green") if result.passed else plain("FAILED", "red")
+            table.add_row(result.name, verdict, plain(result.detail))
+        console.print(table)
+        console.line()
+    if failed := sum(not result.passed for result in results):
+        console.print(plain(f"{failed} of {len(results)} checks failed. Please report it.", "red"))
     for advice in diagnostics.problems:
         console.print(plain(advice.problem, "yellow"))
         if advice.command:
             print_command(console, advice.command)
-    if not diagnostics.problems:
+    if not (diagnostics.problems or failed):
         console.print("No problems found.")

@@ -1,0 +1,142 @@
+"""`localspec serve` against llama-server, on generated weights of full size.
+
+    python benchmarks/full_size.py FOLDER LLAMA-SERVER dense|hybrid|experts
+
+The layers are random, and add little to a token's embedding. The output layer sends each token to
+a fixed successor, and a drafter knows three quarters of these. So the costs are real, and the
+acceptance is made up. No token recurs: lookup never gains, and nor does a cache of experts by
+locality. Each of llama-server's settings is raced in turn. Quote the lowest ratio.
+"""
+
+import argparse
+import math
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from common import GREEDY
+from http_lanes import Ours, Theirs
+from msgspec import structs
+from versus_peers import race_cases
+from workloads import Case
+
+from localspec.engine.sampling.params import Sampling
+from localspec.models.catalog.entries import load_catalog
+from localspec.models.generated.architectures import full_name
+from localspec.models.generated.targets import header_of
+from localspec.models.generated.tokenizer import TOKENS
+from localspec.models.gguf.header import Tensor
+from localspec.models.gguf.local import open_model
+from localspec.models.gguf.writer import Planned
+from localspec.plan.hardware.detect import detect
+from localspec.reporting import MIB
+from testkit.plans import parse_flags
+from testkit.skeleton import architecture_of, random_tensor
+from testkit.weight_types import WEIGHT_TYPES
+
+LAYER_WEIGHT, TOP_LOGIT = 0.1, 24
+SURE_AND_WRONG, UNSURE = 0.12, 0.13  # shares of a drafter's proposals
+CONTEXT, PROMPT_TOKENS, REPLY_TOKENS, PROMPTS_EACH = 8192, (256, 4096), 256, 2
+SERVER_LENGTHS = (2, 4, 7)
+_BLOCK = 256  # values
+_RESIDUAL = ("attn_output", "ffn_down", "ssm_out")
+
+
+def write_model(folder, name, *, small, mtp_layers=0, is_draft=False):
+    """It has the dimensions of this entry of the catalog. If `small`, it has four layers."""
+    entry, path = load_catalog().entry(name), folder / f"{name}{'-small' * small}.gguf"
+    if path.exists():
+        return path
+    shape = structs.replace(entry.shape, tied=False)
+    if small:
+        caches = tuple(
+            structs.replace(it, layers=it.layers * 4 // shape.layers) for it in shape.caches
+        )
+        shape = structs.replace(shape, layers=4, caches=caches)
+    model, sizes = header_of(architecture_of(entry), shape, mtp_layers)
+    if mtp_layers:
+        sizes[f"blk.{shape.layers}.nextn.embed_tokens"] = sizes["token_embd"]
+    kind, random = WEIGHT_TYPES["Q8_0" if is_draft else "Q4_K"], np.random.default_rng(0)
+    # An embedding is a choice of sample blocks, and its successor's output row is the same choice.
+    blocks = random.integers(_BLOCK, size=(shape.vocabulary, shape.width // _BLOCK))
+    words = np.random.default_rng(1).permutation(np.arange(len(TOKENS), shape.vocabulary))
+    outputs, guessed = random.permutation(blocks.T).T, blocks.copy()
+    outputs[np.roll(words, -1)] = blocks[words]
+    luck = random.random(shape.vocabulary)
+    guessed[luck < SURE_AND_WRONG] = random.permutation(blocks)[luck < SURE_AND_WRONG]
+    guessed[luck > 1 - UNSURE] = random.integers(_BLOCK, size=blocks.shape)[luck > 1 - UNSURE]
+
+    def make(tensor, own, size):
+        if tensor.endswith(("token_embd", "embed_tokens")):
+            return own.sample(1.0)[guessed if is_draft or "nextn" in tensor else blocks]
+        if tensor == "output":
+            return own.sample(TOP_LOGIT / shape.width)[outputs]
+        if "norm" in tensor:
+            return np.ones(size, np.float32)
+        if tensor.endswith("eh_proj"):  # It passes the token's embedding on.
+            return own.quantize(np.eye(*size[::-1], dtype=np.float32))
+        scale = LAYER_WEIGHT if any(part in tensor for part in _RESIDUAL) else 1.0
+        return random_tensor(random, full_name(tensor), own, size, scale)
+
+    plan = []
+    for tensor, size in sizes.items():
+        is_matrix = len(size) > 1 and size[0] % _BLOCK == 0 and "gate_inp" not in tensor
+        own = kind if is_matrix else WEIGHT_TYPES["F32"]
+        record = Tensor(full_name(tensor), own.name, size[::-1], 0, own.bytes_for(math.prod(size)))
+        plan.append(Planned(record, partial(make, tensor, own, size)))
+    print(f"Writing {path.name}")
+    return model.write_planned(path.with_suffix(".part"), plan).replace(path)
+
+
+def contests(name, write):
+    """Yield a model, our drafters and flags, and llama-server's settings."""
+    lengths = [["--spec-draft-n-max", str(n), "--spec-draft-p-min", "0.4"] for n in SERVER_LENGTHS]
+    if name == "dense":
+        model, draft = write("qwen3-8b"), write("qwen3-0.6b", is_draft=True)
+        drafting = ["--spec-type", "draft-simple", "--model-draft", str(draft)]
+        yield model, [draft, "lookup"], {}, [[], *([*drafting, *each] for each in lengths)]
+    elif name == "hybrid":
+        settings = [[], *(["--spec-type", "draft-mtp", *each] for each in lengths)]
+        yield write("qwen3.5-9b", mtp_layers=1), ["mtp", "lookup"], {}, settings
+    else:  # A quarter of the experts stay on the GPU, or else a cache takes their room.
+        experts = open_model(model := write("qwen3-30b-a3b")).weights.experts
+        in_ram, loading = len(experts) * 3 // 4, ["--load-mode", "none"]
+        yield model, ["lookup"], {"cpu_experts": in_ram}, [[*loading, "--n-cpu-moe", str(in_ram)]]
+        if detect().gpus:
+            cache = sum(experts[in_ram:]) // MIB
+            flags = [*loading, "--cpu-moe", "--moe-cache-mib", str(cache)]
+            yield model, ["lookup"], {"cpu_experts": len(experts), "expert_cache": cache}, [flags]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folder", type=Path, help="for models of up to 17 GB")
+    parser.add_argument("server", type=Path, help="llama-server's program")
+    parser.add_argument("race", choices=["dense", "hybrid", "experts"])
+    parser.add_argument("--small", action="store_true", help="four layers, and short requests")
+    options, random = parser.parse_args(), np.random.default_rng(2)
+    options.folder.mkdir(exist_ok=True)
+    write, shorter = (
+        partial(write_model, options.folder, small=options.small),
+        1 + 7 * options.small,
+    )
+
+    def cases():
+        for length in (tokens // shorter for tokens in PROMPT_TOKENS * PROMPTS_EACH):
+            prompt = random.integers(len(TOKENS), 100_000, length).tolist()
+            yield Case(f"{length} tokens", prompt, REPLY_TOKENS // shorter)
+
+    for model, drafters, flags, settings in contests(options.race, write):
+        with closing(Ours(str(model), parse_flags(*drafters, ctx=CONTEXT, **flags))) as ours:
+            for setting in settings:
+                words = [*setting, "--ctx-size", str(CONTEXT)]
+                with Theirs(model, words, detect().threads, options.server) as theirs:
+                    for sampling in (GREEDY, Sampling()):
+                        print(f"\n{model.name} at {sampling.temperature}, against", *setting)
+                        lanes = {"localspec": ours, "llama-server": theirs}
+                        race_cases(lanes, list(cases()), sampling, remembers=False)
+
+
+if __name__ == "__main__":
+    main()
