@@ -36,3 +36,24 @@ jobs:
         run: .ci/run
       - if: runner.os != 'Linux'
         run: python run.py check
+
+  # With no GPU, this builds llama.cpp for Vulkan and runs on Mesa's software renderer.
+  gpu:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache/localspec/wheels
+            ~/.cache/huggingface/hub
+          key: gpu-${{ hashFiles('requirements.lock') }}
+      - run: |
+          sudo apt-get update
+          sudo apt-get install --yes mesa-vulkan-drivers glslc libvulkan-dev spirv-headers
+          conda create --yes --prefix ~/vulkan --override-channels --channel conda-forge libvulkan-headers
+      - run: CPLUS_INCLUDE_PATH=~/vulkan/include python run.py check --gpu

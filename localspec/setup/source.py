@@ -63,7 +63,7 @@ def compile_wheel(backend: str, cmake_args: str, work: Path, reporter: Reporter)
     return wheel.replace(folder / wheel.name)
 
 
-def unpack_source(work: Path, reporter: Reporter) -> Path:
+def unpack_source(work: Path, reporter: Reporter, unused: re.Pattern[str] = _UNUSED) -> Path:
     try:
         with reporter.task("Fetching llama.cpp's source"):
             path = archive.fetch(work)
@@ -74,7 +74,7 @@ def unpack_source(work: Path, reporter: Reporter) -> Path:
         members.extraction_filter = lambda member, _: member  # Its hash is known.
         for member in members:
             member.name = member.name.partition("/")[2]
-            if member.isfile() and not _UNUSED.match(member.name):
+            if member.isfile() and not unused.match(member.name):
                 members.extract(member, work / "source", set_attrs=False)
     return work / "source"
 

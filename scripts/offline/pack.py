@@ -20,7 +20,7 @@ from localspec.runtime.installation import PACKAGE, VERSION
 from localspec.setup.source import unpack_source
 from localspec.ui.terminal.reporter import TerminalReporter
 from scripts import ggml_headers
-from scripts.offline.steps import CACHE, OWN, PYTHON, ROOT, SITE, SOURCE
+from scripts.offline.steps import CACHE, PYTHON, ROOT, SITE, SOURCE
 
 NAME = "localspec-offline"
 MOST_BYTES = 60 * MIB
@@ -29,6 +29,7 @@ _LEFT_OUT = re.compile(
     "anthropic|ast-serialize|greenlet|grimp|hf-xet|import-linter|librt|mypy.*|ollama|openai|pip"
     "|playwright|pyarrow|ruff|tokenizers|types-.*"
 )
+_UNUSED_SOURCE = re.compile(r"vendor/llama\.cpp/(examples|benches|docs|models|tests)/|.*\.git/")
 _PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 32))]
 
 
@@ -55,14 +56,14 @@ def gather(folder, work, reporter):
     subprocess.run(
         [*pip, *(f"--platform={it}" for it in _PLATFORMS), *locked_packages()], check=True
     )
-    source = unpack_source(work, reporter)
+    source = unpack_source(work, reporter, _UNUSED_SOURCE)
     shutil.move(source / "vendor" / "llama.cpp", there(SOURCE))
     shutil.move(source / "llama_cpp", there(SITE))
     (record := there(SITE) / f"{PACKAGE.replace('-', '_')}-{VERSION}.dist-info").mkdir()
     shutil.copy(source / "PKG-INFO", record / "METADATA")
     shutil.copytree(headers := ggml_headers.headers(), there(CACHE) / "localspec" / headers.name)
-    for unused in (*there(SITE).glob("numpy/**/tests"), *there(OWN).rglob(".git")):
-        shutil.rmtree(unused) if unused.is_dir() else unused.unlink()
+    for tests in list(there(SITE).glob("numpy/**/tests")):
+        shutil.rmtree(tests)
 
 
 def main():
