@@ -16,7 +16,11 @@ from common import open_pair
 
 from localspec.runtime.layout import CELL_STEP
 
-WIDTH, PROMPT_TOKENS, TOKENS = 4, 224, 288
+WIDTH, PROMPT_TOKENS, TOKENS = (
+    4,
+    CELL_STEP - 32,
+    CELL_STEP + 32,
+)  # The cache's length changes in between.
 
 
 def logits_by_position(slot, text, seed):
@@ -40,9 +44,7 @@ def main():
         text = pair.vocabulary.tokenize(source, parse_control=False)[:TOKENS]
         first, second = (logits_by_position(pair.slots[0], text, seed) for seed in (1, 2))
         backend = pair.backend
-    differing = PROMPT_TOKENS + np.flatnonzero((first != second).any(axis=1))
-    print(f"{backend}: {len(differing)} of {len(first)} rows differ, first {differing[:1]}.")
-    print(f"The cache's length changes near {CELL_STEP}.")
+    print(f"{backend}: {(first != second).any(axis=1).sum()} of {len(first)} rows differ.")
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.header import Tensor
 from localspec.models.gguf.local import open_model
 from localspec.models.gguf.writer import Planned
+from localspec.models.info import ModelInfo
 from localspec.plan.hardware.detect import detect
 from localspec.reporting import MIB
 from testkit.plans import parse_flags
@@ -100,7 +101,7 @@ def contests(name, write):
         settings = [[], *(["--spec-type", "draft-mtp", *each] for each in lengths)]
         yield write("qwen3.5-9b", mtp_layers=1), ["mtp", "lookup"], {}, settings
     else:  # A quarter of the experts stay on the GPU, or else a cache takes their room.
-        experts = open_model(model := write("qwen3-30b-a3b")).weights.experts
+        experts = ModelInfo.read(open_model(model := write("qwen3-30b-a3b"))).weights.experts
         in_ram, loading = len(experts) * 3 // 4, ["--load-mode", "none"]
         yield model, ["lookup"], {"cpu_experts": in_ram}, [[*loading, "--n-cpu-moe", str(in_ram)]]
         if detect().gpus:
@@ -133,7 +134,10 @@ def main():
                 words = [*setting, "--ctx-size", str(CONTEXT)]
                 with Theirs(model, words, detect().threads, options.server) as theirs:
                     for sampling in (GREEDY, Sampling()):
-                        print(f"\n{model.name} at {sampling.temperature}, against", *setting)
+                        print(
+                            f"\n{model.name} at {sampling.temperature}, against",
+                            *setting or ["plain"],
+                        )
                         lanes = {"localspec": ours, "llama-server": theirs}
                         race_cases(lanes, list(cases()), sampling, remembers=False)
 

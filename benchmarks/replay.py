@@ -96,7 +96,10 @@ def main():
         for curve in gpu_curves():
             four = float(np.interp(4, curve.rows, curve.costs))
             flat = msgspec.structs.replace(curve, rows=(1, 4), costs=(four, four))
-            fixed, free = speedups(traces, flat, arguments.draft_cost / four, 0), speedups(traces, curve, *costs)
+            fixed, free = (
+                speedups(traces, flat, arguments.draft_cost / four, 0),
+                speedups(traces, curve, *costs),
+            )
             ratio = geometric_mean(fixed) / geometric_mean(free)
             print(f"| {curve.model} | {ratio:.2f} of the policy | worst {min(fixed):.2f}× |")
         return

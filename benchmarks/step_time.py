@@ -2,11 +2,13 @@
 
 The vocabulary has 250,000 tokens and the history 32,000. The policy runs, with lookup and a
 draft model, so a step samples up to seven rows of logits: three proposals, and four of the target.
+As on a GPU, the draft gives shortlists, and a change of shape has a price. The work that is done
+while the target computes is counted apart.
 """
 
 import time
 from collections import defaultdict
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from traces import Recording
@@ -27,7 +29,7 @@ from localspec.runtime.scores import Shortlist
 VOCABULARY, HISTORY, REPLY, ROWS = 250_000, 32_000, 4_000, 4
 DISTINCT_ROWS = 64  # 64 MB, so that a row has left the cache when its turn comes again
 ROUNDS, RESHAPE = 5, 0.3  # A change of shape costs this share of a step.
-SAMPLINGS = {"min-p alone": Sampling(top_k=0, top_p=1, seed=1), "the defaults": Sampling(seed=1)}
+SAMPLINGS = {"Greedy": Sampling(temperature=0), "The defaults": Sampling(seed=1)}
 OPEN = {"top_k": 0, "top_p": 1, "min_p": 0, "temperature": 1}
 ROW_SETTINGS = {
     "The defaults": {},
@@ -81,7 +83,7 @@ def shortlists_of(logits):
 
 
 def time_steps(logits, sampling, shortlists):
-    """Milliseconds, of the steps that had four rows and of those that sampled seven."""
+    """Milliseconds of the steps that had four rows, those that sampled seven, and the hidden."""
     target, draft = Instant(logits, 0.01), Instant(logits, 0.001, shortlists)
     drafter = ModelDrafter("model", draft, draft.costs, clock=lambda: Instant.now)
     records = {"model": DrafterStats(), "lookup": DrafterStats()}
@@ -97,6 +99,7 @@ def time_steps(logits, sampling, shortlists):
     return (
         [taken for taken, step in timed if len(step.drafted + step.branches) == ROWS - 1],
         [taken for taken, step in timed if step.accepted == ("model",) * (ROWS - 1)],
+        [1000 * seconds for seconds in target.hidden],
     )
 
 
@@ -121,13 +124,12 @@ def time_rows(logits):
 def main():
     logits, timings = make_logits(), defaultdict(list)
     time_rows(logits)
-    for _ in range(ROUNDS):
-        for name, sampling in SAMPLINGS.items():
-            every, fullest = time_steps(logits, sampling)
-            timings[f"{name}, all steps"] += every
-            timings[f"{name}, three proposals by the model, all accepted"] += fullest
-    for label, times in timings.items():
-        print(f"{label}: median {np.median(times):.2f} ms of {len(times):,}")
+    for _, (name, sampling) in product(range(ROUNDS), SAMPLINGS.items()):
+        timings[name].append(time_steps(logits, sampling, shortlists_of(logits)))
+    print("| Median | All such steps | Three proposals, all accepted | Beside the GPU's work |")
+    for name, rounds in timings.items():
+        medians = (np.median(np.concatenate(each)) for each in zip(*rounds, strict=True))
+        print(f"| {name} |", *(f"{median:.2f} ms |" for median in medians))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ leaves its output in offline/results.
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import time
@@ -100,6 +101,8 @@ def main():
             failed.append(name)
             if name.startswith("build"):
                 break
+    for log in sorted(RESULTS.glob("race-*.log")):
+        print(*re.findall(r"(?m)^(?:\S+\.gguf at|\| all) .*", log.read_text()), sep="\n")
     for name in names:
         stamp, otherwise = RESULTS / f"{name}.passed", "FAILED" if name in failed else "to do"
         print(f"{name}: {f'passed in {stamp.read_text()}' if stamp.exists() else otherwise}")

@@ -155,3 +155,10 @@ def test_a_million_tokens_stay_under_100_mib():
     tracemalloc.stop()
     assert kept < 12 * 2**20 and peak < 100 * 2**20
     assert replay(LookupDrafter(history), tokens[5000:5040], tokens[5040:5121]) == 11
+
+
+def test_tokens_that_are_not_indexed_yet_still_end_the_text():
+    drafter, text = LookupDrafter(), list(b"abcdef xyz abc")
+    drafter.start(text[:8])
+    drafter.index(text[:11])
+    assert bytes(each.token for each in drafter.propose(text, (), 3)) == b"def"

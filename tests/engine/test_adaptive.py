@@ -58,7 +58,7 @@ class Race:
         self.target = (
             RecurrentModel(script, curve, **state) if state else ScriptedModel(script, curve)
         )
-        self.target.reshape = reshape
+        self.target.reshape, self.target.is_gpu = reshape, bool(reshape)
         self.draft = ScriptedModel(draft, draft_curve, self.target.clock)
         models = [model_drafter(self.draft)] if draft else []
         if "length" in how:

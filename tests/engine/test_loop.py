@@ -72,6 +72,7 @@ def without_an_engine(script, prompt, sampling, limit):
     max_batch=st.sampled_from([5, 32]),
     max_tokens=st.integers(1, 50),
     max_rollback_rows=st.sampled_from([None, None, 1, 4]),
+    is_gpu=st.booleans(),
 )
 def test_no_drafter_or_policy_changes_the_tokens(
     seed,
@@ -86,6 +87,7 @@ def test_no_drafter_or_policy_changes_the_tokens(
     max_batch,
     max_tokens,
     max_rollback_rows,
+    is_gpu,
 ):
     script, other = random_script(seed, memory=memory, ends=True), random_script(seed + 1)
     scripts = {"wrong": other, "noisy": lambda context: script(context) + other(context) / 2}
@@ -102,6 +104,7 @@ def test_no_drafter_or_policy_changes_the_tokens(
         drafters.append(model_drafter(model, kind))
     lookup = {None: None, "lookup": LookupDrafter(), "erratic": ErraticDrafter(seed)}[free]
     fixed = FixedPolicy(length or 0, lookup, drafters)
+    target.is_gpu = is_gpu
     engine = make_engine(target, adaptive(target, lookup, drafters) if length is None else fixed)
 
     history = []

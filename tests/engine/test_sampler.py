@@ -7,6 +7,7 @@ from localspec.engine.sampling.noise import Noise
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import LocalspecError
+from localspec.runtime.scores import Shortlist
 
 OFF = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
 
@@ -90,6 +91,18 @@ def test_greedy_confidence_is_the_top_probability():
         logits_of(0.2, 0.7, 0.1), [1], [], alternatives=1
     )
     assert choices == [(1, pytest.approx(0.7)), (0, pytest.approx(0.2))]
+
+
+@pytest.mark.parametrize("settings", [{}, {"temperature": 0}, {"presence_penalty": 1.5}], ids=str)
+def test_a_shortlist_proposes_what_its_whole_row_would(settings):
+    sampler, random = Sampler(Sampling(seed=1, **settings)), np.random.default_rng(0)
+    for position in range(200):
+        logits = random.permutation(-4 * np.log(np.arange(1, 1001, dtype=np.float32)))
+        ids = random.permutation(np.argsort(-logits)[:40]).astype(np.int32)
+        draft = [int(logits.argmax())] * position
+        found = sampler.propose(Shortlist(ids, logits[ids], 1000), [], draft, 2)
+        assert found == sampler.propose(logits, [], draft, 2)
+        assert found[0][0] == sampler.sample(logits, [], draft)
 
 
 def test_the_margin_is_the_lead_of_the_best_score_with_its_noise():
