@@ -84,7 +84,7 @@ class IncrementalDetokenizer:
         for piece in pieces:
             if self.stop is not None:
                 return
-            if piece.is_answer:
+            if piece.is_answer and (self._stop or not piece.text):
                 self._release_answer(self._held + piece.text, piece.drafter)
             else:
                 self._release_held()

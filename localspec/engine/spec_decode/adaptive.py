@@ -234,7 +234,7 @@ class AdaptivePolicy:
         free = self._free.propose(tokens, draft, limit)
         odds = [self._probability(proposal) for proposal in free]
         self._unused_odds = odds
-        with_free = objective.extended(estimate, odds)
+        with_free = objective.extended(estimate, odds) if odds else estimate
         best, num_free, model = with_free.value, with_free.best_length - position, None
 
         # Each model may propose now, or after one free token. A probe goes before all else.
