@@ -161,8 +161,8 @@ class LoadConfig:
     """llama.cpp keeps so many copies of a recurrent state. The planner fills this in."""
     checkpoints: int = 1
     """A slot keeps so many checkpoints within its prompt. The planner raises this if it can."""
-    long_head_batches: bool = False
-    """Heads prefill in the target's batches. The planner allows this if there is room."""
+    long_head_batches: bool | None = None
+    """Heads prefill in the target's batches. The planner fills this in, by the room there is."""
     given: frozenset[str] = field(default=frozenset(), compare=False)
     """The user chose these fields, so the planner leaves them alone."""
 

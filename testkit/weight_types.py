@@ -4,12 +4,11 @@ import ctypes
 import functools
 from typing import NamedTuple
 
-import llama_cpp
 import numpy as np
 
 from localspec.runtime import native
+from localspec.runtime.symbols import bound
 
-_GGML = llama_cpp.llama_cpp._lib
 _NOT_OF_WEIGHTS = {"Q8_1", "Q8_K", "I8", "I16", "I32", "I64", "F64"}
 _TYPE_COUNT = 44
 _SAMPLE_BLOCKS = 256
@@ -27,12 +26,8 @@ class _Traits(ctypes.Structure):
     )
 
 
-def _function(name, result, *arguments):
-    return ctypes.CFUNCTYPE(result, *arguments)((name, _GGML))
-
-
 def _traits(number):
-    return _function("ggml_get_type_traits", ctypes.POINTER(_Traits), ctypes.c_int)(number)[0]
+    return bound("ggml_get_type_traits", ctypes.POINTER(_Traits), ctypes.c_int)(number)[0]
 
 
 class WeightType(NamedTuple):
@@ -49,7 +44,7 @@ class WeightType(NamedTuple):
         importance, pointer, count = np.ones(width, np.float32), ctypes.c_void_p, ctypes.c_int64
         types = ctypes.c_size_t, ctypes.c_int, pointer, pointer, count, count, count, pointer
         rows = 0, values.size // width, width
-        _function("ggml_quantize_chunk", *types)(
+        bound("ggml_quantize_chunk", *types)(
             self.number, values.ctypes.data, data.ctypes.data, *rows, importance.ctypes.data
         )
         return data

@@ -52,7 +52,6 @@ class Placer:
         self._sizer = sizer
 
     def place(self, plan: LoadPlan) -> Placed:
-        plan = plan.with_config(long_head_batches=False)
         placed = _with_images(self._with_long_head_batches(self._with_snapshots(plan), plan))
         if plan.needs_whole_images and not placed.plan.reads_images:  # A shorter batch will do.
             return self._with_snapshots(plan.with_config(images="off"))
@@ -61,6 +60,9 @@ class Placer:
     def _with_long_head_batches(self, placed: Placed, asked: LoadPlan) -> Placed:
         """On a GPU they prefill faster. They too take neither the headroom nor another GPU."""
         heads = (spec for spec in asked.drafters.specs if isinstance(spec, HeadSpec))
+        if asked.config.long_head_batches is not None:
+            return placed
+        placed = placed._replace(plan=placed.plan.with_config(long_head_batches=False))
         if not asked.machine.gpus or all(head.wiring.is_nextn for head in heads):
             return placed
         asked = asked.with_config(long_head_batches=True)

@@ -101,7 +101,7 @@ class Layout:
             snapshots,
             slots,
             config.checkpoints,
-            long_head_batches=config.long_head_batches,
+            long_head_batches=bool(config.long_head_batches),
             expert_cpu_share=config.expert_cpu_share,
         )
 

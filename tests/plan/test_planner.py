@@ -203,3 +203,12 @@ def test_the_wired_limit_is_offered_only_where_it_helps():
     raised = best_with_wired_limit(*parse_flags(), machine(unified=24, device="M3 Max"))
     assert raised.wired_limit_command and not raised.fits
     assert best_with_wired_limit(*parse_flags(), machine(24)) is None
+
+
+def test_a_head_prefills_in_full_batches_only_where_that_leaves_the_headroom():
+    def head_batch(on):
+        plan = Planner().place(plan_for(on, "qwen3-8b", "auto")).plan
+        assert Planner().fits(plan)
+        return plan.drafters.specs[0].wiring.layout(plan.layout(plan.target)).batch
+
+    assert (head_batch(machine(24)), head_batch(machine(9))) == (512, 64)

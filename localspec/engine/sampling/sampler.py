@@ -73,12 +73,9 @@ class Sampler:
 
     def margin(self, logits: Logits, position: int) -> float:
         logits = self._adjust(logits, (), (), self.constraint)
-        ids, _, _, cut = self._candidates(logits, position)
-        kept = (
-            [each for at, each in enumerate(ids) if at == len(cut.ids) or cut.keeps(at)]
-            if cut
-            else []
-        )
+        cut = Truncation(logits, self._settings)
+        kept = [token for place, token in enumerate(cut.ids) if cut.keeps(place)]
+        kept = list({*kept, self._sample(logits, position)})
         if len(kept) < 2:
             kept = np.argpartition(logits, -2)[-2:].tolist()
         *_, second, first = sorted(self._noisy(logits[kept].tolist(), kept, position))
@@ -89,11 +86,11 @@ class Sampler:
             best = int(logits.argmax())
             checked_score(logits.item(best))
             return best
-        ids, _, winner, _ = self._candidates(logits, position)
+        ids, _, winner = self._candidates(logits, position)
         return ids[winner]
 
     def _propose(self, scores: Scores, position: int, alternatives: int) -> list[tuple[int, float]]:
-        ids, noisy, winner, _ = self._candidates(scores, position, NEAR_TOP)
+        ids, noisy, winner = self._candidates(scores, position, NEAR_TOP)
         best = max(noisy)
         weights = [math.exp(score - best) for score in noisy]
         total = sum(weights)
@@ -103,19 +100,17 @@ class Sampler:
 
     def _candidates(
         self, scores: Scores, position: int, depth: float = 0.0
-    ) -> tuple[list[int], list[float], int, Truncation | None]:
+    ) -> tuple[list[int], list[float], int]:
         """Return the likely tokens, their scores with noise, and the place of the one that wins."""
         if self._settings.temperature == 0:
-            return *likeliest(scores, _GREEDY_SHORTLIST, depth), 0, None
+            return *likeliest(scores, _GREEDY_SHORTLIST, depth), 0
         cut = Truncation(scores, self._settings, depth)
         ids, noisy = cut.ids, self._noisy(cut.logits, cut.ids, position)
-        if (
-            cut.has_tail
-            and (token := cut.tail_winner(Noise(self.seed, position), max(noisy))) is not None
-        ):
-            noisy += self._noisy([whole_row(scores).item(token)], [token], position)
-            return [*ids, token], noisy, len(ids), cut
-        return ids, noisy, cut.winner(noisy), cut
+        token = cut.tail_winner(Noise(self.seed, position), max(noisy)) if cut.has_tail else None
+        if token is None:
+            return ids, noisy, cut.winner(noisy)
+        noisy += self._noisy([whole_row(scores).item(token)], [token], position)
+        return [*ids, token], noisy, len(ids)
 
     def _noisy(self, logits: list[float], ids: list[int], position: int) -> list[float]:
         """A score is logit / T + noise, multiplied through by T so that it holds at T = 0 too."""

@@ -43,10 +43,9 @@ class Truncation:
     def keeps(self, place: int) -> bool:
         """Say whether this token of the head may be sampled."""
         top, top_p = self._top, self._settings.top_p
-        if self.logits[place] < top - self._reach:
-            return False
-        if not place or top_p >= 1:
-            return True
+        is_in_reach = not place or self.logits[place] >= top - self._reach
+        if not (place and is_in_reach and top_p < 1):
+            return is_in_reach
         weights = [math.exp(logit - top) for logit in self.logits]
         ahead = sum(weights[:place])
         # The head's own weight nearly always settles it, and spares a second pass over the row.
