@@ -51,8 +51,8 @@ bool supports_op(ggml_backend_dev_t device, const ggml_tensor* op) {
     if (ggml_op_is_empty(op->op) || std::none_of(op->src, op->src + GGML_MAX_SRC, is_here))
         return plain_device.supports_op(device, op);
     if (op->op == GGML_OP_MUL_MAT || op->op == GGML_OP_MUL_MAT_ID) return true;
-    if (op->op == GGML_OP_GET_ROWS && std::strcmp(op->src[0]->name, "token_embd.weight") == 0)
-        return true;
+    const ggml_tensor* table = op->op == GGML_OP_GET_ROWS ? op->src[0] : nullptr;
+    if (table && std::strcmp(table->name, "token_embd.weight") == 0) return true;
     // The loader asks about nameless operations. A graph's nodes all have names, and each of them
     // can run, if need be on a tensor that was unpacked.
     return op->name[0] != 0;
