@@ -24,6 +24,8 @@ from localspec.engine.spec_decode.reproducible import ReproduciblePolicy
 from localspec.engine.spec_decode.rollback import MAX_REPLAY_TOKENS
 from localspec.runtime.batch_part import Part
 
+_EARLY_STEPS = 16  # In these a drafter usually wakes, and that must not come a step late.
+
 ReplyObserver = Callable[[abc.Sequence[int], abc.Sequence[int], str], None]
 
 
@@ -97,8 +99,9 @@ class Sequence:
         return Part(batch, len(rows), branches)
 
     def look_ahead(self) -> None:
-        """Prepare the next step. If a GPU leaves time for this, it is called before `verify`."""
-        self._activated = self.policy.activate(self.tokens, self.budget(self._share))
+        """Prepare the next step while a GPU computes this one."""
+        if self.statistics.steps > _EARLY_STEPS:
+            self._activated = self.policy.activate(self.tokens, self.budget(self._share))
 
     def verify(self, logits: Logits) -> list[int]:
         """Sample from the target's rows, up to the first token that the draft missed."""
@@ -172,9 +175,9 @@ class Sequence:
         """Yield an event before each batch of a prefill, and None before each decoding step."""
         yield from self._prefill_prompt()
         while True:
-            if self._activated is None:
-                self.look_ahead()
             activated, self._activated = self._activated, None
+            if activated is None:
+                activated = self.policy.activate(self.tokens, self.budget(self._share))
             if activated:
                 yield from self._prefill_drafters(activated)
             yield None

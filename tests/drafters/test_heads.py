@@ -222,7 +222,7 @@ def draft_on_a_flat_curve(pair, monkeypatch):
     """A scripted clock makes the target slow, so that the head is worth asking."""
     clock, decode = Clock(), pair.slots[0].decode
 
-    def timed(tokens, outputs, branches=()):
+    def timed(tokens, outputs, branches=(), meanwhile=None):
         clock.now += costs(FLAT).seconds(len(tokens) + len(branches), 0)
         return decode(tokens, outputs, branches)
 

@@ -69,8 +69,8 @@ def test_a_cancelled_request_frees_its_slot_within_a_step(pair, prompt_length):
 def test_a_step_that_fails_costs_only_the_requests_in_it(pair, monkeypatch):
     decode, calls = pair.context.decode, count()
 
-    def failing_once(parts):
-        logits = decode(parts)
+    def failing_once(*arguments):
+        logits = decode(*arguments)
         if next(calls) == 4:
             raise MemoryError
         return logits
