@@ -29,7 +29,7 @@ _LEFT_OUT = re.compile(
     "anthropic|ast-serialize|greenlet|grimp|hf-xet|import-linter|librt|mypy.*|ollama|openai|pip"
     "|playwright|pyarrow|ruff|tokenizers|types-.*"
 )
-_UNUSED_SOURCE = re.compile(r"vendor/llama\.cpp/(examples|benches|docs|models|tests)/|.*\.git/")
+_UNUSED_SOURCE = re.compile(r"vendor/llama\.cpp/(examples|benches|docs|models|tests)/|.*\.git(/|$)")
 _PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 32))]
 
 

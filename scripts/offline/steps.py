@@ -6,12 +6,15 @@ leaves its output in offline/results.
 """
 
 import argparse
+import ctypes
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
 import venv
+from contextlib import suppress
 from pathlib import Path
 
 PYTHON = "3.12"
@@ -28,10 +31,34 @@ _BUILD_OPTIONS = (
 _CUDA_OPTIONS = ("-DGGML_CUDA=ON", "-DCMAKE_CUDA_ARCHITECTURES=native")
 
 
+def driver_options():
+    """A toolkit may lack the stub of the driver, and CMake may not find the driver itself."""
+    with suppress(OSError):
+        ctypes.CDLL("libcuda.so.1")
+    loaded = re.findall(r"/.*/libcuda\.so.*", Path("/proc/self/maps").read_text())
+    return [f"-DCUDA_cuda_driver_LIBRARY={path}" for path in loaded[:1]]
+
+
+def cublas_options():
+    """Where the toolkit is nvcc alone, take the cuBLAS that PyTorch has brought to this Python."""
+    toolkit = Path(shutil.which("nvcc") or "").resolve().parents[1:2]
+    libraries = (each for at in sys.path for each in Path(at).glob("nvidia/*/lib/libcublas.so.*"))
+    library = next(libraries, None)
+    if not library or any((each / "include" / "cublas_v2.h").exists() for each in toolkit):
+        return []
+    (headers := OWN / "cublas").mkdir(exist_ok=True)
+    for header in library.parents[1].glob("include/cublas*.h"):  # The others are the toolkit's.
+        shutil.copy2(header, headers)
+    light = library.with_name(library.name.replace("cublas", "cublasLt"))
+    paths = f"-DCUDA_cublas_LIBRARY={library}", f"-DCUDA_cublasLt_LIBRARY={light}"
+    return [*paths, f"-DCMAKE_CUDA_FLAGS=-I{headers}"]
+
+
 def steps(*, rehearsal):
     """Return the commands of each. All but the builds may fail without stopping the others."""
     python, jobs = ENVIRONMENT / "bin" / "python", f"-j{len(os.sched_getaffinity(0))}"
-    options = [*_BUILD_OPTIONS, *(() if rehearsal else _CUDA_OPTIONS)]
+    options = [*_BUILD_OPTIONS]
+    options += [] if rehearsal else [*_CUDA_OPTIONS, *driver_options(), *cublas_options()]
     options += os.environ.get("CMAKE_ARGS", "").split()
     # One test downloads its weights. Without a GPU, the others can only be imported.
     pytest = [python, "-m", "pytest", "--gpu", "--verbose", "-rP", "-k", "not published"]
@@ -84,7 +111,7 @@ def take(name, commands, variables):
 
 
 def main():
-    names = list(steps(rehearsal=False))
+    names = list(steps(rehearsal=True))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("steps", nargs="*", help=f"the starts of any of: {', '.join(names)}")
     parser.add_argument("--rehearsal", action="store_true", help="on the CPU, with small models")
