@@ -80,4 +80,5 @@ def _run_here(name: str, folder: Path) -> Result:
 
 if __name__ == "__main__":
     for each in sys.argv[2:]:
-        print("\n" + msgspec.json.encode(_run_here(each, Path(sys.argv[1]))).decode(), flush=True)
+        result = msgspec.json.encode(_run_here(each, Path(sys.argv[1])))
+        os.write(sys.stdout.fileno(), b"\n" + result + b"\n")

@@ -36,7 +36,8 @@ checks.CHECKS = {
 """
 
 
-def test_every_check_passes_and_nothing_is_stored_or_named(home):
+def test_every_check_passes_and_nothing_is_stored_or_named(home, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")  # as for a pipe on Windows
     result = run("doctor", "--self-test")
     assert result.returncode == 0, result.stdout
     assert result.stdout.count(" ok ") == len(CHECKS) and "No problems found." in result.stdout
