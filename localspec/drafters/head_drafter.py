@@ -20,13 +20,13 @@ from localspec.engine.decoder import Clock, shared_prefix
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.acceptance import Weight
 from localspec.engine.spec_decode.drafter import (
-    SHORT_BACKLOG,
     DraftToken,
     ProposeCost,
     draft_token_from,
 )
 from localspec.reporting import Advance
 from localspec.runtime.image_tokens import is_text
+from localspec.runtime.layout import SHORT_BACKLOG
 from localspec.runtime.scores import Scores, whole_row
 from localspec.runtime.state_log import StateLog, States
 

@@ -40,6 +40,10 @@ class Placed(NamedTuple):
     def has_headroom(self) -> bool:
         return self.footprint.fits(self.plan.machine.with_headroom)
 
+    def is_free_beside(self, leaner: "Placed") -> bool:
+        """Say whether it takes neither the headroom nor a GPU more than `leaner` does."""
+        return self.has_headroom and len(self.plan.holders) <= len(leaner.plan.holders)
+
     @property
     def workers_in_use(self) -> int:
         return sum(self.plan.machine.gpus[index].is_remote for index in self.plan.holders)
@@ -67,8 +71,7 @@ class Placer:
             return placed
         asked = asked.with_config(long_head_batches=True)
         long = self._on_best_devices(asked, placed.plan.config.snapshots or 0)
-        is_free = long.has_headroom and len(long.plan.holders) <= len(placed.plan.holders)
-        return long if is_free else placed
+        return long if long.is_free_beside(placed) else placed
 
     def _with_snapshots(self, plan: LoadPlan) -> Placed:
         """Snapshots beyond the fewest take neither the headroom nor another GPU."""
@@ -76,7 +79,7 @@ class Placer:
         least = self._on_best_devices(plan, fewest)
         for snapshots in more if least.has_headroom else ():
             placed = self._on_best_devices(plan, snapshots)
-            if placed.has_headroom and len(placed.plan.holders) <= len(least.plan.holders):
+            if placed.is_free_beside(least):
                 return placed
         return least
 

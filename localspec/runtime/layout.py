@@ -14,7 +14,7 @@ _ADAPTIVE_ROWS = 32  # An adaptive policy verifies at most so many rows in a ste
 # A head other than MTP needs room for the logits of every row. It gives out at most so many rows
 # at once, and that is its batch where the memory is short.
 HEAD_ROWS = 64
-_LONGEST_CATCH_UP = 9  # rows: a short backlog, and the newest token
+SHORT_BACKLOG = 8  # So many skipped tokens join the next proposal's batch, and need no prefill.
 _LOG_BYTES = 128 * 2**20  # of the target's hidden states, for each head, over all slots
 FINAL_STATE = -1  # in place of a layer: the state that llama.cpp calls nextn
 SHORTLIST = 40  # tokens, as many as sampling keeps by default
@@ -117,7 +117,7 @@ class Wiring:
     """Its graph gives its own state for each row of a batch, and not only for each output."""
     is_nextn: bool = False
     """llama.cpp runs it as a model's own "nextn" layers, which read the final state."""
-    scored_rows: int = _LONGEST_CATCH_UP
+    scored_rows: int = SHORT_BACKLOG + 1  # with the newest token
     """The logits of so many rows of a batch may be read."""
 
     def layout(self, target: Layout) -> Layout:

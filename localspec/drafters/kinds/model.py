@@ -18,13 +18,13 @@ from localspec.engine.decoder import (
 )
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.drafter import (
-    SHORT_BACKLOG,
     DraftToken,
     ProposeCost,
     draft_token_from,
 )
 from localspec.models.gguf.shape import Shape
 from localspec.models.info import ModelInfo
+from localspec.runtime.layout import SHORT_BACKLOG
 from localspec.runtime.scores import Scores
 
 if TYPE_CHECKING:  # Planning must not load llama.cpp.

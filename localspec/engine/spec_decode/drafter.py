@@ -10,7 +10,6 @@ from localspec.errors import LocalspecError
 from localspec.runtime.scores import Scores
 
 GAP = 2**32 - 1  # This token parts the texts that lookup searches. It is never proposed.
-SHORT_BACKLOG = 8  # So many skipped tokens join the next proposal's batch, and need no prefill.
 _ALTERNATIVES = 2  # A later choice of a model is seldom likely enough to be worth a row.
 
 

@@ -29,8 +29,9 @@ def detect() -> Machine:
 
 def free_on_gpus() -> int:
     """Ask afresh, unlike `detect`."""
+    cards, ram = find_cards(), limits.ram()
     now = (devices.describe(device.handle) for device in devices.gpus())
-    return sum(_usable_gpu(device, find_cards(), limits.ram()).free for device in now)
+    return sum(_usable_gpu(device, cards, ram).free for device in now)
 
 
 def _usable_gpu(device: Device, cards: Sequence[Card], ram: tuple[int, int]) -> Gpu:
