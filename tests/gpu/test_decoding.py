@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from localspec.engine.spec_decode.policy import FixedPolicy
 from localspec.models import generated
 from localspec.runtime import native
 from localspec.runtime.layout import SHORTLIST
@@ -15,7 +16,6 @@ from localspec.runtime.outputs import logits_of
 from localspec.selftest.checks import (
     CHECKS,
     MARGIN,
-    drafts_keep_the_reply,
     placements_agree,
     write_experts,
 )
@@ -25,7 +25,7 @@ from testkit.devices import layer_devices
 from testkit.heads import NORMS_OF_3_1, assistant, dflash, eagle, load, mtp, two_turns, watch
 from testkit.pairs import load_pair
 from testkit.scripted import Outcome
-from testkit.steering import reply
+from testkit.steering import Spoiling, assert_plain, drafter_of, reply
 
 HEADS = {
     "mtp": mtp,
@@ -92,9 +92,41 @@ def test_an_mtp_head_beside_offloaded_layers(tmp_path):
     assert max(errors.values()) < MARGIN
 
 
-@pytest.mark.parametrize("flags", [{"draft_device": "cpu"}, {"gpu_layers": 4}], ids=str)
-def test_a_draft_models_wrong_tokens_are_rolled_back_across_devices(tmp_path, flags):
-    print(drafts_keep_the_reply(tmp_path, "llama", "model", **flags))
+@pytest.mark.parametrize(
+    ("architecture", "length", "flags"),
+    [
+        ("llama", 3, {}),
+        ("llama", 3, {"draft_device": "cpu"}),
+        ("llama", 3, {"gpu_layers": 4}),
+        ("qwen35", 3, {}),  # It has snapshots.
+        ("qwen3next", 3, {}),  # It has only checkpoints.
+        ("gemma4", 3, {}),
+    ],
+    ids=str,
+)
+def test_a_draft_models_wrong_tokens_are_rolled_back(tmp_path, architecture, length, flags):
+    path, prompt = generated.target(architecture).write(tmp_path / "m.gguf"), text_of(64)
+    with load_pair(path, path, length=length, threads=1, **flags) as pair:
+        pair.engine.policy = FixedPolicy(length, None, [Spoiling(drafter_of(pair), 0.5)])
+        pair.engine.reproducible = None
+        first = reply(pair, prompt, 40)
+        later = [*prompt[:-4], *first.tokens[-10:], *text_of(20, seed=1)]
+        second = reply(pair, later, 20)
+    assert 0.1 < first.statistics.acceptance_rate < 0.9 and second.statistics.cached_tokens > 50
+    with load_pair(path, gpu_layers=0) as on_cpu:
+        assert_plain(on_cpu, prompt, first.tokens, MARGIN)
+        assert_plain(on_cpu, later, second.tokens, MARGIN)
+
+
+def test_lookup_keeps_the_answer(tmp_path):
+    path = generated.target("llama", context=0.1).write(tmp_path / "m.gguf")
+    with load_pair(path, "lookup", length=3) as pair:
+        prompt = text_of(20)
+        prompt += [*reply(pair, prompt, 30).tokens, *prompt]
+        outcome = reply(pair, prompt, 40)
+    assert outcome.statistics.drafted > 10
+    with load_pair(path, gpu_layers=0) as on_cpu:
+        assert_plain(on_cpu, prompt, outcome.tokens, MARGIN)
 
 
 @pytest.mark.parametrize("name", ["mtp", "eagle3", "dflash"])
