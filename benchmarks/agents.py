@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from localspec.server.coding_tools import CODING_TOOLS, Endpoint
-from testkit.in_process import InProcess
+from testkit.clients.in_process import InProcess
 
 NAME, BEFORE, AFTER = "settings.py", "TIMEOUT = 30\n", "TIMEOUT = 60\n"
 TASK = "Read the file {path}, and then edit it so that TIMEOUT is 60."

@@ -5,14 +5,14 @@ import random
 from collections import defaultdict
 from pathlib import Path
 
-from localspec.chat.conversation import Message
-from localspec.chat.prompt import PromptBuilder
 from localspec.chat.session import ChatSession
-from localspec.chat.template import ChatTemplate
 from localspec.engine.request import Request
 from localspec.engine.sampling.params import Sampling
 from localspec.llm.pair import Pair
+from localspec.messages.conversation import Message
 from localspec.models.resolve import obtain
+from localspec.pipeline.prompt import PromptBuilder
+from localspec.pipeline.template import ChatTemplate
 from localspec.plan.prepare import prepare
 from localspec.prompts.reader import read_cases
 from localspec.ui.terminal.reporter import TerminalReporter

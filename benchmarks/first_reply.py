@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from testkit.wheel_index import wheel_index, write_wheel
+from testkit.surroundings.wheel_index import wheel_index, write_wheel
 
 ROOT = Path(__file__).parents[1]
 

@@ -32,9 +32,9 @@ from localspec.models.gguf.writer import Planned
 from localspec.models.info import ModelInfo
 from localspec.plan.hardware.detect import detect
 from localspec.reporting import MIB
+from testkit.models.skeleton import architecture_of, random_tensor
+from testkit.models.weight_types import WEIGHT_TYPES
 from testkit.plans import parse_flags
-from testkit.skeleton import architecture_of, random_tensor
-from testkit.weight_types import WEIGHT_TYPES
 
 LAYER_WEIGHT, TOP_LOGIT = 0.1, 24
 SURE_AND_WRONG, UNSURE = 0.12, 0.13  # shares of a drafter's proposals

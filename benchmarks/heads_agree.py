@@ -16,9 +16,9 @@ from race import race
 from localspec.models import generated
 from localspec.models.generated.heads import BLOCK, MASK
 from localspec.selftest.steering import text_of
+from testkit.models.variants import Eagle, split_off_mtp
 from testkit.pairs import load_pair
 from testkit.scripted import Outcome
-from testkit.variants import Eagle, split_off_mtp
 
 PROMPTS, REPLY_TOKENS = [text_of(40, seed) for seed in range(5)], 40
 _ROW = re.compile(r"(\d+): id = +(\d+) .*pos = +(\d+), .*output = (\d)")

@@ -11,9 +11,9 @@ import httpx2
 from llama_server import Server
 from race import SLICE_SECONDS, Lane
 
-from localspec.server.listener import Listener
-from localspec.server.loading import ModelSettings
+from localspec.server.models.loading import ModelSettings
 from localspec.server.service import Service
+from localspec.server.transport.listener import Listener
 from localspec.ui.live.server_view import ServerView
 from localspec.ui.terminal.reporter import TerminalReporter
 

@@ -24,7 +24,7 @@ from localspec.models import generated
 from localspec.models.catalog.entries import load_catalog
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
-from localspec.runtime.quantize import quantize
+from localspec.runtime.library.quantize import quantize
 from localspec.selftest.steering import text_of
 from testkit.plans import parse_flags
 from testkit.scripted import Outcome

@@ -16,8 +16,8 @@ from pathlib import Path
 import httpx2
 from race import SLICE_SECONDS, Lane
 
-from localspec.runtime.native import VERSION
-from testkit.upstream import FOLDER, source_archive
+from localspec.runtime.library.native import VERSION
+from testkit.models.upstream import FOLDER, source_archive
 
 BUILD_OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",

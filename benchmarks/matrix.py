@@ -18,8 +18,8 @@ import short_replies
 import step_costs
 import versus_peers
 
-from localspec.runtime import devices, native
-from testkit.weight_types import WEIGHT_TYPES
+from localspec.runtime.library import devices, native
+from testkit.models.weight_types import WEIGHT_TYPES
 
 BY_MODEL = {"requests": versus_peers, "short": short_replies, "routes": routes}
 

@@ -16,8 +16,8 @@ import msgspec
 
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.gguf.shape import Experts
-from testkit.devices import predicted_and_allocated, worker
-from testkit.skeleton import architecture_of, write_skeleton
+from testkit.models.skeleton import architecture_of, write_skeleton
+from testkit.surroundings.devices import predicted_and_allocated, worker
 
 CASES = {
     "llama-3.2-1b": [{}, {"kv_type": "q8_0"}, {"gpu_layers": 9}],

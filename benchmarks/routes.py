@@ -16,7 +16,7 @@ from localspec.models.projector import read_projector
 from localspec.models.resolve import obtain
 from localspec.plan.hardware.detect import detect
 from localspec.reporting import Reporter
-from testkit import minilm
+from testkit.models import minilm
 from testkit.plans import parse_flags
 
 _SOURCE = Path(statistics.__file__).read_text(encoding="utf-8")

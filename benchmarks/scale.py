@@ -109,7 +109,7 @@ def prompts(model):
 
 def headers(_model):
     sys.path.insert(0, str(Path(__file__).parents[1]))
-    from testkit.upstream import vocabulary_files
+    from testkit.models.upstream import vocabulary_files
 
     seconds = {}
     for name, path in vocabulary_files().items():

@@ -19,7 +19,7 @@ import httpx2
 import psutil
 
 from localspec.reporting import MIB
-from testkit.serving import Server
+from testkit.clients.serving import Server
 
 REQUESTS, CLIENTS, SLOTS = 500, 8, 4
 OTHERS_SHARE = 0.05

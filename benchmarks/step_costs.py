@@ -25,8 +25,8 @@ from localspec.runtime.context import Context
 from localspec.runtime.layout import Layout
 from localspec.runtime.model import Model
 from localspec.ui.terminal.reporter import TerminalReporter
-from testkit.skeleton import architecture_of, write_skeleton
-from testkit.weight_types import WEIGHT_TYPES
+from testkit.models.skeleton import architecture_of, write_skeleton
+from testkit.models.weight_types import WEIGHT_TYPES
 
 TEXT = Path(statistics.__file__).read_text(encoding="utf-8")
 BATCH = 128

@@ -14,8 +14,8 @@ from pathlib import Path
 from common import GREEDY, REPLY_TOKENS, open_pair
 from llama_server import Server
 
-from localspec.chat.conversation import Message
-from localspec.chat.prompt import open_prompts
+from localspec.messages.conversation import Message
+from localspec.pipeline.prompt import open_prompts
 from localspec.prompts.reader import read_cases
 from localspec.reporting import Reporter
 from testkit.pairs import switch

@@ -16,8 +16,8 @@ from statistics import median
 
 from localspec.models.resolve import obtain
 from localspec.reporting import Reporter
-from testkit.commands import run
-from testkit.serving import Server
+from testkit.clients.commands import run
+from testkit.clients.serving import Server
 
 ROUNDS = 3
 

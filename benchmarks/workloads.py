@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from common import PROMPTS, REPLY_TOKENS, spec_bench_sample
 
-from localspec.chat.conversation import Message, ToolCall
-from localspec.chat.processor import RequestProcessor
-from localspec.chat.prompt import open_prompts
-from localspec.chat.request import ChatRequest
-from localspec.chat.tools.tool import Tool
 from localspec.engine.request import Request
+from localspec.messages.conversation import Message, ToolCall
+from localspec.pipeline.processor import RequestProcessor
+from localspec.pipeline.prompt import open_prompts
+from localspec.pipeline.request import ChatRequest
+from localspec.pipeline.tools.tool import Tool
 from localspec.reporting import Reporter
 
 TRAFFIC = tomllib.loads(Path(__file__).with_name("agent_traffic.toml").read_text(encoding="utf-8"))

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPException
 from pathlib import Path
 
-from localspec.runtime.installation import LIBRARY_SUFFIX, VERSION
+from localspec.runtime.library.installation import LIBRARY_SUFFIX, VERSION
 from localspec.setup.archive import LLAMA_COMMIT
 from scripts import compilers, ggml_headers
 

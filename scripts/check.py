@@ -10,7 +10,7 @@ from localspec.errors import LocalspecError
 from localspec.plan.hardware.cards import find_cards
 from localspec.plan.hardware.machine import CPU, VULKAN
 from localspec.plan.hardware.probe import search_path_with
-from localspec.runtime.installation import VERSION, is_installed
+from localspec.runtime.library.installation import VERSION, is_installed
 from localspec.setup.installer import Requirements, present, set_up
 from localspec.ui.terminal.reporter import TerminalReporter
 from scripts import old_lavapipe

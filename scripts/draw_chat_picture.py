@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from testkit.commands import Terminal
+from testkit.clients.commands import Terminal
 
 PICTURE = Path(__file__).parents[1] / "docs" / "chat.png"
 ARGUMENTS = ("chat", "smollm2-1.7b", "--temperature", 0, "--tint", "--no-save")

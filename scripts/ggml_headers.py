@@ -4,7 +4,7 @@ import tarfile
 import tempfile
 from pathlib import Path, PurePosixPath
 
-from localspec.runtime.installation import VERSION
+from localspec.runtime.library.installation import VERSION
 from localspec.setup import archive
 
 _PATTERNS = ("ggml/include/*.h", "ggml/src/*.h", "ggml/src/ggml-cpu/*.h")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from scripts import build_kernels, compilers
-from testkit.weight_types import WEIGHT_TYPES, WeightType
+from testkit.models.weight_types import WEIGHT_TYPES, WeightType
 
 SOURCE = Path(__file__).parents[1] / "tests" / "kernels" / "driver.cpp"
 UNPACKED, PACKED, PACKED_AND_UNPACKED = range(3)

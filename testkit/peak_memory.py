@@ -17,8 +17,8 @@ from localspec.engine.sampling.params import Sampling
 from localspec.llm.pair import Pair
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
+from testkit.models.vision import picture
 from testkit.plans import parse_flags
-from testkit.vision import picture
 
 DRAFT_TOKENS = 7  # A fixed length makes the draft model read the whole context too.
 REPLY_TOKENS = 48

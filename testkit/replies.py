@@ -3,16 +3,16 @@
 import json
 from functools import cache
 
-from localspec.chat.conversation import Message
-from localspec.chat.output import joined, whole_calls
-from localspec.chat.processor import RequestProcessor
-from localspec.chat.prompt import PromptBuilder
-from localspec.chat.request import ChatRequest
-from localspec.chat.template import ChatTemplate
 from localspec.engine.events import Piece
 from localspec.engine.request import Request
+from localspec.messages.conversation import Message
 from localspec.models.chatml import CHATML
-from testkit.upstream import templates
+from localspec.pipeline.output import joined, whole_calls
+from localspec.pipeline.processor import RequestProcessor
+from localspec.pipeline.prompt import PromptBuilder
+from localspec.pipeline.request import ChatRequest
+from localspec.pipeline.template import ChatTemplate
+from testkit.models.upstream import templates
 
 QUESTION = Message("user", "Save it, please.")
 # docs/chat.md lists these. Each has what its refusal mentions.

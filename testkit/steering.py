@@ -3,7 +3,7 @@
 import random
 from types import SimpleNamespace
 
-from localspec.runtime.scores import whole_row
+from localspec.runtime.batches.scores import whole_row
 from localspec.selftest.steering import SAMPLING, Steered, first_departure, other_than
 from testkit.scripted import Outcome
 

@@ -1,7 +1,7 @@
 """A benchmark's replies, on a scripted clock."""
 
-from localspec.bench.measurements import MethodResult
 from localspec.engine.events import Statistics, Step
+from localspec.measure.measurements import MethodResult
 
 
 def reply(steps, tokens=None, *, drafter="d", first=1.0, prefill=2.0, pauses=None):

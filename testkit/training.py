@@ -5,13 +5,13 @@ from contextlib import ExitStack, closing
 
 import torch
 
-from localspec.chat.prompt import open_prompts
 from localspec.llm.loader import load_context, start_threads
+from localspec.messages.case import Case
 from localspec.models.generated.heads import TAPS
 from localspec.models.generated.targets import VOCABULARY, WIDTH
 from localspec.models.gguf.local import open_model
+from localspec.pipeline.prompt import open_prompts
 from localspec.plan.prepare import prepare
-from localspec.prompts.case import Case
 from localspec.reporting import Reporter
 from localspec.runtime.layout import Wiring
 from localspec.train.data.features import Features, channel_scales

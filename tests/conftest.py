@@ -10,9 +10,9 @@ from hypothesis import settings
 import localspec
 from localspec.models.resolve import obtain
 from localspec.reporting import Reporter
-from testkit.hub import LoopbackHub
+from testkit.models.tiny import write_tiny_model
 from testkit.pairs import home_at, published
-from testkit.tiny import write_tiny_model
+from testkit.surroundings.hub import LoopbackHub
 
 # Started in the background, pytest inherits an ignored SIGINT, and so would the commands it runs.
 signal.signal(signal.SIGINT, signal.default_int_handler)

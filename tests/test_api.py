@@ -4,7 +4,7 @@ import pytest
 
 from localspec.api import LocalspecError, load
 from localspec.models.generated.tokenizer import TOKENS
-from testkit.commands import run_json
+from testkit.clients.commands import run_json
 
 
 def test_a_reply_streams_with_its_statistics_and_is_the_command_lines(tiny, capfd):

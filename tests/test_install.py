@@ -17,9 +17,9 @@ from pathlib import Path
 import pytest
 
 from localspec import __version__
-from localspec.runtime.installation import PACKAGE
-from localspec.runtime.kernels import in_use
-from testkit.commands import linux_only, run_json
+from localspec.runtime.library.installation import PACKAGE
+from localspec.runtime.library.kernels import in_use
+from testkit.clients.commands import linux_only, run_json
 
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]

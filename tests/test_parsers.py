@@ -12,12 +12,12 @@ import typer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from localspec.chat.storage.saved import load_chat
 from localspec.cli.options import memory_size
 from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.spec_decode.drafter import DraftToken
 from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.errors import LocalspecError
+from localspec.messages.saved_chat import load_chat
 from localspec.models.catalog import entries
 from localspec.models.convert.eagle_config import parse_config
 from localspec.models.convert.safetensors import read_listing

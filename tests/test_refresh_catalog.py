@@ -6,7 +6,7 @@ from pathlib import Path
 
 from localspec.models.catalog.entries import bundled_path, load_catalog
 from localspec.reporting import GIB
-from testkit.skeleton import write_skeleton
+from testkit.models.skeleton import write_skeleton
 
 SCRIPT = Path(__file__).parents[1] / "scripts" / "refresh_catalog.py"
 STALE = """\

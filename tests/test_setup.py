@@ -18,14 +18,15 @@ from localspec.errors import LocalspecError
 from localspec.plan.hardware.cards import Card
 from localspec.plan.hardware.probe import Runtime
 from localspec.reporting import Reporter
-from localspec.runtime import windows
+from localspec.runtime.library import windows
 from localspec.setup import installer, source
 from localspec.setup.installer import Requirements, set_up
 from localspec.setup.prebuilt import download_wheel, published_for
-from testkit import nvml, upstream
-from testkit.commands import linux_only
+from testkit.clients.commands import linux_only
+from testkit.models import upstream
 from testkit.pairs import Notices
-from testkit.wheel_index import wheel_index, write_wheel
+from testkit.surroundings import nvml
+from testkit.surroundings.wheel_index import wheel_index, write_wheel
 
 ROOT = Path(__file__).parents[1]
 pytestmark = linux_only

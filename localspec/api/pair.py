@@ -10,13 +10,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from localspec.api.reply import Reply
-from localspec.chat.conversation import Message
-from localspec.chat.efforts import ReasoningLevel
 from localspec.config import LoadConfig
 from localspec.drafters.request import AUTO, DraftRequest
 from localspec.engine.request import Request
 from localspec.errors import LocalspecError
+from localspec.messages.conversation import Message
 from localspec.models.sampling import sampling_for
+from localspec.pipeline.efforts import ReasoningLevel
 from localspec.reporting import Reporter
 from localspec.runtime.layout import MAX_DRAFT_TOKENS
 from localspec.setup.first_use import set_up_if_missing
@@ -59,8 +59,8 @@ class LoadedPair:
     """Use it from one thread at a time. Close it, or use it as a context manager."""
 
     def __init__(self, pair: "Pair", reporter: Reporter) -> None:
-        from localspec.chat.processor import RequestProcessor
-        from localspec.chat.prompt import open_prompts
+        from localspec.pipeline.processor import RequestProcessor
+        from localspec.pipeline.prompt import open_prompts
 
         with ExitStack() as resources:
             self._pair = resources.enter_context(pair)
@@ -99,7 +99,7 @@ class LoadedPair:
         reasoning: str | None = None,
     ) -> Reply:
         """Answer a question, or a list of messages. An unfinished earlier reply is stopped."""
-        from localspec.chat.request import ChatRequest
+        from localspec.pipeline.request import ChatRequest
 
         if self._is_closed:
             raise LocalspecError(f"{self.name} is closed.", "Load it again.")

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from localspec.chat.output import joined
 from localspec.engine.events import FinishReason, Piece, Step
 from localspec.engine.loop import step
+from localspec.pipeline.output import joined
 from localspec.runtime.interrupts import deferred_interrupt
 
 if TYPE_CHECKING:
-    from localspec.chat.processor import PreparedRequest
     from localspec.llm.pair import Pair
+    from localspec.pipeline.processor import PreparedRequest
 
 
 class Reply(Iterator[str]):

@@ -1,1 +1,1 @@
-"""This package measures whether speculation pays. Start with benchmark.py."""
+"""This package chooses a benchmark's prompts, and reports on it. Start with benchmark.py."""

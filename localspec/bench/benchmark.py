@@ -6,12 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from localspec.bench import sweeps
 from localspec.bench.conditions import Conditions, ModelFile, Settings
-from localspec.bench.methods import Method, at_lengths, each_drafter
-from localspec.bench.other_servers import OtherServers
 from localspec.bench.report import Findings, Report
-from localspec.bench.runner import TOO_LONG, Runner
 from localspec.bench.workload import Workload
 from localspec.config import LoadConfig
 from localspec.drafters.request import DraftRequest
@@ -19,10 +15,14 @@ from localspec.engine.request import Request
 from localspec.engine.sampling.params import Sampling
 from localspec.errors import LocalspecError
 from localspec.llm.pair import Pair
+from localspec.measure import sweeps
+from localspec.measure.methods import Method, at_lengths, each_drafter
+from localspec.measure.other_servers import OtherServers
+from localspec.measure.runner import TOO_LONG, Runner
+from localspec.messages.case import Case, numbered
 from localspec.models.resolve import obtain
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.prepare import prepare
-from localspec.prompts.case import Case, numbered
 from localspec.reporting import Reporter, counted
 
 _USUAL_SECONDS, _MOST_ROUNDS = 120.0, 5

@@ -10,7 +10,7 @@ from localspec.models.gguf.filenames import is_gguf_name
 from localspec.models.gguf.local import LocalModel
 from localspec.plan.hardware import limits
 from localspec.plan.hardware.detect import detect
-from localspec.runtime import devices, kernels, native
+from localspec.runtime.library import devices, kernels, native
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ import re
 from dataclasses import replace
 from pathlib import PureWindowsPath
 
-from localspec.bench.measurements import CaseResult, MethodResult
 from localspec.bench.report import Findings
 from localspec.bench.workload import Workload
 from localspec.drafters.request import METHODS
+from localspec.measure.measurements import CaseResult, MethodResult
 from localspec.store.home import user_path
 from localspec.store.privacy import FOLDER, without_private_detail, without_user
 

@@ -5,11 +5,11 @@ from statistics import fmean, median
 from typing import Any
 
 from localspec.bench.conditions import Conditions, ModelFile, Settings
-from localspec.bench.measurements import CaseResult, grouped
-from localspec.bench.methods import MethodInfo
-from localspec.bench.results import ALL, Result, measure
-from localspec.bench.verdict import verdict
 from localspec.drafters.request import NONE
+from localspec.measure.measurements import CaseResult, grouped
+from localspec.measure.methods import MethodInfo
+from localspec.measure.results import ALL, Result, measure
+from localspec.measure.verdict import verdict
 from localspec.reporting import shell_command
 
 _OF_A_PROMPT = (

@@ -9,7 +9,7 @@ from typing import Any
 
 from localspec.bench.workload import Workload
 from localspec.errors import LocalspecError
-from localspec.prompts.case import Case, NoPromptError
+from localspec.messages.case import Case, NoPromptError
 from localspec.prompts.columns import ChosenColumns
 from localspec.prompts.entries import read_entry
 from localspec.prompts.reader import Inputs, Reader

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from localspec.bench.comparison import FEWEST_SAMPLES
 from localspec.bench.report import Report
-from localspec.bench.results import ALL, Result
-from localspec.bench.verdict import ratio_text
 from localspec.drafters.kinds.lookup import LOOKUP
 from localspec.drafters.request import AUTO, NONE
+from localspec.measure.comparison import FEWEST_SAMPLES
+from localspec.measure.results import ALL, Result
+from localspec.measure.verdict import ratio_text
 from localspec.reporting import counted, format_memory, format_size
 
 _POSITIONS_SHOWN = 8

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from localspec.prompts.case import Case
+from localspec.messages.case import Case
 from localspec.prompts.inventory import Inventory
 from localspec.reporting import counted
 

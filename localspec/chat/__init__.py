@@ -1,1 +1,1 @@
-"""This package turns messages into tokens, and tokens into a reply. Start with session.py."""
+"""This package is the terminal chat's state: its turns and its saving. Start with chat.py."""

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from localspec.chat.conversation import Turn
-from localspec.chat.images import MAX_IMAGE_BYTES, Image, NoImageError
-from localspec.chat.length import check_size, most_bytes
 from localspec.chat.typed_text import revealed
 from localspec.errors import LocalspecError, PromptTooLongError, reading
+from localspec.messages.conversation import Turn
+from localspec.messages.images import MAX_IMAGE_BYTES, Image, NoImageError
+from localspec.pipeline.length import check_size, most_bytes
 from localspec.reporting import Reporter
 from localspec.store.folders import FolderTexts
 from localspec.store.home import user_path

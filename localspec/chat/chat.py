@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Self
 
 from localspec.chat.attachments import Attachment, turn_of
-from localspec.chat.conversation import Conversation
-from localspec.chat.images import Image
+from localspec.chat.autosave import Autosave
+from localspec.chat.library import cache_folder, chats_folder
 from localspec.chat.session import Cancelled, ChatSession, Events
 from localspec.chat.settings import Settings
-from localspec.chat.storage.autosave import Autosave
-from localspec.chat.storage.library import cache_folder, chats_folder
-from localspec.chat.storage.saved import SavedChat, Setup
 from localspec.config import LoadConfig
 from localspec.drafters.request import DraftRequest
 from localspec.errors import LocalspecError
 from localspec.llm.cache_files import restore_caches, save_caches
 from localspec.llm.pair import Pair
+from localspec.messages.conversation import Conversation
+from localspec.messages.images import Image
+from localspec.messages.saved_chat import SavedChat, Setup
 from localspec.models.library.known_paths import remember_path
 from localspec.models.names import NamedModel, resolve
 from localspec.models.projector import require_projector

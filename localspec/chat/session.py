@@ -5,9 +5,15 @@ from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import cache, partial
 
-from localspec.chat.conversation import Conversation, Turn
-from localspec.chat.output import OutputParser, joined
-from localspec.chat.prompt import (
+from localspec.chat.library import recent_answers
+from localspec.engine.events import Event, Finished, Piece, Statistics, Step
+from localspec.engine.request import Request
+from localspec.engine.spec_decode.drafter import GAP
+from localspec.errors import PromptTooLongError
+from localspec.llm.pair import Pair
+from localspec.messages.conversation import Conversation, Turn
+from localspec.pipeline.output import OutputParser, joined
+from localspec.pipeline.prompt import (
     LATER_MESSAGE,
     Prompt,
     fits,
@@ -15,12 +21,6 @@ from localspec.chat.prompt import (
     reply_reserve,
     warn_of_missing_switch,
 )
-from localspec.chat.storage.library import recent_answers
-from localspec.engine.events import Event, Finished, Piece, Statistics, Step
-from localspec.engine.request import Request
-from localspec.engine.spec_decode.drafter import GAP
-from localspec.errors import PromptTooLongError
-from localspec.llm.pair import Pair
 from localspec.reporting import Reporter
 
 Cancelled = Callable[[], bool]

@@ -7,12 +7,12 @@ from typing import Annotated, Self
 import msgspec
 from msgspec import Meta
 
-from localspec.chat.efforts import ReasoningLevel
 from localspec.engine.request import Request
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import SamplingAdvice
 from localspec.models.gguf.model import GgufModel
 from localspec.models.sampling import sampling_for
+from localspec.pipeline.efforts import ReasoningLevel
 
 DEFAULT = "default"
 _NOT_SAMPLING = ("max_tokens", "stop", "reasoning")

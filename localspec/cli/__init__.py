@@ -1,1 +1,1 @@
-"""Each command has a module, and imports its work lazily so that --help stays instant."""
+"""This package turns flags into calls of the packages below it. Start with app.py."""

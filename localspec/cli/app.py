@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from localspec import __version__
-from localspec.cli import (
+from localspec.cli.commands import (
     bench,
     chat,
     chats,

@@ -4,9 +4,9 @@ import sys
 
 from localspec.chat.attachments import too_large
 from localspec.chat.chat import Chat
-from localspec.chat.length import most_bytes
 from localspec.cli.running import print_json
 from localspec.errors import LocalspecError
+from localspec.pipeline.length import most_bytes
 from localspec.store.text import MAX_TEXT_BYTES, decode_text
 from localspec.ui.live.reply_view import ReplyView
 from localspec.ui.terminal.keys import watching_keys

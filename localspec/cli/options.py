@@ -9,10 +9,10 @@ from typing import Annotated, Any, get_args, get_type_hints
 
 import typer
 
-from localspec.chat.efforts import ReasoningLevel
 from localspec.config import LoadConfig
 from localspec.engine.sampling.params import Sampling
 from localspec.errors import LocalspecError
+from localspec.pipeline.efforts import ReasoningLevel
 from localspec.reporting import GIB, MIB
 from localspec.runtime.layout import MAX_DRAFT_TOKENS
 

@@ -4,10 +4,10 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from localspec.chat.storage.library import chats_folder, find_chat, listed_chats, saved_names
-from localspec.chat.storage.saved import Setup, read_chat
+from localspec.chat.library import chats_folder, find_chat, listed_chats, saved_names
 from localspec.drafters.request import METHODS
 from localspec.errors import LocalspecError
+from localspec.messages.saved_chat import Setup, read_chat
 from localspec.models.resolve import open_if_here
 from localspec.reporting import Reporter
 from localspec.ui.reports.chats import one_line

@@ -28,7 +28,7 @@ FAILED, INTERRUPTED = 1, 130
 def command(
     *, yes: bool = False, verbose: bool = False, needs_runtime: bool = True
 ) -> Iterator["TerminalReporter"]:
-    from localspec.runtime import aborts
+    from localspec.runtime.library import aborts
     from localspec.setup.first_use import set_up_if_missing
     from localspec.ui.terminal.console import PrintableFormatter, is_closed_pipe, show_error
     from localspec.ui.terminal.keys import terminal_restorer

@@ -25,10 +25,10 @@ from localspec.engine.spec_decode.drafter import (
     draft_token_from,
 )
 from localspec.reporting import Advance
-from localspec.runtime.image_tokens import is_text
+from localspec.runtime.batches.image_tokens import is_text
+from localspec.runtime.batches.scores import Scores, whole_row
+from localspec.runtime.batches.state_log import StateLog, States
 from localspec.runtime.layout import SHORT_BACKLOG
-from localspec.runtime.scores import Scores, whole_row
-from localspec.runtime.state_log import StateLog, States
 
 _WARM_UP_ROUNDS = 3
 _WARM_UP_ROWS = 16

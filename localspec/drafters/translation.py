@@ -19,8 +19,8 @@ from localspec.engine.spec_decode.drafter import (
     ProposeCost,
     draft_token_from,
 )
-from localspec.runtime.image_tokens import is_text
-from localspec.runtime.scores import Scores, whole_row
+from localspec.runtime.batches.image_tokens import is_text
+from localspec.runtime.batches.scores import Scores, whole_row
 
 _CONSIDERED = 16  # of the draft's likeliest tokens, for those that the target lacks
 _MAX_JOINED = 3  # tokens of the draft for one of the target's, such as its three digits

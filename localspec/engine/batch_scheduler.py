@@ -15,7 +15,7 @@ from localspec.engine.decoder import Decoder, Logits
 from localspec.engine.sequence import Sequence
 from localspec.engine.spec_decode.drafter import Candidate, Draft
 from localspec.engine.spec_decode.policy import BatchShare, DraftPolicy
-from localspec.runtime.batch_part import Part
+from localspec.runtime.batches.part import Part
 
 _LONGEST_LEAD = 4.0  # A server never restarts its tracker, so old gains must not hide new losses.
 _MAX_SHARES = 2  # One sequence may take twice its even share of rows. More would waste proposals.

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Protocol
 
-from localspec.runtime.batch_part import Part as Part
-from localspec.runtime.image_tokens import ImageChunk, is_text
-from localspec.runtime.scores import Logits as Logits
-from localspec.runtime.scores import Scores
+from localspec.runtime.batches.image_tokens import ImageChunk, is_text
+from localspec.runtime.batches.part import Part as Part
+from localspec.runtime.batches.scores import Logits as Logits
+from localspec.runtime.batches.scores import Scores
 
 Clock = Callable[[], float]
 Images = Mapping[int, ImageChunk]  # by their first tokens

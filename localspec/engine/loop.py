@@ -13,7 +13,7 @@ from localspec.engine.request import Request
 from localspec.engine.sequence import ReplyObserver, Sequence
 from localspec.engine.spec_decode.policy import DraftPolicy
 from localspec.errors import LocalspecError, PromptTooLongError
-from localspec.runtime.image_tokens import is_text
+from localspec.runtime.batches.image_tokens import is_text
 
 
 class Engine:

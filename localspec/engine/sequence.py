@@ -22,7 +22,7 @@ from localspec.engine.spec_decode.drafter import Draft, NeuralDrafter
 from localspec.engine.spec_decode.policy import BatchShare, DraftPolicy, StepBudget
 from localspec.engine.spec_decode.reproducible import ReproduciblePolicy
 from localspec.engine.spec_decode.rollback import MAX_REPLAY_TOKENS
-from localspec.runtime.batch_part import Part
+from localspec.runtime.batches.part import Part
 
 _EARLY_STEPS = 16  # In these a drafter usually wakes, and that must not come a step late.
 

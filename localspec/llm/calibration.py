@@ -17,7 +17,7 @@ from localspec.models.gguf.local import LocalModel
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.speed.measured import MeasuredSpeeds
 from localspec.reporting import Reporter
-from localspec.runtime import devices, kernels, native
+from localspec.runtime.library import devices, kernels, native
 from localspec.store import calibration
 from localspec.store.stamps import Stamp
 

@@ -16,14 +16,14 @@ from localspec.plan.load_plan import LoadPlan
 from localspec.plan.memory.footprint import counting_head_layers, is_mapped
 from localspec.plan.messages import what_to_lower
 from localspec.reporting import Reporter
-from localspec.runtime import rpc
 from localspec.runtime.context import Context
 from localspec.runtime.embedder import Embedder
 from localspec.runtime.head import HeadContext
 from localspec.runtime.layout import Wiring
+from localspec.runtime.library import rpc
+from localspec.runtime.library.threads import ThreadPool
 from localspec.runtime.model import Model
 from localspec.runtime.projector import Projector
-from localspec.runtime.threads import ThreadPool
 from localspec.runtime.vocabulary import Vocabulary
 
 

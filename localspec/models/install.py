@@ -16,7 +16,7 @@ from localspec.models.hub.repository import HubFile, Repository
 from localspec.models.library.installed import Download, Installed, installed_models, save_record
 from localspec.models.reference import parse_named
 from localspec.reporting import Reporter
-from localspec.runtime.quantize import QUANT_BITS
+from localspec.runtime.library.quantize import QUANT_BITS
 from localspec.store.files import exclusive
 from localspec.store.home import home
 

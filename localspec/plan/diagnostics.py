@@ -10,7 +10,7 @@ from localspec.models.catalog.entries import load_catalog
 from localspec.plan.hardware.detect import detect
 from localspec.plan.hardware.idle import Advice, advise
 from localspec.plan.hardware.machine import CPU, Machine
-from localspec.runtime import devices, kernels, native
+from localspec.runtime.library import devices, kernels, native
 from localspec.store.home import home
 from localspec.store.privacy import without_private_detail
 

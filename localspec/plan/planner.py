@@ -18,8 +18,8 @@ from localspec.plan.speed.drafted import expected_gain
 from localspec.plan.speed.measured import MeasuredSpeeds, Speed
 from localspec.plan.speed.plain import Range, gpu_family, plain_speed
 from localspec.plan.speed.published import CurveKind, Family
-from localspec.runtime.installation import VERSION
 from localspec.runtime.layout import CELL_STEP
+from localspec.runtime.library.installation import VERSION
 from localspec.store import calibration
 
 

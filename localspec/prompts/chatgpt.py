@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from localspec.chat.conversation import Message
 from localspec.errors import LocalspecError
+from localspec.messages.conversation import Message
 from localspec.store.records import folded
 from localspec.store.text import decode_text
 

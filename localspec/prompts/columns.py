@@ -5,10 +5,10 @@ import json
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from localspec.chat.conversation import Message
-from localspec.chat.history.tidy import paragraphs
 from localspec.errors import LocalspecError
-from localspec.prompts.case import NO_CATEGORY, Case, NoPromptError
+from localspec.messages.case import NO_CATEGORY, Case, NoPromptError
+from localspec.messages.conversation import Message
+from localspec.pipeline.history.tidy import paragraphs
 from localspec.reporting import first_few
 
 PROMPT_NAMES = (

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from localspec.chat.conversation import Message, Role
-from localspec.chat.storage.saved import check_version, is_chat_document
 from localspec.errors import LocalspecError
+from localspec.messages.case import Case, Content, NoPromptError, tidy
+from localspec.messages.conversation import Message, Role
+from localspec.messages.saved_chat import check_version, is_chat_document
 from localspec.prompts import columns as known
-from localspec.prompts.case import Case, Content, NoPromptError, tidy
 from localspec.prompts.chatgpt import shown_messages
 from localspec.prompts.columns import ChosenColumns, NoColumnError, case_of, listed, normal
 from localspec.store.records import Record, folded, json_records

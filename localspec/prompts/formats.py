@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from localspec.chat.storage.transcript import is_transcript, transcript_messages
 from localspec.errors import LocalspecError
-from localspec.prompts.case import NO_CATEGORY, Case, Content, tidy
+from localspec.messages.case import NO_CATEGORY, Case, Content, tidy
+from localspec.messages.transcript import is_transcript, transcript_messages
 from localspec.prompts.columns import ChosenColumns, NoColumnError
 from localspec.prompts.entries import read_entries
 from localspec.prompts.table import read_table

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO
 
 from localspec.errors import LocalspecError, reading
+from localspec.messages.case import Case, Content
 from localspec.prompts import chatgpt
-from localspec.prompts.case import Case, Content
 from localspec.prompts.columns import ChosenColumns, NoColumnError, listed
 from localspec.prompts.formats import JSON_SUFFIXES, TABLE_SUFFIXES, read_found, read_named
 from localspec.prompts.inventory import FileCount, Inventory

@@ -4,8 +4,8 @@ from itertools import islice
 from pathlib import Path
 
 from localspec.errors import LocalspecError
+from localspec.messages.case import Content, NoPromptError
 from localspec.prompts import columns as known
-from localspec.prompts.case import Content, NoPromptError
 from localspec.prompts.columns import ChosenColumns, NoColumnError, case_of, listed, normal
 from localspec.prompts.header import find_prompts, is_below_a_title, named_header
 from localspec.prompts.rows import QUOTING, Row, ends_a_sentence, is_number, read_rows, split_rows

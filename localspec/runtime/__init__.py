@@ -5,6 +5,6 @@ import os
 # NVIDIA's driver compiles kernels for a card that is newer than the build, and keeps only so many.
 os.environ.setdefault("CUDA_CACHE_MAXSIZE", str(4 * 2**30 - 1))
 if os.name == "nt":
-    from localspec.runtime.windows import forget_missing_toolkits
+    from localspec.runtime.library.windows import forget_missing_toolkits
 
     forget_missing_toolkits()

@@ -7,19 +7,19 @@ from typing import NamedTuple
 import llama_cpp
 import numpy as np
 
-from localspec.runtime import native
-from localspec.runtime.batch import Batch
-from localspec.runtime.batch_part import Part
+from localspec.runtime.batches.batch import Batch
+from localspec.runtime.batches.image_tokens import ImageChunk, ImageSpans
+from localspec.runtime.batches.outputs import logits_of, shortlist_of
+from localspec.runtime.batches.part import Part
+from localspec.runtime.batches.scores import Logits, Scores
+from localspec.runtime.batches.state_log import LogCopy
+from localspec.runtime.batches.taps import Tap
 from localspec.runtime.handles import cut, free_context, has_shortlists, make_context
-from localspec.runtime.image_tokens import ImageChunk, ImageSpans
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import Layout, Wiring
+from localspec.runtime.library import native
 from localspec.runtime.model import Model
-from localspec.runtime.outputs import logits_of, shortlist_of
 from localspec.runtime.saved_state import CacheCopy, Checkpoint, PromptCheckpoints, copy_size
-from localspec.runtime.scores import Logits, Scores
-from localspec.runtime.state_log import LogCopy
-from localspec.runtime.taps import Tap
 
 
 class Context:

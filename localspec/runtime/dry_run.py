@@ -22,8 +22,8 @@ import msgspec
 from localspec.config import Placement
 from localspec.errors import CacheSizeError, CacheTypeError, CrashError, LocalspecError
 from localspec.reporting import MIB
-from localspec.runtime.aborts import KILLED, LACKS_INSTRUCTIONS, why_it_ended
 from localspec.runtime.layout import WHOLE_IMAGE_TOKENS, Buffers, Layout, Wiring
+from localspec.runtime.library.aborts import KILLED, LACKS_INSTRUCTIONS, why_it_ended
 
 # The "buffer size" lines of caches read 0 in a dry run. These do not.
 _CACHE_LINE = re.compile(r"size = +([\d.]+) MiB \( *\d+ cells, +\d+ layers,.*?(rs_seq|, K )")
@@ -157,8 +157,8 @@ def deadline(seconds: float, last_words: str) -> Iterator[None]:
 def _serve() -> None:
     import functools
 
-    from localspec.runtime import native
     from localspec.runtime.handles import free_context, make_context
+    from localspec.runtime.library import native
     from localspec.runtime.model import Model
     from localspec.runtime.projector import Projector
 

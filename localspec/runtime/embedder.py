@@ -6,11 +6,11 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from localspec.runtime import native
-from localspec.runtime.batch import Batch
-from localspec.runtime.batch_part import Part
+from localspec.runtime.batches.batch import Batch
+from localspec.runtime.batches.part import Part
 from localspec.runtime.handles import free_context, make_context
 from localspec.runtime.layout import Layout
+from localspec.runtime.library import native
 from localspec.runtime.model import Model
 
 

@@ -5,8 +5,8 @@ import ctypes
 import llama_cpp
 
 from localspec.errors import AllocationError, CacheTypeError, LocalspecError
-from localspec.runtime import native
 from localspec.runtime.layout import SHORTLIST, Layout, Wiring
+from localspec.runtime.library import native
 from localspec.runtime.model import Model
 
 _KV_TYPES = {

@@ -7,15 +7,15 @@ from typing import Any
 import llama_cpp
 import numpy as np
 
-from localspec.runtime import native
+from localspec.runtime.batches.outputs import logits_of, shortlist_of, view
+from localspec.runtime.batches.scores import Scores
+from localspec.runtime.batches.state_log import StateLog, States
 from localspec.runtime.context import Context
 from localspec.runtime.handles import cut, free_context, has_shortlists, make_context
 from localspec.runtime.layout import Layout, Wiring
+from localspec.runtime.library import native
 from localspec.runtime.model import Model
-from localspec.runtime.outputs import logits_of, shortlist_of, view
 from localspec.runtime.saved_state import CacheCopy
-from localspec.runtime.scores import Scores
-from localspec.runtime.state_log import StateLog, States
 
 
 class HeadContext:

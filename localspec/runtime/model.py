@@ -10,9 +10,9 @@ import llama_cpp
 from localspec.config import Placement
 from localspec.errors import AllocationError, LocalspecError
 from localspec.reporting import MIB, Advance
-from localspec.runtime import devices, kernels, native, rpc
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import EXPERT_TENSORS
+from localspec.runtime.library import devices, kernels, native, rpc
 from localspec.runtime.vocabulary import Vocabulary
 
 _FIXES = {

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from localspec.errors import AllocationError, LocalspecError
-from localspec.runtime import native
-from localspec.runtime.devices import Device
-from localspec.runtime.image_tokens import ImageChunk, image_tokens
+from localspec.runtime.batches.image_tokens import ImageChunk, image_tokens
+from localspec.runtime.library import native
+from localspec.runtime.library.devices import Device
 from localspec.runtime.model import Model
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import llama_cpp
 
+from localspec.runtime.batches.image_tokens import ImageSpans
 from localspec.runtime.context import Slot
-from localspec.runtime.image_tokens import ImageSpans
 
 
 class SlotText(NamedTuple):

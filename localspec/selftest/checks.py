@@ -26,7 +26,7 @@ from localspec.plan.hardware.detect import detect, free_on_gpus
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.prepare import footprint_of, prepare
 from localspec.reporting import Reporter, format_memory
-from localspec.runtime.quantize import quantize
+from localspec.runtime.library.quantize import quantize
 from localspec.selftest.memory import predicted_and_allocated
 from localspec.selftest.steering import SAMPLING, Steered, first_departure, text_of
 

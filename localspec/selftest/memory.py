@@ -8,7 +8,7 @@ from localspec.plan.memory.footprint import backend_bytes
 from localspec.plan.memory.sizer import BufferSizer
 from localspec.plan.planner import Planner
 from localspec.reporting import MIB, Reporter
-from localspec.runtime import native
+from localspec.runtime.library import native
 
 _BUFFER = re.compile(r": +(\S+) +\w+ buffer size = +([\d.]+) MiB")
 _ON_THE_HOST = re.compile(r"CPU.*|.*_Host")

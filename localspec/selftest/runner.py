@@ -11,8 +11,8 @@ import msgspec
 
 from localspec.errors import explained
 from localspec.reporting import Reporter
-from localspec.runtime.aborts import why_it_ended
 from localspec.runtime.dry_run import deadline
+from localspec.runtime.library.aborts import why_it_ended
 from localspec.selftest.checks import CheckError, checks_here
 from localspec.store.privacy import without_private_detail
 

@@ -11,12 +11,12 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from localspec.errors import LocalspecError
-from localspec.server.access import LOOPBACK_ORIGINS, Access
-from localspec.server.exchange import Exchange, json_response
 from localspec.server.failures import ApiError, Style, as_api_error, describe, shutting_down
 from localspec.server.handlers import Handlers
 from localspec.server.observer import Observer, RequestRecord, shown
 from localspec.server.page.document import page_response
+from localspec.server.transport.access import LOOPBACK_ORIGINS, Access
+from localspec.server.transport.exchange import Exchange, json_response
 
 _UNKNOWN = "other"
 _log = logging.getLogger(__name__)

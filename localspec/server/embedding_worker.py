@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from localspec.engine.events import PrefillProgress
+from localspec.llm.jobs import Job, Worker, fault
 from localspec.runtime.embedder import Embedder
 from localspec.server.failures import disconnected, shutting_down
-from localspec.server.jobs import Job, Worker, fault
 from localspec.server.observer import LoadedModel, ServerLoad
 
 Texts = Sequence[Sequence[int]]

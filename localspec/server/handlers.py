@@ -11,47 +11,47 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request
 from starlette.responses import Response
 
-from localspec.chat.processor import PreparedRequest
-from localspec.server.dialects.anthropic import MessageBody
-from localspec.server.dialects.chat import ChatBody
-from localspec.server.dialects.completions import CompletionBody
+from localspec.llm.jobs import Job
+from localspec.pipeline.processor import PreparedRequest
+from localspec.server.dialects.anthropic.messages import MessageBody
 from localspec.server.dialects.embeddings import (
     EmbeddingBody,
     OllamaEmbedBody,
     OllamaEmbeddingsBody,
 )
 from localspec.server.dialects.infill import InfillBody
-from localspec.server.dialects.ollama import (
+from localspec.server.dialects.ollama.bodies import (
     OllamaBody,
     OllamaChatBody,
     OllamaGenerateBody,
     ShowBody,
 )
+from localspec.server.dialects.openai.chat import ChatBody
+from localspec.server.dialects.openai.completions import CompletionBody
+from localspec.server.dialects.openai.responses import ResponseBody
 from localspec.server.dialects.options import Body, Host, ReplyBody, read_body
 from localspec.server.dialects.response_store import ResponseStore, StoredResponses
-from localspec.server.dialects.responses import ResponseBody
 from localspec.server.dialects.tokens import DetokenizeBody, TokenizeBody
 from localspec.server.dialects.writer import Writer
 from localspec.server.embedding_worker import EmbeddingWorker, Texts, Vectors
-from localspec.server.exchange import (
+from localspec.server.failures import ApiError
+from localspec.server.metrics import Metrics
+from localspec.server.models.listing import Listing
+from localspec.server.models.pool import ModelPool
+from localspec.server.models.registry import Offer, Offers
+from localspec.server.observer import Observer
+from localspec.server.page.activity import Activity
+from localspec.server.page.dialect import PageBody
+from localspec.server.page.document import page_response
+from localspec.server.reply_stream import ReplyStream
+from localspec.server.reply_worker import ReplyWorker
+from localspec.server.transport.exchange import (
     MAX_BODY_BYTES,
     MAX_BODY_BYTES_WITH_IMAGES,
     Exchange,
     json_response,
 )
-from localspec.server.failures import ApiError
-from localspec.server.jobs import Job
-from localspec.server.listing import Listing
-from localspec.server.metrics import Metrics
-from localspec.server.observer import Observer
-from localspec.server.offers import Offer, Offers
-from localspec.server.page.activity import Activity
-from localspec.server.page.dialect import PageBody
-from localspec.server.page.document import page_response
-from localspec.server.pool import ModelPool
-from localspec.server.reply_stream import ReplyStream
-from localspec.server.reply_worker import ReplyWorker
-from localspec.server.senders import Senders
+from localspec.server.transport.senders import Senders
 
 B = TypeVar("B", bound=Body)
 _LARGE_TEXT = 2**18  # bytes

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from localspec.chat.processor import PreparedRequest
 from localspec.engine.events import Finished, Statistics, Step
+from localspec.llm.jobs import Job
+from localspec.pipeline.processor import PreparedRequest
 from localspec.server.dialects.writer import Answer, Part, Writer
-from localspec.server.exchange import Exchange
 from localspec.server.failures import ApiError, disconnected
-from localspec.server.jobs import Job
 from localspec.server.reply_worker import ReplyJob, ReplyWorker
+from localspec.server.transport.exchange import Exchange
 
 _KEEP_ALIVE_SECONDS, STALL_SECONDS = 5.0, 10.0
 _CHUNK_SECONDS = 0.04  # Steps that come quicker than this share a chunk.

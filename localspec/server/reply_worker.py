@@ -3,14 +3,14 @@
 import logging
 from collections import abc
 
-from localspec.chat.processor import PreparedRequest, RequestProcessor
 from localspec.engine.events import Finished, PrefillProgress, Step
 from localspec.engine.loop import Engine, step
 from localspec.engine.sequence import Sequence
+from localspec.llm.jobs import Job, Worker, fault
 from localspec.llm.pair import Pair
 from localspec.llm.slot_manager import SlotManager
+from localspec.pipeline.processor import PreparedRequest, RequestProcessor
 from localspec.server.failures import as_api_error, shutting_down
-from localspec.server.jobs import Job, Worker, fault
 from localspec.server.observer import LoadedModel, ServerLoad
 
 _log = logging.getLogger(__name__)

@@ -13,9 +13,9 @@ import psutil
 from localspec.errors import LocalspecError
 from localspec.plan.hardware import limits
 from localspec.reporting import Reporter, format_memory
-from localspec.runtime import devices, rpc, rpc_link
-from localspec.runtime.rpc_link import KEY_VARIABLE
-from localspec.server.listener import Listener
+from localspec.runtime.library import devices, rpc, rpc_link
+from localspec.runtime.library.rpc_link import KEY_VARIABLE
+from localspec.server.transport.listener import Listener
 
 _POLL_SECONDS, _LOOPBACK = 0.05, "127.0.0.1"
 _MOST_CALLERS, _MOST_INTRUSIONS = 64, 20

@@ -14,14 +14,14 @@ from localspec.plan.hardware.machine import Machine
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
-from localspec.server.access import Access
 from localspec.server.app import App
 from localspec.server.handlers import Handlers
-from localspec.server.listener import Listener
-from localspec.server.loading import Loader, ModelSettings
+from localspec.server.models.loading import Loader, ModelSettings
+from localspec.server.models.pool import ModelPool
+from localspec.server.models.registry import Offers
 from localspec.server.observer import Observer
-from localspec.server.offers import Offers
-from localspec.server.pool import ModelPool
+from localspec.server.transport.access import Access
+from localspec.server.transport.listener import Listener
 
 
 @dataclass(frozen=True, kw_only=True)

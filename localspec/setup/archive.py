@@ -14,7 +14,7 @@ from pathlib import Path
 from urllib.parse import urljoin
 from urllib.request import urlopen
 
-from localspec.runtime.installation import PACKAGE, VERSION
+from localspec.runtime.library.installation import PACKAGE, VERSION
 
 # These two change with the version.
 LLAMA_COMMIT = "f5e6915"

@@ -1,7 +1,7 @@
 """Setting up when a command first needs llama.cpp. Every start imports this, so it is light."""
 
 from localspec.reporting import Reporter
-from localspec.runtime.installation import is_installed
+from localspec.runtime.library.installation import is_installed
 
 
 def set_up_if_missing(reporter: Reporter) -> None:

@@ -15,8 +15,8 @@ from localspec.plan.hardware.cards import Card, find_cards
 from localspec.plan.hardware.machine import CPU, CUDA, METAL, ROCM, RPC, VULKAN
 from localspec.plan.hardware.probe import Runtime, probe
 from localspec.reporting import Reporter
-from localspec.runtime import windows
-from localspec.runtime.installation import PACKAGE, is_installed
+from localspec.runtime.library import windows
+from localspec.runtime.library.installation import PACKAGE, is_installed
 from localspec.setup.archive import cache_folder
 from localspec.setup.pip import PipError, run_pip
 from localspec.setup.prebuilt import (

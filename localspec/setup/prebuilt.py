@@ -15,7 +15,7 @@ from localspec.errors import LocalspecError
 from localspec.plan.hardware.cards import Card
 from localspec.plan.hardware.machine import CPU, CUDA, METAL, ROCM, VULKAN
 from localspec.reporting import Reporter
-from localspec.runtime.installation import PACKAGE, REQUIREMENT, VERSION
+from localspec.runtime.library.installation import PACKAGE, REQUIREMENT, VERSION
 from localspec.setup.pip import PipError, run_pip
 
 INDEX_VARIABLE = "LOCALSPEC_WHEEL_INDEX"

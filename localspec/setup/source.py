@@ -12,7 +12,7 @@ from pathlib import Path
 from localspec.errors import LocalspecError
 from localspec.plan.hardware.machine import CUDA, ROCM, VULKAN
 from localspec.reporting import Reporter
-from localspec.runtime.installation import REQUIREMENT
+from localspec.runtime.library.installation import REQUIREMENT
 from localspec.setup import archive
 from localspec.setup.pip import PipError, run_pip
 from localspec.store.files import name_for

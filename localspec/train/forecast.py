@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from localspec.prompts.case import Case
+from localspec.messages.case import Case
 from localspec.train.data.features import SHARED_ROWS
 from localspec.train.data.split import Job, repeat_of, source_of
 

@@ -17,6 +17,7 @@ from localspec.drafters.kinds.eagle import EagleSpec
 from localspec.drafters.request import METHODS, NONE, DraftRequest
 from localspec.drafters.resolve import DraftAccess, resolve_drafters
 from localspec.errors import LocalspecError, SourceUnavailableError
+from localspec.messages.case import Case
 from localspec.models.convert.eagle_config import EAGLE_TAPS, usual_taps
 from localspec.models.gguf.architectures import TAPPED
 from localspec.models.gguf.head_kinds import EAGLE3
@@ -28,7 +29,6 @@ from localspec.models.info import ModelInfo, find_model_info
 from localspec.plan.hardware.choose import this_machine
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.prepare import prepare
-from localspec.prompts.case import Case
 from localspec.reporting import MIB, Reporter, format_memory, format_size
 from localspec.runtime.layout import Wiring, rounded_cells
 from localspec.train.config import TimeBudget, TrainConfig

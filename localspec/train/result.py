@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from localspec.bench.comparison import Outcome, Ratio
-from localspec.bench.results import Result
-from localspec.bench.verdict import ratio_text
 from localspec.drafters.kinds.lookup import LOOKUP
+from localspec.measure.comparison import Outcome, Ratio
+from localspec.measure.results import Result
+from localspec.measure.verdict import ratio_text
 from localspec.reporting import counted, shell_command
 from localspec.train.config import MOST_EPOCHS
 

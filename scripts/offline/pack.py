@@ -16,7 +16,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from localspec.reporting import MIB
-from localspec.runtime.installation import PACKAGE, VERSION
+from localspec.runtime.library.installation import PACKAGE, VERSION
 from localspec.setup.source import unpack_source
 from localspec.ui.terminal.reporter import TerminalReporter
 from scripts import ggml_headers

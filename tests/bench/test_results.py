@@ -2,9 +2,9 @@
 
 import pytest
 
-from localspec.bench.measurements import CaseResult, Difference
-from localspec.bench.methods import MethodInfo
-from localspec.bench.results import measure
+from localspec.measure.measurements import CaseResult, Difference
+from localspec.measure.methods import MethodInfo
+from localspec.measure.results import measure
 from testkit.timed_replies import reply
 
 DRAFT = MethodInfo("d", drafters=("d",))

@@ -6,11 +6,11 @@ from collections import Counter
 
 import pytest
 
-from localspec.bench.comparison import compare, student_t
-from localspec.bench.measurements import CaseResult
-from localspec.bench.methods import MethodInfo
-from localspec.bench.results import measure
-from localspec.bench.verdict import verdict
+from localspec.measure.comparison import compare, student_t
+from localspec.measure.measurements import CaseResult
+from localspec.measure.methods import MethodInfo
+from localspec.measure.results import measure
+from localspec.measure.verdict import verdict
 from testkit.timed_replies import reply
 
 FLAGS = {"auto": ("small", "lookup")}

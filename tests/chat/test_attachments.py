@@ -5,12 +5,12 @@ import pytest
 from PIL import Image as Pillow
 
 from localspec.chat.attachments import mentioned_paths, read_attachments, turn_of
-from localspec.chat.images import Image
-from localspec.chat.length import check_size, end_of, start_of
 from localspec.chat.typed_text import as_message, as_pasted, is_open_block
 from localspec.errors import LocalspecError, PromptTooLongError
+from localspec.messages.images import Image
+from localspec.pipeline.length import check_size, end_of, start_of
+from testkit.models.vision import encoded, picture
 from testkit.pairs import Notices
-from testkit.vision import encoded, picture
 
 
 @pytest.fixture(autouse=True)

@@ -5,19 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from localspec.chat.conversation import Message, ToolCall
-from localspec.chat.processor import RequestProcessor
-from localspec.chat.prompt import open_prompts
-from localspec.chat.request import ChatRequest
-from localspec.chat.tools.tool import Tool
 from localspec.engine.decoder import prefill_all, shared_prefix
 from localspec.engine.request import Request
 from localspec.llm.slot_manager import SlotManager
+from localspec.messages.conversation import Message, ToolCall
 from localspec.models import generated
+from localspec.pipeline.processor import RequestProcessor
+from localspec.pipeline.prompt import open_prompts
+from localspec.pipeline.request import ChatRequest
+from localspec.pipeline.tools.tool import Tool
 from localspec.plan.planner import Planner
 from localspec.reporting import Reporter
 from localspec.selftest.steering import SAMPLING
-from testkit import upstream
+from testkit.models import upstream
 from testkit.pairs import load_pair
 
 SYSTEM = Message("system", "Follow the rules of the house. " * 25)

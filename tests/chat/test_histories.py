@@ -6,10 +6,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from localspec.chat.conversation import Message, ToolCall
-from localspec.chat.history.tidy import NO_RESULT, tidied
-from localspec.chat.request import ChatRequest
-from localspec.chat.tools.tool import Tool
+from localspec.messages.conversation import Message, ToolCall
+from localspec.pipeline.history.tidy import NO_RESULT, tidied
+from localspec.pipeline.request import ChatRequest
+from localspec.pipeline.tools.tool import Tool
 from testkit.replies import chat_templates
 
 TOOL = Tool("look", "Looks about.", {"properties": {"at": {"type": "string"}}})

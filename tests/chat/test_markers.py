@@ -4,16 +4,16 @@ import re
 
 import pytest
 
-from localspec.chat.conversation import Message, ToolCall
-from localspec.chat.markers import Markers
-from localspec.chat.request import ChatRequest
-from localspec.chat.tools.tool import Tool
 from localspec.config import Placement
+from localspec.messages.conversation import Message, ToolCall
 from localspec.models.generated.tokenizer import CONTROLS, TOKENS
+from localspec.pipeline.markers import Markers
+from localspec.pipeline.request import ChatRequest
+from localspec.pipeline.tools.tool import Tool
 from localspec.runtime.model import Model
-from testkit import upstream
+from testkit.models import upstream
+from testkit.models.tiny import write_tiny_model
 from testkit.replies import chat_templates, processor_for
-from testkit.tiny import write_tiny_model
 
 TAG = re.compile(
     r"<[|\uff5c][^<>\s'\"]+>|<[^<>\s'\"]+\|>|</?(?:think|tool_\w+|SPECIAL_\d+)>|\[/?[A-Z_]{4,}\]"

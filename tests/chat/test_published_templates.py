@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from localspec.chat.conversation import Message, ToolCall
-from localspec.chat.prompt import PromptBuilder
-from localspec.chat.template import ChatTemplate
 from localspec.errors import LocalspecError
+from localspec.messages.conversation import Message, ToolCall
 from localspec.models.gguf.header import read_header
+from localspec.pipeline.prompt import PromptBuilder
+from localspec.pipeline.template import ChatTemplate
+from testkit.models.upstream import templates, vocabulary, vocabulary_files
 from testkit.replies import NOT_FOR_CHAT, chat_templates
-from testkit.upstream import templates, vocabulary, vocabulary_files
 
 TALK = [
     Message("system", "Mind the tide."),

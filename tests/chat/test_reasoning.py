@@ -5,17 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from localspec.chat.conversation import Message
-from localspec.chat.efforts import LEVELS
-from localspec.chat.output import OutputParser, joined, whole_calls
-from localspec.chat.reasoning import preamble_of
-from localspec.chat.request import ChatRequest
-from localspec.chat.template import ChatTemplate
-from localspec.chat.tools.tool import Tool
 from localspec.engine.detokenizer import IncrementalDetokenizer
 from localspec.engine.events import Piece
+from localspec.messages.conversation import Message
+from localspec.pipeline.efforts import LEVELS
+from localspec.pipeline.output import OutputParser, joined, whole_calls
+from localspec.pipeline.reasoning import preamble_of
+from localspec.pipeline.request import ChatRequest
+from localspec.pipeline.template import ChatTemplate
+from localspec.pipeline.tools.tool import Tool
+from testkit.models.upstream import templates
 from testkit.replies import QUESTION, chat_templates, obeys, read, request_of
-from testkit.upstream import templates
 
 HARMONY = "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>Yes"
 

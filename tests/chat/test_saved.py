@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from localspec.chat.conversation import Conversation, Turn
 from localspec.chat.settings import Settings
-from localspec.chat.storage.saved import SavedChat, Setup, load_chat, read_chat, save_chat
-from localspec.chat.storage.transcript import save_transcript, transcript_messages
 from localspec.errors import LocalspecError
+from localspec.messages.conversation import Conversation, Turn
+from localspec.messages.saved_chat import SavedChat, Setup, load_chat, read_chat, save_chat
+from localspec.messages.transcript import save_transcript, transcript_messages
 
 CHAT = Conversation("Sé breve", [Turn("Hi\nthere", "Hello 🦊", "hm"), Turn("Stopped")])
 MESSAGES = [

@@ -1,12 +1,12 @@
 import pytest
 
-from localspec.chat.conversation import Conversation, Turn
 from localspec.chat.session import ChatSession
 from localspec.engine.request import Request
 from localspec.engine.sampling.params import Sampling
 from localspec.errors import PromptTooLongError
+from localspec.messages.conversation import Conversation, Turn
+from testkit.models.tiny import write_tiny_model
 from testkit.pairs import Notices, load_pair
-from testkit.tiny import write_tiny_model
 
 REQUEST = Request(sampling=Sampling(temperature=0), max_tokens=10)
 

@@ -1,8 +1,8 @@
 import pytest
 
-from localspec.chat.conversation import Message
-from localspec.chat.template import ChatTemplate
 from localspec.errors import LocalspecError
+from localspec.messages.conversation import Message
+from localspec.pipeline.template import ChatTemplate
 
 HELLO = [Message("user", "Hello")]
 

@@ -11,15 +11,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from localspec.chat.conversation import Message, ToolCall
-from localspec.chat.prompt import PromptBuilder
-from localspec.chat.request import ChatRequest
-from localspec.chat.template import ChatTemplate
-from localspec.chat.tools.tool import Tool
 from localspec.engine.events import Piece
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
+from localspec.messages.conversation import Message, ToolCall
 from localspec.models.chatml import CHATML
+from localspec.pipeline.prompt import PromptBuilder
+from localspec.pipeline.request import ChatRequest
+from localspec.pipeline.template import ChatTemplate
+from localspec.pipeline.tools.tool import Tool
 from testkit.replies import ONE_OF_EACH, QUESTION, request_of
 from testkit.replies import obeys as is_allowed
 from testkit.replies import read as read_reply

@@ -9,11 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from localspec.bench import openai_client
-from localspec.chat.conversation import Message
 from localspec.engine.request import Request
-from testkit.commands import error_of, run, run_json
-from testkit.serving import Server
+from localspec.measure import openai_client
+from localspec.messages.conversation import Message
+from testkit.clients.commands import error_of, run, run_json
+from testkit.clients.serving import Server
 
 BRIEFLY = ("--repeat", 1, "--max-tokens", 12, "--draft", "lookup")
 

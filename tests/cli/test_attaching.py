@@ -6,9 +6,9 @@ import shutil
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from testkit.chats import PASTE, SHORT, latest_messages
-from testkit.commands import Terminal, error_of, run, run_json
-from testkit.vision import picture, write_projector
+from testkit.clients.chats import PASTE, SHORT, latest_messages
+from testkit.clients.commands import Terminal, error_of, run, run_json
+from testkit.models.vision import picture, write_projector
 
 
 @pytest.fixture(autouse=True)

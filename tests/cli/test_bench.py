@@ -10,9 +10,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from testkit.commands import Terminal, error_of, run, run_json
+from testkit.clients.commands import Terminal, error_of, run, run_json
+from testkit.models.tiny import write_tiny_model
 from testkit.prompt_files import saved, table
-from testkit.tiny import write_tiny_model
 
 CONTRACT = {"method", "category", "prompts", "tokens_per_second", "speedup", "acceptance_rate"}
 CONTRACT |= {"tokens_per_step", "identical"}

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from testkit.commands import PROGRAM, Terminal, error_of, posix_only, run, run_json
-from testkit.tiny import write_tiny_model
+from testkit.clients.commands import PROGRAM, Terminal, error_of, posix_only, run, run_json
+from testkit.models.tiny import write_tiny_model
 
 REPO = "maker/tiny-GGUF"
 MIB = 2**20

@@ -5,10 +5,10 @@ import pytest
 
 from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.shape import Cache, Shape
-from testkit.commands import run, run_json, symlink
-from testkit.other_programs import empty_user_folder, place
-from testkit.skeleton import write_skeleton
-from testkit.tiny import write_tiny_model
+from testkit.clients.commands import run, run_json, symlink
+from testkit.models.skeleton import write_skeleton
+from testkit.models.tiny import write_tiny_model
+from testkit.surroundings.other_programs import empty_user_folder, place
 
 DIGEST = "ab" * 32
 

@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-from testkit.commands import error_of, run, run_json
-from testkit.heads import NORMS_OF_3_1, dflash, eagle, mtp
+from testkit.clients.commands import error_of, run, run_json
+from testkit.models.heads import NORMS_OF_3_1, dflash, eagle, mtp
 
 PAIR = ("qwen3-8b", "--vram", 24, "--draft", "qwen3-0.6b:Q8_0", "--draft", "lookup")
 

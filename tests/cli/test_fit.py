@@ -11,7 +11,7 @@ import pytest
 
 from localspec.models.catalog.entries import load_catalog
 from localspec.reporting import GIB, MIB
-from testkit.commands import (
+from testkit.clients.commands import (
     Terminal,
     error_of,
     limited,
@@ -21,9 +21,9 @@ from testkit.commands import (
     run,
     run_json,
 )
-from testkit.nvml import Card, build_nvml
-from testkit.skeleton import write_skeleton
-from testkit.tiny import write_tiny_model
+from testkit.models.skeleton import write_skeleton
+from testkit.models.tiny import write_tiny_model
+from testkit.surroundings.nvml import Card, build_nvml
 
 REPO = "maker/big-GGUF"
 PARTS = ("weights", "kv_cache", "recurrent_state", "compute", "draft", "overhead")

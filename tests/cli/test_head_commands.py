@@ -12,8 +12,8 @@ from localspec.models import generated
 from localspec.models.gguf.header import read_header
 from localspec.models.gguf.local import open_model
 from localspec.models.library.own_heads import TrainedHead, register
-from testkit.commands import Terminal, error_of, run, run_json
-from testkit.variants import Eagle, split_off_mtp
+from testkit.clients.commands import Terminal, error_of, run, run_json
+from testkit.models.variants import Eagle, split_off_mtp
 
 MODEL = generated.target("qwen35", mtp_layers=1, context=0)
 ASK = ("-p", "Hi", "--max-tokens", 40, "--seed", 1)

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from testkit.commands import PROGRAM, error_of, limited, posix_only, run, run_json
+from testkit.clients.commands import PROGRAM, error_of, limited, posix_only, run, run_json
 
 REPO, NAME = "maker/tiny-GGUF", "tiny-Q4_0.gguf"
 MIB = 2**20

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from testkit.chats import SHORT
-from testkit.commands import Terminal
-from testkit.tiny import write_tiny_model
+from testkit.clients.chats import SHORT
+from testkit.clients.commands import Terminal
+from testkit.models.tiny import write_tiny_model
 
 
 def saved_messages(terminal, tmp_path):

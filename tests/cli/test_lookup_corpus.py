@@ -4,16 +4,16 @@ import json
 
 import pytest
 
-from localspec.chat.conversation import Conversation, Turn
+from localspec.chat.library import chat_path
 from localspec.chat.session import ChatSession
-from localspec.chat.storage.library import chat_path
-from localspec.chat.storage.saved import SavedChat, Setup, save_chat
 from localspec.engine.request import Request
 from localspec.engine.sampling.params import Sampling
 from localspec.llm import lookup_texts
-from testkit.commands import error_of, run_json
+from localspec.messages.conversation import Conversation, Turn
+from localspec.messages.saved_chat import SavedChat, Setup, save_chat
+from testkit.clients.commands import error_of, run_json
+from testkit.clients.serving import Server
 from testkit.pairs import Notices, load_pair
-from testkit.serving import Server
 
 FLAGS = ("--draft", "lookup", "--draft-tokens", 7, "--max-tokens", 80, "--temperature", 5)
 ASK = ("-p", "Hi", "--seed", 1, *FLAGS)

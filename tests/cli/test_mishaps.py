@@ -18,8 +18,8 @@ from localspec.models.hub.download import download
 from localspec.models.hub.repository import HubFile
 from localspec.plan.hardware.probe import search_path_with
 from localspec.reporting import Reporter
-from testkit.commands import PROGRAM, Terminal, error_of, linux_only, run, run_json
-from testkit.tiny import edited, write_tiny_model
+from testkit.clients.commands import PROGRAM, Terminal, error_of, linux_only, run, run_json
+from testkit.models.tiny import edited, write_tiny_model
 
 ASK = ("-p", "Hi", "--max-tokens", 12, "--seed", 1)
 HOSTILE = "\x1b]0;owned\x07\x1b[5m[/b][link=x]"

@@ -6,11 +6,11 @@ import pytest
 
 from localspec import api
 from localspec.models.library.installed import installed_models
-from testkit.commands import error_of, run, run_json
-from testkit.other_programs import add_to_ollama, copy_to, empty_user_folder, place
-from testkit.serving import Server
-from testkit.tiny import write_tiny_model
-from testkit.variants import Eagle
+from testkit.clients.commands import error_of, run, run_json
+from testkit.clients.serving import Server
+from testkit.models.tiny import write_tiny_model
+from testkit.models.variants import Eagle
+from testkit.surroundings.other_programs import add_to_ollama, copy_to, empty_user_folder, place
 
 HI = [{"role": "user", "content": "Hi"}]
 QUICK = ("--draft", "lookup", "--threads", 1)

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from localspec.models.generated.tokenizer import TOKENS
-from testkit.commands import PROGRAM, error_of, posix_only, run, run_json
-from testkit.tiny import write_tiny_model
+from testkit.clients.commands import PROGRAM, error_of, posix_only, run, run_json
+from testkit.models.tiny import write_tiny_model
 
 SHORT = ("--max-tokens", 20, "--seed", 1)
 

@@ -16,12 +16,12 @@ from localspec.models.library.own_heads import TrainedHead, register
 from localspec.models.names import resolve
 from localspec.models.projector import projector_of
 from localspec.models.reference import CatalogReference
-from testkit.chats import SHORT, latest_messages
-from testkit.commands import Terminal, error_of, run, run_json, symlink
-from testkit.other_programs import add_to_ollama, copy_to, empty_user_folder, place
-from testkit.serving import Server
-from testkit.variants import Eagle
-from testkit.vision import picture, write_projector
+from testkit.clients.chats import SHORT, latest_messages
+from testkit.clients.commands import Terminal, error_of, run, run_json, symlink
+from testkit.clients.serving import Server
+from testkit.models.variants import Eagle
+from testkit.models.vision import picture, write_projector
+from testkit.surroundings.other_programs import add_to_ollama, copy_to, empty_user_folder, place
 
 
 @pytest.fixture(scope="module")

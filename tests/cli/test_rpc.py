@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from localspec.models import generated
-from localspec.runtime.rpc_link import KEY_VARIABLE
-from testkit.commands import Terminal, error_of, posix_only, run, run_json
-from testkit.devices import layer_devices, worker
-from testkit.heads import mtp
+from localspec.runtime.library.rpc_link import KEY_VARIABLE
+from testkit.clients.commands import Terminal, error_of, posix_only, run, run_json
+from testkit.models.heads import mtp
+from testkit.surroundings.devices import layer_devices, worker
 
 pytestmark = posix_only
 SEEDED = ("-p", "Hi", "--seed", 1, "--max-tokens", 40, "--draft-tokens", 3, "--threads", 1)

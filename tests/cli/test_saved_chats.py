@@ -10,10 +10,18 @@ from pathlib import Path
 
 import pytest
 
-from testkit.chats import SHORT, latest_messages
-from testkit.commands import Terminal, error_of, limited, linux_only, posix_only, run, run_json
-from testkit.other_programs import place
-from testkit.tiny import write_tiny_model
+from testkit.clients.chats import SHORT, latest_messages
+from testkit.clients.commands import (
+    Terminal,
+    error_of,
+    limited,
+    linux_only,
+    posix_only,
+    run,
+    run_json,
+)
+from testkit.models.tiny import write_tiny_model
+from testkit.surroundings.other_programs import place
 
 
 @pytest.fixture

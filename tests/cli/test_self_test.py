@@ -5,7 +5,7 @@ import json
 
 from localspec.plan.hardware.probe import search_path_with
 from localspec.selftest.checks import CHECKS
-from testkit.commands import linux_only, run
+from testkit.clients.commands import linux_only, run
 
 # One check meets a cache that keeps a rejected token, one a crash, and one a missing file.
 FAULTS = """

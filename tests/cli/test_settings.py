@@ -7,9 +7,9 @@ import re
 import pytest
 
 from localspec.models.chatml import CHATML
-from testkit.chats import SHORT, latest_messages
-from testkit.commands import Terminal, linux_only, run_json
-from testkit.tiny import edited, write_tiny_model
+from testkit.clients.chats import SHORT, latest_messages
+from testkit.clients.commands import Terminal, linux_only, run_json
+from testkit.models.tiny import edited, write_tiny_model
 
 NO_DESKTOP = {"DISPLAY": "", "WAYLAND_DISPLAY": ""}
 

@@ -12,8 +12,8 @@ from localspec.models import generated
 from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.header import read_header
 from localspec.models.library.own_heads import TrainedHead, register
-from testkit.commands import Terminal, error_of, run, run_json
-from testkit.variants import Eagle
+from testkit.clients.commands import Terminal, error_of, run, run_json
+from testkit.models.variants import Eagle
 
 # The disk ends the writing and the epochs end the training, however slow the machine is.
 SMALL = ["--max-tokens", 48, "--disk", 0.008, "--threads", 1]

@@ -16,9 +16,9 @@ from localspec.train.data.corpus import read_corpus
 from localspec.train.data.features import Features, stored_samples
 from localspec.train.data.split import source_of
 from localspec.train.plan import choose_taps
-from testkit.commands import Terminal, run
+from testkit.clients.commands import Terminal, run
+from testkit.models.variants import change_attention
 from testkit.prompt_files import saved
-from testkit.variants import change_attention
 
 # The disk ends the writing, so a new file has to be given room.
 SMALL = ["--max-tokens", 32, "--disk", 0.006, "--threads", 1]

@@ -9,8 +9,8 @@ from localspec.models.generated.heads import assistant, dflash
 from localspec.models.generated.targets import VOCABULARY, target
 from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.local import open_model
+from testkit.models.variants import Eagle, split_off_mtp
 from testkit.pairs import Notices, resolved
-from testkit.variants import Eagle, split_off_mtp
 
 EAGLE, REDUCED = Eagle().as_gguf(), Eagle(width=32, scored=100).as_gguf()
 WITH_MTP = target("qwen35", mtp_layers=1)

@@ -14,10 +14,10 @@ from localspec.llm.slot_manager import SlotManager
 from localspec.models import generated
 from localspec.models.generated.heads import BLOCK, TAPS
 from localspec.runtime import layout
-from localspec.runtime.state_log import StateLog
+from localspec.runtime.batches.state_log import StateLog
 from localspec.selftest.steering import SAMPLING, other_than, text_of
-from testkit import reference
-from testkit.heads import (
+from testkit.models import reference
+from testkit.models.heads import (
     NORMS_OF_3_1,
     Case,
     assistant,
@@ -31,10 +31,10 @@ from testkit.heads import (
     two_turns,
     watch,
 )
+from testkit.models.variants import Eagle
 from testkit.pairs import load_pair, switch
 from testkit.scripted import FLAT, Clock, Outcome, adaptive, costs, together
 from testkit.steering import Watching, assert_plain, drafter_of, reply
-from testkit.variants import Eagle
 
 TOLERANCE = 0.02  # in logits that spread by about 3. llama.cpp caches keys and values as F16.
 

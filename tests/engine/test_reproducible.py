@@ -11,11 +11,11 @@ from localspec.engine.decoder import TEMPLATE_SUFFIX_TOKENS
 from localspec.engine.sampling.params import Sampling
 from localspec.llm.slot_manager import SlotManager
 from localspec.models import generated
-from localspec.runtime import kernels
 from localspec.runtime.context import Context
+from localspec.runtime.library import kernels
 from localspec.selftest.steering import SAMPLING, text_of
-from testkit import heads
-from testkit.commands import run_json
+from testkit.clients.commands import run_json
+from testkit.models import heads
 from testkit.pairs import load_pair
 from testkit.scripted import GREEDY, Outcome
 

@@ -7,7 +7,7 @@ from localspec.engine.sampling.noise import Noise
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import LocalspecError
-from localspec.runtime.scores import Shortlist
+from localspec.runtime.batches.scores import Shortlist
 
 OFF = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from localspec.runtime import devices
+from localspec.runtime.library import devices
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,9 +10,9 @@ import pytest
 
 from localspec.engine.spec_decode.policy import FixedPolicy
 from localspec.models import generated
-from localspec.runtime import native
+from localspec.runtime.batches.outputs import logits_of
 from localspec.runtime.layout import SHORTLIST
-from localspec.runtime.outputs import logits_of
+from localspec.runtime.library import native
 from localspec.selftest.checks import (
     CHECKS,
     MARGIN,
@@ -20,12 +20,12 @@ from localspec.selftest.checks import (
     write_experts,
 )
 from localspec.selftest.steering import text_of
-from testkit.commands import run_json
-from testkit.devices import layer_devices
-from testkit.heads import NORMS_OF_3_1, assistant, dflash, eagle, load, mtp, two_turns, watch
+from testkit.clients.commands import run_json
+from testkit.models.heads import NORMS_OF_3_1, assistant, dflash, eagle, load, mtp, two_turns, watch
 from testkit.pairs import load_pair
 from testkit.scripted import Outcome
 from testkit.steering import Spoiling, assert_plain, drafter_of, reply
+from testkit.surroundings.devices import layer_devices
 
 HEADS = {
     "mtp": mtp,

@@ -15,7 +15,7 @@ from localspec.plan.memory.sizer import BufferSizer
 from localspec.plan.planner import Planner
 from localspec.plan.prepare import prepare
 from localspec.reporting import MIB
-from localspec.runtime import native
+from localspec.runtime.library import native
 from localspec.selftest.steering import text_of
 from testkit.pairs import Notices
 from testkit.plans import parse_flags

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 from localspec.chat.attachments import turn_of
-from localspec.chat.images import Image
 from localspec.chat.session import ChatSession
 from localspec.engine.request import Request
 from localspec.llm import cache_files
+from localspec.messages.images import Image
 from localspec.models import generated
 from localspec.reporting import Reporter
-from localspec.runtime import native
+from localspec.runtime.library import native
 from localspec.selftest.steering import SAMPLING
+from testkit.models.vision import GEMMA, QWEN, picture, write_projector
 from testkit.pairs import load_pair
-from testkit.vision import GEMMA, QWEN, picture, write_projector
 
 ASKED = turn_of("What is it?", [Image.read(picture(), "picture")])
 

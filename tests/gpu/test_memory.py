@@ -15,11 +15,11 @@ from localspec.models.gguf.shape import Cache, Experts, Shape
 from localspec.plan.hardware.detect import detect
 from localspec.plan.prepare import footprint_of, prepare
 from localspec.reporting import GIB, MIB
-from testkit.commands import error_of, limited, run_json
-from testkit.devices import predicted_and_allocated
+from testkit.clients.commands import error_of, limited, run_json
+from testkit.models.skeleton import architecture_of, write_skeleton
 from testkit.pairs import Notices, load_pair
 from testkit.plans import parse_flags
-from testkit.skeleton import architecture_of, write_skeleton
+from testkit.surroundings.devices import predicted_and_allocated
 
 FEW_EXPERTS = Experts(count=4, used=4, feed_forward=768)  # to load in 2 GiB
 

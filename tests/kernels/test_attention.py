@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from testkit.kernel_driver import assert_same_bits
-from testkit.weight_types import WEIGHT_TYPES, WeightType
+from testkit.models.weight_types import WEIGHT_TYPES, WeightType
 
 CACHE_TYPES = [WEIGHT_TYPES[name] for name in ("F16", "Q8_0", "Q4_0")]
 F16 = CACHE_TYPES[0]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from testkit.kernel_driver import PACKED_AND_UNPACKED, UNPACKED, assert_same_bits
-from testkit.weight_types import WEIGHT_TYPES
+from testkit.models.weight_types import WEIGHT_TYPES
 
 # These are the places of each block's 16-bit scales, if not its start. All its other bytes may take
 # any value.

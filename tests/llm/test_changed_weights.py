@@ -15,8 +15,8 @@ from localspec.models.gguf.local import open_model
 from localspec.models.library.own_heads import TrainedHead, register, trained_heads
 from localspec.reporting import Reporter
 from localspec.store import calibration
+from testkit.models.variants import Eagle, change_attention
 from testkit.pairs import load_pair
-from testkit.variants import Eagle, change_attention
 
 PROMPT = list(range(5, 105))
 

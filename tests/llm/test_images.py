@@ -12,20 +12,20 @@ from llama_cpp import mtmd_cpp
 from msgspec import structs
 
 from localspec.chat.attachments import turn_of
-from localspec.chat.conversation import Message
-from localspec.chat.images import MARK, Image
-from localspec.chat.prompt import open_prompts
 from localspec.chat.session import ChatSession
 from localspec.engine.request import Request
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.llm import cache_files
 from localspec.llm.slot_manager import SlotManager
+from localspec.messages.conversation import Message
+from localspec.messages.images import MARK, Image
 from localspec.models import generated
+from localspec.pipeline.prompt import open_prompts
 from localspec.reporting import Reporter
 from localspec.selftest.steering import SAMPLING
+from testkit.models.vision import GEMMA, QWEN, picture, write_projector
 from testkit.pairs import load_pair
-from testkit.vision import GEMMA, QWEN, picture, write_projector
 
 # M-RoPE with recurrent state; a window with an image of 256 rows that is not causal; a plain cache
 KINDS = {"qwen35": (QWEN, 64), "gemma4": (GEMMA, 256), "llama": (GEMMA, 64)}

@@ -11,8 +11,8 @@ from localspec.errors import LocalspecError
 from localspec.models.convert.llama import checkpoint_files, convert
 from localspec.models.convert.safetensors import list_tensors
 from localspec.reporting import Reporter
+from testkit.models.variants import safetensors_file
 from testkit.pairs import load_pair, published
-from testkit.variants import safetensors_file
 
 TEXTS = [
     "Hello, world! It's 2026; we've paid $1,234.50 (or 12345678).",

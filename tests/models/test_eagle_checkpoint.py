@@ -10,8 +10,8 @@ from localspec.errors import LocalspecError
 from localspec.models.convert.eagle_checkpoint import EagleCheckpoint
 from localspec.models.generated.targets import target
 from localspec.models.gguf.local import open_model
+from testkit.models.variants import Eagle
 from testkit.pairs import resolved
-from testkit.variants import Eagle
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from localspec.errors import LocalspecError
 from localspec.models.gguf.header import read_header
 from localspec.models.gguf.local import open_model
-from testkit.commands import posix_only
-from testkit.tiny import edited, write_tiny_model
+from testkit.clients.commands import posix_only
+from testkit.models.tiny import edited, write_tiny_model
 
 
 def test_the_header_agrees_with_the_gguf_package(tiny):

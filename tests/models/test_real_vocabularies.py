@@ -7,7 +7,7 @@ from localspec.errors import LocalspecError
 from localspec.models.gguf.header import read_header, read_remote_header
 from localspec.models.gguf.local import open_model
 from localspec.runtime.vocabulary import LONGEST_RUN
-from testkit.upstream import vocabulary, vocabulary_files
+from testkit.models.upstream import vocabulary, vocabulary_files
 
 FILES = vocabulary_files()
 GAP = "\n__ggml_vocab_test__\n"

@@ -7,9 +7,9 @@ from localspec.engine.sampling.params import Sampling
 from localspec.models.gguf.local import open_model
 from localspec.models.names import resolve
 from localspec.models.sampling import sampling_for
-from testkit.commands import run_json
-from testkit.in_process import InProcess
-from testkit.tiny import write_tiny_model
+from testkit.clients.commands import run_json
+from testkit.clients.in_process import InProcess
+from testkit.models.tiny import write_tiny_model
 
 ADVICE = {"temp": 0.6, "top_k": 20, "top_p": 0.8, "min_p": 0.0, "penalty_repeat": 1.05}
 

@@ -15,7 +15,7 @@ from localspec.reporting import MIB
 from localspec.runtime.dry_run import DryRun
 from localspec.runtime.layout import Layout
 from testkit.accuracy import LOGS, SHAPES, memory_errors
-from testkit.skeleton import architecture_of, write_skeleton
+from testkit.models.skeleton import architecture_of, write_skeleton
 
 MODELS = {
     "llama-3.1-8b": "GQA",

@@ -15,11 +15,11 @@ from localspec.plan.hardware import detect, idle, limits
 from localspec.plan.hardware.choose import describe, with_bandwidth
 from localspec.plan.hardware.known import find_device, known_devices
 from localspec.reporting import GIB, MIB, Reporter
-from localspec.runtime import devices, windows
-from localspec.runtime.devices import Device
-from testkit.commands import linux_only
-from testkit.nvml import Card, build_nvml, bus_id
+from localspec.runtime.library import devices, windows
+from localspec.runtime.library.devices import Device
+from testkit.clients.commands import linux_only
 from testkit.plans import machine
+from testkit.surroundings.nvml import Card, build_nvml, bus_id
 
 
 @pytest.fixture

@@ -13,12 +13,12 @@ from localspec.plan.fit.comparison import compare
 from localspec.plan.headroom import check_headroom
 from localspec.plan.prepare import prepare
 from localspec.reporting import GIB, MIB, Reporter
-from testkit.commands import error_of, limited, linux_only
+from testkit.clients.commands import error_of, limited, linux_only
+from testkit.clients.serving import Server
+from testkit.models.tiny import write_tiny_model
+from testkit.models.variants import Eagle
 from testkit.pairs import Notices, load_pair, resolved
 from testkit.plans import cpu_with, machine, parse_flags
-from testkit.serving import Server
-from testkit.tiny import write_tiny_model
-from testkit.variants import Eagle
 
 
 @pytest.fixture(scope="module")

@@ -5,10 +5,10 @@ import unicodedata
 import pytest
 
 from localspec.bench.suites import choose_workload
-from localspec.chat.conversation import Conversation, Turn
-from localspec.chat.storage.saved import SavedChat, Setup, save_chat
-from localspec.chat.storage.transcript import save_transcript
-from localspec.prompts.case import Case
+from localspec.messages.case import Case
+from localspec.messages.conversation import Conversation, Turn
+from localspec.messages.saved_chat import SavedChat, Setup, save_chat
+from localspec.messages.transcript import save_transcript
 from localspec.prompts.reader import Inputs
 from localspec.reporting import Reporter
 from localspec.train.data.corpus import read_corpus

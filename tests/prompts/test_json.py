@@ -3,9 +3,9 @@ import json
 import pytest
 
 from localspec.bench.suites import choose_workload
-from localspec.chat.conversation import Message
 from localspec.errors import LocalspecError
-from localspec.prompts.case import Case
+from localspec.messages.case import Case
+from localspec.messages.conversation import Message
 from localspec.prompts.reader import Inputs, Reader, read_cases
 from localspec.reporting import Reporter
 from testkit.prompt_files import lines, node, saved

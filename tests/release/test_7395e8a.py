@@ -13,8 +13,8 @@ from string import Template
 
 import pytest
 
-from localspec.chat.storage.library import chat_path
-from localspec.chat.storage.saved import load_chat
+from localspec.chat.library import chat_path
+from localspec.messages.saved_chat import load_chat
 from localspec.models import generated
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.gguf.header import read_header
@@ -22,14 +22,14 @@ from localspec.models.gguf.local import open_model
 from localspec.models.library.installed import installed_models
 from localspec.models.sampling import sampling_for
 from localspec.plan.planner import Planner
-from localspec.runtime import kernels
+from localspec.runtime.library import kernels
 from localspec.store import calibration
-from testkit import heads
-from testkit.commands import posix_only, run, run_json
-from testkit.interface import observe
+from testkit.clients.commands import posix_only, run, run_json
+from testkit.clients.interface import observe
+from testkit.models import heads
+from testkit.models.tiny import write_tiny_model
+from testkit.models.variants import Eagle
 from testkit.pairs import load_pair
-from testkit.tiny import write_tiny_model
-from testkit.variants import Eagle
 
 SAMPLES = Path(__file__).with_name("7395e8a")
 

@@ -9,11 +9,11 @@ import pytest
 from localspec.models import generated
 from localspec.models.generated.targets import wide_shape
 from localspec.models.gguf.shape import Cache, Experts, Recurrent
-from localspec.runtime import kernels
+from localspec.runtime.library import kernels
 from localspec.selftest.steering import text_of
+from testkit.models.skeleton import write_skeleton
+from testkit.models.weight_types import WEIGHT_TYPES
 from testkit.pairs import logits_of
-from testkit.skeleton import write_skeleton
-from testkit.weight_types import WEIGHT_TYPES
 
 CACHE = Cache(2, 2, 64)
 # A long batch keeps ggml's own nodes, and in a short one they join our runs.

@@ -8,10 +8,10 @@ from localspec.engine.decoder import prefill_all
 from localspec.engine.sampling.params import Sampling
 from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.shape import Cache, Experts, Shape
-from localspec.runtime import native
+from localspec.runtime.library import native
+from testkit.models.skeleton import write_skeleton
 from testkit.pairs import load_pair, switch
 from testkit.scripted import Outcome
-from testkit.skeleton import write_skeleton
 
 TEXT = [10 + (n * n) % 200 for n in range(900)]
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.shape import Cache, Shape
+from testkit.models.skeleton import write_skeleton
 from testkit.pairs import home_at, load_pair
-from testkit.skeleton import write_skeleton
 
 tokens = st.integers(3, len(TOKENS) - 1)
 steps = st.fixed_dictionaries(

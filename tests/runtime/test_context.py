@@ -3,8 +3,8 @@
 import pytest
 
 from localspec.errors import LocalspecError
+from testkit.models.tiny import write_tiny_model
 from testkit.pairs import load_pair
-from testkit.tiny import write_tiny_model
 
 
 @pytest.mark.parametrize(("tokens", "outputs"), [(0, 0), (600, 1), (100, 100), (2, 3)])

@@ -9,13 +9,13 @@ from localspec.errors import CacheTypeError, LocalspecError
 from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.shape import Cache, Experts, Shape
 from localspec.reporting import MIB
-from localspec.runtime import native
 from localspec.runtime.dry_run import DryRun, read_buffers
 from localspec.runtime.handles import make_context
 from localspec.runtime.layout import Buffers, Layout
+from localspec.runtime.library import native
 from localspec.runtime.model import Model
-from testkit.skeleton import write_skeleton
-from testkit.tiny import write_tiny_model
+from testkit.models.skeleton import write_skeleton
+from testkit.models.tiny import write_tiny_model
 
 LAYOUT = Layout.choose(LoadConfig(ctx=1024, kv_type="f16"), 32, on_gpu=False)
 

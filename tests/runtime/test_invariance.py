@@ -8,11 +8,11 @@ from localspec.engine.decoder import prefill_all
 from localspec.models import generated
 from localspec.models.generated.targets import wide_shape
 from localspec.models.gguf.shape import Cache, Experts, Recurrent
-from localspec.runtime.batch_part import Part
+from localspec.runtime.batches.part import Part
 from localspec.runtime.context import Context
 from localspec.runtime.layout import Layout
+from localspec.runtime.library.quantize import quantize
 from localspec.runtime.model import Model
-from localspec.runtime.quantize import quantize
 from localspec.selftest.steering import text_of
 from testkit.kernel_driver import assert_same_bits
 

@@ -9,16 +9,16 @@ import sys
 import llama_cpp
 import pytest
 
-from localspec.runtime import installation, kernels
-from localspec.runtime.native import VERSION
+from localspec.runtime.library import installation, kernels
+from localspec.runtime.library.native import VERSION
 from scripts import build_kernels, ggml_headers
-from testkit.commands import error_of, linux_only, run, run_json
+from testkit.clients.commands import error_of, linux_only, run, run_json
 
 # This runs localspec on another folder of libraries.
 WITH_FOLDER = """
 import sys, pathlib
 from localspec.cli.app import main
-from localspec.runtime import kernels
+from localspec.runtime.library import kernels
 kernels._FOLDER = pathlib.Path(sys.argv.pop(1))
 main()
 """

@@ -1,10 +1,10 @@
 import pytest
 
 from localspec.models.generated.tokenizer import TOKENS
-from testkit.in_process import InProcess, Recorder
+from testkit.clients.in_process import InProcess, Recorder
+from testkit.models.tiny import write_tiny_model
+from testkit.models.upstream import templates
 from testkit.pairs import home_at
-from testkit.tiny import write_tiny_model
-from testkit.upstream import templates
 
 INFILL = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|repo_name|>", "<|file_sep|>"]
 

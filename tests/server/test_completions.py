@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from testkit.in_process import InProcess
+from testkit.clients.in_process import InProcess
 
 HI = [{"role": "user", "content": "Hi"}]
 # These are the options that llama.vim sends.

@@ -14,11 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from starlette.requests import Request as HttpRequest
 
-from localspec.chat.conversation import Message
-from localspec.chat.request import ChatRequest
-from localspec.chat.tools.tool import Tool
 from localspec.engine.events import Finished, Piece, Statistics, Step
 from localspec.errors import LocalspecError
+from localspec.messages.conversation import Message
+from localspec.pipeline.request import ChatRequest
+from localspec.pipeline.tools.tool import Tool
 from localspec.server.reply_stream import ReplyStream, _Courier
 from testkit.replies import processor_for
 

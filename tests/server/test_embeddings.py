@@ -7,13 +7,13 @@ import pytest
 from localspec.models import generated
 from localspec.models.generated.tokenizer import TOKENS
 from localspec.server.service import Service
-from testkit.commands import error_of, run_json
-from testkit.in_process import InProcess
-from testkit.minilm import write_minilm
-from testkit.other_programs import empty_user_folder, place
+from testkit.clients.commands import error_of, run_json
+from testkit.clients.in_process import InProcess
+from testkit.clients.serving import Server
+from testkit.models.minilm import write_minilm
+from testkit.models.tiny import write_tiny_model
 from testkit.pairs import home_at
-from testkit.serving import Server
-from testkit.tiny import write_tiny_model
+from testkit.surroundings.other_programs import empty_user_folder, place
 
 # The quickstart of Sentence Transformers (sbert.net) gives these similarities for this model.
 TEXTS = ["The weather is lovely today.", "It's so sunny outside!", "He drove to the stadium."]

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from localspec.runtime.vocabulary import Vocabulary
-from testkit.in_process import InProcess
-from testkit.vision import data_url, in_base64, picture, write_projector
+from testkit.clients.in_process import InProcess
+from testkit.models.vision import data_url, in_base64, picture, write_projector
 
 GREEDY = {"temperature": 0, "max_tokens": 16}
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from testkit.commands import PROGRAM, error_of, posix_only, run
+from testkit.clients.commands import PROGRAM, error_of, posix_only, run
 
 pytestmark = posix_only
 STAND_IN = """

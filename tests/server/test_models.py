@@ -12,11 +12,11 @@ import pytest
 
 from localspec.server.service import Service
 from localspec.store.home import home
-from testkit.commands import run_json
-from testkit.in_process import InProcess
-from testkit.other_programs import place
-from testkit.serving import Server
-from testkit.tiny import write_tiny_model
+from testkit.clients.commands import run_json
+from testkit.clients.in_process import InProcess
+from testkit.clients.serving import Server
+from testkit.models.tiny import write_tiny_model
+from testkit.surroundings.other_programs import place
 
 SHORT = {"prompt": "Hi", "max_tokens": 2}
 

@@ -6,11 +6,11 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from localspec.server.access import Access
 from localspec.server.service import Service
-from testkit.in_process import InProcess
-from testkit.tiny import write_tiny_model
-from testkit.vision import picture, write_projector
+from localspec.server.transport.access import Access
+from testkit.clients.in_process import InProcess
+from testkit.models.tiny import write_tiny_model
+from testkit.models.vision import picture, write_projector
 
 HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=2</script> &amp; **b**'
 expect.set_options(timeout=60_000)

@@ -10,10 +10,10 @@ import pytest
 from pydantic import BaseModel
 
 from localspec.engine.sampling.params import Sampling
-from testkit.commands import run_json
+from testkit.clients.commands import run_json
+from testkit.clients.serving import Server
 from testkit.pairs import chat_prompt, load_pair
 from testkit.scripted import Outcome
-from testkit.serving import Server
 
 CAPITAL = "What is the capital of France? Be brief."  # No token of its answer is near a tie.
 USER = [{"role": "user", "content": CAPITAL}]

@@ -14,12 +14,12 @@ import openai
 import pytest
 
 from localspec.models import generated
-from localspec.server.access import Access
 from localspec.server.dialects.tokens import TokenizeBody
 from localspec.server.failures import ApiError
-from testkit.commands import Terminal, error_of, posix_only
-from testkit.in_process import InProcess
-from testkit.serving import Clients, Server
+from localspec.server.transport.access import Access
+from testkit.clients.commands import Terminal, error_of, posix_only
+from testkit.clients.in_process import InProcess
+from testkit.clients.serving import Clients, Server
 
 KEY = "open-sesame"
 CONTEXT = 100_000  # No reply gets to its end while a test looks on.

@@ -10,9 +10,9 @@ import httpx2
 import psutil
 import pytest
 
-from localspec.server import senders
-from testkit.commands import linux_only, posix_only
-from testkit.serving import Server
+from localspec.server.transport import senders
+from testkit.clients.commands import linux_only, posix_only
+from testkit.clients.serving import Server
 
 SECRET = {"prompt": "My card's PIN, which is a secret, is 4711.", "max_tokens": 1}
 OTHERS = {

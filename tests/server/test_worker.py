@@ -4,14 +4,14 @@ from itertools import count
 
 import pytest
 
-from localspec.chat.processor import PreparedRequest
 from localspec.engine.events import Finished, Step
 from localspec.engine.loop import Engine
 from localspec.engine.request import Request
+from localspec.llm.jobs import Job
 from localspec.models import generated
+from localspec.pipeline.processor import PreparedRequest
 from localspec.runtime.context import Slot
 from localspec.selftest.steering import SAMPLING, text_of
-from localspec.server.jobs import Job
 from localspec.server.reply_worker import ReplyWorker
 from testkit.pairs import load_pair
 from testkit.steering import assert_plain

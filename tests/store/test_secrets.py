@@ -9,7 +9,7 @@ from localspec.errors import LocalspecError
 from localspec.llm.lookup_texts import read_corpus
 from localspec.prompts.reader import Inputs, Reader
 from localspec.store.credentials import holds_a_secret, is_named_like_a_secret
-from testkit.commands import symlink
+from testkit.clients.commands import symlink
 from testkit.pairs import Notices
 from testkit.prompt_files import saved
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from localspec.chat.conversation import Conversation, Message, Turn
-from localspec.chat.storage.saved import SavedChat, Setup, save_chat
 from localspec.errors import LocalspecError
+from localspec.messages.conversation import Conversation, Message, Turn
+from localspec.messages.saved_chat import SavedChat, Setup, save_chat
 from localspec.prompts.reader import Inputs
 from localspec.train.data import corpus
 from localspec.train.data.split import split

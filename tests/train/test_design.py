@@ -6,11 +6,11 @@ from dataclasses import fields
 
 import pytest
 
-from localspec.bench.comparison import Ratio
 from localspec.errors import LocalspecError
+from localspec.measure.comparison import Ratio
+from localspec.messages.case import Case
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.info import ModelInfo
-from localspec.prompts.case import Case
 from localspec.reporting import GIB
 from localspec.train.config import TimeBudget, TrainConfig
 from localspec.train.data.split import Job

@@ -18,13 +18,13 @@ from localspec.train.head.export import OUTPUT, export_head
 from localspec.train.optim.loss import draft_loss
 from localspec.train.optim.trainer import Trainer
 from localspec.train.workspace import Workspace
-from testkit import reference
-from testkit.commands import posix_only
-from testkit.heads import NORMS_OF_3_1, convert
+from testkit.clients.commands import posix_only
+from testkit.models import reference
+from testkit.models.heads import NORMS_OF_3_1, convert
+from testkit.models.variants import Eagle
 from testkit.pairs import home_at, load_pair
 from testkit.steering import Watching, drafter_of, reply
 from testkit.training import CPU, cached, initial_head, network_of
-from testkit.variants import Eagle
 
 TOLERANCE = 0.02
 

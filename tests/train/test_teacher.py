@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from localspec.chat.conversation import Message
 from localspec.engine.decoder import prefill_all
+from localspec.messages.case import Case
+from localspec.messages.conversation import Message
 from localspec.models import generated
 from localspec.models.generated.heads import TAPS
-from localspec.prompts.case import Case
 from localspec.train.data.features import unpacked
 from localspec.train.data.split import Job
-from testkit import reference
+from testkit.models import reference
 from testkit.pairs import load_pair
 from testkit.training import jobs_for, written
 

@@ -6,13 +6,13 @@ from itertools import islice
 
 from markdown_it import MarkdownIt
 
+from localspec.chat import library
 from localspec.chat.attachments import Attachment, TextFile, read_attachments, too_large
 from localspec.chat.chat import Chat
-from localspec.chat.storage import library
-from localspec.chat.storage.saved import read_chat, save_chat, saving_to
-from localspec.chat.storage.transcript import SUFFIXES, save_transcript
 from localspec.cli.repl.command import Command, split, unquote
 from localspec.errors import LocalspecError
+from localspec.messages.saved_chat import read_chat, save_chat, saving_to
+from localspec.messages.transcript import SUFFIXES, save_transcript
 from localspec.reporting import counted, first_few
 from localspec.store.files import private_folder
 from localspec.store.home import user_path

@@ -5,13 +5,13 @@ import re
 from rich.table import Table
 
 from localspec.chat.chat import Chat
-from localspec.chat.efforts import LEVELS
 from localspec.chat.settings import DEFAULT, NAMES, setting_name
 from localspec.cli.options import draft_names
 from localspec.cli.repl.command import Command, split, unquote
 from localspec.drafters.request import NONE
 from localspec.errors import LocalspecError
 from localspec.models.names import Library
+from localspec.pipeline.efforts import LEVELS
 from localspec.reporting import counted
 from localspec.ui.live.reply_view import ReplyView
 from localspec.ui.live.summary import statistics_table

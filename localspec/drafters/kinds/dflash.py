@@ -15,9 +15,9 @@ from localspec.models.gguf.head_kinds import DFLASH, DSPARK, HEAD_TITLES
 from localspec.models.gguf.model import GgufModel
 from localspec.models.gguf.shape import Cache
 from localspec.models.info import ModelInfo
+from localspec.runtime.batches.scores import Scores, Shortlist
+from localspec.runtime.batches.state_log import States
 from localspec.runtime.layout import Wiring
-from localspec.runtime.scores import Scores, Shortlist
-from localspec.runtime.state_log import States
 
 _USUAL_BLOCK, _LONGEST_BLOCK = 16, 32
 # A head that is known only from the catalog is taken to be as large as the largest published one.

@@ -15,9 +15,9 @@ from localspec.models.gguf.head_kinds import EAGLE3, HEAD_TITLES
 from localspec.models.gguf.local import LocalModel
 from localspec.models.gguf.model import GgufModel
 from localspec.models.info import ModelInfo
+from localspec.runtime.batches.scores import Scores
+from localspec.runtime.batches.state_log import States
 from localspec.runtime.layout import Wiring
-from localspec.runtime.scores import Scores
-from localspec.runtime.state_log import States
 
 
 class HostNorms(NamedTuple):

@@ -14,7 +14,7 @@ from localspec.drafters.history import ReplyHistory
 from localspec.drafters.suffix_array import SPAN, SuffixArray
 from localspec.engine.decoder import shared_prefix
 from localspec.engine.spec_decode.drafter import DraftToken
-from localspec.runtime.image_tokens import FIRST_IMAGE_TOKEN
+from localspec.runtime.batches.image_tokens import FIRST_IMAGE_TOKEN
 
 LOOKUP = "lookup"
 _MAX_VOTERS = 8  # from each index

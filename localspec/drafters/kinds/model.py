@@ -24,8 +24,8 @@ from localspec.engine.spec_decode.drafter import (
 )
 from localspec.models.gguf.shape import Shape
 from localspec.models.info import ModelInfo
+from localspec.runtime.batches.scores import Scores
 from localspec.runtime.layout import SHORT_BACKLOG
-from localspec.runtime.scores import Scores
 
 if TYPE_CHECKING:  # Planning must not load llama.cpp.
     from localspec.runtime.vocabulary import Vocabulary

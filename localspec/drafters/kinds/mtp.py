@@ -22,9 +22,9 @@ from localspec.models.gguf.weights import Weights
 from localspec.models.info import ModelInfo
 from localspec.models.library.installed import installed_models
 from localspec.models.reference import parse_named, where_to_look
+from localspec.runtime.batches.scores import Scores
+from localspec.runtime.batches.state_log import States
 from localspec.runtime.layout import Wiring
-from localspec.runtime.scores import Scores
-from localspec.runtime.state_log import States
 
 _SIDECAR_WORDS = ("mtp", "assistant")
 _SHARED_CACHE_KEYS = ("key_length", "value_length", "key_length_swa", "value_length_swa")

@@ -17,8 +17,8 @@ from localspec.engine.sampling.grammar import Constraint
 from localspec.engine.sampling.noise import Noise
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.truncation import NEAR_TOP, Truncation, checked_score, likeliest
-from localspec.runtime.image_tokens import FIRST_IMAGE_TOKEN
-from localspec.runtime.scores import Logits, Scores, whole_row
+from localspec.runtime.batches.image_tokens import FIRST_IMAGE_TOKEN
+from localspec.runtime.batches.scores import Logits, Scores, whole_row
 
 _GREEDY_SHORTLIST = 40  # A greedy proposal's confidence is its share among so many tokens.
 S = TypeVar("S", bound=Scores)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import LocalspecError
-from localspec.runtime.scores import Scores
+from localspec.runtime.batches.scores import Scores
 
 GAP = 2**32 - 1  # This token parts the texts that lookup searches. It is never proposed.
 _ALTERNATIVES = 2  # A later choice of a model is seldom likely enough to be worth a row.

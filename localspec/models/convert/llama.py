@@ -21,7 +21,7 @@ from localspec.models.convert.smolvlm import (
 from localspec.models.gguf.filenames import converted_projector
 from localspec.models.gguf.writer import Planned, planned, write_tensors
 from localspec.reporting import Advance, Reporter
-from localspec.runtime.quantize import QUANT_BITS, quantize
+from localspec.runtime.library.quantize import QUANT_BITS, quantize
 from localspec.store.files import put_in_place
 from localspec.store.text import read_text
 

@@ -36,7 +36,7 @@ def this_machine(config: LoadConfig, reporter: Reporter) -> Machine:
 def with_workers(machine: Machine, config: LoadConfig) -> Machine:
     """Ask the workers of --rpc for their memory, and apply the other flags."""
     if config.workers:
-        from localspec.runtime.rpc import connect
+        from localspec.runtime.library.rpc import connect
 
         remote = [
             Gpu(f"the worker {worker}", RPC, it.total, it.free, _WORKER_GBPS, is_assumed=True)

@@ -7,8 +7,8 @@ from localspec.plan.hardware import limits
 from localspec.plan.hardware.cards import Card, find_cards
 from localspec.plan.hardware.known import gpu_named
 from localspec.plan.hardware.machine import METAL, Gpu, Machine, spare_mac_memory
-from localspec.runtime import devices, kernels
-from localspec.runtime.devices import Device
+from localspec.runtime.library import devices, kernels
+from localspec.runtime.library.devices import Device
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from localspec.plan.hardware.machine import CUDA, Machine
-from localspec.runtime import devices
+from localspec.runtime.library import devices
 
 
 @dataclass(frozen=True)

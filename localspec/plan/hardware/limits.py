@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
-from localspec.runtime import windows
+from localspec.runtime.library import windows
 
 _ROOT = Path("/")
 # (limit, usage, the statistics that count page cache), for each version of cgroups

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from localspec.errors import InstructionsError, LocalspecError
-from localspec.runtime.aborts import LACKS_INSTRUCTIONS, why_it_ended
+from localspec.runtime.library.aborts import LACKS_INSTRUCTIONS, why_it_ended
 
 _SECONDS = 600  # A driver may have to compile the kernels first.
 _FIX = "Run `localspec setup`."
@@ -58,9 +58,10 @@ def _try_here(folder: Path) -> Runtime:
 
     from localspec.config import LoadConfig, Placement
     from localspec.models import generated
-    from localspec.runtime import devices, projector
+    from localspec.runtime import projector
     from localspec.runtime.context import Context
     from localspec.runtime.layout import Layout
+    from localspec.runtime.library import devices
     from localspec.runtime.model import Model
 
     if lacking := devices.lacking_instructions():

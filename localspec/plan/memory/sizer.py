@@ -15,8 +15,8 @@ from localspec.plan.hardware.machine import Machine
 from localspec.plan.hardware.probe import probe
 from localspec.plan.memory.buffers import LONGEST_CONTEXT, estimate_buffers
 from localspec.runtime.dry_run import CPU_ALONE, DryHead, DryRun
-from localspec.runtime.installation import is_installed
 from localspec.runtime.layout import Buffers, Layout
+from localspec.runtime.library.installation import is_installed
 
 
 class BufferSizer(ExitStack):

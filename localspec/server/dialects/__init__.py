@@ -1,1 +1,1 @@
-"""This package parses the requests and writes the replies of each API. Start with chat.py."""
+"""This package parses the requests and writes the replies of each API. Start with options.py."""

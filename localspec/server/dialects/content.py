@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from localspec.chat.conversation import Message, Role, ToolCall
-from localspec.chat.images import LEFT_OUT, Image, NoImageError
 from localspec.errors import LocalspecError
+from localspec.messages.conversation import Message, Role, ToolCall
+from localspec.messages.images import LEFT_OUT, Image, NoImageError
 from localspec.server.dialects.parsing import Json, load_json
 from localspec.server.failures import ApiError
 from localspec.server.observer import shown

@@ -8,10 +8,10 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from localspec.chat.length import start_of
-from localspec.chat.processor import known_tokens
+from localspec.pipeline.length import start_of
+from localspec.pipeline.processor import known_tokens
 from localspec.runtime.vocabulary import Vocabulary
-from localspec.server.dialects.keep_alive import seconds_to_keep
+from localspec.server.dialects.ollama.keep_alive import seconds_to_keep
 from localspec.server.dialects.options import Body
 from localspec.server.dialects.parsing import Json, convert
 from localspec.server.failures import ApiError, invalid

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from localspec.chat.infill import Infill
-from localspec.chat.processor import PreparedRequest
-from localspec.chat.request import ChatRequest
-from localspec.server.dialects.completions import CompletionOptions
+from localspec.pipeline.infill import Infill
+from localspec.pipeline.processor import PreparedRequest
+from localspec.pipeline.request import ChatRequest
+from localspec.server.dialects.openai.completions import CompletionOptions
 from localspec.server.dialects.options import Host
 from localspec.server.dialects.parsing import Json
 from localspec.server.dialects.writer import Answer, Part, Writer, event

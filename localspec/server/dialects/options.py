@@ -5,8 +5,8 @@ from typing import Annotated, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct, field
 
-from localspec.chat.processor import PreparedRequest
-from localspec.chat.request import ChatRequest
+from localspec.pipeline.processor import PreparedRequest
+from localspec.pipeline.request import ChatRequest
 from localspec.runtime.vocabulary import Vocabulary
 from localspec.server.dialects.parsing import Json, convert, load_json
 from localspec.server.dialects.response_store import StoredResponses

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import field
 
-from localspec.chat.processor import known_tokens
+from localspec.pipeline.processor import known_tokens
 from localspec.runtime.vocabulary import Vocabulary
 from localspec.server.dialects.options import Body
 from localspec.server.dialects.parsing import Json

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-from localspec.chat.output import joined, whole_calls
 from localspec.engine.events import Finished, Logprob, Piece, Statistics
+from localspec.pipeline.output import joined, whole_calls
 from localspec.runtime.vocabulary import Vocabulary
 from localspec.server.failures import describe
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from localspec.engine.events import Statistics
-from localspec.server.exchange import Exchange
+from localspec.server.transport.exchange import Exchange
 
 _KEPT = 30
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from localspec.chat.processor import PreparedRequest
-from localspec.chat.request import ChatRequest
-from localspec.server.dialects.chat import ChatBody
+from localspec.pipeline.processor import PreparedRequest
+from localspec.pipeline.request import ChatRequest
+from localspec.server.dialects.openai.chat import ChatBody
 from localspec.server.dialects.options import Host
 from localspec.server.dialects.writer import Answer, Part, Writer, json_line
 from localspec.server.failures import describe

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from localspec.chat.conversation import Message
-from localspec.prompts.case import Case, Content
+from localspec.messages.case import Case, Content
+from localspec.messages.conversation import Message
 
 PASSAGE_CHARACTERS = 1200
 _FEWEST_CHARACTERS, _HASHED_CHARACTERS = 16, 48

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
 
-from localspec.prompts.case import Case
+from localspec.messages.case import Case
 from localspec.train.data.sources import Source
 
 MOST_REPLIES = 64  # to one prompt

@@ -5,11 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from localspec.bench.comparison import compare
-from localspec.bench.measurements import CaseResult
-from localspec.bench.methods import PLAIN, Method
-from localspec.bench.results import ALL, measure
-from localspec.bench.runner import Runner
 from localspec.drafters.kinds.lookup import LOOKUP
 from localspec.drafters.request import NONE, DraftPlan, DraftRequest
 from localspec.drafters.resolve import DraftAccess, resolve_drafters
@@ -17,11 +12,16 @@ from localspec.engine.request import Request
 from localspec.engine.sampling.params import Sampling
 from localspec.errors import LocalspecError
 from localspec.llm.pair import Pair
+from localspec.measure.comparison import compare
+from localspec.measure.measurements import CaseResult
+from localspec.measure.methods import PLAIN, Method
+from localspec.measure.results import ALL, measure
+from localspec.measure.runner import Runner
+from localspec.messages.case import NO_CATEGORY, Case, numbered
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.own_drafts import with_draft_on_disk
 from localspec.plan.planner import Planner
 from localspec.plan.prepare import prepare
-from localspec.prompts.case import NO_CATEGORY, Case, numbered
 from localspec.reporting import Reporter
 from localspec.train.config import TrainConfig
 from localspec.train.plan import TrainPlan

@@ -7,10 +7,10 @@ from itertools import islice
 
 import numpy as np
 
-from localspec.chat.prompt import open_prompts
 from localspec.config import MAX_SLOTS
 from localspec.errors import LocalspecError
 from localspec.llm.loader import load_context, start_threads
+from localspec.pipeline.prompt import open_prompts
 from localspec.plan.headroom import with_most_slots
 from localspec.reporting import Reporter, counted, format_size
 from localspec.runtime.interrupts import deferred_interrupt

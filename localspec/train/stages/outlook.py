@@ -9,7 +9,7 @@ from statistics import fmean
 import numpy as np
 
 from localspec.engine.decoder import shared_prefix
-from localspec.prompts.case import Case
+from localspec.messages.case import Case
 from localspec.reporting import format_size
 from localspec.train.config import GENERATION_SHARE, TimeBudget, TrainConfig
 from localspec.train.data.split import repeat_of, source_of

@@ -8,16 +8,16 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from localspec.chat.conversation import Message
-from localspec.chat.output import as_message
-from localspec.chat.prompt import Prompt, PromptBuilder
 from localspec.engine.decoder import Logits, shared_prefix
 from localspec.engine.detokenizer import IncrementalDetokenizer
 from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import LocalspecError
-from localspec.prompts.case import Case
-from localspec.runtime.batch_part import Part
+from localspec.messages.case import Case
+from localspec.messages.conversation import Message
+from localspec.pipeline.output import as_message
+from localspec.pipeline.prompt import Prompt, PromptBuilder
+from localspec.runtime.batches.part import Part
 from localspec.runtime.context import Context
 from localspec.runtime.layout import Wiring
 from localspec.train.data.features import LIKELIEST, Rows, packed, row_type

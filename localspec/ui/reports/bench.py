@@ -6,8 +6,8 @@ from rich.text import Text
 
 from localspec.bench import tables
 from localspec.bench.report import Report
-from localspec.bench.results import Result
 from localspec.drafters.request import NONE
+from localspec.measure.results import Result
 from localspec.ui.terminal.console import plain, simple_table
 
 _LONGEST_BAR, _SHORTEST_BAR = 40, 8

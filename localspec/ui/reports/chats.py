@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from localspec.chat.conversation import Conversation
-from localspec.chat.storage.library import ListedChat
+from localspec.chat.library import ListedChat
 from localspec.engine.events import Piece
+from localspec.messages.conversation import Conversation
 from localspec.ui.markdown.stream import MarkdownStream
 from localspec.ui.terminal.console import plain, simple_table
 from localspec.ui.terminal.drawing import Rows

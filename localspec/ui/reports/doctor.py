@@ -8,7 +8,7 @@ from rich.table import Column, Table
 
 from localspec.plan.diagnostics import Diagnostics
 from localspec.reporting import format_memory
-from localspec.runtime.kernels import STOCK
+from localspec.runtime.library.kernels import STOCK
 from localspec.ui.terminal.console import plain, print_command
 
 if TYPE_CHECKING:  # It imports the whole engine.

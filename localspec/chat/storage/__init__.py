@@ -1,1 +1,0 @@
-"""This package keeps conversations on disk. Start with saved.py."""

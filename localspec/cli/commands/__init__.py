@@ -1,0 +1,1 @@
+"""Each command has a module, and imports its work lazily so that --help stays instant."""

@@ -1,0 +1,229 @@
+"""The `localspec chat` command."""
+
+import os
+import re
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import pairwise
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+from typer.core import TyperCommand
+
+from localspec.cli import options
+from localspec.cli.running import command
+from localspec.config import BASE_CTX, LoadConfig
+
+_RESUME = ("--resume", "-r")
+
+
+class ChatCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """--resume may come without a name, which Typer cannot express. -c N is llama.cpp's."""
+        flags = args[: args.index("--")] if "--" in args else args
+        for word, following in pairwise(flags):
+            if word == "-c" and re.fullmatch(r"\d+k?", following, re.IGNORECASE):
+                fix = f"For a context, give --ctx N. To ask about {following}, give it to -p."
+                raise typer.BadParameter(f"it continues the last chat. {fix}", param_hint="-c")
+        for at, (word, following) in enumerate(pairwise([*flags, "-"])):
+            if word in _RESUME and following.startswith("-"):
+                return super().parse_args(ctx, [*args[: at + 1], "", *args[at + 1 :]])
+        return super().parse_args(ctx, args)
+
+
+@options.load_flags("parallel")
+def chat(
+    model: options.OptionalModel = None,
+    question: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[QUESTION]", help="Give one reply, as -p does.", show_default=False
+        ),
+    ] = None,
+    prompt: Annotated[
+        str | None,
+        Option("--prompt", "-p", metavar="TEXT", help="Give one reply, to piped input and TEXT."),
+    ] = None,
+    file: Annotated[
+        list[str] | None,
+        Option(
+            "--file",
+            "-f",
+            metavar="PATH",
+            help="Attach a file, folder or image. Repeat for several.",
+        ),
+    ] = None,
+    go_on: Annotated[bool, Option("--continue", "-c", help="Reopen the latest chat.")] = False,
+    resume: Annotated[
+        str | None,
+        Option(*_RESUME, metavar="[NAME]", help="Reopen this chat, or choose among the latest."),
+    ] = None,
+    save: Annotated[
+        bool | None,
+        Option(
+            help="Keep the chat and what is typed. The default is to, except in a script.",
+            show_default=False,
+        ),
+    ] = None,
+    system: options.System = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    top_k: options.TopK = None,
+    top_p: options.TopP = None,
+    min_p: options.MinP = None,
+    repeat_penalty: Annotated[
+        float | None,
+        Option(min=0.01, max=100, metavar="X", help="Scale down repeated tokens. 1 is off."),
+    ] = None,
+    presence_penalty: Annotated[
+        float | None,
+        Option(min=-100, max=100, metavar="X", help="Penalise a token that has appeared."),
+    ] = None,
+    frequency_penalty: Annotated[
+        float | None,
+        Option(min=-100, max=100, metavar="X", help="Penalise a token for each appearance."),
+    ] = None,
+    repeat_last_n: Annotated[
+        int | None, Option(min=0, metavar="N", help="Apply the penalties to the last N tokens.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Make the reply repeatable.")] = None,
+    stop: Annotated[
+        list[str] | None,
+        Option(metavar="TEXT", help="End the reply before TEXT. Repeat for several."),
+    ] = None,
+    chat_template: options.ChatTemplate = None,
+    reasoning: options.Reasoning = None,
+    draft: options.Draft = None,
+    draft_tokens: options.DraftTokens = None,
+    lookup_corpus: options.LookupCorpus = None,
+    recalibrate: options.Recalibrate = False,
+    *,
+    config: LoadConfig,
+    meter: options.Meter = True,
+    tint: Annotated[bool, Option("--tint", help="Colour accepted tokens by drafter.")] = False,
+    yes: options.Yes = False,
+    json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Chat with a model, speculatively, under a live meter.
+
+    Sampling follows the model's own advice where no flag is given.
+
+    \b
+    Examples:
+      localspec chat smollm2-1.7b
+      localspec chat --continue
+      localspec chat qwen3:8b "What does this do?" --file app.py
+      localspec chat ./target.gguf --draft ./small.gguf --draft lookup
+      cat app.py | localspec chat -p "Add type hints." > typed.txt
+    """
+    words = [*(question or ()), *([] if prompt is None else [prompt])]
+    if model and len(model.split()) > 1 and not _could_be_a_file(model):  # MODEL was left out.
+        model, words = None, [model, *words]
+    at_keyboard = sys.stdin is not None and sys.stdin.isatty()
+    interactive, reopens = at_keyboard and not words, go_on or resume is not None
+    if json and interactive:
+        raise typer.BadParameter("it describes one reply, so add -p TEXT.", param_hint="--json")
+    if go_on and resume is not None:
+        raise typer.BadParameter("give it or --resume, not both.", param_hint="--continue")
+    with command(yes=yes, verbose=verbose) as reporter, ExitStack() as resources:
+        from localspec.chat.attachments import read_attachments, turn_of
+        from localspec.chat.chat import Chat, ModelChoice
+        from localspec.chat.settings import Settings
+        from localspec.cli.one_reply import give_one_reply, read_question
+        from localspec.cli.resume import chat_to_reopen, pair_of
+        from localspec.llm.lookup_texts import read_corpus
+        from localspec.messages.saved_chat import read_chat
+        from localspec.models.names import resolve
+        from localspec.pipeline.length import check_size
+        from localspec.plan.default_pair import choose_pair
+        from localspec.ui.live.reply_view import ReplyView
+        from localspec.ui.terminal.keys import bracket_pastes
+
+        sampling = options.given_sampling(
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
+            repeat_penalty=repeat_penalty,
+            presence_penalty=presence_penalty,
+            frequency_penalty=frequency_penalty,
+            repeat_last_n=repeat_last_n,
+            seed=seed,
+        )
+        settings = Settings(
+            **sampling, max_tokens=max_tokens, stop=tuple(stop or ()), reasoning=reasoning
+        )
+        path = chat_to_reopen(resume, reporter) if reopens else None
+        if saved := path and read_chat(path, notice=reporter.notice):
+            settings = settings.over(saved.setup.settings)
+            if model is None:
+                model, its_drafts = pair_of(saved.setup, reporter)
+                draft = draft or its_drafts
+        template = options.read_template(chat_template)
+        corpus = read_corpus(lookup_corpus or (), reporter)
+        model, drafts = choose_pair(model, draft, draft_tokens, config, reporter)
+
+        # What cannot fit even the longest context is refused before any model is fetched.
+        longest = config.with_preset((named := resolve(model)).preset).ctx
+        attachments = [
+            it for name in file or () for it in read_attachments(name, longest, reporter)
+        ]
+        typed = (
+            "" if interactive else read_question(" ".join(words), longest, may_be_empty=bool(file))
+        )
+        check_size([(first := turn_of(typed, attachments)).question], longest)
+        has_images = bool(saved and any(turn.images for turn in saved.conversation.turns))
+        config = _for_chat(
+            config, needs_images=bool(first.images), may_need_images=interactive or has_images
+        )
+
+        is_watched = at_keyboard or sys.stdout.isatty()
+        chat = Chat(
+            ModelChoice(named, drafts, config, template),
+            settings,
+            reporter,
+            saves=is_watched or reopens if save is None else save,
+            leaves_traces=save is not False,
+            corpus=corpus,
+        )
+        if interactive:
+            bracket_pastes(on=True)
+            resources.callback(bracket_pastes, on=False)
+        resources.enter_context(chat).load(recalibrate=recalibrate)
+        chat.remember_pair()
+        chat.attach(attachments)
+        if path and saved:
+            chat.reopen(path, saved, system=system)
+        elif system is not None:
+            chat.conversation.system = system
+        view = ReplyView(meter=meter, tinted=tint, text=not json)
+        if interactive:
+            from localspec.cli.repl.loop import Repl
+
+            Repl(chat, view, reporter).run()
+        else:
+            give_one_reply(chat, view, typed, as_json=json)
+
+
+def _could_be_a_file(text: str) -> bool:
+    """Only a file's name has spaces, so any other such text is a question."""
+    from localspec.models.gguf.filenames import is_gguf_name
+    from localspec.models.names import Library
+    from localspec.models.reference import PATH_START
+
+    if PATH_START.match(text) or is_gguf_name(text.strip()) or os.path.lexists(text):
+        return True
+    return any(model.name.lower() == text.strip().lower() for model in Library().models)
+
+
+def _for_chat(config: LoadConfig, *, needs_images: bool, may_need_images: bool) -> LoadConfig:
+    if not config.fit and "ctx" not in config.given:  # The model alone may be too large.
+        config = replace(config, ctx=BASE_CTX)
+    if config.images != "auto" or config.mmproj:
+        return config
+    if needs_images:
+        return config.with_flags(images="on")
+    return config if may_need_images else config.with_flags(images="off")

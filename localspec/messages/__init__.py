@@ -1,0 +1,1 @@
+"""This package defines messages and conversations, and the files that keep them."""

@@ -1,0 +1,189 @@
+"""Telling a reply's reasoning, answer and tool calls apart while it streams."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from localspec.engine.events import CallPart, Piece
+from localspec.messages.conversation import Message
+from localspec.pipeline import harmony
+from localspec.pipeline.reasoning import BRACKETS, Preamble, preamble_of
+from localspec.pipeline.scanner import Reading, Scanner, Sink, ignore
+from localspec.pipeline.tools.base import ToolFormat
+from localspec.pipeline.tools.calls import CallWriter, read_bare_calls, read_named_call
+from localspec.pipeline.tools.harmony import Harmony
+from localspec.pipeline.tools.hermes import Hermes
+from localspec.pipeline.tools.tool import Tool
+
+_MOST_REREAD = 2**20  # characters, of text that only looked like a call
+
+
+class OutputParser:
+    """A call streams if the grammar holds it to its schema. Any other is given only once it is
+    whole, so that text which only looked like one stays text."""
+
+    is_done = False
+
+    def __init__(
+        self,
+        preamble: Preamble,
+        format_: ToolFormat | None = None,
+        tools: Sequence[Tool] = (),
+        *,
+        most_calls: int | None = None,
+        rewrite: Callable[[str], str] | None = None,
+    ) -> None:
+        """With `rewrite`, the answer is held back, and goes through it when it is complete."""
+        self._preamble, self._format, self._tools = preamble, format_ or Hermes(), tools
+        self._most_calls, self._rewrite = most_calls, rewrite
+        self._scanner, self._pieces = Scanner(), list[Piece]()
+        self._held = ""  # of the answer
+        self._calls = self._reread = 0
+        self._has_answered = preamble.is_continued and not preamble.is_open
+        self._reading = self._read_reply()
+
+    def read(self, piece: Piece) -> list[Piece]:
+        self._scanner.text += piece.text
+        next(self._reading, None)
+        pieces, self._pieces = self._pieces, []
+        return [each._replace(drafter=piece.drafter) for each in pieces]
+
+    def finish(self, *, is_cut_off: bool = False) -> list[Piece]:
+        self._scanner.has_ended, self._scanner.is_cut_off = True, is_cut_off
+        pieces, rest = self.read(Piece("")), self._held.rstrip() if self._calls else self._held
+        return [*pieces, Piece(self._rewrite(rest) if self._rewrite else rest)] if rest else pieces
+
+    def _read_reply(self) -> Reading[None]:
+        preamble, scanner = self._preamble, self._scanner
+        is_framed = bool(preamble.before_answer) or isinstance(self._format, Harmony)
+        if is_framed or (not self._has_answered and (yield from scanner.peek(*harmony.OPENERS))):
+            yield from self._read_messages()
+            return
+        if preamble.is_open:
+            yield from self._read_reasoning(preamble.closer, is_continued=preamble.is_continued)
+        while not self._has_answered and (opener := (yield from scanner.take(*BRACKETS))):
+            yield from self._read_reasoning(BRACKETS[opener])
+        yield from self._read_opening_calls()
+        yield from self._read_text(self._say, may_stream=True)
+
+    def _read_reasoning(self, closer: str, *, is_continued: bool = False) -> Reading[None]:
+        """Calls in the reasoning count only if the model has nothing to say after it."""
+        scanner = self._scanner
+        if not is_continued:
+            yield from scanner.skip_space()
+        if (yield from self._pass_to_call(self._think, closer)):
+            start = scanner.at
+            yield from scanner.pass_to([closer], ignore)
+            yield from scanner.take(closer)
+            is_last, scanner.at = (yield from scanner.is_at_end()), start
+            if is_last:
+                yield from self._read_text(self._think, closer)
+        yield from scanner.pass_to([closer], self._think)
+        yield from scanner.take(closer)
+        yield from scanner.skip_space()
+
+    def _read_messages(self) -> Reading[None]:
+        """Only a message's header says whether it is reasoning, the answer or a call."""
+        scanner, preamble = self._scanner, self._preamble
+        sink: Sink = self._think if preamble.is_open else self._say
+        if preamble.is_continued:
+            yield from scanner.pass_to(harmony.FRAMING, sink)
+        while True:
+            channel, recipient = yield from harmony.read_header(scanner)
+            if channel:
+                sink = self._think if channel == "analysis" else self._say
+            if recipient:
+                yield from self._try_calls(partial(read_named_call, recipient), streams=True)
+            elif sink == self._say and self._has_answered:
+                self._held += "\n\n" * bool(channel)
+            elif sink == self._say:
+                yield from self._read_opening_calls()
+            if not (yield from scanner.pass_to(harmony.FRAMING, sink)):
+                return
+
+    def _read_opening_calls(self) -> Reading[None]:
+        """Some models write a call with no marker, as all of their answer."""
+        if not self._tools or self._has_answered:
+            return
+        if not (
+            self._format.only_at_start
+            and (yield from self._try_calls(self._format.read, streams=True))
+        ):
+            yield from self._try_calls(read_bare_calls, streams=False)
+
+    def _read_text(self, sink: Sink, *closers: str, may_stream: bool = False) -> Reading[None]:
+        scanner = self._scanner
+        while opener := (yield from self._pass_to_call(sink, *closers)):
+            is_constrained = opener == self._format.trigger and scanner.previous not in " '\""
+            if not (
+                yield from self._try_calls(self._format.read, streams=may_stream and is_constrained)
+            ):
+                sink((yield from scanner.take_here(opener)))
+
+    def _pass_to_call(self, sink: Sink, *closers: str) -> Reading[str]:
+        """Return the opener of a call, or nothing at a closer or the end. Quoted code has none."""
+        scanner = self._scanner
+        openers = self._format.openers if self._tools and self._reread < _MOST_REREAD else ()
+        while (found := (yield from scanner.pass_to([*closers, *openers], sink))) in openers:
+            if scanner.previous != "`":
+                return found
+            sink((yield from scanner.take_here(found)))
+        return ""
+
+    def _try_calls(
+        self, read: Callable[[Scanner, CallWriter], Reading[None]], *, streams: bool
+    ) -> Reading[bool]:
+        """Return False, with the cursor where it was, if the text holds no call after all."""
+        scanner, start, held = self._scanner, self._scanner.at, list[Piece]()
+        writer = CallWriter(self._tools, self._call if streams else held.append)
+        try:
+            yield from read(scanner, writer)
+        except (ValueError, RecursionError):
+            if not (streams and writer.has_written):
+                self._reread, scanner.at = self._reread + scanner.at - start, start
+                return False
+            if tool := writer.unfinished:
+                scanner.at = len(scanner.text) if scanner.has_ended else scanner.at
+                self._call(Piece(scanner.text[start : scanner.at], call=CallPart(tool, "broken")))
+        for piece in held:
+            self._call(piece)
+        return True
+
+    def _think(self, text: str) -> None:
+        self._pieces.append(Piece(text, reasoning=True))
+
+    def _say(self, text: str) -> None:
+        """White space before a call belongs to it, so it waits for what follows."""
+        text, self._has_answered = self._held + text, True
+        ready = "" if self._rewrite else text.rstrip() if self._tools else text
+        self._held = text[len(ready) :]
+        if ready:
+            self._pieces.append(Piece(ready))
+
+    def _call(self, piece: Piece) -> None:
+        self._held = self._held.rstrip()
+        if self._calls != self._most_calls:
+            self._pieces.append(piece)
+            self._calls += piece.call is not None and piece.call.state == "whole"
+
+
+def joined(pieces: Iterable[Piece], *, reasoning: bool) -> str:
+    """Return the reasoning or the answer. A call that is broken is part of the answer."""
+    texts = (each for each in pieces if each.call is None or each.call.state == "broken")
+    return "".join(piece.text for piece in texts if piece.reasoning == reasoning)
+
+
+def whole_calls(pieces: Iterable[Piece]) -> list[tuple[str, str]]:
+    """List the name of each call's tool, with its arguments as JSON."""
+    calls, arguments = [], ""
+    for text, _, _, call in pieces:
+        if call and call.state == "whole":
+            calls.append((call.tool, arguments))
+        if call:
+            arguments = arguments + text if call.state == "open" else ""
+    return calls
+
+
+def as_message(reply: str, prompt: str) -> Message:
+    parser = OutputParser(preamble_of("", prompt))
+    pieces = [*parser.read(Piece(reply)), *parser.finish()]
+    return Message("assistant", joined(pieces, reasoning=False), joined(pieces, reasoning=True))

@@ -1,0 +1,210 @@
+"""From messages to tokens, so that only the template can write special tokens."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import takewhile
+from typing import NamedTuple
+
+from localspec.engine.decoder import NO_IMAGES, Images, shared_prefix
+from localspec.errors import LocalspecError, PromptTooLongError
+from localspec.messages.conversation import Message
+from localspec.messages.images import MARK, Image
+from localspec.models.chatml import CHATML, CHATML_END
+from localspec.models.gguf.local import LocalModel
+from localspec.pipeline.history.arranger import Arranger
+from localspec.pipeline.history.tool_use import declaration, simplified
+from localspec.pipeline.length import check_size
+from localspec.pipeline.markers import Markers
+from localspec.pipeline.reasoning import Preamble, continuing, preamble_of
+from localspec.pipeline.template import ChatTemplate
+from localspec.pipeline.tools.tool import Tool
+from localspec.reporting import Reporter
+from localspec.runtime.projector import ImagePrompt, Projector
+from localspec.runtime.vocabulary import Vocabulary
+
+_REPLY_SHARE = 0.25  # of the context
+_SHORTEST_KEPT = 32  # Fewer tokens are prefilled sooner than a checkpoint is saved.
+_REMEMBERED_IMAGES = 4096
+LATER_MESSAGE = "\N{SECTION SIGN}"  # No real message is likely to begin so.
+
+_Render = Callable[[Sequence[Message]], str]
+
+
+class Prompt(NamedTuple):
+    text: str
+    tokens: list[int]
+    preamble: Preamble = Preamble()
+    boundaries: Sequence[int] = ()
+    """Later prompts may part from this one after so many tokens."""
+    begun_answer: str = ""
+    """The prompt ends with this start of the answer."""
+    is_shortened: bool = False
+    images: Images = NO_IMAGES
+
+
+class PromptBuilder:
+    def __init__(
+        self, template: ChatTemplate, vocabulary: Vocabulary, projector: Projector | None = None
+    ) -> None:
+        self.template, self._vocabulary, self.projector = template, vocabulary, projector
+        self._sound_images: set[str] = set()
+        self.markers, self.arranger = Markers(vocabulary, template.source), Arranger(template)
+
+    def build(
+        self,
+        messages: Sequence[Message],
+        reasoning: str | None = None,
+        variables: Mapping[str, object] | None = None,
+        *,
+        tools: Sequence[Tool] = (),
+        begun: Message | None = None,
+        finds_boundaries: bool = False,
+        context: int | None = None,
+    ) -> Prompt:
+        """The reply will go on from `begun`. What is far beyond a `context` is refused at once."""
+        begun = begun and begun.without_images()
+        messages = messages if self.projector else [each.without_images() for each in messages]
+        if context:
+            said = (each.content for each in (*messages, *filter(None, [begun])))
+            check_size(said, context)
+        pictures = {image.mark: image for each in messages for image in each.images}
+        images = self._read(pictures, context)
+        markers, hidden = self.markers, self.markers.hide(list(messages))
+        if begun and self.template.efforts.has_switch:
+            is_on = reasoning not in (None, "off")
+            reasoning = (reasoning if is_on else "on") if begun.reasoning else "off"
+        render = self._renderer(reasoning, variables or {}, tools)
+        try:
+            text = render(hidden)
+        except LocalspecError:
+            can_show = self.arranger.can_show
+            tools = [each if can_show(declaration(each)) else simplified(each) for each in tools]
+            text = (render := self._renderer(reasoning, variables or {}, tools))(hidden)
+        preamble = preamble_of(self.template.source, text)
+        if begun:
+            start, preamble = continuing(preamble, markers.hide(begun))
+            text += start
+        shown, image_tokens = markers.reveal(text), {m: it.tokens for m, it in images.items()}
+        if context:  # Tools, their calls and reasoning may have joined the messages.
+            check_size([shown], context)
+        tokens = self._vocabulary.with_bos(markers.tokenize(text, image_tokens))
+        if not context or len(tokens) < context:
+            self._check_pixels(pictures.values())
+        prompt = Prompt(
+            shown,
+            tokens,
+            preamble,
+            begun_answer=begun.content if begun else "",
+            images={first: it for each in images.values() for first, it in each.chunks.items()},
+        )
+        if not finds_boundaries:
+            return prompt
+        return prompt._replace(boundaries=self._boundaries(prompt, hidden, render, image_tokens))
+
+    def _read(self, pictures: Mapping[str, Image], context: int | None) -> dict[str, ImagePrompt]:
+        images, count = dict[str, ImagePrompt](), 0
+        for mark, picture in pictures.items():
+            assert self.projector is not None
+            images[mark] = self.projector.read(picture)
+            count += len(images[mark].tokens)
+            if context and count >= context:
+                estimate = count * len(pictures) // len(images)
+                raise PromptTooLongError(estimate, context, is_estimate=True)
+        return images
+
+    def _check_pixels(self, pictures: Iterable[Image]) -> None:
+        """A damaged image must fail its own request, and not a batch that others share."""
+        if len(self._sound_images) > _REMEMBERED_IMAGES:
+            self._sound_images.clear()
+        for picture in pictures:
+            if picture.digest not in self._sound_images:
+                picture.pixels()
+                self._sound_images.add(picture.digest)
+
+    def _renderer(
+        self, reasoning: str | None, variables: Mapping[str, object], tools: Sequence[Tool]
+    ) -> _Render:
+        """Return a function from hidden messages to the hidden prompt."""
+        given, declared = self.markers.hide((dict(variables), [*map(declaration, tools)]))
+
+        def render(messages: Sequence[Message]) -> str:
+            messages, shown = self.arranger.arranged(messages, declared)
+            return self.template.render(
+                messages, reasoning, given | ({"tools": shown} if shown else {})
+            )
+
+        return render
+
+    def _boundaries(
+        self,
+        prompt: Prompt,
+        messages: Sequence[Message],
+        render: _Render,
+        images: Mapping[str, list[int]],
+    ) -> list[int]:
+        """Return where the user's next message, and where another chat, would part from a prompt.
+
+        Many templates then drop the reasoning of a whole tool loop, so both are tried out.
+        """
+        system = list(takewhile(lambda message: message.role == "system", messages))
+        ending = [Message("assistant", LATER_MESSAGE), Message("user", LATER_MESSAGE)]
+        positions = []
+        for other in ([*messages, *ending], [*system, *ending[1:]]):
+            with suppress(LocalspecError):  # A checkpoint is only lost if the template objects.
+                text = self.markers.reveal(render(other))
+                end = shared_prefix(prompt.text, text)
+                positions.append(self._tokens_before(prompt, end, images))
+        return [position for position in positions if position >= _SHORTEST_KEPT]
+
+    def _tokens_before(self, prompt: Prompt, end: int, images: Mapping[str, list[int]]) -> int:
+        """Count them from the nearer end of the text. A word that is cut may add a token or two."""
+        is_early = 2 * end < len(prompt.text)
+        part = prompt.text[:end] if is_early else prompt.text[end:]
+        count = len(self._vocabulary.tokenize(MARK.sub("", part), parse_control=True))
+        count += sum(len(images[mark]) for mark in MARK.findall(part))
+        return count if is_early else len(prompt.tokens) - count
+
+
+def reply_reserve(context: int, max_tokens: int | None = None) -> int:
+    """Whatever shortens a history keeps so many tokens free for the reply."""
+    return min(max_tokens or context, int(context * _REPLY_SHARE))
+
+
+def open_prompts(
+    target: LocalModel,
+    vocabulary: Vocabulary,
+    chosen: tuple[str, str] | None,
+    reasoning: str | None,
+    reporter: Reporter,
+    projector: Projector | None = None,
+) -> tuple[PromptBuilder, tuple[str, ...]]:
+    """Also return the stop strings that replies need. `chosen` is a template's (source, origin)."""
+    source, origin = chosen or (target.chat_template, target.name)
+    stop = (CHATML_END,) if source is None else ()
+    if source is None:
+        reporter.notice(
+            f"{target.name} has no chat template, so ChatML is used. --chat-template FILE "
+            "gives another."
+        )
+        source = CHATML
+    bos, eos = vocabulary.spelling(vocabulary.bos), vocabulary.spelling(vocabulary.eos)
+    template = ChatTemplate(source, origin, bos=bos, eos=eos)
+    template.check(reasoning)
+    warn_of_missing_switch(template, reasoning, reporter)
+    return PromptBuilder(template, vocabulary, projector), stop
+
+
+def warn_of_missing_switch(
+    template: ChatTemplate, reasoning: str | None, reporter: Reporter
+) -> None:
+    if reasoning and not template.obeys(reasoning):
+        switch = "reasoning levels" if template.obeys("on") else f"--reasoning {reasoning}"
+        reporter.notice(f"The chat template of {template.origin} has no switch for {switch}.")
+
+
+def fits(build: Callable[[int], Prompt], skipped: int, room: float) -> bool:
+    """Say whether a history without so many turns makes a prompt of at most `room` tokens."""
+    try:
+        return len(build(skipped).tokens) <= room
+    except PromptTooLongError:
+        return False

@@ -1,0 +1,54 @@
+"""What a client asks for, whichever API it came through."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from localspec.messages.conversation import Message
+from localspec.pipeline.infill import Infill
+from localspec.pipeline.schemas.reading import Schema
+from localspec.pipeline.tools.tool import Tool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatRequest:
+    """What is None or left out is the server's to choose."""
+
+    messages: Sequence[Message] = ()
+    """If the last is the assistant's, the reply goes on from it."""
+    prompt: str | Sequence[int] | None = None
+    """If there is a raw prompt, the messages and the chat template are not used."""
+    infill: Infill | None = None
+    """Nor are they used for this."""
+    earlier_tokens: Sequence[int] = ()
+    """The prompt goes on from these."""
+    may_forget: bool = False
+    """The oldest turns are left out if the context has no room for them."""
+    tools: Sequence[Tool] = ()
+    may_call: bool = True
+    must_call: bool = False
+    only_tools: Sequence[str] = ()
+    parallel_calls: bool = True
+    schema: Schema | None = None
+    is_strict: bool = True
+    """A schema that cannot be enforced is refused."""
+    reasoning: str | None = None
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    max_tokens: int | None = None
+    stop: Sequence[str] = ()
+    bias: Mapping[int, float] = field(default_factory=dict)
+    logprobs: int | None = None
+    ignore_eos: bool = False
+    prediction: str = ""
+    reuse_cache: bool = True
+    cache_salt: str = ""
+
+    @property
+    def is_chat(self) -> bool:
+        return self.prompt is None and self.infill is None
+
+    @property
+    def callable_tools(self) -> list[Tool]:
+        named = [tool for tool in self.tools if not self.only_tools or tool.name in self.only_tools]
+        return named if self.may_call else []

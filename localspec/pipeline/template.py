@@ -1,0 +1,159 @@
+"""A model's Jinja chat template, run in a sandbox with the helpers that publishers expect."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property
+from itertools import product
+from typing import Any, NoReturn
+
+import jinja2
+import jinja2.ext
+import jinja2.nodes
+import jinja2.parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from localspec.errors import LocalspecError
+from localspec.messages.conversation import Message
+from localspec.pipeline.efforts import Efforts
+
+_PROBE = "Is this message part of the prompt?"
+_HELLO = Message("user", "Hello")
+_FIX = "Correct it, or give another with --chat-template FILE."
+
+
+class _GenerationTag(jinja2.ext.Extension):
+    """{% generation %} marks the assistant's text for training, and changes no output."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: jinja2.parser.Parser) -> list[jinja2.nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
+    """Jinja's own filter escapes HTML, which no model was trained on."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+class ChatTemplate:
+    def __init__(self, source: str, origin: str, *, bos: str = "", eos: str = "") -> None:
+        self.source, self.origin = source, origin
+        self.efforts = Efforts(source, self._try_out)
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[jinja2.ext.loopcontrols, _GenerationTag],
+        )
+        environment.filters["tojson"] = _to_json
+        environment.globals.update(
+            bos_token=bos,
+            eos_token=eos,
+            raise_exception=_refuse,
+            strftime_now=lambda pattern: datetime.now().strftime(pattern),
+        )
+        try:
+            self._template = environment.from_string(source)
+        except jinja2.TemplateSyntaxError as error:
+            raise LocalspecError(
+                f"The chat template of {origin} is invalid at line {error.lineno}: "
+                f"{str(error.message).rstrip('.')}.",
+                _FIX,
+            ) from error
+        except (RecursionError, SyntaxError, MemoryError, ValueError) as error:  # Python's limits
+            raise LocalspecError(
+                f"The chat template of {origin} is too large or nested too deeply.", _FIX
+            ) from error
+
+    def render(
+        self,
+        messages: Sequence[Message],
+        reasoning: str | None = None,
+        variables: Mapping[str, object] | None = None,
+    ) -> str:
+        variables = self.efforts.variables(reasoning, variables or {})
+        if self._drops_system:
+            messages = _without_system(messages)
+        try:
+            return self._render(messages, variables)
+        except LocalspecError:
+            for other, blank in (
+                (messages, True),
+                *product([_without_system(messages)], (False, True)),
+            ):
+                with suppress(LocalspecError):
+                    return self._render(other, variables, blank_reasoning=blank)
+            raise
+
+    def check(self, reasoning: str | None = None) -> None:
+        """Raise now, rather than at the user's first message, if it cannot write a prompt."""
+        if _PROBE not in self.render([Message("user", _PROBE)], reasoning):
+            raise LocalspecError(
+                f"The chat template of {self.origin} leaves out the user's message.", _FIX
+            )
+
+    def obeys(self, reasoning: str) -> bool:
+        """Say whether the template has the switch, or the levels, that --reasoning asks for."""
+        return self.efforts.has_switch if reasoning in ("on", "off") else self.efforts.has_levels
+
+    def _try_out(self, variables: Mapping[str, object]) -> str | None:
+        with suppress(LocalspecError):
+            return self._render([_HELLO], variables)
+        return None
+
+    @cached_property
+    def _drops_system(self) -> bool:
+        """Some templates drop a system message in silence. Others fail as they render."""
+        with suppress(LocalspecError):
+            return _PROBE not in self._render([Message("system", _PROBE), _HELLO], {})
+        return False
+
+    def _render(
+        self,
+        messages: Sequence[Message],
+        variables: Mapping[str, object],
+        *,
+        blank_reasoning: bool = False,
+    ) -> str:
+        """A few templates insist on the reasoning of every reply, even if there was none."""
+        names = {call.id: call.name for message in messages for call in message.calls}
+        blank = {"reasoning_content": ""} if blank_reasoning else {}
+        records = [blank | _record(message, names) for message in messages]
+        try:
+            return self._template.render(
+                {**variables, "messages": records, "add_generation_prompt": True}
+            )
+        except Exception as error:  # A template is a program, and can fail in any way.
+            raise LocalspecError(
+                f"The chat template of {self.origin} failed: {str(error).rstrip('.')}.", _FIX
+            ) from error
+
+
+def _record(message: Message, tool_names: Mapping[str, str]) -> dict[str, object]:
+    record: dict[str, object] = {"role": message.role, "content": message.content}
+    if message.reasoning:
+        record["reasoning_content"] = message.reasoning
+    if message.calls:
+        record["thinking"] = message.reasoning  # gpt-oss's name for it
+        record["tool_calls"] = [
+            {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+            for name, arguments, call_id in message.calls
+        ]
+    if message.role == "tool":
+        record |= {"tool_call_id": message.call_id, "name": tool_names.get(message.call_id, "")}
+    return record
+
+
+def _without_system(messages: Sequence[Message]) -> Sequence[Message]:
+    """Some templates have no such role. Their models take it as part of the first message."""
+    if len(messages) < 2 or messages[0].role != "system":
+        return messages
+    system, first, *rest = messages
+    return [replace(first, content=f"{system.content}\n\n{first.content}"), *rest]

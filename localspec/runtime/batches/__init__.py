@@ -1,0 +1,1 @@
+"""This package holds what goes into one call of llama.cpp, and what comes out of it."""

@@ -1,0 +1,1 @@
+"""This package holds what llama.cpp has once in a process. Start with native.py."""

@@ -1,0 +1,82 @@
+"""llama.cpp's process-wide state: start-up and its log."""
+
+import ctypes
+import functools
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import llama_cpp
+
+from localspec.errors import LocalspecError
+from localspec.runtime.library import aborts, kernels
+from localspec.runtime.library.symbols import bound
+
+VERSION: str = llama_cpp.__version__
+
+_ERROR_LEVEL = 4  # ggml's number; llama_cpp's own logger has the levels in another order
+
+log = logging.getLogger("localspec.llama")
+_errors: deque[str] = deque(maxlen=32)
+_captures: list[list[str]] = []
+log_watchers: list[Callable[[str], None]] = []
+"""These see each line first, on the thread that logs it."""
+
+
+def _on_log(level: int, text: bytes, _user_data: object) -> None:
+    line = text.decode(errors="replace").strip()
+    for watcher in log_watchers:
+        watcher(line)
+    if level == _ERROR_LEVEL:
+        _errors.append(line)
+    for lines in _captures:
+        lines.append(line)
+    log.debug("%s", line)
+
+
+def _on_abort(message: bytes) -> None:
+    text = message.decode(errors="replace")
+    aborts.report(text, is_out_of_memory=any("out of memory" in each for each in (text, *_errors)))
+
+
+# These must outlive every native call.
+log_callback = llama_cpp.llama_log_callback(_on_log)
+_abort_callback = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_on_abort)
+
+
+@functools.cache
+def start() -> None:
+    llama_cpp.llama_log_set(log_callback, ctypes.c_void_p())
+    bound("ggml_set_abort_callback", ctypes.c_void_p, ctypes.c_void_p)(_abort_callback)
+    llama_cpp.llama_backend_init()
+    kernels.in_use()
+
+
+def take_error() -> str:
+    """Return the first error since the last call. Later ones only repeat that it failed."""
+    first = _errors[0] if _errors else "no reason given"
+    _errors.clear()
+    return first.split(": ", 1)[-1].removeprefix("error loading model: ").rstrip(".")
+
+
+def check(status: int) -> None:
+    if status:
+        raise LocalspecError(
+            f"llama.cpp failed to evaluate a batch (status {status}): {take_error()}.",
+            "If memory is short, lower --ctx or --gpu-layers.",
+        )
+
+
+def means_out_of_memory(error: str) -> bool:
+    return any(word in error.lower() for word in ("alloc", "memory"))
+
+
+@contextmanager
+def captured_log() -> Iterator[list[str]]:
+    lines: list[str] = []
+    _captures.append(lines)
+    try:
+        yield lines
+    finally:
+        _captures.pop()

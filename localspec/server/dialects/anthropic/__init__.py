@@ -1,0 +1,1 @@
+"""Anthropic's API. Start with messages.py."""

@@ -1,0 +1,1 @@
+"""Ollama's API. Start with bodies.py."""

@@ -1,0 +1,1 @@
+"""OpenAI's API. Start with chat.py."""

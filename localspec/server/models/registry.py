@@ -1,0 +1,193 @@
+"""The models that a request may name: those given to `serve`, and all that `list` calls ready."""
+
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, count
+from pathlib import Path
+from typing import Self
+
+from localspec.errors import LocalspecError
+from localspec.llm.jobs import fault
+from localspec.models.gguf.filenames import model_stem
+from localspec.models.gguf.local import LocalModel
+from localspec.models.info import quant_of
+from localspec.models.names import Library, NamedModel
+from localspec.models.projector import projector_of
+from localspec.models.reference import parse_name
+from localspec.pipeline.reasoning import BRACKETS
+from localspec.reporting import first_few
+from localspec.server.failures import ApiError, not_loadable
+from localspec.server.observer import shown
+from localspec.store.stamps import Stamp
+
+# llama.cpp knows the token that begins the middle of an infill by this key, or by its spelling.
+_MIDDLE_KEYS = ("tokenizer.ggml.fim_mid_token_id", "tokenizer.ggml.middle_token_id")
+_MIDDLES = {b"<|fim_middle|>", b"<fim-middle>", b"<fim_middle>", b"<MID>", b"<|code_middle|>"}
+_NAMES_SHOWN = 40
+# Agents send these whatever they were told. No open model, such as gpt-oss or gpt2, is among them.
+_MEANS_DEFAULT = re.compile(
+    r"((openai|anthropic|google)/)?(|local|default|sonnet|opus|haiku|text-embedding-(ada|3)-\w+"
+    r"|(claude|gemini|chatgpt|codex)-[\w.@\[\]-]+|(gpt-[3-9](\.?\d)?o?|o\d)(-[\w.-]+)?)"
+)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Offer:
+    """This holds what is told of a model, and none of its vocabulary."""
+
+    model: NamedModel
+    name: str
+    stamp: Stamp
+    modified: float
+    embeds: bool
+    can_infill: bool
+    can_reason: bool
+    has_projector: bool
+    size: int
+    parameters: int
+    quant: str
+    digest: str
+    architecture: str
+    context: int
+    template: str
+    metadata: dict[str, object]
+
+    def __eq__(self, other: object) -> bool:
+        """It stays the same model when its file is replaced."""
+        return isinstance(other, Offer) and other.model.reference == self.model.reference
+
+    def __hash__(self) -> int:
+        return hash(self.model.reference)
+
+    @classmethod
+    def of(cls, model: NamedModel, files: LocalModel, name: str) -> Self:
+        header, template = files.header, files.chat_template or ""
+        metadata = header.metadata
+        return cls(
+            model=model,
+            name=name,
+            stamp=files.stamp,
+            modified=files.shards[0].stat().st_mtime,
+            embeds=files.embeds,
+            can_infill=any(key in metadata for key in _MIDDLE_KEYS)
+            or not _MIDDLES.isdisjoint(metadata.get("tokenizer.ggml.tokens", ())),
+            can_reason=any(opener in template for opener in BRACKETS),
+            has_projector=projector_of(files) is not None,
+            size=files.size,
+            parameters=sum(tensor.elements for tensor in files.tensors),
+            quant=quant_of(files),
+            digest=hashlib.sha256(files.stamp.text.encode()).hexdigest(),
+            architecture=header.architecture,
+            context=header.number("context_length"),
+            template=template,
+            metadata={
+                key: value
+                for key, value in metadata.items()
+                if key.startswith(("general.", f"{header.architecture}."))
+                and isinstance(value, int | str)
+            },
+        )
+
+
+class Offers:
+    def __init__(
+        self, given: Sequence[NamedModel], notice: Callable[[str], None], *, falls_back: bool
+    ) -> None:
+        """The first of those that were `given` is the default. Their names never change."""
+        self._notice, self._falls_back, self._read = notice, falls_back, dict[str, Offer]()
+        self._given = _by_name(given, {}, Library())
+        self.default_name = next(iter(self._given))
+
+    def all(self) -> list[Offer]:
+        """What has been pulled since the start is listed too."""
+        offers = []
+        for name, model in self._known(Library()).items():
+            with suppress(LocalspecError, OSError):
+                offers.append(self.read(name, model))
+        return offers
+
+    def find(self, asked: str, *, embeds: bool | None = None) -> Offer:
+        """`embeds` says which kind of model is needed, unless either will do."""
+        found = self._named(name := asked.strip().lower())
+        if not (found or _MEANS_DEFAULT.fullmatch(name)):
+            if not self._falls_back:
+                raise self._refusal(404, f"No model here is named {shown(asked)}.")
+            self._notice(f"No model here is named {shown(asked)}, so {self.default_name} answers.")
+        name, model = found or (self.default_name, self._given[self.default_name])
+        try:
+            offer = self.read(name, model)
+        except (LocalspecError, OSError) as error:
+            raise not_loadable(name, model.path, error, self._notice) from None
+        if embeds and not (found or offer.embeds):  # Of several, none is picked on a guess.
+            others = [each for each in self.all() if each.embeds]
+            others = [each for each in others if each.name in self._given][:1] or others
+            offer = others[0] if len(others) == 1 else offer
+        if embeds not in (None, offer.embeds):
+            raise self._refusal(400, f"{offer.name} is {'no' if embeds else 'an'} embedding model.")
+        return offer
+
+    def read(self, name: str, model: NamedModel, files: LocalModel | None = None) -> Offer:
+        old = self._read.get(name)
+        if not (old and old.model == model and old.stamp.is_current):
+            self._read[name] = Offer.of(model, files or model.open(may_embed=True), name)
+        return self._read[name]
+
+    def _known(self, library: Library) -> dict[str, NamedModel]:
+        try:
+            return _by_name(library.models, self._given, library)
+        except LocalspecError as error:  # The user has broken models.toml since the start.
+            raise fault(error) from None
+
+    def _named(self, name: str) -> tuple[str, NamedModel] | None:
+        """A client's text is only compared with names, so it cannot lead to a file or the Hub."""
+        if (given := [it for it in self._given.items() if it[0].lower() == name]) or not name:
+            return given[0] if given else None
+        known = self._known(library := Library())
+        bare = name.removesuffix(":latest")
+        # What `list` shows comes first, and then the quant that was given, which may not be usual.
+        meant, quants = [it for it in library.models if it.name.lower() == name], []
+        with suppress(LocalspecError):
+            source = parse_name(bare)
+            quants = [it for it in known.values() if it.is_a_quant_of(source)]
+            meant += (it for it in quants if it in self._given.values())
+            meant += filter(None, [library.find(name)])
+        meant += (it for own, it in known.items() if own.lower() in (name, bare))
+        # A name may also leave out the owner, or be that of the file, if only one model has it.
+        if len({it.source.name for it in quants if it.source}) == 1:
+            meant += quants
+        files = [it for it in known.values() if it.path and it.path.name.lower() == name]
+        meant += files if len(files) == 1 else []
+        wanted = meant[0].identity if meant else None
+        return next((it for it in known.items() if it[1].identity == wanted), None)
+
+    def _refusal(self, status: int, cause: str) -> ApiError:
+        names = first_few([each.name for each in self.all()], _NAMES_SHOWN)
+        message = f"{cause} This server has {names}. `localspec pull` or `serve --also` adds one."
+        code = "model_not_found" if status == 404 else None
+        return ApiError(status, message, param="model", code=code, logged=cause)
+
+
+def _by_name(
+    models: Sequence[NamedModel], given: dict[str, NamedModel], library: Library
+) -> dict[str, NamedModel]:
+    """Give each the shortest name that means no other model, and that is not a path."""
+    named, seen = dict(given), {model.identity for model in given.values()}
+    owners = {it.name.lower().removesuffix(":latest"): it.identity for it in library.models}
+    owners |= {name.lower(): it.identity for name, it in given.items()}
+
+    def claims(model: NamedModel, name: str) -> bool:
+        owner = owners.setdefault(name.lower().removesuffix(":latest"), model.identity)
+        return owner == model.identity
+
+    for model in (model for model in models if model.identity not in seen and model.path):
+        file = Path(model.path or "").name
+        names = [model.name.split("/", 1)[-1], model.name]
+        if model.name == str(model.path):  # In the library, its stem means another model.
+            names = [file] if given else [model_stem(file), file]
+        spellings = chain(names, (f"{names[-1]}-{number}" for number in count(2)))
+        named[next(name for name in spellings if claims(model, name))] = model
+        seen.add(model.identity)
+    return named

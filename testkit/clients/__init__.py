@@ -1,0 +1,1 @@
+"""Ways of using localspec as a user or a program would."""

@@ -1,0 +1,1 @@
+"""Generated and published models, with the forward passes that they are held to."""
