@@ -7,16 +7,16 @@ from pathlib import Path
 
 from localspec.chat.session import ChatSession
 from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
 from localspec.llm.pair import Pair
 from localspec.messages.conversation import Message
 from localspec.models.resolve import obtain
 from localspec.pipeline.prompt import PromptBuilder
 from localspec.pipeline.template import ChatTemplate
 from localspec.plan.prepare import prepare
-from localspec.prompts.reader import read_cases
+from localspec.sampling import Sampling
 from localspec.ui.terminal.reporter import TerminalReporter
 from testkit.plans import parse_flags
+from testkit.prompt_files import read_cases
 
 _LINES = Path(__file__).with_name("prompts.jsonl").read_text(encoding="utf-8").splitlines()
 PROMPTS = [json.loads(line) for line in _LINES]

@@ -21,7 +21,6 @@ from msgspec import structs
 from versus_peers import race_cases
 from workloads import Case
 
-from localspec.engine.sampling.params import Sampling
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.generated.architectures import full_name
 from localspec.models.generated.targets import header_of
@@ -32,6 +31,7 @@ from localspec.models.gguf.writer import Planned
 from localspec.models.info import ModelInfo
 from localspec.plan.hardware.detect import detect
 from localspec.reporting import MIB
+from localspec.sampling import Sampling
 from testkit.models.skeleton import architecture_of, random_tensor
 from testkit.models.weight_types import WEIGHT_TYPES
 from testkit.plans import parse_flags

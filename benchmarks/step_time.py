@@ -19,12 +19,12 @@ from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.events import Step
 from localspec.engine.loop import Engine
 from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.adaptive import AdaptivePolicy
 from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.runtime.batches.scores import Shortlist
 from localspec.runtime.layout import MAX_BRANCHES, SHORTLIST
+from localspec.sampling import Sampling
 
 VOCABULARY, HISTORY, REPLY, ROWS = 250_000, 32_000, 4_000, 4
 DISTINCT_ROWS = 64  # 64 MB, so that a row has left the cache when its turn comes again

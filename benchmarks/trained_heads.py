@@ -16,9 +16,9 @@ from llama_server import Server
 
 from localspec.messages.conversation import Message
 from localspec.pipeline.prompt import open_prompts
-from localspec.prompts.reader import read_cases
 from localspec.reporting import Reporter
 from testkit.pairs import switch
+from testkit.prompt_files import read_cases
 from testkit.scripted import Outcome
 
 DRAFT_LENGTH, PROMPTS, LONG_CONTEXT = 4, 40, 3000

@@ -12,7 +12,7 @@ from race import race
 from tuning import Peer
 from workloads import Workloads
 
-from localspec.engine.sampling.params import Sampling
+from localspec.sampling import Sampling
 from testkit.plans import parse_flags
 
 _PLAIN = "plain decoding"

@@ -4,9 +4,10 @@ The flags of every command, the Python API's checks and the commands that `fit` 
 from the fields of `LoadConfig`. A new setting needs a field here, and the code that acts on it.
 """
 
+import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
-from typing import Annotated, Any, Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, Self, get_args, get_type_hints
 
 import msgspec
 from msgspec import Meta
@@ -25,14 +26,10 @@ PRESET_FIELDS = {
     *("ctx", "kv_type", "gpu_layers", "cpu_experts", "expert_cache", "tensor_split"),
     *("expert_cpu_share", "draft_device", "images", "mmproj", "threads"),
 }
-_NOT_PRINTED = (
-    "threads",
-    "fit",
-    "snapshots",
-    "checkpoints",
-    "long_head_batches",
-    "given",
-)  # `fit` recommends none of these.
+_NOT_PRINTED = ("threads", "fit")  # `fit` recommends neither.
+
+Use = Literal["server", "chat", "script", "measurement"]
+"""This decides the context and the projector that a model gets where no flag says."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ class Preset:
     """These come with a model's name."""
 
     system: str | None = None
-    sampling: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
     load: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -157,6 +154,7 @@ class LoadConfig:
     fit: Annotated[
         bool, Meta(description="Check memory first, and adjust what no flag has set.")
     ] = True
+    use: Use = "server"
     snapshots: int | None = None
     """llama.cpp keeps so many copies of a recurrent state. The planner fills this in."""
     checkpoints: int = 1
@@ -178,18 +176,13 @@ class LoadConfig:
 
     def flags_beyond(self, defaults: Self) -> list[str]:
         """Return the words of a command that turn `defaults` into these settings."""
-        names = (each.name for each in fields(self) if each.name not in _NOT_PRINTED)
+        names = (name for name in described(LoadConfig) if name not in _NOT_PRINTED)
         changed = (name for name in names if getattr(self, name) != getattr(defaults, name))
         return [
             word
             for name in changed
             for word in (f"--{name.replace('_', '-')}", str(getattr(self, name)))
         ]
-
-    def for_text(self) -> Self:
-        """Measuring and training need neither a projector nor a long context."""
-        ctx = self.ctx if "ctx" in self.given else min(self.ctx, BASE_CTX)
-        return replace(self.with_flags(images="off"), ctx=ctx)
 
     def for_another_model(self) -> Self:
         """A projector belongs to one model, and another may have none."""
@@ -199,13 +192,18 @@ class LoadConfig:
 
     @property
     def needs_images(self) -> bool:
-        return self.images != "off" and (self.images != "auto" or bool(self.mmproj))
+        is_asked = self.images not in ("auto", "off") or (self.images == "auto" and self.mmproj)
+        return bool(is_asked) and self.use != "measurement"
+
+    @property
+    def may_read_images(self) -> bool:
+        """A script's model gets its projector only with the first image."""
+        return self.needs_images or (self.images == "auto" and self.use in ("server", "chat"))
 
     @property
     def placement(self) -> Placement:
-        return Placement(
-            self.gpu_layers, self.cpu_experts, self.expert_cache * bool(self.cpu_experts)
-        )
+        cache = self.expert_cache if self.cpu_experts else 0
+        return Placement(self.gpu_layers, self.cpu_experts, cache)
 
     @property
     def shares(self) -> tuple[float, ...]:
@@ -218,13 +216,29 @@ class LoadConfig:
     @property
     def calibration_key(self) -> str:
         """Stored timings are found by this text, so a setting at its default must add nothing."""
-        key = f"{self.gpu_layers} GPU layers, {self.kv_type}"
-        key += f", {self.cpu_experts} layers of experts on the CPU" * bool(self.cpu_experts)
-        key += f", {self.expert_cache} MiB of cached experts" * bool(self.placement.expert_cache)
-        key += f", {self.expert_cpu_share} of misses on the CPU" * bool(self.expert_cpu_share)
-        key += f", {self.snapshots} snapshots" * bool(self.snapshots)
         # The shares follow the free memory from day to day, and matter far less than the devices.
-        key += f", GPUs {[at for at, share in enumerate(self.shares) if share]}" * bool(self.shares)
-        key += f", drafts on {self.draft_device}" * bool(self.draft_device)
-        key += f", workers {self.rpc}" * bool(self.rpc)
-        return key + f", {self.parallel} slots" * (self.parallel > 1)
+        gpus = [at for at, share in enumerate(self.shares) if share]
+        parts = (
+            (f"{self.gpu_layers} GPU layers, {self.kv_type}", True),
+            (f"{self.cpu_experts} layers of experts on the CPU", self.cpu_experts),
+            (f"{self.expert_cache} MiB of cached experts", self.placement.expert_cache),
+            (f"{self.expert_cpu_share} of misses on the CPU", self.expert_cpu_share),
+            (f"{self.snapshots} snapshots", self.snapshots),
+            (f"GPUs {gpus}", self.shares),
+            (f"drafts on {self.draft_device}", self.draft_device),
+            (f"workers {self.rpc}", self.rpc),
+            (f"{self.parallel} slots", self.parallel > 1),
+        )
+        return ", ".join(text for text, is_set in parts if is_set)
+
+
+@functools.cache
+def described(record: type) -> dict[str, tuple[Any, Any]]:
+    """Return the type and the `Meta` of each field that users may set."""
+    hints = get_type_hints(record, include_extras=True)
+    return {
+        name: get_args(each)
+        for name, hint in hints.items()
+        for each in (hint, *get_args(hint))
+        if hasattr(each, "__metadata__")
+    }

@@ -48,9 +48,18 @@ class GrammarError(LocalspecError):
 class OptionError(LocalspecError):
     """An option of a request cannot be served."""
 
-    def __init__(self, option: str, cause: str, fix: str) -> None:
+    def __init__(self, option: str, cause: str, fix: str, *, code: str | None = None) -> None:
         super().__init__(cause, fix)
-        self.option = option
+        self.option, self.code = option, code
+
+
+class ClosedError(LocalspecError):
+    def __init__(self) -> None:
+        super().__init__("The model is closed.", "Load it again.")
+
+
+class CancelledError(Exception):
+    """A job was given up before it had anything to show."""
 
 
 class AllocationError(LocalspecError):

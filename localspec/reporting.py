@@ -3,12 +3,13 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from localspec.errors import LocalspecError
 
 MIB, GIB = 2**20, 2**30
+_MOST_LISTED, _LONGEST_LISTED = 20, 30
 
 Advance = Callable[[float], None]
 """This takes how much of a task is done so far, in the unit of its total."""
@@ -67,3 +68,10 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 def first_few(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def listed(names: Iterable[str]) -> str:
+    """Quote names that came from a file or a server."""
+    shown = [" ".join(name.split()) for name in names]
+    short = (it if len(it) <= _LONGEST_LISTED else f"{it[:_LONGEST_LISTED]}…" for it in shown)
+    return first_few([f'"{name}"' for name in short], _MOST_LISTED)

@@ -8,10 +8,14 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
+from localspec.chat.chat import Chat
 from localspec.drafters.resolve import DraftAccess, resolve_drafters
+from localspec.llm.llm import LLM
+from localspec.llm.options import ModelOptions
 from localspec.llm.pair import Pair
 from localspec.models.info import ModelInfo
 from localspec.plan.planner import Planner
+from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
 from testkit.plans import parse_flags
 
@@ -37,15 +41,28 @@ class Notices(Reporter):
         self.text += f"{message} {command or ''}\n"
 
 
-def load_pair(path, *drafts, length=None, reporter=None, ctx=512, **flags):
+def planned(path, *drafts, length=None, reporter=None, ctx=512, **flags):
     request, config = parse_flags(*drafts or ["none"], draft_tokens=length, **flags)
     config = replace(config, ctx=ctx, given=config.given | {"ctx"})  # Tests go below its limit.
-    reporter = reporter or Reporter()
     with pytest.MonkeyPatch.context() as patch:
         if not config.fit:  # Its child process would take longer than most such tests.
             patch.setattr(Planner, "try_loading", lambda *_: None)
             patch.setattr("localspec.plan.prepare.BufferSizer", nullcontext)
-        return Pair.load(str(path), request, config, reporter)
+        return prepare(str(path), request, config, reporter or Reporter())
+
+
+def load_pair(path, *drafts, reporter=None, **flags):
+    return Pair(planned(path, *drafts, reporter=reporter, **flags), reporter or Reporter())
+
+
+def load_llm(path, *drafts, reporter=None, template=None, settings=(), **flags):
+    plan = planned(path, *drafts, reporter=reporter, **flags)
+    options = ModelOptions(config=plan.config, template=template, settings=dict(settings))
+    return LLM(plan, options, reporter or Reporter())
+
+
+def chat_on(llm, **settings):
+    return Chat(llm, settings, Reporter(), saves=False)
 
 
 def logits_of(path, batches):

@@ -13,10 +13,10 @@ import psutil
 from localspec.chat.attachments import read_attachments, turn_of
 from localspec.chat.session import ChatSession
 from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
-from localspec.llm.pair import Pair
-from localspec.plan.prepare import prepare
+from localspec.llm.llm import LLM
+from localspec.llm.options import ModelOptions
 from localspec.reporting import Reporter
+from localspec.sampling import Sampling
 from testkit.models.vision import picture
 from testkit.plans import parse_flags
 
@@ -41,10 +41,12 @@ def grow(target, draft, context, photo=None):
         importlib.import_module(module)
     before, reporter = psutil.Process().memory_info().rss, Reporter()
     flags = parse_flags(draft, "lookup", draft_tokens=DRAFT_TOKENS, ctx=context, gpu_layers=0)
-    with Pair(prepare(target, *flags, reporter), reporter, recalibrate=True) as pair:
+    options = ModelOptions(drafts=flags[0], config=flags[1], recalibrate=True)
+    with LLM.of(target, options, reporter) as llm:
+        pair = llm.pair
         request = Request(sampling=Sampling(temperature=0))
         first = turn_of("Hello", read_attachments(photo, context, reporter) if photo else [])
-        list(ChatSession(pair, Request(max_tokens=4), reporter).send(first))
+        list(ChatSession(llm.generate, {"max_tokens": 4}, reporter).send(first))
         counting = " ".join(map(str, range(context)))
         prompt = pair.vocabulary.tokenize(counting, parse_control=False)[: context - REPLY_TOKENS]
         *_, finished = pair.engine.generate(prompt, request)

@@ -5,6 +5,9 @@ import io
 import json
 import zipfile
 
+from localspec.prompts.reader import Inputs, Reader
+from localspec.reporting import Reporter
+
 TEN = [
     "Write a function that adds two numbers, in Python.",
     'Explain "café culture"; be brief.',
@@ -99,3 +102,7 @@ def saved(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
+
+
+def read_cases(path):
+    return [case for _, each in Reader(Inputs([str(path)]), Reporter()) for case in each.cases]

@@ -4,7 +4,6 @@ import json
 from functools import cache
 
 from localspec.engine.events import Piece
-from localspec.engine.request import Request
 from localspec.messages.conversation import Message
 from localspec.models.chatml import CHATML
 from localspec.pipeline.output import joined, whole_calls
@@ -43,13 +42,12 @@ def chat_templates():
 def processor_for(name, vocabulary):
     """A name that is not a published template's gets ChatML."""
     template = ChatTemplate(templates().get(name, CHATML), name, bos="<s>", eos="</s>")
-    return RequestProcessor(PromptBuilder(template, vocabulary), vocabulary, 2**20, Request())
+    return RequestProcessor(PromptBuilder(template, vocabulary), vocabulary, 2**20, {})
 
 
-def request_of(processor, **asked):
-    return processor.prepare(
-        ChatRequest(**{"messages": [QUESTION], "reasoning": "on"} | asked)
-    ).request
+def request_of(processor, reasoning="on", **asked):
+    asked = {"messages": [QUESTION], "settings": {"reasoning": reasoning}} | asked
+    return processor.prepare(ChatRequest(**asked)).request
 
 
 def read(request, *chunks, is_cut_off=False):

@@ -10,10 +10,10 @@ from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.events import Step
 from localspec.engine.loop import Engine, step
 from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
 from localspec.engine.spec_decode.adaptive import AdaptivePolicy
 from localspec.engine.spec_decode.drafter import DraftToken
 from localspec.engine.spec_decode.drafter_state import DrafterStats
+from localspec.sampling import Sampling
 
 VOCABULARY = 12
 END = 0

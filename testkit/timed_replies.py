@@ -2,6 +2,7 @@
 
 from localspec.engine.events import Statistics, Step
 from localspec.measure.measurements import MethodResult
+from localspec.messages.conversation import Message
 
 
 def reply(steps, tokens=None, *, drafter="d", first=1.0, prefill=2.0, pauses=None):
@@ -14,4 +15,6 @@ def reply(steps, tokens=None, *, drafter="d", first=1.0, prefill=2.0, pauses=Non
         statistics.add(events[-1])
     tokens = tokens or tuple(range(statistics.tokens))
     margins = tuple(position / 100 for position in range(len(events)))
-    return MethodResult(tokens, "", statistics, tuple(events), prefill, margins, pauses or {})
+    return MethodResult(
+        tokens, Message("assistant", ""), statistics, tuple(events), prefill, margins, pauses or {}
+    )

@@ -1,29 +1,30 @@
 """The parts of a training run, on generated targets."""
 
 import json
-from contextlib import ExitStack, closing
+from contextlib import closing
+from dataclasses import replace
 
 import torch
 
-from localspec.llm.loader import load_context, start_threads
+from localspec.llm.llm import LLM
+from localspec.llm.options import ModelOptions
 from localspec.messages.case import Case
 from localspec.models.generated.heads import TAPS
 from localspec.models.generated.targets import VOCABULARY, WIDTH
 from localspec.models.gguf.local import open_model
-from localspec.pipeline.prompt import open_prompts
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
 from localspec.runtime.layout import Wiring
 from localspec.train.data.features import Features, channel_scales
-from localspec.train.data.split import Job
+from localspec.train.data.split import TeacherJob
 from localspec.train.head.dimensions import Design
 from localspec.train.head.initialize import write_initial_head
 from localspec.train.head.network import Network
-from localspec.train.optim.device import Device
+from localspec.train.optim.device import TorchDevice
 from localspec.train.stages.teacher import Teacher
 from testkit.plans import parse_flags
 
-CPU = Device(torch.device("cpu"), torch.float32, 1e9, 2**32, "RAM")
+CPU = TorchDevice(torch.device("cpu"), torch.float32, 1e9, 2**32, "RAM")
 torch.set_num_threads(1)
 
 
@@ -38,19 +39,16 @@ def write_prompts(path, count=20):
 
 def jobs_for(count, held_out=4):
     cases = (Case("prompts", (question,)) for question in questions(count))
-    return [Job(number, case, number < held_out, False) for number, case in enumerate(cases)]
+    return [TeacherJob(number, case, number < held_out, False) for number, case in enumerate(cases)]
 
 
 def written(target, jobs, *, taps=TAPS, slots=4, max_tokens=24, context=256, batches=None):
     """(job, rows, first) for each reply. With `batches`, the work is cut short."""
     flags = parse_flags("none", ctx=context, threads=1, fit=False, parallel=slots)
     plan, stored = prepare(str(target), *flags, Reporter()), []
-    with ExitStack() as resources:
-        pool = start_threads(plan.machine.threads, resources)
-        loaded = load_context(plan, plan.target, Reporter(), resources, pool, drafted=False)
-        vocabulary = loaded.model.vocabulary
-        prompts, stop = open_prompts(plan.target.files, vocabulary, None, None, Reporter())
-        teacher = Teacher(loaded, Wiring(tuple(taps)), prompts, stop, max_tokens)
+    options = ModelOptions(settings={"max_tokens": max_tokens})
+    with LLM(replace(plan, has_separate_slots=True), options, Reporter()) as llm:
+        teacher = Teacher(llm, Wiring(tuple(taps)))
         work = teacher.work(
             iter(jobs), lambda job, rows, first: stored.append((job, rows.copy(), first))
         )

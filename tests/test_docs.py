@@ -71,5 +71,8 @@ def test_the_trace_of_a_request_only_goes_down():
     contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
     layers, page = contracts["contracts"][0]["layers"], PAGES[ROOT / "docs" / "architecture.md"]
     trace = page.partition("## One chat request")[2].partition("\n## ")[0]
-    places = [layers.index(name) for name in re.findall(r"^\d+\. `(\w+)/", trace, re.MULTILINE)]
+    places = [
+        next(at for at, it in enumerate(layers) if name in it.split(" | "))
+        for name in re.findall(r"^\d+\. `(\w+)/", trace, re.MULTILINE)
+    ]
     assert 5 < len(places) <= 15 and places == sorted(set(places))

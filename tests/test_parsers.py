@@ -17,19 +17,19 @@ from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.spec_decode.drafter import DraftToken
 from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.errors import LocalspecError
-from localspec.messages.saved_chat import load_chat
+from localspec.messages.saved_chat import read_chat
 from localspec.models.catalog import entries
 from localspec.models.convert.eagle_config import parse_config
 from localspec.models.convert.safetensors import read_listing
 from localspec.models.gguf.filenames import choose_files, shard_names, stays_inside
 from localspec.models.library.installed import installed_models
 from localspec.models.names import resolve
-from localspec.prompts.reader import read_cases
 from localspec.store import calibration
 from localspec.store.records import MAX_NESTING, json_records
 from localspec.store.stamps import Stamp
 from localspec.store.text import decode_text
 from testkit.pairs import home_at
+from testkit.prompt_files import read_cases
 
 SCALARS = st.sampled_from([True, 0, -1, 3, 2**70, 0.5, 1e300, math.nan, "", "user", "../x"])
 KEYS = st.sampled_from(["", "a", "A ", "1", "-9", "99999999999", "role", "content", "prompt"])
@@ -128,7 +128,9 @@ def test_prompt_files_and_saved_chats(folder, document):
     with suppress(LocalspecError):
         assert all(turn.strip() for case in read_cases(path) for turn in case.turns)
     with suppress(LocalspecError):
-        assert all(isinstance(each.content, str) for each in load_chat(path).messages())
+        assert all(
+            isinstance(each.content, str) for each in read_chat(path).conversation.messages()
+        )
 
 
 SHAPE = {"billions": 1, "layers": 2, "width": 8, "heads": 2, "vocabulary": 9, "context": 64}

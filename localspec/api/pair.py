@@ -1,83 +1,89 @@
-"""Loading a pair and asking it, with the command line's limits on every argument."""
+"""Loading a model with its drafters, and asking it."""
 
-import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import msgspec
 from msgspec import Meta, Struct
 
+from localspec.api.arguments import (
+    LogReporter,
+    Name,
+    load_config,
+    naming_the_argument,
+    with_keywords_of,
+)
 from localspec.api.reply import Reply
 from localspec.config import LoadConfig
 from localspec.drafters.request import AUTO, DraftRequest
-from localspec.engine.request import Request
-from localspec.errors import LocalspecError
+from localspec.errors import ClosedError, LocalspecError, reading
+from localspec.llm.options import ModelOptions
 from localspec.messages.conversation import Message
-from localspec.models.sampling import sampling_for
-from localspec.pipeline.efforts import ReasoningLevel
-from localspec.reporting import Reporter
+from localspec.messages.images import MAX_IMAGE_BYTES, Image
+from localspec.pipeline.request import ChatRequest, TemplateFile
 from localspec.runtime.layout import MAX_DRAFT_TOKENS
+from localspec.sampling import ReplySettings, checked
+from localspec.server.dialects.openai.common import Mode, read_tools
+from localspec.server.dialects.openai.messages import ChatMessage
+from localspec.server.dialects.parsing import Json, read_bias
 from localspec.setup.first_use import set_up_if_missing
 
-if TYPE_CHECKING:  # These load llama.cpp, which `load` may have to install first.
-    from localspec.llm.pair import Pair
-
-_Name = str | os.PathLike[str]
-_Share = Annotated[float, Meta(ge=0, le=1)]
-T = TypeVar("T")
+if TYPE_CHECKING:  # It loads llama.cpp, which `load` may have to install first.
+    from localspec.llm.llm import LLM
 
 
+class _Drafting(Struct):
+    draft_tokens: Annotated[int, Meta(ge=0, le=MAX_DRAFT_TOKENS)] | None
+
+
+class _Question(Struct):
+    prompt: Annotated[list[ChatMessage], Meta(min_length=1)]
+    tools: list[Json]
+    tool_choice: Mode | Json
+    schema: Json | None
+    logit_bias: dict[int, float]
+
+
+@with_keywords_of(LoadConfig)
 def load(
-    model: _Name,
+    model: Name,
     *,
-    draft: _Name | Sequence[_Name] = AUTO,
+    draft: Name | Sequence[Name] = AUTO,
     draft_tokens: int | None = None,
-    ctx: int | None = None,
-    kv_type: str | None = None,
-    gpu_layers: int | None = None,
-    threads: int | None = None,
+    chat_template: Name | None = None,
+    lookup_corpus: Name | Sequence[Name] = (),
     yes: bool = False,
+    **flags: Any,
 ) -> "LoadedPair":
     """Fetch, plan and load a model and its drafters, as `localspec chat` does with these flags."""
-    drafts: Sequence[_Name] = [draft] if isinstance(draft, str | os.PathLike) else draft
-    length = checked(DraftingArguments, draft_tokens=draft_tokens).draft_tokens
-    request = DraftRequest.parse([os.fspath(each) for each in drafts], length)
+    reporter = LogReporter(assume_yes=yes)
     with naming_the_argument():
-        config = LoadConfig().with_flags(
-            ctx=ctx, kv_type=kv_type, gpu_layers=gpu_layers, threads=threads, images="off"
-        )
-    reporter = _LogReporter(assume_yes=yes)
+        msgspec.convert({"draft_tokens": draft_tokens}, _Drafting)
+    options = ModelOptions(
+        config=load_config(flags),
+        drafts=DraftRequest.parse(_names(draft), draft_tokens),
+        template=TemplateFile.read(os.fspath(chat_template)) if chat_template else None,
+    )
     set_up_if_missing(reporter)
-    from localspec.llm.pair import Pair
+    from localspec.llm.llm import LLM
+    from localspec.llm.lookup_texts import read_corpus
 
-    return LoadedPair(Pair.load(os.fspath(model), request, config, reporter), reporter)
+    options = replace(options, corpus=read_corpus(_names(lookup_corpus), reporter))
+    return LoadedPair(LLM.of(os.fspath(model), options, reporter))
 
 
 class LoadedPair:
-    """Use it from one thread at a time. Close it, or use it as a context manager."""
+    """Close it, or use it as a context manager."""
 
-    def __init__(self, pair: "Pair", reporter: Reporter) -> None:
-        from localspec.pipeline.processor import RequestProcessor
-        from localspec.pipeline.prompt import open_prompts
-
-        with ExitStack() as resources:
-            self._pair = resources.enter_context(pair)
-            prompts, stop = open_prompts(pair.target, pair.vocabulary, None, None, reporter)
-            self._resources = resources.pop_all()
-        self.name, self.context = pair.target.name, pair.config.ctx
-        self.drafters = pair.drafter_names
-        self._processor = RequestProcessor(
-            prompts,
-            pair.vocabulary,
-            self.context,
-            Request(sampling=sampling_for(pair.target, {}), stop=stop),
-            finds_boundaries=pair.slots[0].needs_checkpoints,
-            system=pair.target.preset.system,
-        )
-        self._reply: Reply | None = None
-        self._is_closed = False
+    def __init__(self, llm: "LLM") -> None:
+        self._llm, self._replies = llm, list[Reply]()
+        self._lock, self._thread = threading.RLock(), ThreadPoolExecutor(1, "localspec")
+        self.name, _, self.context, self.drafters = llm.model
 
     def __enter__(self) -> Self:
         return self
@@ -85,103 +91,77 @@ class LoadedPair:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @with_keywords_of(ReplySettings)
     def stream(
         self,
-        prompt: str | Sequence[Mapping[str, str]],
+        prompt: str | Sequence[Mapping[str, Any]],
         *,
-        max_tokens: int | None = None,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        min_p: float | None = None,
-        seed: int | None = None,
-        stop: str | Sequence[str] = (),
-        reasoning: str | None = None,
+        images: Name | bytes | Sequence[Name | bytes] = (),
+        tools: Sequence[Mapping[str, Any]] = (),
+        tool_choice: str | Mapping[str, Any] = "auto",
+        schema: Mapping[str, Any] | None = None,
+        logit_bias: Mapping[int, float] | None = None,
+        **settings: Any,
     ) -> Reply:
-        """Answer a question, or a list of messages. An unfinished earlier reply is stopped."""
-        from localspec.pipeline.request import ChatRequest
-
-        if self._is_closed:
-            raise LocalspecError(f"{self.name} is closed.", "Load it again.")
-        sampling = checked(
-            SamplingArguments,
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            min_p=min_p,
-            seed=seed,
-        )
-        asked = checked(
-            ChatArguments,
-            prompt=[{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt,
-            max_tokens=max_tokens,
-            stop=[stop] if isinstance(stop, str) else stop,
-            reasoning=reasoning,
-        )
-        chat_request = ChatRequest(
-            messages=[Message(each.role, each.content) for each in asked.prompt],
-            sampling=msgspec.to_builtins(sampling),
-            max_tokens=asked.max_tokens,
-            stop=asked.stop,
-            reasoning=asked.reasoning,
-        )
-        prepared = self._processor.prepare(chat_request)
-        self._stop_reply()
-        self._reply = Reply(self._pair, prepared)
-        return self._reply
+        """Answer a question, or a list of messages in OpenAI's form."""
+        if not self._llm.is_loaded:
+            raise ClosedError
+        prompt = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        given = {"prompt": prompt, "tools": tools, "tool_choice": tool_choice, "schema": schema}
+        with naming_the_argument():
+            asked = msgspec.convert(given | {"logit_bias": logit_bias or {}}, _Question)
+            request = ChatRequest(
+                messages=_with_images([each.read() for each in asked.prompt], images),
+                schema=asked.schema,
+                bias=read_bias({str(token): it for token, it in asked.logit_bias.items()}),
+                settings=checked({name: it for name, it in settings.items() if it != ()}),
+                **read_tools(asked.tools, asked.tool_choice, True, LogReporter().notice),
+            )
+        if any(each.images for each in request.messages) and not self._llm.pair.projector:
+            self._stop_replies(keeping=0)
+            with self._lock:
+                self._llm.require_images()
+            _, _, self.context, self.drafters = self._llm.model
+        reply = Reply(self._llm, request, self._lock, self._thread)
+        self._stop_replies(keeping=self._llm.load.slots - 1)
+        self._replies.append(reply)
+        return reply
 
     def close(self) -> None:
-        self._stop_reply()
-        self._is_closed = True
-        self._resources.close()
+        with self._lock:
+            for reply in self._replies:
+                reply.stop()
+            self._llm.close()
+        self._thread.shutdown(wait=False)
 
-    def _stop_reply(self) -> None:
-        if self._reply:
-            self._reply.stop()
-
-
-class _LogReporter(Reporter):
-    def notice(self, message: str, *, command: str | None = None) -> None:
-        logging.getLogger("localspec").info("%s", f"{message} {command}" if command else message)
-
-    def confirm(self, action: str) -> None:
-        if not self.assume_yes:
-            raise LocalspecError(f"localspec would {action}.", "Pass yes=True to agree.")
+    def _stop_replies(self, keeping: int) -> None:
+        """Those that `async for` is reading go on, and a later one waits for their slots."""
+        self._replies = [reply for reply in self._replies if reply.finish_reason is None]
+        unread = [reply for reply in self._replies if not reply._is_awaited]
+        for reply in unread[: max(0, len(unread) - keeping)]:
+            reply.stop()
 
 
-class DraftingArguments(Struct):
-    draft_tokens: Annotated[int, Meta(ge=0, le=MAX_DRAFT_TOKENS)] | None
+def _names(given: Name | Sequence[Name]) -> list[str]:
+    return [os.fspath(it) for it in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
-class SamplingArguments(Struct, omit_defaults=True):
-    temperature: Annotated[float, Meta(ge=0)] | None = None
-    top_k: Annotated[int, Meta(ge=0)] | None = None
-    top_p: _Share | None = None
-    min_p: _Share | None = None
-    seed: int | None = None
+def _with_images(
+    messages: list[Message], given: Name | bytes | Sequence[Name | bytes]
+) -> list[Message]:
+    """They go with the user's last message."""
+    images = tuple(map(_image, [given] if isinstance(given, str | os.PathLike | bytes) else given))
+    if not images:
+        return messages
+    if not (asking := [at for at, each in enumerate(messages) if each.role == "user"]):
+        raise LocalspecError("`images` go with a message of the user's.", "Add one.")
+    last, marks = messages[asking[-1]], "".join(image.mark for image in images)
+    messages[asking[-1]] = replace(last, content=marks + last.content, images=images + last.images)
+    return messages
 
 
-class _Message(Struct):
-    role: Literal["system", "user", "assistant"]
-    content: str
-
-
-class ChatArguments(Struct):
-    prompt: Annotated[list[_Message], Meta(min_length=1)]
-    max_tokens: Annotated[int, Meta(ge=1)] | None
-    stop: list[str]
-    reasoning: ReasoningLevel | None
-
-
-def checked(kind: type[T], **arguments: Any) -> T:
-    with naming_the_argument():
-        return msgspec.convert(arguments, kind)
-
-
-@contextmanager
-def naming_the_argument() -> Iterator[None]:
-    try:
-        yield
-    except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$.")
-        raise LocalspecError(f"`{place} is wrong: {problem}.", "See docs/python.md.") from None
+def _image(given: Name | bytes) -> Image:
+    if isinstance(given, bytes):
+        return Image.read(given, "An image")
+    with reading(path := Path(given)), path.open("rb") as file:
+        return Image.read(file.read(MAX_IMAGE_BYTES + 1), path.name)

@@ -6,17 +6,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from localspec.bench.conditions import Conditions, ModelFile, Settings
+from localspec.bench import sweeps
+from localspec.bench.conditions import Conditions, ModelFile, RunSettings
 from localspec.bench.report import Findings, Report
 from localspec.bench.workload import Workload
-from localspec.config import LoadConfig
-from localspec.drafters.request import DraftRequest
-from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
 from localspec.errors import LocalspecError
+from localspec.llm.llm import LLM
+from localspec.llm.options import ModelOptions
 from localspec.llm.pair import Pair
-from localspec.measure import sweeps
-from localspec.measure.methods import Method, at_lengths, each_drafter
+from localspec.measure.methods import FIXED_LENGTH, Method, at_lengths, each_drafter
 from localspec.measure.other_servers import OtherServers
 from localspec.measure.runner import TOO_LONG, Runner
 from localspec.messages.case import Case, numbered
@@ -30,32 +28,33 @@ _USUAL_SECONDS, _MOST_ROUNDS = 120.0, 5
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark:
-    request: DraftRequest
-    config: LoadConfig
+    options: ModelOptions
+    """Its settings have a seed, a temperature and `max_tokens`."""
     workload: Workload
-    sampling: Sampling
-    max_tokens: int
     repeat: int | None = None
     """None means as many rounds as fit in the usual time."""
     sweep: str | None = None
     quants: Sequence[str] = ()
     concurrency: Sequence[int] = ()
-    """`config` must have a slot for each client of the highest of these levels."""
-    template: tuple[str, str] | None = None
-    reasoning: str | None = None
-    recalibrate: bool = False
+    """The options must give a slot for each client of the highest of these levels."""
     against: Sequence[tuple[str, str | None]] = ()
     """Each is another server's address, and perhaps the model to ask it for."""
     command: Sequence[str] = ()
 
+    @property
+    def max_tokens(self) -> int:
+        return int(self.options.settings["max_tokens"])
+
     def run(self, model: str, reporter: Reporter) -> Findings:
         """Ctrl-C ends it early, and is raised again only if nothing was measured."""
-        sampling, workload = self.sampling, self.workload
-        figures = self.sweep, self.max_tokens, sampling.temperature, sampling.seed or 0
-        findings = Findings(Settings(tuple(self.command), workload.name, *figures))
+        workload, settings = self.workload, self.options.settings
+        figures = self.sweep, self.max_tokens, settings["temperature"], settings["seed"]
+        findings = Findings(RunSettings(tuple(self.command), workload.name, *figures))
         findings.skipped |= workload.skipped
         try:
-            with closing(OtherServers(findings.skip, self.reasoning, reporter)) as servers:
+            with closing(
+                OtherServers(findings.skip, settings.get("reasoning"), reporter)
+            ) as servers:
                 # They load their models first, so that our plan sees the memory that is left.
                 for address, wanted in self.against:
                     servers.add(address, wanted, model)
@@ -71,16 +70,17 @@ class Benchmark:
 
     def _plans(self, model: str, reporter: Reporter) -> Iterator[tuple[LoadPlan, float]]:
         """Yield each plan with its share of the time. The one before it is unloaded by then."""
-        threads = sweeps.thread_counts(self.config.threads) if self.sweep == "threads" else []
-        plan = prepare(model, self.request, self.config, reporter)
-        others = [(plan.target.reference, self.config.with_flags(threads=n)) for n in threads[1:]]
+        drafts, asked = self.options.drafts, self.options.config
+        threads = sweeps.thread_counts(asked.threads) if self.sweep == "threads" else []
+        plan = prepare(model, drafts, asked, reporter)
+        others = [(plan.target.reference, asked.with_flags(threads=n)) for n in threads[1:]]
         if self.sweep == "quant":
             wanted = sweeps.other_quants(plan.target.reference, self.quants)
-            others = [(obtain(each, reporter).reference, self.config) for each in wanted]
+            others = [(obtain(each, reporter).reference, asked) for each in wanted]
         seconds = _USUAL_SECONDS / (1 + len(others))
         yield plan, seconds
         for other, config in others:
-            yield prepare(other, self.request, config, reporter), seconds
+            yield prepare(other, drafts, config, reporter), seconds
 
     def _measure(
         self,
@@ -91,17 +91,8 @@ class Benchmark:
         reporter: Reporter,
     ) -> None:
         methods = self._methods(plan, reporter)
-        request = Request(sampling=self.sampling, max_tokens=self.max_tokens)
-        with Pair(plan, reporter, recalibrate=self.recalibrate) as pair:
-            runner = Runner(
-                pair,
-                methods,
-                request,
-                reporter,
-                template=self.template,
-                reasoning=self.reasoning,
-                servers=servers,
-            )
+        with LLM(plan, self.options, reporter) as llm:
+            pair, runner = llm.pair, Runner(llm, methods, servers)
             cases = self._fitting(self._cases(pair), runner, findings, pair.config.ctx, reporter)
             _describe(pair, runner, findings)
             findings.methods |= servers.methods
@@ -135,7 +126,7 @@ class Benchmark:
             return each_drafter(plan, reporter)
         if self.concurrency or self.sweep == "threads":
             return at_lengths(plan.drafters, ())
-        lengths = sweeps.LENGTHS if self.sweep == "length" else [sweeps.FIXED_LENGTH]
+        lengths = sweeps.LENGTHS if self.sweep == "length" else [FIXED_LENGTH]
         return at_lengths(plan.drafters, lengths)
 
     def _cases(self, pair: Pair) -> list[Case]:

@@ -78,7 +78,7 @@ class Conditions:
         )
 
 
-class Settings(NamedTuple):
+class RunSettings(NamedTuple):
     command: tuple[str, ...]
     """These words are fit to be posted."""
     workload: str

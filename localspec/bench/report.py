@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from statistics import fmean, median
 from typing import Any
 
-from localspec.bench.conditions import Conditions, ModelFile, Settings
+from localspec.bench.conditions import Conditions, ModelFile, RunSettings
 from localspec.drafters.request import NONE
 from localspec.measure.measurements import CaseResult, grouped
 from localspec.measure.methods import MethodInfo
@@ -22,7 +22,7 @@ _OF_A_PROMPT = (
 class Findings:
     """This grows while a benchmark runs, so that an interruption loses only the current case."""
 
-    settings: Settings
+    settings: RunSettings
     conditions: Conditions | None = None
     files: list[ModelFile] = field(default_factory=list)
     methods: dict[str, MethodInfo] = field(default_factory=dict)

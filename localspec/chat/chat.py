@@ -1,89 +1,68 @@
 """The user's chat: a conversation that is kept on disk, and that outlives any one model."""
 
-import gc
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 from localspec.chat.attachments import Attachment, turn_of
 from localspec.chat.autosave import Autosave
-from localspec.chat.library import cache_folder, chats_folder
-from localspec.chat.session import Cancelled, ChatSession, Events
-from localspec.chat.settings import Settings
-from localspec.config import LoadConfig
-from localspec.drafters.request import DraftRequest
+from localspec.chat.library import cache_folder, chats_folder, recent_answers
+from localspec.chat.session import ChatSession
+from localspec.engine.spec_decode.drafter import GAP
 from localspec.errors import LocalspecError
 from localspec.llm.cache_files import restore_caches, save_caches
+from localspec.llm.llm import LLM, Cancelled, Events
 from localspec.llm.pair import Pair
-from localspec.messages.conversation import Conversation
+from localspec.messages.conversation import Conversation, Turn
 from localspec.messages.images import Image
 from localspec.messages.saved_chat import SavedChat, Setup
 from localspec.models.library.known_paths import remember_path
-from localspec.models.names import NamedModel, resolve
-from localspec.models.projector import require_projector
+from localspec.models.names import resolve
 from localspec.models.resolve import open_if_here
+from localspec.pipeline.prompt import LATER_MESSAGE
 from localspec.reporting import Reporter
-from localspec.runtime.heap import return_free_pages
 from localspec.runtime.interrupts import Terminated
+from localspec.sampling import Settings
 from localspec.store import last_pair
-
-_GO_ON = "`localspec chat --continue` reopens the chat."
-
-
-class NoModelError(LocalspecError):
-    """The chat cannot go on."""
-
-
-@dataclass(frozen=True)
-class ModelChoice:
-    model: str | NamedModel
-    drafts: DraftRequest = field(default_factory=DraftRequest)
-    config: LoadConfig = field(default_factory=LoadConfig)
-    template: tuple[str, str] | None = None
 
 
 class Chat:
-    """Use it as a context manager."""
+    """Use it as a context manager, within that of its model."""
 
     def __init__(
         self,
-        choice: ModelChoice,
+        llm: LLM,
         settings: Settings,
         reporter: Reporter,
         *,
         saves: bool,
         leaves_traces: bool = True,
-        corpus: Sequence[str] = (),
     ) -> None:
         """A chat that `saves` nothing may still note which model it ran."""
-        self._leaves_traces = leaves_traces
-        self.settings, self.autosave = settings, Autosave(reporter, is_on=saves)
+        self.llm, self._reporter, self._leaves_traces = llm, reporter, leaves_traces
+        self.autosave = Autosave(reporter, is_on=saves)
         self.attachments: list[Attachment] = []
         """These go with the next message."""
-        self._choice, self._reporter, self._corpus = choice, reporter, corpus
-        self._resources, self._is_loaded = ExitStack(), False
+        self.session = ChatSession(llm.generate, settings, reporter)
+        self.session.conversation.system = llm.pair.target.preset.system
+        self.session.on_change = lambda changed: self.autosave.save(self.as_saved(changed))
         self._seconds_a_token: list[float] = []  # of prefills in earlier runs
-
-    def load(self, *, recalibrate: bool = False) -> None:
-        model, drafts, config = self._choice.model, self._choice.drafts, self._choice.config
-        self._use(Pair.load(model, drafts, config, self._reporter, recalibrate=recalibrate))
-        self.session.conversation.system = self.pair.target.preset.system
+        llm.check_reasoning(settings.get("reasoning"))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         """Closing the terminal is an ordinary way to leave, after which nothing can be shown."""
-        with self._resources:
-            if self._is_loaded and (error is None or issubclass(error, Terminated | OSError)):
-                self._save_cache(Reporter() if error else self._reporter)
+        if self.llm.is_loaded and (error is None or issubclass(error, Terminated | OSError)):
+            self._save_cache(Reporter() if error else self._reporter)
 
     @property
     def pair(self) -> Pair:
-        return self.session.pair
+        return self.llm.pair
 
     @property
     def conversation(self) -> Conversation:
@@ -91,8 +70,10 @@ class Chat:
 
     def as_saved(self, conversation: Conversation | None = None) -> SavedChat:
         pair, conversation = self.pair, conversation or self.conversation
-        drafts, forgotten = tuple(pair.drafters.request.values), conversation.forgotten
-        setup = Setup(pair.target.reference, drafts, self.settings, pair.config.ctx, forgotten)
+        drafts, settings = tuple(pair.drafters.request.values), dict(self.session.settings)
+        setup = Setup(
+            pair.target.reference, drafts, settings, pair.config.ctx, conversation.forgotten
+        )
         return SavedChat(conversation, setup)
 
     def save(self) -> None:
@@ -103,25 +84,24 @@ class Chat:
         self.attachments = []
         return events
 
+    def next_prompt(self) -> list[int]:
+        """Return tokens that begin as the next question's prompt will, if that is short."""
+        request = self.session.request_for(self.conversation, Turn(LATER_MESSAGE))
+        return self.llm.processor.prompt(request).tokens
+
     def attach(self, attachments: Sequence[Attachment]) -> None:
-        """A model that was loaded without its projector is loaded again."""
-        if any(isinstance(each, Image) for each in attachments) and not self.pair.projector:
-            if (config := self._choice.config).images == "off":
-                raise LocalspecError("--images off leaves no way to read one.", "Start without it.")
-            if not config.mmproj:
-                require_projector(self.pair.target, self._reporter)
-            self.reload(config.with_flags(images="on"))
+        if any(isinstance(each, Image) for each in attachments):
+            self.llm.require_images()
         self.attachments += attachments
 
     def change(self, settings: Settings) -> None:
-        self.session.configure(settings.request_for(self.pair.target), settings.reasoning)
-        self.settings = settings
+        if settings.get("reasoning") != self.session.settings.get("reasoning"):
+            self.llm.check_reasoning(settings.get("reasoning"))
+        self.session.settings = settings
         self.save()
 
     def undo(self) -> None:
-        conversation = self.conversation
-        conversation.turns.pop()
-        conversation.forgotten = min(conversation.forgotten, len(conversation.turns))
+        self.conversation.turns.pop()
         self.save()
 
     def clear(self) -> None:
@@ -133,11 +113,14 @@ class Chat:
     def reopen(self, path: Path, saved: SavedChat, *, system: str | None = None) -> None:
         """A chat that the user saved by name stays as it is, and goes on in a new file."""
         conversation, setup = saved
-        conversation.system = conversation.system if system is None else system
+        if system is not None:
+            conversation.system = system
+        elif conversation.system is None and setup.model != self.pair.target.reference:
+            conversation.system = self.pair.target.preset.system  # The user has not removed it.
         if path != self.autosave.path:
             self._save_cache(self._reporter)
-        if self.pair.config.ctx <= setup.context:
-            conversation.forgotten = max(0, min(setup.forgotten, len(conversation.turns)))
+        if self.pair.config.ctx == setup.context:  # Those that were dropped are not named again.
+            conversation.forgotten = max(0, setup.forgotten)
         self.session.conversation = conversation
         self.autosave.go_on_in(path if setup.automatic and path.parent == chats_folder() else None)
         self._restore_cache(path)
@@ -145,62 +128,27 @@ class Chat:
 
     def switch_model(self, model: str) -> None:
         open_if_here(named := resolve(model))  # A mistake is found while the old model is loaded.
-        old, before = self._choice, self.pair.target.preset.system
-        drafts = self.pair.drafters.request.for_another_target()
-        self._replace(ModelChoice(named, drafts, old.config.for_another_model()))
+        before = self.pair.target.preset.system
+        self.llm.reload(named)
+        self.session.statistics, self._seconds_a_token = [], []
         if self.conversation.system == before:
             self.conversation.system = self.pair.target.preset.system
         self.save()
+        self.llm.check_reasoning(self.session.settings.get("reasoning"))
         self._warn_of_unseen_images()
-
-    def reload(self, config: LoadConfig) -> None:
-        pair = self.pair
-        model, drafts = pair.target.reference, pair.drafters.request
-        self._replace(replace(self._choice, model=model, drafts=drafts, config=config))
-
-    def resize(self, ctx: int) -> None:
-        self.reload(self._choice.config.with_flags(ctx=ctx))
 
     def remember_pair(self) -> None:
         if self._leaves_traces:
             last_pair.remember(self.pair.target.reference, self.pair.drafters.request.values)
             remember_path(self.pair.target)
 
-    def _replace(self, choice: ModelChoice) -> None:
-        """The old model goes first, to make room. It comes back if the new one does not load."""
-        old_choice, conversation = self._choice, self.conversation
-        old_plan = replace(self.pair.plan, drafters=self.pair.drafters)
-        self._resources.close()
-        gc.collect()
-        return_free_pages()
-        try:
-            self._choice = choice
-            self._use(Pair.load(choice.model, choice.drafts, choice.config, self._reporter))
-            conversation.forgotten = 0  # The context may be longer now.
-        except (Exception, KeyboardInterrupt):
-            self._choice = old_choice
-            self._resources.close()
-            try:
-                self._use(Pair(old_plan, self._reporter))
-            except (Exception, KeyboardInterrupt) as error:
-                raise NoModelError(f"{old_plan.target.name} did not load again.", _GO_ON) from error
-            raise
-        finally:
-            self.session.conversation = conversation
-
-    def _use(self, pair: Pair) -> None:
-        self._resources.enter_context(pair)
-        pair.add_corpus(self._corpus)
-        self.session = ChatSession(
-            pair,
-            self.settings.request_for(pair.target),
-            self._reporter,
-            reasoning=self.settings.reasoning,
-            template=self._choice.template,
-        )
-        self.session.on_change = lambda changed: self.autosave.save(self.as_saved(changed))
-        self._seconds_a_token, self._is_loaded = [], True
-        self._resources.callback(setattr, self, "_is_loaded", False)
+    def recall_saved_chats(self) -> None:
+        """Let lookup draft from the answers of the latest saved chats."""
+        if not len(history := self.pair.lookup_texts.history) and self.pair.engine.on_reply:
+            tokenize = partial(self.pair.vocabulary.tokenize, parse_control=False)
+            history.add(
+                (), [it for text in recent_answers()[::-1] for it in (GAP, *tokenize(text))]
+            )
 
     def _warn_of_unseen_images(self) -> None:
         if not self.pair.projector and any(turn.images for turn in self.conversation.turns):
@@ -214,13 +162,12 @@ class Chat:
         prefills = [it.time_to_first_token / (it.prompt_tokens - it.cached_tokens) for it in timed]
         folder, seconds = cache_folder(self.autosave.path), min(prefills + self._seconds_a_token)
         with suppress(LocalspecError):
-            save_caches(self.pair, folder, self.session.next_prompt(), seconds, reporter)
+            save_caches(self.pair, folder, self.next_prompt(), seconds, reporter)
 
     def _restore_cache(self, path: Path) -> None:
         if path.parent == chats_folder() and os.path.isdir(folder := cache_folder(path)):  # noqa: PTH112
             with suppress(LocalspecError):
-                prompt = self.session.next_prompt()
-                if seconds := restore_caches(self.pair, folder, prompt, self._reporter):
+                if seconds := restore_caches(self.pair, folder, self.next_prompt(), self._reporter):
                     self._seconds_a_token.append(seconds)
                     tokens = len(self.pair.slots[0].tokens)
                     self._reporter.notice(f"Restored the cache of {tokens:,} tokens.")

@@ -29,14 +29,13 @@ def read_question(prompt: str, context: int, *, may_be_empty: bool) -> str:
 
 
 def give_one_reply(chat: Chat, view: ReplyView, question: str, *, as_json: bool) -> None:
-    session = chat.session
     with watching_keys(view.toggle_tint) as cancelled:
-        finished = view.show(chat.pair, chat.send(question, cancelled))
+        finished = view.show(chat.llm.model, chat.send(question, cancelled))
     if finished.reason == "interrupted":
         raise KeyboardInterrupt
     if not as_json:
         return
-    turn, statistics = session.conversation.turns[-1], finished.statistics
+    turn, statistics = chat.conversation.turns[-1], finished.statistics
     print_json(
         {
             "text": turn.answer,
@@ -44,7 +43,7 @@ def give_one_reply(chat: Chat, view: ReplyView, question: str, *, as_json: bool)
             "tokens": finished.tokens,
             "finish_reason": finished.reason,
             "limit": finished.limit,
-            "context": session.pair.config.ctx,
+            "context": chat.pair.config.ctx,
             "chat": chat.autosave.name,
             "prompt_tokens": statistics.prompt_tokens,
             "tokens_per_second": statistics.tokens_per_second,
@@ -53,8 +52,8 @@ def give_one_reply(chat: Chat, view: ReplyView, question: str, *, as_json: bool)
             "steps": statistics.steps,
             "drafted": statistics.drafted,
             "accepted": statistics.accepted,
-            "backend": session.pair.backend,
+            "backend": chat.pair.backend,
             "seed": finished.seed,
-            "calibration_seconds": session.pair.calibration.profiling_seconds,
+            "calibration_seconds": chat.pair.calibration.profiling_seconds,
         }
     )

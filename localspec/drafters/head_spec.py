@@ -15,7 +15,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from localspec.drafters.head_drafter import HeadDrafter, HeadRuntime
-from localspec.drafters.spec import BuiltDrafter, DraftCost, DrafterSpec, Host, RelativeTime
+from localspec.drafters.spec import BuiltDrafter, DraftCost, DrafterHost, DrafterSpec, RelativeTime
 from localspec.drafters.vocabulary import MAX_DIFFERING_SHARE, first_difference
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import Head
@@ -79,7 +79,7 @@ class HeadSpec(DrafterSpec):
     def cost(self, target: ModelInfo, relative_time: RelativeTime) -> DraftCost:
         return DraftCost(call_cost(target))
 
-    def build(self, name: str, host: Host) -> list[BuiltDrafter]:
+    def build(self, name: str, host: DrafterHost) -> list[BuiltDrafter]:
         context = host.open_head(self.info, self.wiring, is_inside=self.is_inside)
         first, *others = drafters = [self.drafter(name, slot) for slot in context.slots]
         with host.reporter.task(f"Warming up {self.name}") as advance:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from localspec.drafters.suffix_array import SuffixArray
-from localspec.engine.spec_decode.drafter import GAP
+from localspec.engine.spec_decode.drafter import GAP, LEAD_IN
 
 MAX_TOKENS = 2**20
 _MAX_SALTS = 256
-_LEAD_IN = 32
 _KEPT_SHARE = 0.75  # Dropping old tokens copies the whole index, so many go at once.
 
 
@@ -27,7 +26,7 @@ class ReplyHistory:
     def add(self, prompt: Sequence[int], reply: Sequence[int], salt: str = "") -> None:
         """The prompt's end is kept too, so that a later reply can match from its first token."""
         self._indexes[salt] = self._indexes.pop(salt, SuffixArray())
-        self._indexes[salt].extend([*prompt[-_LEAD_IN:], *reply, GAP])
+        self._indexes[salt].extend([*prompt[-LEAD_IN:], *reply, GAP])
         if len(self._indexes) > _MAX_SALTS:
             del self._indexes[next(iter(self._indexes))]
         if len(self) > self._max_tokens:

@@ -51,7 +51,7 @@ class BuiltDrafter(NamedTuple):
     cache: DraftCache
 
 
-class Host(Protocol):
+class DrafterHost(Protocol):
     """A spec loads its drafter through this, beside the target. The host frees what it opened."""
 
     reporter: Reporter
@@ -103,7 +103,7 @@ class DrafterSpec(ABC):
     def cost(self, target: ModelInfo, relative_time: RelativeTime) -> DraftCost: ...
 
     @abstractmethod
-    def build(self, name: str, host: Host) -> list[BuiltDrafter]: ...
+    def build(self, name: str, host: DrafterHost) -> list[BuiltDrafter]: ...
 
     @property
     def llama_server_type(self) -> str:

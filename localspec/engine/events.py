@@ -62,6 +62,7 @@ class Step:
     """Plain decoding would have spent this too: on sampling, drawing and others' prefills."""
     logprobs: tuple[Logprob, ...] = ()
     """A request that asks for them gets one for each token."""
+    token_ids: tuple[int, ...] = ()
 
 
 @dataclass
@@ -153,4 +154,20 @@ class Finished:
     """This cut the reply off."""
 
 
+class Queued:
+    """The request waits for a slot."""
+
+
+@dataclass(frozen=True)
+class Started:
+    """The request has a slot."""
+
+    seed: int
+    statistics: Statistics
+    """These go on growing."""
+    forgotten: int
+    """So many of the oldest turns were left out of the prompt."""
+
+
 Event = PrefillProgress | Step | Finished
+RequestEvent = Queued | Started | Event

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from localspec.engine.sampling.params import Sampling
+from localspec.sampling import Sampling
 
 if TYPE_CHECKING:  # They import NumPy, which would double the time of --help.
     from localspec.engine.decoder import Images

@@ -141,6 +141,7 @@ class Sequence:
             seconds=seconds,
             waited=max(0.0, others),
             logprobs=tuple(self._logprobs),
+            token_ids=tuple(self._output.tokens[self.statistics.tokens :]),
         )
         self.statistics.add(step)
         self._accepted, self._logprobs, self._drafting_seconds = [], [], 0.0

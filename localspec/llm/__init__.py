@@ -1,1 +1,1 @@
-"""This package loads a plan into llama.cpp and owns its calibration files. Start with pair.py."""
+"""This package loads a plan into llama.cpp, and answers requests with it. Start with llm.py."""

@@ -26,7 +26,7 @@ _CLEAR_GAIN = 1.05  # The simpler set-up stays unless another is this much faste
 _ROWS, _TOKENS, _SECONDS = 2, 512, 8.0  # of a step, and at most of one trial
 
 
-class _Choice(msgspec.Struct):
+class _Placement(msgspec.Struct):
     cpu_share: float | None
     """None means plain offloading."""
 
@@ -38,7 +38,9 @@ def faster_placement(plan: LoadPlan, reporter: Reporter, *, afresh: bool) -> tup
         return plan, False
     cached = replace(plain, config=cached.config)
     subject = f"experts of {plan.target.files.header.fingerprint} on {machine_of(cached)}"
-    stored = None if afresh else calibration.load(subject, lambda it: msgspec.convert(it, _Choice))
+    stored = (
+        None if afresh else calibration.load(subject, lambda it: msgspec.convert(it, _Placement))
+    )
     choice = stored or _choose(plain, cached, reporter)
     if not stored:
         with suppress(OSError):  # Saving the other timings explains that.
@@ -48,7 +50,7 @@ def faster_placement(plan: LoadPlan, reporter: Reporter, *, afresh: bool) -> tup
     return cached.with_config(expert_cpu_share=choice.cpu_share), not stored
 
 
-def _choose(plain: LoadPlan, cached: LoadPlan, reporter: Reporter) -> _Choice:
+def _choose(plain: LoadPlan, cached: LoadPlan, reporter: Reporter) -> _Placement:
     shares: tuple[float, ...] = _CPU_SHARES
     if "expert_cpu_share" in plain.config.given:
         shares = (plain.config.expert_cpu_share,)
@@ -57,11 +59,11 @@ def _choose(plain: LoadPlan, cached: LoadPlan, reporter: Reporter) -> _Choice:
         trials = list(_step_seconds(cached, shares, "a cache of experts", reporter))
     except LocalspecError as error:
         reporter.notice(f"A cache of experts does not work here. {error.cause}")
-        return _Choice(None)
-    best, choice = offloaded, _Choice(None)
+        return _Placement(None)
+    best, choice = offloaded, _Placement(None)
     for share, seconds in zip(shares, trials, strict=True):
         if seconds * _CLEAR_GAIN < best:
-            best, choice = seconds, _Choice(share)
+            best, choice = seconds, _Placement(share)
     verdict = "Going on without it" if choice.cpu_share is None else "Using it"
     reporter.notice(
         f"A cache of experts ran at {offloaded / min(trials):.2f}× the speed of plain offloading. "

@@ -1,76 +1,91 @@
-"""How work gets from the event loop to the thread that owns the models."""
+"""How work gets from any thread to the one that steps a loaded model."""
 
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, Self, TypeVar
 
 from localspec.engine.events import PrefillProgress, Step
-from localspec.errors import LocalspecError
-from localspec.runtime.vocabulary import Vocabulary
-from localspec.server.failures import (
-    ApiError,
-    as_api_error,
-    disconnected,
-    shutting_down,
-    without_paths,
-)
-from localspec.server.observer import LoadedModel, ServerLoad
+from localspec.errors import CancelledError, ClosedError
+
+if TYPE_CHECKING:  # It loads llama.cpp.
+    from localspec.runtime.vocabulary import Vocabulary
 
 Asked = TypeVar("Asked")
 Given = TypeVar("Given")
 
 
+class LoadedModel(NamedTuple):
+    name: str
+    backend: str
+    context: int
+    drafters: tuple[str, ...] = ()
+
+
+class Load(NamedTuple):
+    slots: int = 0
+    busy: int = 0
+    waiting: int = 0
+    prompt_cache_bytes: int = 0
+
+
 @dataclass(eq=False)
 class Job(Generic[Asked, Given]):
     asked: Asked
-    deliver: Callable[[Given | ApiError], None]
-    """The engine's thread calls this."""
+    deliver: Callable[[Given | Exception], None]
+    """The thread that steps the model calls this."""
     cancelled: bool = False
     """Any thread may set it."""
 
 
 class Worker(ABC, Generic[Asked, Given]):
-    """A worker runs one loaded model. Only `submit` is for other threads than the engine's."""
+    """A worker runs one loaded model, which leaving it frees. Any thread may call `submit`."""
 
-    def __init__(self, model: LoadedModel, vocabulary: Vocabulary) -> None:
-        self.model, self.vocabulary, self.load = model, vocabulary, ServerLoad()
-        self.arrival = threading.Event()
+    vocabulary: "Vocabulary"
+
+    def __init__(self) -> None:
+        self.load, self.arrival = Load(), threading.Event()
         self._waiting: deque[Job[Asked, Given]] = deque()
-        self._lock, self._is_closed = threading.Lock(), False
+        self._resources, self._lock, self._is_closed = ExitStack(), threading.Lock(), False
 
-    def submit(self, job: Job[Asked, Given]) -> None:
-        with self._lock:
-            if self._is_closed:
-                raise shutting_down()
-            self._waiting.append(job)
-        self.arrival.set()
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._resources:
+            self.refuse_jobs()
+
+    @property
+    @abstractmethod
+    def model(self) -> LoadedModel: ...
 
     @abstractmethod
     def step(self) -> Sequence[PrefillProgress | Step]:
         """Do a little of the work, if there is any."""
 
-    def limit_cache(self, ram: int) -> None:
-        """Its prompt cache, if it has one, may take so many bytes."""
+    def submit(self, job: Job[Asked, Given]) -> None:
+        with self._lock:
+            if self._is_closed:
+                raise ClosedError
+            self._waiting.append(job)
+        self.arrival.set()
 
-    def close(self) -> None:
+    def refuse_jobs(self) -> None:
+        """Those that have begun fail too."""
         with self._lock:
             self._is_closed = True
         while self._waiting:
-            self._waiting.popleft().deliver(shutting_down())
+            self._waiting.popleft().deliver(ClosedError())
 
     def _take(self, most: int) -> list[Job[Asked, Given]]:
         with self._lock:
             for job in [job for job in self._waiting if job.cancelled]:
                 self._waiting.remove(job)
-                job.deliver(disconnected())
+                job.deliver(CancelledError())
             return [self._waiting.popleft() for _ in range(min(most, len(self._waiting)))]
-
-
-def fault(error: Exception) -> ApiError:
-    """What fails on the engine's thread is never the request's fault."""
-    if isinstance(error, LocalspecError):
-        return ApiError(500, without_paths(str(error), "The model failed."), logged=str(error))
-    return as_api_error(error)

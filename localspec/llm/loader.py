@@ -1,6 +1,6 @@
 """Loading a target and its drafters into llama.cpp, as the plan lays them out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
@@ -10,14 +10,12 @@ from localspec.errors import AllocationError, LocalspecError
 from localspec.llm.calibration import CalibrationStore
 from localspec.models.gguf.head_kinds import HEAD_TITLES
 from localspec.models.info import ModelInfo
-from localspec.plan.embedding import EmbeddingPlan
 from localspec.plan.hardware.limits import performance_cores
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.memory.footprint import counting_head_layers, is_mapped
 from localspec.plan.messages import what_to_lower
 from localspec.reporting import Reporter
 from localspec.runtime.context import Context
-from localspec.runtime.embedder import Embedder
 from localspec.runtime.head import HeadContext
 from localspec.runtime.layout import Wiring
 from localspec.runtime.library import rpc
@@ -36,18 +34,10 @@ def start_threads(threads: int, resources: ExitStack) -> ThreadPool:
 
 
 def load_context(
-    plan: LoadPlan,
-    model: ModelInfo,
-    reporter: Reporter,
-    resources: ExitStack,
-    pool: ThreadPool,
-    *,
-    drafted: bool = True,
+    plan: LoadPlan, model: ModelInfo, reporter: Reporter, resources: ExitStack, pool: ThreadPool
 ) -> Context:
-    """Load the target or a draft model, which `resources` will free.
-
-    A target that is not `drafted` gives each slot its own cells, so that attention skips the rest.
-    """
+    """Load the target or a draft model, which `resources` will free."""
+    drafted = not plan.has_separate_slots
     with_head = model is plan.target and plan.drafters.has_inner_head
     with _advising(plan, is_draft=model is not plan.target):
         weights = load_weights(plan, model, reporter, resources, with_head=with_head)
@@ -74,33 +64,9 @@ def load_projector(
     return resources.enter_context(closing(projector))
 
 
-def load_embedder(
-    plan: EmbeddingPlan,
-    threads: int,
-    workers: Sequence[str],
-    reporter: Reporter,
-    resources: ExitStack,
-) -> Embedder:
-    files, pool = plan.files, start_threads(threads, resources)
-    with reporter.task(f"Loading {files.name}") as advance:
-        weights = Model(
-            files.shards,
-            plan.placement,
-            name=files.name,
-            mapped=plan.on_gpu,
-            workers=workers,
-            advance=advance,
-        )
-    resources.enter_context(closing(weights))
-    files.check_unchanged()
-    embedder = resources.enter_context(closing(Embedder(weights, plan.layout, threads)))
-    pool.attach(embedder.handle)
-    return embedder
-
-
 @dataclass
 class DraftLoader:
-    """This is the `Host` through which a spec builds its drafter. `resources` will free it."""
+    """A spec builds its drafter through this `DrafterHost`. `resources` will free it."""
 
     plan: LoadPlan
     target: Context

@@ -3,21 +3,18 @@
 import atexit
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import chain, count
 from typing import Self
 
-from localspec.config import LoadConfig
 from localspec.drafters.kinds.lookup import LOOKUP, LookupDrafter
 from localspec.drafters.request import DraftPlan, DraftRequest
-from localspec.drafters.resolve import DraftAccess, resolve_drafters
 from localspec.drafters.spec import BuiltDrafter, DraftCache
 from localspec.engine.batch_scheduler import BatchScheduler
 from localspec.engine.events import Statistics
 from localspec.engine.loop import Engine
 from localspec.engine.spec_decode.adaptive import AdaptivePolicy
 from localspec.engine.spec_decode.drafter import NeuralDrafter
-from localspec.engine.spec_decode.free_drafter import GRAMMAR
+from localspec.engine.spec_decode.model_free import GRAMMAR
 from localspec.engine.spec_decode.policy import DraftPolicy, FixedPolicy
 from localspec.engine.spec_decode.reproducible import ReproduciblePolicy
 from localspec.errors import LocalspecError
@@ -25,12 +22,8 @@ from localspec.llm.calibration import CalibrationStore
 from localspec.llm.expert_timing import faster_placement
 from localspec.llm.loader import DraftLoader, load_context, load_projector, start_threads
 from localspec.llm.lookup_texts import LookupTexts
-from localspec.models.names import NamedModel
-from localspec.plan.headroom import check_headroom
 from localspec.plan.load_plan import LoadPlan
-from localspec.plan.own_drafts import with_draft_on_disk
-from localspec.plan.planner import Planner
-from localspec.plan.prepare import prepare
+from localspec.plan.prepare import drafters_for_loaded
 from localspec.reporting import Reporter, counted
 from localspec.runtime.context import Slot
 from localspec.runtime.layout import outputs_for
@@ -42,7 +35,14 @@ _Drafters = dict[str, list[BuiltDrafter]]  # by the key of its spec, and then by
 class Pair:
     """Use it as a context manager: leaving it saves what was measured and frees the models."""
 
-    def __init__(self, plan: LoadPlan, reporter: Reporter, *, recalibrate: bool = False) -> None:
+    def __init__(
+        self,
+        plan: LoadPlan,
+        reporter: Reporter,
+        texts: LookupTexts | None = None,
+        *,
+        recalibrate: bool = False,
+    ) -> None:
         plan, is_new = faster_placement(plan, reporter, afresh=recalibrate)
         if is_new and plan.config.expert_cpu_share:
             # Rounding then depends on what is cached, so the first timing gets a cache of its own.
@@ -50,7 +50,7 @@ class Pair:
                 recalibrate = False
         self.plan, self.config, self.target = plan, plan.config, plan.target.files
         self.calibration = CalibrationStore(plan, reporter, start_afresh=recalibrate)
-        self.drafters, self.lookup_texts = DraftPlan(), LookupTexts()
+        self.drafters, self.lookup_texts = DraftPlan(), texts or LookupTexts()
         self.drafter_names: tuple[str, ...] = ()
         self._reporter, self._target_resources = reporter, ExitStack()
         self._loaded: _Drafters = {}
@@ -69,18 +69,6 @@ class Pair:
             self.use(plan.drafters)
             on_failure.pop_all()
         atexit.register(self.__exit__)  # Metal aborts at exit over weights that are still loaded.
-
-    @classmethod
-    def load(
-        cls,
-        model: str | NamedModel,
-        request: DraftRequest,
-        config: LoadConfig,
-        reporter: Reporter,
-        *,
-        recalibrate: bool = False,
-    ) -> Self:
-        return cls(prepare(model, request, config, reporter), reporter, recalibrate=recalibrate)
 
     def __enter__(self) -> Self:
         return self
@@ -109,7 +97,7 @@ class Pair:
     def add_corpus(self, texts: Sequence[str]) -> None:
         if texts and LOOKUP not in self.drafter_names:
             self._reporter.notice("--lookup-corpus does nothing without --draft lookup or auto.")
-        if texts:
+        if texts and not len(self.lookup_texts.corpus):
             self.lookup_texts.add_texts(texts, self.vocabulary, self._reporter)
 
     def note_reply(self, statistics: Statistics) -> None:
@@ -118,15 +106,12 @@ class Pair:
 
     def switch(self, values: Sequence[str], length: int | None) -> None:
         """Take other --draft values. Without any, only the draft length changes."""
-        drafters = self.drafters.with_length(length)
-        if values or (self.drafters.length == 0 and not drafters.names):  # It was never resolved.
-            request = DraftRequest.parse(values, length) if values else drafters.request
-            drafters = resolve_drafters(
-                self.plan.target, request, DraftAccess.DOWNLOAD, self._reporter
+        request = DraftRequest.parse(values, length) if values else None
+        self.use(
+            drafters_for_loaded(
+                self.plan, self.drafters.with_length(length), request, self._reporter
             )
-            drafters = with_draft_on_disk(replace(self.plan, drafters=drafters), Planner()).drafters
-        check_headroom(self.plan, drafters)
-        self.use(drafters)
+        )
 
     def use(self, drafters: DraftPlan) -> None:
         """The target and its cache stay. A drafter that fails to load is left out."""
@@ -183,7 +168,7 @@ class Pair:
                 engine.reproducible = ReproduciblePolicy(length, lookup, models, costs, table)
             elif not is_invariant:
                 engine.reproducible = ReproduciblePolicy()
-        self.drafter_names = names
+        self.drafter_names, self.scheduler = names, self.batch_scheduler(policies[0])
 
     def _policies(
         self, drafters: DraftPlan, loaded: _Drafters, *, with_history: bool

@@ -14,6 +14,7 @@ from localspec.engine.loop import step
 from localspec.engine.sequence import Sequence
 from localspec.measure.measurements import MethodResult
 from localspec.measure.timing import pauses_of
+from localspec.pipeline.output import as_message
 from localspec.runtime.context import Slot
 
 
@@ -36,7 +37,7 @@ def run_together(
             on_tokens(event.tokens)
             if plain_slots:
                 logits = plain_slots[seq.target.index].logits[0]
-                margins[seq].append(seq.sampler.margin(logits, len(seq.tokens) - 1))
+                margins[seq].append(seq.sampler.margin(logits, seq.tokens[:-1]))
 
     for seq in seqs:
         while not steps[seq]:
@@ -61,8 +62,13 @@ def _answer(seq: Sequence, steps: abc.Sequence[Step], margins: abc.Sequence[floa
     for each in steps:
         statistics.add(each)
     pieces = [*(piece for each in steps for piece in each.pieces), *finished.pieces]
-    text = "".join(piece.text for piece in pieces)
     bare = tuple(replace(each, pieces=()) for each in steps)
     return MethodResult(
-        finished.tokens, text, statistics, bare, 0.0, tuple(margins), pauses_of(seq.policy)
+        finished.tokens,
+        as_message(pieces),
+        statistics,
+        bare,
+        0.0,
+        tuple(margins),
+        pauses_of(seq.policy),
     )

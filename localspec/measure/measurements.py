@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from localspec.drafters.request import NONE
 from localspec.engine.decoder import shared_prefix
 from localspec.engine.events import Statistics, Step
+from localspec.messages.conversation import Message
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -14,7 +15,7 @@ Key = TypeVar("Key", bound=Hashable)
 @dataclass(frozen=True)
 class MethodResult:
     tokens: tuple[int, ...]
-    text: str
+    message: Message
     statistics: Statistics
     steps: tuple[Step, ...]
     prefill_seconds: float

@@ -13,6 +13,8 @@ from localspec.plan.headroom import added_bytes, check_headroom
 from localspec.plan.load_plan import LoadPlan
 from localspec.reporting import Reporter
 
+FIXED_LENGTH = 3
+"""A sweep also runs this fixed length, since a policy's acceptance reflects what it chose."""
 _MOST_FOUND_DRAFTS = 2  # Each adds a quarter to the default run.
 
 

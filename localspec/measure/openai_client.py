@@ -16,7 +16,7 @@ from localspec.engine.request import Request
 from localspec.errors import LocalspecError
 from localspec.measure.measurements import MethodResult
 from localspec.messages.conversation import Message
-from localspec.prompts.columns import listed
+from localspec.reporting import listed
 
 KEY_VARIABLE = "LOCALSPEC_AGAINST_API_KEY"
 _LLAMA_SERVER = "llamacpp"
@@ -123,7 +123,9 @@ class OpenAiClient:
             time_to_first_token=first - started,
             seconds=last - started,
         )
-        return MethodResult((), text, statistics, (), 0.0, has_plain_text=False)
+        return MethodResult(
+            (), Message("assistant", text), statistics, (), 0.0, has_plain_text=False
+        )
 
     def _body(
         self,

@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
 from localspec.errors import LocalspecError
 from localspec.measure.measurements import MethodResult
 from localspec.measure.methods import MethodInfo
 from localspec.messages.conversation import Message
 from localspec.reporting import Reporter
+from localspec.sampling import Sampling
 
 if TYPE_CHECKING:
     from localspec.measure.openai_client import OpenAiClient
@@ -78,5 +78,5 @@ class OtherServers:
 
 def compared_with(reply: MethodResult, plain: Message) -> MethodResult:
     """Servers differ in the space that they leave around reasoning, so space does not count."""
-    ours, theirs = ("".join(text.split()) for text in (plain.reasoning + plain.content, reply.text))
+    ours, theirs = ("".join((it.reasoning + it.content).split()) for it in (plain, reply.message))
     return replace(reply, has_plain_text=ours == theirs)

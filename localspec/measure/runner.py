@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from localspec.engine.decoder import shared_prefix
-from localspec.engine.events import Finished, Step
+from localspec.engine.events import Finished, Piece, Step
 from localspec.engine.loop import Engine
 from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import LocalspecError, PromptTooLongError
-from localspec.llm.pair import Pair
+from localspec.llm.llm import LLM
 from localspec.measure.concurrency import run_together
 from localspec.measure.measurements import CaseResult, MethodResult
 from localspec.measure.methods import PLAIN, Method
@@ -19,8 +19,9 @@ from localspec.measure.timing import Prefill, Progress, Stopwatch, pauses_of
 from localspec.messages.case import Case
 from localspec.messages.conversation import Message
 from localspec.pipeline.output import as_message
-from localspec.pipeline.prompt import Prompt, PromptBuilder, open_prompts
-from localspec.reporting import Advance, Reporter, counted
+from localspec.pipeline.processor import PreparedRequest, RequestProcessor
+from localspec.pipeline.request import ChatRequest, TemplateFile
+from localspec.reporting import Advance, counted
 
 TOO_LONG = "too long for the context"
 _WARM_UP = "Name a few rivers."
@@ -29,22 +30,14 @@ _PROMPT_TOKEN_WORK = 0.3  # of a reply's token. It only shapes the progress bar.
 
 
 class Runner:
+    """Each method has its own engines, which start from one prefill of the request's prompt."""
+
     def __init__(
-        self,
-        pair: Pair,
-        methods: Sequence[Method],
-        request: Request,
-        reporter: Reporter,
-        *,
-        template: tuple[str, str] | None = None,
-        reasoning: str | None = None,
-        servers: OtherServers | None = None,
+        self, llm: LLM, methods: Sequence[Method], servers: OtherServers | None = None
     ) -> None:
-        self._pair, self._reasoning, self._servers = pair, reasoning, servers
-        prompts, stop = open_prompts(pair.target, pair.vocabulary, template, reasoning, reporter)
-        self._prompts: dict[str | None, PromptBuilder] = {None: prompts}  # by a case's template
-        self._request = replace(request, stop=stop)
-        self._limit = request.max_tokens or pair.config.ctx
+        self._llm, self._pair, self._servers = llm, (pair := llm.pair), servers
+        self._processors: dict[str | None, RequestProcessor] = {None: llm.processor}  # by template
+        self.max_tokens = llm.processor.settings({}).max_tokens or pair.config.ctx
         self._prefills, self._clock = list(map(Prefill, pair.slots)), Stopwatch()
         self.refusal: LocalspecError | None = None
         self.methods: list[Method] = []
@@ -68,7 +61,7 @@ class Runner:
     def why_unfit(self, case: Case) -> str | None:
         """The context must hold all of its turns, each with a reply of the full length."""
         try:
-            tokens = self._prompt_tokens(case) + len(case.turns) * self._limit
+            tokens = self._prompt_tokens(case) + len(case.turns) * self.max_tokens
         except PromptTooLongError:
             return TOO_LONG
         except LocalspecError as error:
@@ -77,15 +70,15 @@ class Runner:
         return None if tokens <= self._pair.context.capacity else TOO_LONG
 
     def warm_up(self) -> None:
-        prompt = self._prompts[None].build([Message("user", _WARM_UP)])
-        request = replace(self._request, max_tokens=_WARM_UP_TOKENS)
+        asked = ChatRequest(prompt=_WARM_UP, settings={"max_tokens": _WARM_UP_TOKENS})
+        prepared = self._llm.processor.prepare(asked)
         for engine, *_ in self._engines.values():
-            for _ in engine.generate(prompt.tokens[: self._pair.context.capacity - 1], request):
+            for _ in engine.generate(prepared.prompt, prepared.request):
                 pass
 
     def run(self, cases: Sequence[Case], rounds: range, advance: Advance) -> Iterator[CaseResult]:
         """Each round has a seed of its own."""
-        reply_tokens = len(self._order) * self._limit
+        reply_tokens = len(self._order) * self.max_tokens
         works = [
             _PROMPT_TOKEN_WORK * self._prompt_tokens(case) + len(case.turns) * reply_tokens
             for case in cases
@@ -105,7 +98,7 @@ class Runner:
             for level in levels
             for at in range(0, len(cases), level)
         ]
-        work = len(self._engines) * self._limit
+        work = len(self._engines) * self.max_tokens
         progress = Progress(advance, work * sum(map(len, groups)) * len(rounds))
         for round_number in rounds:
             for number, group in enumerate(groups):
@@ -129,11 +122,8 @@ class Runner:
     def _answer_group(
         self, cases: Sequence[Case], round_number: int, progress: Progress
     ) -> list[dict[str, MethodResult]]:
-        prompts = [
-            self._prompt(case, [*case.history, Message("user", case.turns[0])]).tokens
-            for case in cases
-        ]
-        requests = [self._request_for(case, round_number) for case in cases]
+        prepared = [self._prepare(case, case.opening, round_number) for case in cases]
+        prompts, requests = [each.prompt for each in prepared], [each.request for each in prepared]
         for slot in self._pair.slots[len(cases) :]:
             slot.rewind(0)
         times = [
@@ -155,35 +145,37 @@ class Runner:
 
     def _converse(self, case: Case, round_number: int, progress: Progress) -> Iterator[CaseResult]:
         """Every method sees the same history, which is made of the plain replies."""
-        request = self._request_for(case, round_number)
         messages, earlier = list(case.history), list[int]()
         for turn, question in enumerate(case.turns, 1):
             messages.append(Message("user", question))
-            prompt = self._prompt(case, messages)
-            if len(prompt.tokens) >= self._pair.context.capacity:
+            try:
+                prepared = self._prepare(case, messages, round_number)
+            except PromptTooLongError:
                 return  # A reply grew when it was tokenised again.
-            known = shared_prefix(earlier, prompt.tokens[:-1])
+            prompt, request = prepared.prompt, prepared.request
+            known = shared_prefix(earlier, prompt[:-1])
             prefill = self._prefills[0].read(
-                prompt.tokens[:-1], known, lambda count: progress.add(_PROMPT_TOKEN_WORK * count)
+                prompt[:-1], known, lambda count: progress.add(_PROMPT_TOKEN_WORK * count)
             )
             self._order.rotate()
             replies = {}
             for name in self._order:
                 if name in self._engines:
-                    self._pair.slots[0].rewind(len(prompt.tokens) - 1)
+                    self._pair.slots[0].rewind(len(prompt) - 1)
                     self._pair.rewind_drafts(known)
-                    replies[name] = self._answer(name, prompt.tokens, request, prefill, progress)
+                    replies[name] = self._answer(name, prompt, request, prefill, progress)
                 elif self._servers:
-                    replies |= self._servers.answer(name, messages, request, self._count, turn)
-                    progress.add(self._limit)
-            messages.append(as_message(replies[PLAIN.name].text, prompt.text))
+                    sent = self._llm.processor.with_system(messages)
+                    replies |= self._servers.answer(name, sent, request, self._count, turn)
+                    progress.add(self.max_tokens)
+            messages.append(replies[PLAIN.name].message)
             for name in replies.keys() - self._engines.keys():
                 replies[name] = compared_with(replies[name], messages[-1])
-            read = len(prompt.tokens) - 1 - known
+            read = len(prompt) - 1 - known
             yield CaseResult(
                 case.category, case.number, turn, round_number, replies, prefill_tokens=read
             )
-            earlier = [*prompt.tokens, *replies[PLAIN.name].tokens]
+            earlier = [*prompt, *replies[PLAIN.name].tokens]
 
     def _answer(
         self,
@@ -194,16 +186,16 @@ class Runner:
         progress: Progress,
     ) -> MethodResult:
         sampler = Sampler(request.sampling, self._pair.vocabulary.suppressed)
-        steps, margins, text = [], list[float](), ""
+        steps, margins, pieces, text = [], list[float](), list[Piece](), list(prompt)
         for event in self._engines[name][0].generate(prompt, request):
             paused = self._clock()
             if isinstance(event, Step | Finished):
-                text += "".join(piece.text for piece in event.pieces)
+                pieces += event.pieces
             if isinstance(event, Step):
                 steps.append(replace(event, pieces=()))
                 if name == PLAIN.name:
-                    logits = self._pair.slots[0].logits[0]
-                    margins.append(sampler.margin(logits, len(prompt) + len(margins)))
+                    margins.append(sampler.margin(self._pair.slots[0].logits[0], text))
+                    text += event.token_ids
                 progress.add(event.tokens)
             self._clock.set_back(paused)
         assert isinstance(event, Finished)
@@ -211,29 +203,30 @@ class Runner:
         prefill = prefill if event.statistics.cached_tokens else 0.0
         pauses = pauses_of(self._engines[name][0].policy)
         return MethodResult(
-            event.tokens, text, event.statistics, tuple(steps), prefill, tuple(margins), pauses
+            event.tokens,
+            as_message(pieces),
+            event.statistics,
+            tuple(steps),
+            prefill,
+            tuple(margins),
+            pauses,
         )
 
     def _count(self, text: str) -> int:
         return len(self._pair.vocabulary.tokenize(text, parse_control=False))
 
-    def _request_for(self, case: Case, round_number: int) -> Request:
-        request, sampling = self._request, self._request.sampling
-        sampling = replace(sampling, seed=(sampling.seed or 0) + round_number)
-        if case.temperature is not None:
-            sampling = replace(sampling, temperature=case.temperature)
-        return replace(request, sampling=sampling, stop=request.stop + case.stop)
-
     def _prompt_tokens(self, case: Case) -> int:
         messages = list(case.history)
         for question in case.turns:
             messages += [Message("user", question), Message("assistant", ".")]
-        return len(self._prompt(case, messages[:-1]).tokens)
+        return len(self._prepare(case, messages[:-1], 0).prompt)
 
-    def _prompt(self, case: Case, messages: Sequence[Message]) -> Prompt:
-        if case.template is not None and case.template not in self._prompts:
-            pair, template = self._pair, (case.template, case.category)
-            opened = open_prompts(pair.target, pair.vocabulary, template, None, Reporter())
-            self._prompts[case.template] = opened[0]
-        context = self._pair.context.capacity
-        return self._prompts[case.template].build(messages, self._reasoning, context=context)
+    def _prepare(
+        self, case: Case, messages: Sequence[Message], round_number: int
+    ) -> PreparedRequest:
+        if case.template is not None and case.template not in self._processors:
+            template = TemplateFile(case.template, case.category)
+            self._processors[case.template] = self._llm.processor_with(template)
+        settings = {"max_tokens": self.max_tokens, **case.settings}
+        request = ChatRequest(messages=messages, settings=settings, attempt=round_number)
+        return self._processors[case.template].prepare(request)

@@ -7,9 +7,8 @@ from localspec.drafters.kinds.lookup import LOOKUP
 from localspec.drafters.request import AUTO, NONE
 from localspec.measure.comparison import FEWEST_SAMPLES, Interval, Outcome, compare
 from localspec.measure.measurements import CaseResult
-from localspec.measure.methods import MethodInfo
+from localspec.measure.methods import FIXED_LENGTH, MethodInfo
 from localspec.measure.results import Result
-from localspec.measure.sweeps import FIXED_LENGTH
 from localspec.reporting import counted, shell_command
 
 _Methods = Mapping[str, MethodInfo]

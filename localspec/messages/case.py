@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from localspec.messages.conversation import Message
+from localspec.sampling import Settings
 
 NO_CATEGORY = "prompts"
 
@@ -24,9 +25,8 @@ class Case:
     number: int = field(default=0, compare=False)
     """This is its place in a workload, from 1."""
     # A sweep sets these in place of the flags.
-    temperature: float | None = None
+    settings: Settings = field(default_factory=dict, hash=False)
     template: str | None = None
-    stop: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, messages: Sequence[Message], category: str = NO_CATEGORY) -> Self:
@@ -37,6 +37,11 @@ class Case:
             raise NoPromptError("no text from the user")
         history = (each for each in said[: asked[-1]] if each.content or each.role != "system")
         return cls(category, (said[asked[-1]].content,), tuple(history))
+
+    @property
+    def opening(self) -> list[Message]:
+        """These are the messages of its first turn."""
+        return [*self.history, Message("user", self.turns[0])]
 
     def to_json(self) -> dict[str, object]:
         history = [{"role": each.role, "content": each.content} for each in self.history]

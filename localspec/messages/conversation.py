@@ -68,15 +68,15 @@ class Conversation:
     system: str | None = None
     turns: list[Turn] = field(default_factory=list)
     forgotten: int = 0
-    """So many of the oldest turns no longer fit the context. Saving keeps them."""
+    """The latest prompt lacked so many of the oldest turns. Saving keeps them."""
 
     def messages(self) -> list[Message]:
         """Return the text of every turn."""
         return self._flatten([replace(turn, images=()) for turn in self.turns])
 
-    def messages_for(self, asked: Turn, *, skip: int) -> list[Message]:
+    def messages_for(self, asked: Turn) -> list[Message]:
         """The model does not see unanswered turns, because many templates refuse them."""
-        answered = [turn for turn in self.turns[skip:] if turn.answer]
+        answered = [turn for turn in self.turns if turn.answer]
         return [*self._flatten(answered), asked.asking()]
 
     def _flatten(self, turns: list[Turn]) -> list[Message]:

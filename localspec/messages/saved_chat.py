@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from localspec.chat.settings import Settings
 from localspec.errors import LocalspecError
 from localspec.messages.conversation import Conversation, Turn
 from localspec.messages.image_files import file_name, read_image, with_images
 from localspec.messages.images import LEFT_OUT
+from localspec.sampling import SETTING_NAMES, checked
 from localspec.store.files import Format
-from localspec.store.records import Record, folded, json_records
+from localspec.store.records import JsonValue, folded, json_records
 from localspec.store.text import read_text
 
 _FORMAT = Format("localspec-chat", 1, private=True)
@@ -26,7 +26,7 @@ class Setup(msgspec.Struct, frozen=True, omit_defaults=True):
 
     model: str = ""
     drafts: tuple[str, ...] = ()
-    settings: Settings = Settings()
+    settings: dict[str, Any] = {}
     context: int = 0
     forgotten: int = 0
     """So many of the oldest turns had been dropped from a context of that size."""
@@ -72,10 +72,6 @@ def saving_to(path: Path) -> Iterator[None]:
     except OSError as error:
         cause = f"Cannot write {path}: {error.strerror}."
         raise LocalspecError(cause, "Choose another place.") from error
-
-
-def load_chat(path: Path) -> Conversation:
-    return read_chat(path).conversation
 
 
 def read_chat(
@@ -133,25 +129,21 @@ def _asked(message: dict[str, Any], path: Path | None) -> Turn:
 
 def _setup(document: dict[str, Any]) -> tuple[Setup, list[str]]:
     """Also name the fields and settings that make no sense. Each costs only itself."""
-    unread = list[str]()
-
-    def sensible(kind: type[msgspec.Struct], given: dict[str, Any]) -> dict[str, Any]:
-        values = {}
-        for name in (name for name in kind.__struct_fields__ if name in given):
-            try:
-                values[name] = getattr(
-                    msgspec.convert({name: given[name]}, kind, strict=False), name
-                )
-            except msgspec.ValidationError:
-                unread.append(name)
-        return values
-
-    if isinstance(settings := folded(document.get("settings")), dict):
-        document = document | {"settings": sensible(Settings, settings)}
-    return Setup(**sensible(Setup, document)), unread
+    unread, values = list[str](), {}
+    for name in (name for name in Setup.__struct_fields__ if name in document):
+        try:
+            values[name] = getattr(
+                msgspec.convert({name: document[name]}, Setup, strict=False), name
+            )
+        except msgspec.ValidationError:
+            unread.append(name)
+    stored = folded(values.get("settings", {}))
+    known = {name: stored[name] for name in SETTING_NAMES if name in stored}
+    values["settings"] = checked(known, unread.append)
+    return Setup(**values), unread
 
 
-def _messages(path: Path) -> tuple[list[Record], dict[str, Any]]:
+def _messages(path: Path) -> tuple[list[JsonValue], dict[str, Any]]:
     """Read our own document, a bare list of messages, or one message a line."""
     records = list(json_records(read_text(path), path))
     if len(records) == 1 and isinstance(records[0].value, list):
@@ -167,7 +159,7 @@ def _messages(path: Path) -> tuple[list[Record], dict[str, Any]]:
     raise LocalspecError(f"{path} is not a saved chat.", _SHAPE)
 
 
-def _fields(message: Record, number: int) -> tuple[str, str, str]:
+def _fields(message: JsonValue, number: int) -> tuple[str, str, str]:
     match folded(message.value):
         case {"role": str(role), "content": str(content)} as fields:
             reasoning = fields.get("reasoning") or fields.get("reasoning_content") or ""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from localspec.errors import SourceUnavailableError, writing_under
-from localspec.models.catalog.entries import Source
+from localspec.models.catalog.entries import ModelSource
 from localspec.models.convert.llama import checkpoint_files, convert, peak_disk_bytes
 from localspec.models.gguf.filenames import best_projector, mtp_sidecars, quant_spellings
 from localspec.models.gguf.local import LocalModel
@@ -26,7 +26,7 @@ _Found = tuple[Installed, list[HubFile]]
 def install(
     name: str,
     selector: str | None,
-    sources: Sequence[Source],
+    sources: Sequence[ModelSource],
     revision: str,
     reporter: Reporter,
     *,
@@ -92,7 +92,9 @@ def _find_checkpoint(name: str, selector: str | None, repository: Repository) ->
     return Installed(name, quant, repository.repo, downloads_of(files), converted), files
 
 
-def _fetch(model: Installed, files: list[HubFile], source: Source, reporter: Reporter) -> Installed:
+def _fetch(
+    model: Installed, files: list[HubFile], source: ModelSource, reporter: Reporter
+) -> Installed:
     result, also_writes = model.shards[0], None
     if model.converted:
         checkpoint_bytes = sum(file.size for file in files)

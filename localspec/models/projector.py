@@ -28,7 +28,7 @@ _LISTED_PATCHES, _WIDTH, _FEED_FORWARD = 4096, 1152, 4304  # of the catalog's la
 
 
 @dataclass(frozen=True)
-class Projector:
+class ProjectorInfo:
     """Without a `path`, these are the catalog's figures, and the dimensions are assumed."""
 
     weights: int
@@ -44,9 +44,9 @@ class Projector:
     stamp: Stamp = Stamp()  # noqa: RUF009
 
 
-def find_projector(target: ModelInfo, config: LoadConfig) -> Projector | None:
+def find_projector(target: ModelInfo, config: LoadConfig) -> ProjectorInfo | None:
     """A model that is here gets one that is not, only if the settings ask for images."""
-    if config.images == "off":
+    if not config.may_read_images:
         return None
     if config.mmproj:
         return read_projector(user_path(config.mmproj))
@@ -55,7 +55,7 @@ def find_projector(target: ModelInfo, config: LoadConfig) -> Projector | None:
         return here
     if listed := target.entry and target.entry.projector:
         tokens = _MOST_TOKENS if listed.causal else WHOLE_IMAGE_TOKENS
-        return Projector(round(listed.gib * GIB), listed.causal, tokens, _LISTED_PATCHES)
+        return ProjectorInfo(round(listed.gib * GIB), listed.causal, tokens, _LISTED_PATCHES)
     return None
 
 
@@ -76,14 +76,14 @@ def no_projector(name: str) -> LocalspecError:
     return LocalspecError(f"{name} cannot read images, since it has no projector.", fix)
 
 
-def projector_of(model: LocalModel) -> Projector | None:
+def projector_of(model: LocalModel) -> ProjectorInfo | None:
     for path in [model.projector] if model.projector else _beside(model.shards[0]):
         with suppress(LocalspecError):
             return read_projector(path)
     return None
 
 
-def read_projector(path: Path) -> Projector:
+def read_projector(path: Path) -> ProjectorInfo:
     header = read_header((stamp := Stamp.of(find_shards(path))).paths[0])
     if header.value("has_vision_encoder") is not True:
         raise LocalspecError(f"{path} is no projector for images.", "Give the model's mmproj file.")
@@ -94,7 +94,7 @@ def read_projector(path: Path) -> Projector:
     tile = (header.number("vision.image_size") // max(1, header.number("vision.patch_size"))) ** 2
     tokens = _FEWER_TOKENS.get(kind, _MOST_TOKENS) if is_causal else WHOLE_IMAGE_TOKENS
     whole = (9 if kind.startswith("gemma4") else 4) * tokens
-    return Projector(
+    return ProjectorInfo(
         sum(tensor.size for tensor in header.tensors),
         is_causal,
         tokens,

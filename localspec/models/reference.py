@@ -7,7 +7,7 @@ from typing import ClassVar
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from localspec.errors import LocalspecError
-from localspec.models.catalog.entries import Entry, Source, load_catalog
+from localspec.models.catalog.entries import Entry, ModelSource, load_catalog
 from localspec.models.gguf.filenames import is_gguf_name, stays_inside
 
 DEFAULT_REVISION = "main"
@@ -83,7 +83,7 @@ def entry_for(reference: NamedReference | None) -> Entry | None:
     return load_catalog().entries.get(reference.name) if reference else None
 
 
-def where_to_look(reference: NamedReference) -> tuple[str | None, Sequence[Source]]:
+def where_to_look(reference: NamedReference) -> tuple[str | None, Sequence[ModelSource]]:
     catalog = load_catalog()
     if isinstance(reference, CatalogReference):
         entry = catalog.entry(reference.name)
@@ -97,7 +97,7 @@ def where_to_look(reference: NamedReference) -> tuple[str | None, Sequence[Sourc
         # A checkpoint has no quants of its own to choose from.
         has_usual = source.format != "gguf" or entry.quant in source.gib
         return reference.selector or (entry.quant if has_usual else None), [source]
-    return reference.selector, [Source(reference.repo)]
+    return reference.selector, [ModelSource(reference.repo)]
 
 
 def _parse_url(text: str, after_host: str) -> HubReference:

@@ -7,10 +7,10 @@ level, no variable is set, and the template's own default holds.
 import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Literal, get_args
+from typing import get_args
 
-Level = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
-ReasoningLevel = Literal["on", "off", Level]
+from localspec.sampling import Level
+
 LEVELS: tuple[str, ...] = get_args(Level)
 EFFORT = "reasoning_effort"
 _USUAL, _NONE = ("low", "medium", "high"), ("none", "no_think")

@@ -13,12 +13,12 @@ _WORDS = (*_CHANNELS, "assistant", "json", "code")
 _AFTER_A_WORD = (" ", "\n", "<", "{")
 
 
-class Header(NamedTuple):
+class MessageHeader(NamedTuple):
     channel: str = ""
     recipient: str = ""
 
 
-def read_header(scanner: Scanner) -> Reading[Header]:
+def read_header(scanner: Scanner) -> Reading[MessageHeader]:
     """Pass whatever framing comes next. Models leave parts of it out, and change their order."""
     channel, recipient, words = "", "", tuple[str, ...]()
     while (word := (yield from scanner.take(*FRAMING, _RECIPIENT, *words))) not in ("", _BODY):
@@ -29,4 +29,4 @@ def read_header(scanner: Scanner) -> Reading[Header]:
             recipient = yield from scanner.read_to(*_AFTER_A_WORD)
         elif word in _LABELS and not (yield from scanner.peek(*_WORDS)):
             yield from scanner.read_to(*_AFTER_A_WORD)
-    return Header(channel, recipient.removeprefix("functions."))
+    return MessageHeader(channel, recipient.removeprefix("functions."))

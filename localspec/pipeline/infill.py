@@ -4,12 +4,15 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from localspec.engine.decoder import Clock
 from localspec.engine.events import Piece
 from localspec.errors import OptionError
 from localspec.pipeline.length import end_of, start_of
-from localspec.runtime.vocabulary import InfillTokens
+
+if TYPE_CHECKING:  # It loads llama.cpp, which the API may have to install first.
+    from localspec.runtime.vocabulary import InfillTokens
 
 _SUFFIX_SHARE = 0.25  # of the room, if the prefix needs the rest
 # These are llama-server's, where the editor names no project or file.
@@ -29,7 +32,7 @@ class Infill:
 
 
 def infill_prompt(
-    infill: Infill, marks: InfillTokens, tokenize: Callable[[str], list[int]], room: int
+    infill: Infill, marks: "InfillTokens", tokenize: Callable[[str], list[int]], room: int
 ) -> tuple[list[int], bool]:
     """Also say whether it had to be shortened. What is furthest from the cursor goes first."""
     if marks.prefix is None or marks.suffix is None or marks.middle is None:

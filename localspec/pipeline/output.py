@@ -1,12 +1,13 @@
 """Telling a reply's reasoning, answer and tool calls apart while it streams."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from localspec.engine.events import CallPart, Piece
-from localspec.messages.conversation import Message
+from localspec.messages.conversation import Message, ToolCall
 from localspec.pipeline import harmony
-from localspec.pipeline.reasoning import BRACKETS, Preamble, preamble_of
+from localspec.pipeline.reasoning import BRACKETS, Preamble
 from localspec.pipeline.scanner import Reading, Scanner, Sink, ignore
 from localspec.pipeline.tools.base import ToolFormat
 from localspec.pipeline.tools.calls import CallWriter, read_bare_calls, read_named_call
@@ -183,7 +184,8 @@ def whole_calls(pieces: Iterable[Piece]) -> list[tuple[str, str]]:
     return calls
 
 
-def as_message(reply: str, prompt: str) -> Message:
-    parser = OutputParser(preamble_of("", prompt))
-    pieces = [*parser.read(Piece(reply)), *parser.finish()]
-    return Message("assistant", joined(pieces, reasoning=False), joined(pieces, reasoning=True))
+def as_message(pieces: Sequence[Piece]) -> Message:
+    """Return a reply as a later request's history holds it."""
+    calls = (ToolCall(name, json.loads(arguments)) for name, arguments in whole_calls(pieces))
+    answer, reasoning = (joined(pieces, reasoning=each) for each in (False, True))
+    return Message("assistant", answer, reasoning, tuple(calls))

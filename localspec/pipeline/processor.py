@@ -1,7 +1,6 @@
 """One stateless request: from what is asked to the engine's terms."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -12,18 +11,21 @@ from localspec.engine.request import Request
 from localspec.engine.sampling.grammar import Grammars
 from localspec.errors import OptionError
 from localspec.messages.conversation import Message
+from localspec.models.chatml import CHATML, CHATML_END
+from localspec.pipeline.forgetting import reply_reserve, turns_to_forget
 from localspec.pipeline.grammar import reply_grammar
 from localspec.pipeline.history.tidy import is_empty, merged
 from localspec.pipeline.infill import InfillParser, infill_prompt
 from localspec.pipeline.length import check_size, start_of
 from localspec.pipeline.output import OutputParser
-from localspec.pipeline.prompt import Prompt, PromptBuilder, fits, reply_reserve
+from localspec.pipeline.prompt import Prompt, PromptBuilder
 from localspec.pipeline.reasoning import with_reasoning_apart
 from localspec.pipeline.request import ChatRequest
 from localspec.pipeline.schemas.repeats import forbids_repeats, without_repeats
 from localspec.pipeline.tools.base import ToolFormat
 from localspec.pipeline.tools.hermes import Hermes
 from localspec.runtime.vocabulary import Vocabulary
+from localspec.sampling import ReplySettings, Settings
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,14 @@ class PreparedRequest:
     request: Request
     reuse_cache: bool = True
     is_shortened: bool = False
+    forgotten: int = 0
+
+    def with_seed_after(self, count: int) -> "PreparedRequest":
+        """With the same seed, another reply to it would be the same."""
+        if (seed := self.request.sampling.seed) is None:
+            return self
+        sampling = replace(self.request.sampling, seed=seed + count)
+        return replace(self, request=replace(self.request, sampling=sampling))
 
 
 class RequestProcessor:
@@ -42,22 +52,30 @@ class RequestProcessor:
         prompts: PromptBuilder,
         vocabulary: Vocabulary,
         context: int,
-        defaults: Request,
-        reasoning: str | None = None,
+        defaults: Settings,
         *,
         finds_boundaries: bool = False,
         system: str | None = None,
     ) -> None:
-        """The stop strings of `defaults` are those that the chat template needs.
+        """The `defaults` and the `system` message are for a request that leaves them open.
 
-        Only a model that rolls back to checkpoints has use for a prompt's boundaries. The `system`
-        message is for a chat that has none.
+        Only a model that rolls back to checkpoints has use for a prompt's boundaries.
         """
-        self._finds_boundaries, self._reasoning, self._system = finds_boundaries, reasoning, system
+        self._finds_boundaries, self._system = finds_boundaries, system
         self.prompts, self.vocabulary, self.context = prompts, vocabulary, context
-        self.defaults, self._grammars = defaults, Grammars(vocabulary)
-        self.native_format = prompts.arranger.native_format
+        self._defaults, self._grammars = defaults, Grammars(vocabulary)
+        # A vocabulary that was not made for ChatML has no token that ends its turns.
+        self._template_stop = (CHATML_END,) if prompts.template.source == CHATML else ()
+        self.native_format = prompts.adapter.native_format
         self._format: ToolFormat = self.native_format or Hermes()
+
+    def settings(self, chosen: Settings) -> ReplySettings:
+        return ReplySettings(**{**self._defaults, **chosen})
+
+    def with_system(self, messages: Sequence[Message]) -> list[Message]:
+        if self._system and not any(message.role == "system" for message in messages):
+            return [Message("system", self._system), *messages]
+        return list(messages)
 
     def prompt(self, chat_request: ChatRequest) -> Prompt:
         vocabulary = self.vocabulary
@@ -79,7 +97,7 @@ class RequestProcessor:
         return prompt
 
     def prepare(self, chat_request: ChatRequest) -> PreparedRequest:
-        prompt, defaults, vocabulary = self.prompt(chat_request), self.defaults, self.vocabulary
+        prompt, vocabulary = self.prompt(chat_request), self.vocabulary
         check_prompt(prompt.tokens, self.context)
         bias = dict(chat_request.bias)
         known_tokens(bias, vocabulary, "logit_bias")
@@ -88,12 +106,12 @@ class RequestProcessor:
         grammar = reply_grammar(self._grammars, chat_request, self._format, prompt.preamble)
         if grammar and prompt.begun_answer:
             grammar = grammar.after(vocabulary.tokenize_inside(prompt.begun_answer))
-        limits = (chat_request.max_tokens, defaults.max_tokens)
+        settings = self.settings(chat_request.settings)
         prediction = start_of(chat_request.prediction, self.context)
         request = Request(
-            sampling=replace(defaults.sampling, **chat_request.sampling),
-            max_tokens=next((limit for limit in limits if limit is not None), None),
-            stop=(*chat_request.stop, *(defaults.stop if chat_request.is_chat else ())),
+            sampling=settings,
+            max_tokens=settings.max_tokens,
+            stop=(*settings.stop, *(self._template_stop if chat_request.is_chat else ())),
             parser=self._parser(chat_request, prompt),
             logprobs=chat_request.logprobs,
             bias=bias,
@@ -104,14 +122,14 @@ class RequestProcessor:
             prediction=vocabulary.tokenize(prediction, parse_control=False)[: self.context],
         )
         return PreparedRequest(
-            prompt.tokens, request, chat_request.reuse_cache, prompt.is_shortened
-        )
+            prompt.tokens, request, chat_request.reuse_cache, prompt.is_shortened, prompt.forgotten
+        ).with_seed_after(chat_request.attempt)
 
     def _chat_prompt(self, chat_request: ChatRequest) -> Prompt:
         _check_newest_turn(chat_request.messages, reads_images=bool(self.prompts.projector))
         messages, begun = _split_off_reply(chat_request.messages)
-        if self._system and not any(message.role == "system" for message in messages):
-            messages.insert(0, Message("system", self._system))
+        if chat_request.takes_default_system:
+            messages = self.with_system(messages)
         turns = [at for at, message in enumerate(messages) if message.role == "user"] or [0]
         system = [message for message in messages[: turns[0]] if message.role == "system"]
 
@@ -119,21 +137,22 @@ class RequestProcessor:
         def build(forgotten: int) -> Prompt:
             return self.prompts.build(
                 system + messages[turns[forgotten] :] if forgotten else messages,
-                chat_request.reasoning or self._reasoning,
+                self.settings(chat_request.settings).reasoning,
                 chat_request.variables,
                 tools=chat_request.tools if chat_request.may_call else (),
                 begun=begun,
                 finds_boundaries=self._finds_boundaries,
                 context=self.context,
-            )._replace(is_shortened=bool(forgotten))
+            )._replace(is_shortened=bool(forgotten), forgotten=forgotten)
 
-        room = self._room(chat_request)
-        if not chat_request.may_forget or fits(build, 0, room):
+        if not chat_request.may_forget:
             return build(0)
-        return build(bisect_left(range(len(turns) - 1), True, key=lambda n: fits(build, n, room)))
+        room = self._room(chat_request)
+        return build(turns_to_forget(lambda count: len(build(count).tokens), len(turns) - 1, room))
 
     def _room(self, chat_request: ChatRequest) -> int:
-        return self.context - reply_reserve(self.context, chat_request.max_tokens)
+        max_tokens = self.settings(chat_request.settings).max_tokens
+        return self.context - reply_reserve(self.context, max_tokens)
 
     def _parser(self, request: ChatRequest, prompt: Prompt) -> Callable[[], ReplyParser] | None:
         if request.infill:
@@ -170,7 +189,7 @@ def _check_newest_turn(messages: Sequence[Message], *, reads_images: bool) -> No
         raise OptionError("messages", cause, "Send text, or an image's own bytes in base64.")
     if newest.images and not reads_images:
         cause = "The newest message has an image, and this model was loaded without a projector."
-        fix = "Describe it in words, or serve a model that has vision, with --images on."
+        fix = "Describe it in words, or use a model that has vision, with --images on."
         raise OptionError("messages", cause, fix)
 
 

@@ -9,20 +9,20 @@ from localspec.engine.decoder import NO_IMAGES, Images, shared_prefix
 from localspec.errors import LocalspecError, PromptTooLongError
 from localspec.messages.conversation import Message
 from localspec.messages.images import MARK, Image
-from localspec.models.chatml import CHATML, CHATML_END
+from localspec.models.chatml import CHATML
 from localspec.models.gguf.local import LocalModel
-from localspec.pipeline.history.arranger import Arranger
+from localspec.pipeline.history.adapter import HistoryAdapter
 from localspec.pipeline.history.tool_use import declaration, simplified
 from localspec.pipeline.length import check_size
 from localspec.pipeline.markers import Markers
 from localspec.pipeline.reasoning import Preamble, continuing, preamble_of
+from localspec.pipeline.request import TemplateFile
 from localspec.pipeline.template import ChatTemplate
 from localspec.pipeline.tools.tool import Tool
 from localspec.reporting import Reporter
 from localspec.runtime.projector import ImagePrompt, Projector
 from localspec.runtime.vocabulary import Vocabulary
 
-_REPLY_SHARE = 0.25  # of the context
 _SHORTEST_KEPT = 32  # Fewer tokens are prefilled sooner than a checkpoint is saved.
 _REMEMBERED_IMAGES = 4096
 LATER_MESSAGE = "\N{SECTION SIGN}"  # No real message is likely to begin so.
@@ -39,6 +39,8 @@ class Prompt(NamedTuple):
     begun_answer: str = ""
     """The prompt ends with this start of the answer."""
     is_shortened: bool = False
+    forgotten: int = 0
+    """So many of the oldest turns were left out."""
     images: Images = NO_IMAGES
 
 
@@ -48,7 +50,7 @@ class PromptBuilder:
     ) -> None:
         self.template, self._vocabulary, self.projector = template, vocabulary, projector
         self._sound_images: set[str] = set()
-        self.markers, self.arranger = Markers(vocabulary, template.source), Arranger(template)
+        self.markers, self.adapter = Markers(vocabulary, template.source), HistoryAdapter(template)
 
     def build(
         self,
@@ -77,7 +79,7 @@ class PromptBuilder:
         try:
             text = render(hidden)
         except LocalspecError:
-            can_show = self.arranger.can_show
+            can_show = self.adapter.can_show
             tools = [each if can_show(declaration(each)) else simplified(each) for each in tools]
             text = (render := self._renderer(reasoning, variables or {}, tools))(hidden)
         preamble = preamble_of(self.template.source, text)
@@ -128,7 +130,7 @@ class PromptBuilder:
         given, declared = self.markers.hide((dict(variables), [*map(declaration, tools)]))
 
         def render(messages: Sequence[Message]) -> str:
-            messages, shown = self.arranger.arranged(messages, declared)
+            messages, shown = self.adapter.adapted(messages, declared)
             return self.template.render(
                 messages, reasoning, given | ({"tools": shown} if shown else {})
             )
@@ -165,22 +167,10 @@ class PromptBuilder:
         return count if is_early else len(prompt.tokens) - count
 
 
-def reply_reserve(context: int, max_tokens: int | None = None) -> int:
-    """Whatever shortens a history keeps so many tokens free for the reply."""
-    return min(max_tokens or context, int(context * _REPLY_SHARE))
-
-
-def open_prompts(
-    target: LocalModel,
-    vocabulary: Vocabulary,
-    chosen: tuple[str, str] | None,
-    reasoning: str | None,
-    reporter: Reporter,
-    projector: Projector | None = None,
-) -> tuple[PromptBuilder, tuple[str, ...]]:
-    """Also return the stop strings that replies need. `chosen` is a template's (source, origin)."""
+def template_for(
+    target: LocalModel, vocabulary: Vocabulary, chosen: TemplateFile | None, reporter: Reporter
+) -> ChatTemplate:
     source, origin = chosen or (target.chat_template, target.name)
-    stop = (CHATML_END,) if source is None else ()
     if source is None:
         reporter.notice(
             f"{target.name} has no chat template, so ChatML is used. --chat-template FILE "
@@ -188,23 +178,4 @@ def open_prompts(
         )
         source = CHATML
     bos, eos = vocabulary.spelling(vocabulary.bos), vocabulary.spelling(vocabulary.eos)
-    template = ChatTemplate(source, origin, bos=bos, eos=eos)
-    template.check(reasoning)
-    warn_of_missing_switch(template, reasoning, reporter)
-    return PromptBuilder(template, vocabulary, projector), stop
-
-
-def warn_of_missing_switch(
-    template: ChatTemplate, reasoning: str | None, reporter: Reporter
-) -> None:
-    if reasoning and not template.obeys(reasoning):
-        switch = "reasoning levels" if template.obeys("on") else f"--reasoning {reasoning}"
-        reporter.notice(f"The chat template of {template.origin} has no switch for {switch}.")
-
-
-def fits(build: Callable[[int], Prompt], skipped: int, room: float) -> bool:
-    """Say whether a history without so many turns makes a prompt of at most `room` tokens."""
-    try:
-        return len(build(skipped).tokens) <= room
-    except PromptTooLongError:
-        return False
+    return ChatTemplate(source, origin, bos=bos, eos=eos)

@@ -2,20 +2,36 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from localspec.messages.conversation import Message
 from localspec.pipeline.infill import Infill
 from localspec.pipeline.schemas.reading import Schema
 from localspec.pipeline.tools.tool import Tool
+from localspec.sampling import Settings
+from localspec.store.home import user_path
+from localspec.store.text import read_text
+
+
+class TemplateFile(NamedTuple):
+    """This chat template takes the place of the model's own."""
+
+    source: str
+    name: str
+
+    @classmethod
+    def read(cls, path: str) -> "TemplateFile":
+        return cls(read_text(file := user_path(path)), file.name)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ChatRequest:
-    """What is None or left out is the server's to choose."""
+    """A setting that is left open is the flags' to choose, or else the model's."""
 
     messages: Sequence[Message] = ()
     """If the last is the assistant's, the reply goes on from it."""
+    takes_default_system: bool = True
+    """Messages without a system message get the preset's."""
     prompt: str | Sequence[int] | None = None
     """If there is a raw prompt, the messages and the chat template are not used."""
     infill: Infill | None = None
@@ -32,11 +48,10 @@ class ChatRequest:
     schema: Schema | None = None
     is_strict: bool = True
     """A schema that cannot be enforced is refused."""
-    reasoning: str | None = None
     variables: Mapping[str, Any] = field(default_factory=dict)
-    sampling: Mapping[str, Any] = field(default_factory=dict)
-    max_tokens: int | None = None
-    stop: Sequence[str] = ()
+    settings: Settings = field(default_factory=dict)
+    attempt: int = 0
+    """This is added to any seed, so that a second reply to the same prompt differs."""
     bias: Mapping[int, float] = field(default_factory=dict)
     logprobs: int | None = None
     ignore_eos: bool = False

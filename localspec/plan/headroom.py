@@ -41,4 +41,4 @@ def with_most_slots(plan: LoadPlan, slots: int) -> LoadPlan:
     plan = plan.with_config(checkpoints=1)
     while slots > 1 and not Planner().fits(plan.with_config(parallel=slots)):
         slots //= 2
-    return plan.with_config(parallel=slots)
+    return replace(plan.with_config(parallel=slots), rival=None, has_separate_slots=True)

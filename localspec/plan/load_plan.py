@@ -10,7 +10,8 @@ from typing import Any, Self
 from localspec.config import BASE_CTX, ON_CPU, LoadConfig, Placement
 from localspec.drafters.request import DraftPlan
 from localspec.models.info import ModelInfo
-from localspec.models.projector import Projector, find_projector
+from localspec.models.projector import ProjectorInfo, find_projector
+from localspec.plan.context_length import first_context
 from localspec.plan.hardware.machine import Machine
 from localspec.reporting import shell_command
 from localspec.runtime.layout import Layout, outputs_for
@@ -27,21 +28,18 @@ class LoadPlan:
     drafters: DraftPlan
     config: LoadConfig
     machine: Machine
-    projector: Projector | None = None
+    projector: ProjectorInfo | None = None
     rival: "LoadPlan | None" = None
     """This one caches experts in as much memory. Only a timing tells which of the two to load."""
+    has_separate_slots: bool = False
+    """Each slot has its own cells, so that attention skips the rest. Nothing can draft then."""
 
     @classmethod
     def of(
         cls, target: ModelInfo, drafters: DraftPlan, config: LoadConfig, machine: Machine
     ) -> Self:
-        """Limit the settings to what the target has.
-
-        The long default context is not worth giving anything up for. So the plan is made to fit at
-        a shorter one, and `with_longest_context` then lengthens it.
-        """
-        shape, is_open = target.shape, config.fit and "ctx" not in config.given
-        ctx = min(config.ctx, shape.context, BASE_CTX if is_open else config.ctx)
+        """Limit the settings to what the target has."""
+        shape, ctx = target.shape, first_context(config, target.shape.context)
         cpu_experts = min(config.cpu_experts, shape.layers if shape.experts else 0)
         config = replace(config, ctx=ctx, cpu_experts=cpu_experts)
         return cls(target, drafters, config, machine, find_projector(target, config))
@@ -77,6 +75,11 @@ class LoadPlan:
         """The projector may join the target's output, unless that is on another machine."""
         gpus, index = self.machine.gpus, (self.holders or [0])[-1]
         return index if gpus and not gpus[index].is_remote else None
+
+    @property
+    def reads_images_beside_gpu(self) -> bool:
+        """Its projector is on the CPU, although there is a GPU."""
+        return self.config.images == "cpu" and bool(self.machine.gpus)
 
     def placement(self, model: ModelInfo, *, is_head: bool = False) -> Placement:
         """A head goes where the target's output is, since it may use those weights."""

@@ -181,14 +181,12 @@ def _with_images(placed: Placed) -> Placed:
         for place, gpu in gpus.items()
     ]
     # In the RAM beside a GPU, it takes nothing from the room that is left there.
-    roomy = (it for it in options if it.has_headroom or (it.fits and _is_outside(it.plan)))
+    roomy = (
+        it for it in options if it.has_headroom or (it.fits and it.plan.reads_images_beside_gpu)
+    )
     if plan.config.needs_images:
         return next(roomy, options[-1])
     return next(roomy, placed._replace(plan=plan.with_config(images="off")))
-
-
-def _is_outside(plan: LoadPlan) -> bool:
-    return plan.config.images == "cpu" and bool(plan.machine.gpus)
 
 
 def _device_choices(plan: LoadPlan) -> Iterator[LoadPlan]:

@@ -1,10 +1,13 @@
-"""From MODEL and the flags to files on disk and settings that fit this machine."""
+"""From MODEL and the flags to files on disk and settings that fit this machine.
+
+`_settled` lists the stages of a plan, in their order.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
 
 from localspec.config import LoadConfig
-from localspec.drafters.request import DraftRequest
+from localspec.drafters.request import DraftPlan, DraftRequest
 from localspec.drafters.resolve import DraftAccess, resolve_drafters
 from localspec.errors import LocalspecError, SourceUnavailableError
 from localspec.models.gguf.local import LocalModel
@@ -12,11 +15,10 @@ from localspec.models.info import ModelInfo, find_model_info, quant_is_open
 from localspec.models.names import NamedModel, resolve
 from localspec.models.projector import no_projector, require_projector
 from localspec.models.resolve import obtain
-from localspec.plan.context_length import with_longest_context
-from localspec.plan.expert_cache import with_expert_cache
 from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
 from localspec.plan.hardware.choose import this_machine
 from localspec.plan.hardware.machine import Machine
+from localspec.plan.headroom import check_headroom
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.memory.footprint import Footprint
 from localspec.plan.memory.sizer import BufferSizer
@@ -30,10 +32,8 @@ from localspec.plan.messages import (
 )
 from localspec.plan.own_drafts import with_draft_on_disk
 from localspec.plan.planner import PlanEstimate, Planner
+from localspec.plan.spare import with_expert_cache, with_longest_context, with_more_checkpoints
 from localspec.reporting import Reporter
-
-MAX_CHECKPOINTS = 3  # at the end of the prompt, of the user's last message, and of the system's
-_CHECKPOINT_SHARE = 0.25  # of the free RAM, for those beyond the first
 
 
 def prepare(
@@ -59,7 +59,7 @@ def prepare(
                     if config.needs_images and is_listed and not asked.projector:
                         raise no_projector(target.name)
                     model, request = fitter.what_to_fetch(model, asked)
-        wants_own = config.images != "off" and not config.mmproj
+        wants_own = config.may_read_images and not config.mmproj
         files = obtain(model, reporter, with_projector=wants_own)
         if config.needs_images and not config.mmproj:
             files = require_projector(files, reporter)
@@ -82,6 +82,33 @@ def prepare_beside(
     return replace(plan, machine=machine)
 
 
+def drafters_for_loaded(
+    loaded: LoadPlan, drafters: DraftPlan, request: DraftRequest | None, reporter: Reporter
+) -> DraftPlan:
+    """Plan drafters for a target that stays as it is. Without a `request`, keep `drafters`."""
+    if request or not drafters.names:  # With a draft length of 0, none was ever looked for.
+        request, access = request or drafters.request, DraftAccess.DOWNLOAD
+        drafters = with_drafters(loaded, request, access, Planner(), reporter).drafters
+    check_headroom(loaded, drafters)
+    return drafters
+
+
+def with_drafters(
+    plan: LoadPlan,
+    request: DraftRequest,
+    access: DraftAccess,
+    planner: Planner,
+    reporter: Reporter,
+    *,
+    besides: str = "",
+) -> LoadPlan:
+    """Take those that llama.cpp loads. If `auto` knows of none, it looks on the disk."""
+    drafters = resolve_drafters(plan.target, request, access, reporter, besides=[besides])
+    plan = without_refused(planner, replace(plan, drafters=drafters), reporter)
+    plan = with_draft_on_disk(plan, planner, reporter, besides=besides)
+    return _remembering(drafters.request, plan)
+
+
 def footprint_of(plan: LoadPlan) -> Footprint:
     with BufferSizer() as sizer:
         return Planner(sizer).footprint(replace(plan, machine=_in_use(plan.machine)))
@@ -102,19 +129,32 @@ def _settled(
 ) -> LoadPlan:
     planner, reporter, target = fitter.planner, fitter.reporter, ModelInfo.read(files)
     warn_of_short_training(target, config, reporter)
-    drafters = resolve_drafters(target, request, access, reporter)
-    plan = without_refused(planner, LoadPlan.of(target, drafters, config, machine), reporter)
-    plan = with_draft_on_disk(_with_sound_projector(planner, plan, reporter), planner, reporter)
+
+    # 1. Choose the parts. This comes first, so that no room is made for one that does not load.
+    plan = LoadPlan.of(target, DraftPlan(), config, machine)
+    plan = with_drafters(plan, request, access, planner, reporter)
+    asked = plan = _with_sound_projector(planner, plan, reporter)
+
+    # 2. Give up the least that makes them fit, at a short context.
     plan = fitter.fit(plan, may_requant=False) if config.fit else plan
+
+    # 3. Spend what is spare, first on what gives the most: faster drafts, then a longer context.
     plan = plan.with_config(snapshots=planner.snapshots(plan))
-    plan = _with_more_checkpoints(planner, with_longest_context(planner, plan, config))
+    plan = with_longest_context(planner, plan, config)
+    plan = with_more_checkpoints(planner, plan)
+
+    # 4. The sizes are final, so each part gets its device.
     if machine.gpus or plan.projector:
         plan = planner.place(plan).plan
     if len(machine.gpus) > 1:
         reporter.notice(describe_devices(plan))
     plan = replace(plan, rival=with_expert_cache(planner, plan) if config.fit else None)
-    # The request is remembered as it was made, since all of it may fit another time.
-    return replace(plan, drafters=replace(plan.drafters, request=drafters.request))
+    return _remembering(asked.drafters.request, plan)
+
+
+def _remembering(request: DraftRequest, plan: LoadPlan) -> LoadPlan:
+    """The request stays as it was made, since all of it may load and fit another time."""
+    return replace(plan, drafters=replace(plan.drafters, request=request))
 
 
 def _with_sound_projector(planner: Planner, plan: LoadPlan, reporter: Reporter) -> LoadPlan:
@@ -125,19 +165,6 @@ def _with_sound_projector(planner: Planner, plan: LoadPlan, reporter: Reporter) 
             raise
         reporter.notice(f"Going on without images. {error}")
         return replace(plan, projector=None)
-    return plan
-
-
-def _with_more_checkpoints(planner: Planner, plan: LoadPlan) -> LoadPlan:
-    """They take only memory that nothing else needs."""
-    if plan.target.shape.can_branch:  # Its cache can be cut anywhere.
-        return plan
-    least = planner.footprint(plan)
-    for count in range(MAX_CHECKPOINTS, 1, -1):
-        footprint = planner.footprint(more := plan.with_config(checkpoints=count))
-        in_ram = footprint.overhead - least.overhead
-        if footprint.fits(plan.machine) and in_ram <= _CHECKPOINT_SHARE * (plan.machine.ram or 0):
-            return more
     return plan
 
 

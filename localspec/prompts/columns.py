@@ -3,13 +3,12 @@
 import functools
 import json
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from localspec.errors import LocalspecError
 from localspec.messages.case import NO_CATEGORY, Case, NoPromptError
 from localspec.messages.conversation import Message
 from localspec.pipeline.history.tidy import paragraphs
-from localspec.reporting import first_few
 
 PROMPT_NAMES = (
     *("prompt", "instruction", "question", "query", "user prompt", "prompt text", "user message"),
@@ -21,7 +20,6 @@ SYSTEM_NAMES, INPUT_NAMES = ("system", "system prompt", "system message"), ("inp
 READ_TOO = (*SYSTEM_NAMES, *INPUT_NAMES)
 OTHER_NAMES = ("id", "category", "output", "response", "answer", *READ_TOO)
 KNOWN_NAMES = (*PROMPT_NAMES, *VAGUE_NAMES, *OTHER_NAMES)
-_MOST_LISTED, _LONGEST_LISTED = 20, 30
 
 Fields = Collection[tuple[str, object]]
 """These stand beside a prompt, under their normal names."""
@@ -56,12 +54,6 @@ def normal(name: str) -> str:
     """Ignore letter case, a unit in brackets, and how the words are joined."""
     name = re.sub(r"(?<=\w)\s*\([^()]*\)\s*$", "", name.casefold())
     return " ".join(re.sub(r'[_\-:*#"]', " ", name).split()) or name.strip()
-
-
-def listed(names: Iterable[str]) -> str:
-    shown = [" ".join(name.split()) for name in names]
-    short = (it if len(it) <= _LONGEST_LISTED else f"{it[:_LONGEST_LISTED]}…" for it in shown)
-    return first_few([f'"{name}"' for name in short], _MOST_LISTED)
 
 
 def category_of(fields: Fields) -> str:

@@ -12,8 +12,9 @@ from localspec.messages.conversation import Message, Role
 from localspec.messages.saved_chat import check_version, is_chat_document
 from localspec.prompts import columns as known
 from localspec.prompts.chatgpt import shown_messages
-from localspec.prompts.columns import ChosenColumns, NoColumnError, case_of, listed, normal
-from localspec.store.records import Record, folded, json_records
+from localspec.prompts.columns import ChosenColumns, NoColumnError, case_of, normal
+from localspec.reporting import listed
+from localspec.store.records import JsonValue, folded, json_records
 
 # Not every template knows tools, so their results arrive as the user's words.
 _SPEAKERS: dict[Role, tuple[str, ...]] = {
@@ -53,11 +54,11 @@ def read_entries(text: str, path: Path, columns: ChosenColumns) -> Content:
     return content
 
 
-def _entries(records: list[Record]) -> Iterator[Record]:
+def _entries(records: list[JsonValue]) -> Iterator[JsonValue]:
     """Open arrays, and an object around one. Messages that stand alone are one conversation."""
     if records and all(_is_message(record.value) for record in records):
         first = records[0]
-        yield Record([record.value for record in records], first.path, first.text, first.start)
+        yield JsonValue([record.value for record in records], first.path, first.text, first.start)
         return
     for record in records:
         fields = folded(record.value) if isinstance(record.value, dict) else {}

@@ -9,8 +9,9 @@ import re
 from pathlib import Path
 
 from localspec.prompts import columns as known
-from localspec.prompts.columns import ChosenColumns, NoColumnError, listed, normal
+from localspec.prompts.columns import ChosenColumns, NoColumnError, normal
 from localspec.prompts.rows import Row, ends_a_sentence, is_number
+from localspec.reporting import listed
 
 _MOST_TITLE_ROWS, _ROWS_JUDGED, _MOST_WORDS_IN_A_NAME = 20, 1000, 4
 _WORD = re.compile(r"[^\s\u0e00-\u0e7f\u2e80-\u9fff]+|\S\S?")  # Some scripts have no spaces.

@@ -12,10 +12,10 @@ from typing import IO
 from localspec.errors import LocalspecError, reading
 from localspec.messages.case import Case, Content
 from localspec.prompts import chatgpt
-from localspec.prompts.columns import ChosenColumns, NoColumnError, listed
+from localspec.prompts.columns import ChosenColumns, NoColumnError
 from localspec.prompts.formats import JSON_SUFFIXES, TABLE_SUFFIXES, read_found, read_named
 from localspec.prompts.inventory import FileCount, Inventory
-from localspec.reporting import Reporter
+from localspec.reporting import Reporter, listed
 from localspec.store.credentials import holds_a_secret
 from localspec.store.folders import EXCLUDED, LARGEST_DOCUMENT, SECRET, documents
 from localspec.store.home import shown, user_path
@@ -148,10 +148,6 @@ class Reader:
         key = unicodedata.normalize("NFKC", case.category).casefold()
         category = self._categories.setdefault(key, case.category)
         return case if category == case.category else replace(case, category=category)
-
-
-def read_cases(path: Path) -> list[Case]:
-    return [case for _, each in Reader(Inputs([str(path)]), Reporter()) for case in each.cases]
 
 
 def _texts(path: Path) -> Iterator[tuple[Path, str]]:

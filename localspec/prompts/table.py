@@ -6,9 +6,10 @@ from pathlib import Path
 from localspec.errors import LocalspecError
 from localspec.messages.case import Content, NoPromptError
 from localspec.prompts import columns as known
-from localspec.prompts.columns import ChosenColumns, NoColumnError, case_of, listed, normal
+from localspec.prompts.columns import ChosenColumns, NoColumnError, case_of, normal
 from localspec.prompts.header import find_prompts, is_below_a_title, named_header
 from localspec.prompts.rows import QUOTING, Row, ends_a_sentence, is_number, read_rows, split_rows
+from localspec.reporting import listed
 
 _SEPARATORS = ("\t", ";", "|", ",")
 _NO_SEPARATOR = "\x1f"  # A table of one column has none, and its commas need no quotes.

@@ -19,15 +19,15 @@ from localspec.store.privacy import without_private_detail
 _SECONDS = 600  # for one check, during which a driver may compile its kernels
 
 
-class Result(msgspec.Struct):
+class CheckResult(msgspec.Struct):
     name: str
     passed: bool
     detail: str
 
 
-def run_checks(reporter: Reporter) -> list[Result]:
+def run_checks(reporter: Reporter) -> list[CheckResult]:
     """Nothing is stored, and no result names a folder or a user."""
-    names, results = list(checks_here()), list[Result]()
+    names, results = list(checks_here()), list[CheckResult]()
     with (
         tempfile.TemporaryDirectory(prefix="localspec-", ignore_cleanup_errors=True) as folder,
         reporter.task("Trying generated models") as advance,
@@ -40,7 +40,7 @@ def run_checks(reporter: Reporter) -> list[Result]:
     return results
 
 
-def _from_a_child(names: Sequence[str], folder: Path) -> Iterator[Result]:
+def _from_a_child(names: Sequence[str], folder: Path) -> Iterator[CheckResult]:
     own = {"LOCALSPEC_HOME": str(folder / "home"), "GGML_NO_BACKTRACE": "1"}
     command, left = [sys.executable, "-P", "-m", __name__, str(folder), *names], list(names)
     with (
@@ -57,7 +57,7 @@ def _from_a_child(names: Sequence[str], folder: Path) -> Iterator[Result]:
             for line in child.stdout or ():
                 if line.startswith(b'{"name":'):  # A backend may print too.
                     del left[0]
-                    yield msgspec.json.decode(line, type=Result)
+                    yield msgspec.json.decode(line, type=CheckResult)
         except BaseException:
             child.kill()
             raise
@@ -65,17 +65,17 @@ def _from_a_child(names: Sequence[str], folder: Path) -> Iterator[Result]:
             status = child.wait()
             log.seek(0)
             reason = why_it_ended(status, log.read().strip().rpartition("\n")[2])
-            yield Result(left[0], False, f"llama.cpp crashed: {reason}.")
+            yield CheckResult(left[0], False, f"llama.cpp crashed: {reason}.")
 
 
-def _run_here(name: str, folder: Path) -> Result:
+def _run_here(name: str, folder: Path) -> CheckResult:
     try:
         with deadline(_SECONDS, "it hangs"):
-            return Result(name, True, checks_here()[name](Path(tempfile.mkdtemp(dir=folder))))
+            return CheckResult(name, True, checks_here()[name](Path(tempfile.mkdtemp(dir=folder))))
     except CheckError as error:
-        return Result(name, False, f"{str(error)[0].upper()}{str(error)[1:].rstrip('.')}.")
+        return CheckResult(name, False, f"{str(error)[0].upper()}{str(error)[1:].rstrip('.')}.")
     except Exception as error:
-        return Result(name, False, explained(error).cause)
+        return CheckResult(name, False, explained(error).cause)
 
 
 if __name__ == "__main__":

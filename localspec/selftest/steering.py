@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from localspec.engine.decoder import Decoder
-from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.drafter import DraftToken, NeuralDrafter
 from localspec.models.generated import VOCABULARY
 from localspec.models.generated.tokenizer import CONTROLS
+from localspec.sampling import Sampling
 
 SAMPLING = Sampling(temperature=1.0, seed=1)  # Greedy text from random weights soon repeats.
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from localspec.config import KEY_VARIABLE
-from localspec.pipeline.prompt import reply_reserve
+from localspec.pipeline.forgetting import reply_reserve
 
 _PATIENCE_MS = 3_600_000  # A CPU may take many minutes over an agent's first prompt.
 _CLOUDS = (

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from localspec.errors import (
+    CancelledError,
+    ClosedError,
     GrammarError,
     LocalspecError,
     OptionError,
@@ -83,15 +85,24 @@ def as_api_error(error: Exception, *, anthropic: bool = False) -> ApiError:
     if isinstance(error, PromptTooLongError):
         return _too_long(error, anthropic=anthropic)
     if isinstance(error, OptionError):
-        return invalid(str(error), error.option)
+        return ApiError(400, str(error), param=error.option, code=error.code)
     if isinstance(error, GrammarError):
         return ApiError(400, str(error), code="unenforceable_schema")
+    if isinstance(error, ClosedError | CancelledError):
+        return shutting_down() if isinstance(error, ClosedError) else disconnected()
     if isinstance(error, LocalspecError):
         return ApiError(400, str(error), logged="no prompt can be made of it")
     if isinstance(error, ApiError):
         return error
     message = f"localspec failed with {type(error).__name__}. --verbose says where."
     return ApiError(500, message, logged=message)
+
+
+def fault(error: Exception) -> ApiError:
+    """But for a schema, what fails on the engine's thread is never the request's fault."""
+    if isinstance(error, LocalspecError) and not isinstance(error, ClosedError | GrammarError):
+        return ApiError(500, without_paths(str(error), "The model failed."), logged=str(error))
+    return as_api_error(error)
 
 
 def describe(error: Exception, style: Style) -> tuple[int, dict[str, object]]:

@@ -3,7 +3,8 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from localspec.engine.events import Statistics
-from localspec.server.observer import RequestRecord, ServerLoad
+from localspec.llm.jobs import Load
+from localspec.server.observer import RequestRecord
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
@@ -22,7 +23,7 @@ class Metrics:
         self._accepted = self._counter("accepted_tokens", "So many were accepted.", "drafter")
         self._first_token = self._histogram("first_token_seconds", "This counts from admission.")
         self._seconds = self._histogram("request_seconds", "This includes the queue.")
-        self._gauges = [  # in the order of a ServerLoad
+        self._gauges = [  # in the order of a Load
             Gauge(f"localspec_{name}", meaning, registry=self._registry)
             for name, meaning in (
                 ("slots", "So many replies can be decoded at once."),
@@ -48,7 +49,7 @@ class Metrics:
         self._first_token.observe(replies[0].time_to_first_token)
         self._seconds.observe(request.seconds)
 
-    def text(self, load: ServerLoad) -> bytes:
+    def text(self, load: Load) -> bytes:
         for gauge, value in zip(self._gauges, load, strict=True):
             gauge.set(value)
         return generate_latest(self._registry)

@@ -5,20 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from localspec.engine.events import Finished, PrefillProgress, Step
-
-
-class ServerLoad(NamedTuple):
-    slots: int = 0
-    busy: int = 0
-    waiting: int = 0
-    prompt_cache_bytes: int = 0
-
-
-class LoadedModel(NamedTuple):
-    name: str
-    backend: str
-    context: int
-    drafters: tuple[str, ...] = ()
+from localspec.llm.jobs import Load, LoadedModel
 
 
 class RequestRecord(NamedTuple):
@@ -42,7 +29,7 @@ class Observer:
     def working_on(self, model: LoadedModel) -> None:
         """The events that follow are this model's."""
 
-    def stepped(self, events: Sequence[PrefillProgress | Step], load: ServerLoad) -> None:
+    def stepped(self, events: Sequence[PrefillProgress | Step], load: Load) -> None:
         """The engine's thread calls this after each step, and now and then while it idles."""
 
     def served(self, request: RequestRecord) -> None:

@@ -6,35 +6,36 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from localspec.engine.events import Finished, Statistics, Step
+from localspec.engine.events import Finished, RequestEvent, Statistics, Step
 from localspec.llm.jobs import Job
+from localspec.llm.llm import LLM
+from localspec.llm.reply_worker import ReplyJob
 from localspec.pipeline.processor import PreparedRequest
-from localspec.server.dialects.writer import Answer, Part, Writer
-from localspec.server.failures import ApiError, disconnected
-from localspec.server.reply_worker import ReplyJob, ReplyWorker
+from localspec.server.dialects.writer import Answer, Chunk, Writer
+from localspec.server.failures import ApiError, disconnected, fault
 from localspec.server.transport.exchange import Exchange
 
 _KEEP_ALIVE_SECONDS, STALL_SECONDS = 5.0, 10.0
 _CHUNK_SECONDS = 0.04  # Steps that come quicker than this share a chunk.
 
-_Queue = asyncio.Queue[tuple[Part, list[Step], Finished | ApiError | None]]
+_Queue = asyncio.Queue[tuple[Chunk, list[Step], Finished | ApiError | None]]
 
 
 class ReplyStream:
     """Use as a context manager. Leaving it, or the client's leaving, frees the slots."""
 
     def __init__(
-        self, worker: ReplyWorker, prepared: PreparedRequest, choices: int, exchange: Exchange
+        self, llm: LLM, prepared: PreparedRequest, choices: int, exchange: Exchange
     ) -> None:
-        self._worker, self._exchange, self._deliveries = worker, exchange, _Queue()
+        self._llm, self._exchange, self._deliveries = llm, exchange, _Queue()
         exchange.progress = [Statistics() for _ in range(choices)]
         self._jobs: list[ReplyJob] = [
-            Job(_for_choice(prepared, index), _Courier(self._deliveries, index).deliver)
+            Job(prepared.with_seed_after(index), _StepBuffer(self._deliveries, index).deliver)
             for index in range(choices)
         ]
 
     def __enter__(self) -> "ReplyStream":
-        self._worker.submit(self._jobs[0])
+        self._llm.submit(self._jobs[0])
         self._exchange.departure.add_done_callback(partial(_cancel, self._jobs))
         return self
 
@@ -76,9 +77,9 @@ class ReplyStream:
         may_have_ended = self._deliveries.qsize() or len(self._exchange.finished) == len(self._jobs)
         return not may_have_ended and self._exchange.seconds_stalled > STALL_SECONDS
 
-    async def _parts(self) -> AsyncIterator[Part | Answer | None]:
+    async def _parts(self) -> AsyncIterator[Chunk | Answer | None]:
         """None comes after a silence."""
-        parts: list[list[Part]] = [[] for _ in self._jobs]
+        parts: list[list[Chunk]] = [[] for _ in self._jobs]
         answers, later = dict[int, Answer](), self._jobs[1:]
         while len(answers) < len(parts):
             try:
@@ -100,11 +101,11 @@ class ReplyStream:
             if isinstance(ending, ApiError):
                 raise ending
             while later:  # They have waited for the prompt's prefill, which they now share.
-                self._worker.submit(later.pop(0))
+                self._llm.submit(later.pop(0))
         yield replace(answers[0], others=[answers[index] for index in range(1, len(parts))])
 
 
-class _Courier:
+class _StepBuffer:
     """It runs on the engine's thread, which waits for the GIL whenever the event loop wakes."""
 
     def __init__(self, deliveries: _Queue, choice: int) -> None:
@@ -112,7 +113,11 @@ class _Courier:
         self._choice, self._next_chunk = choice, 0.0
         self._held: list[Step] = []
 
-    def deliver(self, delivery: Step | Finished | ApiError) -> None:
+    def deliver(self, delivery: RequestEvent | Exception) -> None:
+        if isinstance(delivery, Exception):
+            delivery = fault(delivery)
+        if not isinstance(delivery, Step | Finished | ApiError):
+            return
         if isinstance(delivery, Step):
             self._held.append(delivery)
             if delivery.elapsed < self._next_chunk:
@@ -120,7 +125,7 @@ class _Courier:
             self._next_chunk = delivery.elapsed + _CHUNK_SECONDS
         steps, self._held = self._held, []
         pieces = [piece for step in steps for piece in step.pieces]
-        part = Part(
+        part = Chunk(
             [*pieces, *delivery.pieces] if isinstance(delivery, Finished) else pieces,
             sum(step.tokens for step in steps if any(piece.reasoning for piece in step.pieces)),
             [each for step in steps for each in step.logprobs],
@@ -129,15 +134,6 @@ class _Courier:
         ending = None if isinstance(delivery, Step) else delivery
         with suppress(RuntimeError):  # The event loop has closed.
             self._loop.call_soon_threadsafe(self._deliveries.put_nowait, (part, steps, ending))
-
-
-def _for_choice(prepared: PreparedRequest, index: int) -> PreparedRequest:
-    """With one seed, all choices would be the same."""
-    request = prepared.request
-    if not index or (seed := request.sampling.seed) is None:
-        return prepared
-    sampling = replace(request.sampling, seed=seed + index)
-    return replace(prepared, request=replace(request, sampling=sampling))
 
 
 def _cancel(jobs: list[ReplyJob], *_: object) -> None:

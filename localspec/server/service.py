@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from localspec.errors import EmbeddingModelError
+from localspec.llm.options import ModelOptions
 from localspec.models.gguf.local import LocalModel
 from localspec.models.library.known_paths import remember_path
 from localspec.models.names import NamedModel, resolve
@@ -16,9 +17,9 @@ from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
 from localspec.server.app import App
 from localspec.server.handlers import Handlers
-from localspec.server.models.loading import Loader, ModelSettings
+from localspec.server.models.loading import Loader
 from localspec.server.models.pool import ModelPool
-from localspec.server.models.registry import Offers
+from localspec.server.models.registry import ModelRegistry
 from localspec.server.observer import Observer
 from localspec.server.transport.access import Access
 from localspec.server.transport.listener import Listener
@@ -38,36 +39,36 @@ class Service:
     def open(
         self,
         model: str,
-        settings: ModelSettings,
+        options: ModelOptions,
         listener: Listener,
         reporter: Reporter,
         observer: Observer,
     ) -> Iterator[ModelPool]:
         """Load the default model. Requests are then taken, and wait for the pool to `work`."""
-        with_projector = settings.config.images != "off"
+        with_projector = options.config.may_read_images
         others = [
             obtain(it, reporter, may_embed=True, with_projector=with_projector) for it in self.also
         ]
         named = resolve(model)
-        machine = this_machine(settings.config.with_preset(named.preset), reporter)
-        files, plan = _prepared(named, settings, machine, reporter)
+        machine = this_machine(options.config.with_preset(named.preset), reporter)
+        files, plan = _prepared(named, options, machine, reporter)
         given = [resolve(each.reference) for each in (files, *others)]
-        offers = Offers(given, observer.notice, falls_back=self.falls_back)
-        default = offers.read(offers.default_name, given[0], files)
-        loader = Loader(default, plan, machine, settings, reporter)
+        registry = ModelRegistry(given, observer.notice, falls_back=self.falls_back)
+        default = registry.read(registry.default_name, given[0], files)
+        loader = Loader(default, plan, machine, options, reporter)
         with ModelPool(
             loader, observer, cache_ram=self.cache_ram, keep_seconds=self.keep_seconds
         ) as pool:
-            handlers = Handlers(pool, offers, observer)
+            handlers = Handlers(pool, registry, observer)
             with listener.serving(App(handlers, self.access, observer, self.max_queue).asgi()):
                 yield pool
 
 
 def _prepared(
-    model: NamedModel, settings: ModelSettings, machine: Machine, reporter: Reporter
+    model: NamedModel, options: ModelOptions, machine: Machine, reporter: Reporter
 ) -> tuple[LocalModel, LoadPlan | None]:
     try:
-        plan = prepare(model, settings.drafts, settings.config, reporter, machine)
+        plan = prepare(model, options.drafts, options.config, reporter, machine)
     except EmbeddingModelError:
         if not (files := obtain(model, reporter, may_embed=True)).embeds:
             raise  # It is a draft that embeds.

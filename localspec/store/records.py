@@ -18,7 +18,7 @@ _DECODER = json.JSONDecoder()
 
 
 @dataclass(frozen=True)
-class Record:
+class JsonValue:
     """A record can say where its value stands in the file, which is worked out only if asked."""
 
     value: Any
@@ -27,13 +27,13 @@ class Record:
     start: int
     keys: tuple[str | int, ...] = ()
 
-    def inside(self, key: str | int) -> "Record":
+    def inside(self, key: str | int) -> "JsonValue":
         """A key may be in any letter case."""
         if isinstance(key, str):
             key = folded({name: name for name in self.value})[key]
-        return Record(self.value[key], self.path, self.text, self.start, (*self.keys, key))
+        return JsonValue(self.value[key], self.path, self.text, self.start, (*self.keys, key))
 
-    def items(self) -> list["Record"]:
+    def items(self) -> list["JsonValue"]:
         return [self.inside(index) for index in range(len(self.value))]
 
     @property
@@ -52,7 +52,7 @@ def folded(value: Any) -> Any:
     return {key.strip().lower(): each for key, each in value.items()}
 
 
-def json_records(text: str, path: Path) -> Iterator[Record]:
+def json_records(text: str, path: Path) -> Iterator[JsonValue]:
     """Yield each value at the top level."""
     position, fix = 0, "Correct the file, or check that it is the right one."
     while found := _VALUE_START.search(text, position):
@@ -67,8 +67,8 @@ def json_records(text: str, path: Path) -> Iterator[Record]:
         except ValueError:
             problem = "a number has thousands of digits"
         if problem:
-            raise LocalspecError(f"{Record(None, path, text, start).place}: {problem}.", fix)
-        yield Record(value, path, text, start)
+            raise LocalspecError(f"{JsonValue(None, path, text, start).place}: {problem}.", fix)
+        yield JsonValue(value, path, text, start)
 
 
 def is_too_deep(value: object) -> bool:

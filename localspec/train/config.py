@@ -1,10 +1,10 @@
 """What `localspec train` was asked for, and how its time is divided."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from localspec.config import LoadConfig
+from localspec.llm.options import ModelOptions
 from localspec.prompts.reader import Inputs
 
 MOST_EPOCHS = 12
@@ -18,18 +18,20 @@ class TrainConfig:
     data: Inputs
     out: Path
     minutes: float
-    load: LoadConfig = field(default_factory=LoadConfig)
+    options: ModelOptions
+    """Its settings have `max_tokens`."""
     start: str | None = None
     with_norms: bool = True
     width: int | None = None
     system: str | None = None
-    template: tuple[str, str] | None = None
-    reasoning: str | None = None
-    max_tokens: int = 256
     disk: float = 20e9
     keep: bool = False
     restart: bool = False
     train_on: str | None = None
+
+    @property
+    def max_tokens(self) -> int:
+        return int(self.options.settings["max_tokens"])
 
 
 class TimeBudget:

@@ -78,14 +78,14 @@ def estimate_run(model: str, config: TrainConfig, corpus: Corpus, reporter: Repo
         return _upper_bound(target, config, corpus)
     plan = plan_training(model, config, corpus.sources, time_budget, reporter, DraftAccess.DISK)
     run, vocabulary = describe_run(config, plan, corpus, reporter), plan.target.shape.vocabulary
-    resumption = find_resumption(run, new_workspace(run, config, plan), corpus)
-    budget = features_budget(config, resumption.workspace, plan.design, vocabulary, plan.row_bytes)
-    time_budget.charge(resumption.workspace.trained_seconds)
-    agenda = make_agenda(resumption, plan, budget, time_budget)
+    state = find_resumption(run, new_workspace(run, config, plan), corpus)
+    budget = features_budget(config, state.workspace, plan.design, vocabulary, plan.row_bytes)
+    time_budget.charge(state.workspace.trained_seconds)
+    agenda = make_agenda(state, plan, budget, time_budget)
     with load_teacher(config, plan, reporter) as teacher:
         check_prompts(teacher, agenda.data, plan.load.config.ctx)
         outlook = look_ahead(teacher, agenda, config, time_budget)
-    notes = [*other_work(resumption), *resumption.lines(), outlook.text]
+    notes = [*other_work(state), *state.lines(), outlook.text]
     sizes = outlook.feature_bytes, *_sizes(plan.design, vocabulary)
     return Estimate(agenda.data, *sizes, notes, outlook.prompts_used)
 

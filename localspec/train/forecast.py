@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from localspec.messages.case import Case
 from localspec.train.data.features import SHARED_ROWS
-from localspec.train.data.split import Job, repeat_of, source_of
+from localspec.train.data.split import TeacherJob, repeat_of, source_of
 
 Limit = Literal["time", "disk", "data"]
 
@@ -43,7 +43,7 @@ class Forecast:
 
 
 def forecast(
-    jobs: Iterable[Job],
+    jobs: Iterable[TeacherJob],
     lengths: Lengths,
     pace: Pace,
     seconds: float = math.inf,

@@ -39,7 +39,7 @@ from localspec.train.head.export import EMBEDDINGS, output_table
 from localspec.train.workspace import Workspace
 
 if TYPE_CHECKING:
-    from localspec.train.optim.device import Device
+    from localspec.train.optim.device import TorchDevice
 
 BYTES_A_TOKEN = 2.5
 TEMPLATE_TOKENS = 640  # Some bring a long system prompt of their own.
@@ -54,7 +54,7 @@ class TrainPlan:
     start: LocalModel | None
     wiring: Wiring
     design: Design
-    device: "Device"
+    device: "TorchDevice"
 
     @property
     def target(self) -> LocalModel:
@@ -77,11 +77,11 @@ def plan_training(
     with suppress(SourceUnavailableError):  # Fetching it explains that.
         if header := find_model_info(model, Reporter(), prefer_header=True).gguf:
             choose_taps(header)
-    machine = this_machine(config.load, reporter)
+    machine = this_machine(config.options.config, reporter)
     from localspec.train.optim.device import choose_device  # PyTorch is slow to import.
 
     device, left = choose_device(config.train_on, machine, reporter), time_budget.left
-    settings = config.load
+    settings = config.options.config
     if "ctx" not in settings.given:
         settings = settings.with_flags(ctx=_context(config, sources))
     load = prepare(model, DraftRequest.parse([NONE]), settings, reporter, device.leaving(machine))

@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from localspec.models.gguf.digest import digest_of
 from localspec.models.gguf.local import LocalModel
+from localspec.models.presets import advised_settings
 from localspec.reporting import Reporter, counted, first_few, format_size
+from localspec.sampling import ReplySettings
 from localspec.store.files import name_for
 from localspec.store.home import shown
 from localspec.train.config import TrainConfig
@@ -18,19 +20,19 @@ from localspec.train.data.corpus import Corpus
 from localspec.train.data.features import Sample, stored_samples
 from localspec.train.data.split import Data, source_of, split
 from localspec.train.plan import TrainPlan
-from localspec.train.workspace import Run, Workspace, training_folder
+from localspec.train.workspace import RunRecord, Workspace, training_folder
 
-_OF_FEATURES = ("model file", "taps", "--system", "--chat-template", "--reasoning", "--max-tokens")
+_OF_THE_HEAD = ("--from", "--eagle", "--width")  # The features depend on all other settings.
 _NAMES_SHOWN = 4
 
 
 @dataclass(frozen=True)
-class Resumption:
+class ResumeState:
     """A new run has one too, with no `earlier` and nothing stored."""
 
     workspace: Workspace
-    run: Run
-    earlier: Run | None
+    run: RunRecord
+    earlier: RunRecord | None
     data: Data
     stored: list[Sample]
     kept: list[Sample]
@@ -73,23 +75,28 @@ class Resumption:
         )
 
 
-def describe_run(config: TrainConfig, plan: TrainPlan, corpus: Corpus, reporter: Reporter) -> Run:
-    template = config.template and config.template[0]
-    values = (
-        _key_of(plan.target, "model file", reporter),
-        plan.wiring.layers,
-        config.system,
-        template,
-    )
-    settings: dict[str, object] = dict(
-        zip(_OF_FEATURES, (*values, config.reasoning, config.max_tokens), strict=True)
-    )
+def describe_run(
+    config: TrainConfig, plan: TrainPlan, corpus: Corpus, reporter: Reporter
+) -> RunRecord:
+    chosen = advised_settings(plan.target) | dict(config.options.settings)
+    template = config.options.template
+    settings: dict[str, object] = {
+        "model file": _key_of(plan.target, "model file", reporter),
+        "taps": plan.wiring.layers,
+        "--system": plan.target.preset.system if config.system is None else config.system,
+        "--chat-template": template and template.source,
+        "--reasoning": chosen.pop("reasoning", None),
+        "--max-tokens": chosen.pop("max_tokens"),
+    }
+    # At its defaults, sampling is as it was for a run that does not record it.
+    if sampling := sorted(it for it in chosen.items() if it not in vars(ReplySettings()).items()):
+        settings["sampling"] = sampling
     start = plan.start and _key_of(plan.start, "--from", reporter)
     settings |= {"--from": start, "--eagle": config.with_norms, "--width": config.width}
     files: dict[str, list[int]] = {}
     for source in corpus.sources:
         files.setdefault(str(source.file), []).append(source.id)
-    return Run(
+    return RunRecord(
         target=plan.target.reference,
         out=os.path.realpath(config.out),
         settings={name: name_for(ascii(value)) for name, value in settings.items()},
@@ -109,7 +116,7 @@ def _key_of(model: LocalModel, setting: str, reporter: Reporter) -> str:
     return digest_of(model, reporter)
 
 
-def new_workspace(run: Run, config: TrainConfig, plan: TrainPlan) -> Workspace:
+def new_workspace(run: RunRecord, config: TrainConfig, plan: TrainPlan) -> Workspace:
     start = (
         _key_of(plan.start, "--from", Reporter())
         if plan.start
@@ -120,7 +127,7 @@ def new_workspace(run: Run, config: TrainConfig, plan: TrainPlan) -> Workspace:
     return Workspace(name, name_for(ascii((start, run.out)), 16))
 
 
-def find_resumption(run: Run, new: Workspace, corpus: Corpus) -> Resumption:
+def find_resumption(run: RunRecord, new: Workspace, corpus: Corpus) -> ResumeState:
     """Take this head's own earlier run, or else the features of another head's. Change nothing."""
     workspace, earlier = new, None
     for each in sorted(Workspace.stored(), key=lambda each: each.head != new.head):
@@ -139,12 +146,12 @@ def find_resumption(run: Run, new: Workspace, corpus: Corpus) -> Resumption:
     data = split(corpus.sources, {source_of(it.job): it.held_out for it in reversed(stored)})
     parts = {it.id: False for it in data.training} | {it.id: True for it in data.held_out}
     kept = [sample for sample in stored if parts.get(source_of(sample.job)) is sample.held_out]
-    return Resumption(workspace, run, earlier, data, stored, kept)
+    return ResumeState(workspace, run, earlier, data, stored, kept)
 
 
-def _continues(run: Run, other: Run, *, is_own: bool) -> bool:
+def _continues(run: RunRecord, other: RunRecord, *, is_own: bool) -> bool:
     """Going on drops the features that the data no longer needs, so most must be shared."""
-    if any(run.settings[name] != other.settings.get(name) for name in _OF_FEATURES):
+    if set(run.differences(other)) - set(_OF_THE_HEAD):
         return False
     shared, before = len(run.sources & other.sources), len(other.sources)
     if is_own:
@@ -152,9 +159,9 @@ def _continues(run: Run, other: Run, *, is_own: bool) -> bool:
     return shared == before or (shared >= before / 2 and set(other.paths) <= set(run.paths))
 
 
-def other_work(resumption: Resumption) -> Iterator[str]:
+def other_work(state: ResumeState) -> Iterator[str]:
     """Say what other work is stored, and why this command does not go on with it."""
-    run, own, described = resumption.run, resumption.workspace, set[Path]()
+    run, own, described = state.run, state.workspace, set[Path]()
     for each in Workspace.stored():
         is_shared = each.features == own.features
         if not (other := each.run) or (
@@ -164,7 +171,7 @@ def other_work(resumption: Resumption) -> Iterator[str]:
         described.add(each.features)
         place = f"{format_size(each.size)} in {each.features}"
         if other.out == run.out:
-            names = [name for name, it in run.settings.items() if it != other.settings.get(name)]
+            names = run.differences(other)
             what = f"another {' and '.join(names)}" if names else "other data"
             yield f"An earlier run for this head had {what}. Its command can go on from {place}."
         else:

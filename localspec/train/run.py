@@ -14,7 +14,6 @@ from localspec.train.config import TimeBudget, TrainConfig
 from localspec.train.data.corpus import read_corpus
 from localspec.train.data.features import Features
 from localspec.train.data.split import Data
-from localspec.train.migration import adopt_old_run
 from localspec.train.plan import (
     TrainPlan,
     check_destination,
@@ -24,7 +23,7 @@ from localspec.train.plan import (
 )
 from localspec.train.result import TrainResult
 from localspec.train.resume import (
-    Resumption,
+    ResumeState,
     describe_run,
     file_names,
     find_resumption,
@@ -46,9 +45,8 @@ def run_training(model: str, config: TrainConfig, reporter: Reporter) -> TrainRe
     corpus.check_size()
     plan = plan_training(model, config, corpus.sources, time_budget, reporter)
     run = describe_run(config, plan, corpus, reporter)
-    adopt_old_run(config, plan, corpus, run, new := new_workspace(run, config, plan))
-    resumption = find_resumption(run, new, corpus)
-    with resumption.workspace.locked() as workspace:
+    state = find_resumption(run, new_workspace(run, config, plan), corpus)
+    with state.workspace.locked() as workspace:
         is_own = workspace.checkpoint.exists() or bool((own := workspace.run) and own.replaces)
         if config.out.exists() and config.out.stat().st_size and not is_own:
             reporter.confirm(f"replace the head {config.out}")
@@ -56,7 +54,7 @@ def run_training(model: str, config: TrainConfig, reporter: Reporter) -> TrainRe
         resumes += ", without --restart." if config.restart else "."
         try:
             with writing_under("LOCALSPEC_HOME"):
-                features = _features(config, plan, resumption, time_budget, reporter)
+                features = _features(config, plan, state, time_budget, reporter)
             from localspec.train.stages.optimize import train_head  # It imports PyTorch.
 
             with plan.device.in_use():
@@ -64,8 +62,8 @@ def run_training(model: str, config: TrainConfig, reporter: Reporter) -> TrainRe
         except KeyboardInterrupt:
             reporter.notice(resumes)
             raise
-        result.prompts = len(resumption.data.training)
-        _evaluate_and_register(config, plan, resumption.data, result, time_budget, reporter)
+        result.prompts = len(state.data.training)
+        _evaluate_and_register(config, plan, state.data, result, time_budget, reporter)
         result.kept = config.keep or result.interrupted
         if result.interrupted:
             reporter.notice(resumes)
@@ -80,23 +78,23 @@ def run_training(model: str, config: TrainConfig, reporter: Reporter) -> TrainRe
 def _features(
     config: TrainConfig,
     plan: TrainPlan,
-    resumption: Resumption,
+    state: ResumeState,
     time_budget: TimeBudget,
     reporter: Reporter,
 ) -> Features:
-    workspace, run = resumption.workspace, resumption.run
+    workspace, run = state.workspace, state.run
     sizes = plan.target.shape.vocabulary, plan.row_bytes
     budget = features_budget(config, workspace, plan.design, *sizes)
-    for line in (*other_work(resumption), *resumption.lines()):
+    for line in (*other_work(state), *state.lines()):
         reporter.notice(line)
-    if workspace.checkpoint.exists() and _restarts(config, resumption, reporter):
+    if workspace.checkpoint.exists() and _restarts(config, state, reporter):
         workspace.forget_head()
         run = replace(run, replaces=True)
     workspace.note_run(run := run if workspace.checkpoint.exists() else replace(run, learned=set()))
 
     time_budget.charge(workspace.trained_seconds)
-    agenda = make_agenda(resumption, plan, budget, time_budget)
-    if dropped := len(resumption.kept) - len(agenda.samples):
+    agenda = make_agenda(state, plan, budget, time_budget)
+    if dropped := len(state.kept) - len(agenda.samples):
         replies = counted(dropped, "older reply", "older replies")
         reporter.notice(
             f"To stay within {format_size(budget)}, the new prompts displace {replies}."
@@ -109,14 +107,14 @@ def _features(
     return features
 
 
-def _restarts(config: TrainConfig, resumption: Resumption, reporter: Reporter) -> bool:
+def _restarts(config: TrainConfig, state: ResumeState, reporter: Reporter) -> bool:
     """A head can repeat its data, so one that has learned what was taken out must not go on."""
-    if deleted := resumption.deleted:
+    if deleted := state.deleted:
         reporter.notice(
             f"The checkpoint has learned text that was taken out ({file_names(deleted)}), so the "
             "head starts again from the other replies."
         )
-    elif not config.restart and (resumption.run.learned - resumption.run.sources):
+    elif not config.restart and (state.run.learned - state.run.sources):
         reporter.notice("The checkpoint goes on, and has seen the old text. --restart forgets it.")
     return config.restart or bool(deleted)
 

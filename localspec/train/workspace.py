@@ -22,7 +22,7 @@ _CLOCK = Format("localspec-training-clock", 1, private=True)
 _RUN = Format("localspec-training-run", 1, private=True)
 
 
-class Run(msgspec.Struct, frozen=True):
+class RunRecord(msgspec.Struct, frozen=True):
     """Sources go by their ids here."""
 
     target: str
@@ -40,6 +40,10 @@ class Run(msgspec.Struct, frozen=True):
     @property
     def sources(self) -> set[int]:
         return {source for sources in self.files.values() for source in sources}
+
+    def differences(self, other: "RunRecord") -> list[str]:
+        names = self.settings | other.settings
+        return [name for name in names if self.settings.get(name) != other.settings.get(name)]
 
 
 def training_folder() -> Path:
@@ -78,9 +82,9 @@ class Workspace:
                     self.remove()
 
     @property
-    def run(self) -> Run | None:
+    def run(self) -> RunRecord | None:
         with suppress(msgspec.ValidationError):
-            return msgspec.convert(_RUN.read(self._own / "run.json"), Run)
+            return msgspec.convert(_RUN.read(self._own / "run.json"), RunRecord)
         return None
 
     def is_newer_than(self, files: Sequence[Path]) -> bool:
@@ -88,7 +92,7 @@ class Workspace:
         changed = max(max(it.st_mtime, it.st_ctime) for it in map(Path.stat, files))
         return all(_modified(path) >= changed for path in self.features.rglob("*"))
 
-    def note_run(self, run: Run) -> None:
+    def note_run(self, run: RunRecord) -> None:
         _RUN.write(self._own / "run.json", msgspec.to_builtins(run))
 
     @property

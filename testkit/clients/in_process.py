@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import pytest
 
+from localspec.llm.options import ModelOptions
 from localspec.pipeline.processor import RequestProcessor
 from localspec.reporting import Reporter
 from localspec.runtime.batches.image_tokens import is_text
-from localspec.server.models.loading import ModelSettings
 from localspec.server.observer import Observer
 from localspec.server.service import Service
 from localspec.server.transport.listener import Listener
@@ -55,10 +55,10 @@ class InProcess(Clients):
     """Use as a context manager. The model says `reply`, or what that function returns for a
     request, unless it is None."""
 
-    def __init__(self, model, *, service=None, settings=(), **flags):
+    def __init__(self, model, *, service=None, options=(), **flags):
         drafts, config = parse_flags("lookup", **{"draft_tokens": 2, "threads": 1} | flags)
         self._model, self._service = str(model), service or Service()
-        self._settings = ModelSettings(config=config, drafts=drafts, **dict(settings))
+        self._options = ModelOptions(config=config, drafts=drafts, **dict(options))
         self._resources, self._is_over = ExitStack(), False
         self._may_step, self._is_paused = threading.Event(), threading.Event()
         self.seen, self.reply = Recorder(), None
@@ -67,7 +67,7 @@ class InProcess(Clients):
         enter = self._resources.enter_context
         listener = enter(closing(Listener("127.0.0.1", 0)))
         enter(scripted(self._script))
-        opened = self._service.open(self._model, self._settings, listener, Reporter(), self.seen)
+        opened = self._service.open(self._model, self._options, listener, Reporter(), self.seen)
         self.pool = enter(opened)
         super().__init__(listener.url)
         self._may_step.set()

@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from localspec.chat.settings import Settings
 from localspec.errors import LocalspecError
 from localspec.messages.conversation import Conversation, Turn
-from localspec.messages.saved_chat import SavedChat, Setup, load_chat, read_chat, save_chat
+from localspec.messages.saved_chat import SavedChat, Setup, read_chat, save_chat
 from localspec.messages.transcript import save_transcript, transcript_messages
 
 CHAT = Conversation("Sé breve", [Turn("Hi\nthere", "Hello 🦊", "hm"), Turn("Stopped")])
@@ -25,7 +24,7 @@ VERSION_1 = {"format": "localspec-chat", "version": 1, "model": "m", "messages":
 def test_what_is_saved_is_format_1_and_loads_whole(tmp_path):
     save_chat(SavedChat(CHAT, Setup("m")), tmp_path / "c.json")
     assert json.loads((tmp_path / "c.json").read_bytes()) == VERSION_1
-    assert load_chat(tmp_path / "c.json") == CHAT
+    assert read_chat(tmp_path / "c.json").conversation == CHAT
 
 
 @pytest.mark.parametrize(
@@ -39,7 +38,7 @@ def test_what_is_saved_is_format_1_and_loads_whole(tmp_path):
 )
 def test_other_ways_of_saving_it_read_the_same(tmp_path, content):
     (tmp_path / "c.json").write_bytes(content)
-    assert load_chat(tmp_path / "c.json") == CHAT
+    assert read_chat(tmp_path / "c.json").conversation == CHAT
 
 
 @pytest.mark.parametrize(
@@ -57,7 +56,7 @@ def test_other_ways_of_saving_it_read_the_same(tmp_path, content):
 def test_a_file_that_is_no_chat_is_explained(tmp_path, content, message):
     (tmp_path / "c.json").write_text(content)
     with pytest.raises(LocalspecError, match=message):
-        load_chat(tmp_path / "c.json")
+        read_chat(tmp_path / "c.json")
 
 
 def test_saving_never_replaces_another_kind_of_file(tmp_path):
@@ -72,7 +71,7 @@ def test_a_setting_that_makes_no_sense_costs_only_itself_and_is_named(tmp_path):
     (path := tmp_path / "c.json").write_text(json.dumps(VERSION_1 | {"settings": settings}))
     notices = []
     setup = read_chat(path, notice=notices.append).setup
-    assert setup.settings == Settings(temperature=150, seed=3, stop=("x",))
+    assert setup.settings == {"temperature": 150, "seed": 3, "stop": ("x",)}
     assert len(notices) == 1 and "top_p" in notices[0]
 
 

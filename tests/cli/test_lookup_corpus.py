@@ -5,15 +5,12 @@ import json
 import pytest
 
 from localspec.chat.library import chat_path
-from localspec.chat.session import ChatSession
-from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
 from localspec.llm import lookup_texts
 from localspec.messages.conversation import Conversation, Turn
 from localspec.messages.saved_chat import SavedChat, Setup, save_chat
 from testkit.clients.commands import error_of, run_json
 from testkit.clients.serving import Server
-from testkit.pairs import Notices, load_pair
+from testkit.pairs import Notices, chat_on, load_llm
 
 FLAGS = ("--draft", "lookup", "--draft-tokens", 7, "--max-tokens", 80, "--temperature", 5)
 ASK = ("-p", "Hi", "--seed", 1, *FLAGS)
@@ -60,11 +57,9 @@ def test_saved_chats_seed_the_history_and_a_damaged_one_is_passed_over(tiny, rep
         SavedChat(Conversation(turns=[Turn("Before", reply["text"])]), Setup()), chat_path("good")
     )
     chat_path("damaged").write_text("{")
-    with load_pair(tiny, "lookup", length=7) as pair:
-        request = Request(sampling=Sampling(temperature=5, seed=1), max_tokens=80)
-        session = ChatSession(pair, request, Notices())
-        session.recall_saved_chats()
-        list(session.send("Hi"))
+    with load_llm(tiny, "lookup", length=7) as llm:
+        (chat := chat_on(llm, temperature=5, seed=1, max_tokens=80)).recall_saved_chats()
+        list((session := chat.session).send("Hi"))
     assert session.statistics[0].accepted > 55
 
 

@@ -94,7 +94,7 @@ def test_each_bad_input_gets_one_clear_message(tiny, tmp_path):
     assert "prompt is empty" in message(tiny, prompt=" ")
     assert "invalid at line 2" in message(tiny, "--chat-template", tmp_path / "bad.jinja")
     assert "cannot go with" in message(tiny, "--draft", "none", "--draft", "lookup")
-    assert "--temperature is inf" in message(tiny, "--temperature", "inf")
+    assert "`temperature` is wrong: inf" in message(tiny, "--temperature", "inf")
 
 
 @pytest.mark.parametrize("flags", [("--top-p", 2), ("--kv-type", "q2"), ("--nonsense",)])

@@ -110,7 +110,7 @@ def test_a_confident_but_useless_drafter_is_paused(curve):
     assert race.engine.policy.pauses == {"draft": TOO_COSTLY if curve is LINEAR else SELDOM_RIGHT}
 
 
-def test_erratic_free_proposals_are_soon_ignored():
+def test_erratic_model_free_proposals_are_soon_ignored():
     assert Race(STAIRCASE, lookup=ErraticDrafter(0)).speedup(tokens=600) > 0.97
 
 

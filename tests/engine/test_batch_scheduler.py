@@ -5,9 +5,9 @@ import pytest
 from localspec.drafters.kinds.lookup import LookupDrafter
 from localspec.engine.batch_scheduler import BatchScheduler
 from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
 from localspec.engine.spec_decode.policy import FixedPolicy
 from localspec.models import generated
+from localspec.sampling import Sampling
 from localspec.selftest.steering import SAMPLING, text_of
 from testkit.pairs import load_pair
 from testkit.scripted import (

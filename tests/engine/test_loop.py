@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from localspec.drafters.kinds.lookup import LookupDrafter
 from localspec.engine.events import Step
 from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.policy import FixedPolicy
 from localspec.errors import PromptTooLongError
+from localspec.sampling import Sampling
 from testkit.scripted import (
     CHEAP,
     END,
@@ -64,7 +64,7 @@ def without_an_engine(script, prompt, sampling, limit):
     memory=st.sampled_from([1, 2, None]),
     sampling=samplings,
     turns=st.lists(prompts, min_size=1, max_size=3),
-    free=st.sampled_from([None, "lookup", "erratic"]),
+    copier=st.sampled_from([None, "lookup", "erratic"]),
     models=st.lists(st.sampled_from(["right", "wrong", "noisy", "short"]), max_size=2, unique=True),
     length=st.none() | st.integers(0, 12),
     curve=st.sampled_from([STAIRCASE, FLAT]),
@@ -79,7 +79,7 @@ def test_no_drafter_or_policy_changes_the_tokens(
     memory,
     sampling,
     turns,
-    free,
+    copier,
     models,
     length,
     curve,
@@ -102,7 +102,7 @@ def test_no_drafter_or_policy_changes_the_tokens(
         room = 16 if kind == "short" else capacity
         model = make(scripts.get(kind, script), CHEAP, target.clock, room, max_batch)
         drafters.append(model_drafter(model, kind))
-    lookup = {None: None, "lookup": LookupDrafter(), "erratic": ErraticDrafter(seed)}[free]
+    lookup = {None: None, "lookup": LookupDrafter(), "erratic": ErraticDrafter(seed)}[copier]
     fixed = FixedPolicy(length or 0, lookup, drafters)
     target.is_gpu = is_gpu
     engine = make_engine(target, adaptive(target, lookup, drafters) if length is None else fixed)

@@ -8,11 +8,11 @@ from itertools import count
 import pytest
 
 from localspec.engine.decoder import TEMPLATE_SUFFIX_TOKENS
-from localspec.engine.sampling.params import Sampling
 from localspec.llm.slot_manager import SlotManager
 from localspec.models import generated
 from localspec.runtime.context import Context
 from localspec.runtime.library import kernels
+from localspec.sampling import Sampling
 from localspec.selftest.steering import SAMPLING, text_of
 from testkit.clients.commands import run_json
 from testkit.models import heads

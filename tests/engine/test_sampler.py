@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from localspec.engine.sampling.noise import Noise
-from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import LocalspecError
 from localspec.runtime.batches.scores import Shortlist
+from localspec.sampling import Sampling
 
 OFF = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
 
@@ -107,10 +107,10 @@ def test_a_shortlist_proposes_what_its_whole_row_would(settings):
 
 def test_the_margin_is_the_lead_of_the_best_score_with_its_noise():
     logits = logits_of(0.2, 0.7, 0.1)
-    assert Sampler(Sampling(temperature=0)).margin(logits, 5) == pytest.approx(np.log(3.5))
+    assert Sampler(Sampling(temperature=0)).margin(logits, [0] * 5) == pytest.approx(np.log(3.5))
     second, first = np.sort(logits + 0.5 * Noise(3, 5).of(np.arange(3)))[-2:]
     sampler = Sampler(Sampling(temperature=0.5, top_p=1, seed=3))
-    assert sampler.margin(logits, 5) == pytest.approx(first - second)
+    assert sampler.margin(logits, [0] * 5) == pytest.approx(first - second)
 
 
 def test_scores_that_are_not_numbers_are_an_error():

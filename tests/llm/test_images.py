@@ -12,20 +12,19 @@ from llama_cpp import mtmd_cpp
 from msgspec import structs
 
 from localspec.chat.attachments import turn_of
-from localspec.chat.session import ChatSession
 from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.llm import cache_files
 from localspec.llm.slot_manager import SlotManager
 from localspec.messages.conversation import Message
 from localspec.messages.images import MARK, Image
 from localspec.models import generated
-from localspec.pipeline.prompt import open_prompts
+from localspec.pipeline.prompt import PromptBuilder, template_for
 from localspec.reporting import Reporter
+from localspec.sampling import Sampling
 from localspec.selftest.steering import SAMPLING
 from testkit.models.vision import GEMMA, QWEN, picture, write_projector
-from testkit.pairs import load_pair
+from testkit.pairs import chat_on, load_llm, load_pair
 
 # M-RoPE with recurrent state; a window with an image of 256 rows that is not causal; a plain cache
 KINDS = {"qwen35": (QWEN, 64), "gemma4": (GEMMA, 256), "llama": (GEMMA, 64)}
@@ -41,14 +40,15 @@ def files(request, tmp_path):
     return target.write(tmp_path / "target.gguf")
 
 
-def load(files, *drafts, **flags):
+def load(files, *drafts, loader=load_pair, **flags):
     mmproj = str(files.with_name("mmproj.gguf"))
-    return load_pair(files, *drafts, ctx=2048, fit=False, threads=1, mmproj=mmproj, **flags)
+    return loader(files, *drafts, ctx=2048, fit=False, threads=1, mmproj=mmproj, **flags)
 
 
 def prompt_of(pair, *turns):
     """Each turn is a text, or a text with its images."""
-    prompts, _ = open_prompts(pair.target, pair.vocabulary, None, None, Reporter(), pair.projector)
+    template = template_for(pair.target, pair.vocabulary, None, Reporter())
+    prompts = PromptBuilder(template, pair.vocabulary, pair.projector)
     messages = [
         Message("assistant", turn) if isinstance(turn, str) else turn_of(turn[0], turn[1:]).asking()
         for turn in turns
@@ -152,31 +152,33 @@ def test_the_prompt_cache_tells_images_apart_and_keeps_their_positions(files):
 
 @pytest.mark.parametrize("fate", ["whole", "damaged", "slow"])
 def test_a_cache_on_disk_gives_the_same_reply_or_is_passed_over(files, tmp_path, fate, monkeypatch):
-    request, folder = Request(sampling=SAMPLING, max_tokens=TOKENS), tmp_path / "caches" / "chat"
-    with load(files, files, length=2) as pair:
-        session = ChatSession(pair, request, Reporter())
+    settings, folder = vars(SAMPLING) | {"max_tokens": TOKENS}, tmp_path / "caches" / "chat"
+    with load(files, files, length=2, loader=load_llm) as llm:
+        session = (chat := chat_on(llm, **settings)).session
         list(session.send(turn_of("What is it?", [FIRST])))
         conversation = session.conversation
-        cache_files.save_caches(pair, folder, session.next_prompt(), 1.0, Reporter())
+        cache_files.save_caches(llm.pair, folder, chat.next_prompt(), 1.0, Reporter())
         *_, expected = session.send("Why?")
     for file in folder.glob("*.bin") if fate == "damaged" else ():
         file.write_bytes((data := file.read_bytes())[:-1] + bytes([data[-1] ^ 1]))
     if fate == "slow":  # Each look at the clock finds that a minute has passed.
         monkeypatch.setattr(cache_files, "_BLOCK", 64)
         monkeypatch.setattr(cache_files, "time", SimpleNamespace(monotonic=count(0, 60).__next__))
-    with load(files, files, length=2) as pair:
-        session = ChatSession(pair, request, Reporter())
+    with load(files, files, length=2, loader=load_llm) as llm:
+        session = (chat := chat_on(llm, **settings)).session
         session.conversation = conversation
-        restored = cache_files.restore_caches(pair, folder, session.next_prompt(), Reporter())
-        assert [bool(slot.tokens) for slot in pair.text_slots.values()] == [fate == "whole"] * 2
+        restored = cache_files.restore_caches(llm.pair, folder, chat.next_prompt(), Reporter())
+        assert [bool(slot.tokens) for slot in llm.pair.text_slots.values()] == [fate == "whole"] * 2
         *_, finished = session.send("Why?")
     assert finished.tokens == expected.tokens
     assert bool(restored) == (finished.statistics.cached_tokens > 32) == (fate == "whole")
 
 
 def test_a_prefill_that_is_quick_leaves_no_file(files, tmp_path):
-    with load(files) as pair:
-        session = ChatSession(pair, Request(max_tokens=4), Reporter())
+    with load(files, loader=load_llm) as llm:
+        session = (chat := chat_on(llm, max_tokens=4)).session
         list(session.send("Hi"))
-        cache_files.save_caches(pair, tmp_path / "a" / "b", session.next_prompt(), 1e-3, Reporter())
+        cache_files.save_caches(
+            llm.pair, tmp_path / "a" / "b", chat.next_prompt(), 1e-3, Reporter()
+        )
     assert not (tmp_path / "a").exists()

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from localspec.engine.sampling.params import Sampling
 from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.models.generated.tokenizer import TOKENS
 from localspec.runtime.library.threads import ThreadPool
 from localspec.runtime.model import Model
+from localspec.sampling import Sampling
 from testkit.models.tiny import write_tiny_model
 from testkit.pairs import Notices, chat_prompt, home_at, load_pair, switch
 from testkit.scripted import Outcome

@@ -3,7 +3,7 @@
 import llama_cpp
 import pytest
 
-from localspec.engine.sampling.params import Sampling
+from localspec.sampling import Sampling
 from testkit.pairs import chat_prompt, home_at, load_pair, switch
 from testkit.scripted import GREEDY, Outcome
 

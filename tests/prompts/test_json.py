@@ -6,9 +6,9 @@ from localspec.bench.suites import choose_workload
 from localspec.errors import LocalspecError
 from localspec.messages.case import Case
 from localspec.messages.conversation import Message
-from localspec.prompts.reader import Inputs, Reader, read_cases
+from localspec.prompts.reader import Inputs, Reader
 from localspec.reporting import Reporter
-from testkit.prompt_files import lines, node, saved
+from testkit.prompt_files import lines, node, read_cases, saved
 
 ENTRIES = [
     {"prompt": "Café?"},

@@ -14,15 +14,14 @@ from string import Template
 import pytest
 
 from localspec.chat.library import chat_path
-from localspec.messages.saved_chat import load_chat
+from localspec.messages.saved_chat import read_chat
 from localspec.models import generated
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.gguf.header import read_header
-from localspec.models.gguf.local import open_model
 from localspec.models.library.installed import installed_models
-from localspec.models.sampling import sampling_for
 from localspec.plan.planner import Planner
 from localspec.runtime.library import kernels
+from localspec.sampling import Sampling
 from localspec.store import calibration
 from testkit.clients.commands import posix_only, run, run_json
 from testkit.clients.interface import observe
@@ -68,7 +67,7 @@ def test_no_flag_json_field_route_or_python_name_is_lost(models, hub, tmp_path):
     promised = (SAMPLES / "interface.txt").read_text("utf-8").splitlines()
     present = observe(tmp_path, models["tiny"], models["llama"], hub)
     # A model may now advise on sampling, so these defaults are those of one that does not.
-    for name, value in vars(sampling_for(open_model(models["tiny"]), {})).items():
+    for name, value in vars(Sampling()).items():
         flag = f"--{name.replace('_', '-')} {'N' if isinstance(value, int) else 'X'}"
         flags = {f"flag {command} {flag}" for command in ("chat", "serve")}.intersection(present)
         present += [f"{each}: default: {value}" for each in flags]
@@ -106,7 +105,7 @@ def test_its_calibration_is_found_and_read_whole(models, stored, home, monkeypat
 
 
 def test_its_chats_and_its_last_pair_open(stored, tmp_path):
-    conversation = load_chat(chat_path("harbour"))
+    conversation = read_chat(chat_path("harbour")).conversation
     assert (conversation.system, len(conversation.turns)) == ("Be brief.", 1)
     assert conversation.turns[0].question == "Where is the café?" and conversation.turns[0].answer
     reply = run("chat", "-p", "Hi", "--max-tokens", 20, "--draft-tokens", 2)

@@ -5,10 +5,10 @@ import psutil
 import pytest
 
 from localspec.engine.decoder import prefill_all
-from localspec.engine.sampling.params import Sampling
 from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.shape import Cache, Experts, Shape
 from localspec.runtime.library import native
+from localspec.sampling import Sampling
 from testkit.models.skeleton import write_skeleton
 from testkit.pairs import load_pair, switch
 from testkit.scripted import Outcome

@@ -9,7 +9,7 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from localspec.engine.sampling.params import Sampling
+from localspec.sampling import Sampling
 from testkit.clients.commands import run_json
 from testkit.clients.serving import Server
 from testkit.pairs import chat_prompt, load_pair

@@ -13,7 +13,7 @@ from localspec.models.catalog.entries import load_catalog
 from localspec.models.info import ModelInfo
 from localspec.reporting import GIB
 from localspec.train.config import TimeBudget, TrainConfig
-from localspec.train.data.split import Job
+from localspec.train.data.split import TeacherJob
 from localspec.train.forecast import Lengths, Pace, forecast
 from localspec.train.head.dimensions import cheap_designs, trainable_designs
 from localspec.train.plan import affordable_design, features_budget
@@ -56,7 +56,9 @@ def test_less_memory_gives_a_narrower_head_and_then_an_error():
 def test_features_get_what_the_disk_can_spare(tmp_path, monkeypatch):
     def budget(free, disk=20e9):
         monkeypatch.setattr("shutil.disk_usage", lambda _: namedtuple("Usage", "free")(free))
-        asked = TrainConfig(data=tmp_path, out=tmp_path / "h.gguf", minutes=1, disk=disk)
+        asked = TrainConfig(
+            data=tmp_path, out=tmp_path / "h.gguf", minutes=1, disk=disk, options=None
+        )
         return features_budget(asked, Workspace("a", "b"), DESIGNS[0], 128_256, 25_000)
 
     assert budget(100e9) == 20e9
@@ -105,7 +107,9 @@ def test_two_runs_cannot_share_a_folder():
 def test_the_forecast_ends_at_the_first_limit(limits, used, rows, limit):
     """A first wave of four takes 4 s to read, 0.15 s to fill its slots and 5 s to write."""
     jobs = [
-        Job(64 * source + repeat, CASE, False, False) for repeat in (0, 1) for source in range(8)
+        TeacherJob(64 * source + repeat, CASE, False, False)
+        for repeat in (0, 1)
+        for source in range(8)
     ]
     found = forecast(jobs, Lengths(lambda _: 100, 10, 50), Pace(0.01, 0.02, 0.1, 4), **limits)
     assert (len(found.sources), found.limit) == (used, limit)

@@ -9,7 +9,7 @@ from localspec.messages.conversation import Message
 from localspec.models import generated
 from localspec.models.generated.heads import TAPS
 from localspec.train.data.features import unpacked
-from localspec.train.data.split import Job
+from localspec.train.data.split import TeacherJob
 from testkit.models import reference
 from testkit.pairs import load_pair
 from testkit.training import jobs_for, written
@@ -50,7 +50,7 @@ def test_states_and_odds_are_those_of_each_text(tmp_path, architecture):
 
 def test_held_out_replies_are_greedy_and_the_others_differ_by_job(target):
     case = Case("prompts", ("Hello",))
-    stored = written(target, [Job(number, case, number == 0, False) for number in range(4)])
+    stored = written(target, [TeacherJob(number, case, number == 0, False) for number in range(4)])
     assert len({rows["token"].tobytes() for _, rows, _ in stored}) == 4
     for job, rows, first in stored:
         is_greedy = np.array_equal(rows["token"][first + 1 :], rows["ids"][first:-1, 0])
@@ -58,7 +58,7 @@ def test_held_out_replies_are_greedy_and_the_others_differ_by_job(target):
 
 
 def test_a_later_turn_follows_the_targets_own_reply(target):
-    jobs = [Job(0, Case("prompts", ("One", "Two")), False, False)]
+    jobs = [TeacherJob(0, Case("prompts", ("One", "Two")), False, False)]
     (_, one, one_first), (job, two, two_first) = stored = written(target, jobs)
     question, answer = job.case.history
     assert (question.content, answer.role, job.case.turns) == ("One", "assistant", ("Two",))
@@ -72,9 +72,9 @@ def test_old_turns_give_way_and_a_prompt_that_cannot_fit_is_left_out(target):
     kept = (Message("system", "s" * 40), Message("user", "u" * 40), Message("assistant", "a"))
     long, huge = Case("p", ("q",), (kept[0], *old, *kept[1:])), Case("p", ("x" * 300,))
     ((job, rows, first),) = written(
-        target, [Job(0, huge, False, False), Job(1, long, False, False)]
+        target, [TeacherJob(0, huge, False, False), TeacherJob(1, long, False, False)]
     )
-    ((_, expected, _),) = written(target, [Job(1, Case("p", ("q",), kept), False, False)])
+    ((_, expected, _),) = written(target, [TeacherJob(1, Case("p", ("q",), kept), False, False)])
     assert job.number == 1
     assert np.array_equal(rows["token"][:first], expected["token"][:first])
 

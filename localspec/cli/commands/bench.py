@@ -7,8 +7,9 @@ import typer
 from typer import Option
 
 from localspec.cli import options
+from localspec.cli.model_flags import ModelFlags, model_flags
 from localspec.cli.running import command, print_json
-from localspec.config import BASE_CTX, MAX_SLOTS, LoadConfig
+from localspec.config import BASE_CTX, MAX_SLOTS
 
 if TYPE_CHECKING:
     from localspec.bench.workload import Workload
@@ -20,7 +21,7 @@ _SWEEPS_OF_REQUESTS = (None, "context", "system", "temperature")
 _CTX_HELP = f"Hold N tokens of context. The default is {BASE_CTX}, or what fits."
 
 
-@options.load_flags("parallel", "images", "mmproj", ctx_help=_CTX_HELP)
+@model_flags("parallel", "images", "mmproj", "lookup_corpus", ctx_help=_CTX_HELP)
 def bench(
     context: typer.Context,
     model: options.OptionalModel = None,
@@ -82,16 +83,13 @@ def bench(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Say what would be measured, and load nothing.")
     ] = False,
-    temperature: options.Temperature = 0.0,
+    temperature: Annotated[
+        float, Option(min=0, metavar="X", help="Sample at this temperature. 0 is greedy.")
+    ] = 0.0,
     seed: Annotated[int, Option(metavar="N", help="Seed the first round with N.")] = 0,
     system: options.System = None,
-    chat_template: options.ChatTemplate = None,
-    reasoning: options.Reasoning = None,
-    draft: options.Draft = None,
-    draft_tokens: options.DraftTokens = None,
-    recalibrate: options.Recalibrate = False,
     *,
-    config: LoadConfig,
+    flags: ModelFlags,
     yes: options.Yes = False,
     json: options.Json = False,
     verbose: options.Verbose = False,
@@ -149,34 +147,30 @@ def bench(
         from localspec.bench.report_files import check_destination
         from localspec.cli.bench_report import deliver, public_flags
         from localspec.drafters.request import NONE, DraftRequest
-        from localspec.engine.sampling.params import Sampling
-        from localspec.plan.default_pair import choose_pair
 
         destinations = [user_path(name) for name in report or () if name != "-"]
-        read = [user_path(name) for name in (chat_template, model, *(draft or ())) if name]
+        read = [
+            user_path(name) for name in (flags.chat_template, model, *(flags.draft or ())) if name
+        ]
         read += (file.path for file in (workload.inventory.files if workload.inventory else ()))
         for destination in destinations:
             check_destination(destination, read)
-        template = options.read_template(chat_template)
-        sampling = Sampling(temperature=temperature or 0.0, seed=seed)
 
-        config = config.for_text().with_flags(parallel=max(levels, default=1))
-        model, drafts = choose_pair(model, draft, draft_tokens, config, reporter)
-        if not draft and NONE in drafts.methods:  # A plain last chat leaves nothing to compare.
-            drafts = DraftRequest(length=draft_tokens)
+        own = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
+        config = replace(flags.config, use="measurement").with_flags(
+            parallel=max(levels, default=1)
+        )
+        flags = replace(flags, config=config, settings={**flags.settings, **own})
+        model, chosen = flags.read(model, reporter)
+        if not flags.draft and NONE in chosen.drafts.methods:  # A plain chat leaves no comparison.
+            chosen = replace(chosen, drafts=DraftRequest(length=flags.draft_tokens))
         benchmark = Benchmark(
-            request=drafts,
-            config=config,
+            options=chosen,
             workload=workload,
-            sampling=sampling,
-            max_tokens=max_tokens,
             repeat=repeat,
             sweep=sweep,
             quants=quant or (),
             concurrency=levels,
-            template=template,
-            reasoning=reasoning,
-            recalibrate=recalibrate,
             against=servers,
             command=["localspec", "bench", public_name(model), *public_flags(context)],
         )

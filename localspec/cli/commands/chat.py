@@ -13,8 +13,8 @@ from typer import Option
 from typer.core import TyperCommand
 
 from localspec.cli import options
+from localspec.cli.model_flags import ModelFlags, model_flags
 from localspec.cli.running import command
-from localspec.config import BASE_CTX, LoadConfig
 
 _RESUME = ("--resume", "-r")
 
@@ -33,7 +33,7 @@ class ChatCommand(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-@options.load_flags("parallel")
+@model_flags("parallel")
 def chat(
     model: options.OptionalModel = None,
     question: Annotated[
@@ -68,39 +68,8 @@ def chat(
         ),
     ] = None,
     system: options.System = None,
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    top_k: options.TopK = None,
-    top_p: options.TopP = None,
-    min_p: options.MinP = None,
-    repeat_penalty: Annotated[
-        float | None,
-        Option(min=0.01, max=100, metavar="X", help="Scale down repeated tokens. 1 is off."),
-    ] = None,
-    presence_penalty: Annotated[
-        float | None,
-        Option(min=-100, max=100, metavar="X", help="Penalise a token that has appeared."),
-    ] = None,
-    frequency_penalty: Annotated[
-        float | None,
-        Option(min=-100, max=100, metavar="X", help="Penalise a token for each appearance."),
-    ] = None,
-    repeat_last_n: Annotated[
-        int | None, Option(min=0, metavar="N", help="Apply the penalties to the last N tokens.")
-    ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Make the reply repeatable.")] = None,
-    stop: Annotated[
-        list[str] | None,
-        Option(metavar="TEXT", help="End the reply before TEXT. Repeat for several."),
-    ] = None,
-    chat_template: options.ChatTemplate = None,
-    reasoning: options.Reasoning = None,
-    draft: options.Draft = None,
-    draft_tokens: options.DraftTokens = None,
-    lookup_corpus: options.LookupCorpus = None,
-    recalibrate: options.Recalibrate = False,
     *,
-    config: LoadConfig,
+    flags: ModelFlags,
     meter: options.Meter = True,
     tint: Annotated[bool, Option("--tint", help="Colour accepted tokens by drafter.")] = False,
     yes: options.Yes = False,
@@ -130,44 +99,26 @@ def chat(
         raise typer.BadParameter("give it or --resume, not both.", param_hint="--continue")
     with command(yes=yes, verbose=verbose) as reporter, ExitStack() as resources:
         from localspec.chat.attachments import read_attachments, turn_of
-        from localspec.chat.chat import Chat, ModelChoice
-        from localspec.chat.settings import Settings
+        from localspec.chat.chat import Chat
         from localspec.cli.one_reply import give_one_reply, read_question
         from localspec.cli.resume import chat_to_reopen, pair_of
-        from localspec.llm.lookup_texts import read_corpus
+        from localspec.llm.llm import LLM
         from localspec.messages.saved_chat import read_chat
         from localspec.models.names import resolve
         from localspec.pipeline.length import check_size
-        from localspec.plan.default_pair import choose_pair
         from localspec.ui.live.reply_view import ReplyView
         from localspec.ui.terminal.keys import bracket_pastes
 
-        sampling = options.given_sampling(
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            min_p=min_p,
-            repeat_penalty=repeat_penalty,
-            presence_penalty=presence_penalty,
-            frequency_penalty=frequency_penalty,
-            repeat_last_n=repeat_last_n,
-            seed=seed,
-        )
-        settings = Settings(
-            **sampling, max_tokens=max_tokens, stop=tuple(stop or ()), reasoning=reasoning
-        )
         path = chat_to_reopen(resume, reporter) if reopens else None
         if saved := path and read_chat(path, notice=reporter.notice):
-            settings = settings.over(saved.setup.settings)
+            flags = replace(flags, settings={**saved.setup.settings, **flags.settings})
             if model is None:
                 model, its_drafts = pair_of(saved.setup, reporter)
-                draft = draft or its_drafts
-        template = options.read_template(chat_template)
-        corpus = read_corpus(lookup_corpus or (), reporter)
-        model, drafts = choose_pair(model, draft, draft_tokens, config, reporter)
+                flags = replace(flags, draft=flags.draft or its_drafts)
+        model, chosen = flags.read(model, reporter)
 
         # What cannot fit even the longest context is refused before any model is fetched.
-        longest = config.with_preset((named := resolve(model)).preset).ctx
+        longest = chosen.config.with_preset((named := resolve(model)).preset).ctx
         attachments = [
             it for name in file or () for it in read_attachments(name, longest, reporter)
         ]
@@ -175,25 +126,21 @@ def chat(
             "" if interactive else read_question(" ".join(words), longest, may_be_empty=bool(file))
         )
         check_size([(first := turn_of(typed, attachments)).question], longest)
-        has_images = bool(saved and any(turn.images for turn in saved.conversation.turns))
-        config = _for_chat(
-            config, needs_images=bool(first.images), may_need_images=interactive or has_images
-        )
+        has_images = saved and any(turn.images for turn in saved.conversation.turns)
+        config = replace(chosen.config, use="chat" if interactive or has_images else "script")
+        if first.images and config.images == "auto":
+            config = config.with_flags(images="on")
 
-        is_watched = at_keyboard or sys.stdout.isatty()
-        chat = Chat(
-            ModelChoice(named, drafts, config, template),
-            settings,
-            reporter,
-            saves=is_watched or reopens if save is None else save,
-            leaves_traces=save is not False,
-            corpus=corpus,
-        )
         if interactive:
             bracket_pastes(on=True)
             resources.callback(bracket_pastes, on=False)
-        resources.enter_context(chat).load(recalibrate=recalibrate)
-        chat.remember_pair()
+        # The settings go with each request, so that /set can take one back.
+        llm = resources.enter_context(
+            LLM.of(named, replace(chosen, config=config, settings={}), reporter)
+        )
+        saves = at_keyboard or sys.stdout.isatty() or reopens if save is None else save
+        chat = Chat(llm, chosen.settings, reporter, saves=saves, leaves_traces=save is not False)
+        resources.enter_context(chat).remember_pair()
         chat.attach(attachments)
         if path and saved:
             chat.reopen(path, saved, system=system)
@@ -217,13 +164,3 @@ def _could_be_a_file(text: str) -> bool:
     if PATH_START.match(text) or is_gguf_name(text.strip()) or os.path.lexists(text):
         return True
     return any(model.name.lower() == text.strip().lower() for model in Library().models)
-
-
-def _for_chat(config: LoadConfig, *, needs_images: bool, may_need_images: bool) -> LoadConfig:
-    if not config.fit and "ctx" not in config.given:  # The model alone may be too large.
-        config = replace(config, ctx=BASE_CTX)
-    if config.images != "auto" or config.mmproj:
-        return config
-    if needs_images:
-        return config.with_flags(images="on")
-    return config if may_need_images else config.with_flags(images="off")

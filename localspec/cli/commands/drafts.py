@@ -32,7 +32,7 @@ def drafts(
 
         target = find_model_info(named := resolve(model), reporter, prefer_header=True)
         findings = find_drafters(target, reporter)
-        config = LoadConfig().with_preset(named.preset).for_text()
+        config = LoadConfig(use="measurement").with_preset(named.preset)
         machine, lookup = this_machine(config, Reporter()), DraftPlan.of(lookup=True)
         ranked = fastest_first(LoadPlan.of(target, lookup, config, machine), findings)
         failed = [finding for finding in findings if finding.problem is not None]

@@ -6,9 +6,10 @@ import typer
 from typer import Option
 
 from localspec.cli import options
+from localspec.cli.model_flags import ModelFlags, model_flags
 from localspec.cli.options import memory_size, model_names
 from localspec.cli.running import command, print_json
-from localspec.config import LoadConfig
+from localspec.sampling import SETTING_NAMES
 
 DOES_NOT_FIT = 3
 
@@ -22,7 +23,7 @@ def _bandwidth(text: str) -> float:
     return gbps
 
 
-@options.load_flags("fit")
+@model_flags(*SETTING_NAMES, "chat_template", "lookup_corpus", "recalibrate", "fit")
 def fit(
     model: Annotated[
         str | None,
@@ -82,10 +83,8 @@ def fit(
     export: Annotated[
         Server | None, Option(case_sensitive=False, help="Print the plan as that server's command.")
     ] = None,
-    draft: options.Draft = None,
-    draft_tokens: options.DraftTokens = None,
     *,
-    config: LoadConfig,
+    flags: ModelFlags,
     yes: options.Yes = False,
     json: options.Json = False,
     verbose: options.Verbose = False,
@@ -102,6 +101,7 @@ def fit(
       localspec fit qwen3-32b:Q4_K_M --device "M1 Max" --unified 32 --ctx 16384
       localspec fit qwen3-8b --vram 24 --parallel 4 --export llama-server
     """
+    config, draft = flags.config, flags.draft
     if unified and (vram or ram):
         raise typer.BadParameter("it cannot go with --vram or --ram.", param_hint="--unified")
     if model is None and {each.lower() for each in draft or ()} - {"auto", "none", "lookup"}:
@@ -138,7 +138,7 @@ def fit(
             return print_json(devices_record(known_devices()))
         if list_devices:
             return show_devices(make_report_console(), known_devices())
-        request = DraftRequest.parse(draft or None, draft_tokens)
+        request = DraftRequest.parse(draft or None, flags.draft_tokens)
         named = None if model is None else resolve(model)
         config = config.with_preset(named.preset) if named else config
         if is_described:

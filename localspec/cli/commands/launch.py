@@ -7,7 +7,6 @@ import signal
 import subprocess
 import tempfile
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -16,8 +15,8 @@ from typer.core import TyperCommand
 
 from localspec.cli import options
 from localspec.cli.commands.serve import CTX_HELP
+from localspec.cli.model_flags import ModelFlags, model_flags
 from localspec.cli.running import command
-from localspec.config import LoadConfig
 from localspec.errors import LocalspecError
 from localspec.runtime.interrupts import noted_signals
 
@@ -36,7 +35,7 @@ class LaunchCommand(TyperCommand):
         return super().parse_args(ctx, args[:end])
 
 
-@options.load_flags(ctx_help=CTX_HELP)
+@model_flags("recalibrate", ctx_help=CTX_HELP)
 def launch(
     context: typer.Context,
     tool: Annotated[
@@ -44,13 +43,8 @@ def launch(
         typer.Argument(metavar="TOOL", help="Start claude, codex, aider or opencode."),
     ],
     model: options.OptionalModel = None,
-    chat_template: options.ChatTemplate = None,
-    reasoning: options.Reasoning = None,
-    draft: options.Draft = None,
-    draft_tokens: options.DraftTokens = None,
-    lookup_corpus: options.LookupCorpus = None,
     *,
-    config: LoadConfig,
+    flags: ModelFlags,
     yes: options.Yes = False,
     verbose: options.Verbose = False,
 ) -> None:
@@ -64,10 +58,7 @@ def launch(
       localspec launch codex -- exec "Fix the failing test."
     """
     with command(yes=yes, verbose=verbose) as reporter:
-        from localspec.llm.lookup_texts import read_corpus
-        from localspec.plan.default_pair import choose_pair
         from localspec.server.coding_tools import CODING_TOOLS, Endpoint
-        from localspec.server.models.loading import ModelSettings
         from localspec.server.service import Service
         from localspec.server.transport.access import Access
         from localspec.server.transport.listener import Listener
@@ -76,19 +67,11 @@ def launch(
         if (program := shutil.which(tool)) is None:
             fix = f"Install it with `{CODING_TOOLS[tool].install}`."
             raise LocalspecError(f"There is no {tool} on the path.", fix)
-        settings = ModelSettings(
-            config=config,
-            reasoning=reasoning,
-            template=options.read_template(chat_template),
-            corpus=read_corpus(lookup_corpus or (), reporter),
-        )
-        model, drafts = choose_pair(model, draft, draft_tokens, settings.config, reporter)
+        model, chosen = flags.read(model, reporter)
         access, view = Access(api_key=(key := secrets.token_hex())), QuietView()
         with (
             closing(Listener(access.host, 0)) as listener,
-            Service(access=access).open(
-                model, replace(settings, drafts=drafts), listener, reporter, view
-            ) as pool,
+            Service(access=access).open(model, chosen, listener, reporter, view) as pool,
             tempfile.TemporaryDirectory(prefix="localspec-") as folder,
         ):
             if (default := pool.loader.default).embeds:

@@ -4,21 +4,21 @@ import os
 import signal
 import sys
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
 
 from localspec.cli import options
+from localspec.cli.model_flags import ModelFlags, model_flags
 from localspec.cli.running import command, print_json
-from localspec.config import DEFAULT_CTX, KEY_VARIABLE, LoadConfig
+from localspec.config import DEFAULT_CTX, KEY_VARIABLE
 from localspec.reporting import GIB
 from localspec.runtime.interrupts import noted_signals
 
 CTX_HELP = f"Hold N tokens in each slot. The default is what fits, up to {DEFAULT_CTX}."
 
 
-@options.load_flags(ctx_help=CTX_HELP)
+@model_flags(ctx_help=CTX_HELP)
 def serve(
     model: options.OptionalModel = None,
     host: Annotated[
@@ -75,19 +75,8 @@ def serve(
             help="Limit the prompt cache. The default is half of the free RAM, up to 8.",
         ),
     ] = None,
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    top_k: options.TopK = None,
-    top_p: options.TopP = None,
-    min_p: options.MinP = None,
-    chat_template: options.ChatTemplate = None,
-    reasoning: options.Reasoning = None,
-    draft: options.Draft = None,
-    draft_tokens: options.DraftTokens = None,
-    lookup_corpus: options.LookupCorpus = None,
-    recalibrate: options.Recalibrate = False,
     *,
-    config: LoadConfig,
+    flags: ModelFlags,
     meter: options.Meter = True,
     yes: options.Yes = False,
     json: Annotated[bool, Option("--json", help="Print the address as one JSON object.")] = False,
@@ -107,9 +96,6 @@ def serve(
     if api_key and os.name == "posix":
         _hide_key(api_key)
     with command(yes=yes, verbose=verbose) as reporter:
-        from localspec.llm.lookup_texts import read_corpus
-        from localspec.plan.default_pair import choose_pair
-        from localspec.server.models.loading import ModelSettings
         from localspec.server.service import Service
         from localspec.server.transport.access import Access
         from localspec.server.transport.listener import Listener
@@ -128,23 +114,11 @@ def serve(
             cache_ram=int(cache_ram * GIB) if cache_ram is not None and cache_ram >= 0 else None,
             keep_seconds=unload_after,
         )
-        settings = ModelSettings(
-            config=config,
-            sampling=options.given_sampling(
-                temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p
-            ),
-            max_tokens=max_tokens,
-            reasoning=reasoning,
-            template=options.read_template(chat_template),
-            corpus=read_corpus(lookup_corpus or (), reporter),
-            recalibrate=recalibrate,
-        )
         with closing(Listener(host, port)) as listener, ServerView(meter=meter) as view:
-            model, drafts = choose_pair(model, draft, draft_tokens, settings.config, reporter)
-            settings = replace(settings, drafts=drafts)
+            model, chosen = flags.read(model, reporter)
             with (
                 ExitStack() as last,
-                service.open(model, settings, listener, reporter, view) as pool,
+                service.open(model, chosen, listener, reporter, view) as pool,
             ):
                 received = last.enter_context(noted_signals())
                 default, url, parallel = pool.loader.default, listener.url, pool.load.slots

@@ -1,14 +1,15 @@
 """The `localspec train` command."""
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Option
 
 from localspec.cli import options
+from localspec.cli.model_flags import ModelFlags, model_flags
 from localspec.cli.running import command, print_json
-from localspec.config import LoadConfig
 from localspec.reporting import Reporter
 
 if TYPE_CHECKING:
@@ -18,11 +19,9 @@ Eagle = Literal["3.1", "3"]
 TrainOn = Literal["cuda", "mps", "cpu"]
 
 
-@options.load_flags(
-    "parallel",
-    "rpc",
-    "images",
-    "mmproj",
+@model_flags(
+    *("seed", "stop", "draft", "draft_tokens", "lookup_corpus", "recalibrate", "parallel"),
+    *("rpc", "images", "mmproj"),
     ctx_help="Hold N tokens of prompt and reply. The default suits the data.",
 )
 def train(
@@ -52,8 +51,6 @@ def train(
         Option(min=32, metavar="N", help="Make the head N wide. The default suits the time."),
     ] = None,
     system: options.System = None,
-    chat_template: options.ChatTemplate = None,
-    reasoning: options.Reasoning = None,
     max_tokens: Annotated[int, Option(min=8, metavar="N", help=options.MAX_TOKENS_HELP)] = 256,
     disk: Annotated[float, Option(metavar="GB", help="Limit the cached features to this.")] = 20,
     keep: Annotated[
@@ -70,7 +67,7 @@ def train(
         Option(case_sensitive=False, help="Train here. The default is the first that works."),
     ] = None,
     *,
-    config: LoadConfig,
+    flags: ModelFlags,
     yes: options.Yes = False,
     json: options.Json = False,
     verbose: options.Verbose = False,
@@ -103,18 +100,17 @@ def train(
         from localspec.ui.reports.train import show_result
         from localspec.ui.terminal.console import make_report_console
 
+        config, settings = replace(flags.config, use="measurement"), {"max_tokens": max_tokens}
+        flags = replace(flags, config=config, settings={**flags.settings, **settings})
         training = TrainConfig(
             data=Inputs(data, column or (), exclude or (), header),
             out=user_path(out),
             minutes=minutes,
-            load=config.for_text(),
+            options=flags.read(model, reporter)[1],
             start=start,
             with_norms=eagle != "3",
             width=width,
             system=system,
-            template=options.read_template(chat_template),
-            reasoning=reasoning,
-            max_tokens=max_tokens,
             disk=disk * 1e9,
             keep=keep,
             restart=restart,

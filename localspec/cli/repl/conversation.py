@@ -52,15 +52,17 @@ class ConversationCommands:
         """Either all of them are attached, or none."""
         chat, context = self._chat, self._chat.pair.config.ctx
         new = [each for path in paths for each in read_attachments(path, context, self._reporter)]
-        if self._tokens([*chat.attachments, *new]) >= context and new:
+        if not new:
+            return
+        if (tokens := self._tokens([*chat.attachments, *new])) >= context:
             raise too_large(", ".join(dict.fromkeys(paths)), context)
-        if new:
-            chat.attach(new)
-            self.show_attachments()
+        chat.attach(new)
+        self.show_attachments(tokens)
 
-    def show_attachments(self) -> None:
+    def show_attachments(self, tokens: int | None = None) -> None:
         names = [*dict.fromkeys(each.name for each in self._chat.attachments)]
-        size = f" ({counted(n, 'token')})" if (n := self._tokens(self._chat.attachments)) else ""
+        tokens = tokens or self._tokens(self._chat.attachments)
+        size = f" ({counted(tokens, 'token')})" if tokens else ""
         self._say(f"Attached: {first_few(names, _LISTED_FILES) or 'nothing'}{size}.")
 
     def show_reopened(self) -> None:

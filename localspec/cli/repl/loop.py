@@ -10,13 +10,13 @@ from prompt_toolkit import PromptSession
 from rich.table import Table
 
 from localspec.chat.attachments import mentioned_paths
-from localspec.chat.chat import Chat, NoModelError
-from localspec.chat.session import Cancelled, Events
+from localspec.chat.chat import Chat
 from localspec.chat.typed_text import revealed, without_quotes
 from localspec.cli.repl.command import Command
 from localspec.cli.repl.conversation import ConversationCommands
 from localspec.cli.repl.settings import SettingCommands
 from localspec.errors import LocalspecError
+from localspec.llm.llm import Cancelled, Events, NoModelError
 from localspec.ui.live.reply_view import ReplyView
 from localspec.ui.terminal.console import is_closed_pipe, plain, show_error
 from localspec.ui.terminal.editor import TypedLines, make_editor
@@ -55,7 +55,7 @@ class Repl:
             {name: it.choices for name, it in commands if it.choices or it.opens_files},
             self._history,
         )
-        chat.session.recall_saved_chats()
+        chat.recall_saved_chats()
         self._say(f"{self._settings.describe_model()} /help lists the commands.")
         if chat.conversation.turns:
             self._conversation.show_reopened()
@@ -105,7 +105,7 @@ class Repl:
     def _reply(self, begin: Callable[[Cancelled], Events]) -> None:
         self._reporter.console.line()
         with watching_keys(self._view.toggle_tint) as cancelled:
-            finished = self._view.show(self._chat.pair, begin(cancelled))
+            finished = self._view.show(self._chat.llm.model, begin(cancelled))
         if finished.limit == "context":
             self._say("The reply filled the context. /set ctx N makes it longer.")
         self._reporter.console.line()

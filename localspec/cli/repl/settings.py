@@ -5,14 +5,15 @@ import re
 from rich.table import Table
 
 from localspec.chat.chat import Chat
-from localspec.chat.settings import DEFAULT, NAMES, setting_name
 from localspec.cli.options import draft_names
 from localspec.cli.repl.command import Command, split, unquote
+from localspec.config import LoadConfig, described
 from localspec.drafters.request import NONE
 from localspec.errors import LocalspecError
 from localspec.models.names import Library
 from localspec.pipeline.efforts import LEVELS
 from localspec.reporting import counted
+from localspec.sampling import OTHER_NAMES, SETTING_NAMES, allowed_values, checked
 from localspec.ui.live.reply_view import ReplyView
 from localspec.ui.live.summary import statistics_table
 from localspec.ui.terminal.console import plain
@@ -20,7 +21,8 @@ from localspec.ui.terminal.reporter import TerminalReporter
 
 # Ollama writes "/set parameter top_k 20".
 _SETTING = re.compile(r"(?:parameters?(?:\s+|\Z))?([^\s=]*)[\s=]*(.*)", re.DOTALL | re.IGNORECASE)
-_SHORTEST_CONTEXT = 32
+DEFAULT = "default"
+_SHORTEST_CONTEXT = described(LoadConfig)["ctx"][1].ge
 
 
 class SettingCommands:
@@ -31,7 +33,7 @@ class SettingCommands:
                 self._set,
                 "[NAME VALUE]",
                 "Show the settings, or change one",
-                lambda: (*NAMES, "ctx"),
+                lambda: (*SETTING_NAMES, "ctx"),
             ),
             "/system": Command(
                 self._system, "[TEXT|off]", "Show, set or remove the system message"
@@ -66,7 +68,7 @@ class SettingCommands:
         assert found is not None
         match found[1].lower(), found[2]:
             case "", _:
-                self._show(*NAMES, "ctx")
+                self._show(*SETTING_NAMES, "ctx")
             case "system", value:
                 self._system(value)
             case "think" | "nothink" as switch, level:
@@ -74,21 +76,31 @@ class SettingCommands:
             case "ctx" | "num_ctx", value:
                 self._resize(value)
             case name, value:
+                name = _setting_name(name)
                 if value:
-                    self._chat.change(self._chat.settings.changed(setting_name(name), split(value)))
-                self._show(setting_name(name))
+                    self._change(name, split(value))
+                self._show(name)
+
+    def _change(self, name: str, words: list[str]) -> None:
+        """The word "default" takes the choice back."""
+        settings = {key: it for key, it in self._chat.session.settings.items() if key != name}
+        if (typed := " ".join(words)).lower() != DEFAULT:
+            value = words if name == "stop" else _as_json_number(typed.lower())
+            if not (chosen := checked({name: value}, lambda name: None)):
+                fix = f"Give {allowed_values(name)}, or {DEFAULT}."
+                raise LocalspecError(f'"{typed}" is no value for {name}.', fix)
+            settings |= chosen
+        self._chat.change(settings)
 
     def _show(self, *names: str) -> None:
-        settings, pair, table = self._chat.settings, self._chat.pair, Table.grid(padding=(0, 2))
-        values = vars(settings.request_for(pair.target).sampling) | {"ctx": pair.config.ctx}
+        llm, chosen = self._chat.llm, self._chat.session.settings
+        settings, table = llm.processor.settings(chosen), Table.grid(padding=(0, 2))
+        stops = " ".join(map(repr, settings.stop)) or None
+        values = vars(settings) | {"stop": stops, "ctx": llm.model.context}
         for name in names:
-            chosen = getattr(settings, name, values.get(name))
-            value = " ".join(map(repr, settings.stop)) or None if name == "stop" else chosen
-            shown = values.get(name) if value is None else value
-            note = f"({DEFAULT})" if value is None and shown is not None else ""
-            table.add_row(
-                name, plain(DEFAULT if shown is None else str(shown), "bold"), plain(note, "dim")
-            )
+            is_default = name not in (*chosen, "ctx") and values[name] is not None
+            value = plain(DEFAULT if values[name] is None else str(values[name]), "bold")
+            table.add_row(name, value, plain(f"({DEFAULT})" if is_default else "", "dim"))
         self._reporter.console.print(table)
 
     def _resize(self, value: str) -> None:
@@ -97,7 +109,7 @@ class SettingCommands:
             if not re.fullmatch("[0-9]{1,9}", digits) or int(digits) < _SHORTEST_CONTEXT:
                 fix = f"Give a number of tokens, from {_SHORTEST_CONTEXT}."
                 raise LocalspecError(f'"{value}" is no value for ctx.', fix)
-            self._chat.resize(int(digits))
+            self._chat.llm.reload(ctx=int(digits))
         self._show("ctx")
 
     def _system(self, text: str) -> None:
@@ -109,14 +121,15 @@ class SettingCommands:
 
     def _reasoning(self, level: str) -> None:
         if level:
-            self._chat.change(self._chat.settings.changed("reasoning", [level]))
-        self._say(f"Reasoning: {self._chat.settings.reasoning or 'as the template has it'}.")
+            self._change("reasoning", [level])
+        now = self._chat.llm.processor.settings(self._chat.session.settings).reasoning
+        self._say(f"Reasoning: {now or 'as the template has it'}.")
 
     def _model(self, name: str) -> None:
         if name:
             self._chat.switch_model(unquote(name))
             self._chat.remember_pair()
-            self._chat.session.recall_saved_chats()
+            self._chat.recall_saved_chats()
         self._say(self.describe_model())
         if not name and (models := _models_here()):
             self._say(f"On this machine: {', '.join(models)}")
@@ -147,13 +160,26 @@ class SettingCommands:
         self._say(f"{pair.target.name} on {pair.backend}. {self._drafting()}")
         if chat.session.statistics:
             self._reporter.console.print(statistics_table(chat.session.statistics))
-        used, forgotten = len(chat.session.next_prompt()), chat.conversation.forgotten
+        used, forgotten = len(chat.next_prompt()), chat.conversation.forgotten
         dropped = f", with the oldest {counted(forgotten, 'turn')} dropped" * bool(forgotten)
         self._say(f"Context: about {used:,} of {pair.config.ctx:,} tokens{dropped}.")
 
     def _tint(self, _: str) -> None:
         self._view.toggle_tint()
         self._say(f"Tint is {'on' if self._view.tinted else 'off'}.")
+
+
+def _setting_name(typed: str) -> str:
+    name = typed.lower().lstrip("-").replace("-", "_")
+    if (name := OTHER_NAMES.get(name, name)) not in SETTING_NAMES:
+        fix = f"There are {', '.join(SETTING_NAMES)} and ctx."
+        raise LocalspecError(f"{typed} is not a setting.", fix)
+    return name
+
+
+def _as_json_number(text: str) -> str:
+    """People write .5 and 0,5."""
+    return re.sub(r"^(-?)\.", r"\g<1>0.", re.sub(r"^(-?\d*),(\d\d?)$", r"\1.\2", text))
 
 
 def _models_here() -> list[str]:

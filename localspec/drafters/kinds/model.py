@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-from localspec.drafters.spec import BuiltDrafter, DraftCost, DrafterSpec, Host, RelativeTime
+from localspec.drafters.spec import BuiltDrafter, DraftCost, DrafterHost, DrafterSpec, RelativeTime
 from localspec.drafters.translation import Spellings, TranslatingDrafter, Translation, WithoutImages
 from localspec.drafters.vocabulary import MAX_DIFFERING_SHARE, Kinship, kinship
 from localspec.engine.costs.cost_model import CostModel, FixedCostModel
@@ -51,7 +51,7 @@ class ModelSpec(DrafterSpec):
     def cost(self, target: ModelInfo, relative_time: RelativeTime) -> DraftCost:
         return DraftCost(relative_time(self.info))
 
-    def build(self, name: str, host: Host) -> list[BuiltDrafter]:
+    def build(self, name: str, host: DrafterHost) -> list[BuiltDrafter]:
         context = host.open_model(self.info)
         costs = host.cost_model(self.info, context.slots[0])
         # A GPU takes full batches faster than those that were timed, which covers attention.

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from localspec.engine.sampling.grammar import Constraint
 from localspec.engine.sampling.noise import Noise
-from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.truncation import NEAR_TOP, Truncation, checked_score, likeliest
 from localspec.runtime.batches.image_tokens import FIRST_IMAGE_TOKEN
 from localspec.runtime.batches.scores import Logits, Scores, whole_row
+from localspec.sampling import Sampling
 
 _GREEDY_SHORTLIST = 40  # A greedy proposal's confidence is its share among so many tokens.
 S = TypeVar("S", bound=Scores)
@@ -71,8 +71,8 @@ class Sampler:
             self._adjust(scores, tokens, draft, constraint), position, alternatives
         )
 
-    def margin(self, logits: Logits, position: int) -> float:
-        logits = self._adjust(logits, (), (), self.constraint)
+    def margin(self, logits: Logits, tokens: Sequence[int]) -> float:
+        logits, position = self._adjust(logits, tokens, (), self.constraint), len(tokens)
         cut = Truncation(logits, self._settings)
         kept = [token for place, token in enumerate(cut.ids) if cut.keeps(place)]
         kept = list({*kept, self._sample(logits, position)})

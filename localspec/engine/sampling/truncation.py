@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from localspec.engine.sampling.noise import LEAST_NOISE, MOST_NOISE, Ids, Noise
-from localspec.engine.sampling.params import Sampling
 from localspec.errors import LocalspecError
 from localspec.runtime.batches.scores import Logits, Scores, Shortlist, whole_row
+from localspec.sampling import Sampling
 
 _HEAD, _LONGEST_HEAD = 256, 2048  # tokens, without a top-k and with one
 _WEIGHTLESS = 30.0  # Tokens so far behind the best add nothing to a sum of float32.

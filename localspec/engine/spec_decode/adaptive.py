@@ -20,14 +20,14 @@ from localspec.engine.spec_decode.drafter import (
     NeuralDrafter,
 )
 from localspec.engine.spec_decode.drafter_state import DrafterState, DrafterStats
-from localspec.engine.spec_decode.free_drafter import GRAMMAR, FreeDrafter
 from localspec.engine.spec_decode.loss_limit import LossLimit
+from localspec.engine.spec_decode.model_free import GRAMMAR, ModelFreeDrafter
 from localspec.engine.spec_decode.objective import DraftEstimate, DraftObjective
 from localspec.engine.spec_decode.policy import StepBudget
 from localspec.engine.spec_decode.reply_lengths import ReplyLengths
 from localspec.engine.spec_decode.rollback import RollbackCosts, VerifyCost
 
-# A shared batch may have a spare row, so it is offered even the free tokens that are this likely.
+# A shared batch may have a spare row, so it gets even the model-free tokens that are this likely.
 _SPARE_ROW_PROBABILITY = 0.2
 
 
@@ -50,7 +50,7 @@ class AdaptivePolicy:
         """`stats` has an entry for each drafter's name, which the policy keeps up to date."""
         self.costs = costs
         self._speedup, self._rollback = SpeedupTracker(costs), RollbackCosts(costs)
-        self._free = FreeDrafter(lookup)
+        self._model_free = ModelFreeDrafter(lookup)
         self._stats = {GRAMMAR: DrafterStats(), **stats}
         self._states = [DrafterState(model, stats[model.name]) for model in models]
         self._prompt_length = self._generated = 0
@@ -61,7 +61,7 @@ class AdaptivePolicy:
         self._unlearned: list[
             Callable[[], None]
         ] = []  # What steps have shown waits for `activate`.
-        self._unused_odds: list[float] = []  # of the free tokens that could follow the draft
+        self._unused_odds: list[float] = []  # of the model-free tokens that could follow the draft
         self.propose_seconds = 0.0
         """The drafters expected this step's proposals to take so long."""
 
@@ -69,7 +69,9 @@ class AdaptivePolicy:
     def pauses(self) -> dict[str, str]:
         """Say for each drafter what most often kept it from drafting in this reply."""
         counts = {state.drafter.name: state.pauses for state in self._states if state.pauses}
-        return self._free.pauses | {name: it.most_common(1)[0][0] for name, it in counts.items()}
+        return self._model_free.pauses | {
+            name: it.most_common(1)[0][0] for name, it in counts.items()
+        }
 
     def start(self, tokens: Sequence[int], sampler: Sampler, request: Request, cached: int) -> None:
         self._learn()
@@ -79,7 +81,7 @@ class AdaptivePolicy:
         self._speedup.restart()
         for stats in self._stats.values():
             stats.acceptance.forget_recent()
-        self._free.start(tokens, sampler, request)
+        self._model_free.start(tokens, sampler, request)
         prefill = self.costs.seconds(len(tokens) - cached, (len(tokens) + cached) // 2)
         self._limit = LossLimit(prefill)
         for state in self._states:
@@ -87,7 +89,7 @@ class AdaptivePolicy:
 
     def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
         self._learn()
-        self._free.index(tokens)
+        self._model_free.index(tokens)
         if not self._states:
             return ()
         self._generated = len(tokens) - self._prompt_length
@@ -225,19 +227,19 @@ class AdaptivePolicy:
         *,
         is_batched: bool,
     ) -> list[DraftToken]:
-        """Extend the draft with free tokens or with a model's, or return nothing to end it."""
+        """Extend the draft with model-free tokens or a model's, or return nothing to end it."""
         position, limit = estimate.length, objective.max_draft_length - estimate.length
         self._unused_odds = []
         if limit == 0:
             return []
         draft = [each.proposal.token for each in self._draft]
-        free = self._free.propose(tokens, draft, limit)
-        odds = [self._probability(proposal) for proposal in free]
+        copied = self._model_free.propose(tokens, draft, limit)
+        odds = [self._probability(proposal) for proposal in copied]
         self._unused_odds = odds
-        with_free = objective.extended(estimate, odds) if odds else estimate
-        best, num_free, model = with_free.value, with_free.best_length - position, None
+        with_copied = objective.extended(estimate, odds) if odds else estimate
+        best, num_copied, model = with_copied.value, with_copied.best_length - position, None
 
-        # Each model may propose now, or after one free token. A probe goes before all else.
+        # Each model may propose now, or after one model-free token. A probe goes before all else.
         for state in self._states:
             if state.probing and position == 0:
                 model = state.drafter
@@ -248,26 +250,26 @@ class AdaptivePolicy:
             forecast = _beside_lookup(state.forecast, odds[0]) if odds else state.forecast
             if (value := objective.of_proposing(estimate, forecast, cost)) > best:
                 best, model = value, state.drafter
-            if not free:
+            if not copied:
                 continue
             after_one = objective.extended(estimate, odds[:1])
-            cost = state.drafter.propose_cost(len(tokens), [*draft, free[0].token])
+            cost = state.drafter.propose_cost(len(tokens), [*draft, copied[0].token])
             if (value := objective.of_proposing(after_one, state.forecast, cost)) > best:
-                best, num_free, model = value, 1, None
+                best, num_copied, model = value, 1, None
 
         if model is None:
             spare = estimate.best_rows - 1 - position  # These rows would otherwise be padding.
-            if is_batched and not num_free:
+            if is_batched and not num_copied:
                 survivals = (estimate.survival * each for each in accumulate(odds, mul))
                 spare = sum(each >= _SPARE_ROW_PROBABILITY for each in survivals)
-            proposals = free[: max(num_free, spare, 0)]
-            self._proposals += enumerate(proposals or free[:1], position)
+            proposals = copied[: max(num_copied, spare, 0)]
+            self._proposals += enumerate(proposals or copied[:1], position)
             return proposals
         self.propose_seconds += model.propose_cost(len(tokens), draft).first_seconds
         proposals = model.propose(tokens, draft, limit)
-        if proposals and free and proposals[0].token == free[0].token:
+        if proposals and copied and proposals[0].token == copied[0].token:
             proposals[0] = proposals[0]._replace(lookup_agrees=True)
-        self._proposals += [*enumerate(free[:1], position), *enumerate(proposals, position)]
+        self._proposals += [*enumerate(copied[:1], position), *enumerate(proposals, position)]
         return proposals
 
     def _ranked(self, budget: StepBudget) -> list[Candidate]:

@@ -8,9 +8,11 @@ from localspec.engine.costs.speedup import SpeedupTracker
 from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.drafter import Candidate, Draft, DraftToken, Lookup, NeuralDrafter
-from localspec.engine.spec_decode.free_drafter import FreeDrafter
+from localspec.engine.spec_decode.model_free import ModelFreeDrafter
 
-_TRUSTED_LOOKUP = 0.7  # A draft model is right about this often, so a surer free token goes first.
+_TRUSTED_LOOKUP = (
+    0.7  # A draft model is right about this often, so a surer model-free token goes first.
+)
 
 
 class BatchShare(NamedTuple):
@@ -76,17 +78,17 @@ class FixedPolicy:
         costs: CostModel | None = None,
     ) -> None:
         self._length = length
-        self._free = FreeDrafter(lookup)
+        self._model_free = ModelFreeDrafter(lookup)
         self._models = models
         self.costs = costs
 
     def start(self, tokens: Sequence[int], sampler: Sampler, request: Request, cached: int) -> None:
-        self._free.start(tokens, sampler, request)
+        self._model_free.start(tokens, sampler, request)
         for drafter in self._models:
             drafter.start(tokens, sampler)
 
     def activate(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[NeuralDrafter]:
-        self._free.index(tokens)
+        self._model_free.index(tokens)
         return [model for model in self._models if model.reaches(len(tokens))][:1]
 
     def draft(self, tokens: Sequence[int], budget: StepBudget) -> Draft:
@@ -109,7 +111,7 @@ class FixedPolicy:
             self.costs.observe(timing.rows, timing.depth, timing.target_seconds, timing.replayed)
 
     def _propose(self, tokens: Sequence[int], draft: list[int], limit: int) -> list[DraftToken]:
-        copied = self._free.propose(tokens, draft, limit)
+        copied = self._model_free.propose(tokens, draft, limit)
         if copied and copied[0].confidence >= _TRUSTED_LOOKUP:
             return copied
         proposals = (model.propose(tokens, draft, limit) for model in self._models)

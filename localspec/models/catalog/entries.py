@@ -4,6 +4,7 @@ import difflib
 import functools
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -18,18 +19,17 @@ from localspec.models.gguf.filenames import DEFAULT_QUANTS, quant_spellings
 from localspec.models.gguf.head_kinds import HeadKind
 from localspec.models.gguf.shape import Amount, Record, Shape
 from localspec.reporting import GIB
+from localspec.sampling import SETTING_NAMES, ReplySettings
 from localspec.store.home import home
 from localspec.store.stamps import Stamp
 
 _Repo = Annotated[str, Meta(pattern=r"^\w[\w.-]*/\w[\w.-]*$")]
 _Month = Annotated[str, Meta(pattern=r"^\d{4}-(0[1-9]|1[0-2])(-\d\d)?$")]
-_Share = Annotated[float, Meta(ge=0, le=1)]
-_Penalty = Annotated[float, Meta(ge=-100, le=100)]
 _ACTIVE_SIZE, _SIZE = re.compile(r"-a\d+b$"), re.compile(r"-e?[\d.]+[bm](-a\d+b)?$")
 _USUAL_BILLIONS = 8
 
 
-class Source(Record, frozen=True):
+class ModelSource(Record, frozen=True):
     repo: _Repo
     format: Literal["gguf", "safetensors"] = "gguf"
     pretokenizer: str = ""
@@ -50,17 +50,6 @@ class Head(Record, frozen=True):
         return f"{self.repo}:{self.file}" if self.file else self.kind
 
 
-class SamplingAdvice(Record, frozen=True):
-    temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
-    top_k: Annotated[int, Meta(ge=0)] | None = None
-    top_p: _Share | None = None
-    min_p: _Share | None = None
-    repeat_penalty: Annotated[float, Meta(ge=0.01, le=100)] | None = None
-    repeat_last_n: Annotated[int, Meta(ge=0)] | None = None
-    presence_penalty: _Penalty | None = None
-    frequency_penalty: _Penalty | None = None
-
-
 class ListedProjector(Record, frozen=True):
     gib: Amount
     causal: bool = True
@@ -69,7 +58,7 @@ class ListedProjector(Record, frozen=True):
 
 class Entry(Record, frozen=True):
     name: str
-    sources: tuple[Source, ...] = ()
+    sources: tuple[ModelSource, ...] = ()
     path: str = ""
     title: str = ""
     license: str = "unknown"
@@ -85,7 +74,7 @@ class Entry(Record, frozen=True):
     shape: Shape | None = None
     projector: ListedProjector | None = None
     system: str | None = None
-    sampling: SamplingAdvice = SamplingAdvice()
+    sampling: dict[str, Any] = msgspec.field(default_factory=dict)
     load: dict[str, Any] = msgspec.field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -109,7 +98,7 @@ class Entry(Record, frozen=True):
         spellings = quant_spellings(quant) if quant else (*DEFAULT_QUANTS, *sizes)
         return next((each for each in spellings if each in sizes), quant)
 
-    def sources_for(self, quant: str | None) -> list[Source]:
+    def sources_for(self, quant: str | None) -> list[ModelSource]:
         """A GGUF source that is known to lack the quant goes last."""
         return sorted(
             self.sources,
@@ -153,7 +142,7 @@ class Catalog:
         }
         return sorted(sizes, key=lambda name: abs(math.log(sizes[name] / _USUAL_BILLIONS)))
 
-    def find_repo(self, repo: str) -> tuple[Entry, Source] | None:
+    def find_repo(self, repo: str) -> tuple[Entry, ModelSource] | None:
         for entry in self.entries.values():
             for source in entry.sources:
                 if source.repo.lower() == repo.lower():
@@ -192,7 +181,8 @@ def _load(files: Stamp) -> Catalog:
             tables[name] = _overridden(tables.get(name, {}), fields)
             try:
                 entries[name] = msgspec.convert(tables[name] | {"name": name}, Entry, strict=False)
-                _check_load(entries[name].load)
+                _check("load", entries[name].load, LoadConfig, PRESET_FIELDS)
+                _check("sampling", entries[name].sampling, ReplySettings, SETTING_NAMES)
             except msgspec.ValidationError as error:
                 raise file.complaint(error, name) from None
         starter = file.starter or starter
@@ -202,13 +192,15 @@ def _load(files: Stamp) -> Catalog:
     return Catalog(starter, entries)
 
 
-def _check_load(settings: dict[str, Any]) -> None:
-    if unknown := sorted(settings.keys() - PRESET_FIELDS):
-        raise msgspec.ValidationError(f"Object contains unknown field `{unknown[0]}` - at `$.load`")
+def _check(table: str, values: dict[str, Any], record: type, names: Collection[str]) -> None:
+    if unknown := sorted(values.keys() - names):
+        raise msgspec.ValidationError(
+            f"Object contains unknown field `{unknown[0]}` - at `$.{table}`"
+        )
     try:
-        LoadConfig().with_flags(**settings)
+        msgspec.convert(values, record, strict=record is LoadConfig)
     except msgspec.ValidationError as error:
-        raise msgspec.ValidationError(str(error).replace("`$.", "`$.load.")) from None
+        raise msgspec.ValidationError(str(error).replace("`$.", f"`$.{table}.")) from None
 
 
 def _overridden(table: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:

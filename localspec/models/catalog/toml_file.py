@@ -20,6 +20,7 @@ _NAME = re.compile(r"\w[\w.+-]*")
 _CASELESS_VALUES = {
     "quant": str.upper,
     **dict.fromkeys(("format", "kind", "status", "kv_type", "images", "draft_device"), str.lower),
+    "reasoning": str.lower,
 }
 # The parser's time and memory grow with the square of a dotted key's length.
 _MOST_BYTES, _MOST_PARTS = 2**20, 16

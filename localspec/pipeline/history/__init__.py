@@ -1,1 +1,1 @@
-"""This package mends what clients send until a template can show it. Start with arranger.py."""
+"""This package mends what clients send until a template can show it. Start with adapter.py."""

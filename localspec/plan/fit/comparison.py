@@ -9,8 +9,6 @@ from localspec.drafters.resolve import DraftAccess, general_draft, resolve_draft
 from localspec.models.gguf.weights import quant_bits
 from localspec.models.info import find_model_info, quant_is_open
 from localspec.models.names import NamedModel, resolve
-from localspec.plan.context_length import with_longest_context
-from localspec.plan.expert_cache import with_expert_cache
 from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.load_plan import LoadPlan
@@ -18,6 +16,7 @@ from localspec.plan.memory.sizer import BufferSizer
 from localspec.plan.messages import warn_of_short_training
 from localspec.plan.own_drafts import with_draft_on_disk
 from localspec.plan.planner import PlanEstimate, Planner
+from localspec.plan.spare import with_expert_cache, with_longest_context
 from localspec.reporting import Reporter
 
 _MOST_USEFUL_BITS = 8

@@ -82,9 +82,7 @@ def _projector_flags(plan: LoadPlan) -> list[object]:
     if not (plan.projector and plan.reads_images):
         return ["--no-mmproj"] if plan.target.entry and plan.target.entry.projector else []
     words: list[object] = ["--mmproj", path] if (path := plan.projector.path) else []
-    return words + ["--no-mmproj-offload"] * (
-        plan.config.images == "cpu" and bool(plan.machine.gpus)
-    )
+    return [*words, "--no-mmproj-offload"] if plan.reads_images_beside_gpu else words
 
 
 def _vllm(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:

@@ -9,7 +9,7 @@ from localspec.config import Placement
 from localspec.models.gguf.shape import Shape
 from localspec.models.gguf.weights import Weights
 from localspec.models.info import ModelInfo
-from localspec.models.projector import Projector
+from localspec.models.projector import ProjectorInfo
 from localspec.plan.hardware.machine import METAL, RPC, Gpu, Machine
 from localspec.plan.memory.buffers import BYTES_PER_VALUE, FLOAT
 from localspec.reporting import MIB
@@ -225,7 +225,7 @@ def with_taps(
 
 
 def with_projector(
-    footprint: Footprint, projector: Projector, gpu: int | None, machine: Machine
+    footprint: Footprint, projector: ProjectorInfo, gpu: int | None, machine: Machine
 ) -> Footprint:
     """Without a `gpu` it runs on the CPU. Attention is taken to keep no scores."""
     graph = FLOAT * projector.patches * (8 * projector.width + 2 * projector.feed_forward)

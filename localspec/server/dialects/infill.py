@@ -9,12 +9,12 @@ from localspec.pipeline.infill import Infill
 from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
 from localspec.server.dialects.openai.completions import CompletionOptions
-from localspec.server.dialects.options import Host
+from localspec.server.dialects.options import ServerState
 from localspec.server.dialects.parsing import Json
-from localspec.server.dialects.writer import Answer, Part, Writer, event
+from localspec.server.dialects.writer import Answer, Chunk, Writer, event
 
 
-class _File(Struct):
+class _ExtraFile(Struct):
     text: str
     filename: str = "tmp"
 
@@ -24,18 +24,18 @@ class InfillBody(CompletionOptions, kw_only=True):
     input_suffix: str
     prompt: str = ""
     """This is the line of the cursor, up to it."""
-    input_extra: list[_File] = field(default_factory=list)
+    input_extra: list[_ExtraFile] = field(default_factory=list)
     n_indent: int = 0
     t_max_predict_ms: Annotated[float, Meta(le=1e12)] = 0
     samplers: list[str] = field(default_factory=list)
     response_fields: list[str] = field(default_factory=list)
 
-    def to_request(self, host: Host) -> ChatRequest:
+    def to_request(self, server: ServerState) -> ChatRequest:
         fields = self.common()
         if "infill" in self.samplers and self.choices == 1:  # The plugins want the likeliest code.
-            fields["sampling"].setdefault("temperature", 0)
+            fields["settings"].setdefault("temperature", 0)
         if self.n_predict == 0:  # They send this to have the other files prefilled.
-            fields["max_tokens"] = 1
+            fields["settings"]["max_tokens"] = 1
         infill = Infill(
             prefix=self.input_prefix + self.prompt,
             suffix=self.input_suffix,
@@ -45,8 +45,8 @@ class InfillBody(CompletionOptions, kw_only=True):
         )
         return ChatRequest(infill=infill, **fields)
 
-    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
-        return _InfillWriter(host.model, self, is_shortened=prepared.is_shortened)
+    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
+        return _InfillWriter(server.model, self, is_shortened=prepared.is_shortened)
 
 
 class _InfillWriter(Writer):
@@ -60,7 +60,7 @@ class _InfillWriter(Writer):
         records = [self._last(index, each, each.text) for index, each in answers]
         return records if answer.others else records[0]
 
-    def part(self, part: Part) -> Iterator[str]:
+    def part(self, part: Chunk) -> Iterator[str]:
         for piece in () if self._is_silent else part.runs:
             yield event({"index": part.choice, "content": piece.text, "stop": False})
 

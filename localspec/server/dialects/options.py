@@ -8,14 +8,12 @@ from msgspec import Meta, Struct, field
 from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
 from localspec.runtime.vocabulary import Vocabulary
+from localspec.sampling import OTHER_NAMES, SAMPLING_NAMES, checked, from_llama_cpp
 from localspec.server.dialects.parsing import Json, convert, load_json
 from localspec.server.dialects.response_store import StoredResponses
 from localspec.server.dialects.writer import Writer
 from localspec.server.failures import ApiError, unsupported
 from localspec.server.observer import shown
-
-_Share = Annotated[float, Meta(ge=0, le=1)]
-_Penalty = Annotated[float, Meta(ge=-100, le=100)]
 
 # Options that would change the answer, each with the values at which it would not.
 _NEUTRAL: dict[str, Sequence[object]] = {
@@ -57,7 +55,7 @@ _HARMLESS = {
 }
 
 
-class Host(NamedTuple):
+class ServerState(NamedTuple):
     """This is what a dialect may use beyond the request."""
 
     model: str
@@ -84,16 +82,8 @@ class ReplyBody(Body, kw_only=True):
     """All dialects take these options. The others are llama-server's, and vLLM's salt."""
 
     stream: bool = False
-    temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
-    top_k: Annotated[int, Meta(ge=-1)] | None = None
-    top_p: _Share | None = None
-    min_p: _Share | None = None
-    repeat_penalty: Annotated[float, Meta(ge=0.01, le=100)] | None = None
-    repetition_penalty: Annotated[float, Meta(ge=0.01, le=100)] | None = None
-    presence_penalty: _Penalty | None = None
-    frequency_penalty: _Penalty | None = None
-    repeat_last_n: Annotated[int, Meta(ge=-1)] | None = None
-    seed: int | None = None
+    sampling: Json = field(default_factory=dict)
+    """`read_body` gathers these from the top of the request."""
     ignore_eos: bool = False
     cache_prompt: bool = True
     cache_salt: Annotated[str, Meta(max_length=1024)] = ""
@@ -103,26 +93,20 @@ class ReplyBody(Body, kw_only=True):
     def choices(self) -> int:
         return 1
 
-    def to_request(self, host: Host) -> ChatRequest:
+    def to_request(self, server: ServerState) -> ChatRequest:
         raise NotImplementedError
 
-    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
+    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
         raise NotImplementedError
+
+    def settings(self) -> Json:
+        """Return the other `ReplySettings`, for which each dialect has its own fields."""
+        return {}
 
     def common(self) -> Json:
-        sampling = {
-            "temperature": self.temperature,
-            "top_k": self.top_k and max(0, self.top_k),
-            "top_p": self.top_p,
-            "min_p": self.min_p,
-            "repeat_penalty": self.repeat_penalty or self.repetition_penalty,
-            "presence_penalty": self.presence_penalty,
-            "frequency_penalty": self.frequency_penalty,
-            "repeat_last_n": 2**31 if self.repeat_last_n == -1 else self.repeat_last_n,
-            "seed": None if self.seed == -1 else self.seed,
-        }
+        own = {name: it for name, it in self.settings().items() if it not in (None, [])}
         return {
-            "sampling": {name: value for name, value in sampling.items() if value is not None},
+            "settings": self.sampling | own,
             "ignore_eos": self.ignore_eos,
             "reuse_cache": self.cache_prompt,
             "cache_salt": self.cache_salt,
@@ -139,6 +123,11 @@ def read_body(data: bytes, kind: type[B], notice: Callable[[str], None]) -> B:
         message = "The request's body is not a JSON object."
         raise ApiError(400, message, logged=message)
     given = {name: value for name, value in kind.flattened(body).items() if value is not None}
+    if issubclass(kind, ReplyBody):
+        names = (name for name in (*OTHER_NAMES, *SAMPLING_NAMES) if name in given)
+        ours = {name: OTHER_NAMES.get(name, name) for name in names}
+        sampling = {own: given.pop(name) for name, own in ours.items() if own in SAMPLING_NAMES}
+        given["sampling"] = checked(from_llama_cpp(sampling))
     for name in sorted(given.keys() - set(kind.__struct_fields__) - _HARMLESS):
         if name not in _NEUTRAL:
             notice(f"Ignoring the unknown option {shown(name)}.")

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, NamedTuple, NoReturn, TypeVar
 import msgspec
 from msgspec import Meta
 
-from localspec.pipeline.efforts import Level
 from localspec.pipeline.tools.tool import Tool
+from localspec.sampling import Level
 from localspec.server.failures import ApiError, invalid
 from localspec.server.observer import shown
 from localspec.store.records import MAX_NESTING, is_too_deep

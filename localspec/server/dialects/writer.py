@@ -15,7 +15,7 @@ from localspec.runtime.vocabulary import Vocabulary
 from localspec.server.failures import describe
 
 
-class Part(NamedTuple):
+class Chunk(NamedTuple):
     """This much of a reply goes into one chunk."""
 
     pieces: Sequence[Piece]
@@ -39,7 +39,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Answer:
-    parts: Sequence[Part]
+    parts: Sequence[Chunk]
     finished: Finished
     others: Sequence["Answer"] = ()
     """Where several choices were asked for, the first holds the rest."""
@@ -118,7 +118,7 @@ class Writer(ABC):
         return iter(())
 
     @abstractmethod
-    def part(self, part: Part) -> Iterator[str]: ...
+    def part(self, part: Chunk) -> Iterator[str]: ...
 
     @abstractmethod
     def closing(self, answer: Answer) -> Iterator[str]: ...

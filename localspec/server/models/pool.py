@@ -11,20 +11,21 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import psutil
 
 from localspec.errors import LocalspecError
-from localspec.llm.jobs import Worker
+from localspec.llm.jobs import Load, Worker
+from localspec.llm.llm import LLM
 from localspec.reporting import GIB
 from localspec.runtime.heap import return_free_pages
 from localspec.server.failures import ApiError, as_api_error, not_loadable, shutting_down
 from localspec.server.models.loading import Loader
-from localspec.server.models.registry import Offer
-from localspec.server.observer import Observer, ServerLoad
+from localspec.server.models.registry import ServedModel
+from localspec.server.observer import Observer
 
 _IDLE_SECONDS = 0.2  # between looks at whether to stop
 _KEEP_SECONDS = 600.0  # for a model other than the default
@@ -34,7 +35,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class _Lease:
-    offer: Offer
+    served: ServedModel
     worker: Future[Worker[Any, Any]] = field(default_factory=Future)
     is_announced: bool = False
 
@@ -42,7 +43,6 @@ class _Lease:
 @dataclass
 class _Resident:
     worker: Worker[Any, Any]
-    resources: ExitStack
     last_used: float
     keep_seconds: float
 
@@ -61,7 +61,7 @@ class ModelPool:
     ) -> None:
         self.loader, self._observer, self._clock = loader, observer, clock
         self._cache_ram, self._keep_seconds = cache_ram, keep_seconds
-        self._residents: dict[Offer, _Resident] = {}
+        self._residents: dict[ServedModel, _Resident] = {}
         self._leases: list[_Lease] = []
         self._lock, self._arrival = threading.RLock(), threading.Event()
         self._is_closed = False
@@ -72,19 +72,19 @@ class ModelPool:
 
     def __exit__(self, *_: object) -> None:
         while self._residents:
-            self._residents.popitem()[1].resources.close()
+            self._residents.popitem()[1].worker.close()
 
     @contextmanager
     def lease(
-        self, offer: Offer, keep_seconds: float | None = None
+        self, served: ServedModel, keep_seconds: float | None = None
     ) -> Iterator[Future[Worker[Any, Any]]]:
         """`keep_seconds` says how long the model stays after this use."""
-        lease, is_outdated = _Lease(offer), self.loader.is_outdated(offer)
+        lease, is_outdated = _Lease(served), self.loader.is_outdated(served)
         with self._lock:
             if self._is_closed:
                 raise shutting_down()
-            if offer in self._residents and not (is_outdated or self._waiting()):
-                lease.worker.set_result(self._residents[offer].worker)
+            if served in self._residents and not (is_outdated or self._waiting()):
+                lease.worker.set_result(self._residents[served].worker)
             self._leases.append(lease)
         if not lease.worker.done():
             self._arrival.set()
@@ -93,29 +93,29 @@ class ModelPool:
         finally:
             with self._lock:
                 self._leases.remove(lease)
-                self.keep(offer, keep_seconds)
+                self.keep(served, keep_seconds)
                 if self._waiting():
                     self._arrival.set()
 
-    def keep(self, offer: Offer, seconds: float | None) -> None:
+    def keep(self, served: ServedModel, seconds: float | None) -> None:
         with self._lock:
-            if resident := self._residents.get(offer):
+            if resident := self._residents.get(served):
                 resident.last_used = self._clock()
-                resident.keep_seconds = self._usual_keep(offer) if seconds is None else seconds
+                resident.keep_seconds = self._usual_keep(served) if seconds is None else seconds
 
     @property
-    def load(self) -> ServerLoad:
+    def load(self) -> Load:
         with self._lock:
             loads = [each.worker.load for each in self._residents.values()]
-            loads.append(ServerLoad(waiting=len(self._waiting())))
-        return ServerLoad(*map(sum, zip(*loads, strict=True)))
+            loads.append(Load(waiting=len(self._waiting())))
+        return Load(*map(sum, zip(*loads, strict=True)))
 
     @property
-    def seconds_left(self) -> dict[Offer, float]:
+    def seconds_left(self) -> dict[ServedModel, float]:
         """This says for each loaded model how long it stays if nothing uses it."""
         with self._lock:
             now, residents = self._clock(), self._residents.items()
-            return {offer: it.last_used + it.keep_seconds - now for offer, it in residents}
+            return {served: it.last_used + it.keep_seconds - now for served, it in residents}
 
     def work(self, until: Callable[[], bool]) -> None:
         was_busy = False
@@ -135,7 +135,7 @@ class ModelPool:
                 for lease in self._waiting():
                     lease.worker.set_exception(shutting_down())
             for resident in self._residents.values():
-                resident.worker.close()
+                resident.worker.refuse_jobs()
 
     def _step(self) -> bool:
         """The observer follows the first model that has anything to show."""
@@ -152,85 +152,80 @@ class ModelPool:
 
     def _grant_leases(self) -> None:
         for lease in self._waiting():
-            offer = lease.offer
+            served = lease.served
             if lease not in self._leases:  # Its client has left during an earlier load.
                 continue
             try:
-                if not self._drop_outdated(offer):
+                if not self._drop_outdated(served):
                     return
-                if offer not in self._residents:
+                if served not in self._residents:
                     if not lease.is_announced:
                         lease.is_announced = True
-                        self._observer.switching(f"A request asks for {offer.name}.")
-                    if not self._make_room(offer):
+                        self._observer.switching(f"A request asks for {served.name}.")
+                    if not self._make_room(served):
                         return
-                    self._start(offer)
-                lease.worker.set_result(self._residents[offer].worker)
+                    self._start(served)
+                lease.worker.set_result(self._residents[served].worker)
             except Exception as error:  # The other models go on.
                 _log.debug("A model could not be loaded.", exc_info=True)
-                lease.worker.set_exception(self._refusal(offer, error))
+                lease.worker.set_exception(self._refusal(served, error))
 
-    def _refusal(self, offer: Offer, error: Exception) -> ApiError:
+    def _refusal(self, served: ServedModel, error: Exception) -> ApiError:
         if not isinstance(error, LocalspecError):
             return as_api_error(error)
-        return not_loadable(offer.name, offer.model.path, error, self._observer.notice)
+        return not_loadable(served.name, served.model.path, error, self._observer.notice)
 
-    def _drop_outdated(self, wanted: Offer) -> bool:
+    def _drop_outdated(self, wanted: ServedModel) -> bool:
         """Return False while the old form of the wanted model still has replies to finish."""
-        for offer in (wanted, *(each for each in list(self._residents) if each != wanted)):
-            if self.loader.is_outdated(offer):
-                if offer in self._residents:
-                    self._unload(offer, "since it has changed on disk")
-                if offer not in self._residents:
-                    self.loader.forget(offer)
+        for served in (wanted, *(each for each in list(self._residents) if each != wanted)):
+            if self.loader.is_outdated(served):
+                if served in self._residents:
+                    self._unload(served, "since it has changed on disk")
+                if served not in self._residents:
+                    self.loader.forget(served)
         return not self.loader.is_outdated(wanted)
 
-    def _make_room(self, offer: Offer) -> bool:
+    def _make_room(self, served: ServedModel) -> bool:
         """Return False if the room is held by models that are still in use."""
         unused = sorted(filter(self._is_unused, self._residents), key=self._last_used)
-        if not self._fits(offer, self._residents.keys() - unused):
+        if not self._fits(served, self._residents.keys() - unused):
             return False
         for other in unused:
-            if not self._fits(offer, self._residents):
-                self._unload(other, f"to make room for {offer.name}")
-        if not self._fits(offer, self._residents):
+            if not self._fits(served, self._residents):
+                self._unload(other, f"to make room for {served.name}")
+        if not self._fits(served, self._residents):
             return False
-        needed, machine = self.loader.footprint(offer), self.loader.machine
+        needed, machine = self.loader.footprint(served), self.loader.machine
         on_own_gpu = machine.gpus and not machine.unified
         self._share_cache_ram(reserved=needed.ram + (0 if on_own_gpu else needed.total))
         return True
 
-    def _fits(self, offer: Offer, beside: Iterable[Offer]) -> bool:
+    def _fits(self, served: ServedModel, beside: Iterable[ServedModel]) -> bool:
         """Whether it fits alone was settled when it was planned."""
-        alone, others = self.loader.footprint(offer), [*map(self.loader.footprint, beside)]
+        alone, others = self.loader.footprint(served), [*map(self.loader.footprint, beside)]
         return not others or sum(others, alone).fits(self.loader.machine)
 
-    def _start(self, offer: Offer) -> None:
+    def _start(self, served: ServedModel) -> None:
         self._observer.switching("")
-        with ExitStack() as resources:
-            worker = self.loader.start(offer, resources)
-            worker.arrival = self._arrival
-            resident = _Resident(
-                worker, resources.pop_all(), self._clock(), self._usual_keep(offer)
-            )
+        worker = self.loader.start(served)
+        worker.arrival = self._arrival
         with self._lock:
-            self._residents[offer] = resident
+            self._residents[served] = _Resident(worker, self._clock(), self._usual_keep(served))
         self._share_cache_ram()
         self._observer.working_on(worker.model)
 
     def _unload_unused(self) -> None:
-        for offer, seconds in self.seconds_left.items():
-            if seconds <= 0 and not any(lease.offer == offer for lease in self._waiting()):
-                self._unload(offer, "since it is unused")
+        for served, seconds in self.seconds_left.items():
+            if seconds <= 0 and not any(lease.served == served for lease in self._waiting()):
+                self._unload(served, "since it is unused")
 
-    def _unload(self, offer: Offer, reason: str) -> None:
+    def _unload(self, served: ServedModel, reason: str) -> None:
         with self._lock:  # No lease may be granted between the look and the removal.
-            if not self._is_unused(offer):
+            if not self._is_unused(served):
                 return
-            resident = self._residents.pop(offer)
-        self._observer.switching(f"Unloading {offer.name}, {reason}.")
-        with resident.resources:
-            resident.worker.close()
+            resident = self._residents.pop(served)
+        self._observer.switching(f"Unloading {served.name}, {reason}.")
+        resident.worker.close()
         del resident
         gc.collect()  # An engine's parts point at each other, and hold its caches.
         return_free_pages()
@@ -240,20 +235,18 @@ class ModelPool:
         """`reserved` bytes of the free RAM are about to be taken."""
         free = psutil.virtual_memory().available + self.load.prompt_cache_bytes - reserved
         spare = min(_MOST_CACHE_RAM, max(0, int(_SHARE_OF_FREE_RAM * free)))
-        workers = [it.worker for offer, it in self._residents.items() if not offer.embeds]
-        for worker in workers:
-            worker.limit_cache(
-                (spare if self._cache_ram is None else self._cache_ram) // len(workers)
-            )
+        llms = [it.worker for it in self._residents.values() if isinstance(it.worker, LLM)]
+        for llm in llms:
+            llm.slots.limit((spare if self._cache_ram is None else self._cache_ram) // len(llms))
 
-    def _is_unused(self, offer: Offer) -> bool:
+    def _is_unused(self, served: ServedModel) -> bool:
         with self._lock:
-            return not any(each.offer == offer and each.worker.done() for each in self._leases)
+            return not any(each.served == served and each.worker.done() for each in self._leases)
 
-    def _last_used(self, offer: Offer) -> float:
-        return self._residents[offer].last_used
+    def _last_used(self, served: ServedModel) -> float:
+        return self._residents[served].last_used
 
-    def _usual_keep(self, offer: Offer) -> float:
+    def _usual_keep(self, served: ServedModel) -> float:
         if self._keep_seconds is not None:
             return self._keep_seconds
-        return math.inf if offer == self.loader.default else _KEEP_SECONDS
+        return math.inf if served == self.loader.default else _KEEP_SECONDS

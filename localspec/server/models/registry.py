@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Self
 
 from localspec.errors import LocalspecError
-from localspec.llm.jobs import fault
 from localspec.models.gguf.filenames import model_stem
 from localspec.models.gguf.local import LocalModel
 from localspec.models.info import quant_of
@@ -19,7 +18,7 @@ from localspec.models.projector import projector_of
 from localspec.models.reference import parse_name
 from localspec.pipeline.reasoning import BRACKETS
 from localspec.reporting import first_few
-from localspec.server.failures import ApiError, not_loadable
+from localspec.server.failures import ApiError, fault, not_loadable
 from localspec.server.observer import shown
 from localspec.store.stamps import Stamp
 
@@ -35,7 +34,7 @@ _MEANS_DEFAULT = re.compile(
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Offer:
+class ServedModel:
     """This holds what is told of a model, and none of its vocabulary."""
 
     model: NamedModel
@@ -57,7 +56,7 @@ class Offer:
 
     def __eq__(self, other: object) -> bool:
         """It stays the same model when its file is replaced."""
-        return isinstance(other, Offer) and other.model.reference == self.model.reference
+        return isinstance(other, ServedModel) and other.model.reference == self.model.reference
 
     def __hash__(self) -> int:
         return hash(self.model.reference)
@@ -92,24 +91,24 @@ class Offer:
         )
 
 
-class Offers:
+class ModelRegistry:
     def __init__(
         self, given: Sequence[NamedModel], notice: Callable[[str], None], *, falls_back: bool
     ) -> None:
         """The first of those that were `given` is the default. Their names never change."""
-        self._notice, self._falls_back, self._read = notice, falls_back, dict[str, Offer]()
+        self._notice, self._falls_back, self._read = notice, falls_back, dict[str, ServedModel]()
         self._given = _by_name(given, {}, Library())
         self.default_name = next(iter(self._given))
 
-    def all(self) -> list[Offer]:
+    def all(self) -> list[ServedModel]:
         """What has been pulled since the start is listed too."""
-        offers = []
+        readable = []
         for name, model in self._known(Library()).items():
             with suppress(LocalspecError, OSError):
-                offers.append(self.read(name, model))
-        return offers
+                readable.append(self.read(name, model))
+        return readable
 
-    def find(self, asked: str, *, embeds: bool | None = None) -> Offer:
+    def find(self, asked: str, *, embeds: bool | None = None) -> ServedModel:
         """`embeds` says which kind of model is needed, unless either will do."""
         found = self._named(name := asked.strip().lower())
         if not (found or _MEANS_DEFAULT.fullmatch(name)):
@@ -118,21 +117,23 @@ class Offers:
             self._notice(f"No model here is named {shown(asked)}, so {self.default_name} answers.")
         name, model = found or (self.default_name, self._given[self.default_name])
         try:
-            offer = self.read(name, model)
+            served = self.read(name, model)
         except (LocalspecError, OSError) as error:
             raise not_loadable(name, model.path, error, self._notice) from None
-        if embeds and not (found or offer.embeds):  # Of several, none is picked on a guess.
+        if embeds and not (found or served.embeds):  # Of several, none is picked on a guess.
             others = [each for each in self.all() if each.embeds]
             others = [each for each in others if each.name in self._given][:1] or others
-            offer = others[0] if len(others) == 1 else offer
-        if embeds not in (None, offer.embeds):
-            raise self._refusal(400, f"{offer.name} is {'no' if embeds else 'an'} embedding model.")
-        return offer
+            served = others[0] if len(others) == 1 else served
+        if embeds not in (None, served.embeds):
+            raise self._refusal(
+                400, f"{served.name} is {'no' if embeds else 'an'} embedding model."
+            )
+        return served
 
-    def read(self, name: str, model: NamedModel, files: LocalModel | None = None) -> Offer:
+    def read(self, name: str, model: NamedModel, files: LocalModel | None = None) -> ServedModel:
         old = self._read.get(name)
         if not (old and old.model == model and old.stamp.is_current):
-            self._read[name] = Offer.of(model, files or model.open(may_embed=True), name)
+            self._read[name] = ServedModel.of(model, files or model.open(may_embed=True), name)
         return self._read[name]
 
     def _known(self, library: Library) -> dict[str, NamedModel]:

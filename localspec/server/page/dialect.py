@@ -6,8 +6,8 @@ from dataclasses import replace
 from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
 from localspec.server.dialects.openai.chat import ChatBody
-from localspec.server.dialects.options import Host
-from localspec.server.dialects.writer import Answer, Part, Writer, json_line
+from localspec.server.dialects.options import ServerState
+from localspec.server.dialects.writer import Answer, Chunk, Writer, json_line
 from localspec.server.failures import describe
 from localspec.server.page.activity import figures_of
 
@@ -15,11 +15,11 @@ from localspec.server.page.activity import figures_of
 class PageBody(ChatBody, kw_only=True):
     stream: bool = True
 
-    def to_request(self, host: Host) -> ChatRequest:
-        return replace(super().to_request(host), may_forget=True)
+    def to_request(self, server: ServerState) -> ChatRequest:
+        return replace(super().to_request(server), may_forget=True)
 
-    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
-        return _PageWriter(host, prepared)
+    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
+        return _PageWriter(server, prepared)
 
 
 class _PageWriter(Writer):
@@ -27,14 +27,14 @@ class _PageWriter(Writer):
 
     media_type = "application/x-ndjson"
 
-    def __init__(self, host: Host, prepared: PreparedRequest) -> None:
-        super().__init__(host.model)
+    def __init__(self, server: ServerState, prepared: PreparedRequest) -> None:
+        super().__init__(server.model)
         self._is_shortened = prepared.is_shortened
 
     def whole(self, answer: Answer) -> object:
-        return _pieces(Part(answer.pieces)) | self._ending(answer)
+        return _pieces(Chunk(answer.pieces)) | self._ending(answer)
 
-    def part(self, part: Part) -> Iterator[str]:
+    def part(self, part: Chunk) -> Iterator[str]:
         yield json_line(_pieces(part) | {"figures": figures_of(part.so_far)})
 
     def closing(self, answer: Answer) -> Iterator[str]:
@@ -51,7 +51,7 @@ class _PageWriter(Writer):
         return {"done": True, "figures": figures, "limit": limit, "shortened": self._is_shortened}
 
 
-def _pieces(part: Part) -> dict[str, object]:
+def _pieces(part: Chunk) -> dict[str, object]:
     said = (piece for piece in part.pieces if piece.text)
     return {
         "pieces": [

@@ -17,7 +17,7 @@ _JUMPING_SHARE, _LONGEST_JUMP = 0.25, 16384
 
 
 @dataclass(frozen=True)
-class Batch:
+class TrainingBatch:
     states: Tensor  # [row, 3 * target width]
     tokens: Tensor
     positions: Tensor
@@ -32,7 +32,7 @@ def make_batch(
     texts: Sequence[tuple[Rows, int]],
     device: torch.device,
     random: np.random.Generator | None = None,
-) -> Batch:
+) -> TrainingBatch:
     """Each text comes with the first of its rows that has odds.
 
     With `random`, the positions of some texts jump ahead early on. So the head meets the distances
@@ -66,7 +66,7 @@ def make_batch(
     states, tokens, places, ids, odds, chosen, last = (
         torch.from_numpy(array).to(device) for array in arrays
     )
-    return Batch(states, tokens, places, ids, odds, chosen, last, ends.tolist())
+    return TrainingBatch(states, tokens, places, ids, odds, chosen, last, ends.tolist())
 
 
 def grouped(samples: Sequence[Sample], scored_rows: int, all_rows: int) -> Iterator[list[Sample]]:

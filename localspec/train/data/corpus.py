@@ -7,7 +7,7 @@ from localspec.errors import LocalspecError
 from localspec.prompts.inventory import Inventory
 from localspec.prompts.reader import Inputs, Reader
 from localspec.reporting import Reporter
-from localspec.train.data.sources import PassageEnd, Source, passage_end, sources_in
+from localspec.train.data.sources import Source, sources_in
 
 FEWEST_PROMPTS = 20
 _MOST_SOURCES = 50_000  # More than a GPU answers in hours. It bounds memory.
@@ -33,15 +33,13 @@ class Corpus:
             )
 
 
-def read_corpus(
-    inputs: Inputs, system: str | None, reporter: Reporter, end_of: PassageEnd = passage_end
-) -> Corpus:
+def read_corpus(inputs: Inputs, system: str | None, reporter: Reporter) -> Corpus:
     """Drop repeats. If there are too many, those with the greatest digests are a fair sample."""
     reader = Reader(inputs, reporter, for_training=True)
     kept, digests, is_cut = dict[bytes, Source](), list[bytes](), False
     for count, content in reader:
         count.prompts = 0
-        for source in sources_in(content, count.path, system, end_of):
+        for source in sources_in(content, count.path, system):
             if source.digest in kept:
                 count.skipped["a repeat"] += 1
                 continue

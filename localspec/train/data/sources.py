@@ -3,7 +3,7 @@
 import hashlib
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -21,9 +21,6 @@ _REQUESTS = (
     "Explain this part of {name}.",
     "Improve this part of {name}.",
 )
-
-PassageEnd = Callable[[str, int], int]
-"""This takes a text and a passage's start, from which the rest is too long for one passage."""
 
 
 class Source(NamedTuple):
@@ -58,16 +55,14 @@ def passage_end(text: str, start: int) -> int:
     return last
 
 
-def sources_in(
-    content: Content, path: Path, system: str | None, end_of: PassageEnd = passage_end
-) -> Iterator[Source]:
+def sources_in(content: Content, path: Path, system: str | None) -> Iterator[Source]:
     def with_system(case: Case) -> Case:
         return case if system is None else case.with_system(system)
 
     for number, case in enumerate(content.cases):
         for each in _each_question(case):
             yield Source.of(with_system(each), path, f"{path} {number}")
-    for passage in _passages(content.document or "", end_of):
+    for passage in _passages(content.document or ""):
         request = _REQUESTS[_hash(passage) % len(_REQUESTS)].format(name=path.name)
         case = Case("passages", (f"{request}\n\n{passage}",))
         yield Source.of(with_system(case), path, str(path), quotes_text=True)
@@ -85,23 +80,14 @@ def _recent(history: tuple[Message, ...], end: int) -> tuple[Message, ...]:
     if end <= _MOST_EARLIER_MESSAGES:
         return history[:end]
     system = history[:1] if history[0].role == "system" else ()
-    return without_oldest(system + history[end - _MOST_EARLIER_MESSAGES : end]) or ()
+    later = range(end - _MOST_EARLIER_MESSAGES + 1, end)
+    return system + history[next((at for at in later if history[at].role == "user"), end) : end]
 
 
-def without_oldest(history: tuple[Message, ...]) -> tuple[Message, ...] | None:
-    """Drop the oldest exchange but keep the system message. Return None if nothing else is left."""
-    system = history[:1] if history and history[0].role == "system" else ()
-    if len(history) == len(system):
-        return None
-    later = range(len(system) + 1, len(history))
-    start = next((place for place in later if history[place].role == "user"), len(history))
-    return system + history[start:]
-
-
-def _passages(text: str, end_of: PassageEnd) -> Iterator[str]:
+def _passages(text: str) -> Iterator[str]:
     start = 0
     while start < len(text):
-        end = end_of(text, start) if start + PASSAGE_CHARACTERS < len(text) else len(text)
+        end = passage_end(text, start) if start + PASSAGE_CHARACTERS < len(text) else len(text)
         if len(text[start:end].strip()) >= _FEWEST_CHARACTERS:
             yield text[start:end].strip("\n")
         start = end

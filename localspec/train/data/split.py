@@ -12,7 +12,7 @@ MOST_REPLIES = 64  # to one prompt
 _FEWEST_HELD_OUT, _MOST_HELD_OUT, _HELD_OUT_SHARE = 4, 48, 0.1
 
 
-class Job(NamedTuple):
+class TeacherJob(NamedTuple):
     number: int
     """This tells its source and which reply to it this is. It is also the seed."""
     case: Case
@@ -34,16 +34,20 @@ class Data:
     training: list[Source]
     held_out: list[Source]
 
-    def jobs(self, first: Collection[int] = (), repeats: int = MOST_REPLIES) -> Iterator[Job]:
+    def jobs(
+        self, first: Collection[int] = (), repeats: int = MOST_REPLIES
+    ) -> Iterator[TeacherJob]:
         """Held-out prompts come early, so that any run has some. So do the sources `first`."""
         ordered = sorted(self.training, key=lambda source: source.id not in first)
         training = (
-            Job(each.id * MOST_REPLIES + repeat, each.case, False, each.quotes_text and not repeat)
+            TeacherJob(
+                each.id * MOST_REPLIES + repeat, each.case, False, each.quotes_text and not repeat
+            )
             for repeat in range(repeats)
             for each in ordered
         )
         mixed = (
-            [Job(each.id * MOST_REPLIES, each.case, True, False), *islice(training, 2)]
+            [TeacherJob(each.id * MOST_REPLIES, each.case, True, False), *islice(training, 2)]
             for each in self.held_out
         )
         return chain(chain.from_iterable(mixed), training)

@@ -12,7 +12,7 @@ from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, 
 
 from localspec.models.convert.eagle_config import EAGLE_TAPS
 from localspec.models.gguf.local import LocalModel
-from localspec.train.data.batches import Batch
+from localspec.train.data.batches import TrainingBatch
 from localspec.train.head.dimensions import Design
 from localspec.train.head.export import EMBEDDINGS, FUSION, NORMS, OUTPUT, output_table
 
@@ -72,7 +72,9 @@ class Network(nn.Module):
             self.weights[_key(name)].copy_(torch.from_numpy(arrays[name]))
         self.weights[_key(FUSION)].div_(self.scales)
 
-    def unroll(self, batch: Batch, depth: int, goes_on: GoesOn) -> Iterator[tuple[Tensor, Tensor]]:
+    def unroll(
+        self, batch: TrainingBatch, depth: int, goes_on: GoesOn
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         """A draft begins at each scored row. Yield the rows and logits of each position in it.
 
         As when it drafts, a later position reads the head's own state, and attends to the text up

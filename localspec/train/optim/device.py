@@ -20,7 +20,7 @@ _INSTALL = "pytorch.org has the command that installs a build for your GPU."
 
 
 @dataclass(frozen=True)
-class Device:
+class TorchDevice:
     place: torch.device
     precision: torch.dtype
     speed: float
@@ -57,7 +57,7 @@ class Device:
                 getattr(torch, self.place.type).empty_cache()
 
 
-def choose_device(wanted: str | None, machine: Machine, reporter: Reporter) -> Device:
+def choose_device(wanted: str | None, machine: Machine, reporter: Reporter) -> TorchDevice:
     # On a CPU, oneDNN keeps a kernel for each shape, and ours seldom recur. They would take 1 GB.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "16")
@@ -85,7 +85,7 @@ def choose_device(wanted: str | None, machine: Machine, reporter: Reporter) -> D
         free, name = torch.cuda.mem_get_info()[0], "VRAM"
     elif kind == "mps":
         free, name = min(free, torch.mps.recommended_max_memory()), "unified memory"
-    return Device(place, precision, _EFFICIENCY * speeds[precision], free, name)
+    return TorchDevice(place, precision, _EFFICIENCY * speeds[precision], free, name)
 
 
 def _speed(place: torch.device, precision: torch.dtype) -> float:

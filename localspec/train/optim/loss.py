@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from localspec.train.data.batches import Batch
+from localspec.train.data.batches import TrainingBatch
 from localspec.train.head.dimensions import DEPTH
 from localspec.train.head.network import Network
 
@@ -13,7 +13,7 @@ _DEPTH_WEIGHT = 0.8
 _WRONG_DRAFTS_KEPT = 0.15
 
 
-def draft_loss(network: Network, batch: Batch) -> tuple[Tensor, float]:
+def draft_loss(network: Network, batch: TrainingBatch) -> tuple[Tensor, float]:
     """Return the cross-entropy against the target's odds, over the draft and for its first token.
 
     A token counts only if those before it were accepted, so few wrong drafts are unrolled further.
@@ -34,12 +34,12 @@ def draft_loss(network: Network, batch: Batch) -> tuple[Tensor, float]:
 
 
 @torch.no_grad()
-def acceptance_by_depth(network: Network, batches: Iterable[Batch]) -> tuple[float, ...]:
+def acceptance_by_depth(network: Network, batches: Iterable[TrainingBatch]) -> tuple[float, ...]:
     """Return how often each draft token is the target's likeliest, if those before it were."""
     counts = torch.zeros(DEPTH, 2)  # right, tried
     for batch in batches:
 
-        def is_right(rows: Tensor, logits: Tensor, batch: Batch = batch) -> Tensor:
+        def is_right(rows: Tensor, logits: Tensor, batch: TrainingBatch = batch) -> Tensor:
             return network.ids[logits.argmax(-1)] == batch.ids[rows, 0]
 
         for step, (rows, logits) in enumerate(network.unroll(batch, DEPTH, is_right)):

@@ -16,10 +16,10 @@ from localspec.reporting import Reporter
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.store.files import replacing
 from localspec.train.config import MOST_EPOCHS
-from localspec.train.data.batches import Batch, grouped, make_batch
+from localspec.train.data.batches import TrainingBatch, grouped, make_batch
 from localspec.train.data.features import Features, Sample
 from localspec.train.head.network import Network
-from localspec.train.optim.device import Device
+from localspec.train.optim.device import TorchDevice
 from localspec.train.optim.loss import acceptance_by_depth, draft_loss
 from localspec.train.optim.muon import Muon
 from localspec.train.workspace import Workspace
@@ -32,7 +32,7 @@ _VALIDATION_SHARE, _MAX_VALIDATIONS = 0.05, 40  # of the time, and in a run
 
 
 @dataclass
-class Progress:
+class TrainingProgress:
     seconds: float = 0.0
     steps: int = 0
     tokens: int = 0
@@ -44,7 +44,7 @@ class Progress:
 
 class Trainer:
     def __init__(
-        self, network: Network, features: Features, device: Device, *, is_new: bool
+        self, network: Network, features: Features, device: TorchDevice, *, is_new: bool
     ) -> None:
         self._network, self._features, self._device = network.to(device.place), features, device
         self._samples = features.part(held_out=False)
@@ -56,7 +56,7 @@ class Trainer:
         ]
         rate = _RATE * min(1, _RATE_WIDTH / network.design.width) ** 0.75
         self._rate = rate if is_new else rate * _FINE_TUNING_SHARE
-        self.progress, self.best = Progress(), dict[str, NDArray[np.float32]]()
+        self.progress, self.best = TrainingProgress(), dict[str, NDArray[np.float32]]()
 
     def run(self, seconds: float, workspace: Workspace, reporter: Reporter) -> bool:
         """Return False if Ctrl-C ended it. Either way `best` and the checkpoint are current."""
@@ -92,7 +92,7 @@ class Trainer:
             saved = torch.load(checkpoint, "cpu", weights_only=True)
             if saved["version"] != _VERSION:
                 return False
-            progress = Progress(**saved["progress"])
+            progress = TrainingProgress(**saved["progress"])
             self._network.load_state_dict(saved["network"])
         except Exception:  # PyTorch has no one type for that.
             return False
@@ -102,7 +102,7 @@ class Trainer:
         self.best = {name: tensor.numpy() for name, tensor in saved["best"].items()}
         return True
 
-    def _batches(self) -> Iterator[Batch]:
+    def _batches(self) -> Iterator[TrainingBatch]:
         random = np.random.default_rng(self.progress.steps)
         while True:
             shuffled = [self._samples[at] for at in random.permutation(len(self._samples))]
@@ -110,12 +110,12 @@ class Trainer:
 
     def _batches_of(
         self, samples: Sequence[Sample], random: np.random.Generator | None = None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[TrainingBatch]:
         for group in grouped(samples, *self._network.design.batch_rows):
             texts = [(self._features.read(sample), sample.first) for sample in group]
             yield make_batch(texts, self._device.place, random)
 
-    def _step(self, batch: Batch, done: float) -> None:
+    def _step(self, batch: TrainingBatch, done: float) -> None:
         progress = self.progress
         batch.states.mul_(torch.empty_like(batch.states).uniform_(1 - _NOISE, 1 + _NOISE))
         with self._device.autocast():

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from localspec.train.config import TimeBudget
 from localspec.train.data.features import Sample, has_both_parts, rows_used, seconds_taken
-from localspec.train.data.split import Data, Job, repeat_of, source_of
+from localspec.train.data.split import Data, TeacherJob, repeat_of, source_of
 from localspec.train.plan import TrainPlan
-from localspec.train.resume import Resumption
+from localspec.train.resume import ResumeState
 
 _WORTH_FILLING = 0.2  # of the budget
 
@@ -30,7 +30,7 @@ class Agenda:
     def stored_rows(self) -> int:
         return rows_used(self.samples)
 
-    def jobs(self) -> Iterator[Job]:
+    def jobs(self) -> Iterator[TeacherJob]:
         if not self.is_catching_up:
             return self.not_done(self.data.jobs(self.new))
         parts = (self.data.training, self.data.held_out)
@@ -38,29 +38,29 @@ class Agenda:
         repeats = 1 + max(repeat_of(sample.job) for sample in self.samples)
         return self.not_done(new.jobs(repeats=repeats))
 
-    def not_done(self, jobs: Iterator[Job]) -> Iterator[Job]:
+    def not_done(self, jobs: Iterator[TeacherJob]) -> Iterator[TeacherJob]:
         done = {sample.job for sample in self.samples}
         return (job for job in jobs if job.number not in done)
 
 
 def make_agenda(
-    resumption: Resumption, plan: TrainPlan, budget: int, time_budget: TimeBudget
+    state: ResumeState, plan: TrainPlan, budget: int, time_budget: TimeBudget
 ) -> Agenda:
     """This also charges the time that the stored work took."""
-    samples, new = resumption.kept, frozenset(resumption.run.unanswered)
+    samples, new = state.kept, frozenset(state.run.unanswered)
     most_rows, text_rows = budget // plan.row_bytes, plan.load.config.ctx
     if answered := {source_of(sample.job) for sample in samples}:
         wanted = len(new - answered) * most_rows / len(answered | new)
         room = min(max(wanted, text_rows), most_rows / 2) if wanted else 0
         samples = _within(samples, most_rows - room) if room else samples
-    seconds = seconds_taken(samples, resumption.stored)
+    seconds = seconds_taken(samples, state.stored)
     time_budget.charge(seconds)
     # The little room that an edit frees is for its own new text.
     spare = max(text_rows, _WORTH_FILLING * most_rows * bool(new))
-    has_room = rows_used(samples) + spare <= most_rows and len(samples) == len(resumption.kept)
+    has_room = rows_used(samples) + spare <= most_rows and len(samples) == len(state.kept)
     is_due = time_budget.for_generation(seconds) and has_room
     is_catching_up = has_both_parts(samples) and not is_due
-    return Agenda(resumption.data, samples, seconds, new, is_catching_up, budget, plan.row_bytes)
+    return Agenda(state.data, samples, seconds, new, is_catching_up, budget, plan.row_bytes)
 
 
 def _within(samples: Sequence[Sample], most_rows: float) -> list[Sample]:

@@ -7,10 +7,9 @@ from dataclasses import replace
 
 from localspec.drafters.kinds.lookup import LOOKUP
 from localspec.drafters.request import NONE, DraftPlan, DraftRequest
-from localspec.drafters.resolve import DraftAccess, resolve_drafters
-from localspec.engine.request import Request
-from localspec.engine.sampling.params import Sampling
+from localspec.drafters.resolve import DraftAccess
 from localspec.errors import LocalspecError
+from localspec.llm.llm import LLM
 from localspec.llm.pair import Pair
 from localspec.measure.comparison import compare
 from localspec.measure.measurements import CaseResult
@@ -19,9 +18,8 @@ from localspec.measure.results import ALL, measure
 from localspec.measure.runner import Runner
 from localspec.messages.case import NO_CATEGORY, Case, numbered
 from localspec.plan.load_plan import LoadPlan
-from localspec.plan.own_drafts import with_draft_on_disk
 from localspec.plan.planner import Planner
-from localspec.plan.prepare import prepare
+from localspec.plan.prepare import prepare, with_drafters
 from localspec.reporting import Reporter
 from localspec.train.config import TrainConfig
 from localspec.train.plan import TrainPlan
@@ -45,14 +43,11 @@ def evaluate_head(
     end, case_results = time.monotonic() + seconds, list[CaseResult]()
     load = _plan_with_head(plan.load, str(config.out), reporter)
     methods = _methods(load.drafters, str(config.out))
-    with Pair(load, reporter) as pair:
-        tokens = min(
-            config.max_tokens, _reply_tokens(pair, (end - time.monotonic()) / len(methods))
-        )
-        request = Request(sampling=Sampling(temperature=0, seed=0), max_tokens=tokens)
-        runner = Runner(
-            pair, methods, request, reporter, template=config.template, reasoning=config.reasoning
-        )
+    settings = {**config.options.settings, "temperature": 0, "seed": 0}
+    with LLM(load, replace(config.options, settings=settings), reporter) as llm:
+        affordable = _reply_tokens(llm.pair, (end - time.monotonic()) / len(methods))
+        runner = Runner(llm, methods)
+        runner.max_tokens = min(config.max_tokens, affordable)
         fitting = numbered(
             replace(case, category=NO_CATEGORY) for case in cases if not runner.why_unfit(case)
         )
@@ -96,8 +91,8 @@ def _plan_with_head(plain: LoadPlan, head: str, reporter: Reporter) -> LoadPlan:
         request = DraftRequest.parse([*drafts, LOOKUP])
         return prepare(target.reference, request, config, reporter, plain.machine)
 
-    auto = resolve_drafters(target, DraftRequest(), DraftAccess.DISK, Reporter(), besides=[head])
-    auto = with_draft_on_disk(replace(plain, drafters=auto), Planner(), besides=head).drafters
+    search = DraftRequest(), DraftAccess.DISK, Planner(), Reporter()
+    auto = with_drafters(plain, *search, besides=head).drafters
     with suppress(LocalspecError):
         both = beside(head, auto.main, reporter=Reporter()) if auto.specs else None
         if both and len(both.drafters.specs) == 2:

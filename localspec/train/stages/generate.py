@@ -2,15 +2,14 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
 
 import numpy as np
 
 from localspec.config import MAX_SLOTS
 from localspec.errors import LocalspecError
-from localspec.llm.loader import load_context, start_threads
-from localspec.pipeline.prompt import open_prompts
+from localspec.llm.llm import LLM
 from localspec.plan.headroom import with_most_slots
 from localspec.reporting import Reporter, counted, format_size
 from localspec.runtime.interrupts import deferred_interrupt
@@ -18,7 +17,7 @@ from localspec.train.config import TimeBudget, TrainConfig
 from localspec.train.data.corpus import FEWEST_PROMPTS
 from localspec.train.data.features import Features, Rows, has_both_parts, unpacked
 from localspec.train.data.sources import Source
-from localspec.train.data.split import Data, Job, source_of
+from localspec.train.data.split import Data, TeacherJob, source_of
 from localspec.train.plan import TrainPlan
 from localspec.train.stages.agenda import Agenda
 from localspec.train.stages.outlook import look_ahead
@@ -67,18 +66,14 @@ def load_teacher(config: TrainConfig, plan: TrainPlan, reporter: Reporter) -> It
     """Load as many slots as fit. The rows of each wait in RAM until its reply ends."""
     text_bytes = plan.load.config.ctx * plan.row_bytes
     room = int(_RAM_SHARE * (plan.load.machine.ram or 0) / text_bytes)
-    load, reasoning = with_most_slots(plan.load, max(1, min(MAX_SLOTS, room))), config.reasoning
-    with ExitStack() as resources:
-        pool = start_threads(load.machine.threads, resources)
-        context = load_context(load, load.target, reporter, resources, pool, drafted=False)
-        vocabulary = context.model.vocabulary
-        prompts, stop = open_prompts(plan.target, vocabulary, config.template, reasoning, reporter)
-        yield Teacher(context, plan.wiring, prompts, stop, config.max_tokens, reasoning)
+    load = with_most_slots(plan.load, max(1, min(MAX_SLOTS, room)))
+    with LLM(load, config.options, reporter) as llm:
+        yield Teacher(llm, plan.wiring)
 
 
 def _write(
     teacher: Teacher,
-    jobs: Iterator[Job],
+    jobs: Iterator[TeacherJob],
     features: Features,
     budget: int,
     seconds: float,
@@ -87,7 +82,7 @@ def _write(
     started, earlier, is_full = time.monotonic(), features.seconds, False
     tokens = sum(sample.scored for sample in features.samples)
 
-    def store(job: Job, rows: Rows, first: int) -> None:
+    def store(job: TeacherJob, rows: Rows, first: int) -> None:
         nonlocal tokens, is_full
         is_full = is_full or features.size + rows.nbytes > budget
         if not is_full and np.isfinite(unpacked(rows["states"])).all():
@@ -114,7 +109,7 @@ def _write(
 
 def check_prompts(teacher: Teacher, data: Data, context: int) -> None:
     def usable(sources: list[Source], enough: int) -> int:
-        fitting = (source for source in sources if teacher.prompt_for(source.case))
+        fitting = (source for source in sources if teacher.prepare(source.case))
         return sum(len(source.case.turns) for source in islice(fitting, enough))
 
     held_out, training = (usable(part, FEWEST_PROMPTS) for part in (data.held_out, data.training))

@@ -70,7 +70,7 @@ def look_ahead(
 def _lengths(teacher: Teacher, agenda: Agenda, max_tokens: int) -> tuple[Lengths, list[int]]:
     """Fit tokens to bytes on a sample of the prompts, and return the tokens of one of them too."""
     cases = (source.case for source in agenda.data.training)
-    built = ((case, prompt.tokens) for case in cases if (prompt := teacher.prompt_for(case)))
+    built = ((case, it.prompt) for case in cases if (it := teacher.prepare(case)))
     sample = list(islice(built, _SAMPLED_PROMPTS))
     texts = [tokens for _, tokens in sample]
     shared = len(reduce(lambda one, other: one[: shared_prefix(one, other)], texts))

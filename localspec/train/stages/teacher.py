@@ -10,19 +10,19 @@ import numpy as np
 
 from localspec.engine.decoder import Logits, shared_prefix
 from localspec.engine.detokenizer import IncrementalDetokenizer
-from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
-from localspec.errors import LocalspecError
+from localspec.errors import LocalspecError, PromptTooLongError
+from localspec.llm.llm import LLM
 from localspec.messages.case import Case
 from localspec.messages.conversation import Message
 from localspec.pipeline.output import as_message
-from localspec.pipeline.prompt import Prompt, PromptBuilder
+from localspec.pipeline.processor import PreparedRequest
+from localspec.pipeline.request import ChatRequest
 from localspec.runtime.batches.part import Part
-from localspec.runtime.context import Context
 from localspec.runtime.layout import Wiring
+from localspec.sampling import Sampling, Settings
 from localspec.train.data.features import LIKELIEST, Rows, packed, row_type
-from localspec.train.data.sources import without_oldest
-from localspec.train.data.split import Job
+from localspec.train.data.split import TeacherJob
 from localspec.train.forecast import Pace
 
 _FEWEST_REPLY_TOKENS = 16
@@ -30,13 +30,12 @@ _TELLING_SECONDS = 0.25
 _NEAR_TOP = 10.0  # Tokens further behind the best hold too little probability to matter.
 
 
-Store = Callable[[Job, Rows, int], None]
+Store = Callable[[TeacherJob, Rows, int], None]
 
 
 @dataclass
 class _Generation:
-    job: Job
-    prompt: Prompt
+    job: TeacherJob
     tokens: list[int]
     first: int
     sampler: Sampler
@@ -46,18 +45,9 @@ class _Generation:
 class Teacher:
     """Unlike the engine it never drafts, and it wants the odds of rows that the engine skips."""
 
-    def __init__(
-        self,
-        context: Context,
-        wiring: Wiring,
-        prompts: PromptBuilder,
-        stop: tuple[str, ...],
-        max_tokens: int,
-        reasoning: str | None = None,
-    ) -> None:
-        self._context, self._vocabulary = context, context.model.vocabulary
-        self._prompts, self._stop = prompts, stop
-        self._max_tokens, self._reasoning = max_tokens, reasoning
+    def __init__(self, llm: LLM, wiring: Wiring) -> None:
+        self._context = context = llm.pair.context
+        self._processor, self._vocabulary = llm.processor, llm.vocabulary
         self._logs = context.tap(wiring).logs
         # Row i of a slot belongs to token i of its cache.
         self._rows = [np.zeros(context.capacity, row_type(log.width)) for log in self._logs]
@@ -65,20 +55,18 @@ class Teacher:
         self.unfit: set[Case] = set()
         self.refusal: LocalspecError | None = None
 
-    def prompt_for(self, case: Case) -> Prompt | None:
-        """Build the prompt of its first turn, with as much of the history as fits."""
-        room = self._context.capacity - min(_FEWEST_REPLY_TOKENS, self._max_tokens)
-        history: tuple[Message, ...] | None = case.history
-        while history is not None:
-            try:
-                messages = [*history, Message("user", case.turns[0])]
-                prompt = self._prompts.build(messages, self._reasoning)
-            except LocalspecError as error:
-                self.refusal = error
-                break
-            if 0 < len(prompt.tokens) <= room:
-                return prompt
-            history = without_oldest(history)
+    def prepare(self, case: Case, settings: Settings | None = None) -> PreparedRequest | None:
+        """Return the request of its first turn, unless that leaves no room for a reply."""
+        request = ChatRequest(messages=case.opening, settings=settings or {}, may_forget=True)
+        try:
+            prepared = self._processor.prepare(request)
+            fewest = min(_FEWEST_REPLY_TOKENS, prepared.request.max_tokens or _FEWEST_REPLY_TOKENS)
+            if len(prepared.prompt) + fewest <= self._context.capacity:
+                return prepared
+        except PromptTooLongError:
+            pass
+        except LocalspecError as error:
+            self.refusal = error
         self.unfit.add(case)
         return None
 
@@ -115,7 +103,7 @@ class Teacher:
             slots=len(slots),
         )
 
-    def work(self, jobs: Iterator[Job], store: Store) -> Generator[None, None, None]:
+    def work(self, jobs: Iterator[TeacherJob], store: Store) -> Generator[None, None, None]:
         """Pause after each batch. If it is closed there, store the replies as they stand."""
         slots, in_use = len(self._context.slots), 0
         try:
@@ -137,12 +125,13 @@ class Teacher:
                 self._store(slot, self._running.pop(slot), store)
             raise
 
-    def _begin(self, index: int, job: Job) -> Iterator[None]:
+    def _begin(self, index: int, job: TeacherJob) -> Iterator[None]:
         """Prefill all of the prompt but its last token, which goes with the next step."""
-        if (prompt := self.prompt_for(job.case)) is None:
+        settings = {"seed": job.number} | ({"temperature": 0} if job.held_out else {})
+        if (prepared := self.prepare(job.case, settings)) is None:
             yield
             return
-        slot, tokens = self._context.slots[index], list(prompt.tokens)
+        slot, tokens, request = self._context.slots[index], list(prepared.prompt), prepared.request
         slot.rewind(shared_prefix(slot.tokens, tokens[:-1]))
         first = max(1, len(slot.tokens)) if job.scores_prompt else len(tokens)
         size = slot.max_outputs if job.scores_prompt else slot.max_batch
@@ -150,12 +139,13 @@ class Teacher:
             batch = tokens[start : min(start + size, len(tokens) - 1)]
             self._decode({index: Part(batch, len(batch) * job.scores_prompt)})
             yield
-        sampling = Sampling(seed=job.number)
-        sampling = replace(sampling, temperature=0) if job.held_out else sampling
-        sampler = Sampler(sampling, self._vocabulary.suppressed)
-        limit = min(self._max_tokens, self._context.capacity - len(tokens))
-        reply = IncrementalDetokenizer(self._vocabulary, limit, self._stop)
-        self._running[index] = _Generation(job, prompt, tokens, first, sampler, reply)
+        sampler, room = (
+            Sampler(request.sampling, self._vocabulary.suppressed),
+            slot.capacity - len(tokens),
+        )
+        limit, parser = min(request.max_tokens or room, room), request.parser and request.parser()
+        reply = IncrementalDetokenizer(self._vocabulary, limit, request.stop, parser)
+        self._running[index] = _Generation(job, tokens, first, sampler, reply)
 
     def _step(self) -> dict[int, _Generation]:
         generation = dict(sorted(self._running.items()))
@@ -194,11 +184,11 @@ def _likeliest(logits: Logits) -> tuple[np.ndarray, np.ndarray]:
     return ids, odds
 
 
-def _next_turn(ended: _Generation) -> Job | None:
+def _next_turn(ended: _Generation) -> TeacherJob | None:
     question, *later = ended.job.case.turns
     if not later:
         return None
-    text = "".join(piece.text for piece in (*ended.reply.take_pieces(), *ended.reply.take_rest()))
-    exchange = Message("user", question), as_message(text, ended.prompt.text)
+    pieces = [*ended.reply.take_pieces(), *ended.reply.take_rest()]
+    exchange = Message("user", question), as_message(pieces)
     case = replace(ended.job.case, turns=tuple(later), history=ended.job.case.history + exchange)
     return ended.job._replace(case=case)

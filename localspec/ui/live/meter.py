@@ -8,7 +8,7 @@ from rich.text import Text
 
 from localspec.drafters.kinds.lookup import LOOKUP
 from localspec.engine.events import PrefillProgress, Statistics, Step
-from localspec.engine.spec_decode.free_drafter import GRAMMAR
+from localspec.engine.spec_decode.model_free import GRAMMAR
 from localspec.ui.terminal.console import plain
 
 _MAX_WIDTH = 80

@@ -11,9 +11,9 @@ from contextlib import closing, contextmanager
 from rich.live import Live
 from rich.text import Text
 
-from localspec.chat.session import Events
-from localspec.engine.events import Finished, Piece, PrefillProgress
-from localspec.llm.pair import Pair
+from localspec.engine.events import Finished, Piece, PrefillProgress, Step
+from localspec.llm.jobs import LoadedModel
+from localspec.llm.llm import Events
 from localspec.ui.live.meter import Meter, Palette
 from localspec.ui.live.summary import summary_line
 from localspec.ui.markdown.stream import MarkdownStream
@@ -39,26 +39,27 @@ class ReplyView:
     def toggle_tint(self) -> None:
         self.tinted = not self.tinted
 
-    def show(self, pair: Pair, events: Events) -> Finished:
+    def show(self, model: LoadedModel, events: Events) -> Finished:
         frames = FrameLimiter()
-        palette = Palette(pair.drafter_names, color=not self._screen.no_color)
-        meter = Meter(pair.target.name, pair.backend, pair.config.ctx, palette)
+        palette = Palette(model.drafters, color=not self._screen.no_color)
+        meter = Meter(model.name, model.backend, model.context, palette)
         markdown = MarkdownStream(self._screen)
         with closing(events), self._live_area(markdown) as live:
             for event in events:
                 started = time.perf_counter()
                 markdown.tint = palette.tint if self.tinted else None
-                if not isinstance(event, PrefillProgress):
+                if isinstance(event, Step | Finished):
                     self._write(event.pieces, markdown)
                 if isinstance(event, Finished):
                     finished = event
+                if not isinstance(event, PrefillProgress | Step):
                     continue
                 meter.update(event)
                 if isinstance(event, PrefillProgress) or frames.take_frame(started):
                     self._draw(live, markdown, meter)
                 frames.charge(time.perf_counter() - started)
         width = self._status.width if self._status.is_terminal else math.inf
-        self._status.print(summary_line(finished, width, pair.config.ctx), soft_wrap=True)
+        self._status.print(summary_line(finished, width, model.context), soft_wrap=True)
         return finished
 
     @contextmanager

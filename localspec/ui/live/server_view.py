@@ -8,7 +8,8 @@ from typing import Self
 from rich.text import Text
 
 from localspec.engine.events import PrefillProgress, Step
-from localspec.server.observer import LoadedModel, Observer, RequestRecord, ServerLoad
+from localspec.llm.jobs import Load, LoadedModel
+from localspec.server.observer import Observer, RequestRecord
 from localspec.ui.live.meter import Meter, Palette
 from localspec.ui.live.summary import request_line
 from localspec.ui.terminal.console import make_console, plain
@@ -26,7 +27,7 @@ class ServerView(Observer):
         self._shows_meter = meter and self._console.is_interactive
         self._lines: deque[Text] = deque()  # Other threads add to it. Only the engine's draws.
         self._noticed: set[str] = set()
-        self._drawn: ServerLoad | None = None
+        self._drawn: Load | None = None
         self._is_idle = True
         self._restart()
 
@@ -57,7 +58,7 @@ class ServerView(Observer):
             self._model = model
             self._restart()
 
-    def stepped(self, events: Sequence[PrefillProgress | Step], load: ServerLoad) -> None:
+    def stepped(self, events: Sequence[PrefillProgress | Step], load: Load) -> None:
         started = time.perf_counter()
         self._print_lines()
         if not self._shows_meter:
@@ -81,7 +82,7 @@ class ServerView(Observer):
         self._meter = Meter(name, backend, context, palette, "^C stop")
         self._decode_seconds = 0.0
 
-    def _draw(self, load: ServerLoad) -> None:
+    def _draw(self, load: Load) -> None:
         footer = f"{load.busy} of {load.slots} busy" + f", {load.waiting} waiting" * bool(
             load.waiting
         )

@@ -12,11 +12,11 @@ from localspec.runtime.library.kernels import STOCK
 from localspec.ui.terminal.console import plain, print_command
 
 if TYPE_CHECKING:  # It imports the whole engine.
-    from localspec.selftest.runner import Result
+    from localspec.selftest.runner import CheckResult
 
 
 def show_diagnostics(
-    console: Console, diagnostics: Diagnostics, results: Sequence["Result"]
+    console: Console, diagnostics: Diagnostics, results: Sequence["CheckResult"]
 ) -> None:
     machine = diagnostics.machine
     kernels = "stock" if diagnostics.kernels == STOCK else f"localspec's, for {diagnostics.kernels}"

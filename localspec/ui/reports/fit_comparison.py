@@ -90,7 +90,7 @@ def _show_fallbacks(console: Console, asked: PlanEstimate, others: Sequence[Plan
 
 def _images_elsewhere(estimate: PlanEstimate) -> str | None:
     place = estimate.settled.config.images if estimate.plan.projector else None
-    return place if place == "off" or (place == "cpu" and estimate.plan.machine.gpus) else None
+    return place if place == "off" or estimate.settled.reads_images_beside_gpu else None
 
 
 def _drafter(drafters: DraftPlan) -> str:

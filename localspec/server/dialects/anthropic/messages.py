@@ -13,7 +13,7 @@ from localspec.pipeline.request import ChatRequest
 from localspec.pipeline.tools.tool import Tool
 from localspec.server.dialects.anthropic.writer import MessageWriter
 from localspec.server.dialects.content import call_of, message_of, text_of
-from localspec.server.dialects.options import Host, ReplyBody
+from localspec.server.dialects.options import ReplyBody, ServerState
 from localspec.server.dialects.parsing import (
     Count,
     Effort,
@@ -55,7 +55,7 @@ class _Tool(Struct):
     strict: bool | None = None
 
 
-class _Choice(Struct):
+class _ToolChoice(Struct):
     type: Literal["auto", "none", "any", "tool"] = "auto"
     name: str = ""
     disable_parallel_tool_use: bool | None = None
@@ -81,12 +81,12 @@ class MessageBody(ReplyBody, kw_only=True):
     max_tokens: Count | None = None
     stop_sequences: list[str] = field(default_factory=list)
     tools: list[Json] = field(default_factory=list)
-    tool_choice: _Choice = field(default_factory=_Choice)
+    tool_choice: _ToolChoice = field(default_factory=_ToolChoice)
     thinking: _Thinking | None = None
     output_config: _Output = field(default_factory=_Output)
     output_format: _Format | None = None
 
-    def to_request(self, host: Host) -> ChatRequest:
+    def to_request(self, server: ServerState) -> ChatRequest:
         system = text_of(self.system)
         if system.startswith(_BILLING_STAMP):
             system = system.partition("\n")[2]
@@ -99,16 +99,17 @@ class MessageBody(ReplyBody, kw_only=True):
         parallel = not (choice.disable_parallel_tool_use or only)
         return ChatRequest(
             messages=messages,
-            max_tokens=self.max_tokens,
-            stop=read_stops(self.stop_sequences, "stop_sequences"),
-            reasoning=self._reasoning(),
             schema=format_.schema if format_ else None,
-            **tool_fields(tools, _MODES[choice.type], only, parallel, host.notice),
+            **tool_fields(tools, _MODES[choice.type], only, parallel, server.notice),
             **self.common(),
         )
 
-    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
-        return MessageWriter(host.model, len(prepared.prompt), self.stop_sequences)
+    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
+        return MessageWriter(server.model, len(prepared.prompt), self.stop_sequences)
+
+    def settings(self) -> Json:
+        stop = read_stops(self.stop_sequences, "stop_sequences")
+        return {"max_tokens": self.max_tokens, "stop": stop, "reasoning": self._reasoning()}
 
     def common(self) -> Json:
         """Without `thinking`, an effort does not turn reasoning on."""

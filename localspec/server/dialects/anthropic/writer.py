@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from localspec.server.dialects.parsing import Json
-from localspec.server.dialects.writer import Answer, Part, Writer, event, new_id
+from localspec.server.dialects.writer import Answer, Chunk, Writer, event, new_id
 from localspec.server.failures import describe
 
 
@@ -26,7 +26,7 @@ class MessageWriter(Writer):
         usage = {"input_tokens": self._prompt_tokens, "output_tokens": 0}
         yield _event("message_start", message=self._message([]) | {"usage": usage})
 
-    def part(self, part: Part) -> Iterator[str]:
+    def part(self, part: Chunk) -> Iterator[str]:
         for text, _, is_reasoning, call in part.runs:
             kind = "tool_use" if call else "thinking" if is_reasoning else "text"
             if call and call.state != "open":

@@ -1,9 +1,8 @@
 """Ollama's /api/chat, /api/generate and /api/show."""
 
-from dataclasses import replace
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import field
 
 from localspec.messages.conversation import Message
 from localspec.pipeline.infill import Infill
@@ -13,9 +12,9 @@ from localspec.runtime.batches.image_tokens import is_text
 from localspec.server.dialects.content import message_of
 from localspec.server.dialects.ollama.keep_alive import seconds_to_keep
 from localspec.server.dialects.ollama.writer import ChatWriter, GenerateWriter, line_head
-from localspec.server.dialects.openai.chat import Call
-from localspec.server.dialects.openai.common import Speaker, read_tools, role_of
-from localspec.server.dialects.options import Body, Host, ReplyBody
+from localspec.server.dialects.openai.common import read_tools
+from localspec.server.dialects.openai.messages import ChatMessage
+from localspec.server.dialects.options import Body, ReplyBody, ServerState
 from localspec.server.dialects.parsing import (
     Effort,
     Json,
@@ -69,44 +68,40 @@ class OllamaBody(ReplyBody, kw_only=True):
     def without_reply(self, model: str, reason: str) -> Json:
         raise NotImplementedError
 
+    def settings(self) -> Json:
+        if isinstance(self.think, bool):
+            level: str | None = "on" if self.think else "off"
+        else:
+            level = reasoning_level(self.think)
+        limit = self.num_predict if self.num_predict > 0 else None
+        return {
+            "max_tokens": limit,
+            "stop": read_stops(self.stop, "options.stop"),
+            "reasoning": level,
+        }
+
     def common(self) -> Json:
-        think = self.think
         return super().common() | {
             "may_forget": self.truncate,
             "schema": {"type": "object"} if self.format == "json" else self.format or None,
             "is_strict": False,  # This API has no way to ask for less.
-            "reasoning": ("on" if think else "off")
-            if isinstance(think, bool)
-            else reasoning_level(think),
             "logprobs": self.top_logprobs if self.logprobs else None,
-            "max_tokens": self.num_predict if self.num_predict > 0 else None,
-            "stop": read_stops(self.stop, "options.stop"),
         }
 
 
-class _Message(Struct):
-    role: Speaker
-    content: object = None
+class _OllamaMessage(ChatMessage):
     thinking: str | None = None
     images: list[object] | None = None
-    tool_calls: list[Call] | None = None
     tool_name: str | None = None
-    tool_call_id: str | int | None = None
 
     def read(self) -> Message:
-        content = [*_images(self.images), self.content]
-        calls = (call.read() for call in self.tool_calls or () if self.role == "assistant")
-        call_id = "" if self.tool_call_id is None else str(self.tool_call_id)
-        return replace(
-            message_of(role_of(self.role), content, call_id=call_id),
-            reasoning=self.thinking or "",
-            calls=tuple(calls),
-            tool_name=self.tool_name or "",
-        )
+        self.content = [*_images(self.images), self.content]
+        self.reasoning, self.name = self.thinking, self.tool_name
+        return super().read()
 
 
 class OllamaChatBody(OllamaBody, kw_only=True):
-    messages: list[_Message] = field(default_factory=list)
+    messages: list[_OllamaMessage] = field(default_factory=list)
     tools: list[Json] = field(default_factory=list)
 
     @property
@@ -117,15 +112,15 @@ class OllamaChatBody(OllamaBody, kw_only=True):
         message = {"role": "assistant", "content": ""}
         return line_head(model) | {"message": message, "done": True, "done_reason": reason}
 
-    def to_request(self, host: Host) -> ChatRequest:
+    def to_request(self, server: ServerState) -> ChatRequest:
         return ChatRequest(
             messages=[each.read() for each in self.messages],
-            **read_tools(self.tools, "auto", True, host.notice),
+            **read_tools(self.tools, "auto", True, server.notice),
             **self.common(),
         )
 
-    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
-        return ChatWriter(host)
+    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
+        return ChatWriter(server)
 
 
 class OllamaGenerateBody(OllamaBody, kw_only=True):
@@ -143,7 +138,7 @@ class OllamaGenerateBody(OllamaBody, kw_only=True):
     def without_reply(self, model: str, reason: str) -> Json:
         return line_head(model) | {"response": "", "done": True, "done_reason": reason}
 
-    def to_request(self, host: Host) -> ChatRequest:
+    def to_request(self, server: ServerState) -> ChatRequest:
         if self.suffix and not self.images:
             return ChatRequest(
                 infill=Infill(prefix=self.prompt, suffix=self.suffix), **self.common()
@@ -154,9 +149,9 @@ class OllamaGenerateBody(OllamaBody, kw_only=True):
         messages.append(message_of("user", [*_images(self.images), self.prompt]))
         return ChatRequest(messages=messages, earlier_tokens=self.context, **self.common())
 
-    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
+    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
         return GenerateWriter(
-            host, None if self.raw or self.suffix else [*filter(is_text, prepared.prompt)]
+            server, None if self.raw or self.suffix else [*filter(is_text, prepared.prompt)]
         )
 
 

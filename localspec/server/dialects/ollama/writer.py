@@ -9,11 +9,11 @@ from itertools import count
 
 from localspec.engine.events import Logprob, Piece
 from localspec.pipeline.output import joined, whole_calls
-from localspec.server.dialects.options import Host
+from localspec.server.dialects.options import ServerState
 from localspec.server.dialects.parsing import Json
 from localspec.server.dialects.writer import (
     Answer,
-    Part,
+    Chunk,
     Writer,
     json_line,
     logprob_records,
@@ -25,15 +25,15 @@ from localspec.server.failures import describe
 class _LineWriter(Writer):
     media_type = "application/x-ndjson"
 
-    def __init__(self, host: Host) -> None:
-        super().__init__(host.model)
-        self._vocabulary, self._started = host.vocabulary, time.monotonic_ns()
+    def __init__(self, server: ServerState) -> None:
+        super().__init__(server.model)
+        self._vocabulary, self._started = server.vocabulary, time.monotonic_ns()
         self._open_call: list[Piece] = []  # Its arguments are an object here, so it waits.
 
     def whole(self, answer: Answer) -> Json:
         return self._record(answer.pieces, answer.logprobs) | self._ending(answer)
 
-    def part(self, part: Part) -> Iterator[str]:
+    def part(self, part: Chunk) -> Iterator[str]:
         pieces = [*self._open_call, *part.runs]
         end = len(pieces)
         while end and (call := pieces[end - 1].call) and call.state == "open":
@@ -77,8 +77,8 @@ class _LineWriter(Writer):
 
 
 class ChatWriter(_LineWriter):
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
+    def __init__(self, server: ServerState) -> None:
+        super().__init__(server)
         self._numbers = count()
 
     def _said(self, text: str, thinking: Json, pieces: Sequence[Piece]) -> Json:
@@ -93,9 +93,9 @@ class ChatWriter(_LineWriter):
 
 
 class GenerateWriter(_LineWriter):
-    def __init__(self, host: Host, prompt: Sequence[int] | None) -> None:
+    def __init__(self, server: ServerState, prompt: Sequence[int] | None) -> None:
         """With the `prompt`, the client gets a `context` to go on from."""
-        super().__init__(host)
+        super().__init__(server)
         self._prompt = prompt
 
     def _said(self, text: str, thinking: Json, pieces: Sequence[Piece]) -> Json:

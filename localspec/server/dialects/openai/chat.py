@@ -1,74 +1,29 @@
 """OpenAI's /v1/chat/completions."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
 from localspec.engine.events import Logprob, Piece
-from localspec.messages.conversation import Message, ToolCall
 from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
-from localspec.server.dialects.content import call_of, message_of, text_of
 from localspec.server.dialects.openai.common import (
     Mode,
-    Speaker,
-    custom_call,
     custom_input,
     custom_names,
     read_tools,
-    role_of,
 )
 from localspec.server.dialects.openai.completions import CompletionOptions, CompletionWriter
-from localspec.server.dialects.options import Host
+from localspec.server.dialects.openai.messages import ChatMessage
+from localspec.server.dialects.options import ServerState
 from localspec.server.dialects.parsing import Effort, Json, Likeliest, reasoning_level
-from localspec.server.dialects.writer import Answer, Part, Writer, event, logprob_records, new_id
-
-
-class _Function(Struct):
-    name: str | None = None
-    arguments: object = None
-    input: str = ""
-
-
-class Call(Struct):
-    function: _Function = field(default_factory=_Function)
-    custom: _Function | None = None
-    id: str | int | None = None
-
-    def read(self) -> ToolCall:
-        id_ = "" if self.id is None else str(self.id)
-        if self.custom and self.custom.name:
-            return custom_call(self.custom.name, self.custom.input, id_)
-        return call_of(self.function.name, self.function.arguments, id_)
-
-
-class _Message(Struct):
-    role: Speaker
-    content: object = None
-    refusal: str | None = None
-    reasoning_content: object = None
-    reasoning: object = None
-    tool_calls: list[Call] | None = None
-    function_call: _Function | None = None
-    tool_call_id: str | int | None = None
-    name: object = None
-
-    def read(self) -> Message:
-        calls = self.tool_calls or ([Call(self.function_call)] if self.function_call else [])
-        content = [self.content, self.refusal]
-        call_id = "" if self.tool_call_id is None else str(self.tool_call_id)
-        return replace(
-            message_of(role_of(self.role), content, call_id=call_id),
-            reasoning=text_of(self.reasoning_content or self.reasoning),
-            calls=tuple(call.read() for call in calls if self.role == "assistant"),
-            tool_name=self.name if isinstance(self.name, str) else "",
-        )
+from localspec.server.dialects.writer import Answer, Chunk, Writer, event, logprob_records, new_id
 
 
 class ChatBody(CompletionOptions, kw_only=True):
-    messages: Annotated[list[_Message], Meta(min_length=1)]
+    messages: Annotated[list[ChatMessage], Meta(min_length=1)]
     tools: list[Json] = field(default_factory=list)
     tool_choice: Mode | Json = "auto"
     parallel_tool_calls: bool = True
@@ -76,17 +31,19 @@ class ChatBody(CompletionOptions, kw_only=True):
     logprobs: bool = False
     top_logprobs: Likeliest = 0
 
-    def to_request(self, host: Host) -> ChatRequest:
+    def settings(self) -> Json:
+        return super().settings() | {"reasoning": reasoning_level(self.reasoning_effort)}
+
+    def to_request(self, server: ServerState) -> ChatRequest:
         return ChatRequest(
             messages=[each.read() for each in self.messages],
-            reasoning=reasoning_level(self.reasoning_effort),
             logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
-            **read_tools(self.tools, self.tool_choice, self.parallel_tool_calls, host.notice),
+            **read_tools(self.tools, self.tool_choice, self.parallel_tool_calls, server.notice),
             **self.common(),
         )
 
-    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
-        return _ChatWriter(host, self, custom_names(self.tools))
+    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
+        return _ChatWriter(server, self, custom_names(self.tools))
 
 
 @dataclass
@@ -100,15 +57,17 @@ class _Calls:
 class _ChatWriter(CompletionWriter):
     id_prefix, objects = "chatcmpl-", ("chat.completion", "chat.completion.chunk")
 
-    def __init__(self, host: Host, options: CompletionOptions, custom: Collection[str]) -> None:
-        super().__init__(host, options)
+    def __init__(
+        self, server: ServerState, options: CompletionOptions, custom: Collection[str]
+    ) -> None:
+        super().__init__(server, options)
         self._custom, self._calls = custom, [_Calls() for _ in range(options.choices)]
 
     def opening(self) -> Iterator[str]:
         delta = {"delta": {"role": "assistant", "content": ""}}
         return (event(self._record(self._choice(at, delta))) for at in range(len(self._calls)))
 
-    def _deltas(self, part: Part) -> Iterator[Json]:
+    def _deltas(self, part: Chunk) -> Iterator[Json]:
         for piece in part.runs:
             if not piece.call:
                 yield {"delta": {"reasoning_content" if piece.reasoning else "content": piece.text}}

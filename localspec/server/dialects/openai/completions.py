@@ -11,7 +11,7 @@ from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
 from localspec.server.dialects.content import text_of
 from localspec.server.dialects.openai.common import read_format
-from localspec.server.dialects.options import Host, ReplyBody
+from localspec.server.dialects.options import ReplyBody, ServerState
 from localspec.server.dialects.parsing import (
     Choices,
     Json,
@@ -21,7 +21,7 @@ from localspec.server.dialects.parsing import (
     read_bias,
     read_stops,
 )
-from localspec.server.dialects.writer import Answer, Part, Writer, event
+from localspec.server.dialects.writer import Answer, Chunk, Writer, event
 from localspec.server.failures import unsupported
 
 
@@ -53,11 +53,13 @@ class CompletionOptions(ReplyBody, kw_only=True):
     def choices(self) -> int:
         return max(self.n, self.n_cmpl)
 
-    def common(self) -> Json:
+    def settings(self) -> Json:
         limits = (self.max_completion_tokens, self.max_tokens, self.n_predict)
+        limit = next((each for each in limits if each is not None and each >= 0), None)
+        return {"max_tokens": limit, "stop": read_stops(self.stop, "stop")}
+
+    def common(self) -> Json:
         return super().common() | {
-            "max_tokens": next((each for each in limits if each is not None and each >= 0), None),
-            "stop": read_stops(self.stop, "stop"),
             "bias": read_bias(self.logit_bias),
             "prediction": text_of(self.prediction and self.prediction.content),
             "schema": self.json_schema,
@@ -70,7 +72,7 @@ class CompletionBody(CompletionOptions, kw_only=True):
     suffix: str = ""
     logprobs: Likeliest | bool = False
 
-    def to_request(self, host: Host) -> ChatRequest:
+    def to_request(self, server: ServerState) -> ChatRequest:
         logprobs = None if self.logprobs is False else int(self.logprobs)  # Even 0 asks for some.
         fields: Json = self.common() | {"logprobs": logprobs}
         match self.prompt:
@@ -85,17 +87,17 @@ class CompletionBody(CompletionOptions, kw_only=True):
             case [list(tokens)] | tokens:
                 return ChatRequest(prompt=convert(tokens, list[int], "prompt"), **fields)
 
-    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
-        return CompletionWriter(host, self)
+    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
+        return CompletionWriter(server, self)
 
 
 class CompletionWriter(Writer):
     id_prefix = "cmpl-"
     objects: ClassVar = ("text_completion", "text_completion")  # (whole, streamed)
 
-    def __init__(self, host: Host, options: CompletionOptions) -> None:
-        super().__init__(host.model)
-        self._vocabulary, self._options = host.vocabulary, options
+    def __init__(self, server: ServerState, options: CompletionOptions) -> None:
+        super().__init__(server.model)
+        self._vocabulary, self._options = server.vocabulary, options
         self._offsets = [0] * options.choices  # in the text of each
 
     def whole(self, answer: Answer) -> Json:
@@ -105,7 +107,7 @@ class CompletionWriter(Writer):
         ]
         return self._record(*choices) | {"object": self.objects[0]} | _figures(answer)
 
-    def part(self, part: Part) -> Iterator[str]:
+    def part(self, part: Chunk) -> Iterator[str]:
         deltas = list(self._deltas(part)) or [self._nothing()] * bool(part.logprobs)
         for number, delta in enumerate(deltas, 1):
             logprobs = part.logprobs if number == len(deltas) else ()
@@ -125,7 +127,7 @@ class CompletionWriter(Writer):
         yield from map(event, records)
         yield "data: [DONE]\n\n"
 
-    def _deltas(self, part: Part) -> Iterator[Json]:
+    def _deltas(self, part: Chunk) -> Iterator[Json]:
         return ({"text": piece.text} for piece in part.runs)
 
     def _said(self, answer: Answer) -> Json:

@@ -6,9 +6,9 @@ from itertools import count
 
 from localspec.engine.events import CallPart, Piece
 from localspec.server.dialects.openai.common import custom_input
-from localspec.server.dialects.options import Host
+from localspec.server.dialects.options import ServerState
 from localspec.server.dialects.parsing import Json
-from localspec.server.dialects.writer import Answer, Part, Writer, event, logprob_records, new_id
+from localspec.server.dialects.writer import Answer, Chunk, Writer, event, logprob_records, new_id
 from localspec.server.failures import as_api_error
 
 # By the type of a call: the field that grows, and the name of its events.
@@ -23,14 +23,14 @@ class ResponseWriter(Writer):
 
     def __init__(
         self,
-        host: Host,
+        server: ServerState,
         echoed: Json,
         namespaced: Mapping[str, Json],
         custom: Collection[str],
         keep: Callable[..., None] | None,
     ) -> None:
-        super().__init__(host.model)
-        self._vocabulary, self._echoed, self._keep = host.vocabulary, echoed, keep
+        super().__init__(server.model)
+        self._vocabulary, self._echoed, self._keep = server.vocabulary, echoed, keep
         self._namespaced, self._custom, self._numbers = namespaced, custom, count()
         self._items: list[Json] = []
         self._part: Json | None = None  # of the item of text that is open
@@ -41,7 +41,7 @@ class ResponseWriter(Writer):
         pieces = [Piece(answer.reasoning, reasoning=True), Piece(answer.text)]
         for name, arguments in answer.calls:
             pieces += Piece(arguments, call=CallPart(name)), Piece("", call=CallPart(name, "whole"))
-        deque(self.part(Part(pieces, logprobs=answer.logprobs)), 0)
+        deque(self.part(Chunk(pieces, logprobs=answer.logprobs)), 0)
         deque(self._end_text(is_cut_off=answer.is_cut_off), 0)
         return self._finished(answer)
 
@@ -52,7 +52,7 @@ class ResponseWriter(Writer):
     def keep_alive(self) -> Iterator[str]:
         yield self._event("in_progress", response=self._response("in_progress"))
 
-    def part(self, part: Part) -> Iterator[str]:
+    def part(self, part: Chunk) -> Iterator[str]:
         self._logprobs += logprob_records(part.logprobs, self._vocabulary)
         for piece in part.runs:
             if not piece.call:

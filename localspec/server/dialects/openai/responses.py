@@ -20,7 +20,7 @@ from localspec.server.dialects.openai.common import (
     role_of,
 )
 from localspec.server.dialects.openai.response_writer import ResponseWriter
-from localspec.server.dialects.options import Host, ReplyBody
+from localspec.server.dialects.options import ReplyBody, ServerState
 from localspec.server.dialects.parsing import (
     Count,
     Effort,
@@ -66,7 +66,7 @@ class _Reasoning(Struct):
     effort: Effort | None = None
 
 
-class _Text(Struct):
+class _TextOptions(Struct):
     format: Json | None = None
 
 
@@ -81,17 +81,21 @@ class ResponseBody(ReplyBody, kw_only=True):
     tool_choice: Mode | Json = "auto"
     parallel_tool_calls: bool = True
     reasoning: _Reasoning = field(default_factory=_Reasoning)
-    text: _Text = field(default_factory=_Text)
+    text: _TextOptions = field(default_factory=_TextOptions)
     include: list[str] = field(default_factory=list)
     top_logprobs: Likeliest = 0
     prompt: object = None
 
-    def to_request(self, host: Host) -> ChatRequest:
+    def settings(self) -> Json:
+        level = reasoning_level(self.reasoning.effort)
+        return {"max_tokens": self.max_output_tokens, "reasoning": level}
+
+    def to_request(self, server: ServerState) -> ChatRequest:
         if self.prompt is not None:
             raise unsupported("prompt", "Send its text as `instructions`.")
         messages = [Message("system", self.instructions)] * bool(self.instructions)
-        messages += (_message(item, "") for item in host.store.history(self.previous_response_id))
-        messages += (_message(item, f"input[{at}]") for at, item in enumerate(self._items(host)))
+        messages += (_message(item, "") for item in server.store.history(self.previous_response_id))
+        messages += (_message(item, f"input[{at}]") for at, item in enumerate(self._items(server)))
         if not messages:
             raise invalid("`input` is empty.", "input")
         tools = [tool for _, _, tool in self._flat_tools()]
@@ -99,29 +103,27 @@ class ResponseBody(ReplyBody, kw_only=True):
         return ChatRequest(
             messages=messages,
             may_forget=self.truncation == "auto",
-            max_tokens=self.max_output_tokens,
-            reasoning=reasoning_level(self.reasoning.effort),
             logprobs=self.top_logprobs if has_logprobs else None,
             **read_format(self.text.format, "text.format"),
-            **read_tools(tools, self.tool_choice, self.parallel_tool_calls, host.notice),
+            **read_tools(tools, self.tool_choice, self.parallel_tool_calls, server.notice),
             **self.common(),
         )
 
-    def writer(self, host: Host, prepared: PreparedRequest) -> Writer:
+    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
         tools, previous = list(self._flat_tools()), self.previous_response_id
         echoed = {name: getattr(self, name) for name in _ECHOED}
         keep = None
         if self.store:
-            keep = partial(host.store.add, previous=previous, given=list(self._items(host)))
+            keep = partial(server.store.add, previous=previous, given=list(self._items(server)))
         return ResponseWriter(
-            host,
+            server,
             echoed | {"previous_response_id": previous or None},
             {it["name"]: {"namespace": group, "name": name} for group, name, it in tools if group},
             custom_names([tool for _, _, tool in tools]),
             keep,
         )
 
-    def _items(self, host: Host) -> Iterator[Json]:
+    def _items(self, server: ServerState) -> Iterator[Json]:
         """Put the stored items in place of their ids."""
         if isinstance(self.input, str):
             yield {"role": "user", "content": self.input}
@@ -129,10 +131,12 @@ class ResponseBody(ReplyBody, kw_only=True):
         for item in self.input:
             if item.get("type") != "item_reference" and item.keys() - {"type"} != {"id"}:
                 yield item
-            elif stored := host.store.item(str(item.get("id"))):
+            elif stored := server.store.item(str(item.get("id"))):
                 yield stored
             else:
-                host.notice("A request names an item that is no longer stored, so it is left out.")
+                server.notice(
+                    "A request names an item that is no longer stored, so it is left out."
+                )
                 yield {"type": "reasoning"} if str(item.get("id"))[:3] == "rs_" else _FORGOTTEN
 
     def _flat_tools(self) -> Iterator[tuple[str | None, object, Json]]:

@@ -67,7 +67,11 @@ def test_any_way_of_splitting_the_stream_reads_the_same(prompt, reply, reasoning
 def test_only_the_answer_is_searched_for_stop_strings(
     open_template, vocabulary, reply, answer, stop
 ):
-    request = request_of(open_template("Qwen-Qwen3-0.6B"), tools=[Tool("f")], stop=["cat"])
+    request = request_of(
+        open_template("Qwen-Qwen3-0.6B"),
+        tools=[Tool("f")],
+        settings={"reasoning": "on", "stop": ["cat"]},
+    )
     output = IncrementalDetokenizer(vocabulary, 99, request.stop, request.parser())
     for token in [*vocabulary.tokenize(reply, parse_control=False), vocabulary.eos]:
         if output.reason is None:

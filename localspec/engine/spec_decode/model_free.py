@@ -1,18 +1,17 @@
-"""The draft tokens that cost nothing: what a grammar forces, and otherwise what lookup finds."""
+"""Drafts that need no model: what a grammar forces, and otherwise what lookup finds."""
 
 from collections.abc import Sequence
 
 from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
-from localspec.engine.spec_decode.drafter import GAP, DraftToken, Lookup
+from localspec.engine.spec_decode.drafter import GAP, LEAD_IN, DraftToken, Lookup
 
 GRAMMAR = "grammar"
 _NO_MATCH = "the replies repeat nothing of their prompts or of themselves"
 _WEAK_MATCHES = "its matches were too unlikely for what verifying them costs"
-_LEAD_IN = 32  # tokens of the prompt's end, so that a prediction matches from the reply's start
 
 
-class FreeDrafter:
+class ModelFreeDrafter:
     def __init__(self, lookup: Lookup | None) -> None:
         self._lookup, self._has_matched = lookup, False
 
@@ -24,7 +23,7 @@ class FreeDrafter:
 
     def start(self, tokens: Sequence[int], sampler: Sampler, request: Request) -> None:
         self._constraint, prediction = sampler.constraint, request.prediction
-        self._preface = [*tokens[-_LEAD_IN:], *prediction, GAP] if prediction else []
+        self._preface = [*tokens[-LEAD_IN:], *prediction, GAP] if prediction else []
         self._text, self._has_matched = list(self._preface), False
         if self._lookup:
             self._lookup.start(self._searched(tokens), request.cache_salt)

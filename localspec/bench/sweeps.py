@@ -11,8 +11,6 @@ from localspec.models.reference import parse_name
 from localspec.plan.hardware.limits import default_threads, usable_processors
 from localspec.runtime.vocabulary import Vocabulary
 
-FIXED_LENGTH = 3
-"""A sweep also runs this fixed length, since a policy's acceptance reflects what it chose."""
 LENGTHS = (1, 2, 3, 4, 7, 15)
 
 _TEMPERATURES = (0.0, 0.4, 0.8, 1.2)
@@ -35,7 +33,8 @@ _TRANSCRIPT = (
 def by_temperature(cases: Sequence[Case]) -> Iterator[Case]:
     for case in cases:
         for temperature in _TEMPERATURES:
-            yield replace(case, category=f"temperature {temperature:g}", temperature=temperature)
+            category = f"temperature {temperature:g}"
+            yield replace(case, category=category, settings={"temperature": temperature})
 
 
 def by_system_prompt(cases: Sequence[Case]) -> Iterator[Case]:
@@ -48,7 +47,12 @@ def by_system_prompt(cases: Sequence[Case]) -> Iterator[Case]:
 def by_template(cases: Sequence[Case]) -> Iterator[Case]:
     for case in cases:
         yield replace(case, category="its template")
-        yield replace(case, category="a plain transcript", template=_TRANSCRIPT, stop=("\nUser:",))
+        yield replace(
+            case,
+            category="a plain transcript",
+            template=_TRANSCRIPT,
+            settings={"stop": ["\nUser:"]},
+        )
 
 
 def by_context(cases: Sequence[Case], vocabulary: Vocabulary, room: int) -> Iterator[Case]:

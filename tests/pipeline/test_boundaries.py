@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 from localspec.engine.decoder import prefill_all, shared_prefix
-from localspec.engine.request import Request
 from localspec.llm.slot_manager import SlotManager
 from localspec.messages.conversation import Message, ToolCall
 from localspec.models import generated
 from localspec.pipeline.processor import RequestProcessor
-from localspec.pipeline.prompt import open_prompts
+from localspec.pipeline.prompt import PromptBuilder, template_for
 from localspec.pipeline.request import ChatRequest
 from localspec.pipeline.tools.tool import Tool
 from localspec.plan.planner import Planner
@@ -29,8 +28,10 @@ TOOLS = [
 class Agent:
     def __init__(self, pair, template):
         chosen = upstream.templates()[template], template
-        prompts, _ = open_prompts(pair.target, pair.vocabulary, chosen, None, Reporter())
-        defaults = Request(sampling=SAMPLING, max_tokens=4)
+        prompts = PromptBuilder(
+            template_for(pair.target, pair.vocabulary, chosen, Reporter()), pair.vocabulary
+        )
+        defaults = vars(SAMPLING) | {"max_tokens": 4}
         self.processor = RequestProcessor(
             prompts, pair.vocabulary, 4096, defaults, finds_boundaries=True
         )

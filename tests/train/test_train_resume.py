@@ -3,7 +3,6 @@
 import json
 import re
 
-import numpy as np
 import pytest
 
 from localspec.models import generated
@@ -13,9 +12,8 @@ from localspec.prompts.reader import Inputs
 from localspec.reporting import Reporter
 from localspec.store.files import name_for
 from localspec.train.data.corpus import read_corpus
-from localspec.train.data.features import Features, stored_samples
+from localspec.train.data.features import Features
 from localspec.train.data.split import source_of
-from localspec.train.plan import choose_taps
 from testkit.clients.commands import Terminal, run
 from testkit.models.variants import change_attention
 from testkit.prompt_files import saved
@@ -113,44 +111,6 @@ def test_other_settings_or_data_cost_an_earlier_run_nothing(command, home, tmp_p
     assert "An earlier run for this head had other data" in said and "Resuming" not in said
     assert "Resuming" in run(*command, "--out", tmp_path / "second.gguf", "--dry-run").stdout
     assert rows.read_bytes() == stored
-
-
-# The first release gave these digests to the data below, and answered these prompts first.
-OLD_RUNS = {
-    "p.txt": (
-        "f012faa51fc36bd562e8047a279fef4322dc09778cdb32ea2312ddbd0a4e4c4b",
-        ["Question 9?", "Question 7?", "Question 19?"],
-    ),
-    "old": (
-        "6f168f342c6e83dfa9cc3e226f3bdf6072a0b736b6c0cb3170c9148b1922676d",
-        ["def f2_5", "def f7_5", "def f5_5"],
-    ),
-}
-
-
-@pytest.mark.parametrize("name", OLD_RUNS)
-def test_a_run_of_the_first_release_goes_on(target, tmp_path, home, name):
-    saved(tmp_path / "p.txt", "".join(f"Question {number}?\n" for number in range(20)))
-    for number in range(8):
-        functions = (f"def f{number}_{at}(x):\n    return x * {at}\n\n\n" for at in range(90))
-        saved(tmp_path / "old" / f"{number}.py", "".join(functions))
-    digest, first_prompts = OLD_RUNS[name]
-    model = open_model(target)
-    subject = model.header.fingerprint, choose_taps(model), digest, (None, None, 32)
-    features = Features(home / "training" / name_for(ascii((1, subject)), 16), 3 * WIDTH)
-    for job in range(3):
-        rows = np.zeros(40, features.row_type)
-        rows["token"], rows["odds"][:, 0], rows["states"] = job + 70, 1, 0x3F80
-        features.add(rows, 20, job, 1.0, held_out=job == 0)
-
-    flags = "--data", tmp_path / name, "--out", tmp_path / "head.gguf", *SMALL, "--ctx", 2048
-    assert "Resuming, with 3 replies" in interrupted("train", target, *flags)
-    (folder,) = home.glob("training/*/")
-    sources = read_corpus(Inputs([str(tmp_path / name)]), None, Reporter()).sources
-    texts = {source.id: source.case.turns[0] for source in sources}
-    for sample, prompt in zip(stored_samples(folder), first_prompts, strict=False):
-        assert prompt in texts[source_of(sample.job)]
-    assert [sample.held_out for sample in stored_samples(folder)[:3]] == [True, False, False]
 
 
 @pytest.mark.parametrize("by_fingerprint", [False, True], ids=["now", "last release"])

@@ -1,6 +1,6 @@
-"""What only some templates demand of a tidy history, and the repairs that meet it.
+"""What only some templates require of a tidy history, and the repairs that meet it.
 
-Each demand has a history that puts it to the test. A template gets the first repair with which it
+Each requirement has a history that tests it. A template gets the first repair with which it
 shows all of that history's text, and none if it does so anyway.
 """
 
@@ -28,7 +28,7 @@ ANNOUNCED = (replace(EXCHANGE[0], content="I will ask."), EXCHANGE[1])
 _NOTHING = "(Nothing was said.)"
 
 
-class Demand(NamedTuple):
+class Requirement(NamedTuple):
     probes: Sequence[Sequence[Message]]
     repairs: Sequence[Repair]
 
@@ -90,23 +90,23 @@ def _system_in_user(messages: Sequence[Message]) -> Sequence[Message]:
 
 
 OF_ANY_CHAT = (
-    Demand([[_ANSWER, _THANKS], [_SYSTEM, _ANSWER, _THANKS]], [_with_user_first]),
-    Demand([[_SYSTEM], []], [_with_a_user]),
-    Demand(
+    Requirement([[_ANSWER, _THANKS], [_SYSTEM, _ANSWER, _THANKS]], [_with_user_first]),
+    Requirement([[_SYSTEM], []], [_with_a_user]),
+    Requirement(
         [[Message("system", ""), Message("user", ""), _ANSWER, Message("user", " ")]],
         [_without_empty],
     ),
 )
 OF_CALLS = (
-    Demand(
+    Requirement(
         [[*EXCHANGE, _ANSWER, _THANKS], EXCHANGE],
         [_with_a_user, _with_user_first],
     ),
-    Demand([[QUESTION, EXCHANGE[0], replace(EXCHANGE[1], content="")]], [_without_empty]),
-    Demand(
+    Requirement([[QUESTION, EXCHANGE[0], replace(EXCHANGE[1], content="")]], [_without_empty]),
+    Requirement(
         [[QUESTION, *ANNOUNCED], [QUESTION, *ANNOUNCED, _ANSWER, _THANKS]],
         [_text_before_calls, text_in_result],
     ),
-    Demand([[QUESTION, *EXCHANGE, _THANKS]], [_user_in_result]),
-    Demand([[_SYSTEM, QUESTION, *EXCHANGE, _THANKS]], [_system_in_user]),
+    Requirement([[QUESTION, *EXCHANGE, _THANKS]], [_user_in_result]),
+    Requirement([[_SYSTEM, QUESTION, *EXCHANGE, _THANKS]], [_system_in_user]),
 )

@@ -13,12 +13,12 @@ import numpy as np
 import pydantic
 import pytest
 
-from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import GrammarError
 from localspec.pipeline.request import ChatRequest
 from localspec.pipeline.schemas.enforceable import MAX_PROPERTIES
 from localspec.pipeline.tools.tool import Tool
+from localspec.sampling import Sampling
 from testkit.replies import ONE_OF_EACH, QUESTION, chat_templates, obeys, read, request_of
 
 

@@ -12,7 +12,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from localspec.engine.events import Piece
-from localspec.engine.sampling.params import Sampling
 from localspec.engine.sampling.sampler import Sampler
 from localspec.messages.conversation import Message, ToolCall
 from localspec.models.chatml import CHATML
@@ -20,6 +19,7 @@ from localspec.pipeline.prompt import PromptBuilder
 from localspec.pipeline.request import ChatRequest
 from localspec.pipeline.template import ChatTemplate
 from localspec.pipeline.tools.tool import Tool
+from localspec.sampling import Sampling
 from testkit.replies import ONE_OF_EACH, QUESTION, request_of
 from testkit.replies import obeys as is_allowed
 from testkit.replies import read as read_reply
@@ -82,8 +82,12 @@ def history(calls, **said):
 def as_written(processor, name, calls=CALLS):
     """The reply that the template shows for these calls, and the calls that it holds."""
     calls = calls[:1] if processor.native_format.separator is None else calls
-    prompt = processor.prompt(ChatRequest(messages=[QUESTION], tools=TOOLS, reasoning="on")).text
-    later = processor.prompt(ChatRequest(messages=history(calls), tools=TOOLS, reasoning="on")).text
+    prompt = processor.prompt(
+        ChatRequest(messages=[QUESTION], tools=TOOLS, settings={"reasoning": "on"})
+    ).text
+    later = processor.prompt(
+        ChatRequest(messages=history(calls), tools=TOOLS, settings={"reasoning": "on"})
+    ).text
     before, after = (text.rpartition(QUESTION.content)[2] for text in (prompt, later))
     assert after.startswith(before)
     return after.removeprefix(before).partition(FAMILIES[name][1])[0], [c[:2] for c in calls]

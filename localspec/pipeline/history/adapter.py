@@ -8,8 +8,14 @@ from functools import cached_property, partial
 from localspec.engine.events import Piece
 from localspec.errors import LocalspecError
 from localspec.messages.conversation import Message
-from localspec.pipeline.history import demands
-from localspec.pipeline.history.demands import EXCHANGE, PROBE_TOOL, QUESTION, Demand, Repair
+from localspec.pipeline.history import requirements
+from localspec.pipeline.history.requirements import (
+    EXCHANGE,
+    PROBE_TOOL,
+    QUESTION,
+    Repair,
+    Requirement,
+)
 from localspec.pipeline.history.tidy import tidied
 from localspec.pipeline.history.tool_use import Declaration, declaration, for_format, spelled_out
 from localspec.pipeline.output import OutputParser, whole_calls
@@ -27,13 +33,13 @@ _FORMATS = (Hermes(), QwenXml(), Gemma(), Harmony(), Mistral(), MistralList(), L
 _LLAMA_3_HEADER = "<|end_header_id|>"
 
 
-class Arranger:
+class HistoryAdapter:
     """What a template can do is found out once, by having it write short histories."""
 
     def __init__(self, template: ChatTemplate) -> None:
         self._template = template
 
-    def arranged(
+    def adapted(
         self, messages: Sequence[Message], tools: Sequence[Declaration]
     ) -> tuple[Sequence[Message], Sequence[Declaration]]:
         """Return the messages and the tools to give to the template."""
@@ -65,19 +71,21 @@ class Arranger:
 
     @cached_property
     def _chat_repairs(self) -> list[Repair]:
-        return self._repairs([], demands.OF_ANY_CHAT, [])
+        return self._repairs([], requirements.OF_ANY_CHAT, [])
 
     @cached_property
     def _call_repairs(self) -> list[Repair]:
         assert self.native_format is not None
         first: list[Repair] = [partial(for_format, format_=self.native_format)]
-        tools, announced = [declaration(PROBE_TOOL)], [QUESTION, *demands.ANNOUNCED]
+        tools, announced = [declaration(PROBE_TOOL)], [QUESTION, *requirements.ANNOUNCED]
         if self.native_format.calls_stand_alone and not self._shows(announced, first, tools):
-            first.insert(0, demands.text_in_result)  # It shows no reasoning to put the text in.
-        return self._repairs(first, (*demands.OF_ANY_CHAT, *demands.OF_CALLS), tools)
+            first.insert(
+                0, requirements.text_in_result
+            )  # It shows no reasoning to put the text in.
+        return self._repairs(first, (*requirements.OF_ANY_CHAT, *requirements.OF_CALLS), tools)
 
     def _repairs(
-        self, repairs: list[Repair], wanted: Sequence[Demand], tools: Sequence[Declaration]
+        self, repairs: list[Repair], wanted: Sequence[Requirement], tools: Sequence[Declaration]
     ) -> list[Repair]:
         for probes, options in wanted:
             for tried in (repairs, *([*repairs, option] for option in options)):
