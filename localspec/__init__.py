@@ -1,3 +1,3 @@
 """Speculative decoding for local GGUF models: the same answer, sooner."""
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"

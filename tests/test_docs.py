@@ -10,6 +10,7 @@ import typer
 
 from localspec.cli.app import app
 from scripts.write_commands_page import PAGE, page
+from testkit.models.minilm import write_minilm
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
@@ -52,11 +53,13 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
         assert path.parent == ROOT or f"(docs/{path.name})" in PAGES[ROOT / "README.md"]
 
 
-def test_the_examples_of_the_python_api_run(tiny, capsys):
+def test_the_examples_of_the_python_api_run(tiny, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_minilm(tmp_path / "minilm.gguf")
     examples = blocks(PAGES[ROOT / "docs" / "python.md"], "python")
     for example in examples:
         exec(example.replace('"smollm2-1.7b"', repr(str(tiny))), {})
-    assert len(examples) == 2 and "tokens/s" in capsys.readouterr().out
+    assert len(examples) == 4 and "tokens/s" in capsys.readouterr().out
 
 
 def test_every_source_file_that_is_named_exists():
@@ -76,3 +79,11 @@ def test_the_trace_of_a_request_only_goes_down():
         for name in re.findall(r"^\d+\. `(\w+)/", trace, re.MULTILINE)
     ]
     assert 5 < len(places) <= 15 and places == sorted(set(places))
+
+
+def test_the_manual_is_short_and_each_page_begins_with_an_example():
+    pages = {path: text for path, text in PAGES.items() if path.parent == ROOT / "docs"}
+    written = [text for path, text in pages.items() if path != PAGE]
+    assert len(pages) <= 16 and sum(len(text.split()) for text in written) <= 20_000
+    for text in written:
+        assert re.search(r"```|Suppose", text.partition("\n## ")[0]), text.partition("\n")[0]

@@ -44,7 +44,7 @@ def test_set_gives_the_reply_that_the_flags_do(tiny):
         terminal.enter('/set system """Be\rbrief"""')
         for line, message in {
             "temperature hot": "a number from 0",
-            "temperature nan": "a number, from 0",
+            "temperature nan": "a number from 0",
             "top_p 2": "from 0 to 1",
             "mirostat 1": "not a setting",
             "ctx 3": "no value for ctx",
