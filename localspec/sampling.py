@@ -72,6 +72,10 @@ class ReplySettings(Sampling):
         | None
     ) = None
 
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(**{name: getattr(self, name) for name in SAMPLING_NAMES})
+
 
 SAMPLING_NAMES = tuple(each.name for each in fields(Sampling))
 SETTING_NAMES = tuple(each.name for each in fields(ReplySettings))

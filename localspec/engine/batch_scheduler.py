@@ -72,7 +72,7 @@ class BatchScheduler:
 
     def observe(self, tokens: int, timing: Timing) -> None:
         if self._alone:
-            counted = timing._replace(rows=timing.rows - timing.num_seqs + 1)
+            counted = timing._replace(rows=timing.counted_rows)
             self._speedup(timing.num_seqs, timing.depth).observe(tokens / timing.num_seqs, counted)
 
     def _best_extras(
@@ -117,8 +117,8 @@ class BatchScheduler:
                 beyond = range(max(known) + _SIZE_STEP, most + 1, _SIZE_STEP)
                 sizes = [count, *(size for size in (*known, *beyond) if count < size <= most)]
             seconds = zip(sizes, self._alone.curve(sizes, depth), strict=True)
-            costs = CostModel.assumed({size - count + 1: each for size, each in seconds}, depth)
-            costs.reshape = self._alone.reshape
+            table = {size - count + 1: each for size, each in seconds}
+            costs = CostModel.assumed(table, depth, self._alone.reshape)
             self._speedups[count] = SpeedupTracker(costs, _LONGEST_LEAD)
         return self._speedups[count]
 

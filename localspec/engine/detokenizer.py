@@ -59,10 +59,8 @@ class IncrementalDetokenizer:
             self.reason = "stop"
             return
         self.tokens.append(token)
-        piece, parser = (
-            Piece(self._utf8.decode(self._detokenizer.piece(token)), drafter),
-            self._parser,
-        )
+        piece = Piece(self._utf8.decode(self._detokenizer.piece(token)), drafter)
+        parser = self._parser
         self._release(parser.read(piece) if parser else [piece])
         if parser and parser.is_done:
             self.reason = "stop"

@@ -119,7 +119,7 @@ def _decode(seqs: abc.Sequence[Sequence], scheduler: BatchScheduler | None) -> l
     timing = Timing(rows, depth, target_seconds, seconds, checkpoint, len(seqs), replayed)
     costs = scheduler.costs(len(seqs), depth) if scheduler else policy.costs
     # This batch shows how busy the machine is, which would have slowed a plain step as much.
-    counted = rows - len(seqs) + 1
+    counted = timing.counted_rows
     plain_seconds = costs.plain_beside(counted, depth, target_seconds, replayed) if costs else None
     for seq, tokens in zip(seqs, produced, strict=True):
         seq.policy.observe(tokens, timing)

@@ -16,10 +16,11 @@ _SHORTEST = 1e-5  # An estimate moves by ratios, so it must stay above zero seco
 _MAX_COMPARISONS = 50  # A ratio never grows more rigid than this, so it can still be corrected.
 _TRUSTED_AFTER = 6  # Profiling counts for so many comparisons, one more than its rounds.
 
+Reshape = tuple[float, ...] | None
 _Rows = Annotated[int, Meta(ge=1, le=2**16)]
 _Seconds = Annotated[float, Meta(gt=1e-9, lt=1e6)]
 _StoredBand = list[tuple[_Rows, _Seconds, Annotated[int, Meta(ge=0)]]]  # with its comparisons
-_Reshape = Annotated[tuple[Annotated[float, Meta(ge=0, lt=1e6)], ...], Meta(max_length=8)]
+_StoredReshape = Annotated[tuple[Annotated[float, Meta(ge=0, lt=1e6)], ...], Meta(max_length=8)]
 _RESHAPE_KEY = "reshape"
 _Stored = Annotated[dict[Annotated[int, Meta(ge=0, le=23)], _StoredBand], Meta(min_length=1)]
 
@@ -47,6 +48,11 @@ class Timing(NamedTuple):
     num_seqs: int = 1
     replayed: int = 0
 
+    @property
+    def counted_rows(self) -> int:
+        """A shared batch's cost model counts the first rows of all its sequences as one row."""
+        return self.rows - self.num_seqs + 1
+
 
 @dataclass
 class _Band:
@@ -66,25 +72,29 @@ class CostModel:
     The table is for a batch of the same shape as those before it, whose graph llama.cpp reuses.
     """
 
-    def __init__(self, bands: dict[int, _Band]) -> None:
+    def __init__(self, bands: dict[int, _Band], reshape: Reshape = None) -> None:
         self._bands = bands
         self.attention_share = 0.0
         """At a depth that is not measured, each token is assumed to add this share of a step."""
-        self.reshape: tuple[float, ...] | None = None
+        self.reshape = reshape
         """The first batches of a new shape take so many seconds more. None is not measured yet."""
         self.held, self._repeats = NO_SHAPE, 0
         self._previous: tuple[_Band, int, float] | None = None
 
     @classmethod
-    def measured(cls, seconds_by_rows: Mapping[int, float], depth: int = 0) -> Self:
+    def measured(
+        cls, seconds_by_rows: Mapping[int, float], depth: int = 0, reshape: Reshape = None
+    ) -> Self:
         seconds = dict(sorted(seconds_by_rows.items()))
-        return cls({_band_number(depth): _Band(seconds, dict.fromkeys(seconds, _TRUSTED_AFTER))})
+        band = _Band(seconds, dict.fromkeys(seconds, _TRUSTED_AFTER))
+        return cls({_band_number(depth): band}, reshape)
 
     @classmethod
-    def assumed(cls, seconds_by_rows: Mapping[int, float], depth: int) -> Self:
+    def assumed(cls, seconds_by_rows: Mapping[int, float], depth: int, reshape: Reshape) -> Self:
         """Start from ratios that were not measured, which the first steps will correct."""
         seconds = dict(sorted(seconds_by_rows.items()))
-        return cls({_band_number(depth): _Band(seconds, dict.fromkeys(seconds, 0), borrowed=True)})
+        band = _Band(seconds, dict.fromkeys(seconds, 0), borrowed=True)
+        return cls({_band_number(depth): band}, reshape)
 
     def table(self, depth: int) -> Mapping[int, float]:
         """Return the seconds for each measured batch size, from one row upwards."""
@@ -159,25 +169,26 @@ class CostModel:
     @classmethod
     def from_json(cls, stored: Any) -> Self:
         bands, stored = {}, dict(msgspec.convert(stored, dict[str, Any]))
-        reshape = msgspec.convert(stored.pop(_RESHAPE_KEY, None), _Reshape | None)
+        reshape = msgspec.convert(stored.pop(_RESHAPE_KEY, None), _StoredReshape | None)
         for number, entries in msgspec.convert(stored, _Stored, str_keys=True).items():
             seconds = {rows: cost for rows, cost, _ in sorted(entries)}
             if 1 not in seconds:
                 raise ValueError("A band lacks the cost of a plain step.")
             bands[number] = _Band(seconds, {rows: count for rows, _, count in entries})
-        costs = cls(bands)
-        costs.reshape = reshape
-        return costs
+        return cls(bands, reshape)
 
     def _extra(self, shape: BatchShape) -> float:
         """Return what the next batch takes beyond the table, if it has this shape."""
-        repeats = self._repeats + 1 if shape == self.held else 0
+        repeats = self._repeats_of(shape)
         return self.reshape[repeats] if self.reshape and repeats < len(self.reshape) else 0.0
 
     def _hold(self, shape: BatchShape) -> float:
         extra = self._extra(shape)
-        self.held, self._repeats = shape, self._repeats + 1 if shape == self.held else 0
+        self.held, self._repeats = shape, self._repeats_of(shape)
         return extra
+
+    def _repeats_of(self, shape: BatchShape) -> int:
+        return self._repeats + 1 if shape == self.held else 0
 
     def _band(self, depth: int) -> _Band:
         number = _band_number(depth)

@@ -67,9 +67,7 @@ def measure_costs(
     # Of an even number, the lower: a size that is thought too dear is never tried again.
     usual = statistics.median_low(plain)
     table = {rows: usual * statistics.median_low(each) for rows, each in ratios.items()}
-    costs = CostModel.measured({1: usual} | table, len(decoder.tokens))
-    costs.reshape = reshape
-    return costs
+    return CostModel.measured({1: usual} | table, len(decoder.tokens), reshape)
 
 
 def refresh_costs(costs: CostModel, decoder: Decoder, clock: Clock = time.perf_counter) -> None:

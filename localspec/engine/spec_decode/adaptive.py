@@ -58,9 +58,8 @@ class AdaptivePolicy:
         # Every token that was proposed in this step, verified or not, is here with its position.
         self._proposals: list[tuple[int, DraftToken]] = []
         self._draft: list[_Drafted] = []
-        self._unlearned: list[
-            Callable[[], None]
-        ] = []  # What steps have shown waits for `activate`.
+        # What steps have shown waits for `activate`.
+        self._unlearned: list[Callable[[], None]] = []
         self._unused_odds: list[float] = []  # of the model-free tokens that could follow the draft
         self.propose_seconds = 0.0
         """The drafters expected this step's proposals to take so long."""

@@ -10,9 +10,8 @@ from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.drafter import Candidate, Draft, DraftToken, Lookup, NeuralDrafter
 from localspec.engine.spec_decode.model_free import ModelFreeDrafter
 
-_TRUSTED_LOOKUP = (
-    0.7  # A draft model is right about this often, so a surer model-free token goes first.
-)
+# A draft model is right about this often, so a surer model-free token goes first.
+_TRUSTED_LOOKUP = 0.7
 
 
 class BatchShare(NamedTuple):
