@@ -81,6 +81,15 @@ def print_json(result: object) -> None:
     print(json.dumps(result), flush=True)
 
 
+def print_result(record: object, text: str, *, as_json: bool) -> None:
+    from localspec.ui.terminal.console import printable
+
+    if as_json:
+        print_json(record)
+    else:
+        print(printable(text), flush=True)
+
+
 def _fail_at_once(console: "Console", restore: Callable[[], None], error: LocalspecError) -> None:
     """llama.cpp is about to abort, and the thread that called it will never return."""
     from localspec.ui.terminal.console import show_error

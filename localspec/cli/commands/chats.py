@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from localspec.cli import options
-from localspec.cli.running import command, print_json
+from localspec.cli.running import command, print_json, print_result
 
 
 def chats(
@@ -30,7 +30,7 @@ def chats(
     with command(yes=yes, verbose=verbose, needs_runtime=False) as reporter:
         from localspec.chat import library
         from localspec.ui.reports.chats import chats_table
-        from localspec.ui.terminal.console import make_report_console, printable
+        from localspec.ui.terminal.console import make_report_console
 
         if delete or delete_all:
             paths = [*dict.fromkeys(library.find_chat(name, in_full=True) for name in delete or ())]
@@ -40,9 +40,8 @@ def chats(
                 library.delete_all()
             else:
                 library.delete_chats(paths)
-            if json:
-                return print_json({"deleted": names})
-            return print(printable(f"Deleted {', '.join(names) or 'no chats'}."))
+            text = f"Deleted {', '.join(names) or 'no chats'}."
+            return print_result({"deleted": names}, text, as_json=json)
         listed = list(library.listed_chats(reporter.notice))
         if json:
             records = [

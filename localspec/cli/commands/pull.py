@@ -1,7 +1,7 @@
 """The `localspec pull` command."""
 
 from localspec.cli import options
-from localspec.cli.running import command, print_json
+from localspec.cli.running import command, print_result
 
 
 def pull(
@@ -26,21 +26,17 @@ def pull(
         from localspec.models.names import resolve
         from localspec.models.projector import projector_of
         from localspec.models.resolve import obtain
-        from localspec.ui.terminal.console import printable
 
         request = DraftRequest.parse(draft or None)
-        models = [
-            target := obtain(named := resolve(model), reporter, may_embed=True, with_projector=True)
-        ]
+        named = resolve(model)
+        target = obtain(named, reporter, may_embed=True, with_projector=True)
         has_vision = named.entry and named.entry.projector
         if has_vision and projector_of(target) is None:  # It came for text alone.
             add_projector(target, reporter)
+        models = [target]
         if not target.embeds:
             plan = resolve_drafters(ModelInfo.read(target), request, DraftAccess.DOWNLOAD, reporter)
             models += [spec.info.files for spec in plan.specs if not spec.is_inside]
-        if json:
-            records = [{"name": m.reference, "files": list(map(str, m.shards))} for m in models]
-            print_json({"models": records})
-        else:
-            for each in models:
-                print(printable(f"{each.reference} is ready: {each.shards[0]}"))
+        records = [{"name": it.reference, "files": list(map(str, it.shards))} for it in models]
+        text = "\n".join(f"{it.reference} is ready: {it.shards[0]}" for it in models)
+        print_result({"models": records}, text, as_json=json)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from localspec.cli import options
-from localspec.cli.running import command, print_json
+from localspec.cli.running import command, print_result
 from localspec.errors import LocalspecError
 from localspec.reporting import format_size, shell_command
 
@@ -35,25 +35,21 @@ def rm(
         from localspec.models.library.own_heads import find_own_heads, remove_heads
         from localspec.models.names import resolve
         from localspec.store.home import user_path
-        from localspec.ui.terminal.console import printable
 
         heads = find_own_heads(user_path(model.strip()))
         named = None if heads else resolve(model)
         if named and named.origin == RUN_BY_PATH and (path := named.path) in known_paths() and path:
             forget_path(path)
-            if json:
-                return print_json({"removed": [str(path)], "freed_bytes": 0})
-            return print(printable(f"Took {path} off the list. The file itself stays."))
-        models = _downloads(model, named) if named else []
-        names = [*dict.fromkeys(each.reference for each in models), *(str(h.path) for h in heads)]
-        if reporter.can_ask:
-            reporter.confirm(f"delete {', '.join(names)}")
-        freed = remove_heads(heads) if heads else remove(models)
-        if json:
-            print_json({"removed": names, "freed_bytes": freed})
+            names, freed = [str(path)], 0
+            text = f"Took {path} off the list. The file itself stays."
         else:
-            print(printable(f"Removed {', '.join(names)}, which freed {format_size(freed)}."))
-    return None
+            models = _downloads(model, named) if named else []
+            names = [*dict.fromkeys(it.reference for it in models), *(str(h.path) for h in heads)]
+            if reporter.can_ask:
+                reporter.confirm(f"delete {', '.join(names)}")
+            freed = remove_heads(heads) if heads else remove(models)
+            text = f"Removed {', '.join(names)}, which freed {format_size(freed)}."
+        print_result({"removed": names, "freed_bytes": freed}, text, as_json=json)
 
 
 def _downloads(model: str, named: "NamedModel") -> list["Installed"]:

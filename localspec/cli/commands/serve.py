@@ -10,9 +10,9 @@ from typer import Option
 
 from localspec.cli import options
 from localspec.cli.model_flags import ModelFlags, model_flags
-from localspec.cli.running import command, print_json
+from localspec.cli.running import command, print_result
 from localspec.config import DEFAULT_CTX, KEY_VARIABLE
-from localspec.reporting import GIB
+from localspec.reporting import GIB, counted
 from localspec.runtime.interrupts import noted_signals
 
 CTX_HELP = f"Hold N tokens in each slot. The default is what fits, up to {DEFAULT_CTX}."
@@ -100,7 +100,6 @@ def serve(
         from localspec.server.transport.access import Access
         from localspec.server.transport.listener import Listener
         from localspec.ui.live.server_view import ServerView
-        from localspec.ui.terminal.console import printable
 
         origins = [origin.rstrip("/") for origin in allow_origin or ()]
         access = Access(
@@ -123,11 +122,10 @@ def serve(
                 received = last.enter_context(noted_signals())
                 default, url, parallel = pool.loader.default, listener.url, pool.load.slots
                 name, context = default.name, pool.loader.context(default)
-                if json:
-                    print_json({"url": url, "model": name, "context": context, "slots": parallel})
-                else:
-                    slots = f"{parallel} slot{'s' * (parallel > 1)} of {context:,} tokens"
-                    print(printable(f"Serving {name} at {url}, with {slots}."), flush=True)
+                record = {"url": url, "model": name, "context": context, "slots": parallel}
+                slots = f"{counted(parallel, 'slot')} of {context:,} tokens"
+                print_result(record, f"Serving {name} at {url}, with {slots}.", as_json=json)
+                if not json:
                     reporter.notice(
                         f"Open it in a browser to chat. OpenAI clients take {url}/v1, and "
                         "Anthropic and Ollama clients the address as it is."
