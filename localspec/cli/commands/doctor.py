@@ -35,7 +35,6 @@ def doctor(
         from localspec.plan.diagnostics import diagnose
         from localspec.plan.fit.json_record import machine_record
         from localspec.ui.reports.doctor import show_diagnostics
-        from localspec.ui.terminal.console import make_report_console
 
         diagnostics, results = diagnose(), []
         if self_test:
@@ -43,12 +42,12 @@ def doctor(
 
             diagnostics, results = diagnostics.for_posting(), run_checks(reporter)
         if json:
-            fields = asdict(diagnostics) | (
-                {"checks": msgspec.to_builtins(results)} if results else {}
-            )
+            fields = asdict(diagnostics)
+            if results:
+                fields["checks"] = msgspec.to_builtins(results)
             del fields["machine"]
             print_json(fields | machine_record(diagnostics.machine))
         else:
-            show_diagnostics(make_report_console(), diagnostics, results)
+            show_diagnostics(diagnostics, results)
         if not all(result.passed for result in results):
             raise typer.Exit(FAILED)

@@ -28,7 +28,6 @@ def drafts(
         from localspec.plan.own_drafts import fastest_first
         from localspec.reporting import Reporter
         from localspec.ui.reports.drafts import chat_command, show_drafters
-        from localspec.ui.terminal.console import make_report_console
 
         target = find_model_info(named := resolve(model), reporter, prefer_header=True)
         findings = find_drafters(target, reporter)
@@ -56,4 +55,4 @@ def drafts(
             ]
             print_json({"target": target.reference, "drafters": records})
         else:
-            show_drafters(make_report_console(), target, ranked, failed)
+            show_drafters(target, ranked, failed)

@@ -130,14 +130,13 @@ def fit(
         from localspec.plan.hardware.known import known_devices
         from localspec.plan.messages import shortfall
         from localspec.ui.reports.fit_comparison import show_comparison
-        from localspec.ui.reports.fit_devices import show_devices
-        from localspec.ui.reports.fit_ranking import show_ranking
-        from localspec.ui.terminal.console import make_report_console, printable
+        from localspec.ui.reports.fit_ranking import show_devices, show_ranking
+        from localspec.ui.terminal.console import printable
 
         if list_devices and json:
             return print_json(devices_record(known_devices()))
         if list_devices:
-            return show_devices(make_report_console(), known_devices())
+            return show_devices(known_devices())
         request = DraftRequest.parse(draft or None, flags.draft_tokens)
         named = None if model is None else resolve(model)
         config = config.with_preset(named.preset) if named else config
@@ -155,21 +154,23 @@ def fit(
             if json:
                 return print_json(fit_record(machine, [ranked.estimate for ranked in ranking]))
             raised = best_with_wired_limit(request, config, machine, goal)
-            return show_ranking(make_report_console(), machine, ranking, raised, every=every)
+            return show_ranking(machine, ranking, raised, every=every)
 
         estimates = compare(named, request, config, machine, reporter)
         exported = export_plan(estimates[0].settled, export) if export else None
         if json:
-            print_json(
-                fit_record(machine, estimates)
-                | ({"export": exported._asdict()} if exported else {})
-            )
+            record = fit_record(machine, estimates)
+            if exported:
+                record["export"] = exported._asdict()
+            print_json(record)
         elif exported:
             print(printable(exported.command), flush=True)
-            for note in [shortfall(estimates[0])] * (not estimates[0].fits) + exported.notes:
+            if not estimates[0].fits:
+                reporter.notice(shortfall(estimates[0]))
+            for note in exported.notes:
                 reporter.notice(note)
         else:
-            show_comparison(make_report_console(), estimates)
+            show_comparison(estimates)
         if not estimates[0].fits:
             raise typer.Exit(DOES_NOT_FIT)
     return None

@@ -20,8 +20,7 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
         from localspec.models.library.own_heads import own_heads
         from localspec.models.names import DOWNLOADED, Library
         from localspec.models.readiness import readiness_of
-        from localspec.ui.reports.library import library_table
-        from localspec.ui.terminal.console import make_report_console
+        from localspec.ui.reports.library import show_library
 
         installed, heads, entries = installed_models(), own_heads(), load_catalog().entries
         states = {model.name: readiness_of(model) for model in Library().models}
@@ -70,4 +69,4 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
         else:
             present = {model.name for model in installed} | states.keys()
             available = [entry for name, entry in entries.items() if name not in present]
-            make_report_console().print(library_table(installed, states, heads, available))
+            show_library(installed, states, heads, available)

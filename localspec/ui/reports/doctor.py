@@ -3,21 +3,19 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rich.console import Console
 from rich.table import Column, Table
 
 from localspec.plan.diagnostics import Diagnostics
 from localspec.reporting import format_memory
 from localspec.runtime.library.kernels import STOCK
-from localspec.ui.terminal.console import plain, print_command
+from localspec.ui.terminal.console import make_report_console, plain, print_command
 
 if TYPE_CHECKING:  # It imports the whole engine.
     from localspec.selftest.runner import CheckResult
 
 
-def show_diagnostics(
-    console: Console, diagnostics: Diagnostics, results: Sequence["CheckResult"]
-) -> None:
+def show_diagnostics(diagnostics: Diagnostics, results: Sequence["CheckResult"]) -> None:
+    console = make_report_console()
     machine = diagnostics.machine
     kernels = "stock" if diagnostics.kernels == STOCK else f"localspec's, for {diagnostics.kernels}"
     rows = [

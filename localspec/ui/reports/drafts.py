@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from rich.console import Console
 from rich.table import Column
 
 from localspec.drafters.kinds.lookup import LOOKUP
@@ -10,7 +9,7 @@ from localspec.drafters.search import Finding
 from localspec.models.info import ModelInfo
 from localspec.plan.speed.plain import Range
 from localspec.reporting import format_size, shell_command
-from localspec.ui.terminal.console import plain, print_command, simple_table
+from localspec.ui.terminal.console import make_report_console, plain, print_command, simple_table
 
 _ESTIMATED = "Speeds are estimated, with lookup, from prose to copied code. `bench` measures them."
 
@@ -23,11 +22,9 @@ def chat_command(target: str, finding: Finding) -> str:
 
 
 def show_drafters(
-    console: Console,
-    target: ModelInfo,
-    ranked: Sequence[tuple[Finding, Range]],
-    others: Sequence[Finding],
+    target: ModelInfo, ranked: Sequence[tuple[Finding, Range]], others: Sequence[Finding]
 ) -> None:
+    console = make_report_console()
     console.print(plain(f"These draft for {target.name}, the fastest first:", "bold"))
     for finding, gain in ranked:
         size = f", {format_size(finding.size)}" if finding.size else ""

@@ -19,7 +19,7 @@ from localspec.plan.messages import (
 from localspec.plan.planner import PlanEstimate
 from localspec.reporting import format_memory
 from localspec.ui.reports.fit_parts import legend, machine_line, memory_bar, speed_cell, speed_note
-from localspec.ui.terminal.console import plain, print_command, simple_table
+from localspec.ui.terminal.console import make_report_console, plain, print_command, simple_table
 
 _BAR = 12
 _ON_A_CPU = {"Buffers and driver": "Buffers", "Not on the GPU": "Not loaded"}
@@ -39,7 +39,8 @@ _ROWS: tuple[tuple[str, Callable[[Footprint], int]], ...] = (
 )
 
 
-def show_comparison(console: Console, estimates: Sequence[PlanEstimate]) -> None:
+def show_comparison(estimates: Sequence[PlanEstimate]) -> None:
+    console = make_report_console()
     asked, *others = estimates
     machine, config = asked.plan.machine, asked.plan.config
     columns = estimates if asked.fits else [asked]

@@ -1,4 +1,4 @@
-"""The report of `localspec fit` without a MODEL."""
+"""The reports of `localspec fit` without a MODEL: the known devices, and the ranked catalog."""
 
 from collections.abc import Sequence
 
@@ -7,12 +7,13 @@ from rich.table import Column
 
 from localspec.drafters.head_spec import HeadSpec
 from localspec.plan.fit.ranking import READING_SPEED, Ranked, Tier, best_of_each_family
+from localspec.plan.hardware.known import KnownDevice
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.messages import describe_devices
 from localspec.plan.planner import PlanEstimate
 from localspec.reporting import GIB, format_memory, format_size
 from localspec.ui.reports.fit_parts import legend, machine_line, memory_bar, speed_cell, speed_note
-from localspec.ui.terminal.console import plain, print_command, simple_table
+from localspec.ui.terminal.console import make_report_console, plain, print_command, simple_table
 
 _ROWS, _ROWS_IN_RAM = 8, 3
 _IN_RAM = (Tier.NEEDS_RAM, Tier.NEEDS_MUCH_RAM)
@@ -21,14 +22,20 @@ _NARROWEST_BAR, _WIDEST_BAR = 8, 24
 _HEADINGS = ("Model", "Quant", "Download", "GiB", "Context", "Tools", "Thinks", "Tokens/s")
 
 
+def show_devices(devices: Sequence[KnownDevice]) -> None:
+    console = make_report_console()
+    table = simple_table("Device", "Memory, GB", "Bandwidth, GB/s")
+    for device in devices:
+        sizes = ", ".join(map(str, device.gib)) + ", unified" * device.unified
+        table.add_row(device.name, sizes, " or ".join(f"{gbps:.0f}" for gbps in device.gbps))
+    console.print(table)
+    console.print("For another, give --vram or --unified, and --bandwidth.", style="dim")
+
+
 def show_ranking(
-    console: Console,
-    machine: Machine,
-    ranking: Sequence[Ranked],
-    raised: PlanEstimate | None,
-    *,
-    every: bool,
+    machine: Machine, ranking: Sequence[Ranked], raised: PlanEstimate | None, *, every: bool
 ) -> None:
+    console = make_report_console()
     console.print(machine_line(machine))
     if ranking:
         shown = ranking if every else _short_list(ranking)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rich.table import Column, Table
+from rich.table import Column
 
 from localspec.models.catalog.entries import Entry
 from localspec.models.library.installed import Installed
@@ -12,15 +12,15 @@ from localspec.models.library.own_heads import OwnHead
 from localspec.models.names import DOWNLOADED, PRESET
 from localspec.models.readiness import Readiness
 from localspec.reporting import format_size
-from localspec.ui.terminal.console import plain, simple_table
+from localspec.ui.terminal.console import make_report_console, plain, simple_table
 
 
-def library_table(
+def show_library(
     installed: Sequence[Installed],
     states: Mapping[str, Readiness],
     heads: Sequence[OwnHead],
     available: Sequence[Entry],
-) -> Table:
+) -> None:
     table = simple_table(
         Column("Model", overflow="fold"),
         Column("Size", justify="right", no_wrap=True),
@@ -50,7 +50,7 @@ def library_table(
         size = format_size(entry.download_bytes) if entry.download_bytes else ""
         state = f"not downloaded: {entry.title}{', with vision' * bool(entry.projector)}"
         table.add_row(plain(entry.name), size, plain(state), style="dim")
-    return table
+    make_report_console().print(table)
 
 
 def _state(readiness: Readiness, source: str) -> str:
