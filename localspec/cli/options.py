@@ -19,7 +19,7 @@ _UNITS = {"m": MIB, "g": GIB, "t": 1024 * GIB}  # Memory is sold in binary units
 _LARGEST = 4096 * GIB
 
 
-def model_names(incomplete: str) -> list[str]:
+def model_names() -> list[str]:
     from localspec.models.catalog.entries import load_catalog
     from localspec.models.names import DOWNLOADED, Library
 
@@ -27,17 +27,13 @@ def model_names(incomplete: str) -> list[str]:
     with suppress(LocalspecError):  # A shell is no place for the message.
         names += load_catalog().entries
         names += (it.name for it in Library().models if it.origin != DOWNLOADED and not it.entry)
-    return _starting(names, incomplete)
+    return names
 
 
-def draft_names(incomplete: str) -> list[str]:
+def draft_names() -> list[str]:
     from localspec.drafters.request import METHODS
 
-    return [*_starting(list(METHODS), incomplete), *model_names(incomplete)]
-
-
-def _starting(names: list[str], incomplete: str) -> list[str]:
-    return [name for name in names if name.startswith(incomplete)]
+    return [*METHODS, *model_names()]
 
 
 Model = Annotated[

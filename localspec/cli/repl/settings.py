@@ -51,7 +51,7 @@ class SettingCommands:
                 self._draft,
                 "[METHOD...] [N]",
                 "auto, off, lookup, mtp or MODEL; N fixes the length",
-                lambda: draft_names(""),
+                draft_names,
                 opens_files=True,
             ),
             "/stats": Command(self._stats, "", "Show speed, acceptance and the context's use"),
