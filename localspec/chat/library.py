@@ -10,7 +10,7 @@ from itertools import chain, count, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from localspec.chat.typed_text import as_message
+from localspec.chat.typed_text import message_text
 from localspec.errors import LocalspecError
 from localspec.messages.image_files import image_folder
 from localspec.messages.saved_chat import SavedChat, read_chat
@@ -113,7 +113,7 @@ def delete_chats(paths: Sequence[Path]) -> None:
     for folder in (home(), chats_folder()):
         remove_scratch(folder)
     asked = {turn.own_words for each in listed_chats() for turn in each.chat.conversation.turns}
-    typed_lines.forget(lambda line: as_message(line) not in asked and not _COMMAND.fullmatch(line))
+    typed_lines.forget(lambda line: not (message_text(line) in asked or _COMMAND.fullmatch(line)))
 
 
 def delete_all() -> None:

@@ -5,6 +5,9 @@ of any text. The editor shows the original, and the history keeps the stand-in.
 """
 
 import re
+import shlex
+
+from localspec.errors import LocalspecError
 
 _ORIGINALS, _STAND_INS = '@/"', "\ufdd0\ufdd1\ufdd2"
 _HIDING, _REVEALING = str.maketrans(_ORIGINALS, _STAND_INS), str.maketrans(_STAND_INS, _ORIGINALS)
@@ -30,5 +33,16 @@ def without_quotes(line: str) -> str:
     return (block[1] or "") + block[2].strip("\n") if block and block[3] else line
 
 
-def as_message(line: str) -> str:
+def message_text(line: str) -> str:
     return revealed(without_quotes(line))
+
+
+def unquote(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def split(text: str) -> list[str]:
+    try:
+        return [unquote(word) for word in shlex.split(text, posix=False)]
+    except ValueError as error:
+        raise LocalspecError("A quotation mark is not closed.", "Close it.") from error

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image as Pillow
 
 from localspec.chat.attachments import mentioned_paths, read_attachments, turn_of
-from localspec.chat.typed_text import as_message, as_pasted, is_open_block
+from localspec.chat.typed_text import as_pasted, is_open_block, message_text
 from localspec.errors import LocalspecError, PromptTooLongError
 from localspec.messages.images import Image
 from localspec.pipeline.length import check_size, end_of, start_of
@@ -77,7 +77,7 @@ def test_only_a_typed_mention_of_a_file_that_exists_names_it(tmp_path):
     assert mentioned_paths(typed, notices) == ["a.py", "my notes.txt", "my notes.txt"]
     assert notices.text.strip() == "There is no file b.py, so that stays text."
     assert (
-        mentioned_paths(as_pasted(typed), notices) == [] and as_message(as_pasted(typed)) == typed
+        mentioned_paths(as_pasted(typed), notices) == [] and message_text(as_pasted(typed)) == typed
     )
 
 
@@ -89,7 +89,7 @@ def test_a_path_may_be_pasted_after_a_typed_mark(tmp_path):
 def test_pasted_quotes_neither_open_nor_close_a_block():
     code = '"""A docstring."""\nx = """'
     assert not is_open_block(as_pasted(code)) and is_open_block('"""\n' + as_pasted(code))
-    assert as_message(f'"""\n{as_pasted(code)}\n"""') == code
+    assert message_text(f'"""\n{as_pasted(code)}\n"""') == code
     assert is_open_block('"""') and is_open_block('/system """Be') and not is_open_block('a """')
 
 

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from localspec.chat import library
 from localspec.chat.attachments import Attachment, TextFile, read_attachments, too_large
 from localspec.chat.chat import Chat
-from localspec.cli.repl.command import Command, split, unquote
+from localspec.chat.typed_text import split, unquote
 from localspec.errors import LocalspecError
 from localspec.messages.saved_chat import read_chat, save_chat, saving_to
 from localspec.messages.transcript import SUFFIXES, save_transcript
@@ -19,7 +19,7 @@ from localspec.store.home import user_path
 from localspec.ui.reports.chats import chats_table, show_last_turns
 from localspec.ui.terminal import clipboard
 from localspec.ui.terminal.console import printable
-from localspec.ui.terminal.editor import TypedLines
+from localspec.ui.terminal.editor import Command, TypedLines
 from localspec.ui.terminal.reporter import TerminalReporter
 
 _LISTED_CHATS, _LISTED_FILES = 20, 5

@@ -12,14 +12,13 @@ from rich.table import Table
 from localspec.chat.attachments import mentioned_paths
 from localspec.chat.chat import Chat
 from localspec.chat.typed_text import revealed, without_quotes
-from localspec.cli.repl.command import Command
 from localspec.cli.repl.conversation import ConversationCommands
 from localspec.cli.repl.settings import SettingCommands
 from localspec.errors import LocalspecError
 from localspec.llm.llm import Cancelled, Events, NoModelError
 from localspec.ui.live.reply_view import ReplyView
 from localspec.ui.terminal.console import is_closed_pipe, plain, show_error
-from localspec.ui.terminal.editor import TypedLines, make_editor
+from localspec.ui.terminal.editor import Command, TypedLines, make_editor
 from localspec.ui.terminal.keys import bracket_pastes, watching_keys
 from localspec.ui.terminal.reporter import TerminalReporter
 
@@ -49,12 +48,8 @@ class Repl:
         }
 
     def run(self) -> None:
-        commands, chat = self._commands.items(), self._chat
-        editor = make_editor(
-            {name: it.description for name, it in commands},
-            {name: it.choices for name, it in commands if it.choices or it.opens_files},
-            self._history,
-        )
+        chat = self._chat
+        editor = make_editor(self._commands, self._history)
         chat.recall_saved_chats()
         self._say(f"{self._settings.describe_model()} /help lists the commands.")
         if chat.conversation.turns:

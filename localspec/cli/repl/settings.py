@@ -5,8 +5,8 @@ import re
 from rich.table import Table
 
 from localspec.chat.chat import Chat
+from localspec.chat.typed_text import split, unquote
 from localspec.cli.options import draft_names
-from localspec.cli.repl.command import Command, split, unquote
 from localspec.config import LoadConfig, described
 from localspec.drafters.request import NONE
 from localspec.errors import LocalspecError
@@ -17,6 +17,7 @@ from localspec.sampling import OTHER_NAMES, SETTING_NAMES, allowed_values, check
 from localspec.ui.live.reply_view import ReplyView
 from localspec.ui.live.summary import statistics_table
 from localspec.ui.terminal.console import plain
+from localspec.ui.terminal.editor import Command
 from localspec.ui.terminal.reporter import TerminalReporter
 
 # Ollama writes "/set parameter top_k 20".

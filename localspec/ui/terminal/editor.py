@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
@@ -17,28 +18,35 @@ from prompt_toolkit.layout.processors import Processor, Transformation, Transfor
 from localspec.chat.typed_text import as_pasted, is_open_block, revealed
 from localspec.store import typed_lines
 
-Choices = Callable[[], Iterable[str]]
-"""This lists the words that may follow a command."""
-
 _MENTION_SO_FAR = re.compile(r"(?<![^\s(])@((?:\\ |\S)*)\Z")
 
 
+class Command(NamedTuple):
+    run: Callable[[str], None]
+    arguments: str
+    description: str
+    choices: Callable[[], Iterable[str]] | None = None
+    """Tab offers these words after the command."""
+    opens_files: bool = False
+    """The command must then be typed, and not pasted. Without `choices`, Tab completes a path."""
+
+
 class _Completer(Completer):
-    def __init__(self, commands: Mapping[str, str], choices: Mapping[str, Choices | None]) -> None:
-        self._commands, self._choices = commands, choices
+    def __init__(self, commands: Mapping[str, Command]) -> None:
+        self._commands = commands
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
         typed = document.text_before_cursor
-        command, space, argument = typed.partition(" ")
+        first_word, space, argument = typed.partition(" ")
+        command = self._commands.get(first_word)
         if typed.startswith("/") and not space:
-            for name, description in self._commands.items():
+            for name, each in self._commands.items():
                 if name.startswith(typed):
-                    yield Completion(name, -len(typed), display_meta=description)
-        elif command in self._choices:
-            choices = self._choices[command]
-            words = (word for word in (choices() if choices else ()) if word.startswith(argument))
-            yield from (Completion(word, -len(argument)) for word in words)
-            if choices is None or os.sep in argument:
+                    yield Completion(name, -len(typed), display_meta=each.description)
+        elif command and (command.choices or command.opens_files):
+            words = command.choices() if command.choices else ()
+            yield from (Completion(it, -len(argument)) for it in words if it.startswith(argument))
+            if not command.choices or os.sep in argument:
                 yield from _paths(revealed(argument), event, space=" ")
         elif mention := _MENTION_SO_FAR.search(typed):
             yield from _paths(revealed(mention[1]).replace("\\ ", " "), event, space="\\ ")
@@ -74,10 +82,8 @@ class TypedLines(History):
             typed_lines.remember(string)
 
 
-def make_editor(
-    commands: Mapping[str, str], choices: Mapping[str, Choices | None], history: TypedLines
-) -> PromptSession[str]:
-    """A command whose `choices` are None takes a path. See chat/typed_text.py for what is read."""
+def make_editor(commands: Mapping[str, Command], history: TypedLines) -> PromptSession[str]:
+    """chat/typed_text.py describes the lines that the editor returns."""
     keys = KeyBindings()
 
     @keys.add("escape", "enter")
@@ -99,7 +105,7 @@ def make_editor(
         [("bold ansigreen", "> ")],
         history=history,
         key_bindings=keys,
-        completer=_Completer(commands, choices),
+        completer=_Completer(commands),
         input_processors=[_Revealer()],
         complete_while_typing=False,
         reserve_space_for_menu=4,
