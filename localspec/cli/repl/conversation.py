@@ -1,9 +1,11 @@
 """The commands that act on the conversation: its files, its turns, and saving it."""
 
+import base64
 import os
 from collections.abc import Sequence
 from itertools import islice
 
+import pyperclip
 from markdown_it import MarkdownIt
 
 from localspec.chat import library
@@ -17,7 +19,6 @@ from localspec.reporting import counted, first_few
 from localspec.store.files import private_folder
 from localspec.store.home import user_path
 from localspec.ui.reports.chats import chats_table, show_last_turns
-from localspec.ui.terminal import clipboard
 from localspec.ui.terminal.console import printable
 from localspec.ui.terminal.editor import Command, TypedLines
 from localspec.ui.terminal.reporter import TerminalReporter
@@ -104,9 +105,15 @@ class ConversationCommands:
         if not answers:
             cause = "The last answer has no block of code." if what else "There is no answer yet."
             raise LocalspecError(cause, "Nothing was copied.")
-        # It may well be pasted into a terminal.
-        is_done = clipboard.copy(text := printable(answers[-1]), self._reporter.console)
-        verb = "Copied" if is_done else "Asked the terminal to copy"
+        text = printable(answers[-1])  # The text may well be pasted into a terminal.
+        data = text.encode(errors="replace")
+        try:
+            pyperclip.copy(data.decode())
+            verb = "Copied"
+        except pyperclip.PyperclipException:  # There is no desktop, as over SSH.
+            request = f"\x1b]52;c;{base64.b64encode(data).decode()}\a"
+            print(request, end="", file=self._reporter.console.file, flush=True)
+            verb = "Asked the terminal to copy"
         self._say(f"{verb} {counted(len(text), 'character')}.")
 
     def _clear(self, _: str) -> None:
