@@ -1,14 +1,15 @@
 import pytest
 
 from localspec.engine.events import PrefillProgress, Step
-from localspec.ui.live.meter import Meter, Palette
+from localspec.llm.jobs import LoadedModel
+from localspec.ui.live.meter import Meter
 
 LONG_NAME = "a-very-long-model-name-" * 4
 
 
 def meter_after(*steps, drafters=("small", "lookup"), name="big"):
     """Each step is (seconds, drafted, accepted). A plain step costs 0.1 s."""
-    meter, elapsed = Meter(name, "CUDA Some GPU", 8192, Palette(drafters, color=True)), 0
+    meter, elapsed = Meter(LoadedModel(name, "CUDA Some GPU", 8192, drafters), color=True), 0
     for seconds, drafted, accepted in [(5, 0, 0), *steps]:
         elapsed += seconds
         sent = drafters[:1] * drafted

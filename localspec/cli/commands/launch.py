@@ -62,7 +62,7 @@ def launch(
         from localspec.server.service import Service
         from localspec.server.transport.access import Access
         from localspec.server.transport.listener import Listener
-        from localspec.ui.live.quiet_view import QuietView
+        from localspec.ui.live.server_view import QuietView
 
         if (program := shutil.which(tool)) is None:
             fix = f"Install it with `{CODING_TOOLS[tool].install}`."

@@ -9,6 +9,7 @@ from rich.text import Text
 from localspec.drafters.kinds.lookup import LOOKUP
 from localspec.engine.events import PrefillProgress, Statistics, Step
 from localspec.engine.spec_decode.model_free import GRAMMAR
+from localspec.llm.jobs import LoadedModel
 from localspec.ui.terminal.console import plain
 
 _MAX_WIDTH = 80
@@ -25,7 +26,6 @@ _MODEL_COLORS = (("cyan", "#005f5f"), ("yellow", "#5f5f00"), ("blue", "#00005f")
 
 class Palette:
     def __init__(self, drafters: Sequence[str], *, color: bool) -> None:
-        self.drafters = drafters
         self._color = color
         models = [name for name in drafters if name != LOOKUP]
         self._colors = {LOOKUP: _LOOKUP_COLORS, GRAMMAR: _GRAMMAR_COLORS} | {
@@ -43,16 +43,9 @@ class Palette:
 
 
 class Meter:
-    def __init__(
-        self,
-        model: str,
-        backend: str,
-        context: int,
-        palette: Palette,
-        keys: str = "^C stop · ^T tint",
-    ) -> None:
-        self._keys = keys
-        self._model, self._backend, self._context, self._palette = model, backend, context, palette
+    def __init__(self, model: LoadedModel, *, color: bool, keys: str = "^C stop · ^T tint") -> None:
+        self._model, self._keys = model, keys
+        self.palette = Palette(model.drafters, color=color)
         self._statistics = Statistics()
         self._window: deque[tuple[float, int]] = deque()  # (elapsed, tokens so far)
         self._rates: deque[float] = deque(maxlen=_MAX_WIDTH)
@@ -97,7 +90,7 @@ class Meter:
         keys = Text(self._keys, "dim")
         activity = Text("○ waiting for requests", "dim") if idle else self._activity()
         return [
-            _edge("╭╮", plain(self._model, "bold"), plain(self._backend), inner),
+            _edge("╭╮", plain(self._model.name, "bold"), plain(self._model.backend), inner),
             _row(speed, speedup, inner),
             _row(self._acceptance(inner // 4), per_step, inner),
             _row(activity, self._context_used(inner // 8), inner),
@@ -108,7 +101,7 @@ class Meter:
 
     def _speedup(self) -> Text:
         ratio = self._statistics.estimated_speedup
-        if ratio is None or not self._palette.drafters:
+        if ratio is None or not self._model.drafters:
             return Text()
         color = "green" if ratio >= 1.05 else "default" if ratio >= 0.95 else "yellow"
         return Text.assemble((f"{ratio:.2f}×", f"bold {color}"), " plain ", ("(est.)", "dim"))
@@ -127,7 +120,7 @@ class Meter:
         if prefill := self._prefill:
             task = f"prefilling {prefill.drafter or 'the prompt'}"
             return plain(f"◌ {task} {prefill.done / max(prefill.total, 1):.0%}", "dim")
-        if not self._palette.drafters:
+        if not self._model.drafters:
             return Text("○ plain decoding", "dim")
         if self._since_draft >= _PAUSED_AFTER:
             return Text("○ paused: not paying", "yellow")
@@ -135,16 +128,16 @@ class Meter:
             return Text("◌ starting", "dim")
         # The drafter of most of the last draft, and the whole draft's length.
         drafter = max(self._last_draft, key=self._last_draft.count)
-        return plain(f"● ×{len(self._last_draft)} {drafter}", self._palette.label(drafter))
+        return plain(f"● ×{len(self._last_draft)} {drafter}", self.palette.label(drafter))
 
     def _context_used(self, width: int) -> Text:
-        share = self._used / self._context
+        share = self._used / self._model.context
         bar = _bar(share, width, "yellow" if share > 0.85 else "blue")
-        return Text.assemble(bar, f" {self._used:,}/{self._context:,} ctx")
+        return Text.assemble(bar, f" {self._used:,}/{self._model.context:,} ctx")
 
     def _legend(self) -> Text:
-        names = self._palette.drafters
-        return Text(" ").join(plain(f" {name} ", self._palette.tint(name)) for name in names)
+        names = self._model.drafters
+        return Text(" ").join(plain(f" {name} ", self.palette.tint(name)) for name in names)
 
 
 def _bar(share: float, width: int, color: str) -> Text:

@@ -14,7 +14,7 @@ from rich.text import Text
 from localspec.engine.events import Finished, Piece, PrefillProgress, Step
 from localspec.llm.jobs import LoadedModel
 from localspec.llm.llm import Events
-from localspec.ui.live.meter import Meter, Palette
+from localspec.ui.live.meter import Meter
 from localspec.ui.live.summary import summary_line
 from localspec.ui.markdown.stream import MarkdownStream
 from localspec.ui.terminal.console import make_console
@@ -41,13 +41,12 @@ class ReplyView:
 
     def show(self, model: LoadedModel, events: Events) -> Finished:
         frames = FrameLimiter()
-        palette = Palette(model.drafters, color=not self._screen.no_color)
-        meter = Meter(model.name, model.backend, model.context, palette)
+        meter = Meter(model, color=not self._screen.no_color)
         markdown = MarkdownStream(self._screen)
         with closing(events), self._live_area(markdown) as live:
             for event in events:
                 started = time.perf_counter()
-                markdown.tint = palette.tint if self.tinted else None
+                markdown.tint = meter.palette.tint if self.tinted else None
                 if isinstance(event, Step | Finished):
                     self._write(event.pieces, markdown)
                 if isinstance(event, Finished):

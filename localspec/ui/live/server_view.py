@@ -3,23 +3,26 @@
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import Self
+from contextlib import AbstractContextManager
 
 from rich.text import Text
 
-from localspec.engine.events import PrefillProgress, Step
+from localspec.engine.events import PrefillProgress, Statistics, Step
 from localspec.llm.jobs import Load, LoadedModel
+from localspec.reporting import counted
+from localspec.server.failures import DISCONNECTED
 from localspec.server.observer import Observer, RequestRecord
-from localspec.ui.live.meter import Meter, Palette
-from localspec.ui.live.summary import request_line
+from localspec.ui.live.meter import Meter
+from localspec.ui.live.summary import summary_line
 from localspec.ui.terminal.console import make_console, plain
 from localspec.ui.terminal.drawing import FrameLimiter, Rows, live_area
 
 _MAX_NOTICES = 256
+_FAILURES_KEPT = 10
 
 
-class ServerView(Observer):
-    """Use as a context manager. The meter adds up all slots, since the server was last idle."""
+class ServerView(Observer, AbstractContextManager["ServerView"]):
+    """The meter adds up all slots, since the server was last idle."""
 
     def __init__(self, *, meter: bool) -> None:
         self._model, self._console = LoadedModel("", "", 0), make_console(stderr=True)
@@ -31,15 +34,12 @@ class ServerView(Observer):
         self._is_idle = True
         self._restart()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self._live.stop()
         self._print_lines()
 
     def served(self, request: RequestRecord) -> None:
-        self._lines.append(request_line(request))
+        self._lines.append(_request_line(request))
 
     def notice(self, message: str) -> None:
         if message not in self._noticed and len(self._noticed) < _MAX_NOTICES:
@@ -77,9 +77,7 @@ class ServerView(Observer):
         self._frames.charge(time.perf_counter() - started)
 
     def _restart(self) -> None:
-        name, backend, context, drafters = self._model
-        palette = Palette(drafters, color=not self._console.no_color)
-        self._meter = Meter(name, backend, context, palette, "^C stop")
+        self._meter = Meter(self._model, color=not self._console.no_color, keys="^C stop")
         self._decode_seconds = 0.0
 
     def _draw(self, load: Load) -> None:
@@ -95,6 +93,43 @@ class ServerView(Observer):
     def _print_lines(self) -> None:
         while self._lines:
             self._console.print(self._lines.popleft(), soft_wrap=True)
+
+
+class QuietView(Observer):
+    """The terminal belongs to another program, so nothing is shown until that program ends."""
+
+    def __init__(self) -> None:
+        self._failures: deque[Text] = deque(maxlen=_FAILURES_KEPT)
+        self._total, self._replies = Statistics(), 0
+
+    def served(self, request: RequestRecord) -> None:
+        if request.status not in (200, DISCONNECTED):
+            self._failures.append(_request_line(request))
+        self._total = Statistics.total([self._total, *(it.statistics for it in request.finished)])
+        self._replies += len(request.finished)
+
+    def lines(self) -> list[Text]:
+        total = self._total
+        if not total.steps:
+            return [*self._failures]
+        figures = (
+            counted(self._replies, "reply", "replies"),
+            f"{total.tokens:,} tokens",
+            f"{total.tokens_per_second:.1f} tok/s",
+            f"{total.cached_tokens / total.prompt_tokens:.0%} of the prompts cached",
+        )
+        return [*self._failures, plain(" · ".join(figures), "dim")]
+
+
+def _request_line(request: RequestRecord) -> Text:
+    color = "green" if request.status == 200 else "red" if request.status >= 500 else "yellow"
+    parts = [part for part in (request.model, request.cause) if part]
+    for finished in request.finished:
+        if (figures := finished.statistics).steps:
+            parts.append(f"prompt {figures.prompt_tokens:,} ({figures.cached_tokens:,} cached)")
+            parts.append(summary_line(finished).plain)
+    head = (time.strftime("%H:%M:%S "), "dim"), (str(request.status), color), f" {request.path}"
+    return Text.assemble(*head, *(plain(f" · {part}", "dim") for part in parts))
 
 
 def _as_one(steps: Sequence[Step], elapsed: float) -> Step:

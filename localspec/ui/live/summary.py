@@ -1,7 +1,6 @@
-"""Figures after the fact: the line for a reply or a request, and the table of /stats."""
+"""Figures after the fact: the line for a reply, and the table of /stats."""
 
 import math
-import time
 from collections.abc import Sequence
 
 from rich.table import Table
@@ -9,7 +8,6 @@ from rich.text import Text
 
 from localspec.engine.events import Finished, Statistics
 from localspec.reporting import counted
-from localspec.server.observer import RequestRecord
 from localspec.ui.terminal.console import plain, simple_table
 
 _ENDINGS = {
@@ -37,17 +35,6 @@ def summary_line(finished: Finished, width: float = math.inf, context: int | Non
     while len(parts) > 1 and len(" · ".join(parts.values())) > width:
         del parts[min(parts)]
     return Text(" · ".join(parts.values()), "dim")
-
-
-def request_line(request: RequestRecord) -> Text:
-    color = "green" if request.status == 200 else "red" if request.status >= 500 else "yellow"
-    parts = [part for part in (request.model, request.cause) if part]
-    for finished in request.finished:
-        if (figures := finished.statistics).steps:
-            parts.append(f"prompt {figures.prompt_tokens:,} ({figures.cached_tokens:,} cached)")
-            parts.append(summary_line(finished).plain)
-    head = (time.strftime("%H:%M:%S "), "dim"), (str(request.status), color), f" {request.path}"
-    return Text.assemble(*head, *(plain(f" · {part}", "dim") for part in parts))
 
 
 def statistics_table(replies: Sequence[Statistics]) -> Table:
