@@ -85,27 +85,28 @@ def mentioned_paths(typed: str, reporter: Reporter) -> list[str]:
 def _read_file(path: Path, name: str, context: int) -> Attachment:
     with reading(path), path.open("rb") as file:
         data = file.read(MAX_IMAGE_BYTES + 1)
+    if data.startswith(b"%PDF"):  # A PDF may well decode as text.
+        return _as_image(data, name)
+    may_be_binary = b"\0" in data[:4096]
+    if len(data) > MAX_IMAGE_BYTES and not may_be_binary:  # The text was not read to its end.
+        raise too_large(name, context)
     try:
-        if not data.startswith(b"%PDF"):
-            return _as_text(data, name, context)
-    except PromptTooLongError:
-        raise
+        text = decode_text(data, name)
     except LocalspecError:
-        if b"\0" not in data[:4096]:  # It is text, in an encoding that is not read.
-            raise
+        if may_be_binary:
+            return _as_image(data, name)
+        raise  # The file is text, in an encoding that is not read.
+    check_size([text], context)
+    return TextFile(name, text)
+
+
+def _as_image(data: bytes, name: str) -> Image:
     try:
         (image := Image.read(data, name)).pixels()
     except NoImageError:
         cause = f"{name} is a binary file, and neither text nor an image."
         raise LocalspecError(cause, "Export its text, and attach that.") from None
     return image
-
-
-def _as_text(data: bytes, name: str, context: int) -> TextFile:
-    if len(data) > MAX_IMAGE_BYTES and b"\0" not in data[:4096]:  # It was not read to its end.
-        raise too_large(name, context)
-    check_size([text := decode_text(data, name)], context)
-    return TextFile(name, text)
 
 
 def _read_folder(top: Path, name: str, context: int, reporter: Reporter) -> list[TextFile]:

@@ -3,8 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
 from localspec.chat.library import chats_folder, remove_files, unused_path
 from localspec.errors import LocalspecError
 from localspec.messages.saved_chat import SavedChat, save_chat, saving_to
@@ -37,9 +35,7 @@ class Autosave:
             self.go_on_in(None)
         try:
             with saving_to(chats_folder()):
-                self._write(
-                    chat._replace(setup=msgspec.structs.replace(chat.setup, automatic=True))
-                )
+                self._write(chat)
             self._has_failed = False
         except LocalspecError as error:
             if not self._has_failed:

@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 from localspec.chat.attachments import Attachment, turn_of
 from localspec.chat.autosave import Autosave
@@ -29,8 +28,8 @@ from localspec.sampling import Settings
 from localspec.store import last_pair
 
 
-class Chat:
-    """Use it as a context manager, within that of its model."""
+class Chat(AbstractContextManager["Chat"]):
+    """Leave a chat while its model is still loaded, so that the cache can be saved."""
 
     def __init__(
         self,
@@ -48,12 +47,9 @@ class Chat:
         """These go with the next message."""
         self.session = ChatSession(llm.generate, settings, reporter)
         self.session.conversation.system = llm.pair.target.preset.system
-        self.session.on_change = lambda changed: self.autosave.save(self.as_saved(changed))
+        self.session.on_change = self.save
         self._seconds_a_token: list[float] = []  # of prefills in earlier runs
         llm.check_reasoning(settings.get("reasoning"))
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         """Closing the terminal is an ordinary way to leave, after which nothing can be shown."""
@@ -68,16 +64,19 @@ class Chat:
     def conversation(self) -> Conversation:
         return self.session.conversation
 
-    def as_saved(self, conversation: Conversation | None = None) -> SavedChat:
-        pair, conversation = self.pair, conversation or self.conversation
-        drafts, settings = tuple(pair.drafters.request.values), dict(self.session.settings)
+    def as_saved(self, conversation: Conversation, *, automatic: bool) -> SavedChat:
         setup = Setup(
-            pair.target.reference, drafts, settings, pair.config.ctx, conversation.forgotten
+            model=self.pair.target.reference,
+            drafts=tuple(self.pair.drafters.request.values),
+            settings=dict(self.session.settings),
+            context=self.pair.config.ctx,
+            forgotten=conversation.forgotten,
+            automatic=automatic,
         )
         return SavedChat(conversation, setup)
 
-    def save(self) -> None:
-        self.autosave.save(self.as_saved())
+    def save(self, conversation: Conversation | None = None) -> None:
+        self.autosave.save(self.as_saved(conversation or self.conversation, automatic=True))
 
     def send(self, typed: str, cancelled: Cancelled) -> Events:
         events = self.session.send(turn_of(typed, self.attachments), cancelled)

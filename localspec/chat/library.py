@@ -105,9 +105,10 @@ def delete_chats(paths: Sequence[Path]) -> None:
     A chat's file does not hold all that was typed in it, such as a question that was taken back.
     So the Up key then recalls only the questions of the chats that remain, and bare commands.
     """
-    for path in (path for path in paths if path.parent != chats_folder()):
-        cause = f"{path} is not among the chats in the home folder."
-        raise LocalspecError(cause, "Give a name from `localspec chats`.")
+    for path in paths:
+        if path.parent != chats_folder():
+            cause = f"{path} is not among the chats in the home folder."
+            raise LocalspecError(cause, "Give a name from `localspec chats`.")
     for path in paths:
         remove_files(path)
     for folder in (home(), chats_folder()):

@@ -130,7 +130,7 @@ class ConversationCommands:
         if path.name.lower().endswith(SUFFIXES):
             save_transcript(chat.conversation, chat.pair.target.name, path)
         else:
-            save_chat(chat.as_saved(), path)
+            save_chat(chat.as_saved(chat.conversation, automatic=False), path)
             chat.save()  # It is then the later of the two, which --continue takes.
         self._say(f"Saved to {path}")
 
