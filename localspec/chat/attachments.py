@@ -30,7 +30,7 @@ class TextFile(NamedTuple):
         """The fence is longer than any that the text holds."""
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", self.text))])
         suffix, title = Path(self.name).suffix[1:], " ".join(self.name.splitlines())
-        opening = fence + suffix.lower() * suffix.isalnum()
+        opening = fence + suffix.lower() if suffix.isalnum() else fence
         return "\n".join((f"{title}:", opening, self.text.rstrip("\n"), fence))
 
 

@@ -61,7 +61,8 @@ class SettingCommands:
 
     def describe_model(self) -> str:
         pair = self._chat.pair
-        has = f"{pair.config.ctx:,} tokens of context{' and vision' * bool(pair.projector)}"
+        vision = " and vision" if pair.projector else ""
+        has = f"{pair.config.ctx:,} tokens of context{vision}"
         return f"{pair.target.name}, with {has}. {self._drafting()}"
 
     def _set(self, text: str) -> None:
@@ -162,7 +163,7 @@ class SettingCommands:
         if chat.session.statistics:
             self._reporter.console.print(statistics_table(chat.session.statistics))
         used, forgotten = len(chat.next_prompt()), chat.conversation.forgotten
-        dropped = f", with the oldest {counted(forgotten, 'turn')} dropped" * bool(forgotten)
+        dropped = f", with the oldest {counted(forgotten, 'turn')} dropped" if forgotten else ""
         self._say(f"Context: about {used:,} of {pair.config.ctx:,} tokens{dropped}.")
 
     def _tint(self, _: str) -> None:

@@ -49,7 +49,8 @@ class ServerView(Observer, AbstractContextManager["ServerView"]):
     def switching(self, message: str) -> None:
         """The meter makes way for a progress bar."""
         self._live.stop()
-        self._lines.extend([plain(message, "dim")] * bool(message))
+        if message:
+            self._lines.append(plain(message, "dim"))
         self._print_lines()
         self._drawn = None
 
@@ -81,9 +82,9 @@ class ServerView(Observer, AbstractContextManager["ServerView"]):
         self._decode_seconds = 0.0
 
     def _draw(self, load: Load) -> None:
-        footer = f"{load.busy} of {load.slots} busy" + f", {load.waiting} waiting" * bool(
-            load.waiting
-        )
+        footer = f"{load.busy} of {load.slots} busy"
+        if load.waiting:
+            footer += f", {load.waiting} waiting"
         width, height = self._console.size
         rows = self._meter.lines(width, tinted=False, footer=footer, idle=self._is_idle)
         self._live.start()

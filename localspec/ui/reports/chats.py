@@ -10,6 +10,7 @@ from rich.text import Text
 from localspec.chat.library import ListedChat
 from localspec.engine.events import Piece
 from localspec.messages.conversation import Conversation
+from localspec.reporting import counted
 from localspec.ui.markdown.stream import MarkdownStream
 from localspec.ui.terminal.console import plain, simple_table
 from localspec.ui.terminal.drawing import Rows
@@ -36,21 +37,19 @@ def chats_table(chats: Iterable[ListedChat]) -> Table:
 
 def one_line(listed: ListedChat) -> str:
     turns, title = len(listed.chat.conversation.turns), _start(listed.title, 44)
-    return f"{listed.changed:%b %d %H:%M}, {turns} turn{'s' * (turns != 1)}: {title}"
+    return f"{listed.changed:%b %d %H:%M}, {counted(turns, 'turn')}: {title}"
 
 
 def show_last_turns(console: Console, conversation: Conversation) -> None:
     shown = conversation.turns[-_SHOWN_TURNS:]
     for turn in shown:
-        question = plain(_start(turn.own_words, _QUESTION))
-        attached = plain(
-            f" [{_start(', '.join(turn.attached), _TITLE)}]" * bool(turn.attached), "dim"
-        )
-        console.print(Text.assemble(("> ", "green"), question, attached), end="\n\n")
+        question = Text.assemble(("> ", "green"), plain(_start(turn.own_words, _QUESTION)))
+        if turn.attached:
+            question += plain(f" [{_start(', '.join(turn.attached), _TITLE)}]", "dim")
+        console.print(question, end="\n\n")
+        length = _LAST_ANSWER if turn is shown[-1] else _EARLIER_ANSWER
         markdown = MarkdownStream(console)
-        markdown.add(
-            Piece(_start(turn.answer, _LAST_ANSWER if turn is shown[-1] else _EARLIER_ANSWER))
-        )
+        markdown.add(Piece(_start(turn.answer, length)))
         markdown.close()
         if rows := markdown.take_finished():
             console.print(Rows(rows, end="\n\n"))

@@ -27,8 +27,10 @@ def show_diagnostics(diagnostics: Diagnostics, results: Sequence["CheckResult"])
     for index, gpu in enumerate((*machine.gpus, *machine.idle_gpus)):
         memory = f"{format_memory(gpu.free)} free of {format_memory(gpu.total)}"
         memory = memory if gpu.total else "memory unknown"
-        notes = ", unified" * gpu.unified + ", not in use" * (gpu in machine.idle_gpus)
-        rows.append(("GPU" + f" {index}" * (len(machine.gpus) > 1), f"{gpu.name}: {memory}{notes}"))
+        kind = ", unified" if gpu.unified else ""
+        use = ", not in use" if gpu in machine.idle_gpus else ""
+        label = f"GPU {index}" if len(machine.gpus) > 1 else "GPU"
+        rows.append((label, f"{gpu.name}: {memory}{kind}{use}"))
     rows += [
         ("Threads", str(diagnostics.threads)),
         ("RAM", f"{format_memory(machine.ram or 0)} available"),

@@ -30,7 +30,8 @@ def show_drafters(
         size = f", {format_size(finding.size)}" if finding.size else ""
         doubt = "" if finding.checked else "; only dimensions were compared"
         head = f"{finding.head} head, " if finding.head else ""
-        head += "another vocabulary, " * finding.other_vocabulary
+        if finding.other_vocabulary:
+            head += "another vocabulary, "
         flag = plain(
             f"  {gain.low:.1f}–{gain.high:.1f}×  " + shell_command(["--draft", finding.draft])
         )

@@ -23,12 +23,6 @@ from localspec.ui.terminal.console import make_report_console, plain, print_comm
 
 _BAR = 12
 _ON_A_CPU = {"Buffers and driver": "Buffers", "Not on the GPU": "Not loaded"}
-_HEAD_NOTE = "A head is a small network that drafts tokens."
-_HOST_NOTE = "Embeddings and the tokenizer stay in RAM."
-_IMAGE_NOTES = {
-    "cpu": "Images are read on the CPU.",
-    "off": "It has no room to read images, unless --images on makes some.",
-}
 _ROWS: tuple[tuple[str, Callable[[Footprint], int]], ...] = (
     ("Weights", lambda footprint: footprint.weights),
     ("Context cache", lambda footprint: footprint.kv_cache + footprint.recurrent_state),
@@ -42,24 +36,34 @@ _ROWS: tuple[tuple[str, Callable[[Footprint], int]], ...] = (
 def show_comparison(estimates: Sequence[PlanEstimate]) -> None:
     console = make_report_console()
     asked, *others = estimates
-    machine, config = asked.plan.machine, asked.plan.config
-    columns = estimates if asked.fits else [asked]
+    machine = asked.plan.machine
     console.print(machine_line(machine))
-    console.print(_breakdown(columns, machine))
+    console.print(_breakdown(estimates if asked.fits else [asked], machine))
     console.print(legend())
-    basis = "llama.cpp's dry run" if asked.dry_run else "formulas"
-    setting = f"{config.ctx:,} tokens of {config.kv_type} cache"
-    setting += f" in each of {config.parallel} slots" * (config.parallel > 1)
-    notes = [f"For {setting}, by {basis}."]
-    notes += [_HEAD_NOTE] * any(isinstance(it, HeadSpec) for it in asked.plan.drafters.specs)
-    notes += [_IMAGE_NOTES[place]] if (place := _images_elsewhere(asked)) else []
-    notes += [_HOST_NOTE] * bool(asked.footprint.host and machine.gpus)
-    notes += [speed_note(estimates)] * any(estimate.fits for estimate in estimates)
-    console.print(f"{' '.join(notes)}\n", style="dim")
+    console.print(f"{_notes(estimates)}\n", style="dim")
     if asked.fits:
         _show_fitting(console, asked, others)
     else:
         _show_fallbacks(console, asked, others)
+
+
+def _notes(estimates: Sequence[PlanEstimate]) -> str:
+    asked = estimates[0]
+    plan, config = asked.plan, asked.plan.config
+    basis = "llama.cpp's dry run" if asked.dry_run else "formulas"
+    slots = f" in each of {config.parallel} slots" if config.parallel > 1 else ""
+    notes = [f"For {config.ctx:,} tokens of {config.kv_type} cache{slots}, by {basis}."]
+    if any(isinstance(spec, HeadSpec) for spec in plan.drafters.specs):
+        notes.append("A head is a small network that drafts tokens.")
+    if plan.projector and asked.settled.config.images == "off":
+        notes.append("It has no room to read images, unless --images on makes some.")
+    elif plan.projector and asked.settled.reads_images_beside_gpu:
+        notes.append("Images are read on the CPU.")
+    if asked.footprint.host and plan.machine.gpus:
+        notes.append("Embeddings and the tokenizer stay in RAM.")
+    if any(estimate.fits for estimate in estimates):
+        notes.append(speed_note(estimates))
+    return " ".join(notes)
 
 
 def _show_fitting(console: Console, asked: PlanEstimate, others: Sequence[PlanEstimate]) -> None:
@@ -89,11 +93,6 @@ def _show_fallbacks(console: Console, asked: PlanEstimate, others: Sequence[Plan
         console.print("No setting makes it fit. `localspec fit` lists the models that do.")
 
 
-def _images_elsewhere(estimate: PlanEstimate) -> str | None:
-    place = estimate.settled.config.images if estimate.plan.projector else None
-    return place if place == "off" or estimate.settled.reads_images_beside_gpu else None
-
-
 def _drafter(drafters: DraftPlan) -> str:
     if drafters.specs and isinstance(spec := drafters.specs[0], HeadSpec):
         return f"{spec.title} head"
@@ -101,7 +100,8 @@ def _drafter(drafters: DraftPlan) -> str:
 
 
 def _signed(size: int) -> str:
-    return "-" * (size < 0) + format_memory(abs(size)) if size else "–"
+    sign = "-" if size < 0 else ""
+    return sign + format_memory(abs(size)) if size else "–"
 
 
 def _ram_note(estimate: PlanEstimate) -> str:

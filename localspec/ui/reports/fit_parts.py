@@ -24,7 +24,8 @@ def machine_line(machine: Machine) -> Text:
     budget = format_memory(machine.budget)
     if not machine.gpus:
         return plain(f"CPU, {machine.threads} threads: {budget} of RAM for models.", "bold")
-    labels = (f"{n}× " * (n > 1) + it for it, n in Counter(map(_gpu_label, machine.gpus)).items())
+    counts = Counter(map(_gpu_label, machine.gpus))
+    labels = (f"{count}× {label}" if count > 1 else label for label, count in counts.items())
     line = f"{' + '.join(labels)}: {budget} for models"
     if machine.ram and not machine.unified:
         line += f", and {format_memory(machine.ram)} of RAM"
@@ -33,7 +34,9 @@ def machine_line(machine: Machine) -> Text:
 
 def speed_cell(speed: Speed | None) -> str:
     """Show the middle of the range. --json has its ends."""
-    return "–" if speed is None else round_speed(speed.range.middle) + _MEASURED * speed.measured
+    if speed is None:
+        return "–"
+    return round_speed(speed.range.middle) + (_MEASURED if speed.measured else "")
 
 
 def speed_note(estimates: Sequence[PlanEstimate]) -> str:
@@ -50,7 +53,7 @@ def speed_note(estimates: Sequence[PlanEstimate]) -> str:
 
 def _gpu_label(gpu: Gpu) -> str:
     size = gpu.free if gpu.is_remote else gpu.total
-    return f"{gpu.name}, {round(size / GIB, 1):g} GiB{' unified' * gpu.unified}"
+    return f"{gpu.name}, {round(size / GIB, 1):g} GiB{' unified' if gpu.unified else ''}"
 
 
 def memory_bar(footprint: Footprint, budget: int, width: int) -> Text:

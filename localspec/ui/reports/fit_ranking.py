@@ -1,5 +1,6 @@
 """The reports of `localspec fit` without a MODEL: the known devices, and the ranked catalog."""
 
+import math
 from collections.abc import Sequence
 
 from rich.console import Console
@@ -26,7 +27,7 @@ def show_devices(devices: Sequence[KnownDevice]) -> None:
     console = make_report_console()
     table = simple_table("Device", "Memory, GB", "Bandwidth, GB/s")
     for device in devices:
-        sizes = ", ".join(map(str, device.gib)) + ", unified" * device.unified
+        sizes = ", ".join(map(str, device.gib)) + (", unified" if device.unified else "")
         table.add_row(device.name, sizes, " or ".join(f"{gbps:.0f}" for gbps in device.gbps))
     console.print(table)
     console.print("For another, give --vram or --unified, and --bandwidth.", style="dim")
@@ -68,7 +69,7 @@ def _show_table(console: Console, shown: Sequence[Ranked], budget: int) -> None:
     table = simple_table(
         *(Column(heading, overflow="fold") for heading in _HEADINGS[:2]),
         *(Column(heading, justify="right", no_wrap=True) for heading in _HEADINGS[2:]),
-        *[Column("Memory", no_wrap=True)] * has_bar,
+        *([Column("Memory", no_wrap=True)] if has_bar else []),
         padding=(0, 1, 0, 0) if spare >= len(_HEADINGS) else 0,
     )
     for ranked, row in zip(shown, rows, strict=True):
@@ -82,7 +83,9 @@ def _show_table(console: Console, shown: Sequence[Ranked], budget: int) -> None:
 def _row(ranked: Ranked) -> tuple[str, ...]:
     estimate, entry = ranked.estimate, ranked.entry
     target, footprint, tokens = estimate.plan.target, estimate.footprint, estimate.max_context
-    size = f"{footprint.total / GIB:.1f}" + f"+{-(-footprint.ram // GIB)}" * bool(footprint.ram)
+    size = f"{footprint.total / GIB:.1f}"
+    if footprint.ram:
+        size += f"+{math.ceil(footprint.ram / GIB)}"
     context = f"{tokens // 1024}k" if tokens >= 1024 else str(tokens or "–")
     speeds = "→".join(speed_cell(it) for it in (estimate.plain, estimate.speculative) if it)
     return (
@@ -90,9 +93,9 @@ def _row(ranked: Ranked) -> tuple[str, ...]:
         target.quant,
         format_size(estimate.plan.download_bytes),
         size,
-        context + _SMALL_CACHE * _needs_small_cache(estimate),
+        context + _SMALL_CACHE if _needs_small_cache(estimate) else context,
         *("yes" if can else "–" for can in (entry.tools, entry.reasoning)),
-        speeds + _LOOKUP_ALONE * ranked.lacks_drafter,
+        speeds + _LOOKUP_ALONE if ranked.lacks_drafter else speeds,
     )
 
 
@@ -103,11 +106,12 @@ def _needs_small_cache(estimate: PlanEstimate) -> bool:
 def _notes(shown: Sequence[Ranked], fitting: int) -> str:
     estimates = [ranked.estimate for ranked in shown]
     contexts = {estimate.plan.config.ctx for estimate in estimates}
-    limit = f"{'up to ' * (len(contexts) > 1)}{max(contexts):,}"
+    limit = f"up to {max(contexts):,}" if len(contexts) > 1 else f"{max(contexts):,}"
     notes = [f"GiB is for {limit} tokens; Context is the most that fit."]
     if any(estimate.footprint.ram for estimate in estimates):
         notes.append("+N is the RAM for what runs on the CPU.")
-    notes += ["→ is with drafts."] * any(estimate.speculative for estimate in estimates)
+    if any(estimate.speculative for estimate in estimates):
+        notes.append("→ is with drafts.")
     if any(map(_needs_small_cache, estimates)):
         notes.append(f"{_SMALL_CACHE} needs --kv-type q8_0.")
     if any(ranked.lacks_drafter for ranked in shown):
@@ -121,7 +125,7 @@ def _notes(shown: Sequence[Ranked], fitting: int) -> str:
 def _why(ranking: Sequence[Ranked]) -> str:
     best, estimate = ranking[0], ranking[0].estimate
     config, spare = estimate.plan.config, estimate.plan.machine.budget - estimate.footprint.total
-    cache = f" in a {config.kv_type} cache" * (config.kv_type != "f16")
+    cache = f" in a {config.kv_type} cache" if config.kv_type != "f16" else ""
     text = f"With {config.ctx:,} tokens{cache}, it leaves {format_memory(spare)} free."
     if len(estimate.plan.machine.gpus) > 1:
         text += f" {describe_devices(estimate.settled)}"

@@ -48,7 +48,7 @@ def show_library(
         table.add_row(plain(str(head.path)), size, plain(state))
     for entry in available:
         size = format_size(entry.download_bytes) if entry.download_bytes else ""
-        state = f"not downloaded: {entry.title}{', with vision' * bool(entry.projector)}"
+        state = f"not downloaded: {entry.title}{', with vision' if entry.projector else ''}"
         table.add_row(plain(entry.name), size, plain(state), style="dim")
     make_report_console().print(table)
 

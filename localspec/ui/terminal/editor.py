@@ -57,7 +57,7 @@ def _paths(begun: str, event: CompleteEvent, *, space: str) -> Iterable[Completi
     for found in PathCompleter(expanduser=True).get_completions(Document(begun), event):
         name = found.display_text
         if not name.startswith(".") or os.path.basename(begun):  # noqa: PTH119
-            rest = found.text + "/" * name.endswith("/")
+            rest = f"{found.text}/" if name.endswith("/") else found.text
             yield Completion(rest.replace(" ", space), display=name)
 
 
