@@ -10,7 +10,7 @@ from localspec.drafters.kinds.lookup import LOOKUP
 from localspec.engine.events import PrefillProgress, Statistics, Step
 from localspec.engine.spec_decode.model_free import GRAMMAR
 from localspec.llm.jobs import LoadedModel
-from localspec.ui.terminal.console import plain
+from localspec.ui.terminal.console import plain, speedup_color
 
 _MAX_WIDTH = 80
 _WINDOW_SECONDS = 2.0
@@ -103,7 +103,7 @@ class Meter:
         ratio = self._statistics.estimated_speedup
         if ratio is None or not self._model.drafters:
             return Text()
-        color = "green" if ratio >= 1.05 else "default" if ratio >= 0.95 else "yellow"
+        color = speedup_color(ratio)
         return Text.assemble((f"{ratio:.2f}×", f"bold {color}"), " plain ", ("(est.)", "dim"))
 
     def _sparkline(self, width: int) -> Text:

@@ -84,5 +84,9 @@ def silence(stream: IO[str]) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
+def speedup_color(speedup: float) -> str:
+    return "green" if speedup >= 1.05 else "default" if speedup >= 0.95 else "yellow"
+
+
 def simple_table(*columns: Column | str, **options: Any) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, **options)

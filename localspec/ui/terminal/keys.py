@@ -49,16 +49,15 @@ def bracket_pastes(*, on: bool) -> None:
 
 def terminal_restorer() -> Callable[[], None]:
     """Return a function that brings back the echo and the cursor, for an exit with no clean-up."""
-    steps: list[Callable[[], object]] = []
+    modes = None
     if sys.platform != "win32" and _owns_keyboard():
         import termios
 
         modes = termios.tcgetattr(sys.stdin)
-        steps.append(lambda: termios.tcsetattr(sys.stdin, termios.TCSANOW, modes))
 
     def restore() -> None:
-        for step in steps:
-            step()
+        if sys.platform != "win32" and modes:
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
         bracket_pastes(on=False)
         for stderr in (False, True):
             make_console(stderr=stderr).show_cursor()
