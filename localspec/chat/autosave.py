@@ -11,7 +11,7 @@ from localspec.store.files import open_private, private_folder
 
 
 class Autosave:
-    """It never fails, and never writes over what the user named or another process has changed."""
+    """A save never raises, or replaces a file that the user named or another process changed."""
 
     def __init__(self, reporter: Reporter, *, is_on: bool) -> None:
         self.is_on, self._reporter = is_on, reporter
@@ -21,7 +21,7 @@ class Autosave:
 
     @property
     def name(self) -> str | None:
-        """This is None unless the file holds the conversation as it now is."""
+        """A chat has a name only while its file holds the conversation as it now is."""
         return self.path.stem if self.is_on and self.path and not self._has_failed else None
 
     def go_on_in(self, path: Path | None) -> None:

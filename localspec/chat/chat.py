@@ -44,7 +44,7 @@ class Chat(AbstractContextManager["Chat"]):
         self.llm, self._reporter, self._leaves_traces = llm, reporter, leaves_traces
         self.autosave = Autosave(reporter, is_on=saves)
         self.attachments: list[Attachment] = []
-        """These go with the next message."""
+        """The attachments go with the next message."""
         self.session = ChatSession(llm.generate, settings, reporter)
         self.session.conversation.system = llm.pair.target.preset.system
         self.session.on_change = self.save
@@ -84,7 +84,7 @@ class Chat(AbstractContextManager["Chat"]):
         return events
 
     def next_prompt(self) -> list[int]:
-        """Return tokens that begin as the next question's prompt will, if that is short."""
+        """Return tokens that begin as the next prompt will, if its question is short."""
         request = self.session.request_for(self.conversation, Turn(LATER_MESSAGE))
         return self.llm.processor.prompt(request).tokens
 
@@ -115,10 +115,11 @@ class Chat(AbstractContextManager["Chat"]):
         if system is not None:
             conversation.system = system
         elif conversation.system is None and setup.model != self.pair.target.reference:
-            conversation.system = self.pair.target.preset.system  # The user has not removed it.
+            # The chat was with another model, so the user has not removed this one's message.
+            conversation.system = self.pair.target.preset.system
         if path != self.autosave.path:
             self._save_cache(self._reporter)
-        if self.pair.config.ctx == setup.context:  # Those that were dropped are not named again.
+        if self.pair.config.ctx == setup.context:  # Dropped turns get no second notice.
             conversation.forgotten = max(0, setup.forgotten)
         self.session.conversation = conversation
         self.autosave.go_on_in(path if setup.automatic and path.parent == chats_folder() else None)

@@ -27,7 +27,7 @@ class ListedChat(NamedTuple):
     path: Path
     changed: datetime
     chat: SavedChat
-    """Its images have not been read."""
+    """The chat's images have not been read."""
 
     @property
     def title(self) -> str:
@@ -59,7 +59,7 @@ def unused_path() -> Path:
 
 
 def find_chat(name: str, *, in_full: bool = False) -> Path:
-    """Unless it must be given `in_full`, the start of a name will do if only one chat has it."""
+    """Unless a name must be given `in_full`, its start will do if only one chat begins so."""
     fix = "`localspec chats` lists them."
     if not name.strip():
         raise LocalspecError("The chat's name is empty.", fix)
@@ -76,7 +76,7 @@ def find_chat(name: str, *, in_full: bool = False) -> Path:
 
 
 def listed_chats(notice: Callable[[str], None] = lambda message: None) -> Iterator[ListedChat]:
-    """The latest comes first. A damaged chat is left out, with a notice."""
+    """The latest chat comes first. A damaged chat is left out, with a notice."""
     for path, changed in _files():
         try:
             yield ListedChat(path, changed, read_chat(path, with_pixels=False))
@@ -89,7 +89,7 @@ def saved_names() -> list[str]:
 
 
 def recent_answers() -> list[str]:
-    """Return as many as are quick to read, the latest first."""
+    """Return as many answers as are quick to read, the latest first."""
     answers, room = list[str](), _RECALLED_CHARACTERS
     for listed in islice(listed_chats(), _RECALLED_CHATS):
         for turn in reversed(listed.chat.conversation.turns):
@@ -100,7 +100,7 @@ def recent_answers() -> list[str]:
 
 
 def delete_chats(paths: Sequence[Path]) -> None:
-    """Their images and caches go too, and so do the copies that a killed process left.
+    """The chats' images and caches go too, and so do the copies that a killed process left.
 
     A chat's file does not hold all that was typed in it, such as a question that was taken back.
     So the Up key then recalls only the questions of the chats that remain, and bare commands.

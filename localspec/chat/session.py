@@ -13,7 +13,7 @@ from localspec.reporting import Reporter
 from localspec.sampling import Settings
 
 Generate = Callable[[ChatRequest, Cancelled], Events]
-"""This is all that a session needs of a model, so the model may be in another process."""
+"""A session needs only this function of a model, so the model may be in another process."""
 
 
 class ChatSession:
@@ -21,7 +21,7 @@ class ChatSession:
         self.conversation, self.settings = Conversation(), settings
         self.statistics: list[Statistics] = []
         self.on_change: Callable[[Conversation], None] = lambda conversation: None
-        """It gets the conversation with each question as its reply begins, and again as it ends."""
+        """This callback gets the conversation as each reply begins, and again as the reply ends."""
         self._generate, self._reporter, self._retries = generate, reporter, 0
 
     def send(self, question: str | Turn, cancelled: Cancelled = lambda: False) -> Events:
@@ -46,7 +46,7 @@ class ChatSession:
         )
 
     def _answer(self, before: Conversation, asked: Turn, cancelled: Cancelled) -> Events:
-        # Not a generator, so that a prompt that cannot be made fails before anything is drawn.
+        # This method is no generator, so a prompt that cannot be made fails before any drawing.
         events = self._generate(self.request_for(before, asked), cancelled)
         forgotten = next(event for event in events if isinstance(event, Started)).forgotten
         if (count := forgotten - before.forgotten) > 0:

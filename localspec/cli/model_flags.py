@@ -92,7 +92,7 @@ def model_flags(*omitted: str, ctx_help: str | None = None) -> Callable[[_Comman
 
         parameters, at = list(own.values()), list(own).index("flags")
         parameters[at : at + 1] = flags
-        # Typer reads these two.
+        # Typer reads the signature and the annotations.
         with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
         return with_flags

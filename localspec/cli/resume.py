@@ -16,7 +16,7 @@ _OFFERED = 10
 
 
 def chat_to_reopen(name: str | None, reporter: Reporter) -> Path:
-    """Without a name take the latest, and with an empty one ask."""
+    """Without a name, take the latest chat. With an empty name, ask the user."""
     if name:
         return find_chat(name)
     if not (names := saved_names()):

@@ -90,7 +90,7 @@ def launch(
 
 
 def _run(program: str, invocation: "Invocation", arguments: list[str], pool: "ModelPool") -> int:
-    """Ctrl-C reaches the tool too, and is for it to act on."""
+    """Ctrl-C reaches the tool too, and only the tool acts on it."""
     environment = {**os.environ, **invocation.environment}
     for name in ("NO_PROXY", "no_proxy"):  # A proxy must not get the prompts.
         others = os.environ.get(name) or os.environ.get(name.swapcase())

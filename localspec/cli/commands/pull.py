@@ -31,7 +31,7 @@ def pull(
         named = resolve(model)
         target = obtain(named, reporter, may_embed=True, with_projector=True)
         has_vision = named.entry and named.entry.projector
-        if has_vision and projector_of(target) is None:  # It came for text alone.
+        if has_vision and projector_of(target) is None:  # The model was fetched for text alone.
             add_projector(target, reporter)
         models = [target]
         if not target.embeds:

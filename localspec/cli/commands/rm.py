@@ -59,7 +59,7 @@ def _downloads(model: str, named: "NamedModel") -> list["Installed"]:
     from localspec.models.library.installed import installed_models
     from localspec.models.reference import parse_name
 
-    if named.source and (source := parse_name(model)):  # What it resolves to is only one quant.
+    if named.source and (source := parse_name(model)):  # `named` stands for only one quant.
         for quant in quant_spellings(source.selector) if source.selector else [None]:
             if found := [it for it in installed_models() if it.goes_by(source.name, quant)]:
                 return found

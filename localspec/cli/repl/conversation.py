@@ -50,7 +50,7 @@ class ConversationCommands:
         }
 
     def attach(self, paths: Sequence[str]) -> None:
-        """Either all of them are attached, or none."""
+        """Either every path is attached, or none is."""
         chat, context = self._chat, self._chat.pair.config.ctx
         new = [each for path in paths for each in read_attachments(path, context, self._reporter)]
         if not new:
@@ -131,7 +131,7 @@ class ConversationCommands:
             save_transcript(chat.conversation, chat.pair.target.name, path)
         else:
             save_chat(chat.as_saved(chat.conversation, automatic=False), path)
-            chat.save()  # It is then the later of the two, which --continue takes.
+            chat.save()  # The running chat is then later than the copy, so --continue takes it.
         self._say(f"Saved to {path}")
 
     def _load(self, name: str) -> None:

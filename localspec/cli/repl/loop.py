@@ -63,7 +63,7 @@ class Repl:
                 break
             except KeyboardInterrupt:
                 self._say("/exit or Ctrl-D leaves.")
-            except Exception as error:  # The conversation outlives any but these.
+            except Exception as error:  # The chat goes on while it has a model and a reader.
                 if isinstance(error, NoModelError) or is_closed_pipe(error, sys.stdout):
                     raise
                 _log.debug("The line failed.", exc_info=True)
@@ -94,7 +94,7 @@ class Repl:
         try:
             self._conversation.attach(paths)
             self._reply(partial(self._chat.send, text))
-        finally:  # If it could not be sent, its own files do not wait for the next message.
+        finally:  # The files of a message that could not be sent do not wait for the next one.
             self._chat.attachments = self._chat.attachments and waiting
 
     def _reply(self, begin: Callable[[Cancelled], Events]) -> None:
@@ -127,4 +127,4 @@ def _read_line(editor: PromptSession[str]) -> str:
     except OSError as error:  # The terminal is gone.
         raise EOFError from error
     finally:
-        bracket_pastes(on=True)  # The editor has turned that off.
+        bracket_pastes(on=True)  # The editor has turned the marking of pastes off.

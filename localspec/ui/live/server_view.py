@@ -28,7 +28,7 @@ class ServerView(Observer, AbstractContextManager["ServerView"]):
         self._model, self._console = LoadedModel("", "", 0), make_console(stderr=True)
         self._live, self._frames = live_area(self._console), FrameLimiter()
         self._shows_meter = meter and self._console.is_interactive
-        self._lines: deque[Text] = deque()  # Other threads add to it. Only the engine's draws.
+        self._lines: deque[Text] = deque()  # Any thread adds lines, and the engine's prints.
         self._noticed: set[str] = set()
         self._drawn: Load | None = None
         self._is_idle = True

@@ -46,7 +46,7 @@ class FrameLimiter:
 
 
 def live_area(console: Console) -> Live:
-    """It is drawn only on demand: a thread that draws would disturb the timing of steps."""
+    """The area is drawn only on demand: a thread that draws would disturb the timing of steps."""
     return Live(
         console=console,
         auto_refresh=False,
