@@ -73,7 +73,11 @@ def download(file: HubFile, reporter: Reporter) -> None:
             file.path.parent.mkdir(parents=True, exist_ok=True)
             file.blob.replace(file.path)
         hub.hf_hub_download(
-            file.repo, file.name, revision=file.revision, tqdm_class=progress_class(advance)
+            file.repo,
+            file.name,
+            repo_type=file.repo_type,
+            revision=file.revision,
+            tqdm_class=_progress_class(advance),
         )
         if not file.path.exists():
             raise LocalspecError(f"{file.repo} changed during the download.", "Run it again.")
@@ -88,15 +92,15 @@ def _fetch_blob(file: HubFile, advance: Advance) -> None:
         if content.tell() < file.size:
             try:
                 http_get(
-                    hub.hf_hub_url(file.repo, file.name, revision=file.revision),
+                    file.url,
                     content,
                     resume_size=content.tell(),
                     headers=build_hf_headers(),
                     expected_size=file.size,
-                    tqdm_class=progress_class(advance),
+                    tqdm_class=_progress_class(advance),
                 )
             except OSError as error:
-                # The client reports a wrong size as a bare OSError. It is explained below.
+                # The client reports a wrong size as a bare OSError. That is explained below.
                 if type(error) is not OSError or error.errno is not None:
                     raise
     if not _is_intact(partial, file):
@@ -126,7 +130,7 @@ def _digest(path: Path, algorithm: str, head: bytes = b"") -> str:
         return hashlib.file_digest(content, lambda: hashlib.new(algorithm, head)).hexdigest()
 
 
-def progress_class(advance: Advance) -> type[Any]:
+def _progress_class(advance: Advance) -> type[Any]:
     """Return a silent tqdm, which is the only shape in which the client reports progress."""
 
     class Forwarding(tqdm):  # type: ignore[type-arg]

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import huggingface_hub as hub
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+from huggingface_hub.utils import hf_raise_for_status  # type: ignore[attr-defined]
 
 from localspec.errors import SourceUnavailableError
 from localspec.models.gguf.filenames import choose_files, model_name, mtp_sidecars, quant_tag
@@ -12,7 +12,7 @@ from localspec.models.gguf.header import read_remote_header
 from localspec.models.gguf.model import RemoteModel
 from localspec.models.gguf.validation import check_chat_model
 from localspec.models.hub.failures import explained_failures
-from localspec.models.hub.repository import TIMEOUT_SECONDS, HubFile, Repository
+from localspec.models.hub.repository import TIMEOUT_SECONDS, HubFile, Repository, range_headers
 from localspec.reporting import Reporter
 
 _FIRST_REQUEST = 2**20  # Each later one doubles what has been read.
@@ -35,12 +35,11 @@ class FileStart:
             with file.path.open("rb") as cached:
                 cached.seek(start)
                 return cached.read(end - start)
-        url = hub.hf_hub_url(file.repo, file.name, revision=file.revision)
-        asked = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+        headers = range_headers(start, end)
         with (
             explained_failures(file.repo),
             hub.get_session().stream(
-                "GET", url, headers=build_hf_headers() | asked, timeout=TIMEOUT_SECONDS
+                "GET", file.url, headers=headers, timeout=TIMEOUT_SECONDS
             ) as response,
         ):
             hf_raise_for_status(response)

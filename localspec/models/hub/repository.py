@@ -11,6 +11,7 @@ import huggingface_hub as hub
 import msgspec
 from huggingface_hub import constants, errors
 from huggingface_hub.file_download import repo_folder_name
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from localspec.errors import SourceUnavailableError
 from localspec.models.gguf.filenames import choose_files, quant_tag, stays_inside
@@ -28,6 +29,13 @@ class HubFile:
     size: int
     path: Path
     blob: Path
+    repo_type: str = "model"
+
+    @property
+    def url(self) -> str:
+        return hub.hf_hub_url(
+            self.repo, self.name, repo_type=self.repo_type, revision=self.revision
+        )
 
     @property
     def missing_bytes(self) -> int:
@@ -37,14 +45,19 @@ class HubFile:
         return max(0, self.size - (partial.stat().st_size if partial.exists() else 0))
 
 
+def range_headers(start: int, end: int) -> dict[str, str]:
+    return build_hf_headers() | {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+
+
 def partial_path(blob: Path) -> Path:
     return blob.with_name(f"{blob.name}.localspec.incomplete")
 
 
 class Repository:
-    def __init__(self, repo: str, revision: str) -> None:
+    def __init__(self, repo: str, revision: str, repo_type: str = "model") -> None:
         self.repo = repo
         self.revision = revision
+        self._type = repo_type
         self._cached: dict[str, HubFile] = {}
         self.license: str | None = None
         self.failure: SourceUnavailableError | None = None
@@ -85,19 +98,20 @@ class Repository:
         if not stays_inside(name):
             raise self._malformed(f"lists a file that would leave the cache: {name}")
         with explained_failures(self.repo):
-            url = hub.hf_hub_url(self.repo, name, revision=self.revision)
+            url = hub.hf_hub_url(self.repo, name, repo_type=self._type, revision=self.revision)
             found = hub.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS)
         commit, etag = found.commit_hash or "", found.etag or ""
         if found.size is None or not (_PLAIN_ID.fullmatch(commit) and _PLAIN_ID.fullmatch(etag)):
             raise self._malformed(f"gives no size, hash or commit for {name}")
-        folder = _cache_folder() / repo_folder_name(repo_id=self.repo, repo_type="model")
+        folder = _cache_folder() / repo_folder_name(repo_id=self.repo, repo_type=self._type)
         path, blob = folder / "snapshots" / commit / name, folder / "blobs" / etag
-        return HubFile(self.repo, self.revision, name, found.size, path, blob)
+        return HubFile(self.repo, self.revision, name, found.size, path, blob, self._type)
 
     def _list(self) -> tuple[dict[str, int | None], str | None]:
+        describe = hub.dataset_info if self._type == "dataset" else hub.model_info
         with explained_failures(self.repo):
             try:
-                info = hub.model_info(
+                info = describe(
                     self.repo, revision=self.revision, timeout=TIMEOUT_SECONDS, files_metadata=True
                 )
                 sizes = {file.rfilename: file.size for file in info.siblings or ()}
@@ -115,7 +129,7 @@ class Repository:
         snapshots = [
             snapshot
             for repo in cached_repositories().repos
-            if repo.repo_type == "model" and repo.repo_id.lower() == self.repo.lower()
+            if repo.repo_type == self._type and repo.repo_id.lower() == self.repo.lower()
             for snapshot in repo.revisions
             if self.revision in (*snapshot.refs, snapshot.commit_hash)
         ]
@@ -124,7 +138,7 @@ class Repository:
             for file in snapshot.files:
                 name = file.file_path.relative_to(snapshot.snapshot_path).as_posix()
                 size, path, blob = file.size_on_disk, file.file_path, file.blob_path
-                files[name] = HubFile(self.repo, self.revision, name, size, path, blob)
+                files[name] = HubFile(self.repo, self.revision, name, size, path, blob, self._type)
         return files
 
 

@@ -12,10 +12,9 @@ from multiprocessing.pool import AsyncResult, ThreadPool
 from typing import BinaryIO
 
 import httpx2
-import huggingface_hub as hub
-from huggingface_hub.utils import build_hf_headers, http_stream_backoff  # type: ignore[attr-defined]
+from huggingface_hub.utils import http_stream_backoff  # type: ignore[attr-defined]
 
-from localspec.models.hub.repository import TIMEOUT_SECONDS, HubFile
+from localspec.models.hub.repository import TIMEOUT_SECONDS, HubFile, range_headers
 from localspec.reporting import Advance
 
 _STREAMS = 8
@@ -26,8 +25,8 @@ _PAUSES = (0, 0.25, 0.5, 1)  # seconds before each try in a row that brings noth
 
 def append_pieces(file: HubFile, content: BinaryIO, advance: Advance) -> None:
     """Stop at a piece that does not arrive. One stream can go on from there, or say why not."""
-    url, first = hub.hf_hub_url(file.repo, file.name, revision=file.revision), content.tell()
-    starts, stopped = iter(range(first, file.size, PIECE_BYTES)), threading.Event()
+    starts = iter(range(content.tell(), file.size, PIECE_BYTES))
+    url, stopped = file.url, threading.Event()
     pending = deque[tuple[bytearray, AsyncResult[bool]]]()
     with ThreadPool(_STREAMS) as pool:  # Unlike an executor's, its threads do not hold up Ctrl-C.
         try:
@@ -55,13 +54,12 @@ def _fill(piece: bytearray, url: str, start: int, end: int, stopped: threading.E
     failures = 0
     while failures < len(_PAUSES) and not stopped.wait(_PAUSES[failures]):
         first = start + len(piece)
-        asked = {"Range": f"bytes={first}-{end - 1}", "Accept-Encoding": "identity"}
         with (
             suppress(httpx2.HTTPError),
             http_stream_backoff(
                 "GET",
                 url,
-                headers=build_hf_headers() | asked,
+                headers=range_headers(first, end),
                 timeout=TIMEOUT_SECONDS,
                 retry_on_exceptions=(),
                 retry_on_status_codes=httpx2.codes.TOO_MANY_REQUESTS,
