@@ -7,9 +7,9 @@ import gguf
 import numpy as np
 import pytest
 
-from localspec.models.chatml import CHATML
-from localspec.models.generated.architectures import full_name, metadata_of, tensors_of
-from localspec.models.generated.tokenizer import add_tokenizer, tokens_of
+from localspec.models.generated.architectures import full_name
+from localspec.models.generated.targets import header_of
+from localspec.models.gguf.writer import add_metadata
 from testkit.models.weight_types import WEIGHT_TYPES
 
 # By the start of a catalog name; the first match counts.
@@ -32,17 +32,12 @@ def architecture_of(entry):
 
 def write_skeleton(path, architecture, shape, *, random_weights=False, weight_type=None):
     """With a `weight_type`, the matrices are of that type, and the hole is filled at random."""
+    model, tensors = header_of(architecture, shape)
     writer = gguf.GGUFWriter(path, architecture)
-    for key, value in metadata_of(architecture, shape).items():
-        (writer.add_array if isinstance(value, list) else writer.add_uint32)(
-            f"{architecture}.{key}", value
-        )
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_chat_template(CHATML)
-    add_tokenizer(writer, tokens_of(shape.vocabulary))
+    add_metadata(writer, model.metadata())
 
     random, hole, planned = np.random.default_rng(0), 0, []
-    for name, sizes in tensors_of(architecture, shape).items():  # with the innermost size first
+    for name, sizes in tensors.items():  # with the innermost size first
         name = full_name(name)
         if random_weights:
             values = random.normal("norm" in name, 0.2, sizes[::-1])

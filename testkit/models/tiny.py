@@ -4,7 +4,8 @@ import gguf
 import numpy as np
 
 from localspec.models.chatml import CHATML
-from localspec.models.generated.tokenizer import TOKENS, add_tokenizer
+from localspec.models.generated.tokenizer import CONTROLS, TOKENS, tokenizer_metadata
+from localspec.models.gguf.writer import add_metadata
 
 WIDTH = 64
 
@@ -30,7 +31,7 @@ def write_tiny_model(
     for key, value in (numbers | dict(metadata)).items():
         writer.add_uint32(f"{architecture}.{key}", value)
     writer.add_layer_norm_rms_eps(1e-5)
-    add_tokenizer(writer, tokens, user_defined)
+    add_metadata(writer, _tokenizer(tokens, user_defined))
     for key, value in dict(sampling).items():
         writer.add_key_value(f"general.sampling.{key}", value, gguf.GGUFValueType.get_type(value))
     if template:
@@ -56,6 +57,17 @@ def write_tiny_model(
     writer.write_tensors_to_file()
     writer.close()
     return writer.format_shard_names(path)[0]
+
+
+def _tokenizer(tokens, user_defined):
+    metadata = tokenizer_metadata(tokens)
+    kinds = metadata["tokenizer.ggml.token_type"]
+    for number, token in enumerate(tokens):
+        if "[PAD" in token:
+            kinds[number] = gguf.TokenType.UNUSED
+        elif token in user_defined and token not in CONTROLS:
+            kinds[number] = gguf.TokenType.USER_DEFINED
+    return metadata
 
 
 def _llama_block(weights):

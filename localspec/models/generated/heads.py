@@ -25,7 +25,7 @@ def eagle() -> Generated:
 
 
 def assistant() -> Generated:
-    """It is for the gemma4 target, and narrower. It has queries, but no keys or values."""
+    """The head is narrower than its gemma4 target, and has queries but no keys or values."""
     narrow, caches = 48, SHAPES["gemma4"].caches
     halved = [structs.replace(cache, layers=1) for cache in caches]
     shape = structs.replace(SHAPES["gemma4"], layers=2, width=narrow, caches=tuple(halved))

@@ -1,20 +1,18 @@
 """A model with random weights, and writing it as a GGUF file."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import gguf
 import numpy as np
 from numpy.typing import NDArray
 
 from localspec.models.chatml import CHATML
 from localspec.models.generated.architectures import Sizes, full_name
-from localspec.models.generated.tokenizer import CONTROLS, TOKENS, add_tokenizer
-from localspec.models.gguf.writer import Planned, planned, quantized, stored_type, write_tensors
+from localspec.models.generated.tokenizer import CONTROLS, TOKENS, tokenizer_metadata
+from localspec.models.gguf.writer import Planned, planned, quantized, stored_type, write_gguf
 
 EPSILON = 1e-5
 _TYPES = {"float32": "F32", "float16": "F16", "int32": "I32", "int64": "I64"}
@@ -50,20 +48,20 @@ class Generated:
         return self.write_planned(path, plan)
 
     def write_planned(self, path: Path, plan: Sequence[Planned]) -> Path:
-        """Write these tensors in place of its own."""
-        with closing(gguf.GGUFWriter(path, self.architecture)) as writer:
-            adders: dict[type, Any] = {list: writer.add_array, bool: writer.add_bool}
-            adders |= {float: writer.add_float32, int: writer.add_uint32}
-            for key, value in self.keys.items():
-                key = key if key.startswith("lilicorr") else f"{self.architecture}.{key}"
-                adders[type(value)](key, value)
-            writer.add_layer_norm_rms_eps(EPSILON)
-            writer.add_chat_template(CHATML)
-            add_tokenizer(writer, self.tokens)
-            if self.mask is not None:
-                writer.add_mask_token_id(self.mask)
-            write_tensors(writer, plan, lambda done: None)
+        """Write these tensors in place of the model's own."""
+        write_gguf(path, self.architecture, self.metadata(), plan)
         return path
+
+    def metadata(self) -> dict[str, Any]:
+        keys = self.keys | {"attention.layer_norm_rms_epsilon": EPSILON}
+        metadata = {
+            key if key.startswith("lilicorr") else f"{self.architecture}.{key}": value
+            for key, value in keys.items()
+        }
+        metadata |= {"tokenizer.chat_template": CHATML} | tokenizer_metadata(self.tokens)
+        if self.mask is not None:
+            metadata["tokenizer.ggml.mask_token_id"] = self.mask
+        return metadata
 
 
 def draw(sizes: Sizes, seed: int, *, context: float = 1.0) -> Weights:

@@ -21,7 +21,7 @@ def small_shape(layers: int, *caches: Cache, **more: Any) -> Shape:
 
 
 def wide_shape(layers: int, *caches: Cache, **more: Any) -> Shape:
-    """Its rows are whole blocks of every weight type."""
+    """The model's rows are whole blocks of every weight type."""
     return Shape(1, layers, 256, 4, VOCABULARY, 4096, caches, feed_forward=512, **more)
 
 
@@ -68,15 +68,14 @@ def target(
     shape = shape or SHAPES[architecture]
     model, sizes = header_of(architecture, shape, mtp_layers)
     weights = draw(sizes, seed, context=context)
-    for name in (name for name in weights if name.endswith("eh_proj")):
-        weights[name] = context * weights[name] + np.eye(
-            shape.width, 2 * shape.width, dtype=np.float32
-        )
+    for name, values in weights.items():
+        if name.endswith("eh_proj"):  # An MTP layer passes the token's embedding on.
+            weights[name] = context * values + np.eye(*values.shape, dtype=np.float32)
     return model.changed(weights=weights)
 
 
 def write_large_target(path: Path) -> Path:
-    """It has the size of a 0.3B model in Q4_0, and means nothing: one row fills each matrix."""
+    """The file has the size of a 0.3B model in Q4_0. One row fills each matrix."""
     shape = Shape(0.3, 24, 1024, 16, VOCABULARY, 4096, (Cache(24, 4, 64),), feed_forward=3072)
     (model, tensors), plan = header_of("llama", shape), []
     for name, sizes in tensors.items():

@@ -1,6 +1,7 @@
 """A vocabulary with a token for each byte, and ChatML's control tokens."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import gguf
 
@@ -21,17 +22,15 @@ def tokens_of(vocabulary: int) -> list[str]:
     return [*TOKENS, *(f"word{token}" for token in range(len(TOKENS), vocabulary))]
 
 
-def add_tokenizer(
-    writer: gguf.GGUFWriter, tokens: Sequence[str], user_defined: Collection[str] = ()
-) -> None:
-    kinds = dict.fromkeys(user_defined, gguf.TokenType.USER_DEFINED)
-    kinds |= dict.fromkeys(CONTROLS, gguf.TokenType.CONTROL)
-    kinds |= {token: gguf.TokenType.UNUSED for token in tokens if "[PAD" in token}
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(tokens)
-    writer.add_token_types([kinds.get(token, gguf.TokenType.NORMAL) for token in tokens])
-    writer.add_token_merges(["a b"])
-    writer.add_bos_token_id(0)
-    writer.add_eos_token_id(2)
-    writer.add_add_bos_token(True)
+def tokenizer_metadata(tokens: Sequence[str]) -> dict[str, Any]:
+    kinds = dict.fromkeys(CONTROLS, gguf.TokenType.CONTROL)
+    return {
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "smollm",
+        "tokenizer.ggml.tokens": list(tokens),
+        "tokenizer.ggml.token_type": [kinds.get(token, gguf.TokenType.NORMAL) for token in tokens],
+        "tokenizer.ggml.merges": ["a b"],
+        "tokenizer.ggml.bos_token_id": 0,
+        "tokenizer.ggml.eos_token_id": 2,
+        "tokenizer.ggml.add_bos_token": True,
+    }

@@ -43,11 +43,16 @@ def write_gguf(
     advance: Advance = lambda done: None,
 ) -> None:
     with closing(gguf.GGUFWriter(path, architecture)) as writer:
-        for key, value in metadata.items():
-            kind = gguf.GGUFValueType.get_type(value)
-            is_count = kind == gguf.GGUFValueType.INT32
-            writer.add_key_value(key, value, gguf.GGUFValueType.UINT32 if is_count else kind)
+        add_metadata(writer, metadata)
         write_tensors(writer, plan, advance)
+
+
+def add_metadata(writer: gguf.GGUFWriter, metadata: Mapping[str, Any]) -> None:
+    """An integer that is not in a list is written unsigned, as llama.cpp wants a count."""
+    for key, value in metadata.items():
+        kind = gguf.GGUFValueType.get_type(value)
+        is_count = kind == gguf.GGUFValueType.INT32
+        writer.add_key_value(key, value, gguf.GGUFValueType.UINT32 if is_count else kind)
 
 
 def write_tensors(writer: gguf.GGUFWriter, plan: Sequence[Planned], advance: Advance) -> None:
