@@ -4,7 +4,7 @@ import llama_cpp
 import pytest
 
 from localspec.errors import LocalspecError
-from localspec.models.gguf.header import read_header, read_remote_header
+from localspec.models.gguf.header import parse_header, read_header
 from localspec.models.gguf.local import open_model
 from localspec.runtime.vocabulary import LONGEST_RUN
 from testkit.models.upstream import vocabulary, vocabulary_files
@@ -35,7 +35,7 @@ def test_its_tokens_are_read_and_its_own_examples_are_tokenised(name):
 
 def test_a_header_that_arrives_in_pieces_reads_the_same():
     content = (path := FILES["llama-spm"]).read_bytes()
-    remote = read_remote_header("m", len(content), lambda length: content[: length + 5000])
+    remote = parse_header("m", len(content), lambda length: content[: length + 5000])
     for key in ("tokenizer.ggml.tokens", "tokenizer.ggml.eos_token_id"):
         assert remote.metadata[key] == read_header(path).metadata[key]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Self
 
+import gguf
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
@@ -38,11 +39,8 @@ class StoredTensor:
         return data.reshape(self.shape[0], -1)
 
     def as_float32(self) -> NDArray[np.float32]:
-        data = self.raw_rows().ravel()
-        if self.dtype == "BF16":  # the upper half of a float32
-            return (data.view("<u2").astype(np.uint32) << 16).view(np.float32).reshape(self.shape)
-        values = data.view({"F16": "<f2", "F32": "<f4"}[self.dtype])
-        return values.astype(np.float32).reshape(self.shape)
+        values = gguf.dequantize(self.raw_rows(), gguf.GGMLQuantizationType[self.dtype])
+        return values.reshape(self.shape)
 
     def as_int64(self) -> NDArray[np.int64]:
         values = self.raw_rows().ravel().view({"I64": "<i8", "I32": "<i4"}[self.dtype])

@@ -26,6 +26,8 @@ _LENGTH = struct.Struct("<Q")
 # Real files stay under 50 MiB, a million strings, 100 keys and 50,000 tensors.
 _MAX_HEADER_BYTES = 128 * 2**20
 _MAX_STRINGS, _MAX_KEYS, _MAX_TENSORS = 2**21, 2**14, 2**17
+_StartOf = Callable[[int], mmap.mmap | bytes]
+"""This gives so many of a file's first bytes, or more."""
 
 
 class Tensor(NamedTuple):
@@ -73,27 +75,20 @@ class Header:
         return otherwise if value is None and otherwise else [self.number(key)] * layers
 
 
-class _CutOffError(Exception):
-    pass
-
-
 class _Cursor:
-    """It reads a whole file, or a file's start with a way to `extend` that to a given length."""
-
-    def __init__(
-        self, data: mmap.mmap | bytes, size: int, extend: Callable[[int], bytes] | None = None
-    ) -> None:
-        self.data, self.size, self._extend = data, size, extend
+    def __init__(self, size: int, start_of: _StartOf) -> None:
+        self.size, self._start_of = size, start_of
+        self.data = start_of(min(size, SIGNATURE_BYTES))
         self.offset = self._strings = 0
 
     def take(self, count: int) -> bytes:
         start, self.offset = self.offset, self.offset + count
         if self.offset > _MAX_HEADER_BYTES:
             raise ValueError(f"a field of {count:,} bytes")
+        if self.offset > self.size:
+            raise EOFError
         if self.offset > len(self.data):
-            if self.offset > self.size or self._extend is None:
-                raise _CutOffError
-            self.data = self._extend(self.offset)
+            self.data = self._start_of(self.offset)
         return self.data[start : self.offset]
 
     def scalar(self, code: str) -> Any:
@@ -148,22 +143,18 @@ def read_header(path: Path) -> Header:
         if path.exists() and not path.is_file():  # Opening a pipe would wait for ever.
             raise LocalspecError(f"{path} is a folder, pipe or device.", "Give a .gguf file.")
         with path.open("rb") as file:
-            check_is_gguf(str(path), file.read(SIGNATURE_BYTES))
+            check_is_gguf(str(path), file.read(SIGNATURE_BYTES))  # An empty file cannot be mapped.
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                return _read(str(path), _Cursor(data, len(data)), ending=data[-4096:])
+                return parse_header(str(path), len(data), lambda _: data, ending=data[-4096:])
 
 
-def read_remote_header(name: str, size: int, start_of: Callable[[int], bytes]) -> Header:
-    """`start_of(length)` gives the file's first `length` bytes, or more."""
-    start = start_of(min(size, SIGNATURE_BYTES))
-    check_is_gguf(name, start[:SIGNATURE_BYTES])
-    return _read(name, _Cursor(start, size, start_of), ending=b"")
-
-
-def _read(name: str, cursor: _Cursor, ending: bytes) -> Header:
+def parse_header(name: str, size: int, start_of: _StartOf, ending: bytes = b"") -> Header:
+    """The fingerprint covers the file's `ending` too, where that is at hand."""
+    cursor = _Cursor(size, start_of)
+    check_is_gguf(name, cursor.data[:SIGNATURE_BYTES])
     try:
         metadata, tensors, data_start = _parse(name, cursor)
-    except _CutOffError:
+    except EOFError:
         raise LocalspecError(f"{name} is truncated inside its header.", FETCH_AGAIN) from None
     except ValueError as error:
         raise LocalspecError(f"{name} is damaged: its header has {error}.", FETCH_AGAIN) from error

@@ -3,11 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from localspec.models.gguf.architectures import WITH_SNAPSHOTS
 from localspec.models.gguf.header import Header, Tensor
@@ -161,23 +161,16 @@ def _sliding_layers(header: Header, layers: int) -> list[bool]:
 
 
 def _recurrent(header: Header, layers: int, heads: int) -> Recurrent:
-    state = _state_sizes(header, layers, heads)
-    return replace(state, snapshots=header.architecture in WITH_SNAPSHOTS)
-
-
-def _state_sizes(header: Header, layers: int, heads: int) -> Recurrent:
     number, width = header.number, header.number("embedding_length")
+    state = partial(Recurrent, layers, snapshots=header.architecture in WITH_SNAPSHOTS)
     if head_size := number("wkv.head_size"):  # RWKV
-        return Recurrent(layers, width, head_size, 0, (number("token_shift_count") or 2) + 1)
+        return state(width, head_size, 0, (number("token_shift_count") or 2) + 1)
     if kernel := number("shortconv.l_cache"):  # LFM2
-        return Recurrent(layers, width, 0, 0, kernel)
+        return state(width, 0, 0, kernel)
     if head_size := number("kda.head_dim"):  # Kimi
-        return Recurrent(
-            layers, heads * head_size, head_size, heads, number("ssm.conv_kernel") or 4
-        )
+        return state(heads * head_size, head_size, heads, number("ssm.conv_kernel") or 4)
     keys = ("inner_size", "state_size", "group_count", "conv_kernel")
-    inner_size, state_size, groups, kernel = (number(f"ssm.{key}") for key in keys)
-    return Recurrent(layers, inner_size, state_size, groups, kernel)
+    return state(*(number(f"ssm.{key}") for key in keys))
 
 
 def _experts(header: Header, layers: int) -> Experts | None:

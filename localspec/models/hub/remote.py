@@ -8,7 +8,7 @@ from huggingface_hub.utils import hf_raise_for_status  # type: ignore[attr-defin
 from localspec.errors import SourceUnavailableError
 from localspec.models.gguf.filenames import choose_files, model_name, mtp_sidecars, quant_tag
 from localspec.models.gguf.head_kinds import head_kind
-from localspec.models.gguf.header import read_remote_header
+from localspec.models.gguf.header import parse_header
 from localspec.models.gguf.model import RemoteModel
 from localspec.models.gguf.validation import check_chat_model
 from localspec.models.hub.failures import explained_failures
@@ -68,7 +68,7 @@ def read_remote_model(
     with reporter.task(f"Reading the header of {shards[0]}") as advance:
         for file in files:
             start = FileStart(file)
-            headers.append(read_remote_header(f"{name}:{file.name}", file.size, start.at_least))
+            headers.append(parse_header(f"{name}:{file.name}", file.size, start.at_least))
             starts.append(start.data)
             advance(len(starts) / len(files))
     reference = f"{name}:{repository.selector_for(shards)}"
