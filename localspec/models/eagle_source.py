@@ -17,7 +17,7 @@ from localspec.models.hub.repository import HubFile, Repository
 from localspec.models.install import converted_name, converting, downloads_of
 from localspec.models.library.installed import Installed, save_record
 from localspec.models.library.own_heads import converted_path, register_converted
-from localspec.models.reference import HubReference
+from localspec.models.reference import NamedReference
 from localspec.reporting import Reporter
 from localspec.store.files import replacing
 from localspec.store.text import MAX_TEXT_BYTES, decode_text, read_text
@@ -63,7 +63,7 @@ def in_folder(folder: Path) -> EagleSource:
     return EagleSource(checkpoint, folder.name, str(folder), converted_path(folder, files))
 
 
-def on_hub(reference: HubReference, repository: Repository) -> EagleSource:
+def on_hub(reference: NamedReference, repository: Repository) -> EagleSource:
     """Fetch only the configuration and the lists of tensors."""
     name, quant = reference.name, (reference.selector or HEAD_QUANTS[0]).upper()
     files = tuple(map(repository.file, _checkpoint_files(name, repository.names)))

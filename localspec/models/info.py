@@ -14,13 +14,7 @@ from localspec.models.gguf.shape import Shape
 from localspec.models.gguf.weights import Weights, estimate_weights, weigh
 from localspec.models.library.other_programs import OLLAMA
 from localspec.models.names import PRESET, NamedModel, resolve
-from localspec.models.reference import (
-    HubReference,
-    NamedReference,
-    entry_for,
-    parse_name,
-    where_to_look,
-)
+from localspec.models.reference import NamedReference, entry_for, parse_name, where_to_look
 from localspec.reporting import GIB, Reporter
 
 
@@ -98,7 +92,7 @@ def find_model_info(
         return ModelInfo.read(named.open(as_draft=as_draft))
     listed = listed_model_info(reference)
     has_gguf = any(source.format == "gguf" for source in where_to_look(reference)[1])
-    wants_header = prefer_header or isinstance(reference, HubReference)
+    wants_header = prefer_header or reference.is_repo
     if listed and not (wants_header and has_gguf):
         return listed
     try:
@@ -135,7 +129,7 @@ def _listed_sizes(reference: NamedReference | None) -> dict[str, int]:
     if reference is None or (entry := entry_for(reference)) is None:
         return {}
     source = where_to_look(reference)[1][0]
-    if isinstance(reference, HubReference) and source.format == "gguf":
+    if reference.is_repo and source.format == "gguf":
         return {quant: round(gib * GIB) for quant, gib in source.gib.items()}
     return entry.sizes  # A checkpoint converts to any of them.
 

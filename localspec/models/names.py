@@ -18,7 +18,6 @@ from localspec.models.library.other_programs import OLLAMA, RUN_BY_PATH, FoundFi
 from localspec.models.presets import preset_of
 from localspec.models.reference import (
     PATH_START,
-    CatalogReference,
     NamedReference,
     entry_for,
     parse_name,
@@ -41,6 +40,12 @@ class NamedModel:
     projector: Path | None = None
 
     @property
+    def file(self) -> Path:
+        """This is the `path` of a model that is known to be here."""
+        assert self.path, "the model has not been downloaded"
+        return self.path
+
+    @property
     def reference(self) -> str:
         """A file that goes by its own name is known by its path, since another may share that."""
         return self.name if self.origin in (DOWNLOADED, PRESET, OLLAMA) else str(self.path)
@@ -55,12 +60,11 @@ class NamedModel:
         return preset_of(self.ollama or self.entry)
 
     def open(self, *, as_draft: bool = False, may_embed: bool = False) -> LocalModel:
-        assert self.path, "it has not been downloaded"
-        if self.origin == PRESET and not self.path.exists():
+        if self.origin == PRESET and not self.file.exists():
             cause = f"The `path` of {self.name} is {self.path}, and there is no such file."
             raise LocalspecError(cause, f"Correct it in {user_catalog_path()}.")
         reference = None if self.reference == str(self.path) else self.reference
-        files = open_model(self.path, reference, as_draft=as_draft, may_embed=may_embed)
+        files = open_model(self.file, reference, as_draft=as_draft, may_embed=may_embed)
         return replace(files, origin=self.origin, preset=self.preset, projector=self.projector)
 
     def is_a_quant_of(self, other: NamedReference | None) -> bool:
@@ -91,7 +95,7 @@ class Library:
     def find(self, name: str) -> NamedModel | None:
         """A preset comes first, then what localspec fetched, then Ollama's, then other files."""
         entry, name = entry_for(source := parse_name(name)), name.strip().lower()
-        if entry and entry.path and source == CatalogReference(entry.name):
+        if entry and entry.path and source == NamedReference(entry.name):
             return NamedModel(entry.name, PRESET, Path(entry.path), entry=entry)
         if source and (installed := find_complete(source, self._installed)):
             return downloaded(installed)

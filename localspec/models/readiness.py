@@ -1,7 +1,6 @@
 """Whether a model on this machine can run, as its headers tell."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from localspec import __version__
@@ -23,7 +22,7 @@ class Readiness(NamedTuple):
 
 def readiness_of(model: NamedModel) -> Readiness:
     """A header takes a tenth of a second to read, so one that passes is noted until it changes."""
-    size, path = None, Path(model.path or "")
+    size, path = None, model.file
     try:
         stamp = Stamp.of(find_shards(path))
         size = sum(shard.stat().st_size for shard in stamp.paths)

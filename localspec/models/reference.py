@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from localspec.errors import LocalspecError
@@ -25,15 +24,9 @@ _FORMS = "Give a catalog name, owner/repo[:QUANT], a huggingface.co address or a
 
 
 @dataclass(frozen=True)
-class CatalogReference:
-    name: str
-    selector: str | None = None
-    revision: ClassVar[str] = DEFAULT_REVISION
-
-
-@dataclass(frozen=True)
-class HubReference:
-    repo: str
+class NamedReference:
+    model: str
+    """This is a name of the catalog, or a repository's owner/repo."""
     selector: str | None = None
     revision: str = DEFAULT_REVISION
 
@@ -42,11 +35,12 @@ class HubReference:
             raise LocalspecError(f'"{self.revision}" is no branch or commit.', _FORMS)
 
     @property
+    def is_repo(self) -> bool:
+        return "/" in self.model
+
+    @property
     def name(self) -> str:
-        return self.repo if self.revision == DEFAULT_REVISION else f"{self.repo}@{self.revision}"
-
-
-NamedReference = CatalogReference | HubReference
+        return self.model if self.revision == DEFAULT_REVISION else f"{self.model}@{self.revision}"
 
 
 def parse_name(text: str) -> NamedReference | None:
@@ -61,13 +55,13 @@ def parse_name(text: str) -> NamedReference | None:
     if PATH_START.match(text) or is_gguf_name(name):
         return None
     if hub := _HUB_NAME.fullmatch(text):
-        return HubReference(hub["repo"], hub["selector"], hub["revision"] or DEFAULT_REVISION)
+        return NamedReference(hub["repo"], hub["selector"], hub["revision"] or DEFAULT_REVISION)
     if "/" in text or "\\" in text:
         return None
     # Ollama's names work too: qwen3:8b is qwen3-8b, and llama3.1:8b-instruct-q8_0 has a quant.
     if sized := _OLLAMA_TAG.fullmatch(tag := tag.removeprefix("latest")):
         name, tag = f"{name}-{sized['size']}", sized["quant"] or ""
-    return CatalogReference(load_catalog().name_for(name) or name, tag.upper() or None)
+    return NamedReference(load_catalog().name_for(name) or name, tag.upper() or None)
 
 
 def parse_named(text: str) -> NamedReference:
@@ -78,29 +72,29 @@ def parse_named(text: str) -> NamedReference:
 
 
 def entry_for(reference: NamedReference | None) -> Entry | None:
-    if isinstance(reference, HubReference):
-        return (load_catalog().find_repo(reference.repo) or [None])[0]
+    if reference and reference.is_repo:
+        return (load_catalog().find_repo(reference.model) or [None])[0]
     return load_catalog().entries.get(reference.name) if reference else None
 
 
 def where_to_look(reference: NamedReference) -> tuple[str | None, Sequence[ModelSource]]:
     catalog = load_catalog()
-    if isinstance(reference, CatalogReference):
+    if not reference.is_repo:
         entry = catalog.entry(reference.name)
         if not entry.sources:
             cause = f"{entry.name} is one file, and has no quants to choose from."
             raise LocalspecError(cause, f"Leave out :{reference.selector}.")
         quant = entry.quant_for(reference.selector)
         return quant, entry.sources_for(quant)
-    if known := catalog.find_repo(reference.repo):
+    if known := catalog.find_repo(reference.model):
         entry, source = known
         # A checkpoint has no quants of its own to choose from.
         has_usual = source.format != "gguf" or entry.quant in source.gib
         return reference.selector or (entry.quant if has_usual else None), [source]
-    return reference.selector, [ModelSource(reference.repo)]
+    return reference.selector, [ModelSource(reference.model)]
 
 
-def _parse_url(text: str, after_host: str) -> HubReference:
+def _parse_url(text: str, after_host: str) -> NamedReference:
     url = urlsplit(after_host)
     match = _URL_PATH.fullmatch(url.path)
     if match is None:
@@ -111,4 +105,4 @@ def _parse_url(text: str, after_host: str) -> HubReference:
     viewed = parse_qs(url.query).get("show_file_info", [""])[0]
     selector = viewed or unquote(match["inside"] or match["quant"] or "")
     revision = unquote(match["revision"] or DEFAULT_REVISION)
-    return HubReference(match["repo"], selector or None, revision)
+    return NamedReference(match["repo"], selector or None, revision)

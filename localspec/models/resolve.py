@@ -8,7 +8,7 @@ from localspec.models.convert.eagle_config import is_converted_for
 from localspec.models.gguf.filenames import is_gguf_name
 from localspec.models.gguf.local import LocalModel
 from localspec.models.names import NamedModel, downloaded, find_complete, resolve
-from localspec.models.reference import HubReference, where_to_look
+from localspec.models.reference import where_to_look
 from localspec.reporting import Reporter
 from localspec.store.home import user_path
 
@@ -24,7 +24,7 @@ def obtain(
     may_embed: bool = False,
     with_projector: bool = False,
 ) -> LocalModel:
-    """One that is already here costs no request."""
+    """A model that is already here costs no request."""
     if (named := resolve(model)).path is None and (source := named.source):
         from localspec.models.install import install  # The Hub client is slow to import.
 
@@ -44,7 +44,7 @@ def find_checkpoint(text: str, target_layers: int) -> "EagleSource | None":
 
         return in_folder(folder)
     reference = (named := resolve(text)).source
-    if not isinstance(reference, HubReference) or named.entry:
+    if not (reference and reference.is_repo) or named.entry:
         return None
     if is_gguf_name(reference.selector or ""):
         return None
@@ -54,7 +54,7 @@ def find_checkpoint(text: str, target_layers: int) -> "EagleSource | None":
     from localspec.models.eagle_source import on_hub
     from localspec.models.hub.repository import Repository
 
-    repository = Repository(reference.repo, reference.revision)
+    repository = Repository(reference.model, reference.revision)
     if not repository.names or any(map(is_gguf_name, repository.names)):
         return None
     with repository.blaming_the_hub_first():

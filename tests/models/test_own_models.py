@@ -15,7 +15,7 @@ from localspec.models.gguf.local import open_model
 from localspec.models.library.own_heads import TrainedHead, register
 from localspec.models.names import resolve
 from localspec.models.projector import projector_of
-from localspec.models.reference import CatalogReference
+from localspec.models.reference import NamedReference
 from testkit.clients.chats import SHORT, latest_messages
 from testkit.clients.commands import Terminal, error_of, run, run_json, symlink
 from testkit.clients.serving import Server
@@ -79,11 +79,11 @@ def test_every_programs_model_is_listed_runs_by_its_name_and_is_never_deleted(
 def test_ollamas_file_spares_a_download_unless_llama_cpp_cannot_run_it(tiny, user, tmp_path, hub):
     blob = add_to_ollama(user, "qwen3:8b", model=tiny)
     assert resolve("qwen3:8b").path == blob
-    assert resolve("qwen3-8b").source == CatalogReference("qwen3-8b")
+    assert resolve("qwen3-8b").source == NamedReference("qwen3-8b")
     whole = generated.target("llama")
     whole = whole.changed(weights={"v.patch_embd": whole.weights["output_norm"]})
     add_to_ollama(user, "gemma3:12b", model=whole.write(tmp_path / "whole.gguf"))
-    assert resolve("gemma3:12b").source == CatalogReference("gemma-3-12b")
+    assert resolve("gemma3:12b").source == NamedReference("gemma-3-12b")
     hub.repos["Qwen/Qwen3-8B-GGUF"] = {"Qwen3-8B-Q4_K_M.gguf": tiny.read_bytes()}
     run_json("pull", "qwen3-8b", "--draft", "none")
     assert resolve("qwen3:8b").name == "qwen3-8b:Q4_K_M"
