@@ -11,11 +11,10 @@ from localspec.models.convert.eagle_config import CONFIG, is_converted_for, pars
 from localspec.models.convert.safetensors import StoredTensor, list_tensors, read_listing
 from localspec.models.gguf.local import LocalModel, open_model
 from localspec.models.gguf.model import GgufModel
-from localspec.models.hub.download import approve_download, download
 from localspec.models.hub.remote import FileStart
 from localspec.models.hub.repository import HubFile, Repository
-from localspec.models.install import converted_name, converting, downloads_of
-from localspec.models.library.installed import Installed, save_record
+from localspec.models.install import converted_name, converting, downloads_of, fetch
+from localspec.models.library.installed import Installed
 from localspec.models.library.own_heads import converted_path, register_converted
 from localspec.models.reference import NamedReference
 from localspec.reporting import Reporter
@@ -40,10 +39,7 @@ class EagleSource:
     def convert(self, target_layers: int, reporter: Reporter) -> LocalModel:
         if self.installed:
             size = sum(tensor.size for tensor in self.preview(target_layers).tensors)
-            approve_download(self.files, reporter, also_writes=(self.converted, size))
-            save_record(self.installed)
-        for file in self.files:
-            download(file, reporter)
+            fetch(self.installed, self.files, reporter, size)
         with converting(self.converted, reporter):
             if not is_converted_for(self.converted, target_layers):
                 task = reporter.task(f"Converting {self.name}")

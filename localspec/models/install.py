@@ -42,23 +42,25 @@ def install(
                 files.append(projector)
             if failures:
                 reporter.notice(f"{failures[-1].cause} Using {source.repo} instead.")
-            return _fetch(model, files, source, reporter)
+            if model.converted:
+                return _fetch_and_convert(model, files, source.pretokenizer, reporter)
+            return fetch(model, files, reporter)
         except SourceUnavailableError as failure:
             failures.append(failure)
     raise SourceUnavailableError(" ".join(each.cause for each in failures), failures[-1].fix)
 
 
-def add_projector(files: LocalModel, reporter: Reporter) -> None:
+def add_projector(files: LocalModel, reporter: Reporter) -> LocalModel:
     """Fetch the projector of a model that was downloaded without it, if its repository has one."""
     for model in installed_models():
         if model.reference == files.reference and not model.converted:
             repository = Repository(model.repo, parse_named(model.name).revision)
             if file := _projector_in(repository):
-                approve_download([file], reporter)
-                save_record(replace(model, projector=downloads_of([file])[0]))
-                download(file, reporter)
+                fetch(replace(model, projector=downloads_of([file])[0]), [file], reporter)
+                files = replace(files, projector=file.path)
             elif repository.failure:
                 raise repository.failure
+    return files
 
 
 def _projector_in(repository: Repository) -> HubFile | None:
@@ -92,22 +94,28 @@ def _find_checkpoint(name: str, selector: str | None, repository: Repository) ->
     return Installed(name, quant, repository.repo, downloads_of(files), converted), files
 
 
-def _fetch(
-    model: Installed, files: list[HubFile], source: ModelSource, reporter: Reporter
+def fetch(
+    model: Installed, files: Sequence[HubFile], reporter: Reporter, converted_bytes: int = 0
 ) -> Installed:
-    result, also_writes = model.shards[0], None
-    if model.converted:
-        checkpoint_bytes = sum(file.size for file in files)
-        also_writes = result, peak_disk_bytes(checkpoint_bytes, model.selector)
+    """Download the files of a record. Their conversion will write `converted_bytes` more."""
+    also_writes = (model.shards[0], converted_bytes) if model.converted else None
     approve_download(files, reporter, also_writes=also_writes)
     model = save_record(model)
     for file in files:
         download(file, reporter)
-    if model.converted:
-        with converting(result, reporter):
-            if not result.exists():
-                paths = {file.name: file.path for file in files}
-                convert(paths, result, model.selector, source.pretokenizer, reporter)
+    return model
+
+
+def _fetch_and_convert(
+    model: Installed, files: list[HubFile], pretokenizer: str, reporter: Reporter
+) -> Installed:
+    peak = peak_disk_bytes(sum(file.size for file in files), model.selector)
+    model = fetch(model, files, reporter, peak)
+    result = model.shards[0]
+    with converting(result, reporter):
+        if not result.exists():
+            paths = {file.name: file.path for file in files}
+            convert(paths, result, model.selector, pretokenizer, reporter)
     return model
 
 

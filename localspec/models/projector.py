@@ -12,7 +12,6 @@ from localspec.models.gguf.header import read_header
 from localspec.models.gguf.local import LocalModel, find_shards
 from localspec.models.info import ModelInfo
 from localspec.models.library.other_programs import files_under
-from localspec.models.names import resolve
 from localspec.reporting import GIB, Reporter
 from localspec.runtime.layout import WHOLE_IMAGE_TOKENS
 from localspec.store.home import user_path
@@ -65,8 +64,8 @@ def require_projector(model: LocalModel, reporter: Reporter) -> LocalModel:
         return model
     from localspec.models.install import add_projector  # The Hub client is slow to import.
 
-    add_projector(model, reporter)
-    if not projector_of(model := resolve(model.reference).open()):
+    model = add_projector(model, reporter)
+    if not projector_of(model):
         raise no_projector(model.name)
     return model
 
@@ -110,7 +109,7 @@ def read_projector(path: Path) -> ProjectorInfo:
 def _beside(model: Path) -> list[Path]:
     """Another model's projector may well load, and then the model would see noise.
 
-    So its name must begin the model's, or say nothing in a folder that holds no other model.
+    So a projector's name must begin the model's, or say nothing in a folder with no other model.
     """
     files = [file.path for file in files_under(model.parent, "", recursive=False)]
     models = {_words(file.name) for file in files if not is_sidecar(file.name)}
