@@ -14,7 +14,7 @@ from msgspec import Meta
 
 from localspec.config import PRESET_FIELDS, LoadConfig
 from localspec.errors import LocalspecError
-from localspec.models.catalog.toml_file import read_catalog_file
+from localspec.models.catalog.toml_file import CatalogFile
 from localspec.models.gguf.filenames import DEFAULT_QUANTS, quant_spellings
 from localspec.models.gguf.head_kinds import HeadKind
 from localspec.models.gguf.shape import Amount, Record, Shape
@@ -116,7 +116,8 @@ class Catalog:
             return self.entries[name]
         nearest = self._sizes_of(name) or difflib.get_close_matches(name, self.entries, 1, 0.5)
         suggestion = f"Did you mean {nearest[0]}? " if nearest else ""
-        suggestion += f"There are also {', '.join(nearest[1:])}. " * (len(nearest) > 1)
+        if len(nearest) > 1:
+            suggestion += f"There are also {', '.join(nearest[1:])}. "
         raise LocalspecError(
             f'No model is named "{name}".',
             f"{suggestion}`localspec list` shows the names; owner/repo and a path to a .gguf "
@@ -176,7 +177,7 @@ def _load(files: Stamp) -> Catalog:
     """Each file adds entries to those before it, and overrides their fields."""
     starter, tables, entries = "", dict[str, dict[str, Any]](), dict[str, Entry]()
     for path in files.paths:
-        file = read_catalog_file(path)
+        file = CatalogFile(path)
         for name, fields in file.models.items():
             tables[name] = _overridden(tables.get(name, {}), fields)
             try:

@@ -4,7 +4,6 @@ import datetime
 import os
 import re
 import tomllib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -36,13 +35,21 @@ class _Document(Record, frozen=True):
     models: dict[str, Any] = msgspec.field(default_factory=dict)
 
 
-@dataclass(frozen=True)
 class CatalogFile:
-    path: Path
-    text: str
-    starter: str
-    models: dict[str, dict[str, Any]]
-    """Keys are in lower case, and quant names in upper case."""
+    """In its `models`, keys are in lower case, and quant names in upper case."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._text = path, read_text(path, _MOST_BYTES)
+        document = self._parse()
+        self.starter = document.starter.lower()
+        self.models = {name.lower(): _in_one_case(it) for name, it in document.models.items()}
+        for name, fields in self.models.items():
+            if not isinstance(fields, dict) or not _NAME.fullmatch(name):
+                raise LocalspecError(
+                    f'{self.locate(name)}: "{name}" is not an entry.',
+                    'Write [models."NAME"], with a name of letters, digits, dots and dashes.',
+                )
+            _anchor_paths(fields, path.parent)
 
     def complaint(self, error: msgspec.ValidationError, name: str) -> LocalspecError:
         problem, _, place = str(error).partition(" - at `$.")
@@ -50,7 +57,7 @@ class CatalogFile:
         problem = problem.replace("Object contains", "it has the").replace("Object", "it is")
         field = re.search(r"unknown field `(.+)`", problem)
         key = field[1] if field else re.split(r"[.\[\]\d]+", place.rstrip("[].0123456789"))[-1]
-        if field and not place and f"{name}.{key}" in self.text.lower():
+        if field and not place and f"{name}.{key}" in self._text.lower():
             return LocalspecError(
                 f"{self.locate(name, key)}: a name with a dot needs quotes.",
                 f'Write [models."{name}.{key}"].',
@@ -59,38 +66,35 @@ class CatalogFile:
         return LocalspecError(f"{self.locate(name, key)}, {subject}: {problem}.", _FIX)
 
     def locate(self, name: str, key: str = "") -> str:
-        return _place_of(name, self.path, self.text, key)
+        """Name the file, with the line of this entry or of its key if that can be found."""
+        text = self._text.lower()
+        entry = re.search(rf"^[^#\n]*?(?<![\w:-]){re.escape(name)}[\"']?\s*[].=]", text, re.M)
+        if entry is None:
+            return str(self._path)
+        field = re.compile(rf"\b{re.escape(key)}[\"']?\s*[]=]").search(text, entry.start())
+        line = text.count("\n", 0, (field if key and field else entry).end()) + 1
+        return f"{self._path}, line {line}"
 
-
-def read_catalog_file(path: Path) -> CatalogFile:
-    text = read_text(path, _MOST_BYTES)
-    if long_key := _LONG_KEY.search(text):
-        line = text.count("\n", 0, long_key.end()) + 1
-        raise LocalspecError(f"{path}, line {line}: a key has over {_MOST_PARTS} parts.", _FIX)
-    try:
-        tables = {key.lower(): value for key, value in tomllib.loads(text).items()}
-        if is_too_deep(tables):
-            raise RecursionError
-        document = msgspec.convert(tables, _Document, strict=False)
-    except msgspec.ValidationError as error:
-        key = re.findall(r"`(?:\$\.)?([^`]*)`", str(error))[-1]
-        raise LocalspecError(
-            f"{_place_of(key, path, text)}: {error}.",
-            'It may hold version = 1, starter, and [models."NAME"] tables.',
-        ) from None
-    except ValueError as error:
-        raise LocalspecError(f"{path} is not valid TOML: {error}.", _FIX) from None
-    except RecursionError:
-        raise LocalspecError(f"{path}: {TOO_DEEP}.", _FIX) from None
-    models = {name.lower(): _in_one_case(fields) for name, fields in document.models.items()}
-    for name, fields in models.items():
-        if not isinstance(fields, dict) or not _NAME.fullmatch(name):
+    def _parse(self) -> _Document:
+        path, text = self._path, self._text
+        if long_key := _LONG_KEY.search(text):
+            line = text.count("\n", 0, long_key.end()) + 1
+            raise LocalspecError(f"{path}, line {line}: a key has over {_MOST_PARTS} parts.", _FIX)
+        try:
+            tables = {key.lower(): value for key, value in tomllib.loads(text).items()}
+            if is_too_deep(tables):
+                raise RecursionError
+            return msgspec.convert(tables, _Document, strict=False)
+        except msgspec.ValidationError as error:
+            key = re.findall(r"`(?:\$\.)?([^`]*)`", str(error))[-1]
             raise LocalspecError(
-                f'{_place_of(name, path, text)}: "{name}" is not an entry.',
-                'Write [models."NAME"], with a name of letters, digits, dots and dashes.',
-            )
-        _anchor_paths(fields, path.parent)
-    return CatalogFile(path, text, document.starter.lower(), models)
+                f"{self.locate(key)}: {error}.",
+                'It may hold version = 1, starter, and [models."NAME"] tables.',
+            ) from None
+        except ValueError as error:
+            raise LocalspecError(f"{path} is not valid TOML: {error}.", _FIX) from None
+        except RecursionError:
+            raise LocalspecError(f"{path}: {TOO_DEEP}.", _FIX) from None
 
 
 def _anchor_paths(fields: dict[str, Any], folder: Path) -> None:
@@ -106,16 +110,6 @@ def _anchor_paths(fields: dict[str, Any], folder: Path) -> None:
     if isinstance(drafts := fields.get("drafts"), list):
         # In a reference to the Hub, a file's name follows a colon.
         drafts[:] = [anchored(it) if is_gguf_name(str(it).split(":")[0]) else it for it in drafts]
-
-
-def _place_of(name: str, path: Path, text: str, key: str = "") -> str:
-    text = text.lower()
-    entry = re.search(rf"^[^#\n]*?(?<![\w:-]){re.escape(name)}[\"']?\s*[].=]", text, re.M)
-    if entry is None:
-        return str(path)
-    field = re.compile(rf"\b{re.escape(key)}[\"']?\s*[]=]").search(text, entry.start())
-    line = text.count("\n", 0, (field if key and field else entry).end()) + 1
-    return f"{path}, line {line}"
 
 
 def _in_one_case(value: Any, key: str = "") -> Any:
