@@ -8,7 +8,7 @@ from localspec.errors import LocalspecError
 from localspec.reporting import Reporter, counted, first_few
 from localspec.store.credentials import holds_a_secret, is_named_like_a_secret
 from localspec.store.home import shown
-from localspec.store.ignore import Exclusions, GitIgnore
+from localspec.store.ignore import Exclusions, Patterns, patterns_above
 from localspec.store.text import read_text
 
 LARGEST_DOCUMENT = 8 * 2**20
@@ -26,9 +26,9 @@ OnSkip = Callable[[Path, str], None]
 def documents(top: Path, on_skip: OnSkip, exclusions: Exclusions | None = None) -> Iterator[Path]:
     """Whoever reads one must still ask whether it `holds_a_secret`."""
     real_top = Path(os.path.realpath(top))  # Its repository is found through its real parents.
-    rules = {top: GitIgnore.above(real_top)}
+    rules = {top: patterns_above(real_top)}
 
-    def is_kept(path: Path, ignore: GitIgnore, *, is_folder: bool) -> bool:
+    def is_kept(path: Path, ignore: Patterns, *, is_folder: bool) -> bool:
         real = real_top / path.relative_to(top)
         if exclusions and exclusions.excludes(path, top, is_folder=is_folder):
             reason: str | None = EXCLUDED
@@ -72,7 +72,7 @@ def _why_not_a_document(path: Path, *, is_folder: bool) -> str | None:
 
 
 class FolderTexts:
-    """It yields each document with its text, or None if that stays out, and can then say which."""
+    """Iterating gives each document with its text, or with None if the document is left out."""
 
     def __init__(self, top: Path) -> None:
         self._top, self._taken, self._left_out = top, list[Path](), dict[Path, str]()

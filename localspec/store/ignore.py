@@ -5,9 +5,8 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from wcmatch import glob
 
@@ -28,53 +27,41 @@ class _Rule(NamedTuple):
 class Patterns:
     """A line speaks of a path itself, and never of what is in it. Skipping a folder does that."""
 
-    def __init__(self, lines: Iterable[str], base: Path) -> None:
-        """They apply to the paths under `base`."""
-        self._base, self._rules = base, list[_Rule]()
+    def __init__(self, lines: Iterable[str], base: Path, outer: "Patterns | None" = None) -> None:
+        """The lines apply under `base`. The `outer` patterns judge a path that no line matches."""
+        self._base, self._outer, self._rules = base, outer, list[_Rule]()
         for line in (_TRAILING_SPACES.sub("", line) for line in lines if line[:1] != "#"):
             if name := line.removeprefix("!").removesuffix("/"):
                 anchored = name.removeprefix("/") if "/" in name else f"**/{name}"
                 matcher = glob.compile(anchored, flags=_FLAGS)
                 self._rules.append(_Rule(matcher, line[0] != "!", line[-1] == "/"))
 
-    def ignores(self, path: Path, *, is_folder: bool) -> bool | None:
-        """Return None if no line speaks of it, and False if one with a ! takes it back."""
+    def ignores(self, path: Path, *, is_folder: bool) -> bool:
         name = path.relative_to(self._base).as_posix()
         for matcher, ignores, for_folders in reversed(self._rules):
             if (is_folder or not for_folders) and matcher.match(name):
                 return ignores
-        return None
+        return self._outer is not None and self._outer.ignores(path, is_folder=is_folder)
 
-
-@dataclass(frozen=True)
-class GitIgnore:
-    """The ignore files that hold in one folder, the nearest first."""
-
-    files: tuple[Patterns, ...] = ()
-
-    @classmethod
-    def above(cls, top: Path) -> Self:
-        """The user named this folder, so it is entered even if they would ignore it."""
-        root = next((each for each in (top, *top.parents) if os.path.lexists(each / ".git")), None)
-        folders = [each for each in top.parents if not root or each.is_relative_to(root)]
-        found = [(folder / ".gitignore", folder) for folder in folders]
-        if root:
-            own = user_path(os.environ.get("XDG_CONFIG_HOME") or "~/.config") / "git" / "ignore"
-            found += [(root / ".git" / "info" / "exclude", root), (own, root)]
-        files = []
-        for path, base in found:
-            # A home folder that is kept in Git ignores everything, and says nothing of a project.
-            lines = (line for line in _lines(path) if base != user_path("~") or line.strip() != "*")
-            files.append(Patterns(lines, base))
-        return cls(tuple(files))
-
-    def inside(self, folder: Path) -> Self:
+    def inside(self, folder: Path) -> "Patterns":
         lines = _lines(folder / ".gitignore")
-        return type(self)((Patterns(lines, folder), *self.files)) if lines else self
+        return Patterns(lines, folder, self) if lines else self
 
-    def ignores(self, path: Path, *, is_folder: bool) -> bool:
-        answers = (each.ignores(path, is_folder=is_folder) for each in self.files)
-        return next((answer for answer in answers if answer is not None), False)
+
+def patterns_above(top: Path) -> Patterns:
+    """The user named this folder, so it is entered even if Git's ignore files cover it."""
+    root = next((each for each in (top, *top.parents) if os.path.lexists(each / ".git")), None)
+    folders = [each for each in top.parents if not root or each.is_relative_to(root)]
+    nearest_first = [(folder / ".gitignore", folder) for folder in folders]
+    if root:
+        own = user_path(os.environ.get("XDG_CONFIG_HOME") or "~/.config") / "git" / "ignore"
+        nearest_first += [(root / ".git" / "info" / "exclude", root), (own, root)]
+    patterns = Patterns([], top)
+    for path, base in reversed(nearest_first):
+        # A home folder that is kept in Git ignores everything, and says nothing of a project.
+        lines = (line for line in _lines(path) if base != user_path("~") or line.strip() != "*")
+        patterns = Patterns(lines, base, patterns)
+    return patterns
 
 
 class Exclusions:
@@ -105,7 +92,9 @@ class Exclusions:
 
 def _as_line(pattern: str) -> str:
     line = pattern.replace(os.sep, "/")
-    return line[1:] if line.startswith("./") else "\\" * line.startswith("#") + line
+    if line.startswith("#"):
+        return f"\\{line}"
+    return line[1:] if line.startswith("./") else line
 
 
 def _lines(path: Path) -> list[str]:
