@@ -147,7 +147,9 @@ def _install(
         wheel = download_wheel(prebuilt, work, reporter)
     else:
         wheel = compile_wheel(backend, wanted.cmake_args, work, reporter)
-    trial = _unpack(wheel, work / "trial")
+    trial = work / "trial"
+    with opened(wheel) as members:  # The other folders hold second copies.
+        members.extractall(trial, [n for n in members.namelist() if n.startswith("llama_cpp")])
     libraries = (
         add_libraries(prebuilt, trial / _LIBRARIES, work / "cuda", reporter) if prebuilt else []
     )
@@ -176,12 +178,6 @@ def _install(
 def _try(trial: Path, reporter: Reporter) -> Runtime:
     with reporter.task("Trying it on a small model"):
         return probe(trial)
-
-
-def _unpack(wheel: Path, folder: Path) -> Path:
-    with opened(wheel) as members:  # The other folders hold second copies.
-        members.extractall(folder, [n for n in members.namelist() if n.startswith("llama_cpp")])
-    return folder
 
 
 def _into_environment(

@@ -24,6 +24,7 @@ _FIX = f"Check the network, or set {INDEX_VARIABLE} to a mirror."
 NEWEST_COMPILED = 9
 """For a later major capability, the CUDA wheels have only PTX, which the driver must compile."""
 _CUDA_GLIBC = (2, 35)
+_DOWNLOAD_TO = ("download", "--only-binary", ":all:", "--dest")
 _CPU_LIBRARY = re.compile(r"llama_cpp[^/]*/(lib/)?(lib)?(ggml-cpu|gomp)[^/]*")
 _CUDA_LIBRARY = re.compile(
     r"lib(cudart|cublas|cublasLt)\.so\.\d+|(cudart|cublas|cublasLt)64_\d+\.dll"
@@ -33,14 +34,14 @@ _CUDA_LIBRARY = re.compile(
 @dataclass(frozen=True)
 class Prebuilt:
     name: str
-    """This is its folder in the index."""
+    """This is the wheel's folder in the index."""
     backend: str
     libraries: tuple[str, ...] = ()
-    """It links to libraries in these packages of NVIDIA's."""
+    """The wheel links to libraries in these packages of NVIDIA's."""
     driver: int = 0
     """The driver must support this CUDA version, where 12040 is 12.4."""
     capability: tuple[int, int] = (0, 0)
-    """It has no kernels for an older card."""
+    """The wheel has no kernels for an older card."""
 
 
 _FOR_THE_CPU = Prebuilt("cpu", CPU)
@@ -91,7 +92,9 @@ def download_wheel(prebuilt: Prebuilt, folder: Path, reporter: Reporter) -> Path
     label = f"Downloading llama.cpp for {prebuilt.backend} ({prebuilt.name})"
     try:
         # pip's own settings could name other places, which may hold a build for another backend.
-        _download([*source, REQUIREMENT], folder, label, reporter, {"PIP_FIND_LINKS": page})
+        run_pip(
+            [*_DOWNLOAD_TO, folder, *source, REQUIREMENT], label, reporter, {"PIP_FIND_LINKS": page}
+        )
     except PipError as error:
         cause = f"The download failed: {error}."
         if "No matching distribution" in error.output:
@@ -104,8 +107,9 @@ def add_libraries(prebuilt: Prebuilt, beside: Path, work: Path, reporter: Report
     """Put CUDA's libraries `beside` llama.cpp's, where the loader looks first on every system."""
     if not prebuilt.libraries:
         return []
+    label = "Downloading CUDA's libraries"
     try:
-        _download(prebuilt.libraries, work, "Downloading CUDA's libraries", reporter, {})
+        run_pip([*_DOWNLOAD_TO, work, *prebuilt.libraries], label, reporter)
     except PipError as error:
         raise LocalspecError(
             f"CUDA's libraries did not arrive: {error}.", "Check the network."
@@ -135,14 +139,3 @@ def opened(wheel: Path) -> Iterator[zipfile.ZipFile]:
             yield members
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise LocalspecError(f"{wheel.name} is damaged: {error}.", "Try again later.") from None
-
-
-def _download(
-    wanted: Sequence[str], folder: Path, label: str, reporter: Reporter, variables: dict[str, str]
-) -> None:
-    run_pip(
-        ["download", "--only-binary", ":all:", "--dest", folder, *wanted],
-        label,
-        reporter,
-        variables,
-    )

@@ -17,7 +17,6 @@ from localspec.setup import archive
 from localspec.setup.pip import PipError, run_pip
 from localspec.store.files import name_for
 
-_OPTIONS = ["-DGGML_RPC=on"]
 _LEAN_BUILD = Path(__file__).with_name("lean_build.cmake")
 # (the backend's option, its compiler, where to get that)
 _TOOLKITS = {
@@ -33,7 +32,7 @@ _UNUSED = re.compile(r"vendor/llama\.cpp/(ui|examples|benches|docs|models)(/|$)"
 def compile_wheel(backend: str, cmake_args: str, work: Path, reporter: Reporter) -> Path:
     """`cmake_args` are the user's, which come last and so prevail."""
     option, compiler, toolkit = _TOOLKITS.get(backend, ("", "", ""))
-    options = " ".join(filter(None, [*_OPTIONS, option, cmake_args]))
+    options = " ".join(filter(None, ["-DGGML_RPC=on", option, cmake_args]))
     key = name_for(repr((REQUIREMENT, options, sysconfig.get_platform(), _processor())), 16)
     folder = archive.cache_folder() / "wheels" / key
     if wheel := next(folder.glob("*.whl"), None):

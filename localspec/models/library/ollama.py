@@ -25,7 +25,7 @@ _LAYER = re.compile(r"application/vnd\.ollama\.image\.(\w+) sha256:([0-9a-f]{64}
 class OllamaModel(NamedTuple):
     name: str
     layers: dict[str, Path]
-    """It has a "model", and perhaps a "projector", "system", "params" and "adapter"."""
+    """There is a "model", and perhaps a "projector", "system", "params" and "adapter"."""
 
     @property
     def path(self) -> Path:
