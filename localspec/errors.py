@@ -70,9 +70,10 @@ class AllocationError(LocalspecError):
 class PromptTooLongError(LocalspecError):
     def __init__(self, prompt_tokens: int, context: int, *, is_estimate: bool = False) -> None:
         self.is_estimate = is_estimate
+        length = f"about {prompt_tokens:,}" if is_estimate else f"{prompt_tokens:,}"
         super().__init__(
-            f"The prompt is {'about ' * is_estimate}{prompt_tokens:,} tokens long, which leaves no "
-            f"room for a reply in a context of {context:,}.",
+            f"The prompt is {length} tokens long, which leaves no room for a reply in a context "
+            f"of {context:,}.",
             "Shorten it, or raise --ctx.",
         )
         self.prompt_tokens, self.context = prompt_tokens, context

@@ -16,7 +16,7 @@ Advance = Callable[[float], None]
 
 
 class Reporter:
-    """This one shows nothing and cannot ask. The terminal's subclass does both."""
+    """This reporter shows nothing and cannot ask. The terminal's subclass does both."""
 
     def __init__(self, *, assume_yes: bool = False) -> None:
         self.assume_yes = assume_yes
@@ -67,7 +67,8 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def first_few(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def listed(names: Iterable[str]) -> str:

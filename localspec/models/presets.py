@@ -40,7 +40,7 @@ def preset_of(origin: Entry | OllamaModel | None) -> Preset:
 
 
 def advised_settings(model: GgufModel) -> dict[str, Any]:
-    """Its preset's come before those in its file."""
+    """A preset's settings come before those in the model's file."""
     stored = model.header.metadata
     values = {name: stored.get(f"general.sampling.{key}") for name, key in _KEYS.items()}
     rounded = {name: float(f"{it:.6g}") for name, it in values.items() if isinstance(it, float)}

@@ -89,10 +89,8 @@ def branches_hold_the_graph(folder: Path) -> str:
     costs.reshape = (0.3,)
     table = CostTable(costs.to_json(), [CostModel.measured({1: 0.1, 128: 0.5}).to_json()])
     with _load(*paths, length=_DRAFT_LENGTH) as pair:
-        policy, prompt = (
-            ReproduciblePolicy(None, None, pair.neural_drafters, None, table),
-            text_of(20),
-        )
+        policy = ReproduciblePolicy(None, None, pair.neural_drafters, None, table)
+        prompt = text_of(20)
         before = pair.context.graphs_reused
         (_, *steps), finished = _reply(pair, policy, prompt, 400)
         share = (pair.context.graphs_reused - before) / len(steps)
@@ -202,7 +200,7 @@ def _compared_with_plain(pair: Pair, turns: Sequence[tuple[Sequence[int], Sequen
     for prompt, reply in turns:
         place = first_departure(pair.slots[0], prompt, reply, margin)
         _expect(place is None, f"token {place} of a reply is not plain decoding's")
-    return f"The reply is plain decoding's{', but for near-ties' * bool(margin)}."
+    return f"The reply is plain decoding's{', but for near-ties' if margin else ''}."
 
 
 def _expect(holds: bool, otherwise: str) -> None:

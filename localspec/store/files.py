@@ -68,7 +68,7 @@ def _take_place(scratch: Path, path: Path) -> None:
 
 
 def private_folder(path: Path) -> Path:
-    """Make it, and shut other users out of it and of all that it already holds."""
+    """Make the folder, and shut other users out of it and of all that it already holds."""
     path.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
     with suppress(PermissionError):  # Some file systems have no modes.
         path.chmod(path.stat().st_mode & _PRIVATE_FOLDER)
@@ -80,7 +80,7 @@ def open_private(path: Path, mode: str) -> IO[bytes]:
 
 
 def put_in_place(finished: Path, path: Path) -> None:
-    """Its content reaches the disk before its name does, in case the power fails."""
+    """A file's content reaches the disk before its name does, in case the power fails."""
     with finished.open("rb+") as file:
         os.fsync(file.fileno())
     finished.replace(path)
@@ -113,7 +113,7 @@ class Format:
     name: str
     version: int
     private: bool = False
-    """It holds what the user wrote."""
+    """A private document holds what the user wrote."""
 
     def write(self, path: Path, fields: dict[str, Any]) -> None:
         document = {"format": self.name, "version": self.version, **fields}

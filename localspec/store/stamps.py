@@ -6,14 +6,14 @@ from typing import NamedTuple, Self
 
 
 class Stamp(NamedTuple):
-    """A write changes it, also one that keeps the size and sets the date back. So may a move."""
+    """Any write changes a stamp, even if it keeps the size and the date. So may a move."""
 
     paths: tuple[Path, ...] = ()
     text: str = ""
 
     @classmethod
     def of(cls, paths: Iterable[Path]) -> Self:
-        """Take it before the files are read, so that a write in between is noticed."""
+        """Take the stamp before the files are read, so that a write in between is noticed."""
         return cls(paths := tuple(paths), " ".join(map(_state, paths)))
 
     @property

@@ -71,7 +71,8 @@ class Eagle:
             if name.endswith(("q_proj", "k_proj")):
                 within = np.arange(32).reshape(2, 16).T.ravel()
                 values = values[(np.arange(0, len(values), 32)[:, None] + within).ravel()]
-            weights["blk.0." * name.startswith("L.") + _EAGLE_NAMES[name]] = values
+            prefix = "blk.0." if name.startswith("L.") else ""
+            weights[prefix + _EAGLE_NAMES[name]] = values
         if "lm_head" in self.weights:
             weights["d2t"] = self.ids.astype(np.int64)
         keys = metadata_of("llama", structs.replace(small_shape(1, Cache(1, 2, 32)), heads=4))

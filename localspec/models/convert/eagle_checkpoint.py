@@ -50,7 +50,7 @@ def is_eagle3(stored: Mapping[str, StoredTensor]) -> bool:
 
 
 class EagleCheckpoint:
-    """Until `write`, it reads none of the weights."""
+    """None of the weights is read until `write`."""
 
     def __init__(
         self, origin: str, config: EagleConfig, stored: Mapping[str, StoredTensor], quant: str
@@ -58,7 +58,7 @@ class EagleCheckpoint:
         self._origin, self._config, self._quant = origin, config, quant
         named = {_PREFIX.sub("", name).removesuffix(".weight"): t for name, t in stored.items()}
         self._stored = {name: t for name, t in named.items() if not _UNUSED.fullmatch(name)}
-        if "lm_head" not in self._stored:  # It borrows the target's, which needs no map.
+        if "lm_head" not in self._stored:  # The head borrows the target's, which needs no map.
             self._stored.pop("d2t", None)
         fused = self._stored["fc"].shape[-1:] if "fc" in self._stored else ()
         self._target_width = math.prod(fused) // EAGLE_TAPS

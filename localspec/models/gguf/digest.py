@@ -12,7 +12,7 @@ _BLOCK = 16 * MIB
 
 
 def digest_of(model: LocalModel, reporter: Reporter) -> str:
-    """It is stored under the files' stamp, so they are read again only when that has changed."""
+    """The hash is stored under the files' stamp, so they are read again only after a change."""
     if stored := calibration.load(subject := f"digest of {model.stamp.text}", str):
         return stored
     digest, done = hashlib.sha256(), 0
@@ -23,6 +23,6 @@ def digest_of(model: LocalModel, reporter: Reporter) -> str:
                     digest.update(block)
                     advance(done := done + len(block))
     model.check_unchanged()
-    with suppress(OSError):  # A read-only home only makes it slower.
+    with suppress(OSError):  # A read-only home only makes the next run slower.
         calibration.save(subject, digest.hexdigest())
     return digest.hexdigest()

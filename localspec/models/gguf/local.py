@@ -24,7 +24,7 @@ class LocalModel(GgufModel):
     stamp: Stamp
     """The files were in this state when their headers were read."""
     projector: Path | None = None
-    """This one came with its name. Without it, one may lie beside the model."""
+    """This projector came with the model's name. Otherwise one may lie beside the model."""
 
     @property
     def shards(self) -> tuple[Path, ...]:

@@ -23,7 +23,7 @@ class GgufModel:
     tensors: tuple[Tensor, ...]
     origin: str = field(default="", kw_only=True)
     preset: Preset = field(default_factory=Preset, kw_only=True)
-    """These two came with its name."""
+    """The origin and the preset came with the model's name."""
 
     @functools.cached_property
     def shape(self) -> Shape:

@@ -25,7 +25,7 @@ def check_chat_model(
         fix = "Choose a chat model's main GGUF file"
         if description == EMBEDDING:
             raise EmbeddingModelError(cause, f"{fix}, or give this to `localspec serve`.")
-        raise LocalspecError(cause, fix + ", and give this to --draft" * is_head + ".")
+        raise LocalspecError(cause, f"{fix}, and give this to --draft." if is_head else f"{fix}.")
     _check_metadata(origin, headers[0])
     return tensors
 

@@ -98,7 +98,9 @@ def estimate_weights(shape: Shape, quant: str, size: int) -> Weights:
     rest_bits = max(mean_bits, 8.5) if uneven else max(mean_bits * 1.1, low_bits)
 
     table = shape.vocabulary * shape.width
-    looked_up = shape.vocabulary * shape.per_layer_width * shape.layers + table * (not shape.tied)
+    looked_up = shape.vocabulary * shape.per_layer_width * shape.layers
+    if not shape.tied:
+        looked_up += table
     # No more than a real model could spare, whatever a user's catalog says.
     inputs = min(size // 2, round(looked_up * (8.5 if quant == "MXFP4" else low_bits) / 8))
     output = min(size - inputs, round(table * max(low_bits, 8.5 if uneven else _BITS[6]) / 8))

@@ -108,7 +108,7 @@ def save_record(model: Installed) -> Installed:
 
 
 def forget_sidecar(target: str, sidecar: str) -> None:
-    """It does not suit its model, so no later start should ask the Hub about it."""
+    """The sidecar does not suit its model, so no later start should ask the Hub about it."""
     for model in installed_models():
         if model.reference == target and sidecar in (f"{model.repo}:{n}" for n in model.sidecars):
             save_record(replace(model, sidecars=()))  # The others are its other quants.

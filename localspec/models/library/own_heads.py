@@ -27,12 +27,12 @@ class TrainedHead(msgspec.Struct, frozen=True):
     target: str
     target_fingerprint: str
     leads: bool = False
-    """It was measured to be faster than what `auto` used until then."""
+    """The head was measured to be faster than what `auto` used until then."""
     trails: bool = False
-    """It was measured, and was not."""
+    """The head was measured, and was not faster."""
     date: str = ""
     speedup: float | None = None
-    """This compares it, with lookup, to the best speed without it."""
+    """This compares the head, with lookup, to the best speed without it."""
     outcome: str | None = None
     digest: str = ""
     target_digest: str = ""
