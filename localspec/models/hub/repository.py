@@ -118,7 +118,8 @@ class Repository:
                 listed = msgspec.convert(sizes, dict[str, int | None])
             except (AttributeError, KeyError, TypeError, JSONDecodeError, msgspec.ValidationError):
                 raise self._malformed("is answered by something that is not the Hub") from None
-        return listed, info.card_data.license if info.card_data else None
+        card = info.card_data if isinstance(info, hub.ModelInfo) else None
+        return listed, card.license if card else None
 
     def _malformed(self, problem: str) -> SourceUnavailableError:
         return SourceUnavailableError(
