@@ -13,7 +13,7 @@ from localspec.models.catalog.entries import Entry, load_catalog, user_catalog_p
 from localspec.models.gguf.filenames import is_sidecar
 from localspec.models.gguf.local import LocalModel, open_model
 from localspec.models.library.installed import Installed, installed_models
-from localspec.models.library.ollama import OllamaModel, ollama_models
+from localspec.models.library.ollama import OllamaModel, needs_its_engine, ollama_models
 from localspec.models.library.other_programs import OLLAMA, RUN_BY_PATH, FoundFile, files_of_others
 from localspec.models.presets import preset_of
 from localspec.models.reference import (
@@ -102,7 +102,7 @@ class Library:
         if name in load_catalog().entries or PATH_START.match(name):
             return None
         for model in (it for it in self._ollama if it.name.lower() in (name, f"{name}:latest")):
-            if not (entry and model.needs_its_engine):  # Else the catalog's build is fetched.
+            if not (entry and needs_its_engine(model.path)):  # Else the catalog's build is fetched.
                 projector = model.layers.get("projector")
                 return NamedModel(model.name, OLLAMA, model.path, ollama=model, projector=projector)
         for file in () if entry or "/" in name else self._files:

@@ -49,13 +49,13 @@ class _Refusals(Reporter):
 
 
 def drafts_keep_the_reply(
-    folder: Path, architecture: str, drafter: str | Callable[[], Generated], **flags: Any
+    folder: Path, architecture: str, drafter: str | Callable[[], Generated]
 ) -> str:
     """A `drafter` is "mtp", "model" for the target itself, or makes a head."""
     target = generated.target(architecture, mtp_layers=int(drafter == "mtp"))
     path = target.write(folder / "target.gguf")
     draft = drafter().write(folder / "head.gguf") if callable(drafter) else drafter
-    with _load(path, path if draft == "model" else draft, length=_DRAFT_LENGTH, **flags) as pair:
+    with _load(path, path if draft == "model" else draft, length=_DRAFT_LENGTH) as pair:
         steered = Steered(pair.neural_drafters[0])
         policy = FixedPolicy(_DRAFT_LENGTH, None, [cast(NeuralDrafter, steered)])
         prompt, turns, accepted = text_of(64), [], set[int]()

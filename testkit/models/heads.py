@@ -11,6 +11,7 @@ from localspec.models.convert.eagle_checkpoint import EagleCheckpoint
 from localspec.models.convert.eagle_config import parse_config
 from localspec.models.convert.safetensors import list_tensors
 from localspec.models.generated.heads import TAPS
+from localspec.models.generated.targets import WINDOW
 from localspec.runtime.layout import SHORTLIST
 from localspec.selftest.steering import text_of
 from testkit.models import reference
@@ -64,8 +65,13 @@ def convert(folder, path):
     checkpoint.write(path, 6, lambda done: None)
 
 
-def dflash(folder, architecture="llama", version=1, **options):
-    model, head = generated.target(architecture), generated.dflash(version, **options)
+def dflash(folder, architecture="llama", version=1, *, window=False, mrope=False, from_anchor=None):
+    model, head = generated.target(architecture), generated.dflash(version, mrope=mrope)
+    head = head.changed({"sample_from_anchor": from_anchor})
+    if window:
+        head = head.changed(
+            {"attention.sliding_window": WINDOW, "attention.sliding_window_pattern": [True, False]}
+        )
     forward = partial(reference.dflash, head, model)
     return Case(model.write(folder / "m.gguf"), head.write(folder / "h.gguf"), forward, TAPS[::-1])
 

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from localspec.models.generated.architectures import metadata_of, tensors_of
 from localspec.models.generated.model import Generated, draw
-from localspec.models.generated.targets import SHAPES, VOCABULARY, WIDTH, WINDOW, small_shape
+from localspec.models.generated.targets import SHAPES, VOCABULARY, WIDTH, small_shape
 from localspec.models.gguf.shape import Cache
 
 TAPS = [1, 2, 3]
@@ -40,21 +40,12 @@ def assistant() -> Generated:
     return Generated("gemma4-assistant", keys, weights)
 
 
-def dflash(
-    version: Literal[1, 2, "dspark"] = 1,
-    *,
-    window: bool = False,
-    mrope: bool = False,
-    from_anchor: bool | None = None,
-) -> Generated:
+def dflash(version: Literal[1, 2, "dspark"] = 1, *, mrope: bool = False) -> Generated:
     shape = small_shape(2, Cache(2, 1, 32))
     keys, sizes = metadata_of("qwen3", shape), tensors_of("qwen3", shape)
     keys |= {"target_layers": TAPS[::-1], "block_size": BLOCK}
     del sizes["token_embd"], sizes["output"]
     sizes |= {"fc": (len(TAPS) * WIDTH, WIDTH), "enc.output_norm": (WIDTH,)}
-    if window:
-        keys |= {"attention.sliding_window": WINDOW}
-        keys |= {"attention.sliding_window_pattern": [True, False]}
     if mrope:
         keys["rope.dimension_sections"] = [16, 0, 0, 0]
     if version == 2:
@@ -68,5 +59,4 @@ def dflash(
     if version == "dspark":
         sizes |= {"markov_w1": (8, VOCABULARY), "markov_w2": (8, VOCABULARY)}
         sizes["conf_proj"] = (WIDTH + 8, 1)
-        keys |= {} if from_anchor is None else {"sample_from_anchor": from_anchor}
     return Generated("dflash", keys, draw(sizes, 2), mask=MASK)

@@ -31,10 +31,6 @@ class OllamaModel(NamedTuple):
     def path(self) -> Path:
         return self.layers["model"]
 
-    @property
-    def needs_its_engine(self) -> bool:
-        return _needs_its_engine(self.path)
-
 
 def ollama_models() -> Iterator[OllamaModel]:
     for place in filter(None, (os.getenv("OLLAMA_MODELS"), "~/.ollama/models", _OF_THE_SERVICE)):
@@ -46,7 +42,7 @@ def ollama_models() -> Iterator[OllamaModel]:
 
 
 @functools.cache  # A blob is named by its hash, so it never changes.
-def _needs_its_engine(blob: Path) -> bool:
+def needs_its_engine(blob: Path) -> bool:
     """Ollama puts a vision tower into the model's own file, and has its own form of gpt-oss."""
     with suppress(LocalspecError):
         header = read_header(blob)
