@@ -24,7 +24,7 @@ from localspec.train.plan import (
     plan_training,
     text_bytes,
 )
-from localspec.train.resume import describe_run, find_resumption, new_workspace, other_work
+from localspec.train.resume import find_run
 from localspec.train.stages.agenda import make_agenda
 from localspec.train.stages.generate import check_prompts, load_teacher
 from localspec.train.stages.outlook import look_ahead
@@ -77,15 +77,13 @@ def estimate_run(model: str, config: TrainConfig, corpus: Corpus, reporter: Repo
     if not (isinstance(target.gguf, LocalModel) and has_torch()):
         return _upper_bound(target, config, corpus)
     plan = plan_training(model, config, corpus.sources, time_budget, reporter, DraftAccess.DISK)
-    run, vocabulary = describe_run(config, plan, corpus, reporter), plan.target.shape.vocabulary
-    state = find_resumption(run, new_workspace(run, config, plan), corpus)
-    budget = features_budget(config, state.workspace, plan.design, vocabulary, plan.row_bytes)
-    time_budget.charge(state.workspace.trained_seconds)
-    agenda = make_agenda(state, plan, budget, time_budget)
+    run, vocabulary = find_run(config, plan, corpus, reporter), plan.target.shape.vocabulary
+    budget = features_budget(config, run.workspace, plan.design, vocabulary, plan.row_bytes)
+    agenda = make_agenda(run, plan, budget, time_budget)
     with load_teacher(config, plan, reporter) as teacher:
         check_prompts(teacher, agenda.data, plan.load.config.ctx)
         outlook = look_ahead(teacher, agenda, config, time_budget)
-    notes = [*other_work(state), *state.lines(), outlook.text]
+    notes = [*run.lines(), outlook.text]
     sizes = outlook.feature_bytes, *_sizes(plan.design, vocabulary)
     return Estimate(agenda.data, *sizes, notes, outlook.prompts_used)
 

@@ -20,68 +20,108 @@ from localspec.train.data.corpus import Corpus
 from localspec.train.data.features import Sample, stored_samples
 from localspec.train.data.split import Data, source_of, split
 from localspec.train.plan import TrainPlan
-from localspec.train.workspace import RunRecord, Workspace, training_folder
+from localspec.train.workspace import (
+    RunRecord,
+    Workspace,
+    folder_size,
+    stored_runs,
+    training_folder,
+)
 
 _OF_THE_HEAD = ("--from", "--eagle", "--width")  # The features depend on all other settings.
 _NAMES_SHOWN = 4
 
 
 @dataclass(frozen=True)
-class ResumeState:
-    """A new run has one too, with no `earlier` and nothing stored."""
-
+class TrainingRun:
     workspace: Workspace
-    run: RunRecord
-    earlier: RunRecord | None
+    record: RunRecord
+    earlier: RunRecord
+    """A new run has its own record here, so that nothing has changed since."""
     data: Data
     stored: list[Sample]
     kept: list[Sample]
     """These of the stored replies are to prompts that the data still holds."""
+    all_runs: dict[Workspace, RunRecord]
 
     @property
     def deleted(self) -> list[str]:
         """List the files that lost text which the checkpoint has learned, and gained none."""
-        if self.earlier is None:
-            return []
-        before, now = self.earlier.sources, self.run.sources
-        return [
-            file
-            for file, sources in self.earlier.files.items()
-            if (set(sources) - now) & self.earlier.learned
-            and set(self.run.files.get(file, ())) <= before
-        ]
+        gained = set(_files_beyond(self.record, self.earlier))
+        lost = self.earlier.learned - self.record.sources
+        files = self.earlier.files.items()
+        return [file for file, sources in files if file not in gained and lost & set(sources)]
 
     def lines(self) -> Iterator[str]:
-        if not self.stored:
-            return
-        yield f"Resuming, with {counted(len(self.kept), 'reply', 'replies')} already written."
-        if self.earlier is None or (before := self.earlier.sources) == (now := self.run.sources):
-            return
-        gained = [file for file, sources in self.run.files.items() if not before >= set(sources)]
-        lost = [file for file, sources in self.earlier.files.items() if not now >= set(sources)]
-        touched = list(dict.fromkeys(gained + lost))
+        """Say what other work is stored, and what this run goes on with."""
+        yield from self._other_work()
+        if self.stored:
+            yield f"Resuming, with {counted(len(self.kept), 'reply', 'replies')} already written."
+            if self.earlier.sources != self.record.sources:
+                yield self._changes()
+
+    def _other_work(self) -> Iterator[str]:
+        own = self.workspace
+        for workspace, other in self.all_runs.items():
+            goes_on = f"can go on from {format_size(workspace.size)} in {workspace.features}"
+            if other.out == self.record.out and workspace.head != own.head:
+                names = self.record.differences(other)
+                what = f"another {' and '.join(names)}" if names else "other data"
+                yield f"An earlier run for this head had {what}. Its command {goes_on}."
+            elif workspace.features != own.features:
+                yield f"The run for {other.out}, on {other.target}, {goes_on}."
+        recorded = {workspace.features for workspace in (own, *self.all_runs)}
+        for folder in sorted(set(training_folder().glob("*/")) - recorded):
+            size = format_size(folder_size(folder))
+            yield f"A run on other data or with other settings has {size} in {folder}."
+
+    def _changes(self) -> str:
+        old, new = self.earlier, self.record
+        touched = dict.fromkeys(_files_beyond(new, old) + _files_beyond(old, new))
         kinds = {
-            "New": [file for file in touched if file not in self.earlier.files],
-            "Changed": [it for it in touched if it in self.earlier.files and it in self.run.files],
-            "Gone": [file for file in touched if file not in self.run.files],
+            "New": [file for file in touched if file not in old.files],
+            "Changed": [file for file in touched if file in old.files and file in new.files],
+            "Gone": [file for file in touched if file not in new.files],
         }
         named = " ".join(f"{kind}: {file_names(files)}." for kind, files in kinds.items() if files)
-        dropped = counted(len(self.stored) - len(self.kept), "reply", "replies")
-        yield (
+        before, now = old.sources, new.sources
+        text = (
             f"The data has changed. {named} Of its prompts and passages, {len(now & before):,} are "
             f"as they were, {len(now - before):,} new and {len(before - now):,} gone"
-            + f", with {dropped} to them" * (len(self.stored) > len(self.kept))
-            + "."
         )
+        if dropped := len(self.stored) - len(self.kept):
+            text += f", with {counted(dropped, 'reply', 'replies')} to them"
+        return f"{text}."
 
 
-def describe_run(
+def find_run(
     config: TrainConfig, plan: TrainPlan, corpus: Corpus, reporter: Reporter
+) -> TrainingRun:
+    """Go on with an earlier run, or else begin a new one. Change nothing on the disk."""
+    runs = stored_runs()
+    target = _key_of(plan.target, "model file", runs, reporter)
+    start = _key_of(plan.start, "--from", runs, reporter) if plan.start else None
+    record = _describe(config, plan, corpus, target, start)
+    head = name_for(ascii((start or (config.with_norms, config.width), record.out)), 16)
+    features, earlier = _earlier_run(record, head, runs)
+    workspace = Workspace(features, head)
+    new = (record.sources - earlier.sources) | (record.sources & earlier.unanswered)
+    record = replace(record, unanswered=new, learned=earlier.learned, replaces=earlier.replaces)
+
+    stored = stored_samples(workspace.features)
+    data = split(corpus.sources, {source_of(it.job): it.held_out for it in reversed(stored)})
+    parts = {it.id: False for it in data.training} | {it.id: True for it in data.held_out}
+    kept = [sample for sample in stored if parts.get(source_of(sample.job)) is sample.held_out]
+    return TrainingRun(workspace, record, earlier, data, stored, kept, runs)
+
+
+def _describe(
+    config: TrainConfig, plan: TrainPlan, corpus: Corpus, target: str, start: str | None
 ) -> RunRecord:
     chosen = advised_settings(plan.target) | dict(config.options.settings)
     template = config.options.template
     settings: dict[str, object] = {
-        "model file": _key_of(plan.target, "model file", reporter),
+        "model file": target,
         "taps": plan.wiring.layers,
         "--system": plan.target.preset.system if config.system is None else config.system,
         "--chat-template": template and template.source,
@@ -91,7 +131,6 @@ def describe_run(
     # At its defaults, sampling is as it was for a run that does not record it.
     if sampling := sorted(it for it in chosen.items() if it not in vars(ReplySettings()).items()):
         settings["sampling"] = sampling
-    start = plan.start and _key_of(plan.start, "--from", reporter)
     settings |= {"--from": start, "--eagle": config.with_norms, "--width": config.width}
     files: dict[str, list[int]] = {}
     for source in corpus.sources:
@@ -105,48 +144,31 @@ def describe_run(
     )
 
 
-def _key_of(model: LocalModel, setting: str, reporter: Reporter) -> str:
-    """Earlier releases knew a file by its fingerprint. That serves until the file changes."""
+def _key_of(
+    model: LocalModel, setting: str, runs: dict[Workspace, RunRecord], reporter: Reporter
+) -> str:
+    """Earlier releases knew a file by its fingerprint, which serves until the file changes."""
     fingerprint = model.header.fingerprint
-    runs = [(each, run) for each in Workspace.stored() if (run := each.run)]
-    old = [it for it in runs if it[1].settings.get(setting) == name_for(ascii(fingerprint))]
-    is_same = all(setting == "--from" or run.target == model.reference for _, run in old)
-    if old and is_same and all(each.is_newer_than(model.shards) for each, _ in old):
+    recorded = name_for(ascii(fingerprint))
+    old = [it for it, run in runs.items() if run.settings.get(setting) == recorded]
+    is_same = setting == "--from" or all(runs[it].target == model.reference for it in old)
+    if old and is_same and all(it.is_newer_than(model.shards) for it in old):
         return fingerprint
     return digest_of(model, reporter)
 
 
-def new_workspace(run: RunRecord, config: TrainConfig, plan: TrainPlan) -> Workspace:
-    start = (
-        _key_of(plan.start, "--from", Reporter())
-        if plan.start
-        else (config.with_norms, config.width)
-    )
+def _earlier_run(
+    run: RunRecord, head: str, runs: dict[Workspace, RunRecord]
+) -> tuple[str, RunRecord]:
+    """Return the features' folder and the record of this head's own run, or else of another's."""
+    for workspace, other in runs.items():
+        if workspace.head.name == head and _continues(run, other, is_own=True):
+            return workspace.features.name, other
+    for workspace, other in runs.items():
+        if _continues(run, other, is_own=False):
+            return workspace.features.name, replace(other, learned=set(), replaces=False)
     names = (name_for(ascii((run.settings, run.paths, number)), 12) for number in count())
-    name = next(each for each in names if not (training_folder() / each).exists())
-    return Workspace(name, name_for(ascii((start, run.out)), 16))
-
-
-def find_resumption(run: RunRecord, new: Workspace, corpus: Corpus) -> ResumeState:
-    """Take this head's own earlier run, or else the features of another head's. Change nothing."""
-    workspace, earlier = new, None
-    for each in sorted(Workspace.stored(), key=lambda each: each.head != new.head):
-        if (other := each.run) and _continues(run, other, is_own=each.head == new.head):
-            workspace = Workspace(each.features.name, new.head)
-            earlier = (
-                other if each.head == new.head else replace(other, learned=set(), replaces=False)
-            )
-            break
-    if earlier:
-        unanswered = (run.sources - earlier.sources) | (run.sources & earlier.unanswered)
-        run = replace(
-            run, unanswered=unanswered, learned=earlier.learned, replaces=earlier.replaces
-        )
-    stored = stored_samples(workspace.features)
-    data = split(corpus.sources, {source_of(it.job): it.held_out for it in reversed(stored)})
-    parts = {it.id: False for it in data.training} | {it.id: True for it in data.held_out}
-    kept = [sample for sample in stored if parts.get(source_of(sample.job)) is sample.held_out]
-    return ResumeState(workspace, run, earlier, data, stored, kept)
+    return next(name for name in names if not (training_folder() / name).exists()), run
 
 
 def _continues(run: RunRecord, other: RunRecord, *, is_own: bool) -> bool:
@@ -159,27 +181,10 @@ def _continues(run: RunRecord, other: RunRecord, *, is_own: bool) -> bool:
     return shared == before or (shared >= before / 2 and set(other.paths) <= set(run.paths))
 
 
-def other_work(state: ResumeState) -> Iterator[str]:
-    """Say what other work is stored, and why this command does not go on with it."""
-    run, own, described = state.run, state.workspace, set[Path]()
-    for each in Workspace.stored():
-        is_shared = each.features == own.features
-        if not (other := each.run) or (
-            is_shared and (each.head == own.head or other.out != run.out)
-        ):
-            continue
-        described.add(each.features)
-        place = f"{format_size(each.size)} in {each.features}"
-        if other.out == run.out:
-            names = run.differences(other)
-            what = f"another {' and '.join(names)}" if names else "other data"
-            yield f"An earlier run for this head had {what}. Its command can go on from {place}."
-        else:
-            yield f"The run for {other.out}, on {other.target}, can go on from {place}."
-    for folder in sorted(training_folder().glob("*/")):
-        if folder not in (*described, own.features):
-            size = format_size(Workspace(folder.name, "").size)
-            yield f"A run on other data or with other settings has {size} in {folder}."
+def _files_beyond(run: RunRecord, other: RunRecord) -> list[str]:
+    """List the files of `run` that hold text which `other` lacks."""
+    known = other.sources
+    return [file for file, sources in run.files.items() if not known.issuperset(sources)]
 
 
 def file_names(files: Sequence[str]) -> str:

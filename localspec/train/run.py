@@ -22,14 +22,7 @@ from localspec.train.plan import (
     require_torch,
 )
 from localspec.train.result import TrainResult
-from localspec.train.resume import (
-    ResumeState,
-    describe_run,
-    file_names,
-    find_resumption,
-    new_workspace,
-    other_work,
-)
+from localspec.train.resume import TrainingRun, file_names, find_run
 from localspec.train.stages.agenda import make_agenda
 from localspec.train.stages.evaluate import evaluate_head
 from localspec.train.stages.generate import generate_features
@@ -44,17 +37,16 @@ def run_training(model: str, config: TrainConfig, reporter: Reporter) -> TrainRe
     reporter.notice("\n".join(corpus.inventory.lines()))
     corpus.check_size()
     plan = plan_training(model, config, corpus.sources, time_budget, reporter)
-    run = describe_run(config, plan, corpus, reporter)
-    state = find_resumption(run, new_workspace(run, config, plan), corpus)
-    with state.workspace.locked() as workspace:
-        is_own = workspace.checkpoint.exists() or bool((own := workspace.run) and own.replaces)
+    run = find_run(config, plan, corpus, reporter)
+    with run.workspace.locked() as workspace:
+        is_own = workspace.checkpoint.exists() or run.record.replaces
         if config.out.exists() and config.out.stat().st_size and not is_own:
             reporter.confirm(f"replace the head {config.out}")
         resumes = f"The same command resumes from {workspace.features}"
         resumes += ", without --restart." if config.restart else "."
         try:
             with writing_under("LOCALSPEC_HOME"):
-                features = _features(config, plan, state, time_budget, reporter)
+                features = _features(config, plan, run, time_budget, reporter)
             from localspec.train.stages.optimize import train_head  # It imports PyTorch.
 
             with plan.device.in_use():
@@ -62,8 +54,8 @@ def run_training(model: str, config: TrainConfig, reporter: Reporter) -> TrainRe
         except KeyboardInterrupt:
             reporter.notice(resumes)
             raise
-        result.prompts = len(state.data.training)
-        _evaluate_and_register(config, plan, state.data, result, time_budget, reporter)
+        result.prompts = len(run.data.training)
+        _evaluate_and_register(config, plan, run.data, result, time_budget, reporter)
         result.kept = config.keep or result.interrupted
         if result.interrupted:
             reporter.notice(resumes)
@@ -78,23 +70,24 @@ def run_training(model: str, config: TrainConfig, reporter: Reporter) -> TrainRe
 def _features(
     config: TrainConfig,
     plan: TrainPlan,
-    state: ResumeState,
+    run: TrainingRun,
     time_budget: TimeBudget,
     reporter: Reporter,
 ) -> Features:
-    workspace, run = state.workspace, state.run
-    sizes = plan.target.shape.vocabulary, plan.row_bytes
-    budget = features_budget(config, workspace, plan.design, *sizes)
-    for line in (*other_work(state), *state.lines()):
+    workspace, record = run.workspace, run.record
+    vocabulary = plan.target.shape.vocabulary
+    budget = features_budget(config, workspace, plan.design, vocabulary, plan.row_bytes)
+    for line in run.lines():
         reporter.notice(line)
-    if workspace.checkpoint.exists() and _restarts(config, state, reporter):
+    if workspace.checkpoint.exists() and _restarts(config, run, reporter):
         workspace.forget_head()
-        run = replace(run, replaces=True)
-    workspace.note_run(run := run if workspace.checkpoint.exists() else replace(run, learned=set()))
+        record = replace(record, replaces=True)
+    if not workspace.checkpoint.exists():
+        record = replace(record, learned=set())
+    workspace.note_run(record)
 
-    time_budget.charge(workspace.trained_seconds)
-    agenda = make_agenda(state, plan, budget, time_budget)
-    if dropped := len(state.kept) - len(agenda.samples):
+    agenda = make_agenda(run, plan, budget, time_budget)
+    if dropped := len(run.kept) - len(agenda.samples):
         replies = counted(dropped, "older reply", "older replies")
         reporter.notice(
             f"To stay within {format_size(budget)}, the new prompts displace {replies}."
@@ -102,19 +95,19 @@ def _features(
     features = Features(workspace.features, EAGLE_TAPS * plan.target.shape.width)
     features.keep_only(agenda.samples, reporter)
     generate_features(config, plan, agenda, features, time_budget, reporter)
-    learned = run.learned | features.learned_sources
-    workspace.note_run(replace(run, unanswered=set(), learned=learned))
+    learned = record.learned | features.learned_sources
+    workspace.note_run(replace(record, unanswered=set(), learned=learned))
     return features
 
 
-def _restarts(config: TrainConfig, state: ResumeState, reporter: Reporter) -> bool:
+def _restarts(config: TrainConfig, run: TrainingRun, reporter: Reporter) -> bool:
     """A head can repeat its data, so one that has learned what was taken out must not go on."""
-    if deleted := state.deleted:
+    if deleted := run.deleted:
         reporter.notice(
             f"The checkpoint has learned text that was taken out ({file_names(deleted)}), so the "
             "head starts again from the other replies."
         )
-    elif not config.restart and (state.run.learned - state.run.sources):
+    elif not config.restart and (run.record.learned - run.record.sources):
         reporter.notice("The checkpoint goes on, and has seen the old text. --restart forgets it.")
     return config.restart or bool(deleted)
 

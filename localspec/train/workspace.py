@@ -23,7 +23,7 @@ _RUN = Format("localspec-training-run", 1, private=True)
 
 
 class RunRecord(msgspec.Struct, frozen=True):
-    """Sources go by their ids here."""
+    """This is a run's `run.json`. Sources go by their ids here."""
 
     target: str
     out: str
@@ -52,15 +52,9 @@ def training_folder() -> Path:
 
 class Workspace:
     def __init__(self, features: str, head: str) -> None:
-        self.features, self.head = training_folder() / features, head
-        self._own = self.features / head
-        self.start, self.checkpoint = self._own / "start.gguf", self._own / "checkpoint.pt"
-
-    @classmethod
-    def stored(cls) -> list[Self]:
-        """List those that have a record, the latest first."""
-        records = sorted(training_folder().glob("*/*/run.json"), key=_modified, reverse=True)
-        return [cls(path.parent.parent.name, path.parent.name) for path in records]
+        self.features = training_folder() / features
+        self.head = self.features / head
+        self.start, self.checkpoint = self.head / "start.gguf", self.head / "checkpoint.pt"
 
     @contextmanager
     def locked(self) -> Iterator[Self]:
@@ -73,35 +67,29 @@ class Workspace:
             ) from None
         with lock:
             private_folder(self.features.parent)
-            for scratch in self._own.glob(".*.tmp"):  # of a run that was killed
+            for scratch in self.head.glob(".*.tmp"):  # of a run that was killed
                 scratch.unlink()
             try:
                 yield self
             finally:
-                if self.size == _bytes_under(self._own) and not self.checkpoint.exists():
+                if self.size == folder_size(self.head) and not self.checkpoint.exists():
                     self.remove()
 
-    @property
-    def run(self) -> RunRecord | None:
-        with suppress(msgspec.ValidationError):
-            return msgspec.convert(_RUN.read(self._own / "run.json"), RunRecord)
-        return None
-
     def is_newer_than(self, files: Sequence[Path]) -> bool:
-        """Say whether all of it was written after these files last changed."""
+        """Say whether all of the work was written after these files last changed."""
         changed = max(max(it.st_mtime, it.st_ctime) for it in map(Path.stat, files))
         return all(_modified(path) >= changed for path in self.features.rglob("*"))
 
     def note_run(self, run: RunRecord) -> None:
-        _RUN.write(self._own / "run.json", msgspec.to_builtins(run))
+        _RUN.write(self.head / "run.json", msgspec.to_builtins(run))
 
     @property
     def trained_seconds(self) -> float:
-        seconds = (_CLOCK.read(self._own / "clock.json") or {}).get("seconds")
+        seconds = (_CLOCK.read(self.head / "clock.json") or {}).get("seconds")
         return seconds if isinstance(seconds, float) and self.checkpoint.exists() else 0.0
 
     def note_trained(self, seconds: float) -> None:
-        _CLOCK.write(self._own / "clock.json", {"seconds": seconds})
+        _CLOCK.write(self.head / "clock.json", {"seconds": seconds})
 
     def forget_head(self) -> None:
         for path in (self.checkpoint, self.start):
@@ -109,13 +97,23 @@ class Workspace:
 
     @property
     def size(self) -> int:
-        return _bytes_under(self.features)
+        return folder_size(self.features)
 
     def remove(self) -> None:
         """The features stay if another head's run may go on with them."""
-        shutil.rmtree(self._own, ignore_errors=True)
+        shutil.rmtree(self.head, ignore_errors=True)
         if not any(self.features.glob(f"*/{self.checkpoint.name}")):
             shutil.rmtree(self.features, ignore_errors=True)
+
+
+def stored_runs() -> dict[Workspace, RunRecord]:
+    """Read every record that is whole, the latest first."""
+    runs = {}
+    for path in sorted(training_folder().glob("*/*/run.json"), key=_modified, reverse=True):
+        workspace = Workspace(path.parent.parent.name, path.parent.name)
+        with suppress(msgspec.ValidationError):
+            runs[workspace] = msgspec.convert(_RUN.read(path), RunRecord)
+    return runs
 
 
 def _modified(path: Path) -> float:
@@ -124,6 +122,6 @@ def _modified(path: Path) -> float:
     return 0.0
 
 
-def _bytes_under(top: Path) -> int:
+def folder_size(top: Path) -> int:
     files = (Path(folder, name) for folder, _, names in os.walk(top) for name in names)
     return sum(file.stat().st_size for file in files if file.exists())

@@ -7,7 +7,7 @@ from localspec.train.config import TimeBudget
 from localspec.train.data.features import Sample, has_both_parts, rows_used, seconds_taken
 from localspec.train.data.split import Data, TeacherJob, repeat_of, source_of
 from localspec.train.plan import TrainPlan
-from localspec.train.resume import ResumeState
+from localspec.train.resume import TrainingRun
 
 _WORTH_FILLING = 0.2  # of the budget
 
@@ -43,24 +43,22 @@ class Agenda:
         return (job for job in jobs if job.number not in done)
 
 
-def make_agenda(
-    state: ResumeState, plan: TrainPlan, budget: int, time_budget: TimeBudget
-) -> Agenda:
-    """This also charges the time that the stored work took."""
-    samples, new = state.kept, frozenset(state.run.unanswered)
+def make_agenda(run: TrainingRun, plan: TrainPlan, budget: int, time_budget: TimeBudget) -> Agenda:
+    """This also charges the time that the stored replies and the checkpoint took."""
+    samples, new = run.kept, frozenset(run.record.unanswered)
     most_rows, text_rows = budget // plan.row_bytes, plan.load.config.ctx
     if answered := {source_of(sample.job) for sample in samples}:
         wanted = len(new - answered) * most_rows / len(answered | new)
         room = min(max(wanted, text_rows), most_rows / 2) if wanted else 0
         samples = _within(samples, most_rows - room) if room else samples
-    seconds = seconds_taken(samples, state.stored)
-    time_budget.charge(seconds)
+    seconds = seconds_taken(samples, run.stored)
+    time_budget.charge(seconds + run.workspace.trained_seconds)
     # The little room that an edit frees is for its own new text.
-    spare = max(text_rows, _WORTH_FILLING * most_rows * bool(new))
-    has_room = rows_used(samples) + spare <= most_rows and len(samples) == len(state.kept)
+    spare = max(text_rows, _WORTH_FILLING * most_rows) if new else text_rows
+    has_room = rows_used(samples) + spare <= most_rows and len(samples) == len(run.kept)
     is_due = time_budget.for_generation(seconds) and has_room
     is_catching_up = has_both_parts(samples) and not is_due
-    return Agenda(state.data, samples, seconds, new, is_catching_up, budget, plan.row_bytes)
+    return Agenda(run.data, samples, seconds, new, is_catching_up, budget, plan.row_bytes)
 
 
 def _within(samples: Sequence[Sample], most_rows: float) -> list[Sample]:
