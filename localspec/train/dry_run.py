@@ -26,7 +26,7 @@ from localspec.train.plan import (
 )
 from localspec.train.resume import find_run
 from localspec.train.stages.agenda import make_agenda
-from localspec.train.stages.generate import check_prompts, load_teacher
+from localspec.train.stages.generate import load_teacher
 from localspec.train.stages.outlook import look_ahead
 
 
@@ -80,8 +80,7 @@ def estimate_run(model: str, config: TrainConfig, corpus: Corpus, reporter: Repo
     run, vocabulary = find_run(config, plan, corpus, reporter), plan.target.shape.vocabulary
     budget = features_budget(config, run.workspace, plan.design, vocabulary, plan.row_bytes)
     agenda = make_agenda(run, plan, budget, time_budget)
-    with load_teacher(config, plan, reporter) as teacher:
-        check_prompts(teacher, agenda.data, plan.load.config.ctx)
+    with load_teacher(config, plan, run.data, reporter) as teacher:
         outlook = look_ahead(teacher, agenda, config, time_budget)
     notes = [*run.lines(), outlook.text]
     sizes = outlook.feature_bytes, *_sizes(plan.design, vocabulary)

@@ -14,10 +14,11 @@ from localspec.models.info import ModelInfo
 from localspec.reporting import GIB
 from localspec.train.config import TimeBudget, TrainConfig
 from localspec.train.data.split import TeacherJob
-from localspec.train.forecast import Lengths, Pace, forecast
 from localspec.train.head.dimensions import cheap_designs, trainable_designs
 from localspec.train.plan import affordable_design, features_budget
 from localspec.train.result import Evaluation, TrainResult
+from localspec.train.stages.outlook import Lengths, forecast
+from localspec.train.stages.teacher import Pace
 from localspec.train.workspace import Workspace
 
 CASE = Case("prompts", ("Hello",))
@@ -99,19 +100,19 @@ def test_two_runs_cannot_share_a_folder():
 @pytest.mark.parametrize(
     ("limits", "used", "rows", "limit"),
     [
-        ({}, 8, 8 * (90 + 50) + 8 * (4 + 50), "data"),
+        ({}, 8, 8 * (90 + 50) + 8 * (16 + 50), "data"),
         ({"seconds": 9.05}, 4, 4 * (90 + 50), "time"),
         ({"most_rows": 500}, 4, 500, "disk"),
     ],
 )
 def test_the_forecast_ends_at_the_first_limit(limits, used, rows, limit):
-    """A first wave of four takes 4 s to read, 0.15 s to fill its slots and 5 s to write."""
+    """A first wave of four takes 4 s to read and 5 s to write."""
     jobs = [
         TeacherJob(64 * source + repeat, CASE, False, False)
         for repeat in (0, 1)
         for source in range(8)
     ]
-    found = forecast(jobs, Lengths(lambda _: 100, 10, 50), Pace(0.01, 0.02, 0.1, 4), **limits)
+    found = forecast(iter(jobs), Lengths(100, 10, 50), Pace(0.01, 0.02, 0.1, 4), **limits)
     assert (len(found.sources), found.limit) == (used, limit)
     assert found.rows == pytest.approx(rows, rel=0.02)
 

@@ -26,10 +26,6 @@ class Agenda:
     budget: int
     row_bytes: int
 
-    @property
-    def stored_rows(self) -> int:
-        return rows_used(self.samples)
-
     def jobs(self) -> Iterator[TeacherJob]:
         if not self.is_catching_up:
             return self.not_done(self.data.jobs(self.new))

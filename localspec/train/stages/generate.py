@@ -38,9 +38,8 @@ def generate_features(
     before, data = len(features.samples), agenda.data
     if next(agenda.jobs(), None):
         left = time_budget.left
-        with load_teacher(config, plan, reporter) as teacher:
+        with load_teacher(config, plan, data, reporter) as teacher:
             time_budget.set_aside(left - time_budget.left)
-            check_prompts(teacher, data, plan.load.config.ctx)
             outlook = look_ahead(teacher, agenda, config, time_budget)
             reporter.notice(outlook.text)
             _write(teacher, agenda.jobs(), features, agenda.budget, outlook.seconds, reporter)
@@ -62,13 +61,17 @@ def generate_features(
 
 
 @contextmanager
-def load_teacher(config: TrainConfig, plan: TrainPlan, reporter: Reporter) -> Iterator[Teacher]:
+def load_teacher(
+    config: TrainConfig, plan: TrainPlan, data: Data, reporter: Reporter
+) -> Iterator[Teacher]:
     """Load as many slots as fit. The rows of each wait in RAM until its reply ends."""
     text_bytes = plan.load.config.ctx * plan.row_bytes
     room = int(_RAM_SHARE * (plan.load.machine.ram or 0) / text_bytes)
     load = with_most_slots(plan.load, max(1, min(MAX_SLOTS, room)))
     with LLM(load, config.options, reporter) as llm:
-        yield Teacher(llm, plan.wiring)
+        teacher = Teacher(llm, plan.wiring)
+        _check_prompts(teacher, data, plan.load.config.ctx)
+        yield teacher
 
 
 def _write(
@@ -107,7 +110,7 @@ def _write(
         raise KeyboardInterrupt
 
 
-def check_prompts(teacher: Teacher, data: Data, context: int) -> None:
+def _check_prompts(teacher: Teacher, data: Data, context: int) -> None:
     def usable(sources: list[Source], enough: int) -> int:
         fitting = (source for source in sources if teacher.prepare(source.case))
         return sum(len(source.case.turns) for source in islice(fitting, enough))

@@ -1,88 +1,102 @@
 """How much of the data the time allows, from a brief timing of the loaded target."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import reduce
 from itertools import islice
 from statistics import fmean
-
-import numpy as np
+from typing import Literal, NamedTuple
 
 from localspec.engine.decoder import shared_prefix
-from localspec.messages.case import Case
 from localspec.reporting import format_size
 from localspec.train.config import GENERATION_SHARE, TimeBudget, TrainConfig
-from localspec.train.data.split import repeat_of, source_of
-from localspec.train.forecast import Lengths, Limit, forecast
-from localspec.train.plan import text_bytes
+from localspec.train.data.features import SHARED_ROWS, rows_used
+from localspec.train.data.split import TeacherJob, repeat_of, source_of
 from localspec.train.stages.agenda import Agenda
-from localspec.train.stages.teacher import Teacher
+from localspec.train.stages.teacher import Pace, Teacher
 
-_SAMPLED_PROMPTS, _TELLING_REPLIES = 48, 64
+_SAMPLED_PROMPTS = 48
 
 
-@dataclass(frozen=True)
-class Outlook:
-    prompts: int
+class Lengths(NamedTuple):
+    """These are in tokens. The prompts are shuffled, so their mean stands for each."""
+
+    prompt: float
+    shared: int
+    """Every prompt begins with the same so many."""
+    reply: int
+
+
+class Forecast(NamedTuple):
+    sources: set[int]
+    """These of the prompts to learn from get a reply."""
+    rows: float
+    seconds: float
+    limit: Literal["time", "disk", "data"]
+
+
+class Outlook(NamedTuple):
+    text: str
     prompts_used: int
     feature_bytes: int
-    limit: Limit
     seconds: float
     """Generation may take so long."""
-    minutes_for_all: int
-
-    @property
-    def text(self) -> str:
-        size = f"with about {format_size(self.feature_bytes)} of features"
-        if self.prompts_used >= self.prompts:
-            return f"The time allows all {self.prompts:,} prompts to learn from, {size}."
-        share = f"about {self.prompts_used:,} of the {self.prompts:,} prompts to learn from"
-        if self.limit == "disk":
-            return f"The disk allows {share}, {size}. --disk sets that limit."
-        needs = f" All would take about --minutes {self.minutes_for_all:,}." * (
-            self.limit == "time"
-        )
-        return f"The time allows {share}, {size}.{needs}"
 
 
 def look_ahead(
     teacher: Teacher, agenda: Agenda, config: TrainConfig, time_budget: TimeBudget
 ) -> Outlook:
-    lengths, text = _lengths(teacher, agenda, config.max_tokens)
-    pace = teacher.pace(text)
-    earlier = agenda.seconds
-    seconds = time_budget.for_generation(earlier) or time_budget.for_generation(0)
-    room = max(0, agenda.budget // agenda.row_bytes - agenda.stored_rows)
+    requests = filter(None, (teacher.prepare(source.case) for source in agenda.data.training))
+    texts = [request.prompt for request in islice(requests, _SAMPLED_PROMPTS)]
+    prefix = reduce(lambda one, other: one[: shared_prefix(one, other[:-1])], texts)
+    lengths = Lengths(fmean(map(len, texts)), len(prefix), config.max_tokens)
+    pace, stored_rows = teacher.pace(texts[0]), rows_used(agenda.samples)
+    room = max(0, agenda.budget // agenda.row_bytes - stored_rows)
+    seconds = time_budget.for_generation(agenda.seconds) or time_budget.for_generation(0)
     expected = forecast(agenda.jobs(), lengths, pace, seconds, room)
+
     answered = {source_of(sample.job) for sample in agenda.samples if not sample.held_out}
-    once_each = agenda.not_done(agenda.data.jobs(repeats=1))
-    needed = earlier + forecast(once_each, lengths, pace).seconds
-    return Outlook(
-        prompts=len(agenda.data.training),
-        prompts_used=len(answered | expected.sources),
-        feature_bytes=round((agenda.stored_rows + expected.rows) * agenda.row_bytes),
-        limit=expected.limit,
-        seconds=seconds,
-        minutes_for_all=math.ceil(max(needed / GENERATION_SHARE / 60, config.minutes * 1.1)),
-    )
+    used, prompts = len(answered | expected.sources), len(agenda.data.training)
+    size = round((stored_rows + expected.rows) * agenda.row_bytes)
+    share = f"all {prompts:,}" if used >= prompts else f"about {used:,} of the {prompts:,}"
+    allowed = f"{share} prompts to learn from, with about {format_size(size)} of features"
+    text = f"The time allows {allowed}."
+    if used < prompts and expected.limit == "disk":
+        text = f"The disk allows {allowed}. --disk sets that limit."
+    elif used < prompts and expected.limit == "time":
+        once_each = agenda.not_done(agenda.data.jobs(repeats=1))
+        needed = agenda.seconds + forecast(once_each, lengths, pace).seconds
+        minutes = math.ceil(max(needed / GENERATION_SHARE / 60, config.minutes * 1.1))
+        text += f" All would take about --minutes {minutes:,}."
+    return Outlook(text, used, size, seconds)
 
 
-def _lengths(teacher: Teacher, agenda: Agenda, max_tokens: int) -> tuple[Lengths, list[int]]:
-    """Fit tokens to bytes on a sample of the prompts, and return the tokens of one of them too."""
-    cases = (source.case for source in agenda.data.training)
-    built = ((case, it.prompt) for case in cases if (it := teacher.prepare(case)))
-    sample = list(islice(built, _SAMPLED_PROMPTS))
-    texts = [tokens for _, tokens in sample]
-    shared = len(reduce(lambda one, other: one[: shared_prefix(one, other)], texts))
-    least, most = min(map(len, texts)), max(map(len, texts))
-    sizes = [text_bytes(case) for case, _ in sample]
-    mean_size, mean_length = fmean(sizes), fmean(map(len, texts))
-    slope = max(0.0, (mean_length - least) / (mean_size - min(sizes) or 1))
-
-    def of_prompt(case: Case) -> float:
-        return float(np.clip(mean_length + slope * (text_bytes(case) - mean_size), least, most))
-
-    # Only a later reply's scored rows are the reply's alone.
-    replies = [each.scored for each in agenda.samples if each.held_out or repeat_of(each.job)]
-    reply = fmean(replies) if len(replies) >= _TELLING_REPLIES else max_tokens
-    return Lengths(of_prompt, min(shared, least - 1), reply), list(texts[0])
+def forecast(
+    jobs: Iterator[TeacherJob],
+    lengths: Lengths,
+    pace: Pace,
+    seconds: float = math.inf,
+    most_rows: float = math.inf,
+) -> Forecast:
+    """The slots are filled together and then write together, until a limit cuts them off."""
+    sources, rows, spent = set[int](), 0.0, 0.0
+    unshared, prefilled = lengths.prompt - lengths.shared, lengths.prompt
+    unstored = min(lengths.prompt, SHARED_ROWS / 2)  # A repeat stores only the last, partial block.
+    while (wave := list(islice(jobs, pace.slots))) and spent < seconds and rows < most_rows:
+        replies = 0
+        for job in wave:
+            spent += prefilled * (pace.scored_prefill if job.scores_prompt else pace.prefill)
+            if spent >= seconds or rows + replies * lengths.reply >= most_rows:
+                break
+            rows += unstored if repeat_of(job.number) else unshared
+            replies += len(job.case.turns)
+            if not job.held_out:
+                sources.add(source_of(job.number))
+        step = pace.step * max(replies, 1) / pace.slots
+        written = min(lengths.reply, max(0.0, seconds - spent) / step)
+        rows += replies * written
+        spent += written * step
+        prefilled = unshared  # From now on, each slot holds what all prompts share.
+    if rows >= most_rows:
+        return Forecast(sources, most_rows, spent, "disk")
+    return Forecast(sources, rows, spent, "time" if spent >= seconds * 0.999 else "data")

@@ -1,10 +1,10 @@
 """The target at work on many prompts at once, with its states and odds written down."""
 
-import math
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import LocalspecError, PromptTooLongError
 from localspec.llm.llm import LLM
 from localspec.messages.case import Case
-from localspec.messages.conversation import Message
 from localspec.pipeline.output import as_message
 from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
@@ -23,14 +22,24 @@ from localspec.runtime.layout import Wiring
 from localspec.sampling import Sampling, Settings
 from localspec.train.data.features import LIKELIEST, Rows, packed, row_type
 from localspec.train.data.split import TeacherJob
-from localspec.train.forecast import Pace
 
 _FEWEST_REPLY_TOKENS = 16
-_TELLING_SECONDS = 0.25
+_TIMED_TOKENS = 64
 _NEAR_TOP = 10.0  # Tokens further behind the best hold too little probability to matter.
 
 
 Store = Callable[[TeacherJob, Rows, int], None]
+
+
+class Pace(NamedTuple):
+    """These are seconds, as measured on the loaded target."""
+
+    prefill: float
+    """A prompt's token takes so long, or `scored_prefill` if its odds are wanted too."""
+    scored_prefill: float
+    step: float
+    """A step writes a token in each of the `slots`."""
+    slots: int
 
 
 @dataclass
@@ -43,7 +52,7 @@ class _Generation:
 
 
 class Teacher:
-    """Unlike the engine it never drafts, and it wants the odds of rows that the engine skips."""
+    """Unlike the engine, the teacher never drafts, and wants odds that the engine skips."""
 
     def __init__(self, llm: LLM, wiring: Wiring) -> None:
         self._context = context = llm.pair.context
@@ -71,7 +80,7 @@ class Teacher:
         return None
 
     def pace(self, text: Sequence[int]) -> Pace:
-        """Time a few batches of a text, each as large as takes a moment."""
+        """Time a few batches of a text."""
         slots, sampler = self._context.slots, Sampler(Sampling(seed=0), self._vocabulary.suppressed)
 
         def timed(parts: dict[int, Part], *, samples: bool = False) -> float:
@@ -84,21 +93,13 @@ class Teacher:
                 slots[slot].rewind(0)
             return seconds
 
-        def of_a_token(most: int, *, scores: bool) -> float:
-            size, least = min(8, most), math.inf
-            while True:
-                seconds = timed({0: Part(list(islice(cycle(text), size)), size * scores)})
-                least = min(least, seconds / size)
-                if seconds > _TELLING_SECONDS or size == most:
-                    return least
-                size = min(4 * size, most)
-
-        step = {slot: Part(list(text[-1:]), 1) for slot in range(len(slots))}
+        size = min(_TIMED_TOKENS, slots[0].max_outputs, self._context.capacity - 1)
+        batch = list(islice(cycle(text), size))
+        step = {slot: Part(batch[:1], 1) for slot in range(len(slots))}
         timed({0: step[0]})  # The first batch reads the weights from the disk.
-        room = self._context.capacity - 1
         return Pace(
-            prefill=of_a_token(min(slots[0].max_batch, room), scores=False),
-            scored_prefill=of_a_token(min(slots[0].max_outputs, room), scores=True),
+            prefill=timed({0: Part(batch, 0)}) / size,
+            scored_prefill=timed({0: Part(batch, size)}) / size,
             step=min(timed(step, samples=True) for _ in range(2)),
             slots=len(slots),
         )
@@ -137,12 +138,10 @@ class Teacher:
         size = slot.max_outputs if job.scores_prompt else slot.max_batch
         for start in range(len(slot.tokens), len(tokens) - 1, size):
             batch = tokens[start : min(start + size, len(tokens) - 1)]
-            self._decode({index: Part(batch, len(batch) * job.scores_prompt)})
+            self._decode({index: Part(batch, len(batch) if job.scores_prompt else 0)})
             yield
-        sampler, room = (
-            Sampler(request.sampling, self._vocabulary.suppressed),
-            slot.capacity - len(tokens),
-        )
+        sampler = Sampler(request.sampling, self._vocabulary.suppressed)
+        room = slot.capacity - len(tokens)
         limit, parser = min(request.max_tokens or room, room), request.parser and request.parser()
         reply = IncrementalDetokenizer(self._vocabulary, limit, request.stop, parser)
         self._running[index] = _Generation(job, tokens, first, sampler, reply)
@@ -185,10 +184,9 @@ def _likeliest(logits: Logits) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _next_turn(ended: _Generation) -> TeacherJob | None:
-    question, *later = ended.job.case.turns
-    if not later:
+    case = ended.job.case
+    if len(case.turns) == 1:
         return None
-    pieces = [*ended.reply.take_pieces(), *ended.reply.take_rest()]
-    exchange = Message("user", question), as_message(pieces)
-    case = replace(ended.job.case, turns=tuple(later), history=ended.job.case.history + exchange)
+    reply = as_message([*ended.reply.take_pieces(), *ended.reply.take_rest()])
+    case = replace(case, history=(*case.opening, reply), turns=case.turns[1:])
     return ended.job._replace(case=case)
