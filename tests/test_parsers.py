@@ -100,10 +100,9 @@ def test_sizes(text):
 
 @given(st.lists(VALUES, min_size=1, max_size=4), st.sampled_from([None, 0, 2]))
 def test_a_record_knows_its_line(values, indent):
-    text = "\n" + json.dumps({"Key]": [*values, "here"], "b": values}, indent=indent)
-    (record,) = json_records(text, Path("f"))
-    line = next(n for n, each in enumerate(text.split("\n"), 1) if '"here"' in each)
-    assert record.inside("key]").items()[-1].place == f"f, line {line}"
+    text = "\n" + "\n\n".join(json.dumps(each, indent=indent) for each in [*values, "here"])
+    *_, last = json_records(text, Path("f"))
+    assert last == ("here", f"f, line {len(text.splitlines())}")
 
 
 def test_the_limit_on_nesting():

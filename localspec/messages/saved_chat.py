@@ -14,7 +14,7 @@ from localspec.messages.image_files import file_name, read_image, with_images
 from localspec.messages.images import LEFT_OUT
 from localspec.sampling import SETTING_NAMES, checked
 from localspec.store.files import Format
-from localspec.store.records import JsonValue, folded, json_records
+from localspec.store.records import JsonRecord, folded, json_records
 from localspec.store.text import read_text
 
 _FORMAT = Format("localspec-chat", 1, private=True)
@@ -79,21 +79,21 @@ def read_chat(
 ) -> SavedChat:
     conversation, (messages, document) = Conversation(), _messages(path)
     turns, previous = conversation.turns, ""
-    for number, message in enumerate(messages, 1):
-        role, content, reasoning = _fields(message, number)
+    for number, record in enumerate(messages, 1):
+        message, place = folded(record.value), f"{record.place}, message {number}"
+        role, content, reasoning = _fields(message, place)
         if role == "system" and number == 1:
             conversation.system = content
         elif role == "user" and previous == "user":
-            turns[-1] = replace(
-                turns[-1], question=f"{turns[-1].question}\n\n{content}", typed=None
-            )
+            question = f"{turns[-1].question}\n\n{content}"
+            turns[-1] = replace(turns[-1], question=question, typed=None)
         elif role == "user":
-            turns.append(_asked(folded(message.value), path if with_pixels else None))
+            turns.append(_asked(message, path if with_pixels else None))
         elif role == "assistant" and previous == "user":
             turns[-1] = replace(turns[-1], answer=content, reasoning=reasoning)
         else:
             raise LocalspecError(
-                f'{message.place}, message {number}: the role "{role}" cannot come here.',
+                f'{place}: the role "{role}" cannot come here.',
                 "After an optional system message, user and assistant take turns.",
             )
         previous = role
@@ -130,41 +130,36 @@ def _asked(message: dict[str, Any], path: Path | None) -> Turn:
 def _setup(document: dict[str, Any]) -> tuple[Setup, list[str]]:
     """Also name the fields and settings that make no sense. Each costs only itself."""
     unread, values = list[str](), {}
-    for name in (name for name in Setup.__struct_fields__ if name in document):
+    for field in (each for each in msgspec.structs.fields(Setup) if each.name in document):
         try:
-            values[name] = getattr(
-                msgspec.convert({name: document[name]}, Setup, strict=False), name
-            )
+            values[field.name] = msgspec.convert(document[field.name], field.type, strict=False)
         except msgspec.ValidationError:
-            unread.append(name)
+            unread.append(field.name)
     stored = folded(values.get("settings", {}))
     known = {name: stored[name] for name in SETTING_NAMES if name in stored}
     values["settings"] = checked(known, unread.append)
     return Setup(**values), unread
 
 
-def _messages(path: Path) -> tuple[list[JsonValue], dict[str, Any]]:
+def _messages(path: Path) -> tuple[list[JsonRecord], dict[str, Any]]:
     """Read our own document, a bare list of messages, or one message a line."""
     records = list(json_records(read_text(path), path))
     if len(records) == 1 and isinstance(records[0].value, list):
         if not records[0].value:
             return [], {}
-        records = records[0].items()
+        records = [JsonRecord(each, str(path)) for each in records[0].value]
     match [folded(record.value) for record in records]:
-        case [{"messages": list()} as document]:
+        case [{"messages": list(messages)} as document]:
             check_version(document, path)
-            return records[0].inside("messages").items(), document
+            return [JsonRecord(each, str(path)) for each in messages], document
         case [{"role": _}, *_] | [{"content": _}, *_]:
             return records, {}
     raise LocalspecError(f"{path} is not a saved chat.", _SHAPE)
 
 
-def _fields(message: JsonValue, number: int) -> tuple[str, str, str]:
-    match folded(message.value):
-        case {"role": str(role), "content": str(content)} as fields:
-            reasoning = fields.get("reasoning") or fields.get("reasoning_content") or ""
+def _fields(message: object, place: str) -> tuple[str, str, str]:
+    match message:
+        case {"role": str(role), "content": str(content), **others}:
+            reasoning = others.get("reasoning") or others.get("reasoning_content") or ""
             return role.strip().lower(), content, str(reasoning)
-    raise LocalspecError(
-        f"{message.place}, message {number}: its role or its content is missing, or is not text.",
-        _SHAPE,
-    )
+    raise LocalspecError(f"{place}: its role or its content is missing, or is not text.", _SHAPE)

@@ -14,7 +14,7 @@ from localspec.prompts import columns as known
 from localspec.prompts.chatgpt import shown_messages
 from localspec.prompts.columns import ChosenColumns, NoColumnError, case_of, normal
 from localspec.reporting import listed
-from localspec.store.records import JsonValue, folded, json_records
+from localspec.store.records import JsonRecord, folded, json_records
 
 # Not every template knows tools, so their results arrive as the user's words.
 _SPEAKERS: dict[Role, tuple[str, ...]] = {
@@ -32,10 +32,10 @@ _FORMS = 'Each entry needs "prompt" (text), "turns" (a list of texts) or "messag
 
 def read_entries(text: str, path: Path, columns: ChosenColumns) -> Content:
     content, formats = Content("JSON"), dict[str, None]()
-    entries = list(_entries(list(json_records(text, path))))
+    entries = list(_entries(list(json_records(text, path)), path))
     keys = {key for entry in entries if isinstance(entry.value, dict) for key in entry.value}
     names = _CLEAR_NAMES if any(normal(key) in _CLEAR_NAMES for key in keys) else known.VAGUE_NAMES
-    for number, entry in enumerate(entries, 1):
+    for entry in entries:
         try:
             with content.counting_skips():
                 if is_chat_document(document := folded(entry.value)):
@@ -44,29 +44,30 @@ def read_entries(text: str, path: Path, columns: ChosenColumns) -> Content:
                 content.cases.append(case)
                 formats[name] = None
         except (ValueError, LookupError) as error:
-            place = entry.place + f", entry {number}" * bool(entry.keys)
             fix = "Pick one with --column NAME." if isinstance(error, LookupError) else _FORMS
             # If the very first entry is no prompt, the file may be JSON of another kind.
             kind = LocalspecError if content.cases else NoColumnError
-            raise kind(f"{place}: {error}.", fix) from error
+            raise kind(f"{entry.place}: {error}.", fix) from error
     content.format = " and ".join(formats) or content.format
     content.is_guess = list(formats) in ([], [_STRINGS])
     return content
 
 
-def _entries(records: list[JsonValue]) -> Iterator[JsonValue]:
+def _entries(records: list[JsonRecord], path: Path) -> Iterator[JsonRecord]:
     """Open arrays, and an object around one. Messages that stand alone are one conversation."""
     if records and all(_is_message(record.value) for record in records):
-        first = records[0]
-        yield JsonValue([record.value for record in records], first.path, first.text, first.start)
+        yield JsonRecord([record.value for record in records], records[0].place)
         return
-    for record in records:
-        fields = folded(record.value) if isinstance(record.value, dict) else {}
-        wrapping = [key for key in _WRAPPERS if _is_list_of_entries(fields.get(key))]
-        if wrapping and not fields.keys() & {"prompt", "turns", "messages", "instruction"}:
-            record = record.inside(wrapping[0])
-        is_array = record.value == [] or _is_list_of_entries(record.value)
-        yield from record.items() if is_array else [record]
+    for value, place in records:
+        fields = folded(value) if isinstance(value, dict) else {}
+        wrapped = [fields[key] for key in _WRAPPERS if _is_list_of_entries(fields.get(key))]
+        is_entry = fields.keys() & {"prompt", "turns", "messages", "instruction"}
+        array = wrapped[0] if wrapped and not is_entry else value
+        if array == [] or _is_list_of_entries(array):
+            for number, entry in enumerate(array, 1):
+                yield JsonRecord(entry, f"{place if len(records) > 1 else path}, entry {number}")
+        else:
+            yield JsonRecord(value, place)
 
 
 def _is_list_of_entries(value: object) -> bool:

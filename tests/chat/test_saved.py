@@ -48,10 +48,11 @@ def test_other_ways_of_saving_it_read_the_same(tmp_path, content):
         ("[" * 100_000, "nested too deeply"),
         ('{"a": 1}', "is not a saved chat"),
         ('[{"role": "user"}]', "message 1: its role or its content is missing"),
-        ('{"Messages": [\n\n{"role": "tool", "content": ""}]}', 'line 3, message 1: the role "to'),
+        ('{"Messages": [\n\n{"role": "tool", "content": ""}]}', 'json, message 1: the role "to'),
+        ('{"role": "user", "content": ""}\n\n{"role": 1}', "line 3, message 2: its role"),
         (json.dumps(VERSION_1 | {"version": 2}), "newer localspec"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_file_that_is_no_chat_is_explained(tmp_path, content, message):
     (tmp_path / "c.json").write_text(content)

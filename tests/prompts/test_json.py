@@ -90,6 +90,19 @@ def test_a_bad_entry_is_named_by_its_line(tmp_path, line, cause):
         read(tmp_path, f"{LINES}\n{line}")
 
 
+@pytest.mark.parametrize(
+    ("content", "place"),
+    [
+        ('["One",\n7]', "entry 2"),
+        ('{"Data": ["One",\n7]}', "entry 2"),
+        ('["One"]\n["Two", 7]', "line 2, entry 2"),
+    ],
+)
+def test_a_bad_entry_of_an_array_is_named_by_its_number(tmp_path, content, place):
+    with pytest.raises(LocalspecError, match=rf"prompts\.jsonl, {place}: this is neither"):
+        read(tmp_path, content)
+
+
 @pytest.mark.parametrize("above", ["```jsonl", "// exported"])
 def test_json_under_a_fence_is_not_read_as_lines(tmp_path, above):
     with pytest.raises(LocalspecError, match="line 1: not JSON"):
