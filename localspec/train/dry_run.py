@@ -77,13 +77,12 @@ def estimate_run(model: str, config: TrainConfig, corpus: Corpus, reporter: Repo
     if not (isinstance(target.gguf, LocalModel) and has_torch()):
         return _upper_bound(target, config, corpus)
     plan = plan_training(model, config, corpus.sources, time_budget, reporter, DraftAccess.DISK)
-    run, vocabulary = find_run(config, plan, corpus, reporter), plan.target.shape.vocabulary
-    budget = features_budget(config, run.workspace, plan.design, vocabulary, plan.row_bytes)
-    agenda = make_agenda(run, plan, budget, time_budget)
-    with load_teacher(config, plan, run.data, reporter) as teacher:
+    run = find_run(plan, corpus, reporter)
+    agenda = make_agenda(run, plan, features_budget(plan, run.workspace), time_budget)
+    with load_teacher(plan, run.data, reporter) as teacher:
         outlook = look_ahead(teacher, agenda, config, time_budget)
     notes = [*run.lines(), outlook.text]
-    sizes = outlook.feature_bytes, *_sizes(plan.design, vocabulary)
+    sizes = outlook.feature_bytes, *_sizes(plan.design, plan.target.shape.vocabulary)
     return Estimate(agenda.data, *sizes, notes, outlook.prompts_used)
 
 

@@ -49,6 +49,7 @@ _SPARE_DISK = 256 * MIB
 
 @dataclass(frozen=True)
 class TrainPlan:
+    config: TrainConfig
     load: LoadPlan
     """This loads the target alone."""
     start: LocalModel | None
@@ -99,7 +100,7 @@ def plan_training(
     design, context = designs[0], load.config.ctx
     if settings.fit:
         design = affordable_design(designs, context, device.free, device.memory_name)
-    return TrainPlan(load, start, wiring, design, device)
+    return TrainPlan(config, load, start, wiring, design, device)
 
 
 def _designs(config: TrainConfig, target: LocalModel) -> list[Design]:
@@ -199,15 +200,14 @@ def checkpoint_bytes(design: Design, vocabulary: int) -> int:
     return 7 * 4 * design.parameters + head_bytes(design, vocabulary)
 
 
-def features_budget(
-    config: TrainConfig, workspace: Workspace, design: Design, vocabulary: int, row_bytes: int
-) -> int:
+def features_budget(plan: TrainPlan, workspace: Workspace) -> int:
     """Return the bytes that features may take, with those that are on disk already."""
+    config, design, vocabulary = plan.config, plan.design, plan.target.shape.vocabulary
     folder, head = workspace.features, head_bytes(design, vocabulary)
     if (free := shutil.disk_usage(config.out.parent).free) < head:
         raise _disk_error(config.out.parent, head, free, "give --out a place on another disk")
     beside = checkpoint_bytes(design, vocabulary) + head + _SPARE_DISK
-    fewest = _FEWEST_CACHED_TOKENS * row_bytes
+    fewest = _FEWEST_CACHED_TOKENS * plan.row_bytes
     existing = next(each for each in (folder, *folder.parents) if each.exists())
     free = shutil.disk_usage(existing).free + workspace.size
     if free < beside + fewest:

@@ -15,7 +15,6 @@ from localspec.reporting import Reporter, counted, first_few, format_size
 from localspec.sampling import ReplySettings
 from localspec.store.files import name_for
 from localspec.store.home import shown
-from localspec.train.config import TrainConfig
 from localspec.train.data.corpus import Corpus
 from localspec.train.data.features import Sample, stored_samples
 from localspec.train.data.split import Data, source_of, split
@@ -94,14 +93,12 @@ class TrainingRun:
         return f"{text}."
 
 
-def find_run(
-    config: TrainConfig, plan: TrainPlan, corpus: Corpus, reporter: Reporter
-) -> TrainingRun:
+def find_run(plan: TrainPlan, corpus: Corpus, reporter: Reporter) -> TrainingRun:
     """Go on with an earlier run, or else begin a new one. Change nothing on the disk."""
-    runs = stored_runs()
+    config, runs = plan.config, stored_runs()
     target = _key_of(plan.target, "model file", runs, reporter)
     start = _key_of(plan.start, "--from", runs, reporter) if plan.start else None
-    record = _describe(config, plan, corpus, target, start)
+    record = _describe(plan, corpus, target, start)
     head = name_for(ascii((start or (config.with_norms, config.width), record.out)), 16)
     features, earlier = _earlier_run(record, head, runs)
     workspace = Workspace(features, head)
@@ -115,11 +112,9 @@ def find_run(
     return TrainingRun(workspace, record, earlier, data, stored, kept, runs)
 
 
-def _describe(
-    config: TrainConfig, plan: TrainPlan, corpus: Corpus, target: str, start: str | None
-) -> RunRecord:
+def _describe(plan: TrainPlan, corpus: Corpus, target: str, start: str | None) -> RunRecord:
+    config, template = plan.config, plan.config.options.template
     chosen = advised_settings(plan.target) | dict(config.options.settings)
-    template = config.options.template
     settings: dict[str, object] = {
         "model file": target,
         "taps": plan.wiring.layers,

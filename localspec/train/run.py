@@ -29,7 +29,7 @@ from localspec.train.stages.generate import generate_features
 
 
 def run_training(model: str, config: TrainConfig, reporter: Reporter) -> TrainResult:
-    """Ctrl-C ends it early, and is raised again only if there is no head yet."""
+    """Ctrl-C ends the run early, and is raised again only if there is no head yet."""
     time_budget = TimeBudget(config.minutes)
     require_torch()
     check_destination(config.out)
@@ -37,7 +37,7 @@ def run_training(model: str, config: TrainConfig, reporter: Reporter) -> TrainRe
     reporter.notice("\n".join(corpus.inventory.lines()))
     corpus.check_size()
     plan = plan_training(model, config, corpus.sources, time_budget, reporter)
-    run = find_run(config, plan, corpus, reporter)
+    run = find_run(plan, corpus, reporter)
     with run.workspace.locked() as workspace:
         is_own = workspace.checkpoint.exists() or run.record.replaces
         if config.out.exists() and config.out.stat().st_size and not is_own:
@@ -46,16 +46,16 @@ def run_training(model: str, config: TrainConfig, reporter: Reporter) -> TrainRe
         resumes += ", without --restart." if config.restart else "."
         try:
             with writing_under("LOCALSPEC_HOME"):
-                features = _features(config, plan, run, time_budget, reporter)
+                features = _features(plan, run, time_budget, reporter)
             from localspec.train.stages.optimize import train_head  # It imports PyTorch.
 
             with plan.device.in_use():
-                result = train_head(config, plan, features, workspace, time_budget, reporter)
+                result = train_head(plan, features, workspace, time_budget, reporter)
         except KeyboardInterrupt:
             reporter.notice(resumes)
             raise
         result.prompts = len(run.data.training)
-        _evaluate_and_register(config, plan, run.data, result, time_budget, reporter)
+        _evaluate_and_register(plan, run.data, result, time_budget, reporter)
         result.kept = config.keep or result.interrupted
         if result.interrupted:
             reporter.notice(resumes)
@@ -68,18 +68,13 @@ def run_training(model: str, config: TrainConfig, reporter: Reporter) -> TrainRe
 
 
 def _features(
-    config: TrainConfig,
-    plan: TrainPlan,
-    run: TrainingRun,
-    time_budget: TimeBudget,
-    reporter: Reporter,
+    plan: TrainPlan, run: TrainingRun, time_budget: TimeBudget, reporter: Reporter
 ) -> Features:
     workspace, record = run.workspace, run.record
-    vocabulary = plan.target.shape.vocabulary
-    budget = features_budget(config, workspace, plan.design, vocabulary, plan.row_bytes)
+    budget = features_budget(plan, workspace)
     for line in run.lines():
         reporter.notice(line)
-    if workspace.checkpoint.exists() and _restarts(config, run, reporter):
+    if workspace.checkpoint.exists() and _restarts(plan.config, run, reporter):
         workspace.forget_head()
         record = replace(record, replaces=True)
     if not workspace.checkpoint.exists():
@@ -94,7 +89,7 @@ def _features(
         )
     features = Features(workspace.features, EAGLE_TAPS * plan.target.shape.width)
     features.keep_only(agenda.samples, reporter)
-    generate_features(config, plan, agenda, features, time_budget, reporter)
+    generate_features(plan, agenda, features, time_budget, reporter)
     learned = record.learned | features.learned_sources
     workspace.note_run(replace(record, unanswered=set(), learned=learned))
     return features
@@ -113,15 +108,10 @@ def _restarts(config: TrainConfig, run: TrainingRun, reporter: Reporter) -> bool
 
 
 def _evaluate_and_register(
-    config: TrainConfig,
-    plan: TrainPlan,
-    data: Data,
-    result: TrainResult,
-    time_budget: TimeBudget,
-    reporter: Reporter,
+    plan: TrainPlan, data: Data, result: TrainResult, time_budget: TimeBudget, reporter: Reporter
 ) -> None:
-    target, head = plan.target, open_model(config.out, as_draft=True)
-    known = str(config.out), head.header.fingerprint, target.reference, target.header.fingerprint
+    target, head = plan.target, open_model(plan.config.out, as_draft=True)
+    known = result.head, head.header.fingerprint, target.reference, target.header.fingerprint
     own, targets = digest_of(head, reporter), digest_of(target, reporter)
     today = date.today().isoformat()
     register(record := TrainedHead(*known, date=today, digest=own, target_digest=targets))
@@ -129,9 +119,7 @@ def _evaluate_and_register(
         return
     cases = [source.case for source in data.held_out]
     try:
-        result.evaluation = evaluate_head(
-            config, plan, cases, time_budget.for_evaluation(), reporter
-        )
+        result.evaluation = evaluate_head(plan, cases, time_budget.for_evaluation(), reporter)
     except KeyboardInterrupt:
         result.interrupted = True
     except LocalspecError as error:  # The head is made, and may well fit with other flags.

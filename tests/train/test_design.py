@@ -1,8 +1,8 @@
 """Sizes, and the checks and the time budget that come before the work."""
 
 import time
-from collections import namedtuple
 from dataclasses import fields
+from types import SimpleNamespace
 
 import pytest
 
@@ -56,11 +56,13 @@ def test_less_memory_gives_a_narrower_head_and_then_an_error():
 
 def test_features_get_what_the_disk_can_spare(tmp_path, monkeypatch):
     def budget(free, disk=20e9):
-        monkeypatch.setattr("shutil.disk_usage", lambda _: namedtuple("Usage", "free")(free))
+        monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=free))
         asked = TrainConfig(
             data=tmp_path, out=tmp_path / "h.gguf", minutes=1, disk=disk, options=None
         )
-        return features_budget(asked, Workspace("a", "b"), DESIGNS[0], 128_256, 25_000)
+        target = SimpleNamespace(shape=SimpleNamespace(vocabulary=128_256))
+        plan = SimpleNamespace(config=asked, design=DESIGNS[0], target=target, row_bytes=25_000)
+        return features_budget(plan, Workspace("a", "b"))
 
     assert budget(100e9) == 20e9
     assert 1e9 < budget(15e9) < 6e9

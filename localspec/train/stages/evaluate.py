@@ -21,7 +21,6 @@ from localspec.plan.load_plan import LoadPlan
 from localspec.plan.planner import Planner
 from localspec.plan.prepare import prepare, with_drafters
 from localspec.reporting import Reporter
-from localspec.train.config import TrainConfig
 from localspec.train.plan import TrainPlan
 from localspec.train.result import WITH_HEAD, Evaluation
 
@@ -34,20 +33,21 @@ class _OutOfTimeError(Exception):
 
 
 def evaluate_head(
-    config: TrainConfig, plan: TrainPlan, cases: Sequence[Case], seconds: float, reporter: Reporter
+    plan: TrainPlan, cases: Sequence[Case], seconds: float, reporter: Reporter
 ) -> Evaluation | None:
     """Measure plain decoding, lookup, the head with lookup, and what else `auto` has at hand.
 
     Return None if they do not get through one prompt in the time.
     """
     end, case_results = time.monotonic() + seconds, list[CaseResult]()
-    load = _plan_with_head(plan.load, str(config.out), reporter)
-    methods = _methods(load.drafters, str(config.out))
-    settings = {**config.options.settings, "temperature": 0, "seed": 0}
-    with LLM(load, replace(config.options, settings=settings), reporter) as llm:
+    options, out = plan.config.options, str(plan.config.out)
+    load = _plan_with_head(plan.load, out, reporter)
+    methods = _methods(load.drafters, out)
+    settings = {**options.settings, "temperature": 0, "seed": 0}
+    with LLM(load, replace(options, settings=settings), reporter) as llm:
         affordable = _reply_tokens(llm.pair, (end - time.monotonic()) / len(methods))
         runner = Runner(llm, methods)
-        runner.max_tokens = min(config.max_tokens, affordable)
+        runner.max_tokens = min(plan.config.max_tokens, affordable)
         fitting = numbered(
             replace(case, category=NO_CATEGORY) for case in cases if not runner.why_unfit(case)
         )
@@ -72,7 +72,7 @@ def evaluate_head(
     if (gain := compare(case_results, WITH_HEAD, without)) is None:
         return None
     if (head := runner.drafters[WITH_HEAD][0]) == LOOKUP:
-        raise LocalspecError(f"llama.cpp does not load {config.out}.", "--verbose shows its log.")
+        raise LocalspecError(f"llama.cpp does not load {out}.", "--verbose shows its log.")
     return Evaluation(list(results.values()), gain, results[WITH_HEAD].idle.get(head))
 
 

@@ -13,7 +13,7 @@ from localspec.llm.llm import LLM
 from localspec.plan.headroom import with_most_slots
 from localspec.reporting import Reporter, counted, format_size
 from localspec.runtime.interrupts import deferred_interrupt
-from localspec.train.config import TimeBudget, TrainConfig
+from localspec.train.config import TimeBudget
 from localspec.train.data.corpus import FEWEST_PROMPTS
 from localspec.train.data.features import Features, Rows, has_both_parts, unpacked
 from localspec.train.data.sources import Source
@@ -27,22 +27,17 @@ _RAM_SHARE = 0.2
 
 
 def generate_features(
-    config: TrainConfig,
-    plan: TrainPlan,
-    agenda: Agenda,
-    features: Features,
-    time_budget: TimeBudget,
-    reporter: Reporter,
+    plan: TrainPlan, agenda: Agenda, features: Features, time_budget: TimeBudget, reporter: Reporter
 ) -> None:
     """Generate until its share of the time, its room on the disk or the jobs run out."""
     before, data = len(features.samples), agenda.data
     if next(agenda.jobs(), None):
         left = time_budget.left
-        with load_teacher(config, plan, data, reporter) as teacher:
+        with load_teacher(plan, data, reporter) as teacher:
             time_budget.set_aside(left - time_budget.left)
-            outlook = look_ahead(teacher, agenda, config, time_budget)
+            outlook = look_ahead(teacher, agenda, plan.config, time_budget)
             reporter.notice(outlook.text)
-            _write(teacher, agenda.jobs(), features, agenda.budget, outlook.seconds, reporter)
+            _write(teacher, agenda, features, outlook.seconds, reporter)
         if unfit := len(teacher.unfit):
             why = _why(teacher, plan.load.config.ctx)
             reporter.notice(f"Left out {unfit:,} of the prompts. {why}")
@@ -61,49 +56,43 @@ def generate_features(
 
 
 @contextmanager
-def load_teacher(
-    config: TrainConfig, plan: TrainPlan, data: Data, reporter: Reporter
-) -> Iterator[Teacher]:
+def load_teacher(plan: TrainPlan, data: Data, reporter: Reporter) -> Iterator[Teacher]:
     """Load as many slots as fit. The rows of each wait in RAM until its reply ends."""
     text_bytes = plan.load.config.ctx * plan.row_bytes
     room = int(_RAM_SHARE * (plan.load.machine.ram or 0) / text_bytes)
     load = with_most_slots(plan.load, max(1, min(MAX_SLOTS, room)))
-    with LLM(load, config.options, reporter) as llm:
+    with LLM(load, plan.config.options, reporter) as llm:
         teacher = Teacher(llm, plan.wiring)
         _check_prompts(teacher, data, plan.load.config.ctx)
         yield teacher
 
 
 def _write(
-    teacher: Teacher,
-    jobs: Iterator[TeacherJob],
-    features: Features,
-    budget: int,
-    seconds: float,
-    reporter: Reporter,
+    teacher: Teacher, agenda: Agenda, features: Features, seconds: float, reporter: Reporter
 ) -> None:
     started, earlier, is_full = time.monotonic(), features.seconds, False
     tokens = sum(sample.scored for sample in features.samples)
 
     def store(job: TeacherJob, rows: Rows, first: int) -> None:
         nonlocal tokens, is_full
-        is_full = is_full or features.size + rows.nbytes > budget
+        is_full = is_full or features.size + rows.nbytes > agenda.budget
         if not is_full and np.isfinite(unpacked(rows["states"])).all():
             spent = earlier + time.monotonic() - started
             features.add(rows, first, job.number, spent, held_out=job.held_out)
             tokens += len(rows) - first
             reporter.detail(
                 f"{len(features.samples):,} replies, {tokens:,} tokens, "
-                f"{format_size(features.size)} of {format_size(budget)}"
+                f"{format_size(features.size)} of {format_size(agenda.budget)}"
             )
 
     with (
         reporter.task("Writing replies") as advance,
         deferred_interrupt() as interrupted,
-        closing(teacher.work(jobs, store)) as batches,
+        closing(teacher.work(agenda.jobs(), store)) as batches,
     ):
         for _ in batches:
-            advance(done := max((time.monotonic() - started) / seconds, features.size / budget))
+            done = max((time.monotonic() - started) / seconds, features.size / agenda.budget)
+            advance(done)
             if done >= 1 or is_full or interrupted.is_set():
                 break
     if interrupted.is_set():

@@ -9,7 +9,7 @@ from localspec.errors import LocalspecError
 from localspec.models.gguf.local import LocalModel, open_model
 from localspec.reporting import Reporter
 from localspec.store.files import replacing
-from localspec.train.config import TimeBudget, TrainConfig
+from localspec.train.config import TimeBudget
 from localspec.train.data.features import Features, channel_scales
 from localspec.train.head.export import export_head
 from localspec.train.head.initialize import write_initial_head
@@ -23,7 +23,6 @@ _MOST_PAIRS = 500_000
 
 
 def train_head(
-    config: TrainConfig,
     plan: TrainPlan,
     features: Features,
     workspace: Workspace,
@@ -31,7 +30,7 @@ def train_head(
     reporter: Reporter,
 ) -> TrainResult:
     with reporter.task("Preparing the head") as advance:
-        start = plan.start or _untrained_head(config, plan, features, workspace)
+        start = plan.start or _untrained_head(plan, features, workspace)
         advance(0.5)
         bigram, lookup = bigram_acceptance(features), lookup_acceptance(features)
         scales = channel_scales(features, each_tap_normalised=start.header.value("fc_norm") is True)
@@ -50,17 +49,17 @@ def train_head(
     is_whole = trainer.run(time_budget.for_training(), workspace, reporter)
     if not trainer.progress.steps:
         raise KeyboardInterrupt
-    export_head(start, trainer.best, config.out)
+    export_head(start, trainer.best, plan.config.out)
 
     training, progress = features.part(held_out=False), trainer.progress
     tokens = sum(sample.scored for sample in training)
     return TrainResult(
-        head=str(config.out),
+        head=str(plan.config.out),
         target=plan.target.reference,
         kind=eagle_title(start),
         width=design.width,
         vocabulary=design.vocabulary,
-        bytes=config.out.stat().st_size,
+        bytes=plan.config.out.stat().st_size,
         prompts_used=len(features.learned_sources),
         replies=len(training),
         tokens=tokens,
@@ -74,17 +73,15 @@ def train_head(
     )
 
 
-def _untrained_head(
-    config: TrainConfig, plan: TrainPlan, features: Features, workspace: Workspace
-) -> LocalModel:
-    """It is made once, since more data would give it other tables than its checkpoint's."""
+def _untrained_head(plan: TrainPlan, features: Features, workspace: Workspace) -> LocalModel:
+    """The head is made once, since more data would give it other tables than its checkpoint's."""
     if workspace.checkpoint.exists():
         try:
             return open_model(workspace.start, as_draft=True)
         except LocalspecError:
             workspace.checkpoint.unlink()
     with replacing(workspace.start, private=True) as scratch:
-        taps, norms = plan.wiring.layers, config.with_norms
+        taps, norms = plan.wiring.layers, plan.config.with_norms
         write_initial_head(scratch, plan.target, plan.design, taps, features, with_norms=norms)
     return open_model(workspace.start, as_draft=True)
 

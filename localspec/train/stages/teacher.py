@@ -93,13 +93,14 @@ class Teacher:
                 slots[slot].rewind(0)
             return seconds
 
-        size = min(_TIMED_TOKENS, slots[0].max_outputs, self._context.capacity - 1)
+        size = min(_TIMED_TOKENS, slots[0].max_batch, self._context.capacity - 1)
         batch = list(islice(cycle(text), size))
+        scored = batch[: slots[0].max_outputs]
         step = {slot: Part(batch[:1], 1) for slot in range(len(slots))}
         timed({0: step[0]})  # The first batch reads the weights from the disk.
         return Pace(
             prefill=timed({0: Part(batch, 0)}) / size,
-            scored_prefill=timed({0: Part(batch, size)}) / size,
+            scored_prefill=timed({0: Part(scored, len(scored))}) / len(scored),
             step=min(timed(step, samples=True) for _ in range(2)),
             slots=len(slots),
         )
