@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 
 from localspec.bench import sweeps
@@ -46,15 +45,13 @@ class Benchmark:
         return int(self.options.settings["max_tokens"])
 
     def run(self, model: str, reporter: Reporter) -> Findings:
-        """Ctrl-C ends it early, and is raised again only if nothing was measured."""
+        """Ctrl-C ends the run early, and is raised again only if nothing was measured."""
         workload, settings = self.workload, self.options.settings
         figures = self.sweep, self.max_tokens, settings["temperature"], settings["seed"]
         findings = Findings(RunSettings(tuple(self.command), workload.name, *figures))
         findings.skipped |= workload.skipped
         try:
-            with closing(
-                OtherServers(findings.skip, settings.get("reasoning"), reporter)
-            ) as servers:
+            with OtherServers(findings.skip, settings.get("reasoning"), reporter) as servers:
                 # They load their models first, so that our plan sees the memory that is left.
                 for address, wanted in self.against:
                     servers.add(address, wanted, model)
@@ -93,7 +90,7 @@ class Benchmark:
         methods = self._methods(plan, reporter)
         with LLM(plan, self.options, reporter) as llm:
             pair, runner = llm.pair, Runner(llm, methods, servers)
-            cases = self._fitting(self._cases(pair), runner, findings, pair.config.ctx, reporter)
+            cases = self._fitting_cases(pair, runner, findings, reporter)
             _describe(pair, runner, findings)
             findings.methods |= servers.methods
             runner.warm_up()
@@ -148,14 +145,10 @@ class Benchmark:
                 return [replace(case, category=threads) for case in cases]
         return cases
 
-    def _fitting(
-        self,
-        cases: list[Case],
-        runner: Runner,
-        findings: Findings,
-        context: int,
-        reporter: Reporter,
+    def _fitting_cases(
+        self, pair: Pair, runner: Runner, findings: Findings, reporter: Reporter
     ) -> list[Case]:
+        cases, context = self._cases(pair), pair.config.ctx
         reasons = list(map(runner.why_unfit, cases))
         if all(reasons):
             if runner.refusal and TOO_LONG not in reasons:

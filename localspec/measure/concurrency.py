@@ -9,17 +9,17 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from localspec.engine.batch_scheduler import BatchScheduler
-from localspec.engine.events import Statistics, Step
+from localspec.engine.events import Finished, Statistics, Step
 from localspec.engine.loop import step
 from localspec.engine.sequence import Sequence
 from localspec.measure.measurements import MethodResult
-from localspec.measure.timing import pauses_of
-from localspec.pipeline.output import as_message
+from localspec.measure.timing import method_result
 from localspec.runtime.context import Slot
 
 
 def run_together(
     seqs: abc.Sequence[Sequence],
+    prefill_seconds: abc.Sequence[float],
     scheduler: BatchScheduler,
     plain_slots: abc.Sequence[Slot],
     on_tokens: Callable[[int], None],
@@ -52,23 +52,17 @@ def run_together(
         for seq in active:
             spent[seq] += share
             note(seq, events[seq])
-    return [_answer(seq, steps[seq], margins[seq]) for seq in seqs]
+    return [
+        method_result(_finished(seq, steps[seq]), steps[seq], margins[seq], seq.policy, prefill)
+        for seq, prefill in zip(seqs, prefill_seconds, strict=True)
+    ]
 
 
-def _answer(seq: Sequence, steps: abc.Sequence[Step], margins: abc.Sequence[float]) -> MethodResult:
+def _finished(seq: Sequence, steps: abc.Sequence[Step]) -> Finished:
+    """Count the statistics again, from the steps with their shares of the time."""
     finished = seq.finish()
     counts = finished.statistics
     statistics = Statistics(prompt_tokens=counts.prompt_tokens, cached_tokens=counts.cached_tokens)
     for each in steps:
         statistics.add(each)
-    pieces = [*(piece for each in steps for piece in each.pieces), *finished.pieces]
-    bare = tuple(replace(each, pieces=()) for each in steps)
-    return MethodResult(
-        finished.tokens,
-        as_message(pieces),
-        statistics,
-        bare,
-        0.0,
-        tuple(margins),
-        pauses_of(seq.policy),
-    )
+    return replace(finished, statistics=statistics)

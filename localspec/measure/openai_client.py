@@ -58,9 +58,10 @@ class _Chunk(msgspec.Struct):
 class OpenAiClient:
     """Close it when done. Prompts go to this address alone: past any proxy, and to no redirect."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, reasoning: str | None = None) -> None:
         url = _base_url(address)
         self.place, self.name, self.model, self._owner = url.netloc.decode(), "server", "", ""
+        self._reasoning = reasoning
         if not (key := os.environ.get(KEY_VARIABLE, "").strip()).isascii() or not key.isprintable():
             raise LocalspecError(f"{KEY_VARIABLE} is not a key.", "Set it to the key alone.")
         headers = {"Authorization": f"Bearer {key}"} if key else {}
@@ -93,11 +94,10 @@ class OpenAiClient:
         request: Request,
         count: Callable[[str], int],
         *,
-        reasoning: str | None = None,
         is_first_turn: bool = True,
     ) -> MethodResult:
         """`count` gives the tokens of a text, for what the server does not count itself."""
-        body = self._body(messages, request, reasoning, is_first_turn=is_first_turn)
+        body = self._body(messages, request, is_first_turn=is_first_turn)
         pieces, reason, reported = list[str](), None, None
         started = first = last = time.perf_counter()
         for chunk in self._stream(body):
@@ -108,7 +108,8 @@ class OpenAiClient:
                 text = (delta.reasoning or delta.reasoning_content or "") + (delta.content or "")
                 first = first if pieces else now
                 last = now if text or choice.finish_reason else last
-                pieces += [text] * bool(text)
+                if text:
+                    pieces.append(text)
                 reason = choice.finish_reason or reason
         if reason is None:
             raise LocalspecError(f"{self.place} broke off its reply.", "See its log.")
@@ -128,14 +129,9 @@ class OpenAiClient:
         )
 
     def _body(
-        self,
-        messages: Sequence[Message],
-        request: Request,
-        reasoning: str | None,
-        *,
-        is_first_turn: bool,
+        self, messages: Sequence[Message], request: Request, *, is_first_turn: bool
     ) -> dict[str, Any]:
-        sampling = request.sampling
+        sampling, reasoning = request.sampling, self._reasoning
         body: dict[str, Any] = {
             "model": self.model,
             "messages": [
@@ -176,13 +172,11 @@ class OpenAiClient:
         if response.is_success:
             return response
         said = " ".join(next(response.iter_text(), "").split())[:200]
-        is_locked = response.status_code in (401, 403)
-        raise LocalspecError(
-            f"{self.place} answered HTTP {response.status_code}{f': {said}' * bool(said)}.",
-            f"Set {KEY_VARIABLE} to its key."
-            if is_locked
-            else "Check --against and --against-model.",
-        )
+        status = f"{self.place} answered HTTP {response.status_code}"
+        fix = "Check --against and --against-model."
+        if response.status_code in (401, 403):
+            fix = f"Set {KEY_VARIABLE} to its key."
+        raise LocalspecError(f"{status}: {said}." if said else f"{status}.", fix)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -21,10 +21,11 @@ _MOST_FAILURES = 3  # in a row
 _WARM_UP = Request(sampling=Sampling(temperature=0, seed=0), max_tokens=4)
 
 
-class OtherServers:
+class OtherServers(ExitStack):
     def __init__(
         self, on_skip: Callable[[str], None], reasoning: str | None, reporter: Reporter
     ) -> None:
+        super().__init__()
         self._on_skip, self._reasoning, self._reporter = on_skip, reasoning, reporter
         self._clients: dict[str, OpenAiClient] = {}
         self._failures = Counter[str]()
@@ -34,17 +35,16 @@ class OtherServers:
         return {name: MethodInfo(name, server=it.model) for name, it in self._clients.items()}
 
     def add(self, address: str, wanted: str | None, ours: str) -> None:
-        """Have it answer once, so that it fails now or has its model loaded."""
+        """Have the server answer once, so that it fails now or has its model loaded."""
         from localspec.measure.openai_client import OpenAiClient  # slow to import
 
-        with ExitStack() as on_failure:
-            client = on_failure.enter_context(closing(OpenAiClient(address)))
-            client.choose_model(wanted, ours)
-            with self._reporter.task(f"Waiting for {client.model} at {client.place}"):
-                client.answer([Message("user", "Hello.")], _WARM_UP, len, reasoning=self._reasoning)
-            on_failure.pop_all()
+        client = self.enter_context(closing(OpenAiClient(address, self._reasoning)))
+        client.choose_model(wanted, ours)
+        with self._reporter.task(f"Waiting for {client.model} at {client.place}"):
+            client.answer([Message("user", "Hello.")], _WARM_UP, len)
         is_taken = client.name in self._clients
-        self._clients[client.name + f" {len(self._clients) + 1}" * is_taken] = client
+        name = f"{client.name} {len(self._clients) + 1}" if is_taken else client.name
+        self._clients[name] = client
         self._reporter.notice(f"The prompts also go to {client.model} at {client.place}.")
 
     def answer(
@@ -55,25 +55,22 @@ class OtherServers:
         count: Callable[[str], int],
         turn: int,
     ) -> dict[str, MethodResult]:
-        """Return its reply under its name, or nothing if it fails."""
+        """Return the server's reply under its name, or nothing if it fails."""
         if self._failures[name] < _MOST_FAILURES:
             try:
                 reply = self._clients[name].answer(
-                    messages, request, count, reasoning=self._reasoning, is_first_turn=turn == 1
+                    messages, request, count, is_first_turn=turn == 1
                 )
             except LocalspecError as error:
                 self._failures[name] += 1
                 is_last = self._failures[name] == _MOST_FAILURES
-                self._reporter.notice(error.cause + f" Going on without {name}." * is_last)
+                ending = f" Going on without {name}." if is_last else ""
+                self._reporter.notice(error.cause + ending)
             else:
                 self._failures[name] = 0
                 return {name: reply}
         self._on_skip(f"not answered by {name}")
         return {}
-
-    def close(self) -> None:
-        for client in self._clients.values():
-            client.close()
 
 
 def compared_with(reply: MethodResult, plain: Message) -> MethodResult:

@@ -2,10 +2,9 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from localspec.engine.decoder import shared_prefix
-from localspec.engine.events import Finished, Piece, Step
+from localspec.engine.events import Finished, Step
 from localspec.engine.loop import Engine
 from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
@@ -15,10 +14,9 @@ from localspec.measure.concurrency import run_together
 from localspec.measure.measurements import CaseResult, MethodResult
 from localspec.measure.methods import PLAIN, Method
 from localspec.measure.other_servers import OtherServers, compared_with
-from localspec.measure.timing import Prefill, Progress, Stopwatch, pauses_of
+from localspec.measure.timing import Prefill, Progress, Stopwatch, method_result
 from localspec.messages.case import Case
 from localspec.messages.conversation import Message
-from localspec.pipeline.output import as_message
 from localspec.pipeline.processor import PreparedRequest, RequestProcessor
 from localspec.pipeline.request import ChatRequest, TemplateFile
 from localspec.reporting import Advance, counted
@@ -136,11 +134,9 @@ class Runner:
             self._pair.rewind_drafts(0)
             seqs = list(map(Engine.begin, self._engines[name], prompts, requests))
             margins = self._pair.slots if name == PLAIN.name else ()
-            written = run_together(seqs, self._schedulers[name], margins, progress.add)
-            for own, reply, prefill in zip(replies, written, times, strict=True):
-                own[name] = replace(
-                    reply, prefill_seconds=prefill * bool(reply.statistics.cached_tokens)
-                )
+            written = run_together(seqs, times, self._schedulers[name], margins, progress.add)
+            for own, reply in zip(replies, written, strict=True):
+                own[name] = reply
         return replies
 
     def _converse(self, case: Case, round_number: int, progress: Progress) -> Iterator[CaseResult]:
@@ -178,48 +174,31 @@ class Runner:
             earlier = [*prompt, *replies[PLAIN.name].tokens]
 
     def _answer(
-        self,
-        name: str,
-        prompt: list[int],
-        request: Request,
-        prefill: float,
-        progress: Progress,
+        self, name: str, prompt: list[int], request: Request, prefill: float, progress: Progress
     ) -> MethodResult:
+        engine = self._engines[name][0]
         sampler = Sampler(request.sampling, self._pair.vocabulary.suppressed)
-        steps, margins, pieces, text = [], list[float](), list[Piece](), list(prompt)
-        for event in self._engines[name][0].generate(prompt, request):
+        steps, margins, text = [], list[float](), list(prompt)
+        for event in engine.generate(prompt, request):
             paused = self._clock()
-            if isinstance(event, Step | Finished):
-                pieces += event.pieces
             if isinstance(event, Step):
-                steps.append(replace(event, pieces=()))
+                steps.append(event)
                 if name == PLAIN.name:
                     margins.append(sampler.margin(self._pair.slots[0].logits[0], text))
                     text += event.token_ids
                 progress.add(event.tokens)
             self._clock.set_back(paused)
         assert isinstance(event, Finished)
-        # If a checkpoint failed, the engine prefilled the prompt again.
-        prefill = prefill if event.statistics.cached_tokens else 0.0
-        pauses = pauses_of(self._engines[name][0].policy)
-        return MethodResult(
-            event.tokens,
-            as_message(pieces),
-            event.statistics,
-            tuple(steps),
-            prefill,
-            tuple(margins),
-            pauses,
-        )
+        return method_result(event, steps, margins, engine.policy, prefill)
 
     def _count(self, text: str) -> int:
         return len(self._pair.vocabulary.tokenize(text, parse_control=False))
 
     def _prompt_tokens(self, case: Case) -> int:
-        messages = list(case.history)
-        for question in case.turns:
-            messages += [Message("user", question), Message("assistant", ".")]
-        return len(self._prepare(case, messages[:-1], 0).prompt)
+        messages = case.opening
+        for question in case.turns[1:]:
+            messages += [Message("assistant", "."), Message("user", question)]
+        return len(self._prepare(case, messages, 0).prompt)
 
     def _prepare(
         self, case: Case, messages: Sequence[Message], round_number: int

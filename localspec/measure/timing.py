@@ -1,17 +1,36 @@
-"""A benchmark's stopwatch, its progress, and the prefill that all methods share."""
+"""A benchmark's stopwatch, its progress, the prefill that methods share, and a timed reply."""
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from localspec.engine.decoder import Decoder, shared_prefix
+from localspec.engine.events import Finished, Step
 from localspec.engine.spec_decode.adaptive import AdaptivePolicy
 from localspec.engine.spec_decode.policy import DraftPolicy
+from localspec.measure.measurements import MethodResult
+from localspec.pipeline.output import as_message
 from localspec.reporting import Advance
 
 
-def pauses_of(policy: DraftPolicy) -> dict[str, str]:
-    """Only the adaptive policy ever pauses a drafter."""
-    return policy.pauses if isinstance(policy, AdaptivePolicy) else {}
+def method_result(
+    finished: Finished,
+    steps: Sequence[Step],
+    margins: Sequence[float],
+    policy: DraftPolicy,
+    prefill_seconds: float,
+) -> MethodResult:
+    pieces = [piece for step in steps for piece in step.pieces]
+    return MethodResult(
+        tokens=finished.tokens,
+        message=as_message([*pieces, *finished.pieces]),
+        statistics=finished.statistics,
+        steps=tuple(replace(step, pieces=()) for step in steps),
+        # If a checkpoint failed, the engine prefilled the prompt again.
+        prefill_seconds=prefill_seconds if finished.statistics.cached_tokens else 0.0,
+        margins=tuple(margins),
+        pauses=policy.pauses if isinstance(policy, AdaptivePolicy) else {},
+    )
 
 
 class Stopwatch:
