@@ -4,7 +4,7 @@ import unicodedata
 
 import pytest
 
-from localspec.bench.suites import choose_workload
+from localspec.bench.workload import choose_workload
 from localspec.messages.case import Case
 from localspec.messages.conversation import Conversation, Turn
 from localspec.messages.saved_chat import SavedChat, Setup, save_chat

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from localspec.bench.suites import choose_workload
+from localspec.bench.workload import choose_workload
 from localspec.errors import LocalspecError
 from localspec.messages.case import Case
 from localspec.messages.conversation import Message

@@ -1,7 +1,7 @@
 """The `localspec bench` command."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
@@ -10,9 +10,6 @@ from localspec.cli import options
 from localspec.cli.model_flags import ModelFlags, model_flags
 from localspec.cli.running import command, print_json
 from localspec.config import BASE_CTX, MAX_SLOTS
-
-if TYPE_CHECKING:
-    from localspec.bench.workload import Workload
 
 Sweep = Literal["context", "system", "template", "temperature", "length", "quant", "threads"]
 
@@ -127,9 +124,10 @@ def bench(
         other = "--concurrency" if levels else f"--sweep {sweep}"
         raise typer.BadParameter(f"it cannot go with {other}.", param_hint="--against")
     with command(yes=yes, verbose=verbose, needs_runtime=not dry_run) as reporter:
-        from localspec.bench.suites import choose_workload
+        from localspec.bench.workload import choose_workload
         from localspec.prompts.reader import Inputs
         from localspec.store.home import user_path
+        from localspec.ui.terminal.console import make_report_console, plain
 
         inputs = Inputs(prompts or (), column or (), exclude or (), header)
         workload = choose_workload(inputs, suite, limit, reporter, for_sweep=sweep is not None)
@@ -137,10 +135,16 @@ def bench(
             cases = tuple(case.with_system(system) for case in workload.cases)
             workload = replace(workload, cases=cases)
         if dry_run:
-            return _show_workload(workload, as_json=json)
+            if json:
+                print_json(workload.to_json())
+            else:
+                make_report_console().print(plain("\n".join(workload.lines())), soft_wrap=True)
+            return
         if workload.inventory:
-            hint = " --limit N takes N of each category." * (len(workload.cases) > _MANY_PROMPTS)
-            reporter.notice("\n".join([*workload.inventory.lines(), workload.summary + hint]))
+            text = "\n".join([*workload.inventory.lines(), workload.summary])
+            if len(workload.cases) > _MANY_PROMPTS:
+                text += " --limit N takes N of each category."
+            reporter.notice(text)
 
         from localspec.bench.benchmark import Benchmark
         from localspec.bench.privacy import public_name
@@ -178,7 +182,6 @@ def bench(
         deliver(findings, workload, destinations, as_json=json, as_markdown="-" in (report or ()))
         if findings.interrupted:
             raise KeyboardInterrupt
-    return None
 
 
 def _levels(text: str) -> list[int]:
@@ -194,13 +197,3 @@ def _servers(addresses: list[str], models: list[str]) -> list[tuple[str, str | N
         message = "give it once, or once for each --against."
         raise typer.BadParameter(message, param_hint="--against-model")
     return [(it, models[at % len(models)] if models else None) for at, it in enumerate(addresses)]
-
-
-def _show_workload(workload: "Workload", *, as_json: bool) -> None:
-    from localspec.ui.reports.dry_run import show_workload
-    from localspec.ui.terminal.console import make_report_console
-
-    if as_json:
-        print_json(workload.to_json())
-    else:
-        show_workload(make_report_console(), workload)

@@ -132,18 +132,17 @@ def _show_estimate(model: str, config: "TrainConfig", reporter: Reporter, *, as_
     from localspec.train.data.corpus import read_corpus
     from localspec.train.dry_run import estimate_run
     from localspec.train.plan import check_destination
-    from localspec.ui.reports.dry_run import show_lines
-    from localspec.ui.terminal.console import make_report_console
+    from localspec.ui.terminal.console import make_report_console, plain
 
     check_destination(config.out)
     corpus, console = read_corpus(config.data, config.system, reporter), make_report_console()
     if as_json:
         reporter.notice("\n".join(corpus.inventory.lines()))
     else:
-        show_lines(console, corpus.inventory.lines(in_full=True))
+        console.print(plain("\n".join(corpus.inventory.lines(in_full=True))), soft_wrap=True)
     corpus.check_size()
     estimate = estimate_run(model, config, corpus, reporter)
     if as_json:
         print_json(estimate.to_json() | {"read": corpus.inventory.to_json()})
     else:
-        show_lines(console, estimate.lines())
+        console.print(plain("\n".join(estimate.lines())), soft_wrap=True)
