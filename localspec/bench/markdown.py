@@ -7,7 +7,8 @@ from localspec.bench.report import Report
 from localspec.reporting import shell_command
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#@]")
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# These break a line or turn its direction, so no report holds them.
+CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _LONGEST_BAR, _LONGEST_LABEL = 30, 32
 
 
@@ -51,9 +52,9 @@ def _table(grid: tables.Grid) -> str:
 
 def _code(lines: list[str], language: str) -> str:
     """Without a backtick, no line can end the block."""
-    safe = (_CONTROLS.sub(" ", line).replace("`", "'") for line in lines)
+    safe = (CONTROLS.sub(" ", line).replace("`", "'") for line in lines)
     return "\n".join([f"```{language}", *safe, "```"])
 
 
 def _text(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", _CONTROLS.sub(" ", text))
+    return _MARKUP.sub(r"\\\g<0>", CONTROLS.sub(" ", text))

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from localspec.bench import tables
-from localspec.bench.markdown import as_markdown
+from localspec.bench.markdown import CONTROLS, as_markdown
 from localspec.bench.report import Report
 from localspec.errors import LocalspecError
 from localspec.store.files import replacing
@@ -19,7 +19,6 @@ _OF_THE_RUN = (
     *("model", "backend", "cpu", "gpus", "ram_bytes", "files", "kernels", "system"),
     *("version", "llama_cpp_python", "command"),
 )
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 # A spreadsheet that expects another separator begins a cell after that one, quoted or not.
 _FORMULA = re.compile(r"""(^|[,;])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 
@@ -69,5 +68,5 @@ def _as_table(report: Report, separator: str) -> str:
 
 def _cell(value: object) -> object:
     if isinstance(value, str):
-        return _FORMULA.sub(r"\1'", _CONTROLS.sub(" ", value))
+        return _FORMULA.sub(r"\1'", CONTROLS.sub(" ", value))
     return round(value, 4) if isinstance(value, float) else value
