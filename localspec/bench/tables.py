@@ -46,9 +46,12 @@ class Grid(NamedTuple):
 
 def heading(report: Report) -> list[str]:
     conditions, settings, findings = report.conditions, report.settings, report.findings
-    run = [settings.workload, *[f"sweep of {settings.sweep}"] * bool(settings.sweep)]
+    run = [settings.workload]
+    if settings.sweep:
+        run.append(f"sweep of {settings.sweep}")
     run += [counted(findings.rounds, "round"), f"up to {settings.max_tokens:,} tokens a reply"]
-    run += [f"temperature {settings.temperature:g}"] * (settings.sweep != "temperature")
+    if settings.sweep != "temperature":
+        run.append(f"temperature {settings.temperature:g}")
     count, lengths = len({case.prompt for case in findings.cases}), report.prompt_tokens
     prompts = "{} of {min:,} to {max:,} tokens (median {median:,})"
     prompts = prompts if lengths["min"] < lengths["max"] else "{} of {min:,} tokens"
@@ -62,13 +65,16 @@ def heading(report: Report) -> list[str]:
     if any(case.concurrency > 1 for case in findings.cases):
         lines.append("Tokens/s are those of all clients together.")
     lines += [f"Skipped {count:,}: {reason}." for reason, count in findings.skipped.items()]
-    return lines + ["Interrupted: these are the prompts that were finished."] * findings.interrupted
+    if findings.interrupted:
+        lines.append("Interrupted: these are the prompts that were finished.")
+    return lines
 
 
 def setup(report: Report) -> list[str]:
     it = report.conditions
-    placement = f", {it.gpu_layers} layers on the GPU" * (it.gpu_layers > 0)
-    placement += f", the experts of {it.cpu_experts} layers on the CPU" * bool(it.cpu_experts)
+    placement = f", {it.gpu_layers} layers on the GPU" if it.gpu_layers > 0 else ""
+    if it.cpu_experts:
+        placement += f", the experts of {it.cpu_experts} layers on the CPU"
     return [
         f"CPU: {it.cpu}, {counted(it.threads, 'thread')}, {it.kernels} kernels",
         f"GPU: {gpus_text(report)}",
@@ -105,7 +111,7 @@ def chart_groups(report: Report) -> list[tuple[str, list[Result]]]:
         (category, [each for each in report.results if each.category == category])
         for category in report.categories
     ]
-    return groups + [(ALL, report.overall)] * (len(groups) > 1)
+    return [*groups, (ALL, report.overall)] if len(groups) > 1 else groups
 
 
 def speedup_text(result: Result) -> str:

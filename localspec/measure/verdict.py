@@ -86,12 +86,13 @@ def _no_gain(methods: _Methods, drafted: Sequence[Result], best: Result) -> str:
             "does before the first token. A higher --max-tokens measures longer replies."
         )
     tried = [each.method for each in drafted if each.outcome != "idle"]
-    scope = f" with {' or '.join(tried)}" * (len(tried) < len(drafted))
+    scope = f" with {' or '.join(tried)}" if len(tried) < len(drafted) else ""
     return f"Speculation does not pay here{scope}: at best, {_figure(best)}{advice}."
 
 
 def _undecided(best: Result, cases: Sequence[CaseResult], *, is_concurrent: bool) -> str:
-    rounds, load = 1 + max(case.round for case in cases), f" with {best.category}" * is_concurrent
+    rounds = 1 + max(case.round for case in cases)
+    load = f" with {best.category}" if is_concurrent else ""
     wanted = max(3, 2 * rounds, -(-2 * FEWEST_SAMPLES * rounds // best.samples))
     return (
         f"Speculation is undecided here, with too few samples: {_figure(best)}{load}, over "
@@ -128,7 +129,7 @@ def _idle(methods: _Methods, overall: Sequence[Result]) -> Iterator[str]:
             if drafter not in judged:
                 subject = "Lookup" if drafter == LOOKUP else f"The draft {drafter}"
                 is_free = "--draft-tokens" not in methods[result.method].flags and drafter != LOOKUP
-                forced = f" --draft-tokens {FIXED_LENGTH} measures it anyway." * is_free
+                forced = f" --draft-tokens {FIXED_LENGTH} measures it anyway." if is_free else ""
                 yield f"{subject} stayed idle, because {reason}.{forced}"
         judged.update(methods[result.method].drafters)
 
@@ -137,11 +138,14 @@ def _against_servers(methods: _Methods, cases: Sequence[CaseResult], ours: str) 
     servers = [name for name, method in methods.items() if method.server]
     for name in servers:
         if ratio := compare(cases, ours, name, comparisons=len(servers)):
-            low, high = ratio.interval or (0, 2)
-            doubt = ", which is no clear difference" if ratio.interval else ", on too few samples"
+            doubt = ", on too few samples"
+            if interval := ratio.interval:
+                doubt = (
+                    ", which is no clear difference" if interval.low <= 1 <= interval.high else ""
+                )
             yield (
                 f"Against {name}, {'plain decoding' if ours == NONE else ours} writes at "
-                f"{ratio_text(ratio.value, ratio.interval)}{doubt * (low <= 1 <= high)}."
+                f"{ratio_text(ratio.value, ratio.interval)}{doubt}."
             )
 
 
@@ -154,7 +158,8 @@ def _useless(methods: _Methods, drafted: Sequence[Result], besides: Sequence[str
         and methods[each.method].drafters == (each.method,)
         and each.method not in (LOOKUP, *besides)
     ]
-    return f"the draft{'s' * (len(names) > 1)} {' and '.join(names)}" if names else ""
+    noun = "the drafts" if len(names) > 1 else "the draft"
+    return f"{noun} {' and '.join(names)}" if names else ""
 
 
 def _speedup(result: Result) -> float:

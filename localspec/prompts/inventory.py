@@ -64,5 +64,6 @@ def _summary(files: list[FileCount]) -> str:
 
 def _amounts(files: list[FileCount]) -> str:
     prompts, passages = sum(file.prompts for file in files), sum(file.passages for file in files)
-    parts = [counted(prompts, "prompt")] * bool(prompts or not passages)
-    return " and ".join(parts + [counted(passages, "passage")] * bool(passages))
+    if prompts and passages:
+        return f"{counted(prompts, 'prompt')} and {counted(passages, 'passage')}"
+    return counted(passages, "passage") if passages else counted(prompts, "prompt")

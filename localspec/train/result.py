@@ -1,6 +1,6 @@
 """What a run made, and whether it pays."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from localspec.drafters.kinds.lookup import LOOKUP
@@ -97,8 +97,7 @@ class TrainResult:
 
     def to_json(self) -> dict[str, Any]:
         found = self.evaluation
-        own = {each.name: getattr(self, each.name) for each in fields(self)}
-        del own["evaluation"]
+        own = {name: value for name, value in vars(self).items() if name != "evaluation"}
         return own | {
             "results": list(map(asdict, found.results)) if found else [],
             "speedup": found and found.gain.value,

@@ -69,7 +69,9 @@ def run(speedups, slowdown=lambda: 1, *, prompts=9, rounds=1, first=(), idle=(),
 def judge(cases):
     names = sorted(cases[0].replies, key=lambda name: name == "auto")
     methods = {
-        name: MethodInfo(name, ("--draft", name), FLAGS.get(name, (name,) * (name != "none")))
+        name: MethodInfo(
+            name, ("--draft", name), FLAGS.get(name, () if name == "none" else (name,))
+        )
         for name in names
     }
     comparisons = (len(names) - 1) * len(levels := {case.concurrency for case in cases})

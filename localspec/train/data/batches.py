@@ -43,30 +43,29 @@ def make_batch(
         own = np.arange(len(rows) - 1)
         scored.append(own + 1 >= first)
         if random and random.random() < _JUMPING_SHARE:
-            own[random.integers(1 + min(first, len(own)) * 3 // 4) :] += random.integers(
-                _LONGEST_JUMP
-            )
+            place = random.integers(1 + min(first, len(own)) * 3 // 4)
+            own[place:] += random.integers(_LONGEST_JUMP)
         positions.append(own)
     ends = np.cumsum([len(each) for each in positions])
     is_last = np.zeros(ends[-1], bool)
     is_last[ends - 1] = True
 
-    def following(field: str, kind: type) -> np.ndarray:
-        return np.concatenate([rows[field][1:] for rows, _ in texts]).astype(kind)
+    def tensor(array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(device)
 
-    arrays = (
-        unpacked(np.concatenate([rows["states"][:-1] for rows, _ in texts])),
-        following("token", np.int64),
-        np.concatenate(positions),
-        following("ids", np.int64),
-        following("odds", np.float32),
-        np.concatenate(scored).nonzero()[0],
-        is_last,
+    def following(field: str, kind: type) -> Tensor:
+        return tensor(np.concatenate([rows[field][1:] for rows, _ in texts]).astype(kind))
+
+    return TrainingBatch(
+        states=tensor(unpacked(np.concatenate([rows["states"][:-1] for rows, _ in texts]))),
+        tokens=following("token", np.int64),
+        positions=tensor(np.concatenate(positions)),
+        ids=following("ids", np.int64),
+        odds=following("odds", np.float32),
+        scored=tensor(np.concatenate(scored).nonzero()[0]),
+        is_last=tensor(is_last),
+        ends=ends.tolist(),
     )
-    states, tokens, places, ids, odds, chosen, last = (
-        torch.from_numpy(array).to(device) for array in arrays
-    )
-    return TrainingBatch(states, tokens, places, ids, odds, chosen, last, ends.tolist())
 
 
 def grouped(samples: Sequence[Sample], scored_rows: int, all_rows: int) -> Iterator[list[Sample]]:

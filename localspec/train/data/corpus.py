@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from localspec.errors import LocalspecError
 from localspec.prompts.inventory import Inventory
 from localspec.prompts.reader import Inputs, Reader
-from localspec.reporting import Reporter
+from localspec.reporting import Reporter, counted
 from localspec.train.data.sources import Source, sources_in
 
 FEWEST_PROMPTS = 20
@@ -23,11 +23,13 @@ class Corpus:
     def check_size(self) -> None:
         count = sum(len(source.case.turns) for source in self.sources)
         if count < FEWEST_PROMPTS or len(self.sources) < 2:
-            has_text = any(file.passages for file in self.inventory.files)
-            what = f"prompt{'s' * (count != 1)}" + f" or passage{'s' * (count != 1)}" * has_text
+            what = counted(count, "different prompt")
+            if any(file.passages for file in self.inventory.files):
+                what += " or passage" if count == 1 else " or passages"
+            if count >= FEWEST_PROMPTS:
+                what += ", all in one conversation"
             raise LocalspecError(
-                f"{self.inputs.label} holds {count} different {what}"
-                f"{', all in one conversation' * (count >= FEWEST_PROMPTS)}.",
+                f"{self.inputs.label} holds {what}.",
                 f"Training needs at least {FEWEST_PROMPTS}, some of which are held out. Add more, "
                 "or give a folder of your source files or text.",
             )

@@ -39,7 +39,9 @@ class Network(nn.Module):
         self._option = head.header.value
         self._epsilon = head.header.value("attention.layer_norm_rms_epsilon")
         self._embedder = head if head.tensor(EMBEDDINGS) else target
-        self._names = [*design.matrices, *NORMS, *[_INPUT_NORM] * bool(head.tensor(_INPUT_NORM))]
+        self._names = [*design.matrices, *NORMS]
+        if head.tensor(_INPUT_NORM):
+            self._names.append(_INPUT_NORM)
         self.weights = nn.ParameterDict(
             {_key(name): torch.empty(head.stored(name)[0].shape) for name in self._names}
         )
@@ -53,12 +55,8 @@ class Network(nn.Module):
         scorer = head if head.tensor(OUTPUT) else target
         output = scorer.read_rows(output_table(scorer))
         speeds, self._magnitude = read_rotation(head, design.head_size)
-        for name, fixed in {
-            "ids": ids,
-            "places": places,
-            "output": output,
-            "speeds": speeds,
-        }.items():
+        buffers = {"ids": ids, "places": places, "output": output, "speeds": speeds}
+        for name, fixed in buffers.items():
             self.register_buffer(name, torch.from_numpy(fixed), persistent=False)
 
     def arrays(self) -> dict[str, NDArray[np.float32]]:

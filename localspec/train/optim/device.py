@@ -75,7 +75,8 @@ def choose_device(wanted: str | None, machine: Machine, reporter: Reporter) -> T
             f"This PyTorch cannot use the {gpus[0].name}, so the CPU trains. {_INSTALL}"
         )
     # bfloat16 is twice as fast where the hardware has it, and far slower where it is emulated.
-    place, precisions = torch.device(kind), [torch.float32, *[torch.bfloat16] * (kind != "mps")]
+    place = torch.device(kind)
+    precisions = [torch.float32] if kind == "mps" else [torch.float32, torch.bfloat16]
     speeds = {each: _speed(place, each) for each in precisions}
     is_reduced = speeds.get(torch.bfloat16, 0) > 1.2 * speeds[torch.float32]
     precision = torch.bfloat16 if is_reduced else torch.float32
