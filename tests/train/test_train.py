@@ -20,12 +20,6 @@ SMALL = ["--max-tokens", 48, "--disk", 0.008, "--threads", 1]
 
 
 @pytest.fixture
-def target(tmp_path):
-    (tmp_path / "models").mkdir()
-    return generated.target("llama", context=0.2).write(tmp_path / "models" / "target.gguf")
-
-
-@pytest.fixture
 def prompts(tmp_path):
     path = tmp_path / "prompts.txt"
     path.write_text("".join(f"Question {number}?\n" for number in range(20)))

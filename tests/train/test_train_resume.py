@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from localspec.models import generated
 from localspec.models.generated.targets import WIDTH
 from localspec.models.gguf.local import open_model
 from localspec.prompts.reader import Inputs
@@ -20,12 +19,6 @@ from testkit.prompt_files import saved
 
 # The disk ends the writing, so a new file has to be given room.
 SMALL = ["--max-tokens", 32, "--disk", 0.006, "--threads", 1]
-
-
-@pytest.fixture
-def target(tmp_path):
-    (tmp_path / "models").mkdir()
-    return generated.target("llama", context=0.2).write(tmp_path / "models" / "target.gguf")
 
 
 @pytest.fixture
