@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from contextlib import closing
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
@@ -11,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from localspec.errors import LocalspecError
-from localspec.server.failures import ApiError, Style, as_api_error, describe, shutting_down
+from localspec.server.failures import ApiError, Style, as_api_error, shutting_down
 from localspec.server.handlers import Handlers
 from localspec.server.observer import Observer, RequestRecord, shown
 from localspec.server.page.document import page_response
@@ -51,7 +52,7 @@ class App:
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, path, started = Request(scope, receive), scope["path"], time.monotonic()
         route, status, cause = self._route(path), 200, ""
-        with Exchange(request, send) as exchange:
+        with closing(Exchange(request, send)) as exchange:
             try:
                 await self._serve(route, exchange)
                 if route in self._handlers.gets:
@@ -62,18 +63,20 @@ class App:
                 if not isinstance(error, ApiError | LocalspecError):
                     _log.debug("A request failed.", exc_info=True)
                 caught.__traceback__ = None  # Its frames hold the body, and the error itself.
-                status, cause = (failure := as_api_error(error)).status, failure.logged
+                style = _style(path, request.headers)
+                failure = as_api_error(error, style)
+                status, cause = failure.status, failure.logged
                 if (route, status) == ("/", 401):  # The page holds no data, and asks for the key.
                     await exchange.respond(page_response(status))
                 elif not exchange.has_responded:
-                    await exchange.respond(_failed(error, _style(path, request.headers)))
+                    await exchange.respond(json_response(failure.body(style), status))
         seconds, path = time.monotonic() - started, shown(path) if route == _UNKNOWN else route
-        served = RequestRecord(
+        record = RequestRecord(
             route, path, status, seconds, exchange.finished, cause, exchange.model
         )
-        self._handlers.metrics.record(served)
+        self._handlers.metrics.record(record)
         self._handlers.activity.end(exchange, status)
-        self._observer.served(served)
+        self._observer.served(record)
         await exchange.flush()
 
     async def _serve(self, route: str, exchange: Exchange) -> None:
@@ -102,9 +105,8 @@ class App:
         finally:
             self._admitted -= 1
         if not exchange.has_responded:
-            await exchange.respond(
-                result if isinstance(result, Response) else json_response(result)
-            )
+            response = result if isinstance(result, Response) else json_response(result)
+            await exchange.respond(response)
 
     def _route(self, path: str) -> str:
         """Clients disagree on whether a base URL ends in /v1, so it may be missing or doubled."""
@@ -117,12 +119,3 @@ def _style(path: str, headers: Headers) -> Style:
     if "/messages" in path or "anthropic-version" in headers:
         return "anthropic"
     return "ollama" if "/api/" in path else "openai"
-
-
-def _failed(error: Exception, style: Style) -> Response:
-    status, body = describe(error, style)
-    response = json_response(body, status)
-    response.headers.update(
-        {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}.get(status, {})
-    )
-    return response

@@ -46,8 +46,17 @@ class ApiError(Exception):
         """The message may quote a prompt, so the log gets `logged`, or the code and `param`."""
         super().__init__(message)
         self.status, self.message, self.param, self.code = status, message, param, code
-        what = (code or "invalid").replace("_", " ")
-        self.logged = logged or (f"{what}: {shown(param)}" if param else what * bool(code))
+        what = (code or "").replace("_", " ")
+        self.logged = logged or (f"{what or 'invalid'}: {shown(param)}" if param else what)
+
+    def body(self, style: Style) -> dict[str, object]:
+        if style == "ollama":
+            return {"error": self.message}
+        openai_type, anthropic_type = _TYPES.get(self.status, _TYPES[400])
+        if style == "anthropic":
+            return {"type": "error", "error": {"type": anthropic_type, "message": self.message}}
+        fields = {"message": self.message, "type": openai_type, "param": self.param}
+        return {"error": fields | {"code": self.code}}
 
 
 def invalid(message: str, param: str | None = None) -> ApiError:
@@ -80,10 +89,10 @@ def disconnected() -> ApiError:
     return ApiError(DISCONNECTED, "The client has left.", code="disconnected")
 
 
-def as_api_error(error: Exception, *, anthropic: bool = False) -> ApiError:
+def as_api_error(error: Exception, style: Style = "openai") -> ApiError:
     """A LocalspecError is the request's fault."""
     if isinstance(error, PromptTooLongError):
-        return _too_long(error, anthropic=anthropic)
+        return _too_long(error, style)
     if isinstance(error, OptionError):
         return ApiError(400, str(error), param=error.option, code=error.code)
     if isinstance(error, GrammarError):
@@ -105,29 +114,18 @@ def fault(error: Exception) -> ApiError:
     return as_api_error(error)
 
 
-def describe(error: Exception, style: Style) -> tuple[int, dict[str, object]]:
-    error = as_api_error(error, anthropic=style == "anthropic")
-    if style == "ollama":
-        return error.status, {"error": error.message}
-    openai_type, anthropic_type = _TYPES.get(error.status, _TYPES[400])
-    if style == "anthropic":
-        details = {"type": anthropic_type, "message": error.message}
-        return error.status, {"type": "error", "error": details}
-    fields = {"message": error.message, "type": openai_type, "param": error.param}
-    return error.status, {"error": fields | {"code": error.code}}
-
-
-def _too_long(error: PromptTooLongError, *, anthropic: bool) -> ApiError:
+def _too_long(error: PromptTooLongError, style: Style) -> ApiError:
     """Agents look for these phrases, and shorten their history when they find them."""
     tokens, context = error.prompt_tokens, error.context
-    if anthropic:
+    if style == "anthropic":
         cause = f"prompt is too long: {tokens} tokens > {context - 1} maximum."
     else:
         cause = (
             f"This model's maximum context length is {context} tokens. However, your messages "
             f"resulted in {tokens} tokens, which leaves no room for a reply."
         )
-    cause += " That count is estimated from its size." * error.is_estimate
+    if error.is_estimate:
+        cause += " That count is estimated from its size."
     fix = "Shorten it, or restart localspec with a larger --ctx."
     logged = f"a prompt of {tokens:,} tokens, in a context of {context:,}. Raise --ctx."
     return ApiError(

@@ -14,22 +14,25 @@ from starlette.responses import Response
 from localspec.llm.embedding import EmbeddingModel, Texts, Vector
 from localspec.llm.jobs import Job
 from localspec.llm.llm import LLM
-from localspec.pipeline.processor import PreparedRequest
 from localspec.server.dialects.anthropic.messages import MessageBody
-from localspec.server.dialects.embeddings import (
-    EmbeddingBody,
+from localspec.server.dialects.anthropic.writer import MessageWriter
+from localspec.server.dialects.embeddings import EmbeddingBody
+from localspec.server.dialects.infill import InfillBody, InfillWriter
+from localspec.server.dialects.ollama.bodies import (
+    OllamaChatBody,
     OllamaEmbedBody,
     OllamaEmbeddingsBody,
-)
-from localspec.server.dialects.infill import InfillBody
-from localspec.server.dialects.ollama.bodies import (
-    OllamaBody,
-    OllamaChatBody,
     OllamaGenerateBody,
     ShowBody,
 )
-from localspec.server.dialects.openai.chat import ChatBody
-from localspec.server.dialects.openai.completions import CompletionBody
+from localspec.server.dialects.ollama.writer import (
+    OllamaChatWriter,
+    OllamaGenerateWriter,
+    without_reply,
+)
+from localspec.server.dialects.openai.chat import ChatBody, ChatWriter
+from localspec.server.dialects.openai.completions import CompletionBody, CompletionWriter
+from localspec.server.dialects.openai.response_writer import ResponseWriter
 from localspec.server.dialects.openai.responses import ResponseBody
 from localspec.server.dialects.options import Body, ReplyBody, ServerState, read_body
 from localspec.server.dialects.response_store import ResponseStore, StoredResponses
@@ -42,7 +45,7 @@ from localspec.server.models.pool import ModelPool
 from localspec.server.models.registry import ModelRegistry, ServedModel
 from localspec.server.observer import Observer
 from localspec.server.page.activity import Activity
-from localspec.server.page.dialect import PageBody
+from localspec.server.page.dialect import PageBody, PageWriter
 from localspec.server.page.document import page_response
 from localspec.server.reply_stream import ReplyStream
 from localspec.server.transport.exchange import (
@@ -64,21 +67,21 @@ class Handlers:
         self._senders, self._large_text = Senders(self._notice), asyncio.Lock()
         self._listing = listing = Listing(pool, registry)
         self.posts: dict[str, Callable[[Exchange], Awaitable[object]]] = {
-            "/v1/chat/completions": partial(self._reply, ChatBody),
-            "/v1/completions": partial(self._reply, CompletionBody),
-            "/v1/responses": partial(self._reply, ResponseBody),
+            "/v1/chat/completions": partial(self._reply, ChatBody, ChatWriter),
+            "/v1/completions": partial(self._reply, CompletionBody, CompletionWriter),
+            "/v1/responses": partial(self._reply, ResponseBody, ResponseWriter),
             "/v1/embeddings": partial(self._embed, EmbeddingBody),
-            "/v1/messages": partial(self._reply, MessageBody),
+            "/v1/messages": partial(self._reply, MessageBody, MessageWriter),
             "/v1/messages/count_tokens": self._count,
-            "/infill": partial(self._reply, InfillBody),
+            "/infill": partial(self._reply, InfillBody, InfillWriter),
             "/tokenize": partial(self._convert, TokenizeBody),
             "/detokenize": partial(self._convert, DetokenizeBody),
-            "/api/chat": partial(self._reply, OllamaChatBody),
-            "/api/generate": partial(self._reply, OllamaGenerateBody),
+            "/api/chat": partial(self._reply, OllamaChatBody, OllamaChatWriter),
+            "/api/generate": partial(self._reply, OllamaGenerateBody, OllamaGenerateWriter),
             "/api/embed": partial(self._embed, OllamaEmbedBody),
             "/api/embeddings": partial(self._embed, OllamaEmbeddingsBody),
             "/api/show": self._show,
-            "/page/chat": partial(self._reply, PageBody),
+            "/page/chat": partial(self._reply, PageBody, PageWriter),
         }
         # A page can send a GET without an Origin, so none of these may load a model.
         self.gets: dict[str, Callable[[Request], Awaitable[Response]]] = {
@@ -110,47 +113,43 @@ class Handlers:
         _, served = await self._read(exchange, ShowBody, embeds=None)
         return self._listing.show(served)
 
-    async def _reply(self, kind: type[ReplyBody], exchange: Exchange) -> object:
+    async def _reply(
+        self, kind: type[ReplyBody], writer_kind: type[Writer[Any]], exchange: Exchange
+    ) -> object:
         body, served = await self._read(exchange, kind, embeds=False)
-        if isinstance(body, OllamaBody) and body.is_empty:
+        if body.is_empty:
             return await self._load_or_unload(exchange, body, served)
-        async with self._leased(exchange, served, body) as worker:
-            prepared, writer = await asyncio.to_thread(self._prepare, body, served, worker)
-            with ReplyStream(worker, prepared, body.choices, exchange) as replies:
+        async with self._leased(exchange, served, body) as llm:
+            server = self._state(body, served, llm)
+            writer = await asyncio.to_thread(
+                lambda: writer_kind(body, server, llm.processor.prepare(body.to_request(server)))
+            )
+            if writer.prepared.is_shortened:
+                self._notice(
+                    f"A prompt was shortened to the context of {served.name}. Raise --ctx."
+                )
+            with ReplyStream(llm, writer.prepared, body.choices, exchange) as replies:
                 if body.stream:
                     await replies.stream(writer, lambda: self.pool.load.waiting > 0)
                     return None
                 return writer.whole(await replies.whole())
 
-    def _prepare(
-        self, body: ReplyBody, served: ServedModel, worker: LLM
-    ) -> tuple[PreparedRequest, Writer]:
-        server = self._state(body, served, worker)
-        prepared = worker.processor.prepare(body.to_request(server))
-        if prepared.is_shortened:
-            self._notice(f"A prompt was shortened to the context of {served.name}. Raise --ctx.")
-        return prepared, body.writer(server, prepared)
-
-    def _state(self, body: ReplyBody, served: ServedModel, worker: LLM) -> ServerState:
+    def _state(self, body: ReplyBody, served: ServedModel, llm: LLM) -> ServerState:
         store = StoredResponses(self._store, body.cache_salt)
-        return ServerState(served.name, worker.vocabulary, self._notice, store)
+        return ServerState(served.name, llm.vocabulary, self._notice, store)
 
-    async def _load_or_unload(
-        self, exchange: Exchange, body: OllamaBody, served: ServedModel
-    ) -> object:
+    async def _load_or_unload(self, exchange: Exchange, body: Body, served: ServedModel) -> object:
         if body.keep_seconds == 0:
             self.pool.keep(served, 0)
-            return body.without_reply(served.name, "unload")
+            return without_reply(body, served.name, "unload")
         async with self._leased(exchange, served, body):
-            return body.without_reply(served.name, "load")
+            return without_reply(body, served.name, "load")
 
     async def _count(self, exchange: Exchange) -> object:
         body, served = await self._read(exchange, MessageBody, embeds=False)
-        async with self._leased(exchange, served, body) as worker:
-            server = self._state(body, served, worker)
-            prompt = await asyncio.to_thread(
-                lambda: worker.processor.prompt(body.to_request(server))
-            )
+        async with self._leased(exchange, served, body) as llm:
+            server = self._state(body, served, llm)
+            prompt = await asyncio.to_thread(lambda: llm.processor.prompt(body.to_request(server)))
         return {"input_tokens": len(prompt.tokens)}
 
     async def _convert(
@@ -177,8 +176,7 @@ class Handlers:
             if isinstance(body, ReplyBody):
                 body.cache_salt = self._senders.salt_for(exchange.request, body.cache_salt)
             # An empty request only loads or unloads, which any kind of model can.
-            is_empty = isinstance(body, OllamaBody) and body.is_empty
-            return body, self._registry.find(body.model, embeds=None if is_empty else embeds)
+            return body, self._registry.find(body.model, embeds=None if body.is_empty else embeds)
 
         most = MAX_BODY_BYTES_WITH_IMAGES if self.pool.loader.expects_images else MAX_BODY_BYTES
         body, served = await asyncio.to_thread(read, await exchange.body(most))
@@ -190,12 +188,9 @@ class Handlers:
         self, exchange: Exchange, served: ServedModel, body: Body
     ) -> AsyncIterator[Any]:
         with self.pool.lease(served, body.keep_seconds) as worker:
-            is_ready = worker.done()
-            yield (
-                worker.result()
-                if is_ready
-                else await exchange.unless_left(asyncio.wrap_future(worker))
-            )
+            if not worker.done():
+                await exchange.unless_left(asyncio.wrap_future(worker))
+            yield worker.result()
 
 
 def _listed(describe: Callable[[Request], object]) -> Callable[[Request], Awaitable[Response]]:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from localspec.engine.events import Finished, RequestEvent, Statistics, Step
 from localspec.llm.jobs import Job
@@ -33,6 +34,7 @@ class ReplyStream:
             Job(prepared.with_seed_after(index), _StepBuffer(self._deliveries, index).deliver)
             for index in range(choices)
         ]
+        self._answers: dict[int, Answer] = {}
 
     def __enter__(self) -> "ReplyStream":
         self._llm.submit(self._jobs[0])
@@ -43,70 +45,69 @@ class ReplyStream:
         _cancel(self._jobs)
 
     async def whole(self) -> Answer:
-        async for part in self._parts():
-            if isinstance(part, Answer):
-                break
-        assert isinstance(part, Answer)
-        return part
+        async for _ in self._chunks():
+            pass
+        return self._answer()
 
-    async def stream(self, writer: Writer, others_wait: Callable[[], bool]) -> None:
+    async def stream(self, writer: Writer[Any], others_wait: Callable[[], bool]) -> None:
         exchange, now = self._exchange, asyncio.get_running_loop().time
         exchange.begin_stream(writer.media_type)
         if text := "".join(writer.opening()):
             exchange.write(text)
         written = now()
         try:
-            async for part in self._parts():
-                if isinstance(part, Answer):
-                    exchange.write("".join(writer.closing(part)), more=False)
-                    continue
-                text = "".join(writer.part(part)) if part else ""
+            async for chunk in self._chunks():
+                text = "".join(writer.chunk(chunk)) if chunk else ""
                 if text or now() - written >= _KEEP_ALIVE_SECONDS:
                     written = now()
-                    exchange.write(text or "".join(writer.keep_alive()))
+                    exchange.write(text or writer.keep_alive())
                 await asyncio.sleep(0)  # It is sent now, and other requests get their turn.
                 if self._is_writing_for_nobody and others_wait():
                     cause = "The client stopped reading while others waited."
                     raise ApiError(408, cause, code="stalled_reader")
         except ApiError as error:
-            exchange.write("".join(writer.failure(error)), more=False)
+            exchange.write(writer.failure(error), more=False)
             raise
+        exchange.write("".join(writer.closing(self._answer())), more=False)
 
     @property
     def _is_writing_for_nobody(self) -> bool:
-        may_have_ended = self._deliveries.qsize() or len(self._exchange.finished) == len(self._jobs)
+        may_have_ended = self._deliveries.qsize() or len(self._answers) == len(self._jobs)
         return not may_have_ended and self._exchange.seconds_stalled > STALL_SECONDS
 
-    async def _parts(self) -> AsyncIterator[Chunk | Answer | None]:
+    async def _chunks(self) -> AsyncIterator[Chunk | None]:
         """None comes after a silence."""
-        parts: list[list[Chunk]] = [[] for _ in self._jobs]
-        answers, later = dict[int, Answer](), self._jobs[1:]
-        while len(answers) < len(parts):
+        chunks: list[list[Chunk]] = [[] for _ in self._jobs]
+        later = self._jobs[1:]
+        while len(self._answers) < len(self._jobs):
             try:
                 async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
-                    part, steps, ending = await self._deliveries.get()
+                    chunk, steps, ending = await self._deliveries.get()
             except TimeoutError:
                 yield None
                 continue
-            part = part._replace(so_far=self._exchange.progress[part.choice])
-            parts[part.choice].append(part)
+            chunk = chunk._replace(so_far=self._exchange.progress[chunk.choice])
+            chunks[chunk.choice].append(chunk)
             for step in steps:
-                part.so_far.add(step)
+                chunk.so_far.add(step)
             if isinstance(ending, Finished):
                 self._exchange.finished.append(ending)
-                answers[part.choice] = Answer(parts[part.choice], ending)
+                self._answers[chunk.choice] = Answer(chunks[chunk.choice], ending)
                 if ending.reason == "interrupted":
                     raise disconnected()
-            yield part
+            yield chunk
             if isinstance(ending, ApiError):
                 raise ending
-            while later:  # They have waited for the prompt's prefill, which they now share.
+            while later:  # These jobs have waited for the prompt's prefill, which they now share.
                 self._llm.submit(later.pop(0))
-        yield replace(answers[0], others=[answers[index] for index in range(1, len(parts))])
+
+    def _answer(self) -> Answer:
+        first, *others = (self._answers[choice] for choice in range(len(self._jobs)))
+        return replace(first, others=others)
 
 
 class _StepBuffer:
-    """It runs on the engine's thread, which waits for the GIL whenever the event loop wakes."""
+    """The buffer runs on the engine's thread, which waits for the GIL whenever the event loop wakes."""
 
     def __init__(self, deliveries: _Queue, choice: int) -> None:
         self._loop, self._deliveries = asyncio.get_running_loop(), deliveries
@@ -125,7 +126,7 @@ class _StepBuffer:
             self._next_chunk = delivery.elapsed + _CHUNK_SECONDS
         steps, self._held = self._held, []
         pieces = [piece for step in steps for piece in step.pieces]
-        part = Chunk(
+        chunk = Chunk(
             [*pieces, *delivery.pieces] if isinstance(delivery, Finished) else pieces,
             sum(step.tokens for step in steps if any(piece.reasoning for piece in step.pieces)),
             [each for step in steps for each in step.logprobs],
@@ -133,7 +134,7 @@ class _StepBuffer:
         )
         ending = None if isinstance(delivery, Step) else delivery
         with suppress(RuntimeError):  # The event loop has closed.
-            self._loop.call_soon_threadsafe(self._deliveries.put_nowait, (part, steps, ending))
+            self._loop.call_soon_threadsafe(self._deliveries.put_nowait, (chunk, steps, ending))
 
 
 def _cancel(jobs: list[ReplyJob], *_: object) -> None:

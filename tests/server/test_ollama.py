@@ -6,7 +6,7 @@ import ollama
 import pytest
 from pydantic import BaseModel
 
-from localspec.server.dialects.ollama.keep_alive import seconds_to_keep
+from localspec.server.dialects.ollama.bodies import seconds_to_keep
 
 HI = [{"role": "user", "content": "Hi"}]
 

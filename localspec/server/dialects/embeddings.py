@@ -1,4 +1,4 @@
-"""OpenAI's /v1/embeddings, and Ollama's /api/embed and its forerunner."""
+"""OpenAI's /v1/embeddings, on which Ollama's routes for embeddings build."""
 
 import base64
 from collections.abc import Sequence
@@ -7,12 +7,10 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from localspec.llm.embedding import EmbeddingModel, Texts, Vector, unit_vector
-from localspec.server.dialects.ollama.keep_alive import seconds_to_keep
 from localspec.server.dialects.options import Body
 from localspec.server.dialects.parsing import Json, convert
 from localspec.server.failures import invalid
 
-_Vectors = Sequence[Vector]
 _MAX_TEXTS = 2048
 
 
@@ -33,7 +31,7 @@ class EmbeddingBody(Body, kw_only=True):
         ]
         return model.prepare(read, self.dimensions, truncate=self.truncate)
 
-    def answer(self, model: str, vectors: _Vectors, tokens: int) -> Json:
+    def answer(self, model: str, vectors: Sequence[Vector], tokens: int) -> Json:
         data = [
             {"object": "embedding", "index": index, "embedding": self._written(vector)}
             for index, vector in enumerate(vectors)
@@ -46,31 +44,3 @@ class EmbeddingBody(Body, kw_only=True):
         if self.encoding_format == "base64":
             return base64.b64encode(vector.astype("<f4").tobytes()).decode()
         return vector.tolist()
-
-
-class OllamaEmbedBody(EmbeddingBody, kw_only=True):
-    input: str | list[object] = ""
-    truncate: bool = True
-    keep_alive: float | str | None = None
-    options: object = None
-
-    @property
-    def keep_seconds(self) -> float | None:
-        return seconds_to_keep(self.keep_alive)
-
-    def texts(self, model: EmbeddingModel) -> Texts:
-        """Without any, the model is only loaded."""
-        return super().texts(model) if self.input else []
-
-    def answer(self, model: str, vectors: _Vectors, tokens: int) -> Json:
-        embeddings = [*map(self._written, vectors)]
-        return {"model": model, "embeddings": embeddings, "prompt_eval_count": tokens}
-
-
-class OllamaEmbeddingsBody(OllamaEmbedBody, kw_only=True):
-    @classmethod
-    def flattened(cls, given: Json) -> Json:
-        return {"input" if name == "prompt" else name: value for name, value in given.items()}
-
-    def answer(self, model: str, vectors: _Vectors, tokens: int) -> Json:
-        return {"embedding": self._written(vectors[0]) if vectors else []}

@@ -1,12 +1,11 @@
 """llama-server's /infill, as llama.vim and llama.vscode call it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
 from localspec.pipeline.infill import Infill
-from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
 from localspec.server.dialects.openai.completions import CompletionOptions
 from localspec.server.dialects.options import ServerState
@@ -30,11 +29,16 @@ class InfillBody(CompletionOptions, kw_only=True):
     samplers: list[str] = field(default_factory=list)
     response_fields: list[str] = field(default_factory=list)
 
+    @property
+    def only_prefills(self) -> bool:
+        """The plugins ask for no tokens, to have the other files prefilled."""
+        return self.n_predict == 0
+
     def to_request(self, server: ServerState) -> ChatRequest:
         fields = self.common()
         if "infill" in self.samplers and self.choices == 1:  # The plugins want the likeliest code.
             fields["settings"].setdefault("temperature", 0)
-        if self.n_predict == 0:  # They send this to have the other files prefilled.
+        if self.only_prefills:
             fields["settings"]["max_tokens"] = 1
         infill = Infill(
             prefix=self.input_prefix + self.prompt,
@@ -45,27 +49,19 @@ class InfillBody(CompletionOptions, kw_only=True):
         )
         return ChatRequest(infill=infill, **fields)
 
-    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
-        return _InfillWriter(server.model, self, is_shortened=prepared.is_shortened)
 
-
-class _InfillWriter(Writer):
-    def __init__(self, model: str, body: InfillBody, *, is_shortened: bool) -> None:
-        super().__init__(model)
-        self._fields, self._is_shortened = body.response_fields, is_shortened
-        self._is_silent = body.n_predict == 0
-
+class InfillWriter(Writer[InfillBody]):
     def whole(self, answer: Answer) -> object:
         answers = enumerate(answer.choices)
         records = [self._last(index, each, each.text) for index, each in answers]
         return records if answer.others else records[0]
 
-    def part(self, part: Chunk) -> Iterator[str]:
-        for piece in () if self._is_silent else part.runs:
-            yield event({"index": part.choice, "content": piece.text, "stop": False})
+    def chunk(self, chunk: Chunk) -> Iterator[str]:
+        for piece in () if self.body.only_prefills else chunk.runs:
+            yield event({"index": chunk.choice, "content": piece.text, "stop": False})
 
-    def keep_alive(self) -> Iterator[str]:
-        yield event({"index": 0, "content": "", "stop": False})
+    def keep_alive(self) -> str:
+        return event({"index": 0, "content": "", "stop": False})
 
     def closing(self, answer: Answer) -> Iterator[str]:
         return (event(self._last(*each, "")) for each in enumerate(answer.choices))
@@ -74,20 +70,18 @@ class _InfillWriter(Writer):
         figures, stop = answer.statistics, answer.finished.stop
         record = {
             "index": index,
-            "content": "" if self._is_silent else text,
-            "model": self._model,
+            "content": "" if self.body.only_prefills else text,
+            "model": self.server.model,
             "stop": True,
             "stop_type": "limit" if answer.is_cut_off else "word" if stop else "eos",
             "stopping_word": stop or "",
-            "truncated": self._is_shortened,
+            "truncated": self.prepared.is_shortened,
             "tokens_predicted": figures.tokens,
             "tokens_evaluated": figures.prompt_tokens,
             "tokens_cached": figures.prompt_tokens + figures.tokens,
             "timings": answer.timings,
         }
-        return _selected(record, self._fields) if self._fields else record
-
-
-def _selected(record: Json, fields: Sequence[str]) -> Json:
-    flat = record | {f"timings/{name}": value for name, value in record["timings"].items()}
-    return {name: flat[name] for name in fields if name in flat}
+        if not self.body.response_fields:
+            return record
+        flat = record | {f"timings/{name}": value for name, value in answer.timings.items()}
+        return {name: flat[name] for name in self.body.response_fields if name in flat}

@@ -5,13 +5,11 @@ from typing import Annotated, NamedTuple, TypeVar
 
 from msgspec import Meta, Struct, field
 
-from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
 from localspec.runtime.vocabulary import Vocabulary
 from localspec.sampling import OTHER_NAMES, SAMPLING_NAMES, checked, from_llama_cpp
 from localspec.server.dialects.parsing import Json, convert, load_json
 from localspec.server.dialects.response_store import StoredResponses
-from localspec.server.dialects.writer import Writer
 from localspec.server.failures import ApiError, unsupported
 from localspec.server.observer import shown
 
@@ -56,7 +54,7 @@ _HARMLESS = {
 
 
 class ServerState(NamedTuple):
-    """This is what a dialect may use beyond the request."""
+    """A dialect may use these of the server, beyond the request."""
 
     model: str
     vocabulary: Vocabulary
@@ -77,6 +75,11 @@ class Body(Struct, kw_only=True):
         """The model is to stay loaded for so long afterwards."""
         return None
 
+    @property
+    def is_empty(self) -> bool:
+        """An empty request only loads its model, or unloads it."""
+        return False
+
 
 class ReplyBody(Body, kw_only=True):
     """All dialects take these options. The others are llama-server's, and vLLM's salt."""
@@ -94,9 +97,6 @@ class ReplyBody(Body, kw_only=True):
         return 1
 
     def to_request(self, server: ServerState) -> ChatRequest:
-        raise NotImplementedError
-
-    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
         raise NotImplementedError
 
     def settings(self) -> Json:

@@ -7,16 +7,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from localspec.engine.events import Finished, Logprob, Piece, Statistics
 from localspec.pipeline.output import joined, whole_calls
+from localspec.pipeline.processor import PreparedRequest
 from localspec.runtime.vocabulary import Vocabulary
-from localspec.server.failures import describe
+from localspec.server.dialects.options import ReplyBody, ServerState
+from localspec.server.failures import ApiError
+
+B = TypeVar("B", bound=ReplyBody)
 
 
 class Chunk(NamedTuple):
-    """This much of a reply goes into one chunk."""
+    """This much of a reply is sent at once."""
 
     pieces: Sequence[Piece]
     reasoning_tokens: int = 0
@@ -39,7 +43,7 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class Answer:
-    parts: Sequence[Chunk]
+    chunks: Sequence[Chunk]
     finished: Finished
     others: Sequence["Answer"] = ()
     """Where several choices were asked for, the first holds the rest."""
@@ -50,7 +54,7 @@ class Answer:
 
     @cached_property
     def pieces(self) -> list[Piece]:
-        return [piece for part in self.parts for piece in part.pieces]
+        return [piece for chunk in self.chunks for piece in chunk.pieces]
 
     @property
     def reasoning(self) -> str:
@@ -66,11 +70,11 @@ class Answer:
 
     @property
     def logprobs(self) -> list[Logprob]:
-        return [each for part in self.parts for each in part.logprobs]
+        return [each for chunk in self.chunks for each in chunk.logprobs]
 
     @property
     def reasoning_tokens(self) -> int:
-        return sum(part.reasoning_tokens for part in self.parts)
+        return sum(chunk.reasoning_tokens for chunk in self.chunks)
 
     @property
     def statistics(self) -> Statistics:
@@ -102,14 +106,19 @@ class Answer:
         }
 
 
-class Writer(ABC):
+@dataclass
+class Writer(ABC, Generic[B]):
     """A writer gives one reply `whole`, or else as the events of the other methods, in order."""
 
     id_prefix: ClassVar = ""
     media_type: ClassVar = "text/event-stream; charset=utf-8"
 
-    def __init__(self, model: str) -> None:
-        self._model, self._id, self._created = model, new_id(self.id_prefix), int(time.time())
+    body: B
+    server: ServerState
+    prepared: PreparedRequest
+
+    def __post_init__(self) -> None:
+        self._id, self._created = new_id(self.id_prefix), int(time.time())
 
     @abstractmethod
     def whole(self, answer: Answer) -> object: ...
@@ -118,16 +127,16 @@ class Writer(ABC):
         return iter(())
 
     @abstractmethod
-    def part(self, part: Chunk) -> Iterator[str]: ...
+    def chunk(self, chunk: Chunk) -> Iterator[str]: ...
 
     @abstractmethod
     def closing(self, answer: Answer) -> Iterator[str]: ...
 
-    def failure(self, error: Exception) -> Iterator[str]:
-        yield event(describe(error, "openai")[1])
+    def failure(self, error: ApiError) -> str:
+        return event(error.body("openai"))
 
     @abstractmethod
-    def keep_alive(self) -> Iterator[str]:
+    def keep_alive(self) -> str:
         """Some clients fail on a comment, and others do not count one as a sign of life."""
 
 

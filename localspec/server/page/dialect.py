@@ -1,14 +1,14 @@
 """The page's own requests: a chat completion, whose reply says who drafted each piece."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from localspec.pipeline.processor import PreparedRequest
+from localspec.engine.events import Piece
 from localspec.pipeline.request import ChatRequest
 from localspec.server.dialects.openai.chat import ChatBody
 from localspec.server.dialects.options import ServerState
 from localspec.server.dialects.writer import Answer, Chunk, Writer, json_line
-from localspec.server.failures import describe
+from localspec.server.failures import ApiError
 from localspec.server.page.activity import figures_of
 
 
@@ -18,43 +18,33 @@ class PageBody(ChatBody, kw_only=True):
     def to_request(self, server: ServerState) -> ChatRequest:
         return replace(super().to_request(server), may_forget=True)
 
-    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
-        return _PageWriter(server, prepared)
 
-
-class _PageWriter(Writer):
-    """It writes a line of JSON for each part."""
+class PageWriter(Writer[PageBody]):
+    """The page gets a line of JSON for each chunk."""
 
     media_type = "application/x-ndjson"
 
-    def __init__(self, server: ServerState, prepared: PreparedRequest) -> None:
-        super().__init__(server.model)
-        self._is_shortened = prepared.is_shortened
-
     def whole(self, answer: Answer) -> object:
-        return _pieces(Chunk(answer.pieces)) | self._ending(answer)
+        return {"pieces": _records(answer.pieces), **self._ending(answer)}
 
-    def part(self, part: Chunk) -> Iterator[str]:
-        yield json_line(_pieces(part) | {"figures": figures_of(part.so_far)})
+    def chunk(self, chunk: Chunk) -> Iterator[str]:
+        yield json_line({"pieces": _records(chunk.pieces), "figures": figures_of(chunk.so_far)})
 
     def closing(self, answer: Answer) -> Iterator[str]:
         yield json_line(self._ending(answer))
 
-    def failure(self, error: Exception) -> Iterator[str]:
-        yield json_line(describe(error, "openai")[1])
+    def failure(self, error: ApiError) -> str:
+        return json_line(error.body("openai"))
 
-    def keep_alive(self) -> Iterator[str]:
-        yield json_line({})
+    def keep_alive(self) -> str:
+        return json_line({})
 
     def _ending(self, answer: Answer) -> dict[str, object]:
         figures, limit = figures_of(answer.statistics), answer.finished.limit
-        return {"done": True, "figures": figures, "limit": limit, "shortened": self._is_shortened}
+        is_shortened = self.prepared.is_shortened
+        return {"done": True, "figures": figures, "limit": limit, "shortened": is_shortened}
 
 
-def _pieces(part: Chunk) -> dict[str, object]:
-    said = (piece for piece in part.pieces if piece.text)
-    return {
-        "pieces": [
-            {"text": it.text, "drafter": it.drafter, "reasoning": it.reasoning} for it in said
-        ]
-    }
+def _records(pieces: Iterable[Piece]) -> list[dict[str, object]]:
+    said = (piece for piece in pieces if piece.text)
+    return [{"text": it.text, "drafter": it.drafter, "reasoning": it.reasoning} for it in said]

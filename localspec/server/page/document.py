@@ -16,9 +16,7 @@ def page_response(status: int = 200) -> Response:
         "referrer-policy": "same-origin",
         "cache-control": "no-cache",
     }
-    return HTMLResponse(
-        document, status, headers | ({"www-authenticate": "Bearer"} if status == 401 else {})
-    )
+    return HTMLResponse(document, status, headers)
 
 
 @functools.cache

@@ -17,12 +17,11 @@ from localspec.server.failures import ApiError, disconnected
 
 MAX_BODY_BYTES, MAX_BODY_BYTES_WITH_IMAGES = 8 * MIB, 32 * MIB
 _BODY_SECONDS, _FLUSH_SECONDS = 60.0, 600.0
+_HEADERS_BY_STATUS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}
 T = TypeVar("T")
 
 
 class Exchange:
-    """Use as a context manager."""
-
     def __init__(self, request: Request, send: Send) -> None:
         self.request, self._send = request, send
         self.has_responded, self.model, self.body_bytes = False, "", 0
@@ -33,10 +32,7 @@ class Exchange:
         self._unsent, self._sent_at = deque[Message](), 0.0
         self._sender: asyncio.Task[None] | None = None
 
-    def __enter__(self) -> "Exchange":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._watcher:
             self._watcher.cancel()
         self._watcher = None
@@ -75,6 +71,7 @@ class Exchange:
 
     async def respond(self, response: Response) -> None:
         self.has_responded = True
+        response.headers.update(_HEADERS_BY_STATUS.get(response.status_code, {}))
         await response(self.request.scope, self.request.receive, self._send)
 
     def begin_stream(self, media_type: str) -> None:
@@ -88,7 +85,7 @@ class Exchange:
         self._post({"type": "http.response.start", "status": 200, "headers": raw})
 
     def write(self, text: str, *, more: bool = True) -> None:
-        """It never waits, so a client that stops reading holds no model."""
+        """Writing never waits, so a client that stops reading holds no model."""
         self._post({"type": "http.response.body", "body": text.encode(), "more_body": more})
 
     @property

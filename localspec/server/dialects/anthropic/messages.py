@@ -8,10 +8,8 @@ from msgspec import Meta, Struct, field
 
 from localspec.messages.conversation import Message, Role, ToolCall
 from localspec.pipeline.efforts import EFFORT, LEVELS
-from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
 from localspec.pipeline.tools.tool import Tool
-from localspec.server.dialects.anthropic.writer import MessageWriter
 from localspec.server.dialects.content import call_of, message_of, text_of
 from localspec.server.dialects.options import ReplyBody, ServerState
 from localspec.server.dialects.parsing import (
@@ -24,7 +22,6 @@ from localspec.server.dialects.parsing import (
     reasoning_level,
     tool_fields,
 )
-from localspec.server.dialects.writer import Writer
 
 # Claude Code leads its system prompt with this line. It changes, and would spoil the cached prefix.
 _BILLING_STAMP = "x-anthropic-billing-header:"
@@ -104,9 +101,6 @@ class MessageBody(ReplyBody, kw_only=True):
             **self.common(),
         )
 
-    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
-        return MessageWriter(server.model, len(prepared.prompt), self.stop_sequences)
-
     def settings(self) -> Json:
         stop = read_stops(self.stop_sequences, "stop_sequences")
         return {"max_tokens": self.max_tokens, "stop": stop, "reasoning": self._reasoning()}
@@ -138,7 +132,7 @@ def _messages(role: Role, content: object, place: str) -> Iterator[Message]:
             case {"type": "tool_result"}:
                 result = convert(block, _ToolResult, f"{place}[{index}]")
                 told = message_of("tool", result.content, call_id=result.tool_use_id or "")
-                yield replace(told, content="Error: " * bool(result.is_error) + told.content)
+                yield replace(told, content=f"Error: {told.content}") if result.is_error else told
             case _:
                 said.append(block)
     if said or thoughts or calls or not blocks:

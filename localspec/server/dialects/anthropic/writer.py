@@ -1,19 +1,19 @@
 """The replies of /v1/messages: blocks of thinking, text and tool use."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from localspec.server.dialects.anthropic.messages import MessageBody
 from localspec.server.dialects.parsing import Json
 from localspec.server.dialects.writer import Answer, Chunk, Writer, event, new_id
-from localspec.server.failures import describe
+from localspec.server.failures import ApiError
 
 
-class MessageWriter(Writer):
+class MessageWriter(Writer[MessageBody]):
     id_prefix = "msg_"
 
-    def __init__(self, model: str, prompt_tokens: int, stops: Sequence[str]) -> None:
-        super().__init__(model)
-        self._prompt_tokens, self._stops = prompt_tokens, stops
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._index, self._open = -1, ""  # the latest block, and its type unless it has ended
 
     def whole(self, answer: Answer) -> Json:
@@ -23,11 +23,11 @@ class MessageWriter(Writer):
         return self._message(blocks) | self._ending(answer) | _figures(answer)
 
     def opening(self) -> Iterator[str]:
-        usage = {"input_tokens": self._prompt_tokens, "output_tokens": 0}
+        usage = {"input_tokens": len(self.prepared.prompt), "output_tokens": 0}
         yield _event("message_start", message=self._message([]) | {"usage": usage})
 
-    def part(self, part: Chunk) -> Iterator[str]:
-        for text, _, is_reasoning, call in part.runs:
+    def chunk(self, chunk: Chunk) -> Iterator[str]:
+        for text, _, is_reasoning, call in chunk.runs:
             kind = "tool_use" if call else "thinking" if is_reasoning else "text"
             if call and call.state != "open":
                 yield from self._end_block()
@@ -42,11 +42,11 @@ class MessageWriter(Writer):
         yield _event("message_delta", delta=self._ending(answer), **_figures(answer))
         yield _event("message_stop")
 
-    def failure(self, error: Exception) -> Iterator[str]:
-        yield event(describe(error, "anthropic")[1], named=True)
+    def failure(self, error: ApiError) -> str:
+        return event(error.body("anthropic"), named=True)
 
-    def keep_alive(self) -> Iterator[str]:
-        yield _event("ping")
+    def keep_alive(self) -> str:
+        return _event("ping")
 
     def _begin_block(self, block: Json) -> Iterator[str]:
         yield from self._end_block()
@@ -64,14 +64,14 @@ class MessageWriter(Writer):
         return _event("content_block_delta", index=self._index, delta=delta)
 
     def _message(self, blocks: list[Json]) -> Json:
-        head = {"id": self._id, "type": "message", "role": "assistant", "model": self._model}
+        head = {"id": self._id, "type": "message", "role": "assistant", "model": self.server.model}
         return {**head, "content": blocks, "stop_reason": None, "stop_sequence": None}
 
     def _ending(self, answer: Answer) -> Json:
         if answer.is_cut_off or answer.calls:
             reason = "max_tokens" if answer.is_cut_off else "tool_use"
             return {"stop_reason": reason, "stop_sequence": None}
-        stop = answer.finished.stop if answer.finished.stop in self._stops else None
+        stop = answer.finished.stop if answer.finished.stop in self.body.stop_sequences else None
         return {"stop_reason": "stop_sequence" if stop else "end_turn", "stop_sequence": stop}
 
 

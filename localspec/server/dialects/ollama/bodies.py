@@ -1,17 +1,18 @@
-"""Ollama's /api/chat, /api/generate and /api/show."""
+"""Ollama's /api/chat, /api/generate, /api/show, and /api/embed with its forerunner."""
 
+import math
+import re
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import field
 
+from localspec.llm.embedding import EmbeddingModel, Texts, Vector
 from localspec.messages.conversation import Message
 from localspec.pipeline.infill import Infill
-from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
-from localspec.runtime.batches.image_tokens import is_text
 from localspec.server.dialects.content import message_of
-from localspec.server.dialects.ollama.keep_alive import seconds_to_keep
-from localspec.server.dialects.ollama.writer import ChatWriter, GenerateWriter, line_head
+from localspec.server.dialects.embeddings import EmbeddingBody
 from localspec.server.dialects.openai.common import read_tools
 from localspec.server.dialects.openai.messages import ChatMessage
 from localspec.server.dialects.options import Body, ReplyBody, ServerState
@@ -23,7 +24,7 @@ from localspec.server.dialects.parsing import (
     read_stops,
     reasoning_level,
 )
-from localspec.server.dialects.writer import Writer
+from localspec.server.failures import invalid
 
 # These are about loading, which the planner sees to, or belong to a sampler that is off.
 _PASSED_OVER = {
@@ -31,6 +32,8 @@ _PASSED_OVER = {
     *("use_mmap", "use_mlock", "penalize_newline", "mirostat_tau", "mirostat_eta", "shift"),
     "num_ctx",
 }
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "": 1}
+_NUMBER, _UNIT = r"[0-9]{1,20}(?:\.[0-9]{1,20})?", "|".join(filter(None, _UNITS))
 
 
 class ShowBody(Body, kw_only=True):
@@ -59,14 +62,6 @@ class OllamaBody(ReplyBody, kw_only=True):
     @property
     def keep_seconds(self) -> float | None:
         return seconds_to_keep(self.keep_alive)
-
-    @property
-    def is_empty(self) -> bool:
-        """Such a request only loads its model, or unloads it."""
-        raise NotImplementedError
-
-    def without_reply(self, model: str, reason: str) -> Json:
-        raise NotImplementedError
 
     def settings(self) -> Json:
         if isinstance(self.think, bool):
@@ -108,19 +103,12 @@ class OllamaChatBody(OllamaBody, kw_only=True):
     def is_empty(self) -> bool:
         return not self.messages
 
-    def without_reply(self, model: str, reason: str) -> Json:
-        message = {"role": "assistant", "content": ""}
-        return line_head(model) | {"message": message, "done": True, "done_reason": reason}
-
     def to_request(self, server: ServerState) -> ChatRequest:
         return ChatRequest(
             messages=[each.read() for each in self.messages],
             **read_tools(self.tools, "auto", True, server.notice),
             **self.common(),
         )
-
-    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
-        return ChatWriter(server)
 
 
 class OllamaGenerateBody(OllamaBody, kw_only=True):
@@ -135,9 +123,6 @@ class OllamaGenerateBody(OllamaBody, kw_only=True):
     def is_empty(self) -> bool:
         return not (self.prompt or self.suffix or self.images)
 
-    def without_reply(self, model: str, reason: str) -> Json:
-        return line_head(model) | {"response": "", "done": True, "done_reason": reason}
-
     def to_request(self, server: ServerState) -> ChatRequest:
         if self.suffix and not self.images:
             return ChatRequest(
@@ -145,14 +130,50 @@ class OllamaGenerateBody(OllamaBody, kw_only=True):
             )
         if self.raw and not self.images:
             return ChatRequest(prompt=self.prompt, **self.common())
-        messages = [Message("system", self.system)] * bool(self.system)
+        messages = [Message("system", self.system)] if self.system else []
         messages.append(message_of("user", [*_images(self.images), self.prompt]))
         return ChatRequest(messages=messages, earlier_tokens=self.context, **self.common())
 
-    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
-        return GenerateWriter(
-            server, None if self.raw or self.suffix else [*filter(is_text, prepared.prompt)]
-        )
+
+class OllamaEmbedBody(EmbeddingBody, kw_only=True):
+    input: str | list[object] = ""
+    truncate: bool = True
+    keep_alive: float | str | None = None
+    options: object = None
+
+    @property
+    def keep_seconds(self) -> float | None:
+        return seconds_to_keep(self.keep_alive)
+
+    def texts(self, model: EmbeddingModel) -> Texts:
+        """Without any input, the model is only loaded."""
+        return super().texts(model) if self.input else []
+
+    def answer(self, model: str, vectors: Sequence[Vector], tokens: int) -> Json:
+        embeddings = [*map(self._written, vectors)]
+        return {"model": model, "embeddings": embeddings, "prompt_eval_count": tokens}
+
+
+class OllamaEmbeddingsBody(OllamaEmbedBody, kw_only=True):
+    @classmethod
+    def flattened(cls, given: Json) -> Json:
+        return {"input" if name == "prompt" else name: value for name, value in given.items()}
+
+    def answer(self, model: str, vectors: Sequence[Vector], tokens: int) -> Json:
+        return {"embedding": self._written(vectors[0]) if vectors else []}
+
+
+def seconds_to_keep(keep_alive: float | str | None) -> float | None:
+    """Read a number of seconds, or a duration such as "1h30m". A negative one means for ever."""
+    if keep_alive is None or keep_alive == "":
+        return None
+    if isinstance(keep_alive, str):
+        if not re.fullmatch(rf"-?({_NUMBER}|({_NUMBER}({_UNIT})){{1,8}})", keep_alive):
+            raise invalid('`keep_alive` is neither seconds nor a time such as "5m".', "keep_alive")
+        terms = re.findall(rf"({_NUMBER})({_UNIT}|)", keep_alive)
+        sign = -1 if keep_alive.startswith("-") else 1
+        keep_alive = sign * sum(float(number) * _UNITS[unit] for number, unit in terms)
+    return math.inf if keep_alive < 0 else keep_alive
 
 
 def _images(images: list[object] | None) -> list[Json]:

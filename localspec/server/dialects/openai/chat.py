@@ -1,25 +1,19 @@
 """OpenAI's /v1/chat/completions."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from msgspec import Meta, field
 
 from localspec.engine.events import Logprob, Piece
-from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
-from localspec.server.dialects.openai.common import (
-    Mode,
-    custom_input,
-    custom_names,
-    read_tools,
-)
+from localspec.server.dialects.openai.common import Mode, custom_input, custom_names, read_tools
 from localspec.server.dialects.openai.completions import CompletionOptions, CompletionWriter
 from localspec.server.dialects.openai.messages import ChatMessage
 from localspec.server.dialects.options import ServerState
 from localspec.server.dialects.parsing import Effort, Json, Likeliest, reasoning_level
-from localspec.server.dialects.writer import Answer, Chunk, Writer, event, logprob_records, new_id
+from localspec.server.dialects.writer import Answer, Chunk, event, logprob_records, new_id
 
 
 class ChatBody(CompletionOptions, kw_only=True):
@@ -42,9 +36,6 @@ class ChatBody(CompletionOptions, kw_only=True):
             **self.common(),
         )
 
-    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
-        return _ChatWriter(server, self, custom_names(self.tools))
-
 
 @dataclass
 class _Calls:
@@ -54,24 +45,25 @@ class _Calls:
     arguments: str = ""
 
 
-class _ChatWriter(CompletionWriter):
+class ChatWriter(CompletionWriter):
     id_prefix, objects = "chatcmpl-", ("chat.completion", "chat.completion.chunk")
+    empty_delta: ClassVar[Json] = {"delta": {}}
+    body: ChatBody
 
-    def __init__(
-        self, server: ServerState, options: CompletionOptions, custom: Collection[str]
-    ) -> None:
-        super().__init__(server, options)
-        self._custom, self._calls = custom, [_Calls() for _ in range(options.choices)]
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._custom = custom_names(self.body.tools)
+        self._calls = [_Calls() for _ in range(self.body.choices)]
 
     def opening(self) -> Iterator[str]:
         delta = {"delta": {"role": "assistant", "content": ""}}
         return (event(self._record(self._choice(at, delta))) for at in range(len(self._calls)))
 
-    def _deltas(self, part: Chunk) -> Iterator[Json]:
-        for piece in part.runs:
+    def _deltas(self, chunk: Chunk) -> Iterator[Json]:
+        for piece in chunk.runs:
             if not piece.call:
                 yield {"delta": {"reasoning_content" if piece.reasoning else "content": piece.text}}
-            elif call := self._call_delta(piece, self._calls[part.choice]):
+            elif call := self._call_delta(piece, self._calls[chunk.choice]):
                 yield {"delta": {"tool_calls": [call]}}
 
     def _call_delta(self, piece: Piece, calls: _Calls) -> Json | None:
@@ -98,11 +90,8 @@ class _ChatWriter(CompletionWriter):
             message["tool_calls"] = [self._call_record(*call) for call in answer.calls]
         return {"message": message}
 
-    def _nothing(self) -> Json:
-        return {"delta": {}}
-
     def _logprobs(self, index: int, logprobs: Sequence[Logprob]) -> Json:
-        return {"content": logprob_records(logprobs, self._vocabulary), "refusal": None}
+        return {"content": logprob_records(logprobs, self.server.vocabulary), "refusal": None}
 
     def _call_record(self, name: str, arguments: str) -> Json:
         kind, fields = "function", {"arguments": arguments}

@@ -7,7 +7,6 @@ from msgspec import Struct, field
 
 from localspec.engine.events import Logprob
 from localspec.pipeline.infill import Infill
-from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
 from localspec.server.dialects.content import text_of
 from localspec.server.dialects.openai.common import read_format
@@ -87,18 +86,15 @@ class CompletionBody(CompletionOptions, kw_only=True):
             case [list(tokens)] | tokens:
                 return ChatRequest(prompt=convert(tokens, list[int], "prompt"), **fields)
 
-    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
-        return CompletionWriter(server, self)
 
-
-class CompletionWriter(Writer):
+class CompletionWriter(Writer[CompletionOptions]):
     id_prefix = "cmpl-"
     objects: ClassVar = ("text_completion", "text_completion")  # (whole, streamed)
+    empty_delta: ClassVar[Json] = {"text": ""}
 
-    def __init__(self, server: ServerState, options: CompletionOptions) -> None:
-        super().__init__(server.model)
-        self._vocabulary, self._options = server.vocabulary, options
-        self._offsets = [0] * options.choices  # in the text of each
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._offsets = [0] * self.body.choices  # in the text of each
 
     def whole(self, answer: Answer) -> Json:
         choices = [
@@ -107,37 +103,36 @@ class CompletionWriter(Writer):
         ]
         return self._record(*choices) | {"object": self.objects[0]} | _figures(answer)
 
-    def part(self, part: Chunk) -> Iterator[str]:
-        deltas = list(self._deltas(part)) or [self._nothing()] * bool(part.logprobs)
+    def chunk(self, chunk: Chunk) -> Iterator[str]:
+        deltas = list(self._deltas(chunk))
+        if chunk.logprobs and not deltas:
+            deltas = [self.empty_delta]
         for number, delta in enumerate(deltas, 1):
-            logprobs = part.logprobs if number == len(deltas) else ()
-            yield event(self._record(self._choice(part.choice, delta, logprobs)))
+            logprobs = chunk.logprobs if number == len(deltas) else ()
+            yield event(self._record(self._choice(chunk.choice, delta, logprobs)))
 
-    def keep_alive(self) -> Iterator[str]:
-        yield event(self._record(self._choice(0, self._nothing())))
+    def keep_alive(self) -> str:
+        return event(self._record(self._choice(0, self.empty_delta)))
 
     def closing(self, answer: Answer) -> Iterator[str]:
         records = [
-            self._record(self._last_choice(index, self._nothing(), each))
+            self._record(self._last_choice(index, self.empty_delta, each))
             for index, each in enumerate(answer.choices)
         ]
-        if self._options.stream_options.include_usage:
+        if self.body.stream_options.include_usage:
             records.append(self._record())
         records[-1] |= _figures(answer)
         yield from map(event, records)
         yield "data: [DONE]\n\n"
 
-    def _deltas(self, part: Chunk) -> Iterator[Json]:
-        return ({"text": piece.text} for piece in part.runs)
+    def _deltas(self, chunk: Chunk) -> Iterator[Json]:
+        return ({"text": piece.text} for piece in chunk.runs)
 
     def _said(self, answer: Answer) -> Json:
         return {"text": answer.text}
 
-    def _nothing(self) -> Json:
-        return {"text": ""}
-
     def _logprobs(self, index: int, logprobs: Sequence[Logprob]) -> Json:
-        spelling, offsets = self._vocabulary.spelling, []
+        spelling, offsets = self.server.vocabulary.spelling, []
         for each in logprobs:
             offsets.append(self._offsets[index])
             self._offsets[index] += len(spelling(each.token))
@@ -158,8 +153,8 @@ class CompletionWriter(Writer):
     def _last_choice(
         self, index: int, fields: Json, answer: Answer, logprobs: Sequence[Logprob] = ()
     ) -> Json:
-        if self._options.return_tokens:
-            fields["tokens"] = answer.finished.tokens
+        if self.body.return_tokens:
+            fields = fields | {"tokens": answer.finished.tokens}
         reason = "length" if answer.is_cut_off else "tool_calls" if answer.calls else "stop"
         return self._choice(index, fields, logprobs) | {"finish_reason": reason}
 
@@ -168,7 +163,7 @@ class CompletionWriter(Writer):
             "id": self._id,
             "object": self.objects[1],
             "created": self._created,
-            "model": self._model,
+            "model": self.server.model,
             "choices": choices,
         }
 

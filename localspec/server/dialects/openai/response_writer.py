@@ -1,37 +1,42 @@
 """The replies of /v1/responses: a list of items, each announced, filled and then repeated."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Iterator
 from itertools import count
 
 from localspec.engine.events import CallPart, Piece
-from localspec.server.dialects.openai.common import custom_input
-from localspec.server.dialects.options import ServerState
+from localspec.server.dialects.openai.common import custom_input, custom_names
+from localspec.server.dialects.openai.responses import ResponseBody
 from localspec.server.dialects.parsing import Json
 from localspec.server.dialects.writer import Answer, Chunk, Writer, event, logprob_records, new_id
-from localspec.server.failures import as_api_error
+from localspec.server.failures import ApiError
 
-# By the type of a call: the field that grows, and the name of its events.
+_ECHOED = (
+    "tools",
+    "tool_choice",
+    "parallel_tool_calls",
+    "instructions",
+    "max_output_tokens",
+    "store",
+)
+# By the type of a call: the field that grows, the name of its events, and the start of its id.
 _CALLS = {
-    "function_call": ("arguments", "function_call_arguments"),
-    "custom_tool_call": ("input", "custom_tool_call_input"),
+    "function_call": ("arguments", "function_call_arguments", "fc_"),
+    "custom_tool_call": ("input", "custom_tool_call_input", "ctc_"),
 }
 
 
-class ResponseWriter(Writer):
+class ResponseWriter(Writer[ResponseBody]):
     id_prefix = "resp_"
 
-    def __init__(
-        self,
-        server: ServerState,
-        echoed: Json,
-        namespaced: Mapping[str, Json],
-        custom: Collection[str],
-        keep: Callable[..., None] | None,
-    ) -> None:
-        super().__init__(server.model)
-        self._vocabulary, self._echoed, self._keep = server.vocabulary, echoed, keep
-        self._namespaced, self._custom, self._numbers = namespaced, custom, count()
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        tools = list(self.body.flat_tools())
+        self._namespaced = {
+            tool["name"]: {"namespace": group, "name": name} for group, name, tool in tools if group
+        }
+        self._custom, self._numbers = custom_names([tool for _, _, tool in tools]), count()
+        self._given = list(self.body.items(self.server)) if self.body.store else []
         self._items: list[Json] = []
         self._part: Json | None = None  # of the item of text that is open
         self._arguments = ""  # of the call that is open
@@ -41,20 +46,20 @@ class ResponseWriter(Writer):
         pieces = [Piece(answer.reasoning, reasoning=True), Piece(answer.text)]
         for name, arguments in answer.calls:
             pieces += Piece(arguments, call=CallPart(name)), Piece("", call=CallPart(name, "whole"))
-        deque(self.part(Chunk(pieces, logprobs=answer.logprobs)), 0)
+        deque(self.chunk(Chunk(pieces, logprobs=answer.logprobs)), 0)
         deque(self._end_text(is_cut_off=answer.is_cut_off), 0)
         return self._finished(answer)
 
     def opening(self) -> Iterator[str]:
         yield self._event("created", response=self._response("in_progress"))
-        yield from self.keep_alive()
+        yield self.keep_alive()
 
-    def keep_alive(self) -> Iterator[str]:
-        yield self._event("in_progress", response=self._response("in_progress"))
+    def keep_alive(self) -> str:
+        return self._event("in_progress", response=self._response("in_progress"))
 
-    def part(self, part: Chunk) -> Iterator[str]:
-        self._logprobs += logprob_records(part.logprobs, self._vocabulary)
-        for piece in part.runs:
+    def chunk(self, chunk: Chunk) -> Iterator[str]:
+        self._logprobs += logprob_records(chunk.logprobs, self.server.vocabulary)
+        for piece in chunk.runs:
             if not piece.call:
                 yield from self._text(piece)
             elif piece.call.state == "open":
@@ -67,9 +72,9 @@ class ResponseWriter(Writer):
         response = self._finished(answer)
         yield self._event(response["status"], response=response)
 
-    def failure(self, error: Exception) -> Iterator[str]:
-        details = {"code": "server_error", "message": as_api_error(error).message}
-        yield self._event("failed", response=self._response("failed") | {"error": details})
+    def failure(self, error: ApiError) -> str:
+        details = {"code": "server_error", "message": error.message}
+        return self._event("failed", response=self._response("failed") | {"error": details})
 
     def _text(self, piece: Piece) -> Iterator[str]:
         kind, logprobs = "reasoning_text" if piece.reasoning else "output_text", []
@@ -103,13 +108,10 @@ class ResponseWriter(Writer):
 
     def _call(self, tool: str, text: str) -> Iterator[str]:
         kind = "custom_tool_call" if tool in self._custom else "function_call"
-        key, events = _CALLS[kind]
+        key, events, id_prefix = _CALLS[kind]
         if not self._arguments:
             yield from self._end_text()
-            ids = {
-                "id": new_id("ctc_" if tool in self._custom else "fc_"),
-                "call_id": new_id("call_"),
-            }
+            ids = {"id": new_id(id_prefix), "call_id": new_id("call_")}
             names = self._namespaced.get(tool, {"name": tool})
             yield self._begin_item({"type": kind, **ids, **names, key: ""})
         self._arguments += text
@@ -122,7 +124,7 @@ class ResponseWriter(Writer):
     def _end_call(self, *, is_whole: bool) -> Iterator[str]:
         """Clients run a call when its item is done, so that is never said of one that broke off."""
         item, self._arguments = self._items[-1], ""
-        key, events = _CALLS[item["type"]]
+        key, events, _ = _CALLS[item["type"]]
         item["status"] = "incomplete"
         if is_whole:
             yield self._about_item(f"{events}.done", name=item["name"], **{key: item[key]})
@@ -148,20 +150,23 @@ class ResponseWriter(Writer):
         return event(head | fields, named=True)
 
     def _response(self, status: str) -> Json:
-        return self._echoed | {
+        return {
+            **{name: getattr(self.body, name) for name in _ECHOED},
+            "previous_response_id": self.body.previous_response_id or None,
             "id": self._id,
             "object": "response",
             "created_at": self._created,
-            "model": self._model,
+            "model": self.server.model,
             "status": status,
             "output": self._items,
             "error": None,
         }
 
     def _finished(self, answer: Answer) -> Json:
-        """It is stored before the client hears of its end."""
-        if self._keep:
-            self._keep(self._id, output=self._items)
+        """The response is stored before the client hears of its end."""
+        if self.body.store:
+            previous = self.body.previous_response_id
+            self.server.store.add(self._id, previous, self._given, self._items)
         figures, is_cut_off = answer.statistics, answer.is_cut_off
         cached = {"cached_tokens": figures.cached_tokens, "cache_write_tokens": 0}
         return self._response("incomplete" if is_cut_off else "completed") | {

@@ -1,25 +1,21 @@
 """/v1/responses: a history as a list of items, some of which may be stored here."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Literal
 
 from msgspec import Struct, field
 
 from localspec.messages.conversation import Message
-from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
 from localspec.server.dialects.content import call_of, message_of, text_of
 from localspec.server.dialects.openai.common import (
     Mode,
     Speaker,
     custom_call,
-    custom_names,
     read_format,
     read_tools,
     role_of,
 )
-from localspec.server.dialects.openai.response_writer import ResponseWriter
 from localspec.server.dialects.options import ReplyBody, ServerState
 from localspec.server.dialects.parsing import (
     Count,
@@ -29,18 +25,9 @@ from localspec.server.dialects.parsing import (
     convert,
     reasoning_level,
 )
-from localspec.server.dialects.writer import Writer
 from localspec.server.failures import invalid, unsupported
 from localspec.server.observer import shown
 
-_ECHOED = (
-    "tools",
-    "tool_choice",
-    "parallel_tool_calls",
-    "instructions",
-    "max_output_tokens",
-    "store",
-)
 _FORGOTTEN = {"role": "assistant", "content": "(An earlier reply is no longer stored.)"}
 
 
@@ -93,12 +80,12 @@ class ResponseBody(ReplyBody, kw_only=True):
     def to_request(self, server: ServerState) -> ChatRequest:
         if self.prompt is not None:
             raise unsupported("prompt", "Send its text as `instructions`.")
-        messages = [Message("system", self.instructions)] * bool(self.instructions)
+        messages = [Message("system", self.instructions)] if self.instructions else []
         messages += (_message(item, "") for item in server.store.history(self.previous_response_id))
-        messages += (_message(item, f"input[{at}]") for at, item in enumerate(self._items(server)))
+        messages += (_message(item, f"input[{at}]") for at, item in enumerate(self.items(server)))
         if not messages:
             raise invalid("`input` is empty.", "input")
-        tools = [tool for _, _, tool in self._flat_tools()]
+        tools = [tool for _, _, tool in self.flat_tools()]
         has_logprobs = self.top_logprobs or "message.output_text.logprobs" in self.include
         return ChatRequest(
             messages=messages,
@@ -109,21 +96,7 @@ class ResponseBody(ReplyBody, kw_only=True):
             **self.common(),
         )
 
-    def writer(self, server: ServerState, prepared: PreparedRequest) -> Writer:
-        tools, previous = list(self._flat_tools()), self.previous_response_id
-        echoed = {name: getattr(self, name) for name in _ECHOED}
-        keep = None
-        if self.store:
-            keep = partial(server.store.add, previous=previous, given=list(self._items(server)))
-        return ResponseWriter(
-            server,
-            echoed | {"previous_response_id": previous or None},
-            {it["name"]: {"namespace": group, "name": name} for group, name, it in tools if group},
-            custom_names([tool for _, _, tool in tools]),
-            keep,
-        )
-
-    def _items(self, server: ServerState) -> Iterator[Json]:
+    def items(self, server: ServerState) -> Iterator[Json]:
         """Put the stored items in place of their ids."""
         if isinstance(self.input, str):
             yield {"role": "user", "content": self.input}
@@ -139,7 +112,8 @@ class ResponseBody(ReplyBody, kw_only=True):
                 )
                 yield {"type": "reasoning"} if str(item.get("id"))[:3] == "rs_" else _FORGOTTEN
 
-    def _flat_tools(self) -> Iterator[tuple[str | None, object, Json]]:
+    def flat_tools(self) -> Iterator[tuple[str | None, object, Json]]:
+        """Yield each tool with its namespace, if it has one, and its own name there."""
         for index, tool in enumerate(self.tools):
             if tool.get("type") != "namespace":
                 yield None, None, tool
