@@ -63,7 +63,8 @@ _LARGE_TEXT = 2**18  # bytes
 class Handlers:
     def __init__(self, pool: ModelPool, registry: ModelRegistry, observer: Observer) -> None:
         self.pool, self._registry, self._notice = pool, registry, observer.notice
-        self.metrics, self.activity, self._store = Metrics(), Activity(), ResponseStore()
+        self.metrics, self.activity = Metrics(), Activity(registry.default_name)
+        self._store = ResponseStore()
         self._senders, self._large_text = Senders(self._notice), asyncio.Lock()
         self._listing = listing = Listing(pool, registry)
         self.posts: dict[str, Callable[[Exchange], Awaitable[object]]] = {
@@ -100,7 +101,7 @@ class Handlers:
         return page_response()
 
     async def _requests(self, _: Request) -> Response:
-        return json_response({"requests": self.activity.records(self._registry.default_name)})
+        return json_response({"requests": self.activity.records()})
 
     async def _health(self, _: Request) -> Response:
         slots, busy, waiting, _cached = self.pool.load
@@ -110,63 +111,61 @@ class Handlers:
         return Response(self.metrics.text(self.pool.load), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def _show(self, exchange: Exchange) -> object:
-        _, served = await self._read(exchange, ShowBody, embeds=None)
-        return self._listing.show(served)
+        _, model = await self._read(exchange, ShowBody, embeds=None)
+        return self._listing.show(model)
 
     async def _reply(
         self, kind: type[ReplyBody], writer_kind: type[Writer[Any]], exchange: Exchange
     ) -> object:
-        body, served = await self._read(exchange, kind, embeds=False)
+        body, model = await self._read(exchange, kind, embeds=False)
         if body.is_empty:
-            return await self._load_or_unload(exchange, body, served)
-        async with self._leased(exchange, served, body) as llm:
-            server = self._state(body, served, llm)
+            return await self._load_or_unload(exchange, body, model)
+        async with self._leased(exchange, model, body) as llm:
+            server = self._state(body, model, llm)
             writer = await asyncio.to_thread(
                 lambda: writer_kind(body, server, llm.processor.prepare(body.to_request(server)))
             )
             if writer.prepared.is_shortened:
-                self._notice(
-                    f"A prompt was shortened to the context of {served.name}. Raise --ctx."
-                )
+                self._notice(f"A prompt was shortened to the context of {model.name}. Raise --ctx.")
             with ReplyStream(llm, writer.prepared, body.choices, exchange) as replies:
                 if body.stream:
                     await replies.stream(writer, lambda: self.pool.load.waiting > 0)
                     return None
                 return writer.whole(await replies.whole())
 
-    def _state(self, body: ReplyBody, served: ServedModel, llm: LLM) -> ServerState:
+    def _state(self, body: ReplyBody, model: ServedModel, llm: LLM) -> ServerState:
         store = StoredResponses(self._store, body.cache_salt)
-        return ServerState(served.name, llm.vocabulary, self._notice, store)
+        return ServerState(model.name, llm.vocabulary, self._notice, store)
 
-    async def _load_or_unload(self, exchange: Exchange, body: Body, served: ServedModel) -> object:
+    async def _load_or_unload(self, exchange: Exchange, body: Body, model: ServedModel) -> object:
         if body.keep_seconds == 0:
-            self.pool.keep(served, 0)
-            return without_reply(body, served.name, "unload")
-        async with self._leased(exchange, served, body):
-            return without_reply(body, served.name, "load")
+            self.pool.keep(model, 0)
+            return without_reply(body, model.name, "unload")
+        async with self._leased(exchange, model, body):
+            return without_reply(body, model.name, "load")
 
     async def _count(self, exchange: Exchange) -> object:
-        body, served = await self._read(exchange, MessageBody, embeds=False)
-        async with self._leased(exchange, served, body) as llm:
-            server = self._state(body, served, llm)
+        body, model = await self._read(exchange, MessageBody, embeds=False)
+        async with self._leased(exchange, model, body) as llm:
+            server = self._state(body, model, llm)
             prompt = await asyncio.to_thread(lambda: llm.processor.prompt(body.to_request(server)))
         return {"input_tokens": len(prompt.tokens)}
 
     async def _convert(
         self, kind: type[TokenizeBody | DetokenizeBody], exchange: Exchange
     ) -> object:
-        body, served = await self._read(exchange, kind, embeds=None)
+        body, model = await self._read(exchange, kind, embeds=None)
         # Several large texts at once would take every thread, and the GIL most of the time.
         turn = self._large_text if exchange.body_bytes > _LARGE_TEXT else nullcontext()
-        async with turn, self._leased(exchange, served, body) as worker:
+        async with turn, self._leased(exchange, model, body) as worker:
             return await _of_numbers(partial(body.answer, worker.vocabulary))
 
     async def _embed(self, kind: type[EmbeddingBody], exchange: Exchange) -> object:
-        body, served = await self._read(exchange, kind, embeds=True)
-        async with self._leased(exchange, served, body) as worker:
+        body, model = await self._read(exchange, kind, embeds=True)
+        async with self._leased(exchange, model, body) as worker:
             texts = await asyncio.to_thread(body.texts, worker)
             vectors = await _vectors(worker, texts, exchange) if texts else []
-        return await _of_numbers(partial(body.answer, served.name, vectors, sum(map(len, texts))))
+        return await _of_numbers(partial(body.answer, model.name, vectors, sum(map(len, texts))))
 
     async def _read(
         self, exchange: Exchange, kind: type[B], *, embeds: bool | None
@@ -179,15 +178,15 @@ class Handlers:
             return body, self._registry.find(body.model, embeds=None if body.is_empty else embeds)
 
         most = MAX_BODY_BYTES_WITH_IMAGES if self.pool.loader.expects_images else MAX_BODY_BYTES
-        body, served = await asyncio.to_thread(read, await exchange.body(most))
-        exchange.model = "" if served == self.pool.loader.default else served.name
-        return body, served
+        body, model = await asyncio.to_thread(read, await exchange.body(most))
+        exchange.model = "" if model == self.pool.loader.default else model.name
+        return body, model
 
     @asynccontextmanager
     async def _leased(
-        self, exchange: Exchange, served: ServedModel, body: Body
+        self, exchange: Exchange, model: ServedModel, body: Body
     ) -> AsyncIterator[Any]:
-        with self.pool.lease(served, body.keep_seconds) as worker:
+        with self.pool.lease(model, body.keep_seconds) as worker:
             if not worker.done():
                 await exchange.unless_left(asyncio.wrap_future(worker))
             yield worker.result()

@@ -21,7 +21,7 @@ class RequestRecord(NamedTuple):
 
 
 class Observer:
-    """This one shows nothing. Any thread may call `served` and `notice`."""
+    """The base class shows nothing. Any thread may call `served` and `notice`."""
 
     def switching(self, message: str) -> None:
         """The engine's thread is about to load or unload a model."""

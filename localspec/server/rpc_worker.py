@@ -66,7 +66,7 @@ def lend_devices(
 
 
 class _Gate:
-    """It relays one client at a time, if that has the key, to llama.cpp's server on loopback.
+    """A gate relays one client at a time, if that has the key, to llama.cpp's server on loopback.
 
     Other users of this machine can reach that server too. Once it has accepted one of them, it is
     stopped before it reads a byte, and another takes its place.

@@ -158,10 +158,10 @@ def test_a_failure_in_mid_stream_reaches_each_client(server, monkeypatch):
 
 def test_quick_steps_share_a_chunk_and_none_is_lost():
     async def chunks():
-        courier = _StepBuffer(queue := asyncio.Queue(), 0)
+        buffer = _StepBuffer(queue := asyncio.Queue(), 0)
         for number, letter in enumerate("abcdefgh", 1):
-            courier.deliver(Step((Piece(letter),), 1, (), (), (), 0.015 * number, None, 0))
-        courier.deliver(Finished("stop", (), (), Statistics(), 0))
+            buffer.deliver(Step((Piece(letter),), 1, (), (), (), 0.015 * number, None, 0))
+        buffer.deliver(Finished("stop", (), (), Statistics(), 0))
         return [(await queue.get())[0] for _ in range(4)]
 
     texts = ["".join(piece.text for piece in each.pieces) for each in asyncio.run(chunks())]

@@ -53,8 +53,8 @@ def wait_until(condition):
 
 def leave_room_for(server, *names):
     """Make the budget what these models take together."""
-    loader, offers = server.pool.loader, {each.name: each for each in server.pool.seconds_left}
-    budget = sum(loader.footprint(offers[name]).total for name in names)
+    loader, models = server.pool.loader, {each.name: each for each in server.pool.seconds_left}
+    budget = sum(loader.footprint(models[name]).total for name in names)
     loader.machine = replace(loader.machine, ram=budget)
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, NoReturn, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -43,22 +43,24 @@ def convert(value: object, kind: type[T], place: str) -> T:
         place = f"{place}{inside.strip('`').partition('$')[2]}".lstrip(".")
         missing = re.fullmatch(r"Object missing required field `(\w+)`", problem)
         param = f"{place}.{missing[1]}".lstrip(".") if missing else place
-        raise invalid(f"{problem}{f' at `{place}`' * bool(place)}.", param or None) from error
+        message = f"{problem} at `{place}`." if place else f"{problem}."
+        raise invalid(message, param or None) from error
     except UnicodeError as error:
         raise invalid("A name or keyword in the request is not valid Unicode.") from error
 
 
 def load_json(data: bytes | str, what: str) -> object:
     try:
-        value = json.loads(data, parse_constant=_refuse_number, parse_float=_finite)
+        value = json.loads(data, parse_constant=_finite, parse_float=_finite)
+        if not is_too_deep(value):
+            return value
     except ValueError as error:
         message = f"{what} is not valid JSON: {error}."
         raise ApiError(400, message, logged="the body is not valid JSON") from error
     except RecursionError:
-        raise _too_deep(what) from None
-    if is_too_deep(value):
-        raise _too_deep(what)
-    return value
+        pass
+    message = f"{what} is nested more than {MAX_NESTING} levels deep."
+    raise ApiError(400, message, logged=message)
 
 
 def read_stops(stop: str | Sequence[str], place: str) -> Sequence[str]:
@@ -112,13 +114,6 @@ def read_bias(bias: Mapping[str, float | bool]) -> dict[int, float]:
 
 
 def _finite(text: str) -> float:
-    return value if math.isfinite(value := float(text)) else _refuse_number(text[:20])
-
-
-def _refuse_number(name: str) -> NoReturn:
-    raise ValueError(f"{name} is no finite number")
-
-
-def _too_deep(what: str) -> Exception:
-    message = f"{what} is nested more than {MAX_NESTING} levels deep."
-    return ApiError(400, message, logged=message)
+    if not math.isfinite(value := float(text)):
+        raise ValueError(f"{text[:20]} is no finite number")
+    return value

@@ -14,7 +14,7 @@ _BYTES_AN_ENTRY = 256  # beyond its text
 
 
 class ResponseStore:
-    """It is in memory alone, and forgets what is longest unused. Any thread may use it."""
+    """The store is in memory alone, and forgets what is longest unused. Any thread may use it."""
 
     def __init__(self, most_bytes: int = _MOST_BYTES) -> None:
         self._entries, self._room = OrderedDict[str, str](), most_bytes

@@ -1,14 +1,16 @@
 """The models that are served, as each API describes them."""
 
+import hashlib
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from localspec import __version__
+from localspec.pipeline.reasoning import BRACKETS
 from localspec.server.dialects.parsing import Json
 from localspec.server.models.pool import ModelPool
 from localspec.server.models.registry import ModelRegistry, ServedModel
 
-_OLLAMA_VERSION = "0.12.11"  # Apps refuse an older server. This one's API is what is served.
+_OLLAMA_VERSION = "0.12.11"  # Apps refuse an older server. This release's API is served.
 _FOREVER = timedelta(days=36500)
 
 
@@ -19,7 +21,7 @@ class Listing:
         self._pool, self._loader, self._registry = pool, pool.loader, registry
 
     def models(self, name: str) -> Json:
-        """OpenAI's and Anthropic's clients both read this. With a name, it is of one model."""
+        """OpenAI's and Anthropic's clients both read this. A name asks for one model."""
         if name := name.strip("/"):
             return self._record(self._registry.find(name))
         records = [*map(self._record, self._registry.all())]
@@ -28,14 +30,14 @@ class Listing:
         return {"object": "list", "data": records, **ends}
 
     def props(self, name: str) -> Json:
-        served = self._registry.find(name)
+        model = self._registry.find(name)
         return {
-            "default_generation_settings": {"n_ctx": self._loader.context(served)},
-            "total_slots": 1 if served.embeds else self._loader.options.config.parallel,
-            "model_alias": served.name,
-            "model_path": Path(served.model.path or "").name,
-            "chat_template": self._template(served),
-            "modalities": {"vision": self._loader.reads_images(served), "audio": False},
+            "default_generation_settings": {"n_ctx": self._loader.context(model)},
+            "total_slots": 1 if model.embeds else self._loader.options.config.parallel,
+            "model_alias": model.name,
+            "model_path": Path(model.named.path or "").name,
+            "chat_template": self._template(model),
+            "modalities": {"vision": self._loader.reads_images(model), "audio": False},
             "build_info": f"localspec {__version__}",
         }
 
@@ -48,85 +50,85 @@ class Listing:
     def running(self) -> Json:
         now, left = datetime.now(UTC), self._pool.seconds_left
         models = []
-        for served, seconds in left.items():
+        for model, seconds in left.items():
             stays = timedelta(seconds=min(max(0, seconds), _FOREVER.total_seconds()))
-            footprint = self._loader.footprint(served)
+            footprint = self._loader.footprint(model)
             models.append(
-                _tag(served)
+                _tag(model)
                 | {
                     "size": footprint.total + footprint.host,
                     "size_vram": footprint.total if self._loader.machine.gpus else 0,
                     "expires_at": (now + stays).isoformat(),
-                    "context_length": self._loader.context(served),
+                    "context_length": self._loader.context(model),
                 }
             )
         return {"models": models}
 
-    def show(self, served: ServedModel) -> Json:
+    def show(self, model: ServedModel) -> Json:
         can = {
-            "embedding": served.embeds,
-            "completion": not served.embeds,
-            "tools": not served.embeds,
-            "insert": served.can_infill and not served.embeds,
-            "vision": self._loader.reads_images(served),
-            "thinking": served.can_reason and not served.embeds,
+            "embedding": model.embeds,
+            "completion": not model.embeds,
+            "tools": not model.embeds,
+            "insert": model.can_infill and not model.embeds,
+            "vision": self._loader.reads_images(model),
+            "thinking": any(it in model.template for it in BRACKETS) and not model.embeds,
         }
         figures = {
-            "general.parameter_count": served.parameters,
-            f"{served.architecture}.context_length": self._loader.context(served),
+            "general.parameter_count": model.parameters,
+            f"{model.architecture}.context_length": self._loader.context(model),
         }
         return {
-            "modified_at": _time(served),
-            "details": _details(served),
+            "modified_at": _time(model),
+            "details": _details(model),
             "modelfile": "",
-            "parameters": f"num_ctx {self._loader.context(served)}",
-            "template": self._template(served),
-            "model_info": served.metadata | figures,
+            "parameters": f"num_ctx {self._loader.context(model)}",
+            "template": self._template(model),
+            "model_info": model.metadata | figures,
             "capabilities": [name for name, is_able in can.items() if is_able],
         }
 
-    def _template(self, served: ServedModel) -> str:
-        chosen = self._loader.options_for(served).template
-        return chosen.source if chosen else served.template
+    def _template(self, model: ServedModel) -> str:
+        chosen = self._loader.options_for(model).template
+        return chosen.source if chosen else model.template
 
-    def _record(self, served: ServedModel) -> Json:
-        context = self._loader.context(served)
+    def _record(self, model: ServedModel) -> Json:
+        context = self._loader.context(model)
         return {
-            "id": served.name,
+            "id": model.name,
             "object": "model",
-            "created": int(served.modified),
+            "created": model.modified,
             "owned_by": "localspec",
             "type": "model",
-            "display_name": served.name,
-            "created_at": _time(served),
+            "display_name": model.name,
+            "created_at": _time(model),
             "lifecycle": "active",
             # Editors look for the context under each of these names.
             **dict.fromkeys(("max_model_len", "context_length", "max_input_tokens"), context),
         }
 
 
-def _tag(served: ServedModel) -> Json:
+def _tag(model: ServedModel) -> Json:
     return {
-        "name": served.name,
-        "model": served.name,
-        "modified_at": _time(served),
-        "size": served.size,
-        "digest": served.digest,
-        "details": _details(served),
+        "name": model.name,
+        "model": model.name,
+        "modified_at": _time(model),
+        "size": model.size,
+        "digest": hashlib.sha256(model.stamp.text.encode()).hexdigest(),
+        "details": _details(model),
     }
 
 
-def _details(served: ServedModel) -> Json:
-    count = served.parameters
+def _details(model: ServedModel) -> Json:
+    count = model.parameters
     return {
         "parent_model": "",
         "format": "gguf",
-        "family": served.architecture,
-        "families": [served.architecture],
+        "family": model.architecture,
+        "families": [model.architecture],
         "parameter_size": f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.0f}M",
-        "quantization_level": served.quant,
+        "quantization_level": model.quant,
     }
 
 
-def _time(served: ServedModel) -> str:
-    return datetime.fromtimestamp(int(served.modified), UTC).isoformat()
+def _time(model: ServedModel) -> str:
+    return datetime.fromtimestamp(model.modified, UTC).isoformat()

@@ -24,11 +24,11 @@ from localspec.store.stamps import Stamp
 
 @dataclass(frozen=True)
 class _Planned:
-    model: NamedModel
+    named: NamedModel
     stamps: Sequence[Stamp]
     context: int
     footprint: Callable[[], Footprint]
-    """It takes a dry run, which a server of one model never needs."""
+    """A footprint takes a dry run, which a server of one model never needs."""
     start: Callable[[], Worker[Any, Any]]
     reads_images: bool = False
 
@@ -49,68 +49,68 @@ class Loader:
         self._reporter = reporter
         self._plans = {default: self._of_llm(default, plan)} if plan else {}
 
-    def is_outdated(self, served: ServedModel) -> bool:
-        """Say whether any of its files, or its preset, has changed since it was planned."""
-        if (planned := self._plans.get(served)) is None:
+    def is_outdated(self, model: ServedModel) -> bool:
+        """Say whether any of a model's files, or its preset, has changed since it was planned."""
+        if (planned := self._plans.get(model)) is None:
             return False
-        return planned.model != served.model or not all(it.is_current for it in planned.stamps)
+        return planned.named != model.named or not all(it.is_current for it in planned.stamps)
 
-    def forget(self, served: ServedModel) -> None:
-        self._plans.pop(served, None)
+    def forget(self, model: ServedModel) -> None:
+        self._plans.pop(model, None)
 
-    def context(self, served: ServedModel) -> int:
+    def context(self, model: ServedModel) -> int:
         """Until a model has been planned, this is the most that it may get."""
-        if planned := self._plans.get(served):
+        if planned := self._plans.get(model):
             return planned.context
-        return min(served.context, LONGEST_TEXT if served.embeds else self.options.config.ctx)
+        return min(model.context, LONGEST_TEXT if model.embeds else self.options.config.ctx)
 
-    def reads_images(self, served: ServedModel) -> bool:
-        if planned := self._plans.get(served):
+    def reads_images(self, model: ServedModel) -> bool:
+        if planned := self._plans.get(model):
             return planned.reads_images
-        return served.has_projector and self.options.config.may_read_images
+        return model.has_projector and self.options.config.may_read_images
 
     @property
     def expects_images(self) -> bool:
         return any(planned.reads_images for planned in list(self._plans.values()))
 
-    def footprint(self, served: ServedModel) -> Footprint:
-        return self._plan(served).footprint()
+    def footprint(self, model: ServedModel) -> Footprint:
+        return self._plan(model).footprint()
 
-    def start(self, served: ServedModel) -> Worker[Any, Any]:
-        return self._plan(served).start()
+    def start(self, model: ServedModel) -> Worker[Any, Any]:
+        return self._plan(model).start()
 
-    def options_for(self, served: ServedModel) -> ModelOptions:
-        return self.options if served == self.default else self.options.for_another_model()
+    def options_for(self, model: ServedModel) -> ModelOptions:
+        return self.options if model == self.default else self.options.for_another_model()
 
-    def _plan(self, served: ServedModel) -> _Planned:
-        if served not in self._plans:
-            files, options = served.model.open(may_embed=True), self.options_for(served)
+    def _plan(self, model: ServedModel) -> _Planned:
+        if model not in self._plans:
+            files, options = model.named.open(may_embed=True), self.options_for(model)
             if files.embeds:
-                self._plans[served] = self._of_embedding(served, files)
+                self._plans[model] = self._of_embedding(model, files)
             else:
                 asked = files, options.drafts, options.config
                 plan = prepare_beside(*asked, self._reporter, self.machine)
-                self._plans[served] = self._of_llm(served, plan)
-        return self._plans[served]
+                self._plans[model] = self._of_llm(model, plan)
+        return self._plans[model]
 
-    def _of_llm(self, served: ServedModel, plan: LoadPlan) -> _Planned:
+    def _of_llm(self, model: ServedModel, plan: LoadPlan) -> _Planned:
         """What lookup has learned stays with the plan, while the model is unloaded too."""
-        start = partial(self._start_llm, served, plan, LookupTexts())
+        start = partial(self._start_llm, model, plan, LookupTexts())
         footprint, context = cache(partial(footprint_of, plan)), plan.config.ctx
-        return _Planned(served.model, plan.stamps, context, footprint, start, plan.reads_images)
+        return _Planned(model.named, plan.stamps, context, footprint, start, plan.reads_images)
 
-    def _of_embedding(self, served: ServedModel, files: LocalModel) -> _Planned:
-        is_beside = served != self.default and self.default in self._plans
+    def _of_embedding(self, model: ServedModel, files: LocalModel) -> _Planned:
+        is_beside = model != self.default and self.default in self._plans
         plan = plan_embedding(
             files, self.machine, beside=self.footprint(self.default) if is_beside else None
         )
         threads, workers = self.machine.threads, self.options.config.workers
         start = partial(EmbeddingModel, plan, threads, workers, self._reporter)
         context = plan.layout.capacity
-        return _Planned(served.model, [files.stamp], context, lambda: plan.footprint, start)
+        return _Planned(model.named, [files.stamp], context, lambda: plan.footprint, start)
 
-    def _start_llm(self, served: ServedModel, plan: LoadPlan, texts: LookupTexts) -> LLM:
-        llm = LLM(plan, self.options_for(served), self._reporter, texts)
+    def _start_llm(self, model: ServedModel, plan: LoadPlan, texts: LookupTexts) -> LLM:
+        llm = LLM(plan, self.options_for(model), self._reporter, texts)
         self.options = replace(self.options, recalibrate=False)
         if llm.processor.native_format is None:
             self._reporter.notice(

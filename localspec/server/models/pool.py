@@ -22,7 +22,7 @@ from localspec.llm.jobs import Load, Worker
 from localspec.llm.llm import LLM
 from localspec.reporting import GIB
 from localspec.runtime.heap import return_free_pages
-from localspec.server.failures import ApiError, as_api_error, not_loadable, shutting_down
+from localspec.server.failures import as_api_error, not_loadable, shutting_down
 from localspec.server.models.loading import Loader
 from localspec.server.models.registry import ServedModel
 from localspec.server.observer import Observer
@@ -35,7 +35,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class _Lease:
-    served: ServedModel
+    model: ServedModel
     worker: Future[Worker[Any, Any]] = field(default_factory=Future)
     is_announced: bool = False
 
@@ -57,9 +57,8 @@ class ModelPool:
         *,
         cache_ram: int | None = None,
         keep_seconds: float | None = None,
-        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.loader, self._observer, self._clock = loader, observer, clock
+        self.loader, self._observer, self._clock = loader, observer, time.monotonic
         self._cache_ram, self._keep_seconds = cache_ram, keep_seconds
         self._residents: dict[ServedModel, _Resident] = {}
         self._leases: list[_Lease] = []
@@ -76,15 +75,15 @@ class ModelPool:
 
     @contextmanager
     def lease(
-        self, served: ServedModel, keep_seconds: float | None = None
+        self, model: ServedModel, keep_seconds: float | None = None
     ) -> Iterator[Future[Worker[Any, Any]]]:
         """`keep_seconds` says how long the model stays after this use."""
-        lease, is_outdated = _Lease(served), self.loader.is_outdated(served)
+        lease, is_outdated = _Lease(model), self.loader.is_outdated(model)
         with self._lock:
             if self._is_closed:
                 raise shutting_down()
-            if served in self._residents and not (is_outdated or self._waiting()):
-                lease.worker.set_result(self._residents[served].worker)
+            if model in self._residents and not (is_outdated or self._waiting()):
+                lease.worker.set_result(self._residents[model].worker)
             self._leases.append(lease)
         if not lease.worker.done():
             self._arrival.set()
@@ -93,15 +92,15 @@ class ModelPool:
         finally:
             with self._lock:
                 self._leases.remove(lease)
-                self.keep(served, keep_seconds)
+                self.keep(model, keep_seconds)
                 if self._waiting():
                     self._arrival.set()
 
-    def keep(self, served: ServedModel, seconds: float | None) -> None:
+    def keep(self, model: ServedModel, seconds: float | None) -> None:
         with self._lock:
-            if resident := self._residents.get(served):
+            if resident := self._residents.get(model):
                 resident.last_used = self._clock()
-                resident.keep_seconds = self._usual_keep(served) if seconds is None else seconds
+                resident.keep_seconds = self._usual_keep(model) if seconds is None else seconds
 
     @property
     def load(self) -> Load:
@@ -115,7 +114,7 @@ class ModelPool:
         """This says for each loaded model how long it stays if nothing uses it."""
         with self._lock:
             now, residents = self._clock(), self._residents.items()
-            return {served: it.last_used + it.keep_seconds - now for served, it in residents}
+            return {model: it.last_used + it.keep_seconds - now for model, it in residents}
 
     def work(self, until: Callable[[], bool]) -> None:
         was_busy = False
@@ -152,79 +151,76 @@ class ModelPool:
 
     def _grant_leases(self) -> None:
         for lease in self._waiting():
-            served = lease.served
+            model = lease.model
             if lease not in self._leases:  # Its client has left during an earlier load.
                 continue
             try:
-                if not self._drop_outdated(served):
+                if not self._drop_outdated(model):
                     return
-                if served not in self._residents:
+                if model not in self._residents:
                     if not lease.is_announced:
                         lease.is_announced = True
-                        self._observer.switching(f"A request asks for {served.name}.")
-                    if not self._make_room(served):
+                        self._observer.switching(f"A request asks for {model.name}.")
+                    if not self._make_room(model):
                         return
-                    self._start(served)
-                lease.worker.set_result(self._residents[served].worker)
+                    self._start(model)
+                lease.worker.set_result(self._residents[model].worker)
             except Exception as error:  # The other models go on.
                 _log.debug("A model could not be loaded.", exc_info=True)
-                lease.worker.set_exception(self._refusal(served, error))
-
-    def _refusal(self, served: ServedModel, error: Exception) -> ApiError:
-        if not isinstance(error, LocalspecError):
-            return as_api_error(error)
-        return not_loadable(served.name, served.model.path, error, self._observer.notice)
+                if isinstance(error, LocalspecError):
+                    error = not_loadable(model.name, model.named.path, error, self._observer.notice)
+                lease.worker.set_exception(as_api_error(error))
 
     def _drop_outdated(self, wanted: ServedModel) -> bool:
         """Return False while the old form of the wanted model still has replies to finish."""
-        for served in (wanted, *(each for each in list(self._residents) if each != wanted)):
-            if self.loader.is_outdated(served):
-                if served in self._residents:
-                    self._unload(served, "since it has changed on disk")
-                if served not in self._residents:
-                    self.loader.forget(served)
+        for model in (wanted, *(each for each in list(self._residents) if each != wanted)):
+            if self.loader.is_outdated(model):
+                if model in self._residents:
+                    self._unload(model, "since it has changed on disk")
+                if model not in self._residents:
+                    self.loader.forget(model)
         return not self.loader.is_outdated(wanted)
 
-    def _make_room(self, served: ServedModel) -> bool:
+    def _make_room(self, model: ServedModel) -> bool:
         """Return False if the room is held by models that are still in use."""
-        unused = sorted(filter(self._is_unused, self._residents), key=self._last_used)
-        if not self._fits(served, self._residents.keys() - unused):
+        unused = [each for each in self._residents if self._is_unused(each)]
+        if not self._fits(model, self._residents.keys() - unused):
             return False
-        for other in unused:
-            if not self._fits(served, self._residents):
-                self._unload(other, f"to make room for {served.name}")
-        if not self._fits(served, self._residents):
+        for other in sorted(unused, key=lambda each: self._residents[each].last_used):
+            if not self._fits(model, self._residents):
+                self._unload(other, f"to make room for {model.name}")
+        if not self._fits(model, self._residents):
             return False
-        needed, machine = self.loader.footprint(served), self.loader.machine
+        needed, machine = self.loader.footprint(model), self.loader.machine
         on_own_gpu = machine.gpus and not machine.unified
         self._share_cache_ram(reserved=needed.ram + (0 if on_own_gpu else needed.total))
         return True
 
-    def _fits(self, served: ServedModel, beside: Iterable[ServedModel]) -> bool:
-        """Whether it fits alone was settled when it was planned."""
-        alone, others = self.loader.footprint(served), [*map(self.loader.footprint, beside)]
+    def _fits(self, model: ServedModel, beside: Iterable[ServedModel]) -> bool:
+        """Whether a model fits alone was settled when it was planned."""
+        alone, others = self.loader.footprint(model), [*map(self.loader.footprint, beside)]
         return not others or sum(others, alone).fits(self.loader.machine)
 
-    def _start(self, served: ServedModel) -> None:
+    def _start(self, model: ServedModel) -> None:
         self._observer.switching("")
-        worker = self.loader.start(served)
+        worker = self.loader.start(model)
         worker.arrival = self._arrival
         with self._lock:
-            self._residents[served] = _Resident(worker, self._clock(), self._usual_keep(served))
+            self._residents[model] = _Resident(worker, self._clock(), self._usual_keep(model))
         self._share_cache_ram()
         self._observer.working_on(worker.model)
 
     def _unload_unused(self) -> None:
-        for served, seconds in self.seconds_left.items():
-            if seconds <= 0 and not any(lease.served == served for lease in self._waiting()):
-                self._unload(served, "since it is unused")
+        for model, seconds in self.seconds_left.items():
+            if seconds <= 0 and not any(lease.model == model for lease in self._waiting()):
+                self._unload(model, "since it is unused")
 
-    def _unload(self, served: ServedModel, reason: str) -> None:
+    def _unload(self, model: ServedModel, reason: str) -> None:
         with self._lock:  # No lease may be granted between the look and the removal.
-            if not self._is_unused(served):
+            if not self._is_unused(model):
                 return
-            resident = self._residents.pop(served)
-        self._observer.switching(f"Unloading {served.name}, {reason}.")
+            resident = self._residents.pop(model)
+        self._observer.switching(f"Unloading {model.name}, {reason}.")
         resident.worker.close()
         del resident
         gc.collect()  # An engine's parts point at each other, and hold its caches.
@@ -239,14 +235,11 @@ class ModelPool:
         for llm in llms:
             llm.slots.limit((spare if self._cache_ram is None else self._cache_ram) // len(llms))
 
-    def _is_unused(self, served: ServedModel) -> bool:
+    def _is_unused(self, model: ServedModel) -> bool:
         with self._lock:
-            return not any(each.served == served and each.worker.done() for each in self._leases)
+            return not any(each.model == model and each.worker.done() for each in self._leases)
 
-    def _last_used(self, served: ServedModel) -> float:
-        return self._residents[served].last_used
-
-    def _usual_keep(self, served: ServedModel) -> float:
+    def _usual_keep(self, model: ServedModel) -> float:
         if self._keep_seconds is not None:
             return self._keep_seconds
-        return math.inf if served == self.loader.default else _KEEP_SECONDS
+        return math.inf if model == self.loader.default else _KEEP_SECONDS

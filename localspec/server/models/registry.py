@@ -1,13 +1,10 @@
 """The models that a request may name: those given to `serve`, and all that `list` calls ready."""
 
-import hashlib
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
-from typing import Self
 
 from localspec.errors import LocalspecError
 from localspec.models.gguf.filenames import model_stem
@@ -16,14 +13,12 @@ from localspec.models.info import quant_of
 from localspec.models.names import Library, NamedModel
 from localspec.models.projector import projector_of
 from localspec.models.reference import parse_name
-from localspec.pipeline.reasoning import BRACKETS
 from localspec.reporting import first_few
 from localspec.server.failures import ApiError, fault, not_loadable
 from localspec.server.observer import shown
-from localspec.store.stamps import Stamp
 
 # llama.cpp knows the token that begins the middle of an infill by this key, or by its spelling.
-_MIDDLE_KEYS = ("tokenizer.ggml.fim_mid_token_id", "tokenizer.ggml.middle_token_id")
+_MIDDLE_KEYS = {"tokenizer.ggml.fim_mid_token_id", "tokenizer.ggml.middle_token_id"}
 _MIDDLES = {b"<|fim_middle|>", b"<fim-middle>", b"<fim_middle>", b"<MID>", b"<|code_middle|>"}
 _NAMES_SHOWN = 40
 # Agents send these whatever they were told. No open model, such as gpt-oss or gpt2, is among them.
@@ -33,62 +28,38 @@ _MEANS_DEFAULT = re.compile(
 )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class ServedModel:
-    """This holds what is told of a model, and none of its vocabulary."""
+    """Clients are told this much of a model. Its files, with their vocabulary, are not kept."""
 
-    model: NamedModel
-    name: str
-    stamp: Stamp
-    modified: float
-    embeds: bool
-    can_infill: bool
-    can_reason: bool
-    has_projector: bool
-    size: int
-    parameters: int
-    quant: str
-    digest: str
-    architecture: str
-    context: int
-    template: str
-    metadata: dict[str, object]
+    def __init__(self, name: str, named: NamedModel, files: LocalModel) -> None:
+        metadata = files.header.metadata
+        tokens = metadata.get("tokenizer.ggml.tokens", ())
+        self.name = name
+        self.named = named
+        self.stamp = files.stamp
+        self.modified = int(files.shards[0].stat().st_mtime)
+        self.size = files.size
+        self.parameters = sum(tensor.elements for tensor in files.tensors)
+        self.quant = quant_of(files)
+        self.architecture = files.header.architecture
+        self.context = files.header.number("context_length")
+        self.template = files.chat_template or ""
+        self.embeds = files.embeds
+        self.can_infill = not (_MIDDLE_KEYS.isdisjoint(metadata) and _MIDDLES.isdisjoint(tokens))
+        self.has_projector = projector_of(files) is not None
+        self.metadata = {
+            key: value
+            for key, value in metadata.items()
+            if key.startswith(("general.", f"{self.architecture}."))
+            and isinstance(value, int | str)
+        }
 
     def __eq__(self, other: object) -> bool:
-        """It stays the same model when its file is replaced."""
-        return isinstance(other, ServedModel) and other.model.reference == self.model.reference
+        """A model stays the same when its file is replaced."""
+        return isinstance(other, ServedModel) and other.named.reference == self.named.reference
 
     def __hash__(self) -> int:
-        return hash(self.model.reference)
-
-    @classmethod
-    def of(cls, model: NamedModel, files: LocalModel, name: str) -> Self:
-        header, template = files.header, files.chat_template or ""
-        metadata = header.metadata
-        return cls(
-            model=model,
-            name=name,
-            stamp=files.stamp,
-            modified=files.shards[0].stat().st_mtime,
-            embeds=files.embeds,
-            can_infill=any(key in metadata for key in _MIDDLE_KEYS)
-            or not _MIDDLES.isdisjoint(metadata.get("tokenizer.ggml.tokens", ())),
-            can_reason=any(opener in template for opener in BRACKETS),
-            has_projector=projector_of(files) is not None,
-            size=files.size,
-            parameters=sum(tensor.elements for tensor in files.tensors),
-            quant=quant_of(files),
-            digest=hashlib.sha256(files.stamp.text.encode()).hexdigest(),
-            architecture=header.architecture,
-            context=header.number("context_length"),
-            template=template,
-            metadata={
-                key: value
-                for key, value in metadata.items()
-                if key.startswith(("general.", f"{header.architecture}."))
-                and isinstance(value, int | str)
-            },
-        )
+        return hash(self.named.reference)
 
 
 class ModelRegistry:
@@ -100,20 +71,21 @@ class ModelRegistry:
         self._given = _by_name(given, {}, Library())
         self.default_name = next(iter(self._given))
 
-    def all(self) -> list[ServedModel]:
+    def all(self, library: Library | None = None) -> list[ServedModel]:
         """What has been pulled since the start is listed too."""
         readable = []
-        for name, model in self._known(Library()).items():
+        for name, model in self._known(library or Library()).items():
             with suppress(LocalspecError, OSError):
                 readable.append(self.read(name, model))
         return readable
 
     def find(self, asked: str, *, embeds: bool | None = None) -> ServedModel:
         """`embeds` says which kind of model is needed, unless either will do."""
-        found = self._named(name := asked.strip().lower())
+        name, library = asked.strip().lower(), Library()
+        found = self._lookup(name, library)
         if not (found or _MEANS_DEFAULT.fullmatch(name)):
             if not self._falls_back:
-                raise self._refusal(404, f"No model here is named {shown(asked)}.")
+                raise self._refusal(404, f"No model here is named {shown(asked)}.", library)
             self._notice(f"No model here is named {shown(asked)}, so {self.default_name} answers.")
         name, model = found or (self.default_name, self._given[self.default_name])
         try:
@@ -121,19 +93,18 @@ class ModelRegistry:
         except (LocalspecError, OSError) as error:
             raise not_loadable(name, model.path, error, self._notice) from None
         if embeds and not (found or served.embeds):  # Of several, none is picked on a guess.
-            others = [each for each in self.all() if each.embeds]
+            others = [each for each in self.all(library) if each.embeds]
             others = [each for each in others if each.name in self._given][:1] or others
             served = others[0] if len(others) == 1 else served
         if embeds not in (None, served.embeds):
-            raise self._refusal(
-                400, f"{served.name} is {'no' if embeds else 'an'} embedding model."
-            )
+            cause = f"{served.name} is {'no' if embeds else 'an'} embedding model."
+            raise self._refusal(400, cause, library)
         return served
 
     def read(self, name: str, model: NamedModel, files: LocalModel | None = None) -> ServedModel:
         old = self._read.get(name)
-        if not (old and old.model == model and old.stamp.is_current):
-            self._read[name] = ServedModel.of(model, files or model.open(may_embed=True), name)
+        if not (old and old.named == model and old.stamp.is_current):
+            self._read[name] = ServedModel(name, model, files or model.open(may_embed=True))
         return self._read[name]
 
     def _known(self, library: Library) -> dict[str, NamedModel]:
@@ -142,11 +113,11 @@ class ModelRegistry:
         except LocalspecError as error:  # The user has broken models.toml since the start.
             raise fault(error) from None
 
-    def _named(self, name: str) -> tuple[str, NamedModel] | None:
+    def _lookup(self, name: str, library: Library) -> tuple[str, NamedModel] | None:
         """A client's text is only compared with names, so it cannot lead to a file or the Hub."""
         if (given := [it for it in self._given.items() if it[0].lower() == name]) or not name:
             return given[0] if given else None
-        known = self._known(library := Library())
+        known = self._known(library)
         bare = name.removesuffix(":latest")
         # What `list` shows comes first, and then the quant that was given, which may not be usual.
         meant, quants = [it for it in library.models if it.name.lower() == name], []
@@ -164,8 +135,8 @@ class ModelRegistry:
         wanted = meant[0].identity if meant else None
         return next((it for it in known.items() if it[1].identity == wanted), None)
 
-    def _refusal(self, status: int, cause: str) -> ApiError:
-        names = first_few([each.name for each in self.all()], _NAMES_SHOWN)
+    def _refusal(self, status: int, cause: str, library: Library) -> ApiError:
+        names = first_few([each.name for each in self.all(library)], _NAMES_SHOWN)
         message = f"{cause} This server has {names}. `localspec pull` or `serve --also` adds one."
         code = "model_not_found" if status == 404 else None
         return ApiError(status, message, param="model", code=code, logged=cause)
@@ -174,7 +145,7 @@ class ModelRegistry:
 def _by_name(
     models: Sequence[NamedModel], given: dict[str, NamedModel], library: Library
 ) -> dict[str, NamedModel]:
-    """Give each the shortest name that means no other model, and that is not a path."""
+    """Give each model the shortest name that means no other model, and that is not a path."""
     named, seen = dict(given), {model.identity for model in given.values()}
     owners = {it.name.lower().removesuffix(":latest"): it.identity for it in library.models}
     owners |= {name.lower(): it.identity for name, it in given.items()}

@@ -15,7 +15,7 @@ _GRACE_SECONDS = 3  # for the last words to reach the clients
 
 
 class Listener:
-    """It binds at once, so that a port in use is found before a model is loaded.
+    """A listener binds at once, so that a port in use is found before a model is loaded.
 
     Until `serving`, connections are refused, which tells a client to try again.
     """

@@ -30,9 +30,8 @@ class Senders:
     def salt_for(self, request: Request, own_salt: str) -> str:
         """A request's `cache_salt` divides its sender further. This may take milliseconds."""
         client, server = request.scope["client"], _plain(request.scope["server"])
-        is_local = (host := _plain(client)[0]) == server[0] or ipaddress.ip_address(
-            host
-        ).is_loopback
+        host = _plain(client)[0]
+        is_local = host == server[0] or ipaddress.ip_address(host).is_loopback
         user = self._user(client, server) if is_local else None
         own_key, bearer = offered_keys(request.headers)
         other = request.headers.get("authorization", "")  # such as a proxy's Basic credentials
