@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from localspec.engine.decoder import Clock
 from localspec.engine.events import Piece
 from localspec.errors import OptionError
 from localspec.pipeline.length import end_of, start_of
@@ -66,18 +65,18 @@ def _near_the_cursor(infill: Infill, room: int) -> Infill:
 
 
 class InfillParser:
-    """It ends a reply where the editor's block or its patience does."""
+    """The parser ends a reply where the editor's block or its patience does."""
 
-    def __init__(self, infill: Infill, clock: Clock = time.monotonic) -> None:
-        self._infill, self._clock = infill, clock
+    def __init__(self, infill: Infill) -> None:
+        self._infill = infill
         self._deadline: float | None = None
         self._held = ""  # white space at the end, which the next line may not need
         self.is_done = False
 
     def read(self, piece: Piece) -> list[Piece]:
         infill, text = self._infill, self._held + piece.text
-        self._deadline = self._deadline or self._clock() + infill.seconds
-        is_late = infill.seconds > 0 and self._clock() > self._deadline
+        self._deadline = self._deadline or time.monotonic() + infill.seconds
+        is_late = infill.seconds > 0 and time.monotonic() > self._deadline
         breaks = re.finditer(r"\n(?=([ \t]*)\S)" if not is_late else r"\n()", text)
         end = next((it.start() for it in breaks if is_late or len(it[1]) < infill.indent), None)
         self.is_done = end is not None

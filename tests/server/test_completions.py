@@ -1,6 +1,8 @@
 """Code completion, several choices, log probabilities and tokens."""
 
 import json
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -38,6 +40,19 @@ def test_an_infill_has_llama_servers_prompt_and_fields_and_ends_with_its_block(s
     )
     assert response.text.startswith('{"content":"x\\n    y += 1"')
     assert list(response.json()) == PLUGIN["response_fields"] and not server.seen.notices
+
+
+@pytest.mark.parametrize(("milliseconds", "lines"), [(1, 1), (30_000, 2), (10**6, 4), (0, 4)])
+def test_an_infill_ends_with_the_line_on_which_its_time_runs_out(
+    server, monkeypatch, milliseconds, lines
+):
+    """Each token takes a second, and each line twenty."""
+    clock = SimpleNamespace(monotonic=count().__next__)
+    monkeypatch.setattr("localspec.pipeline.infill.time", clock)
+    written = [letter * 19 for letter in "abcd"]
+    server.reply = "\n".join(written)
+    asked = PLUGIN | {"n_indent": 0, "t_max_predict_ms": milliseconds}
+    assert server.http.post("/infill", json=asked).json()["content"] == "\n".join(written[:lines])
 
 
 def test_an_infill_for_no_tokens_prefills_the_other_files(server):
