@@ -6,12 +6,11 @@ from functools import partial
 
 from localspec.engine.events import CallPart, Piece
 from localspec.messages.conversation import Message, ToolCall
-from localspec.pipeline import harmony
 from localspec.pipeline.reasoning import BRACKETS, Preamble
-from localspec.pipeline.scanner import Reading, Scanner, Sink, ignore
+from localspec.pipeline.scanner import Reading, Scanner, Sink
 from localspec.pipeline.tools.base import ToolFormat
 from localspec.pipeline.tools.calls import CallWriter, read_bare_calls, read_named_call
-from localspec.pipeline.tools.harmony import Harmony
+from localspec.pipeline.tools.harmony import FRAMING, OPENERS, Harmony, read_header
 from localspec.pipeline.tools.hermes import Hermes
 from localspec.pipeline.tools.tool import Tool
 
@@ -56,7 +55,7 @@ class OutputParser:
     def _read_reply(self) -> Reading[None]:
         preamble, scanner = self._preamble, self._scanner
         is_framed = bool(preamble.before_answer) or isinstance(self._format, Harmony)
-        if is_framed or (not self._has_answered and (yield from scanner.peek(*harmony.OPENERS))):
+        if is_framed or (not self._has_answered and (yield from scanner.peek(*OPENERS))):
             yield from self._read_messages()
             return
         if preamble.is_open:
@@ -73,7 +72,7 @@ class OutputParser:
             yield from scanner.skip_space()
         if (yield from self._pass_to_call(self._think, closer)):
             start = scanner.at
-            yield from scanner.pass_to([closer], ignore)
+            yield from scanner.read_to(closer)
             yield from scanner.take(closer)
             is_last, scanner.at = (yield from scanner.is_at_end()), start
             if is_last:
@@ -87,18 +86,18 @@ class OutputParser:
         scanner, preamble = self._scanner, self._preamble
         sink: Sink = self._think if preamble.is_open else self._say
         if preamble.is_continued:
-            yield from scanner.pass_to(harmony.FRAMING, sink)
+            yield from scanner.pass_to(FRAMING, sink)
         while True:
-            channel, recipient = yield from harmony.read_header(scanner)
+            channel, recipient = yield from read_header(scanner)
             if channel:
                 sink = self._think if channel == "analysis" else self._say
             if recipient:
                 yield from self._try_calls(partial(read_named_call, recipient), streams=True)
             elif sink == self._say and self._has_answered:
-                self._held += "\n\n" * bool(channel)
+                self._held += "\n\n" if channel else ""
             elif sink == self._say:
                 yield from self._read_opening_calls()
-            if not (yield from scanner.pass_to(harmony.FRAMING, sink)):
+            if not (yield from scanner.pass_to(FRAMING, sink)):
                 return
 
     def _read_opening_calls(self) -> Reading[None]:

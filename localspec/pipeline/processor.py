@@ -37,7 +37,7 @@ class PreparedRequest:
     forgotten: int = 0
 
     def with_seed_after(self, count: int) -> "PreparedRequest":
-        """With the same seed, another reply to it would be the same."""
+        """With the same seed, another reply to the request would be the same."""
         if (seed := self.request.sampling.seed) is None:
             return self
         sampling = replace(self.request.sampling, seed=seed + count)
@@ -45,7 +45,7 @@ class PreparedRequest:
 
 
 class RequestProcessor:
-    """It touches no cache, so any thread may use it."""
+    """A processor touches no cache, so any thread may use it."""
 
     def __init__(
         self,
@@ -91,7 +91,8 @@ class RequestProcessor:
             return Prompt("", list(known_tokens(chat_request.prompt, vocabulary, "prompt")))
         prompt = self._chat_prompt(chat_request)
         if earlier := list(known_tokens(chat_request.earlier_tokens, vocabulary, "context")):
-            own = prompt.tokens[prompt.tokens[:1] == [vocabulary.bos] and vocabulary.wants_bos :]
+            has_bos = vocabulary.wants_bos and prompt.tokens[:1] == [vocabulary.bos]
+            own = prompt.tokens[1:] if has_bos else prompt.tokens
             earlier = earlier[max(0, len(earlier) + len(own) - self._room(chat_request)) :]
             return prompt._replace(tokens=vocabulary.with_bos(earlier + own), boundaries=())
         return prompt

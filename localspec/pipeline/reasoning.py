@@ -46,21 +46,17 @@ def preamble_of(template: str, prompt: str) -> Preamble:
 def continuing(preamble: Preamble, begun: Message) -> tuple[str, Preamble]:
     """Return the start of a reply as the model would have written it, and where that leaves it."""
     opener, closer = preamble.opener or _THINK, preamble.closer or BRACKETS[_THINK]
-    gap = "\n" * (opener in (_THINK, _THOUGHT))
-    is_open = preamble.is_open or bool(begun.reasoning)
-    text = (opener + gap) * (is_open and not preamble.is_open) + begun.reasoning
+    gap = "\n" if opener in (_THINK, _THOUGHT) else ""
+    text = begun.reasoning
+    if begun.reasoning and not preamble.is_open:
+        text = opener + gap + text
     if not begun.content:
         return text, preamble._replace(
             opener=opener, closer=closer, is_open=True, is_continued=True
         )
-    if is_open:
-        text = (
-            text.removesuffix(gap)
-            + gap
-            + closer
-            + "\n\n" * (opener == _THINK)
-            + preamble.after_closer
-        )
+    if preamble.is_open or begun.reasoning:
+        blank_line = "\n\n" if opener == _THINK else ""
+        text = text.removesuffix(gap) + gap + closer + blank_line + preamble.after_closer
     return text + preamble.before_answer + begun.content, Preamble(is_continued=True)
 
 

@@ -103,12 +103,8 @@ class Scanner:
 
     def read_to(self, *markers: str) -> Reading[str]:
         start = self.at
-        yield from self.pass_to(markers, ignore)
+        yield from self.pass_to(markers, lambda _: None)
         return self.text[start : self.at]
-
-
-def ignore(text: str) -> None:
-    """This is the sink for text that is not wanted."""
 
 
 @lru_cache(maxsize=64)

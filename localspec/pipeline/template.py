@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from itertools import product
 from typing import Any, NoReturn
 
 import jinja2
@@ -84,10 +83,8 @@ class ChatTemplate:
         try:
             return self._render(messages, variables)
         except LocalspecError:
-            for other, blank in (
-                (messages, True),
-                *product([_without_system(messages)], (False, True)),
-            ):
+            folded = _without_system(messages)
+            for other, blank in ((messages, True), (folded, False), (folded, True)):
                 with suppress(LocalspecError):
                     return self._render(other, variables, blank_reasoning=blank)
             raise

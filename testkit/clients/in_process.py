@@ -27,7 +27,8 @@ class Recorder(Observer):
         self.notices.append(message)
 
     def switching(self, message):
-        self.switches += [message] * bool(message)
+        if message:
+            self.switches.append(message)
 
     def served(self, request):
         self.requests.append(request)

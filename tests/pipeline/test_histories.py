@@ -41,10 +41,11 @@ def written(turns):
         return said[-1]
 
     for role, has_text, has_reasoning, ids, call_id in turns:
-        content = text() if has_text else " " * has_reasoning
+        blank, reasoning = (" ", "Hm.") if has_reasoning else ("", "")
+        content = text() if has_text else blank
         if role == "assistant":
             calls = tuple(ToolCall("look", {"at": text()}, each) for each in ids)
-            messages.append(Message(role, content, "Hm." * has_reasoning, calls))
+            messages.append(Message(role, content, reasoning, calls))
         else:
             messages.append(Message(role, content, call_id=call_id))
     return messages, said
@@ -61,8 +62,10 @@ def test_no_history_is_refused_and_no_text_is_lost(open_template, name):
     @example(LOOP[2:4], False)
     def check(turns, has_tools):
         messages, said = written(turns)
-        text = processor.prompt(ChatRequest(messages=messages, tools=[TOOL] * has_tools)).text
-        assert [each for each in said + [TOOL.description] * has_tools if each not in text] == []
+        tools = [TOOL] if has_tools else []
+        said += [tool.description for tool in tools]
+        text = processor.prompt(ChatRequest(messages=messages, tools=tools)).text
+        assert [each for each in said if each not in text] == []
 
     check()
 

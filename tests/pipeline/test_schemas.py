@@ -159,6 +159,12 @@ def test_a_set_has_no_repeats(open_template):
     )
 
 
+def test_repeats_go_also_where_a_reference_has_the_keyword_beside_it(open_template):
+    numbers = {"type": "array", "items": {"type": "integer"}}
+    schema = {"$ref": "#/$defs/numbers", "uniqueItems": True, "$defs": {"numbers": numbers}}
+    assert read(request_of(open_template("none"), schema=schema), "[1, 2, 1]")[1] == "[1, 2]"
+
+
 @pytest.mark.parametrize("name", ["none", "Qwen3-Coder", "google-gemma-4-31B-it"])
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_thousand_optional_properties_do_not_end_the_reply(

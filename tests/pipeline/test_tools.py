@@ -117,7 +117,9 @@ def test_the_grammar_of_a_required_call_admits_what_the_template_writes(
     assert not obeys(processor, vocabulary, reply, **required, only_tools=["what-time"])
     for right, wrong in (("write_file", "erase_file"), ("path", "pith"), ("20", "x")):
         assert not obeys(processor, vocabulary, reply.replace(right, wrong), **required)
-    talk = "</think>" * ("3.5" in name) + "No call is needed: `<tool_call>`, [TOOL_CALLS] or not."
+    talk = "No call is needed: `<tool_call>`, [TOOL_CALLS] or not."
+    if "3.5" in name:
+        talk = f"</think>{talk}"
     assert not obeys(processor, vocabulary, talk, **required)
     for tools in (TOOLS, [replace(WRITE, strict=True), CLOCK]):
         assert obeys(processor, vocabulary, talk, tools=tools)

@@ -53,7 +53,7 @@ class HistoryAdapter:
 
     @cached_property
     def native_format(self) -> ToolFormat | None:
-        """It is None if the template shows no tools, or writes calls in a format with no parser."""
+        """A template has none if it shows no tools, or writes calls that no parser reads."""
         text = self._try_out([QUESTION, *EXCHANGE], [declaration(PROBE_TOOL)])
         if PROBE_TOOL.description not in text or EXCHANGE[1].content not in text:
             return None
@@ -79,15 +79,14 @@ class HistoryAdapter:
         first: list[Repair] = [partial(for_format, format_=self.native_format)]
         tools, announced = [declaration(PROBE_TOOL)], [QUESTION, *requirements.ANNOUNCED]
         if self.native_format.calls_stand_alone and not self._shows(announced, first, tools):
-            first.insert(
-                0, requirements.text_in_result
-            )  # It shows no reasoning to put the text in.
+            # The template shows no reasoning to put the text in.
+            first.insert(0, requirements.text_in_result)
         return self._repairs(first, (*requirements.OF_ANY_CHAT, *requirements.OF_CALLS), tools)
 
     def _repairs(
-        self, repairs: list[Repair], wanted: Sequence[Requirement], tools: Sequence[Declaration]
+        self, repairs: list[Repair], to_meet: Sequence[Requirement], tools: Sequence[Declaration]
     ) -> list[Repair]:
-        for probes, options in wanted:
+        for probes, options in to_meet:
             for tried in (repairs, *([*repairs, option] for option in options)):
                 if all(self._shows(probe, tried, tools) for probe in probes):
                     repairs = tried
@@ -98,8 +97,9 @@ class HistoryAdapter:
         self, probe: Sequence[Message], repairs: Sequence[Repair], tools: Sequence[Declaration]
     ) -> bool:
         text = self._try_out(_repaired(probe, repairs), tools)
-        said = [*(each.content.strip() for each in probe), PROBE_TOOL.description * bool(tools)]
-        return bool(text) and all(each in text for each in said)
+        if not text or (tools and PROBE_TOOL.description not in text):
+            return False
+        return all(each.content.strip() in text for each in probe)
 
     def _try_out(self, messages: Sequence[Message], tools: Sequence[Declaration]) -> str:
         with suppress(LocalspecError):
@@ -118,9 +118,6 @@ def _reads(format_: ToolFormat, reply: str) -> bool:
     marker = _LLAMA_3_HEADER if format_.only_at_start else format_.trigger
     _, found, rest = reply.partition(marker)
     parser = OutputParser(Preamble(), format_, [PROBE_TOOL])
-    pieces = [
-        *parser.read(Piece(rest if format_.only_at_start else found + rest)),
-        *parser.finish(),
-    ]
+    pieces = parser.read(Piece(rest if format_.only_at_start else found + rest)) + parser.finish()
     (call,) = EXCHANGE[0].calls
     return whole_calls(pieces) == [(call.name, json.dumps(call.arguments))]

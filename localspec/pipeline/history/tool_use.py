@@ -61,12 +61,9 @@ def spelled_out(messages: Sequence[Message], tools: Sequence[Declaration]) -> li
 def _as_text(message: Message) -> Message:
     if message.role == "tool":
         return Message("user", f"<tool_response>\n{message.content}\n</tool_response>")
-    calls = [f"<tool_call>\n{_as_json(call)}\n</tool_call>" for call in message.calls]
+    records = ({"name": call.name, "arguments": call.arguments} for call in message.calls)
+    calls = [f"<tool_call>\n{json.dumps(it, ensure_ascii=False)}\n</tool_call>" for it in records]
     return replace(message, content=paragraphs(message.content, "\n".join(calls)), calls=())
-
-
-def _as_json(call: ToolCall) -> str:
-    return json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False)
 
 
 def _text_apart_from_calls(messages: Sequence[Message]) -> Iterator[Message]:

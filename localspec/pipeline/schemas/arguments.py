@@ -46,7 +46,8 @@ class JsonRules:
                 return self._object(schema, depth - 1)
             case "array":
                 item = self.value(schema.get("items"), depth - 1)
-                items = f"({item} ({spaced(',')} {item})*){'?' * (not schema.get('minItems'))}"
+                optional = "" if schema.get("minItems") else "?"
+                items = f"({item} ({spaced(',')} {item})*){optional}"
                 return f"{spaced('[')} {items} {spaced(']')}"
         return self._leaf(schema)
 

@@ -5,27 +5,20 @@ part then stays open, and the whole is closed to what none of them lists.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
-from localspec.pipeline.schemas.reading import Schema, target_of
+from localspec.pipeline.schemas.reading import Schema, list_at, with_parts
 
 _OPENERS = ("patternProperties", "propertyNames", "additionalProperties", "unevaluatedProperties")
 
 
 def parts_of(schema: Schema, root: Schema) -> list[Schema]:
-    """List all that speak of the same value, or only the schema if it has one description."""
-    inner = len(_listed(schema, "allOf")) + ("$ref" in schema)
-    inner += sum(bool(_listed(schema, each)) for each in ("anyOf", "oneOf"))
+    """List all schemas that describe the same value, or only this one if it has a single part."""
+    inner = len(list_at(schema, "allOf")) + ("$ref" in schema)
+    inner += sum(bool(list_at(schema, each)) for each in ("anyOf", "oneOf"))
     if inner + any(each in schema for each in ("properties", "required", "items")) < 2:
         return [schema]
-    found, waiting = {id(schema): schema}, [schema]
-    while waiting:
-        for part in _inside(waiting.pop(0), root):
-            if isinstance(part, dict) and id(part) not in found:
-                found[id(part)] = part
-                waiting.append(part)
-    return list(found.values())
+    return with_parts([schema], root)
 
 
 def shared_names(parts: list[Schema]) -> frozenset[str]:
@@ -41,22 +34,12 @@ def closed(node: dict[str, Any], parts: list[Schema]) -> dict[str, Any]:
     is_open = any(part.get(keyword, False) is not False for part in parts for keyword in _OPENERS)
     if not names or is_open or "additionalProperties" in node:
         return node
-    names += (it for part in parts for it in _listed(part, "required") if isinstance(it, str))
+    names += (it for part in parts for it in list_at(part, "required") if isinstance(it, str))
     if isinstance(fewest := node.get("minProperties"), int) and fewest > len(set(names)):
         return node
     properties = {name: {} for name in names} | node.get("properties", {})
     return node | {"properties": properties, "additionalProperties": False}
 
 
-def _inside(schema: Schema, root: Schema) -> Iterator[object]:
-    yield target_of(schema.get("$ref"), root)
-    for keyword in ("allOf", "anyOf", "oneOf"):
-        yield from _listed(schema, keyword)
-
-
 def _names(schema: Schema) -> list[str]:
     return list(listed) if isinstance(listed := schema.get("properties"), dict) else []
-
-
-def _listed(schema: Schema, keyword: str) -> list[object]:
-    return value if isinstance(value := schema.get(keyword), list) else []

@@ -35,7 +35,7 @@ _Shared = frozenset[str] | Literal["all"] | None
 
 class UnenforceableError(Exception):
     def __init__(self, keyword: str, reason: str = "") -> None:
-        super().__init__(f"`{keyword}`" + f" ({reason})" * bool(reason))
+        super().__init__(f"`{keyword}` ({reason})" if reason else f"`{keyword}`")
 
 
 def enforceable(schema: Schema, *, strict: bool, may_repeat: bool = False) -> dict[str, Any]:
@@ -110,7 +110,8 @@ class _Translator:
             case (("anyOf" | "oneOf"), [_, *_]):
                 return {"anyOf": self._options(value, shared)}
             case "propertyNames", _:
-                return self._names(resolved(value, self._root))
+                names = self._names(resolved(value, self._root))
+                return {} if names is None else {keyword: names}
             case "pattern", str():
                 return _pattern(value, has_format=_accepts("format", schema.get("format")))
             case "format", _:  # One that is unknown is an annotation.
@@ -123,9 +124,10 @@ class _Translator:
                 return {keyword: max(-_LARGEST, min(value, _LARGEST))}
         if keyword in _SIMPLE and _accepts(keyword, value):
             return {keyword: value}
-        is_malformed = keyword in (*_SIMPLE, *_BOUNDS) and value not in (None, False)
-        if is_malformed or value not in _NEUTRAL.get(keyword, (value,)):
-            raise UnenforceableError(keyword, _objection(keyword, value) * is_malformed)
+        if keyword in (*_SIMPLE, *_BOUNDS) and value not in (None, False):  # It is malformed.
+            raise UnenforceableError(keyword, _objection(keyword, value))
+        if keyword in _NEUTRAL and value not in _NEUTRAL[keyword]:
+            raise UnenforceableError(keyword)
         return {}
 
     def _reference(self, reference: Any, shared: _Shared) -> str:
@@ -147,27 +149,23 @@ class _Translator:
             raise failures[0]
         return kept or [False]
 
-    def _names(self, names: Schema) -> dict[str, Any]:
-        """Return the names that may be used, as a list or as a regular expression."""
+    def _names(self, names: Schema) -> list[str] | str | None:
+        """Return the names that may be used, as a list or a regular expression. None allows any."""
         node = self.node(dict(names))
         if not isinstance(node, dict):
-            return {"propertyNames": []}
+            return []
         if choices := choices_of(node):
-            return {"propertyNames": list(map(str, choices))}
+            return list(map(str, choices))
         lengths = node.keys() & {"minLength", "maxLength"}
         if "allOf" in node or "anyOf" in node or ("pattern" in node and lengths):
             raise UnenforceableError("propertyNames")
         if lengths:
-            return {
-                "propertyNames": f"^.{{{node.get('minLength', 0)},{node.get('maxLength', '')}}}$"
-            }
-        if "pattern" in node:
-            return {"propertyNames": node["pattern"]}
-        if node.get("format") == "uuid":
-            return {"propertyNames": "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"}
-        if "format" in node:
-            raise UnenforceableError("propertyNames")
-        return {}
+            return f"^.{{{node.get('minLength', 0)},{node.get('maxLength', '')}}}$"
+        if "pattern" in node or "format" not in node:
+            return node.get("pattern")
+        if node["format"] == "uuid":
+            return "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+        raise UnenforceableError("propertyNames")
 
 
 def _with_names(names: list[str] | str, schema: dict[str, Any]) -> dict[str, Any]:

@@ -34,14 +34,13 @@ def one_of(rules: Sequence[str]) -> str:
 
 
 def json_rule(schema: Schema, *, is_fixed: bool = True) -> str:
-    options = {"whitespace_flexible": False, "coerce_one_of": True} | (
-        _FIXED if is_fixed else _FREE
-    )
+    separators = _FIXED if is_fixed else _FREE
+    options = {"whitespace_flexible": False, "coerce_one_of": True, **separators}
     return f"%json {json.dumps({**schema, 'x-guidance': options})}"
 
 
 class Rules:
-    """This collects the named rules of one grammar."""
+    """These are the named rules of one grammar."""
 
     def __init__(self) -> None:
         self._names: dict[tuple[str, str], str] = {}

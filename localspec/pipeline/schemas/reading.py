@@ -1,6 +1,7 @@
 """Questions about a JSON schema, which may be malformed in any way."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -32,17 +33,32 @@ def resolved(schema: object, root: Schema) -> Schema:
     return {}
 
 
+def with_parts(schemas: Iterable[object], root: Schema) -> list[Schema]:
+    """List these schemas, and then all that they refer to or combine, the nearest first."""
+    found: dict[int, Schema] = {}
+    waiting = deque(schemas)
+    while waiting:
+        if isinstance(schema := waiting.popleft(), dict) and id(schema) not in found:
+            found[id(schema)] = schema
+            waiting.append(target_of(schema.get("$ref"), root))
+            for keyword in ("allOf", "anyOf", "oneOf"):
+                waiting += list_at(schema, keyword)
+    return list(found.values())
+
+
+def list_at(schema: Schema, keyword: str) -> list[Any]:
+    return value if isinstance(value := schema.get(keyword), list) else []
+
+
 def properties_of(schema: Schema) -> list[tuple[str, object, bool]]:
     """List the name and schema of each that may be given, and whether it must."""
-    properties, required = schema.get("properties"), schema.get("required")
-    needed = required if isinstance(required, list) else []
+    properties, needed = schema.get("properties"), list_at(schema, "required")
     listed = properties.items() if isinstance(properties, dict) else ()
     return [(name, each, name in needed) for name, each in listed if each is not False]
 
 
 def options_of(schema: Schema) -> list[object]:
-    options = schema.get("anyOf") or schema.get("oneOf")
-    return options if isinstance(options, list) else []
+    return list_at(schema, "anyOf" if schema.get("anyOf") else "oneOf")
 
 
 def types_of(schema: object, root: Schema, *, depth: int = 3) -> set[str]:
@@ -62,5 +78,4 @@ def kinds_of(value: object) -> set[str]:
 
 
 def choices_of(schema: Schema) -> list[Any]:
-    choices = [schema["const"]] if "const" in schema else schema.get("enum")
-    return choices if isinstance(choices, list) else []
+    return [schema["const"]] if "const" in schema else list_at(schema, "enum")

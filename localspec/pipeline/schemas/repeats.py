@@ -2,7 +2,7 @@
 
 import json
 
-from localspec.pipeline.schemas.reading import Schema, options_of, resolved
+from localspec.pipeline.schemas.reading import Schema, with_parts
 
 
 def forbids_repeats(schema: Schema) -> bool:
@@ -12,22 +12,22 @@ def forbids_repeats(schema: Schema) -> bool:
 def without_repeats(schema: Schema, answer: str) -> str:
     try:
         value = json.loads(answer)
-        cleaned = _cleaned(value, _applying([schema], schema), schema)
-    except (ValueError, RecursionError):  # It was cut off.
+        cleaned = _cleaned(value, [schema], schema)
+    except (ValueError, RecursionError):  # The answer was cut off.
         return answer
     return answer if cleaned == value else json.dumps(cleaned, ensure_ascii=False)
 
 
-def _cleaned(value: object, schemas: list[Schema], root: Schema) -> object:
+def _cleaned(value: object, given: list[object], root: Schema) -> object:
+    if not isinstance(value, dict | list):
+        return value
+    schemas = with_parts(given, root)
     if isinstance(value, dict):
         return {
-            key: _cleaned(each, _applying([_member(s, key) for s in schemas], root), root)
+            key: _cleaned(each, [_member(it, key) for it in schemas], root)
             for key, each in value.items()
         }
-    if not isinstance(value, list):
-        return value
-    inner = _applying([schema.get("items") for schema in schemas], root)
-    items = [_cleaned(each, inner, root) for each in value]
+    items = [_cleaned(each, [it.get("items") for it in schemas], root) for each in value]
     if any(schema.get("uniqueItems") is True for schema in schemas):
         return list({json.dumps(each, sort_keys=True): each for each in items}.values())
     return items
@@ -36,14 +36,3 @@ def _cleaned(value: object, schemas: list[Schema], root: Schema) -> object:
 def _member(schema: Schema, key: str) -> object:
     listed, others = schema.get("properties"), schema.get("additionalProperties")
     return listed.get(key, others) if isinstance(listed, dict) else others
-
-
-def _applying(schemas: list[object], root: Schema) -> list[Schema]:
-    """Return these schemas, with all that they refer to or combine."""
-    found: dict[int, Schema] = {}
-    while schemas:
-        if (schema := resolved(schemas.pop(), root)) and id(schema) not in found:
-            found[id(schema)] = schema
-            parts = schema.get("allOf")
-            schemas += [*options_of(schema), *(parts if isinstance(parts, list) else ())]
-    return list(found.values())

@@ -20,7 +20,7 @@ _FENCES = {"```json": "```", "```JSON": "```", "```": "```", "<tools>": "</tools
 
 
 class CallWriter:
-    """It turns calls into pieces. Arguments that come before their tool's name wait for it."""
+    """Calls become pieces here. Arguments that come before their tool's name wait for it."""
 
     def __init__(self, tools: Sequence[Tool], emit: Callable[[Piece], object]) -> None:
         self._tools, self._emit = {tool.name: tool for tool in tools}, emit

@@ -31,14 +31,16 @@ class Gemma(ToolFormat):
 
 
 class _GemmaRules(JsonRules):
-    """They hold a value to its types, its choices and its required keys."""
+    """These rules hold a value to its types, its choices and its required keys."""
 
     _any_value = ""
 
     def _structure(self, schema: Schema) -> str:
         if schema.get("properties") and not is_open(schema) and schema.get("type") == "object":
             return "object"
-        return "array" if schema.get("type") == "array" else "anyOf" * bool(options_of(schema))
+        if schema.get("type") == "array":
+            return "array"
+        return "anyOf" if options_of(schema) else ""
 
     def _key(self, key: str) -> str:
         spellings = (quoted(f"{quote}{key}{quote}") for quote in ("", RAW_QUOTE, '"'))
@@ -55,13 +57,15 @@ class _GemmaRules(JsonRules):
         if scalars := sorted(types.intersection(_SCALARS)):
             limits = {key: each for key, each in schema.items() if isinstance(each, int | float)}
             options.append(super()._leaf(limits | {"type": scalars}))
-        return one_of(options + [spaced("None")] * ("null" in types))
+        if "null" in types:
+            options.append(spaced("None"))
+        return one_of(options)
 
     def _of_type(self, kind: str) -> str:
         if kind == "string":
             return f"{spaced(RAW_QUOTE)} {self._rules.until(RAW_QUOTE)}"
         opener, closer = "[]" if kind == "array" else "{}"
-        key = rf"/{SPACE}[^:{{}}<\x22, \t\n][^:{{}}<\x22]{{0,99}}:/ " * (kind == "object")
+        key = rf"/{SPACE}[^:{{}}<\x22, \t\n][^:{{}}<\x22]{{0,99}}:/ " if kind == "object" else ""
         item = key + self._anything()
         return f"{spaced(opener)} ({item} ({spaced(',')} {item})*)? {spaced(closer)}"
 

@@ -152,12 +152,12 @@ def _read_text(scanner: Scanner, sink: Sink, waiting: Collection[str]) -> Readin
         is_first = False
 
     while marker := (yield from scanner.pass_to(_VALUE_ENDS, without_first_break)):
-        start = scanner.at
-        scanner.at += len(marker)
+        start, end = scanner.at, scanner.at + len(marker)
+        scanner.at = end
         if (yield from _ends_value(scanner, marker, waiting)):
-            scanner.at = start + len(marker) * marker.endswith(_PARAMETER_END)
+            scanner.at = end if marker.endswith(_PARAMETER_END) else start
             return
-        scanner.at = start + len(marker)
+        scanner.at = end
         without_first_break(marker)
     raise ValueError("the value does not end")
 
