@@ -107,7 +107,7 @@ class ReplyStream:
 
 
 class _StepBuffer:
-    """Steps are gathered, since the engine waits for the GIL whenever the event loop wakes."""
+    """The engine's thread fills this, and waits for the GIL whenever the event loop wakes."""
 
     def __init__(self, deliveries: _Queue, choice: int) -> None:
         self._loop, self._deliveries = asyncio.get_running_loop(), deliveries

@@ -228,6 +228,15 @@ def test_options_reach_the_engine_and_the_template(server):
         assert server.prompt().endswith("</think>\n\n")
 
 
+@pytest.mark.parametrize("route", ["/v1/completions", "/v1/messages", "/api/chat"])
+def test_settings_with_stop_strings_can_be_a_key(server, route):
+    """On a GPU or the stock kernels, a repeatable reply is remembered by its settings."""
+    stops = {"stop_sequences" if "messages" in route else "stop": ["x"]}
+    server.http.post(route, json=VALID[route] | stops).raise_for_status()
+    sampling = server.prepared.request.sampling
+    assert sampling.stop == ("x",) and sampling in {sampling}
+
+
 def test_a_changing_billing_stamp_does_not_change_the_prompt(server):
     prompts = set()
     for stamp in ("cch=1;", "cch=2;"):

@@ -104,7 +104,7 @@ class ReplyBody(Body, kw_only=True):
         return {}
 
     def common(self) -> Json:
-        own = {name: it for name, it in self.settings().items() if it not in (None, [])}
+        own = {name: it for name, it in self.settings().items() if it not in (None, ())}
         return {
             "settings": self.sampling | own,
             "ignore_eos": self.ignore_eos,

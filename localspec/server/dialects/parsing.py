@@ -63,8 +63,8 @@ def load_json(data: bytes | str, what: str) -> object:
     raise ApiError(400, message, logged=message)
 
 
-def read_stops(stop: str | Sequence[str], place: str) -> Sequence[str]:
-    stops = [stop] if isinstance(stop, str) else stop
+def read_stops(stop: str | Sequence[str], place: str) -> tuple[str, ...]:
+    stops = (stop,) if isinstance(stop, str) else tuple(stop)
     if len(stops) > MAX_STOPS or any(len(each) > MAX_STOP_LENGTH for each in stops):
         limits = f"{MAX_STOPS} strings of {MAX_STOP_LENGTH} characters"
         raise invalid(f"`{place}` may hold up to {limits}.", place)
