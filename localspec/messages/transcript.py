@@ -2,19 +2,21 @@
 
 import html
 import re
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import quote
 
 from localspec.errors import LocalspecError
-from localspec.messages.conversation import Conversation, Message, Turn
+from localspec.messages.conversation import Conversation, Message, Role, Turn
 from localspec.messages.image_files import file_name, image_folder, with_images
 from localspec.messages.saved_chat import saving_to
 from localspec.store.files import name_for, replacing
 
 SUFFIXES = (".md", ".markdown")
 _SIGNATURE = "<!-- A chat saved by localspec. /save may write it again. -->"
-_FIRST_MARK = re.compile(r"\s*<!--.*-->\s+# .*\s+(<!-- [0-9a-f]{8} -->\n)")
-_HEADING = re.compile(r"##\s+(System|You|Assistant)")
+_ROLES: dict[str, Role] = {"System": "system", "You": "user", "Assistant": "assistant"}
+_FIRST_MARK = re.compile(r"\s*<!--.*-->\s+# .*\s+(<!-- [0-9a-f]{8} -->)\n")
+_HEADING = re.compile(rf"##\s+({'|'.join(_ROLES)})")
 _NO_ANSWER = "*No answer.*"
 _ADDED = re.compile(
     r"\A\s*(<details><summary>Reasoning</summary>.*?</details>|(!\[An image\]\(\S*\)\s*)*)"
@@ -45,17 +47,30 @@ def is_transcript(text: str) -> bool:
 
 
 def transcript_messages(text: str) -> list[Message]:
-    """Read a transcript back, without its images and reasoning."""
-    found = _FIRST_MARK.match(text)
-    heading = f"\n\n{found[1] if found else ''}##"
-    opening, *turns = text.split(f"{heading} You\n")
-    _, has_system, system = opening.partition(f"{heading} System\n")
-    messages = [Message("system", system)] if has_system else []
-    for turn in turns:
-        question, _, answer = turn.partition(f"{heading} Assistant\n")
-        messages.append(Message("user", _ADDED.sub("", question, count=1)))
-        messages.append(Message("assistant", _ADDED.sub("", answer, count=1)))
-    return messages
+    """Read one back, without its images and reasoning."""
+    if first := _FIRST_MARK.match(text):
+        _, *parts = re.split(rf"(?m)^{first[1]}\n## ({'|'.join(_ROLES)}) *$", text)
+    else:
+        parts = _unmarked_parts(text)
+    return [
+        Message(_ROLES[title], _ADDED.sub("", body, count=1))
+        for title, body in zip(parts[::2], parts[1::2], strict=True)
+    ]
+
+
+def _unmarked_parts(text: str) -> list[str]:
+    """A heading in a block of code, or out of its turn, is text."""
+    from markdown_it import MarkdownIt
+
+    lines, tokens = text.split("\n"), MarkdownIt().disable("html_block").parse(text)
+    starts, expected = list[tuple[str, int]](), ["System", "You"]
+    for heading, title in pairwise(tokens):
+        is_ours = heading.markup == "##" and not heading.level and title.content in expected
+        if is_ours and heading.map:
+            starts.append((title.content, heading.map[0]))
+            expected = ["Assistant" if title.content == "You" else "You"]
+    spans = zip(starts, [*(line for _, line in starts[1:]), len(lines)], strict=False)
+    return [part for (title, at), end in spans for part in (title, "\n".join(lines[at + 1 : end]))]
 
 
 def _sections(turn: Turn, path: Path) -> list[tuple[str, list[str]]]:
