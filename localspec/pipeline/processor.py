@@ -110,7 +110,7 @@ class RequestProcessor:
         settings = self.settings(chat_request.settings)
         prediction = start_of(chat_request.prediction, self.context)
         request = Request(
-            sampling=settings,
+            sampling=settings.sampling,
             max_tokens=settings.max_tokens,
             stop=(*settings.stop, *(self._template_stop if chat_request.is_chat else ())),
             parser=self._parser(chat_request, prompt),

@@ -6,7 +6,7 @@ import localspec.api
 from localspec.models.gguf.local import open_model
 from localspec.models.names import resolve
 from localspec.models.presets import advised_settings
-from localspec.sampling import ReplySettings, Sampling
+from localspec.sampling import Sampling
 from testkit.clients.commands import run_json
 from testkit.clients.in_process import InProcess
 from testkit.models.tiny import write_tiny_model
@@ -41,6 +41,6 @@ def test_chat_serve_and_python_all_follow_the_file(tmp_path):
         assert "".join(pair.stream("Hi", max_tokens=30)) == greedy
     with InProcess(path, options={"settings": {"top_p": 0.5}}) as server:
         server.chat("Hi", temperature=2)
-    assert server.prepared.request.sampling == ReplySettings(
+    assert server.prepared.request.sampling == Sampling(
         temperature=2, top_k=1, top_p=0.5, max_tokens=24
     )

@@ -206,7 +206,7 @@ def test_options_reach_the_engine_and_the_template(server):
         "Hi", max_tokens=None, top_p=0.5, seed=3, stop="x", presence_penalty=1, extra_body=extra
     )
     request = server.prepared.request
-    assert tuple(vars(request.sampling).values())[:9] == (0, 0, 0.5, 0.2, 1.1, 1, 0, 64, 3)
+    assert tuple(vars(request.sampling).values()) == (0, 0, 0.5, 0.2, 1.1, 1, 0, 64, 3)
     assert (request.max_tokens, request.stop, server.prepared.reuse_cache) == (
         5,
         ("x",),

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain, count
-from pathlib import Path
 
 from localspec.errors import LocalspecError
 from localspec.models.gguf.filenames import model_stem
@@ -155,7 +154,7 @@ def _by_name(
         return owner == model.identity
 
     for model in (model for model in models if model.identity not in seen and model.path):
-        file = Path(model.path or "").name
+        file = model.file.name
         names = [model.name.split("/", 1)[-1], model.name]
         if model.name == str(model.path):  # In the library, its stem means another model.
             names = [file] if given else [model_stem(file), file]

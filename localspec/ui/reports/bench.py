@@ -8,7 +8,7 @@ from localspec.bench import tables
 from localspec.bench.report import Report
 from localspec.drafters.request import NONE
 from localspec.measure.results import Result
-from localspec.ui.terminal.console import plain, simple_table
+from localspec.ui.terminal.console import plain, simple_table, speedup_color
 
 _LONGEST_BAR, _SHORTEST_BAR = 40, 8
 _FIGURES_WIDTH = 42
@@ -55,7 +55,7 @@ def _chart(report: Report, width: int) -> Table:
 
 def _bar(result: Result, scale: float) -> Text:
     speedup = result.speedup or 0
-    color = "green" if speedup >= 1.05 else "default" if speedup >= 0.95 else "yellow"
+    color = speedup_color(speedup)
     halves = round(2 * scale * speedup)
     return Text("━" * (halves // 2) + "╸" * (halves % 2), "dim" if result.method == NONE else color)
 

@@ -1,7 +1,6 @@
 """The table of `localspec list`."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from rich.table import Column
 
@@ -34,7 +33,7 @@ def show_library(
             size, state = format_size(model.model_bytes), _state(states[model.reference], source)
         table.add_row(plain(model.reference), size, plain(state))
     for each in (each for each in states.values() if each.model.origin != DOWNLOADED):
-        origin, path = each.model.origin, Path(each.model.path or "")
+        origin, path = each.model.origin, each.model.file
         place = {PRESET: f"a preset of {path}", RUN_BY_PATH: f"in {path.parent}"}
         state = _state(each, f", {place.get(origin, f'from {origin}')}")
         table.add_row(
