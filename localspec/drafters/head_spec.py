@@ -43,11 +43,6 @@ class HeadSpec(DrafterSpec):
     layers: int = 1
 
     @classmethod
-    def discover(cls, target: ModelInfo) -> Iterator[str]:
-        """Yield references that `auto` tries before the catalog's other heads, the best first."""
-        return iter(())
-
-    @classmethod
     @abstractmethod
     def read(cls, head: GgufModel, target: ModelInfo) -> Self:
         """Describe a head from its header, without checking it."""
@@ -87,20 +82,6 @@ class HeadSpec(DrafterSpec):
         for drafter in others:
             drafter.share_costs(first)
         return [BuiltDrafter(drafter, drafter) for drafter in drafters]
-
-
-class InnerHeadSpec(HeadSpec):
-    """A head of such a kind may lie inside its target's files, and --draft takes its bare name."""
-
-    @classmethod
-    @abstractmethod
-    def inside(cls, target: ModelInfo) -> Self:
-        """Describe the head in the target's files, without checking it."""
-
-    @classmethod
-    @abstractmethod
-    def is_declared(cls, target: ModelInfo) -> bool:
-        """Say whether the target claims to hold one. Its weights may still be missing."""
 
 
 def call_cost(target: ModelInfo, layers: int = 1, own_bytes: float = 0) -> float:

@@ -1,6 +1,6 @@
 """The kinds of drafter, and which of them a file or an entry of the catalog belongs to."""
 
-from localspec.drafters.head_spec import HEAD_FIX, HeadSpec, InnerHeadSpec
+from localspec.drafters.head_spec import HEAD_FIX, HeadSpec
 from localspec.drafters.kinds.dflash import DflashSpec, DsparkSpec
 from localspec.drafters.kinds.eagle import EagleSpec
 from localspec.drafters.kinds.model import ModelSpec
@@ -13,7 +13,6 @@ from localspec.models.info import ModelInfo
 HEAD_SPECS: dict[str, type[HeadSpec]] = {
     spec.kind: spec for spec in (MtpSpec, EagleSpec, DflashSpec, DsparkSpec)
 }
-INNER_SPECS = {kind: spec for kind, spec in HEAD_SPECS.items() if issubclass(spec, InnerHeadSpec)}
 
 
 def match_drafter(draft: ModelInfo, target: ModelInfo) -> DrafterSpec:

@@ -7,12 +7,12 @@ from typing import Self
 
 from localspec.drafters.head_spec import HeadSpec
 from localspec.drafters.kinds.lookup import LOOKUP
-from localspec.drafters.registry import INNER_SPECS
 from localspec.drafters.spec import DrafterSpec
 from localspec.errors import LocalspecError
+from localspec.models.gguf.head_kinds import MTP
 
 AUTO, NONE = "auto", "none"
-METHODS = (AUTO, NONE, LOOKUP, *INNER_SPECS)
+METHODS = (AUTO, NONE, LOOKUP, MTP)
 
 
 @dataclass(frozen=True)

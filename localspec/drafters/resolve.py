@@ -9,12 +9,13 @@ from itertools import chain
 
 from localspec.drafters.head_spec import HEAD_FIX, catalog_heads
 from localspec.drafters.kinds.lookup import LOOKUP
-from localspec.drafters.registry import HEAD_SPECS, INNER_SPECS, head_spec_type, match_drafter
+from localspec.drafters.kinds.mtp import MtpSpec
+from localspec.drafters.registry import HEAD_SPECS, head_spec_type, match_drafter
 from localspec.drafters.request import AUTO, DraftPlan, DraftRequest
 from localspec.drafters.spec import DrafterSpec
 from localspec.errors import LocalspecError, SourceUnavailableError
 from localspec.models.gguf.filenames import is_gguf_name
-from localspec.models.gguf.head_kinds import HEAD_TITLES
+from localspec.models.gguf.head_kinds import MTP
 from localspec.models.gguf.local import LocalModel
 from localspec.models.info import ModelInfo, find_model_info, listed_model_info
 from localspec.models.library.installed import forget_sidecar
@@ -49,9 +50,9 @@ def resolve_drafters(
     if request.length == 0:  # Nothing will draft, so nothing is fetched or opened.
         return DraftPlan(replace(request, references=tuple(map(_absolute, request.references))))
     find = partial(find_drafter, target, access=access, reporter=reporter)
-    kinds = sorted(request.methods & INNER_SPECS.keys())
-    specs = [find(_best_of_kind(kind, target)) for kind in kinds]
-    specs += (named := [find(reference) for reference in request.references])
+    specs = [find(_best_mtp_head(target))] if MTP in request.methods else []
+    named = [find(reference) for reference in request.references]
+    specs += named
     for reference in _auto_references(target, reporter) if AUTO in request.methods else ():
         try:
             if reference not in besides:
@@ -70,9 +71,9 @@ def resolve_drafters(
 def find_drafter(
     target: ModelInfo, reference: str, access: DraftAccess, reporter: Reporter
 ) -> DrafterSpec:
-    """The bare name of a kind, such as "mtp", stands for the head inside the target."""
-    if reference in INNER_SPECS:
-        return INNER_SPECS[reference].inside(target).checked(target)
+    """The bare name "mtp" stands for the head inside the target."""
+    if reference == MTP:
+        return MtpSpec.inside(target).checked(target)
     for head in catalog_heads(target):
         if head.reference.lower() == reference.lower():
             spec_type = head_spec_type(head.kind, head.file, target)
@@ -112,7 +113,7 @@ def _auto_references(target: ModelInfo, reporter: Reporter) -> Iterator[str]:
     trained, entry, tried = heads_trained_for(target, reporter), target.entry, set()
     for reference in chain(
         (head.path for head in trained if head.leads),
-        *(spec_type.discover(target) for spec_type in HEAD_SPECS.values()),
+        MtpSpec.discover(target),
         (head.reference for head in catalog_heads(target) if head.kind in HEAD_SPECS),
         entry.drafts if entry else (),
         (head.path for head in trained),
@@ -127,12 +128,11 @@ def _absolute(reference: str) -> str:
     return reference if (named := resolve(reference)).source else str(named.path)
 
 
-def _best_of_kind(kind: str, target: ModelInfo) -> str:
-    spec_type = INNER_SPECS[kind]
+def _best_mtp_head(target: ModelInfo) -> str:
     # A head that is declared but was not discovered will say what it lacks.
-    if best := next(spec_type.discover(target), kind if spec_type.is_declared(target) else None):
+    if best := next(MtpSpec.discover(target), MTP if MtpSpec.is_declared(target) else None):
         return best
-    raise LocalspecError(f"No {HEAD_TITLES[kind]} head is known for {target.name}.", HEAD_FIX)
+    raise LocalspecError(f"No MTP head is known for {target.name}.", HEAD_FIX)
 
 
 def _read_headers(target: ModelInfo, reference: str, reporter: Reporter) -> ModelInfo:

@@ -11,13 +11,14 @@ from pathlib import Path
 from localspec.drafters.head_spec import HeadSpec, catalog_heads
 from localspec.drafters.kinds.lookup import LOOKUP
 from localspec.drafters.kinds.model import ModelSpec
-from localspec.drafters.registry import HEAD_SPECS, INNER_SPECS, match_drafter
+from localspec.drafters.kinds.mtp import MtpSpec
+from localspec.drafters.registry import HEAD_SPECS, match_drafter
 from localspec.drafters.resolve import DraftAccess, find_drafter, general_draft, heads_trained_for
 from localspec.drafters.spec import DrafterSpec
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import Entry, load_catalog
 from localspec.models.gguf.filenames import draft_kind_by_name, model_stem, shard_names
-from localspec.models.gguf.head_kinds import HEAD_TITLES, head_kind
+from localspec.models.gguf.head_kinds import MTP, head_kind
 from localspec.models.gguf.header import read_header
 from localspec.models.gguf.local import LocalModel, find_shards, open_model
 from localspec.models.gguf.shape import Shape
@@ -53,7 +54,10 @@ class Finding:
 
 def find_drafters(target: ModelInfo, reporter: Reporter) -> list[Finding]:
     """Those that work come first."""
-    found = [Finding(LOOKUP, LOOKUP, LOOKUP, "built in", 0), *_inside(target, reporter)]
+    found = [Finding(LOOKUP, LOOKUP, LOOKUP, "built in", 0)]
+    if MtpSpec.is_declared(target):
+        inside = Finding("its own MTP head", MTP, MTP, "its file", target.weights.unused or None)
+        found.append(_judge_named(target, inside, reporter))
     found += [*_in_catalog(target, reporter), *_in_repository(target, reporter)]
     found += _judge_files(target, _files_on_disk(target), reporter)
     distinct: dict[str, Finding] = {}
@@ -97,13 +101,6 @@ def _twin_in_catalog(shape: Shape) -> Entry | None:
     dimensions = attrgetter("layers", "width", "heads", "vocabulary")
     entries = (entry for entry in load_catalog().entries.values() if entry.shape)
     return next((it for it in entries if dimensions(it.shape) == dimensions(shape)), None)
-
-
-def _inside(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
-    for kind, spec_type in INNER_SPECS.items():
-        if spec_type.is_declared(target):
-            name, size = f"its own {HEAD_TITLES[kind]} head", target.weights.unused or None
-            yield _judge_named(target, Finding(name, kind, kind, "its file", size), reporter)
 
 
 def _in_catalog(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:

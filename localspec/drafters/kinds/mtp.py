@@ -30,11 +30,12 @@ _SIDECAR_WORDS = ("mtp", "assistant")
 _SHARED_CACHE_KEYS = ("key_length", "value_length", "key_length_swa", "value_length_swa")
 
 
-class MtpSpec(head_spec.InnerHeadSpec):
+class MtpSpec(head_spec.HeadSpec):
     kind = MTP
 
     @classmethod
     def discover(cls, target: ModelInfo) -> Iterator[str]:
+        """Yield references that `auto` tries before the catalog's other heads, the best first."""
         if _has_inner_head(target):
             yield MTP
         yield from (head.reference for head in head_spec.catalog_heads(target) if head.kind == MTP)
@@ -43,14 +44,16 @@ class MtpSpec(head_spec.InnerHeadSpec):
 
     @classmethod
     def is_declared(cls, target: ModelInfo) -> bool:
+        """Say whether the target claims to hold a head. The weights may still be missing."""
         has_layers = target.gguf and target.gguf.header.number("nextn_predict_layers")
         return bool(has_layers) or _has_inner_head(target)
 
     @classmethod
     def inside(cls, target: ModelInfo) -> Self:
-        wiring, layers = (
-            _wiring_and_layers(target.gguf) if target.gguf else (Wiring(is_nextn=True), 1)
-        )
+        """Describe the head in the target's files, without checking it."""
+        wiring, layers = Wiring(is_nextn=True), 1
+        if target.gguf:
+            wiring, layers = _wiring_and_layers(target.gguf)
         shape = head_spec.like_target(target, layers)
         weights = Weights.in_one_layer(target.weights.unused)
         info = ModelInfo(MTP, "", MTP, MTP, shape, weights, target.gguf)
