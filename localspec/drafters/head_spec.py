@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from localspec.drafters.head_drafter import HeadDrafter, HeadRuntime
 from localspec.drafters.spec import BuiltDrafter, DraftCost, DrafterHost, DrafterSpec, RelativeTime
-from localspec.drafters.vocabulary import MAX_DIFFERING_SHARE, first_difference
+from localspec.drafters.vocabulary import MAX_DIFFERING_SHARE
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import Head
 from localspec.models.convert.eagle_config import id_map_problems
@@ -135,9 +135,14 @@ def mismatches(head: GgufModel, target: ModelInfo, width_key: str) -> Iterator[s
         yield f"its tokenizer has {size:,} tokens, and the target's {shape.vocabulary:,}"
     if target.gguf and isinstance(ours := head.header.metadata.get("tokenizer.ggml.tokens"), list):
         theirs = target.gguf.header.metadata["tokenizer.ggml.tokens"]
-        if (count := sum(map(ne, ours, theirs))) > MAX_DIFFERING_SHARE * size:
-            difference = first_difference(theirs, ours).rstrip(".")
-            yield f"{count:,} of its tokens are not the target's. {difference}"
+        differs = list(map(ne, ours, theirs))
+        if (count := sum(differs)) > MAX_DIFFERING_SHARE * size:
+            at = differs.index(True)
+            in_target, in_draft = (each[at].decode(errors="replace") for each in (theirs, ours))
+            yield (
+                f"{count:,} of its tokens are not the target's. The first difference is token "
+                f"{at}: {in_target!r} in the target, {in_draft!r} in the draft"
+            )
 
 
 def tap_problems(head: GgufModel, target: ModelInfo, width_key: str) -> Iterator[str]:

@@ -91,10 +91,10 @@ def drafts_to_fetch(target: ModelInfo) -> list[Finding]:
     for reference in twin.drafts if twin else ():
         with suppress(LocalspecError):
             specs.append(find_drafter(target, reference, DraftAccess.CATALOG, Reporter()))
-    specs = specs or [*filter(None, [general_draft(target)])]
+    if not specs and (general := general_draft(target)):
+        specs.append(general)
     specs = [spec for spec in specs if not find_complete(parse_named(spec.info.reference))]
-    listed = (Finding(spec.name, spec.info.reference, spec.kind, _CATALOG) for spec in specs)
-    return [_judge_working(target, *each) for each in zip(specs, listed, strict=True)]
+    return [_judge(target, spec, spec.name, _CATALOG) for spec in specs]
 
 
 def _twin_in_catalog(shape: Shape) -> Entry | None:
@@ -112,7 +112,7 @@ def _in_catalog(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
     if not target.entry:
         yield from drafts_to_fetch(target)
     elif not target.entry.drafts and (spec := general_draft(target)):
-        yield _judge_working(target, spec, Finding(spec.name, spec.name, MODEL, _CATALOG))
+        yield _judge(target, spec, spec.name, _CATALOG)
 
 
 def _in_repository(target: ModelInfo, reporter: Reporter) -> Iterator[Finding]:
@@ -160,9 +160,7 @@ def _judge_named(target: ModelInfo, listed: Finding, reporter: Reporter) -> Find
         draft = find_drafter(target, listed.draft, DraftAccess.HEADERS, reporter)
     except LocalspecError as error:
         return replace(listed, problem=_reason(error))
-    return _judge_working(
-        target, draft, listed if draft.kind != MODEL else replace(listed, name=draft.name)
-    )
+    return _judge(target, draft, draft.name if draft.kind == MODEL else listed.name, listed.origin)
 
 
 def _judge_file(target: ModelInfo, file: FoundFile) -> Finding:
@@ -172,31 +170,31 @@ def _judge_file(target: ModelInfo, file: FoundFile) -> Finding:
         model = open_model(path, name if origin == DOWNLOADED else None, as_draft=True)
     except LocalspecError as error:
         return Finding(name, str(path), OTHER, origin, size, _other_kind(path) or error.cause)
-    kind = head_kind(model.header, model.tensors) or MODEL
-    listed = Finding(name, model.reference, kind, origin, size)
     try:
         draft = match_drafter(ModelInfo.read(model), target)
     except LocalspecError as error:
-        return replace(listed, problem=_reason(error))
-    return _judge_working(target, draft, listed)
+        kind = head_kind(model.header, model.tensors) or MODEL
+        return Finding(name, model.reference, kind, origin, size, _reason(error))
+    return _judge(target, draft, name, origin)
 
 
-def _judge_working(target: ModelInfo, spec: DrafterSpec, listed: Finding) -> Finding:
+def _judge(target: ModelInfo, spec: DrafterSpec, name: str, origin: str) -> Finding:
+    """A drafter that matches its target may still be too large."""
     share, problem = spec.info.bytes_read / target.bytes_read, None
-    if spec.kind == MODEL and share > (
-        _LARGEST_FOREIGN_SHARE if spec.is_foreign else _LARGEST_SHARE
-    ):
+    largest = _LARGEST_FOREIGN_SHARE if spec.is_foreign else _LARGEST_SHARE
+    if spec.kind == MODEL and share > largest:
         problem = f"It is too large to pay: a draft token costs {share:.0%} of a target's step."
-    return replace(
-        listed,
-        draft=spec.info.reference,
-        kind=spec.kind,
+    return Finding(
+        name,
+        spec.info.reference,
+        spec.kind,
+        origin,
         size=spec.info.weights.total or None,
         problem=problem,
+        checked=bool(target.gguf and spec.info.gguf) or origin == _CATALOG or spec.is_inside,
+        head=spec.title if isinstance(spec, HeadSpec) else None,
         other_vocabulary=spec.is_foreign,
         spec=spec,
-        head=spec.title if isinstance(spec, HeadSpec) else None,
-        checked=bool(target.gguf and spec.info.gguf) or listed.origin == _CATALOG or spec.is_inside,
     )
 
 

@@ -35,19 +35,3 @@ def _used_tokens(model: GgufModel) -> set[bytes]:
     if isinstance(types, np.ndarray) and len(types) == len(tokens):
         return set(compress(tokens, types != _UNUSED_TOKEN)) or set(tokens)
     return set(tokens)
-
-
-def first_difference(target: list[bytes], draft: list[bytes]) -> str:
-    token = next(
-        token
-        for token in range(max(len(target), len(draft)))
-        if target[token : token + 1] != draft[token : token + 1]
-    )
-    in_target, in_draft = (
-        repr(tokens[token].decode(errors="replace")) if token < len(tokens) else "missing"
-        for tokens in (target, draft)
-    )
-    return (
-        f"The first difference is token {token}: {in_target} in the target, {in_draft} in the "
-        "draft."
-    )
