@@ -5,64 +5,32 @@ that chose that token. So the newest token, which the target has yet to decode, 
 """
 
 import sys
-import time
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from copy import copy
-from typing import Any, NamedTuple, Protocol, Self
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from localspec.engine.costs.cost_model import FixedCost, RunningCost
-from localspec.engine.decoder import Clock, shared_prefix
+from localspec.engine.decoder import shared_prefix
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.acceptance import Weight
-from localspec.engine.spec_decode.drafter import (
-    DraftToken,
-    ProposeCost,
-    draft_token_from,
-)
+from localspec.engine.spec_decode.drafter import DraftToken, ProposeCost, draft_token_from
 from localspec.reporting import Advance
 from localspec.runtime.batches.image_tokens import is_text
 from localspec.runtime.batches.scores import Scores, whole_row
-from localspec.runtime.batches.state_log import StateLog, States
+from localspec.runtime.batches.state_log import States
 from localspec.runtime.layout import SHORT_BACKLOG
+
+if TYPE_CHECKING:  # Planning must not load llama.cpp.
+    from localspec.runtime.head import HeadSlot
 
 _WARM_UP_ROUNDS = 3
 _WARM_UP_ROWS = 16
-
-
-class HeadRuntime(Protocol):
-    """`HeadSlot` in runtime/head.py implements this, and describes each method."""
-
-    max_batch: int
-    states: StateLog
-
-    @property
-    def capacity(self) -> int: ...
-
-    @property
-    def length(self) -> int: ...
-
-    def decode(self, tokens: Sequence[int] | None, states: States | None, outputs: int) -> None: ...
-
-    def wait(self) -> None: ...
-
-    def encode(self, states: States) -> States: ...
-
-    def scores(self, output: int) -> Scores: ...
-
-    def own_states(self) -> States: ...
-
-    def select_layer(self, layer: int) -> None: ...
-
-    def rewind(self, length: int) -> None: ...
-
-    def copy(self) -> Any: ...
-
-    def restore(self, saved: Any) -> None: ...
 
 
 class HeadCopy(NamedTuple):
@@ -85,9 +53,9 @@ class HeadDrafter(ABC):
     reads_states = True
     max_draft_length = sys.maxsize
 
-    def __init__(self, name: str, head: HeadRuntime, clock: Clock = time.perf_counter) -> None:
+    def __init__(self, name: str, head: "HeadSlot") -> None:
         self.name = name
-        self._head, self._clock = head, clock
+        self._head = head
         self._text: list[int] = []
         self._rows: list[int] = []
         self._depth = 0
@@ -116,15 +84,15 @@ class HeadDrafter(ABC):
         for done in range(_WARM_UP_ROUNDS):
             advance(done / _WARM_UP_ROUNDS)
             head.rewind(0)
-            marks = [self._clock()]
+            marks = [perf_counter()]
             self._append(range(rows), states)
             head.wait()
-            marks.append(self._clock())
+            marks.append(perf_counter())
             scores = self._begin(range(2), states[:2])
-            marks.append(self._clock())
+            marks.append(perf_counter())
             token = int(whole_row(scores).argmax())
             self._extend(token)
-            timings.append(np.diff([*marks, self._clock()]) / (rows, 1, 1))
+            timings.append(np.diff([*marks, perf_counter()]) / (rows, 1, 1))
         self.rewind(0)
         least = np.min(timings, axis=0).tolist()
         self._row_cost, self._first_cost, self._later_cost = map(RunningCost, least)
@@ -184,11 +152,11 @@ class HeadDrafter(ABC):
             for done in range(0, len(missing), self._head.max_batch):
                 if len(missing) > 2 * self._head.max_batch:
                     yield done, len(missing)
-                rows, started = missing[done : done + self._head.max_batch], self._clock()
+                rows, started = missing[done : done + self._head.max_batch], perf_counter()
                 self._append(*self._take(tokens, rows))
                 if rows.stop == missing.stop:
                     self._head.wait()
-                seconds += self._clock() - started
+                seconds += perf_counter() - started
             self._row_cost.observe(seconds / len(missing))
 
     def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
@@ -201,7 +169,7 @@ class HeadDrafter(ABC):
                 pass
             if not self._head.states.start < len(tokens) - 1 <= self._head.states.end:
                 return []
-        started, scores = self._clock(), None
+        started, scores = perf_counter(), None
         if not is_begun:
             scores = self._begin(*self._take(tokens, range(self._next_row(), len(tokens))))
             self._depth, self._path, told = len(tokens), [], 0
@@ -212,9 +180,9 @@ class HeadDrafter(ABC):
             return []
         proposal = draft_token_from(scores, self.name, self._sampler, tokens, draft)
         if is_begun:
-            self._later_cost.observe((self._clock() - started) / (len(draft) - told))
+            self._later_cost.observe((perf_counter() - started) / (len(draft) - told))
         elif not draft:
-            self._first_cost.observe(self._clock() - started)
+            self._first_cost.observe(perf_counter() - started)
         return [proposal]
 
     def _next_row(self) -> int:

@@ -9,12 +9,12 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import ne
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from msgspec.structs import replace
 
-from localspec.drafters.head_drafter import HeadDrafter, HeadRuntime
+from localspec.drafters.head_drafter import HeadDrafter
 from localspec.drafters.spec import BuiltDrafter, DraftCost, DrafterHost, DrafterSpec, RelativeTime
 from localspec.drafters.vocabulary import MAX_DIFFERING_SHARE
 from localspec.errors import LocalspecError
@@ -32,6 +32,9 @@ from localspec.models.names import find_complete
 from localspec.models.reference import parse_named
 from localspec.reporting import GIB
 from localspec.runtime.layout import FINAL_STATE, Wiring
+
+if TYPE_CHECKING:  # Planning must not load llama.cpp.
+    from localspec.runtime.head import HeadSlot
 
 HEAD_FIX = "`localspec drafts` lists the drafters that work with it."
 _CALL_OVERHEAD = 0.03  # Each call of a head is assumed to add this share of a plain step.
@@ -57,7 +60,7 @@ class HeadSpec(DrafterSpec):
         """Say why it cannot draft. Without the target's header, only dimensions are compared."""
 
     @abstractmethod
-    def drafter(self, name: str, slot: HeadRuntime) -> HeadDrafter: ...
+    def drafter(self, name: str, slot: "HeadSlot") -> HeadDrafter: ...
 
     @property
     def title(self) -> str:
@@ -113,7 +116,8 @@ def head_info(head: GgufModel, target: ModelInfo, shape: Shape | None = None) ->
     return ModelInfo(head.reference, "", head.name, head.reference, shape, own, head)
 
 
-def listed_head_info(head: Head, shape: Shape) -> ModelInfo:
+def listed_head_info(head: Head, target: ModelInfo) -> ModelInfo:
+    shape = like_target(target, has_cache=head.own_cache)
     here = find_complete(parse_named(head.reference))
     name = model_name(head.file, here.reference if here else head.reference, is_head=True)
     weights = Weights.in_one_layer(round(head.gib * GIB))

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from localspec.drafters import head_spec
-from localspec.drafters.head_drafter import HeadDrafter, HeadRuntime
+from localspec.drafters.head_drafter import HeadDrafter
 from localspec.drafters.spec import DraftCost, RelativeTime
 from localspec.models.catalog.entries import Head
-from localspec.models.gguf.head_kinds import DFLASH, DSPARK, HEAD_TITLES
+from localspec.models.gguf.head_kinds import DFLASH, DSPARK
 from localspec.models.gguf.model import GgufModel
 from localspec.models.gguf.shape import Cache
 from localspec.models.info import ModelInfo
 from localspec.runtime.batches.scores import Scores, Shortlist
 from localspec.runtime.batches.state_log import States
 from localspec.runtime.layout import Wiring
+
+if TYPE_CHECKING:  # Planning must not load llama.cpp.
+    from localspec.runtime.head import HeadSlot
 
 _USUAL_BLOCK, _LONGEST_BLOCK = 16, 32
 # A head that is known only from the catalog is taken to be as large as the largest published one.
@@ -35,6 +38,10 @@ class Block(NamedTuple):
     first_row: int = 1
     """This row scores the first draft token. In most DSpark heads it is the newest token's own."""
 
+    def wiring(self, taps: tuple[int, ...], *, causal: bool) -> Wiring:
+        """DFlash2's scores come from its states, so none of its logits are read."""
+        return Wiring(taps, causal=causal, scored_rows=0 if self.candidates else self.size)
+
 
 @dataclass(frozen=True, eq=False)
 class DflashSpec(head_spec.HeadSpec):
@@ -43,26 +50,27 @@ class DflashSpec(head_spec.HeadSpec):
 
     @classmethod
     def read(cls, head: GgufModel, target: ModelInfo) -> Self:
+        header, block = head.header, cls._read_block(head)
+        is_causal = header.value("attention.causal") is True
+        wiring = block.wiring(head_spec.tapped_layers(head, target), causal=is_causal)
+        return cls(head_spec.head_info(head, target), wiring, header.number("block_count"), block)
+
+    @classmethod
+    def _read_block(cls, head: GgufModel) -> Block:
         header, mask = head.header, head.header.metadata.get("tokenizer.ggml.mask_token_id")
-        block = Block(
+        return Block(
             min(header.number("block_size") or _USUAL_BLOCK, _LONGEST_BLOCK),
             mask if isinstance(mask, int) else -1,
             head.shape.vocabulary,
             header.number("selector_top_k") if head.tensor("selector_hidden.weight") else 0,
         )
-        is_causal = header.value("attention.causal") is True
-        wiring = Wiring(
-            head_spec.tapped_layers(head, target),
-            causal=is_causal,
-            scored_rows=0 if block.candidates else block.size,
-        )
-        return cls(head_spec.head_info(head, target), wiring, header.number("block_count"), block)
 
     @classmethod
     def listed(cls, head: Head, target: ModelInfo) -> Self:
-        shape = msgspec.structs.replace(head_spec.like_target(target), caches=(_LISTED_CACHE,))
-        wiring = Wiring(tuple(range(_LISTED_TAPS)), causal=False, scored_rows=_USUAL_BLOCK)
-        return cls(head_spec.listed_head_info(head, shape), wiring, _LISTED_CACHE.layers)
+        info = head_spec.listed_head_info(head, target)
+        shape = msgspec.structs.replace(info.shape, caches=(_LISTED_CACHE,))
+        wiring = Block().wiring(tuple(range(_LISTED_TAPS)), causal=False)
+        return cls(replace(info, shape=shape), wiring, _LISTED_CACHE.layers)
 
     def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
         yield from head_spec.tap_problems(head, target, "embedding_length")
@@ -75,12 +83,12 @@ class DflashSpec(head_spec.HeadSpec):
     def cost(self, target: ModelInfo, relative_time: RelativeTime) -> DraftCost:
         return DraftCost(each_token=0, each_draft=head_spec.call_cost(target, self.layers))
 
-    def drafter(self, name: str, slot: HeadRuntime) -> HeadDrafter:
+    def drafter(self, name: str, slot: "HeadSlot") -> HeadDrafter:
         return (Dflash2Drafter if self.block.candidates else DflashDrafter)(name, slot, self.block)
 
     @property
     def title(self) -> str:
-        return "DFlash2" if self.block.candidates else "DFlash"
+        return "DFlash2" if self.block.candidates else super().title
 
     @property
     def llama_server_type(self) -> str:
@@ -93,13 +101,9 @@ class DsparkSpec(DflashSpec):
     kind = DSPARK
 
     @classmethod
-    def read(cls, head: GgufModel, target: ModelInfo) -> Self:
-        spec, first_row = (
-            super().read(head, target),
-            head.header.value("sample_from_anchor") is False,
-        )
-        block = spec.block._replace(candidates=0, first_row=int(first_row))
-        return replace(spec, block=block, wiring=replace(spec.wiring, scored_rows=block.size))
+    def _read_block(cls, head: GgufModel) -> Block:
+        first_row = 1 if head.header.value("sample_from_anchor") is False else 0
+        return super()._read_block(head)._replace(candidates=0, first_row=first_row)
 
     def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
         yield from super().problems(head, target)
@@ -109,15 +113,11 @@ class DsparkSpec(DflashSpec):
         if has_plain_layers and head.tensor("joint_proj.weight"):
             yield "it has a recurrent Markov head, which llama.cpp cannot run on such layers"
 
-    @property
-    def title(self) -> str:
-        return HEAD_TITLES[DSPARK]
-
 
 class DflashDrafter(HeadDrafter):
     """Its cache holds the target's states alone. Each row of a block scores a draft token."""
 
-    def __init__(self, name: str, head: HeadRuntime, block: Block) -> None:
+    def __init__(self, name: str, head: "HeadSlot", block: Block) -> None:
         super().__init__(name, head)
         self._block = block
         self.max_draft_length = block.size - block.first_row

@@ -1,13 +1,13 @@
 """EAGLE-3 and 3.1 heads, which run one layer over three of the target's hidden states."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from localspec.drafters import head_spec
-from localspec.drafters.head_drafter import HeadDrafter, HeadRuntime
+from localspec.drafters.head_drafter import HeadDrafter
 from localspec.drafters.spec import DraftCost, RelativeTime
 from localspec.models.catalog.entries import Head
 from localspec.models.convert.eagle_config import EAGLE_TAPS
@@ -18,6 +18,9 @@ from localspec.models.info import ModelInfo
 from localspec.runtime.batches.scores import Scores
 from localspec.runtime.batches.state_log import States
 from localspec.runtime.layout import Wiring
+
+if TYPE_CHECKING:  # Planning must not load llama.cpp.
+    from localspec.runtime.head import HeadSlot
 
 
 class HostNorms(NamedTuple):
@@ -39,12 +42,7 @@ class EagleSpec(head_spec.HeadSpec):
     @classmethod
     def listed(cls, head: Head, target: ModelInfo) -> Self:
         wiring = Wiring(tuple(range(EAGLE_TAPS)), shares_cache=not head.own_cache)
-        return cls(
-            head_spec.listed_head_info(
-                head, head_spec.like_target(target, has_cache=head.own_cache)
-            ),
-            wiring,
-        )
+        return cls(head_spec.listed_head_info(head, target), wiring)
 
     def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
         yield from head_spec.tap_problems(head, target, "target_hidden_size")
@@ -61,11 +59,10 @@ class EagleSpec(head_spec.HeadSpec):
 
     def cost(self, target: ModelInfo, relative_time: RelativeTime) -> DraftCost:
         has_own_output = self.info.gguf and self.info.gguf.tensor("d2t")
-        return DraftCost(
-            head_spec.call_cost(target, own_bytes=self.info.bytes_read if has_own_output else 0)
-        )
+        own_bytes = self.info.bytes_read if has_own_output else 0
+        return DraftCost(head_spec.call_cost(target, own_bytes=own_bytes))
 
-    def drafter(self, name: str, slot: HeadRuntime) -> HeadDrafter:
+    def drafter(self, name: str, slot: "HeadSlot") -> HeadDrafter:
         return EagleDrafter(name, slot, read_host_norms(self.info.files))
 
     @property
@@ -79,7 +76,7 @@ class EagleSpec(head_spec.HeadSpec):
 
 
 class EagleDrafter(HeadDrafter):
-    def __init__(self, name: str, head: HeadRuntime, norms: HostNorms) -> None:
+    def __init__(self, name: str, head: "HeadSlot", norms: HostNorms) -> None:
         super().__init__(name, head)
         self._norms = norms
 

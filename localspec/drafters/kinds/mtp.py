@@ -5,12 +5,12 @@ from contextlib import suppress
 from difflib import SequenceMatcher
 from itertools import product
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from localspec.drafters import head_spec
-from localspec.drafters.head_drafter import HeadDrafter, HeadRuntime
+from localspec.drafters.head_drafter import HeadDrafter
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import Head
 from localspec.models.gguf import architectures
@@ -25,6 +25,9 @@ from localspec.models.reference import parse_named, where_to_look
 from localspec.runtime.batches.scores import Scores
 from localspec.runtime.batches.state_log import States
 from localspec.runtime.layout import Wiring
+
+if TYPE_CHECKING:  # Planning must not load llama.cpp.
+    from localspec.runtime.head import HeadSlot
 
 _SIDECAR_WORDS = ("mtp", "assistant")
 _SHARED_CACHE_KEYS = ("key_length", "value_length", "key_length_swa", "value_length_swa")
@@ -67,10 +70,8 @@ class MtpSpec(head_spec.HeadSpec):
 
     @classmethod
     def listed(cls, head: Head, target: ModelInfo) -> Self:
-        info = head_spec.listed_head_info(
-            head, head_spec.like_target(target, has_cache=head.own_cache)
-        )
-        return cls(info, Wiring(shares_cache=not head.own_cache, is_nextn=True))
+        wiring = Wiring(shares_cache=not head.own_cache, is_nextn=True)
+        return cls(head_spec.listed_head_info(head, target), wiring)
 
     def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
         if self.wiring.shares_cache:
@@ -93,7 +94,7 @@ class MtpSpec(head_spec.HeadSpec):
             if not head.tensor(name := f"blk.{layer}.nextn.{part}.weight"):
                 yield f"its header declares an MTP layer, but the file lacks its weights ({name})"
 
-    def drafter(self, name: str, slot: HeadRuntime) -> HeadDrafter:
+    def drafter(self, name: str, slot: "HeadSlot") -> HeadDrafter:
         if self.wiring.shares_cache:
             return AssistantDrafter(name, slot)
         if self.layers > 1:
@@ -132,7 +133,7 @@ class LayeredMtpDrafter(MtpDrafter):
     So every layer reads every row, into cells that were freed for it just before.
     """
 
-    def __init__(self, name: str, head: HeadRuntime, layers: int) -> None:
+    def __init__(self, name: str, head: "HeadSlot", layers: int) -> None:
         super().__init__(name, head)
         self.max_draft_length = layers
 
