@@ -104,16 +104,3 @@ class DrafterSpec(ABC):
 
     @abstractmethod
     def build(self, name: str, host: DrafterHost) -> list[BuiltDrafter]: ...
-
-    @property
-    def llama_server_type(self) -> str:
-        return f"draft-{self.kind}"
-
-    @property
-    def llama_server_problem(self) -> str | None:
-        return None
-
-    @property
-    def vllm_method(self) -> str | None:
-        """vLLM runs most heads only from the checkpoint that they came from."""
-        return None

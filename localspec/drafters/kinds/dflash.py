@@ -90,10 +90,6 @@ class DflashSpec(head_spec.HeadSpec):
     def title(self) -> str:
         return "DFlash2" if self.block.candidates else super().title
 
-    @property
-    def llama_server_type(self) -> str:
-        return f"draft-{self.title.lower()}"
-
 
 class DsparkSpec(DflashSpec):
     """Its graph adds to each row a bias that depends on the likeliest token of the row before."""

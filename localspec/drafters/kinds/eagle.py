@@ -69,11 +69,6 @@ class EagleSpec(head_spec.HeadSpec):
     def title(self) -> str:
         return eagle_title(self.info.gguf)
 
-    @property
-    def llama_server_problem(self) -> str | None:
-        is_newer = self.title != HEAD_TITLES[EAGLE3]
-        return "llama-server would skip the two norms of EAGLE 3.1" if is_newer else None
-
 
 class EagleDrafter(HeadDrafter):
     def __init__(self, name: str, head: "HeadSlot", norms: HostNorms) -> None:

@@ -71,18 +71,6 @@ class ModelSpec(DrafterSpec):
     def is_foreign(self) -> bool:
         return self.kinship == "other"
 
-    @property
-    def llama_server_problem(self) -> str | None:
-        return "it has another vocabulary" if self.is_foreign else None
-
-    @property
-    def llama_server_type(self) -> str:
-        return "draft-simple"
-
-    @property
-    def vllm_method(self) -> str | None:
-        return None if self.is_foreign else "draft_model"
-
 
 class ModelDrafter:
     """The first `_settled` tokens of its cache are known to match the text.

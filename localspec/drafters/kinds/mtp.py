@@ -101,10 +101,6 @@ class MtpSpec(head_spec.HeadSpec):
             return LayeredMtpDrafter(name, slot, self.layers)
         return MtpDrafter(name, slot)
 
-    @property
-    def vllm_method(self) -> str | None:
-        return MTP if self.is_inside else None
-
 
 class MtpDrafter(HeadDrafter):
     """One layer proposes each later token from its own state."""

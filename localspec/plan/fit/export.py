@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 from localspec.config import ON_CPU
 from localspec.drafters.head_spec import HeadSpec
+from localspec.drafters.kinds.dflash import DflashSpec
+from localspec.drafters.kinds.eagle import EagleSpec
 from localspec.drafters.spec import DrafterSpec
 from localspec.errors import LocalspecError
 from localspec.models.gguf.filenames import is_gguf_name
+from localspec.models.gguf.head_kinds import EAGLE3, HEAD_TITLES
 from localspec.models.gguf.local import LocalModel
 from localspec.models.info import ModelInfo
 from localspec.models.reference import parse_named, where_to_look
@@ -47,25 +50,27 @@ def _llama_server(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
     words += [place, "--parallel", config.parallel, "--ctx-size", config.ctx * config.parallel]
     placement = counting_head_layers(plan.target, plan.placement(plan.target))
     words += ["--n-gpu-layers", "all" if config.gpu_layers < 0 else placement.gpu_layers]
-    words += ["--rpc", config.rpc] * bool(config.rpc)
-    words += ["--tensor-split", ",".join(map(str, placement.split))] * bool(placement.split)
-    words += ["--n-cpu-moe", config.cpu_experts] * bool(config.cpu_experts)
-    words += ["--moe-cache-mib", config.expert_cache] * bool(config.placement.expert_cache)
-    words += ["--moe-cache-cpu-share", config.expert_cpu_share] * bool(config.expert_cpu_share)
+    optional = {
+        "--rpc": config.rpc,
+        "--tensor-split": ",".join(map(str, placement.split)),
+        "--n-cpu-moe": config.cpu_experts,
+        "--moe-cache-mib": config.placement.expert_cache,
+        "--moe-cache-cpu-share": config.expert_cpu_share,
+    }
+    for flag, value in optional.items():
+        if value:
+            words += [flag, value]
     if config.kv_type != "f16":
         words += ["--cache-type-k", config.kv_type, "--cache-type-v", config.kv_type]
     if config.rpc:
         notes.append("llama-server has no key for a worker, so start each with --no-key.")
     words += _projector_flags(plan)
     for spec in plan.drafters.specs:
-        problem, source = spec.llama_server_problem, _draft_place(spec)
-        if not (spec.is_inside or source):
-            problem = f"run `localspec pull {spec.info.reference}`, and export again"
-        if problem := "it takes one draft" if kinds else problem:
+        if problem := "it takes one draft" if kinds else _llama_server_problem(spec):
             notes.append(f"{spec.name} is left out: {problem}.")
             continue
-        kinds.append(spec.llama_server_type)
-        if source:
+        kinds.append(_llama_server_type(spec))
+        if source := _draft_place(spec):
             words += ["--model-draft" if _is_here(spec.info) else "--spec-draft-hf", source]
         if config.draft_device and not isinstance(spec, HeadSpec):
             words += ["--device-draft", _device_name(plan)]
@@ -74,11 +79,27 @@ def _llama_server(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
         kinds.append("ngram-simple")
         words += ["--spec-ngram-simple-size-n", _MATCHED]
         words += ["--spec-ngram-simple-size-m", plan.drafters.length or _COPIED]
-    return words + ["--spec-type", ",".join(kinds)] * bool(kinds), notes
+    if kinds:
+        words += ["--spec-type", ",".join(kinds)]
+    return words, notes
+
+
+def _llama_server_problem(spec: DrafterSpec) -> str | None:
+    if not (spec.is_inside or _draft_place(spec)):
+        return f"run `localspec pull {spec.info.reference}`, and export again"
+    if isinstance(spec, EagleSpec) and spec.title != HEAD_TITLES[EAGLE3]:
+        return "llama-server would skip the two norms of EAGLE 3.1"
+    return "it has another vocabulary" if spec.is_foreign else None
+
+
+def _llama_server_type(spec: DrafterSpec) -> str:
+    if isinstance(spec, DflashSpec):
+        return f"draft-{spec.title.lower()}"
+    return f"draft-{spec.kind}" if isinstance(spec, HeadSpec) else "draft-simple"
 
 
 def _projector_flags(plan: LoadPlan) -> list[object]:
-    """With --hf-repo, it fetches the projector by itself."""
+    """With --hf-repo, llama-server fetches the projector by itself."""
     if not (plan.projector and plan.reads_images):
         return ["--no-mmproj"] if plan.target.entry and plan.target.entry.projector else []
     words: list[object] = ["--mmproj", path] if (path := plan.projector.path) else []
@@ -87,7 +108,8 @@ def _projector_flags(plan: LoadPlan) -> list[object]:
 
 def _vllm(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
     words: list[object] = ["vllm", "serve", place, "--max-model-len", plan.config.ctx]
-    words += ["--max-num-seqs", plan.config.parallel] * (plan.config.parallel > 1)
+    if plan.config.parallel > 1:
+        words += ["--max-num-seqs", plan.config.parallel]
     notes = [
         "vLLM reads GGUF through vllm-gguf-plugin, which it calls experimental. Add --tokenizer "
         "with the publisher's repository, or better, serve the publisher's own weights.",
@@ -103,9 +125,11 @@ def _vllm(plan: LoadPlan, place: str) -> tuple[list[object], list[str]]:
         notes.append("It shares the layers equally among this machine's GPUs, and has no RPC.")
     methods: dict[str, dict[str, object]] = {}  # by drafter
     for spec in plan.drafters.specs:
-        if spec.vllm_method and (spec.is_inside or _draft_place(spec)):
-            source = {} if spec.is_inside else {"model": _draft_place(spec)}
-            methods[spec.name] = {"method": spec.vllm_method, **source}
+        source = None if isinstance(spec, HeadSpec) or spec.is_foreign else _place(spec.info)
+        if spec.is_inside:
+            methods[spec.name] = {"method": "mtp"}
+        elif source:
+            methods[spec.name] = {"method": "draft_model", "model": source}
         else:
             notes.append(f"{spec.name} is left out: vLLM needs the checkpoint that it came from.")
     if plan.drafters.lookup:
@@ -134,7 +158,7 @@ def _is_here(model: ModelInfo) -> bool:
 
 
 def _draft_place(spec: DrafterSpec) -> str | None:
-    """A quant tag never selects a head, so that has to be on disk."""
+    """A quant tag never selects a head, so a head has to be on disk."""
     is_out_of_reach = isinstance(spec, HeadSpec) and not _is_here(spec.info)
     return None if spec.is_inside or is_out_of_reach else _place(spec.info)
 
