@@ -7,6 +7,7 @@ from typing import NamedTuple
 import llama_cpp
 import numpy as np
 
+from localspec.runtime.base_context import BaseContext
 from localspec.runtime.batches.batch import Batch
 from localspec.runtime.batches.image_tokens import ImageChunk, ImageSpans
 from localspec.runtime.batches.outputs import logits_of, shortlist_of
@@ -14,7 +15,6 @@ from localspec.runtime.batches.part import Part
 from localspec.runtime.batches.scores import Logits, Scores
 from localspec.runtime.batches.state_log import LogCopy
 from localspec.runtime.batches.taps import Tap
-from localspec.runtime.handles import cut, free_context, has_shortlists, make_context
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import Layout, Wiring
 from localspec.runtime.library import native
@@ -22,20 +22,13 @@ from localspec.runtime.model import Model
 from localspec.runtime.saved_state import CacheCopy, Checkpoint, PromptCheckpoints, copy_size
 
 
-class Context:
+class Context(BaseContext):
     def __init__(self, model: Model, layout: Layout, threads: int) -> None:
-        self.model, self.layout = model, layout
-        self.capacity = layout.capacity
-        self.has_shortlists = has_shortlists(model, layout)
+        with deferred_interrupt() as interrupted:
+            super().__init__(model, layout, threads)
         self.taps: list[Tap] = []
         self.latest: Collection[int] = ()
         """These slots had rows in the last batch."""
-
-        with deferred_interrupt() as interrupted:
-            self.handle = make_context(model, layout, threads)
-        memory = llama_cpp.llama_get_memory(self.handle)
-        assert memory is not None, "models without a cache are refused before this point"
-        self.memory = memory
         snapshots = llama_cpp.llama_n_rs_seq(self.handle)  # 0 where the architecture has none
         self.max_rollback_rows: int = 1 + snapshots if model.has_state else layout.batch
         self._batch = Batch(layout.batch, layout.branches)
@@ -51,18 +44,16 @@ class Context:
 
     def tap(self, wiring: Wiring) -> Tap:
         """Log the hidden states that a head reads, from the next batch on."""
-        self.taps.append(Tap(self.model, self.layout, wiring))
-        self._switch_taps_on()
-        return self.taps[-1]
+        tap = Tap(self.model, self.layout, wiring)
+        self.taps.append(tap)
+        tap.switch(self.handle, on=True)
+        return tap
 
     def untap(self, tap: Tap) -> None:
         self.taps.remove(tap)
         tap.switch(self.handle, on=False)
-        self._switch_taps_on()  # Two heads may read one layer.
-
-    def _switch_taps_on(self) -> None:
-        for tap in self.taps:
-            tap.switch(self.handle, on=True)
+        for other in self.taps:  # Two heads may read one layer.
+            other.switch(self.handle, on=True)
 
     def decode(
         self, parts: Mapping[int, Part], meanwhile: Callable[[], None] | None = None
@@ -90,10 +81,8 @@ class Context:
         else:
             logits = np.empty((outputs, 0), np.float32)
         for index, part in parts.items():
-            self.slots[index].logits, logits = (
-                logits[: part.scored_rows],
-                logits[part.scored_rows :],
-            )
+            self.slots[index].logits = logits[: part.scored_rows]
+            logits = logits[part.scored_rows :]
         return [self.slots[index].logits for index in parts]
 
     def _check(self, parts: Mapping[int, Part]) -> None:
@@ -115,7 +104,7 @@ class Context:
 
     def close(self) -> None:
         self._batch.close()
-        free_context(self.handle)
+        super().close()
 
 
 class SlotCopy(NamedTuple):
@@ -236,12 +225,11 @@ class Slot:
             return
         handle, length = self.context.handle, len(self.tokens)
         self.checkpoints.save(handle, self.index, length, boundaries)
-        if (
-            and_restore
-            and self._model.window
-            and 0 < self.checkpoints.within(length).length == length
-        ):
-            is_restored = self.checkpoints.within(length).restore(handle, self.index)
+        if not (and_restore and self._model.window):
+            return
+        latest = self.checkpoints.within(length)
+        if 0 < latest.length == length:
+            is_restored = latest.restore(handle, self.index)
             assert is_restored, "the cells that were just saved have room"
 
     def rewind(self, length: int) -> None:
@@ -317,7 +305,7 @@ class Slot:
 
     def _cut(self, length: int) -> bool:
         self._shorten(length)
-        return cut(self.context.memory, self.index, self._at(length), self._model)
+        return self.context.cut(self.index, self._at(length))
 
     def _drop_branches(self) -> None:
         for index, sequence in enumerate(self._branch_sequences[: len(self._branches)]):

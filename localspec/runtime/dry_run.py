@@ -4,6 +4,7 @@ It runs in a child process, so that a file that aborts llama.cpp costs only that
 nothing that it loaded stays in our memory. Requests and answers are lines of JSON.
 """
 
+import functools
 import json
 import logging
 import os
@@ -13,7 +14,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -155,9 +156,7 @@ def deadline(seconds: float, last_words: str) -> Iterator[None]:
 
 
 def _serve() -> None:
-    import functools
-
-    from localspec.runtime.handles import free_context, make_context
+    from localspec.runtime.base_context import BaseContext
     from localspec.runtime.library import native
     from localspec.runtime.model import Model
     from localspec.runtime.projector import Projector
@@ -174,17 +173,14 @@ def _serve() -> None:
             model.check_tokenizer()
         if projector:
             Projector(Path(projector), model, None, 1, WHOLE_IMAGE_TOKENS, layout.batch).close()
-        with ExitStack() as contexts:
-            with native.captured_log() as log:
-                target = make_context(model, layout, threads=1)
-            contexts.callback(free_context, target)
-            if head:
-                wiring, files = head.wiring, head.shards
-                model = load(head.name, files, placement, True) if files else model
-                with native.captured_log() as log:
-                    joined = make_context(model, wiring.layout(layout), 1, (wiring, target))
-                contexts.callback(free_context, joined)
-        return read_buffers(log)
+        with native.captured_log() as log, closing(BaseContext(model, layout, 1)) as target:
+            if head is None:
+                return read_buffers(log)
+            if head.shards:
+                model = load(head.name, head.shards, placement, True)
+            log.clear()  # Only the head's own buffers count.
+            with closing(BaseContext(model, head.wiring.layout(layout), 1, (head.wiring, target))):
+                return read_buffers(log)
 
     # A backend that prints must not spoil an answer.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")

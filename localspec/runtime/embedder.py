@@ -6,19 +6,19 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
+from localspec.runtime.base_context import BaseContext
 from localspec.runtime.batches.batch import Batch
 from localspec.runtime.batches.part import Part
-from localspec.runtime.handles import free_context, make_context
 from localspec.runtime.layout import Layout
 from localspec.runtime.library import native
 from localspec.runtime.model import Model
 
 
-class Embedder:
+class Embedder(BaseContext):
     def __init__(self, model: Model, layout: Layout, threads: int) -> None:
-        self.layout, self.width = layout, int(llama_cpp.llama_model_n_embd_out(model.handle))
+        super().__init__(model, layout, threads)
+        self.width = int(llama_cpp.llama_model_n_embd_out(model.handle))
         self.vocabulary = model.vocabulary
-        self.handle = make_context(model, layout, threads)
         self._batch = Batch(layout.batch, 0)
 
     def embed(self, texts: Sequence[Sequence[int]]) -> list[NDArray[np.float32]]:
@@ -32,12 +32,12 @@ class Embedder:
             count += 1
         if not count:  # llama.cpp would abort.
             raise ValueError(f"cannot embed {rows} tokens")
-        if memory := llama_cpp.llama_get_memory(self.handle):
-            llama_cpp.llama_memory_clear(memory, False)
+        if self.memory:
+            llama_cpp.llama_memory_clear(self.memory, False)
         native.check(llama_cpp.llama_decode(self.handle, self._batch.native))
         vectors = (llama_cpp.llama_get_embeddings_seq(self.handle, each) for each in range(count))
         return [np.ctypeslib.as_array(each, (self.width,)).copy() for each in vectors]
 
     def close(self) -> None:
         self._batch.close()
-        free_context(self.handle)
+        super().close()

@@ -7,35 +7,30 @@ from typing import Any
 import llama_cpp
 import numpy as np
 
+from localspec.runtime.base_context import BaseContext
 from localspec.runtime.batches.outputs import logits_of, shortlist_of, view
 from localspec.runtime.batches.scores import Scores
 from localspec.runtime.batches.state_log import StateLog, States
 from localspec.runtime.context import Context
-from localspec.runtime.handles import cut, free_context, has_shortlists, make_context
 from localspec.runtime.layout import Layout, Wiring
 from localspec.runtime.library import native
 from localspec.runtime.model import Model
 from localspec.runtime.saved_state import CacheCopy
 
 
-class HeadContext:
+class HeadContext(BaseContext):
     def __init__(
         self, model: Model, wiring: Wiring, layout: Layout, target: Context, threads: int
     ) -> None:
-        self.model, self.wiring, self.layout = model, wiring, layout
-        self.capacity = layout.capacity
-        self._target = target
-        self.handle = make_context(model, layout, threads, head=(wiring, target.handle))
-        memory = llama_cpp.llama_get_memory(self.handle)
-        assert memory is not None
-        self.memory = memory
+        super().__init__(model, layout, threads, head=(wiring, target))
+        self.wiring, self._target = wiring, target
         self._tap = target.tap(wiring)
         self.slots = [HeadSlot(self, index, log) for index, log in enumerate(self._tap.logs)]
 
     def close(self) -> None:
         """Call once, before closing the target."""
         self._target.untap(self._tap)
-        free_context(self.handle)
+        super().close()
 
 
 class HeadSlot:
@@ -74,10 +69,8 @@ class HeadSlot:
 
     def encode(self, states: States) -> States:
         """llama.cpp sets memory aside for each row's logits, so few rows go at once."""
-        encoded, most = (
-            np.empty((len(states), self._width), np.float32),
-            self._context.layout.outputs,
-        )
+        encoded = np.empty((len(states), self._width), np.float32)
+        most = self._context.layout.outputs
         for start in range(0, len(states), most):
             batch = self._batch(None, part := states[start : start + most], len(part))
             native.check(llama_cpp.llama_encode(self._context.handle, batch))
@@ -86,7 +79,7 @@ class HeadSlot:
 
     def scores(self, output: int) -> Scores:
         handle, size = self._context.handle, self._model.vocabulary.size
-        if has_shortlists(self._model, self._context.layout):
+        if self._context.has_shortlists:
             return shortlist_of(handle, self._first_output + output, size)
         logits: Scores = logits_of(handle, output + 1, size)[output]
         return logits
@@ -101,9 +94,8 @@ class HeadSlot:
 
     def rewind(self, length: int) -> None:
         """Keep at most `length` rows: none, if a sliding window has moved on too far."""
-        memory, index = self._context.memory, self._index
-        if not self._wiring.shares_cache and not cut(memory, index, length, self._model):
-            cut(memory, index, 0, self._model)
+        if not self._wiring.shares_cache and not self._context.cut(self._index, length):
+            self._context.cut(self._index, 0)
 
     def copy(self) -> CacheCopy | None:
         """Return None if it has no cache of its own, or nothing in it."""

@@ -1,7 +1,6 @@
 from contextlib import closing
 from dataclasses import replace
 
-import llama_cpp
 import pytest
 
 from localspec.config import LoadConfig, Placement
@@ -9,8 +8,8 @@ from localspec.errors import CacheTypeError, LocalspecError
 from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.shape import Cache, Experts, Shape
 from localspec.reporting import MIB
+from localspec.runtime.base_context import BaseContext
 from localspec.runtime.dry_run import DryRun, read_buffers
-from localspec.runtime.handles import make_context
 from localspec.runtime.layout import Buffers, Layout
 from localspec.runtime.library import native
 from localspec.runtime.model import Model
@@ -23,7 +22,7 @@ LAYOUT = Layout.choose(LoadConfig(ctx=1024, kv_type="f16"), 32, on_gpu=False)
 def test_a_dry_run_gives_the_sizes_of_a_real_one(smollm2):
     shards = [smollm2("135M", "Q4_0")]
     with closing(Model(shards, Placement(0), name="real")) as model, native.captured_log() as log:
-        llama_cpp.llama_free(make_context(model, LAYOUT, threads=1))
+        BaseContext(model, LAYOUT, threads=1).close()
     with closing(DryRun()) as dry_run:
         buffers = dry_run.measure("dry", shards, LAYOUT)
     assert buffers == read_buffers(log)

@@ -19,9 +19,8 @@ _ERROR_LEVEL = 4  # ggml's number; llama_cpp's own logger has the levels in anot
 
 log = logging.getLogger("localspec.llama")
 _errors: deque[str] = deque(maxlen=32)
-_captures: list[list[str]] = []
 log_watchers: list[Callable[[str], None]] = []
-"""These see each line first, on the thread that logs it."""
+"""These functions see each line first, on the thread that logs it."""
 
 
 def _on_log(level: int, text: bytes, _user_data: object) -> None:
@@ -30,8 +29,6 @@ def _on_log(level: int, text: bytes, _user_data: object) -> None:
         watcher(line)
     if level == _ERROR_LEVEL:
         _errors.append(line)
-    for lines in _captures:
-        lines.append(line)
     log.debug("%s", line)
 
 
@@ -75,8 +72,8 @@ def means_out_of_memory(error: str) -> bool:
 @contextmanager
 def captured_log() -> Iterator[list[str]]:
     lines: list[str] = []
-    _captures.append(lines)
+    log_watchers.append(lines.append)
     try:
         yield lines
     finally:
-        _captures.pop()
+        log_watchers.remove(lines.append)
