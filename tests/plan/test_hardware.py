@@ -199,21 +199,23 @@ CONTROL_GROUPS = {
 
 
 @pytest.fixture
-def eight_cores(monkeypatch):
+def eight_cores(tmp_path, monkeypatch):
+    """The system's files are read under `tmp_path`."""
+    monkeypatch.setattr(limits, "_ROOT", tmp_path)
     monkeypatch.setattr(psutil, "cpu_count", lambda logical: 8)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
 
 
 @pytest.mark.parametrize("kind", CONTROL_GROUPS)
 def test_a_containers_limits_count(tmp_path, eight_cores, kind):
-    root = write_files(tmp_path, CONTROL_GROUPS[kind])
-    assert (limits.ram(root), limits.default_threads(root)) == ((600 * MIB, 400 * MIB), 1)
+    write_files(tmp_path, CONTROL_GROUPS[kind])
+    assert (limits.ram(), limits.default_threads()) == ((600 * MIB, 400 * MIB), 1)
 
 
 def test_no_limit_leaves_the_machines_own(tmp_path, eight_cores):
     files = CONTROL_GROUPS["version 1"] | {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": -1}
-    root = write_files(tmp_path, files | {"sys/fs/cgroup/memory/memory.limit_in_bytes": 2**63})
-    assert (limits.ram(root)[0], limits.default_threads(root)) == (psutil.virtual_memory().total, 8)
+    write_files(tmp_path, files | {"sys/fs/cgroup/memory/memory.limit_in_bytes": 2**63})
+    assert (limits.ram()[0], limits.default_threads()) == (psutil.virtual_memory().total, 8)
 
 
 @pytest.mark.parametrize(
@@ -258,13 +260,15 @@ def test_a_described_card_promises_no_more_than_real_ones_had(gib, free_mib):
     assert free_mib - 1500 < machine(gib).budget / MIB - 768 < free_mib
 
 
-def test_efficiency_cores_get_no_threads(tmp_path, eight_cores):
+def test_efficiency_cores_get_no_threads(tmp_path, monkeypatch, eight_cores):
     files = {"sys/devices/cpu_core/cpus": "0-3,6\n"}
     for cpu, siblings in {0: "0-1", 1: "0-1", 2: "2-3", 3: "2-3", 6: "6"}.items():
         files[f"sys/devices/system/cpu/cpu{cpu}/topology/core_cpus_list"] = siblings
-    root = write_files(tmp_path, files)
-    assert limits.performance_cores(root) == [{0, 1}, {2, 3}, {6}]
-    assert limits.default_threads(root) == 3
+    write_files(tmp_path, files)
+    assert limits.performance_cores() == [{0, 1}, {2, 3}, {6}]
+    assert limits.default_threads() == 3
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {1, 6, 7})
+    assert limits.performance_cores() == [{1}, {6}]
 
 
 @pytest.mark.parametrize(("classes", "cores"), [("111100", [{0, 1}, {2, 3}]), ("000000", [])])

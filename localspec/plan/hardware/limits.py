@@ -23,11 +23,11 @@ _MEMORY_FILES = (
 )
 
 
-def ram(root: Path = _ROOT) -> tuple[int, int]:
+def ram() -> tuple[int, int]:
     """Return the total and what is available, which includes the page cache."""
     system = psutil.virtual_memory()
     total, available = system.total, system.available
-    for group in _control_groups(root, "memory"):
+    for group in _control_groups("memory"):
         for limit_file, usage_file, cache_keys in _MEMORY_FILES:
             with suppress(OSError, ValueError):  # the other version, or "max"
                 limit = int((group / limit_file).read_text())
@@ -39,10 +39,10 @@ def ram(root: Path = _ROOT) -> tuple[int, int]:
     return total, available
 
 
-def default_threads(root: Path = _ROOT) -> int:
+def default_threads() -> int:
     """Count the physical cores that this process may use. A step waits for its slowest thread."""
-    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1, usable_processors(root)]
-    if cores := performance_cores(root):
+    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1, usable_processors()]
+    if cores := performance_cores():
         limits.append(len(cores))
     if sys.platform == "darwin":
         with suppress(OSError, ValueError, subprocess.CalledProcessError):
@@ -51,12 +51,12 @@ def default_threads(root: Path = _ROOT) -> int:
     return max(1, min(limits))
 
 
-def usable_processors(root: Path = _ROOT) -> int:
+def usable_processors() -> int:
     """Count the logical processors that this process may keep busy."""
     limits = [psutil.cpu_count(logical=True) or 1]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
-    for group in _control_groups(root, "cpu"):
+    for group in _control_groups("cpu"):
         for files in (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")):
             with suppress(OSError, ValueError):
                 text = " ".join((group / file).read_text() for file in files)
@@ -66,15 +66,15 @@ def usable_processors(root: Path = _ROOT) -> int:
     return max(1, min(limits))
 
 
-def performance_cores(root: Path = _ROOT) -> list[set[int]]:
-    """List the usable processors of each, where there are efficiency cores beside them."""
+def performance_cores() -> list[set[int]]:
+    """List the usable processors of each fast core, where there are efficiency cores too."""
     if records := windows.cpu_sets():
         return windows.performance_cores(records)
     with suppress(OSError, ValueError):
-        cpus = _cpu_list(root / "sys/devices/cpu_core/cpus")
-        if root == _ROOT and hasattr(os, "sched_getaffinity"):
+        cpus = _cpu_list(_ROOT / "sys/devices/cpu_core/cpus")
+        if hasattr(os, "sched_getaffinity"):
             cpus &= os.sched_getaffinity(0)
-        folders = (root / f"sys/devices/system/cpu/cpu{cpu}/topology" for cpu in sorted(cpus))
+        folders = (_ROOT / f"sys/devices/system/cpu/cpu{cpu}/topology" for cpu in sorted(cpus))
         cores = [_cpu_list(folder / "core_cpus_list") & cpus for folder in folders]
         return [core for at, core in enumerate(cores) if core not in cores[:at]]
     return []
@@ -86,12 +86,12 @@ def _cpu_list(path: Path) -> set[int]:
     return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
 
 
-def _control_groups(root: Path, controller: str) -> Iterator[Path]:
+def _control_groups(controller: str) -> Iterator[Path]:
     """Yield our group and those above it, since each may set a limit."""
     with suppress(OSError, ValueError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
+        for line in (_ROOT / "proc/self/cgroup").read_text().splitlines():
             _, controllers, name = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
-                top = root / "sys/fs/cgroup" / (controllers and controller)
+                top = _ROOT / "sys/fs/cgroup" / (controllers and controller)
                 group = PurePosixPath(name.lstrip("/"))
                 yield from (top / each for each in (group, *group.parents))
