@@ -81,10 +81,10 @@ def pinned_settings(plan: LoadPlan, *, may_requant: bool) -> set[str]:
 def without_refused(planner: Planner, plan: LoadPlan, reporter: Reporter) -> LoadPlan:
     """Drop the drafters that llama.cpp refuses. If it refuses the target, that is an error."""
     drafters, refused = plan.drafters, []
-    planner.try_loading(replace(plan, drafters=replace(drafters, specs=())))
+    planner.try_loading(plan.with_specs())
     for spec in drafters.specs:
         try:
-            planner.try_loading(replace(plan, drafters=replace(drafters, specs=(spec,))))
+            planner.try_loading(plan.with_specs(spec))
         except LocalspecError as error:
             reporter.notice(f"Going on without the draft {spec.name}. {error}")
             refused.append(spec)

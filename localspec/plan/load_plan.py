@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from localspec.config import BASE_CTX, ON_CPU, LoadConfig, Placement
 from localspec.drafters.request import DraftPlan
+from localspec.drafters.spec import DrafterSpec
 from localspec.models.info import ModelInfo
 from localspec.models.projector import ProjectorInfo, find_projector
 from localspec.plan.context_length import first_context
@@ -46,6 +47,9 @@ class LoadPlan:
 
     def with_config(self, **changes: Any) -> Self:
         return replace(self, config=replace(self.config, **changes))
+
+    def with_specs(self, *specs: DrafterSpec) -> Self:
+        return replace(self, drafters=replace(self.drafters, specs=specs))
 
     def with_lookup_alone(self) -> Self:
         if not self.drafters.specs:

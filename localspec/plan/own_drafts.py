@@ -22,7 +22,7 @@ _UNTUNED_SHARE = 0.8  # for a base model, which does not write as a chat model d
 _WORTH_A_DOWNLOAD = 1.1
 
 
-def gain_with(plan: LoadPlan, spec: DrafterSpec | None) -> Range:
+def _gain_with(plan: LoadPlan, spec: DrafterSpec | None) -> Range:
     """Estimate the gain over plain decoding, beside lookup. None stands for lookup alone."""
     drafters = replace(plan.drafters, specs=(spec,) if spec else (), lookup=True)
     gain = estimated_gain(Planner().place(replace(plan, drafters=drafters)).plan)
@@ -36,8 +36,8 @@ def gain_with(plan: LoadPlan, spec: DrafterSpec | None) -> Range:
 
 
 def fastest_first(plan: LoadPlan, findings: Iterable[Finding]) -> list[tuple[Finding, Range]]:
-    """Rank those that work. Of two that are equal, the one that reads less comes first."""
-    gains = [(each, gain_with(plan, each.spec)) for each in findings if each.problem is None]
+    """Rank the drafters that work. Of two that are equal, the one that reads less comes first."""
+    gains = [(each, _gain_with(plan, each.spec)) for each in findings if each.problem is None]
     return sorted(
         gains, key=lambda it: (-it[1].middle, it[0].spec.info.bytes_read if it[0].spec else 0)
     )
@@ -48,7 +48,7 @@ def with_draft_on_disk(
 ) -> LoadPlan:
     """Take the fastest drafter on this machine that loads and fits, if `auto` knows of none.
 
-    A head that was trained here gives way to it only if the head lost its evaluation.
+    A head that was trained here gives way to another drafter only if the head lost its evaluation.
     """
     drafters = plan.drafters
     is_auto = AUTO in drafters.request.methods and drafters.is_on
@@ -60,7 +60,7 @@ def with_draft_on_disk(
     found = (it for it in small_drafts_on_disk(plan.target) if it.draft not in {*losers, besides})
     for finding, _ in fastest_first(plan, found):
         assert finding.spec is not None
-        drafted = replace(plan, drafters=replace(drafters, specs=(finding.spec,)))
+        drafted = plan.with_specs(finding.spec)
         with suppress(LocalspecError):  # `localspec drafts` says what is wrong with it.
             if planner.fits(drafted):
                 plan = drafted
@@ -71,10 +71,10 @@ def with_draft_on_disk(
 
 
 def _suggest_download(plan: LoadPlan, findings: Sequence[Finding], reporter: Reporter) -> None:
-    own, now = plan.drafters.specs, gain_with(plan, next(iter(plan.drafters.specs), None))
+    own, now = plan.drafters.specs, _gain_with(plan, next(iter(plan.drafters.specs), None))
     for finding, gain in fastest_first(plan, findings):
         assert finding.spec is not None
-        drafted = replace(plan, drafters=replace(plan.drafters, specs=(finding.spec,)))
+        drafted = plan.with_specs(finding.spec)
         if gain.middle >= _WORTH_A_DOWNLOAD * now.middle and Planner().fits(drafted):
             flags = shell_command(["--draft", finding.draft, "--draft", LOOKUP])
             state = f"{own[0].name} drafts" if own else "No draft for it is on this machine"

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from localspec.config import ON_CPU
@@ -10,14 +9,12 @@ from localspec.drafters.head_spec import HeadSpec
 from localspec.drafters.spec import DrafterSpec
 from localspec.models.info import ModelInfo
 from localspec.plan.load_plan import LoadPlan
-from localspec.plan.memory.buffers import estimate_buffers
 from localspec.plan.memory.footprint import (
     Footprint,
     backend_bytes,
     gpu_loads,
     place,
     state_bytes,
-    weights_on_cpu,
     with_kept_prompt,
     with_projector,
     with_taps,
@@ -41,7 +38,7 @@ class Placed(NamedTuple):
         return self.footprint.fits(self.plan.machine.with_headroom)
 
     def is_free_beside(self, leaner: "Placed") -> bool:
-        """Say whether it takes neither the headroom nor a GPU more than `leaner` does."""
+        """Say whether this plan leaves the headroom, and takes no more GPUs than `leaner`."""
         return self.has_headroom and len(self.plan.holders) <= len(leaner.plan.holders)
 
     @property
@@ -50,9 +47,7 @@ class Placed(NamedTuple):
 
 
 class Placer:
-    """Without a sizer it uses formulas alone."""
-
-    def __init__(self, sizer: BufferSizer | None) -> None:
+    def __init__(self, sizer: BufferSizer) -> None:
         self._sizer = sizer
 
     def place(self, plan: LoadPlan) -> Placed:
@@ -62,7 +57,7 @@ class Placer:
         return placed
 
     def _with_long_head_batches(self, placed: Placed, asked: LoadPlan) -> Placed:
-        """On a GPU they prefill faster. They too take neither the headroom nor another GPU."""
+        """Long batches prefill faster on a GPU. They may take neither the headroom nor a GPU."""
         heads = (spec for spec in asked.drafters.specs if isinstance(spec, HeadSpec))
         if asked.config.long_head_batches is not None:
             return placed
@@ -84,7 +79,7 @@ class Placer:
         return least
 
     def _on_best_devices(self, plan: LoadPlan, snapshots: int) -> Placed:
-        """Take the fewest that leave headroom, but no worker for the sake of headroom alone."""
+        """Take the fewest GPUs that leave headroom, but no worker for headroom alone."""
         plan = plan.with_config(snapshots=snapshots)
         if len(plan.machine.gpus) < 2:
             drafts_here = plan.machine.has_workers and not plan.config.draft_device
@@ -105,7 +100,7 @@ class Placer:
         return min(tried, key=lambda each: each.footprint.excess(plan.machine))
 
     def _spread(self, plan: LoadPlan, *, deals: bool) -> Placed:
-        """Put the target on the GPUs that have a share. If this `deals`, it resizes the shares."""
+        """Put the target on the GPUs that have a share. With `deals`, resize the shares."""
         target, gpus, holders = plan.target, plan.machine.gpus, plan.holders
         footprint, buffers = self._of_model(target, plan)
         loads = gpu_loads(target.shape, target.weights, buffers, plan.config.placement)
@@ -115,32 +110,26 @@ class Placer:
             loads = [load + rest // len(loads) for load in loads]
         for spec in plan.drafters.specs:
             footprint = footprint.with_draft(draft := self._of_drafter(spec, plan))
-            if split := plan.placement(spec.info, is_head=isinstance(spec, HeadSpec)).split:
-                sizes[len(split) - 1] = sizes.get(len(split) - 1, 0) + draft.total
+            for index in plan.placement(spec.info, is_head=isinstance(spec, HeadSpec)).holders:
+                sizes[index] = sizes.get(index, 0) + draft.total
         footprint = footprint.with_backend(plan.machine.only(sizes))
         by_gpu = [sizes[at] + backend_bytes(it) if at in sizes else 0 for at, it in enumerate(gpus)]
         by_gpu[holders[-1]] += footprint.total - sum(by_gpu) - sum(loads)
         counts = [plan.split[index] for index in holders]
         if deals:
             counts = deal(loads, [gpus[at] for at in holders], [by_gpu[at] for at in holders])
-        split_by_gpu = [0] * len(gpus)
-        for index, (first, end) in zip(
-            holders, pairwise(accumulate(counts, initial=0)), strict=True
-        ):
-            split_by_gpu[index] = end - first
-            by_gpu[index] += sum(loads[first:end])
-        settled = plan.with_devices(split_by_gpu, plan.config.draft_device)
+        split, first = [0] * len(gpus), 0
+        for index, count in zip(holders, counts, strict=True):
+            split[index] = count
+            by_gpu[index] += sum(loads[first : first + count])
+            first += count
+        settled = plan.with_devices(split, plan.config.draft_device)
         return Placed(settled, replace(footprint, by_gpu=tuple(by_gpu)))
 
     def _of_model(self, model: ModelInfo, plan: LoadPlan) -> tuple[Footprint, Buffers]:
         layout, placement = plan.layout(model), plan.placement(model)
         machine = plan.machine_for(placement)
-        streamed = max(weights_on_cpu(model.weights, placement)) if machine.gpus else 0
-        if model.gguf and self._sizer:
-            buffers = self._sizer.buffers(model.gguf, layout, machine, placement, streamed)
-        else:
-            gpus = len(machine.gpus)
-            buffers = estimate_buffers(model.shape, layout, gpus=gpus, streamed=streamed)
+        buffers = self._sizer.buffers(model, layout, machine, placement)
         footprint = place(model.shape, model.weights, layout, buffers, placement, machine)
         if buffers.recurrent_state and plan.drafters.is_on:  # A checkpoint lies beside the state.
             footprint = replace(footprint, draft=state_bytes(buffers, layout) * layout.slots)
@@ -155,9 +144,7 @@ class Placer:
         joined_to = replace(plan.layout(target), snapshots=0)
         layout, placement = spec.wiring.layout(joined_to), plan.placement(info, is_head=True)
         machine = plan.machine_for(placement)
-        buffers = estimate_buffers(info.shape, layout, gpus=len(machine.gpus))
-        if self._sizer and target.gguf:
-            buffers = self._sizer.head_buffers(target.gguf, spec, joined_to, machine, buffers)
+        buffers = self._sizer.head_buffers(target, spec, joined_to, machine)
         footprint = place(info.shape, info.weights, layout, buffers, placement, machine)
         if not machine.gpus:  # Its buffer is made again as it is joined up, and the heap keeps one.
             footprint = replace(footprint, overhead=footprint.overhead + buffers.compute)

@@ -45,16 +45,15 @@ class PlanEstimate:
 
 
 class Planner:
-    """Without a sizer it uses formulas alone."""
+    """Without a sizer, a planner uses formulas alone."""
 
     def __init__(self, sizer: BufferSizer | None = None) -> None:
-        self._sizer = sizer
+        self._sizer = sizer or BufferSizer(dry_runs=False)
         self._measured = functools.cache(MeasuredSpeeds)  # by machine
 
     def estimate(self, plan: LoadPlan) -> PlanEstimate:
-        placed, gguf = self.place(plan), plan.target.gguf
+        placed, wired = self.place(plan), None
         footprint, raised = placed.footprint, plan.machine.with_highest_wired_limit()
-        cells, wired = plan.layout(plan.target).cells, None
         if not placed.fits and raised and footprint.fits(raised):
             wired = wired_limit_command(footprint.on_last_gpu)
         return PlanEstimate(
@@ -63,8 +62,8 @@ class Planner:
             footprint,
             placed.fits,
             self._max_context(plan),
-            *self._speeds(plan, placed.plan),
-            dry_run=bool(gguf and self._sizer and self._sizer.can_dry_run(gguf, cells)),
+            *self._speeds(placed.plan),
+            dry_run=self._sizer.can_dry_run(plan.target, plan.layout(plan.target)),
             wired_limit_command=wired,
         )
 
@@ -88,8 +87,8 @@ class Planner:
         self.footprint(plan.with_config(ctx=min(plan.config.ctx, LONGEST_CONTEXT // MAX_SLOTS)))
 
     def try_projector(self, plan: LoadPlan) -> None:
-        """That reads all of its weights, so a success is remembered."""
-        if not (self._sizer and plan.projector and plan.projector.path):
+        """The trial reads all of the projector's weights, so a success is remembered."""
+        if not (self._sizer.dry_runs and plan.projector and plan.projector.path):
             return
         files = plan.target.files
         subject = f"projector {plan.projector.fingerprint} of {files.header.fingerprint}, {VERSION}"
@@ -101,14 +100,15 @@ class Planner:
 
     def speeds(self, plan: LoadPlan) -> tuple[Speed, Speed | None]:
         """Return the speed of plain decoding, and the speed with the drafters."""
-        return self._speeds(plan, self.place(plan).plan)
+        return self._speeds(self.place(plan).plan)
 
-    def _speeds(self, plan: LoadPlan, settled: LoadPlan) -> tuple[Speed, Speed | None]:
-        target, placement, stored = plan.target, plan.config.placement, self._measured(plan.machine)
+    def _speeds(self, settled: LoadPlan) -> tuple[Speed, Speed | None]:
+        target, placement = settled.target, settled.config.placement
+        stored = self._measured(settled.machine)
         plain = stored.plain(target, placement, _estimated(target, settled))
-        if not plan.drafters.is_on:
+        if not settled.drafters.is_on:
             return plain, None
-        if measured := stored.drafted(target, placement, plan.drafters.names):
+        if measured := stored.drafted(target, placement, settled.drafters.names):
             return plain, measured
         return plain, Speed(plain.range.times(estimated_gain(settled)), measured=False)
 
@@ -126,7 +126,7 @@ class Planner:
 
 
 def estimated_gain(settled: LoadPlan) -> Range:
-    """Return what its drafters may gain over plain decoding. Nothing measured has a part in it."""
+    """Return what the drafters may gain over plain decoding, from estimates alone."""
     target, machine, specs = settled.target, settled.machine, settled.drafters.specs
     own = _estimated(target, settled).middle
     costs = [it.cost(target, lambda model: own / _estimated(model, settled).middle) for it in specs]

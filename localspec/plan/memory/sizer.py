@@ -11,9 +11,11 @@ from localspec.drafters.head_spec import HeadSpec
 from localspec.errors import CrashError, LocalspecError
 from localspec.models.gguf.local import LocalModel
 from localspec.models.gguf.model import GgufModel, RemoteModel
+from localspec.models.info import ModelInfo
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.hardware.probe import probe
 from localspec.plan.memory.buffers import LONGEST_CONTEXT, estimate_buffers
+from localspec.plan.memory.footprint import weights_on_cpu
 from localspec.runtime.dry_run import CPU_ALONE, DryHead, DryRun
 from localspec.runtime.layout import Buffers, Layout
 from localspec.runtime.library.installation import is_installed
@@ -22,71 +24,67 @@ from localspec.runtime.library.installation import is_installed
 class BufferSizer(ExitStack):
     """Use as a context manager: leaving it ends the dry run and deletes the sparse copies."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, dry_runs: bool = True) -> None:
         super().__init__()
-        self._has_runtime = is_installed()  # Planning for another machine does without.
+        self.dry_runs = dry_runs and is_installed()  # Planning for another machine does without.
         self._dry_run: DryRun | None = None
         self._shards: dict[str, tuple[Path, ...] | None] = {}  # by fingerprint
         self._measured: dict[tuple[str, Layout, Placement, DryHead | None], Buffers] = {}
 
-    def can_dry_run(self, model: GgufModel, context: int) -> bool:
-        return self._files(model, context) is not None
+    def can_dry_run(self, model: ModelInfo, layout: Layout) -> bool:
+        return self._files(model.gguf, layout) is not None
 
     def buffers(
-        self,
-        model: GgufModel,
-        layout: Layout,
-        machine: Machine,
-        placement: Placement,
-        streamed: int,
+        self, model: ModelInfo, layout: Layout, machine: Machine, placement: Placement
     ) -> Buffers:
         def by_formula() -> Buffers:
+            streamed = max(weights_on_cpu(model.weights, placement)) if machine.gpus else 0
             return estimate_buffers(model.shape, layout, gpus=len(machine.gpus), streamed=streamed)
 
+        if not self.can_dry_run(model, layout):
+            return by_formula()
         # A long batch brings the CPU's weights to the GPU a layer at a time. So the compute buffer
         # is that of one kind of layer, and dry runs at the two ends serve every count.
         layers = model.shape.layers
         gpu_layers = 2 if 0 <= placement.gpu_layers <= layers else -1
-        trials = (
-            Placement(gpu_layers, layers * bool(placement.cpu_experts)),
-            Placement(gpu_layers),
+        cpu_experts = layers if placement.cpu_experts else 0
+        measured = _corrected(
+            self._measure(model, layout, machine, Placement(gpu_layers, cpu_experts)),
+            self._measure(model, layout, machine, Placement(gpu_layers)),
         )
-        found = [each for it in trials if (each := self._measure(model, layout, machine, it))]
-        if not found:
-            return by_formula()
-        measured = _corrected(*found)
         return measured if _is_faithful(machine) else _corrected(measured, by_formula())
 
     def head_buffers(
-        self, target: GgufModel, spec: HeadSpec, layout: Layout, machine: Machine, formula: Buffers
+        self, target: ModelInfo, spec: HeadSpec, layout: Layout, machine: Machine
     ) -> Buffers:
-        """`layout` is the target's, and `formula` is the answer if there can be no dry run."""
-        if (head := spec.info.gguf) is None:
+        """`layout` is the target's."""
+        head, wiring = spec.info, spec.wiring
+        formula = estimate_buffers(head.shape, wiring.layout(layout), gpus=len(machine.gpus))
+        if not self.can_dry_run(target, layout):
             return formula
-        if (shards := () if spec.is_inside else self._files(head, layout.cells)) is None:
+        if (shards := () if spec.is_inside else self._files(head.gguf, layout)) is None:
             return formula
-        joined = DryHead(spec.name, tuple(map(str, shards)), spec.wiring)
-        if (measured := self._measure(target, layout, machine, Placement(), joined)) is None:
-            return formula
-        if spec.wiring.shares_cache:  # It reports the target's.
+        joined = DryHead(spec.name, tuple(map(str, shards)), wiring)
+        measured = self._measure(target, layout, machine, Placement(), joined)
+        if wiring.shares_cache:  # The head's context reports the target's cache.
             measured = replace(measured, kv_cache=0)
         return measured if _is_faithful(machine) else _corrected(measured, formula)
 
     def try_projector(self, model: LocalModel, projector: Path, layout: Layout) -> None:
-        """Raise an error if llama.cpp refuses it for this model, or crashes on it."""
+        """Raise an error if llama.cpp refuses the projector for this model, or crashes on it."""
         with self._child() as child:
             child.measure(model.name, model.shards, layout, projector=str(projector))
 
     def _measure(
         self,
-        model: GgufModel,
+        info: ModelInfo,
         layout: Layout,
         machine: Machine,
         placement: Placement,
         head: DryHead | None = None,
-    ) -> Buffers | None:
-        if (shards := self._files(model, layout.cells)) is None:
-            return None
+    ) -> Buffers:
+        model, shards = info.gguf, self._files(info.gguf, layout)
+        assert model and shards, "callers ask `can_dry_run` first"
         if not machine.detected or all(gpu.is_remote for gpu in machine.gpus):
             placement = CPU_ALONE
         key = model.header.fingerprint, layout, placement, head
@@ -113,12 +111,12 @@ class BufferSizer(ExitStack):
                 raise LocalspecError(cause, error.fix) from None
             raise
 
-    def _files(self, model: GgufModel, context: int) -> tuple[Path, ...] | None:
-        if context > LONGEST_CONTEXT or not self._has_runtime:
+    def _files(self, model: GgufModel | None, layout: Layout) -> tuple[Path, ...] | None:
+        if layout.cells > LONGEST_CONTEXT or not self.dry_runs:
             return None
         if isinstance(model, LocalModel):
             return model.shards
-        if not isinstance(model, RemoteModel):  # a checkpoint that is yet to be converted
+        if not isinstance(model, RemoteModel):  # a catalog's entry, or a checkpoint to convert
             return None
         if (key := model.header.fingerprint) not in self._shards:
             folder = self.enter_context(tempfile.TemporaryDirectory(prefix="localspec-"))
