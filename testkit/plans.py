@@ -14,9 +14,8 @@ def machine(*vram, unified=None, ram=None, device=None):
     """Sizes in GiB."""
     vram = [round(size * GIB) for size in vram]
     unified, ram = (size and round(size * GIB) for size in (unified, ram))
-    return describe(
-        Reporter(), vram=vram, unified=unified, ram=ram, devices=[device] * bool(device)
-    )
+    devices = [device] if device else []
+    return describe(Reporter(), vram=vram, unified=unified, ram=ram, devices=devices)
 
 
 def cpu_with(free_bytes):
@@ -30,9 +29,7 @@ def parse_flags(*drafts, draft_tokens=None, **flags):
 
 
 def plan_for(on, model, *drafts, **flags):
-    (request, config), target = (
-        parse_flags(*drafts, **flags),
-        find_model_info(str(model), Reporter()),
-    )
+    request, config = parse_flags(*drafts, **flags)
+    target = find_model_info(str(model), Reporter())
     drafters = resolve_drafters(target, request, DraftAccess.HEADERS, Reporter())
     return LoadPlan.of(target, drafters, config, on)

@@ -102,7 +102,8 @@ def catalog_heads(target: ModelInfo) -> list[Head]:
 
 def like_target(target: ModelInfo, layers: int = 1, *, has_cache: bool = True) -> Shape:
     """A head's layers are like the target's full ones. For placing weights, they count as one."""
-    caches = tuple(replace(cache, layers=layers) for cache in target.shape.caches[:has_cache])
+    full = target.shape.caches[:1] if has_cache else ()
+    caches = tuple(replace(cache, layers=layers) for cache in full)
     return replace(target.shape, layers=1, caches=caches, recurrent=None, per_layer_width=0)
 
 

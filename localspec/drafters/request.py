@@ -65,7 +65,9 @@ class DraftPlan:
 
     @classmethod
     def of(cls, *specs: DrafterSpec, lookup: bool = False, length: int | None = None) -> Self:
-        values = [*(spec.info.reference for spec in specs), *[LOOKUP] * lookup]
+        values = [spec.info.reference for spec in specs]
+        if lookup:
+            values.append(LOOKUP)
         return cls(DraftRequest.parse(values, length), specs, lookup)
 
     @property
@@ -90,7 +92,8 @@ class DraftPlan:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (*(spec.name for spec in self.specs), *[LOOKUP] * self.lookup)
+        names = tuple(spec.name for spec in self.specs)
+        return (*names, LOOKUP) if self.lookup else names
 
     @property
     def main(self) -> str:

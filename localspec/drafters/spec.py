@@ -88,7 +88,8 @@ class DrafterSpec(ABC):
         """Stored acceptance is found by this text, which also tells two drafters apart."""
         if self.info.gguf is None:
             return self.info.reference
-        return self.info.gguf.header.fingerprint + f" {self.kind}" * self.is_inside
+        fingerprint = self.info.gguf.header.fingerprint
+        return f"{fingerprint} {self.kind}" if self.is_inside else fingerprint
 
     @property
     def stamp(self) -> Stamp:

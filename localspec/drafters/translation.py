@@ -101,7 +101,7 @@ class WithoutImages(Translation):
         return own
 
     def _to_draft(self, token: int) -> list[int]:
-        return [token] * is_text(token)
+        return [token] if is_text(token) else []
 
 
 class TranslatingDrafter:

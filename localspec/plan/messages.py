@@ -37,9 +37,12 @@ def speed_cost(before: Speed, after: Speed) -> str:
 
 def what_to_lower(plan: LoadPlan, *, is_draft: bool) -> str:
     """Advise the user when an allocation fails although the plan fitted."""
-    shape, config, flags = plan.target.shape, plan.config, ["--draft lookup"] * is_draft
-    flags += [f"--ctx {config.ctx // 2}"] * (config.ctx > _SHORT_CONTEXT)
-    flags += ["--kv-type q8_0"] * (config.kv_type == "f16")
+    shape, config = plan.target.shape, plan.config
+    flags = ["--draft lookup"] if is_draft else []
+    if config.ctx > _SHORT_CONTEXT:
+        flags.append(f"--ctx {config.ctx // 2}")
+    if config.kv_type == "f16":
+        flags.append("--kv-type q8_0")
     if plan.machine.gpus and shape.experts and config.cpu_experts < shape.layers:
         flags.append(f"--cpu-experts {(config.cpu_experts + shape.layers + 1) // 2}")
     elif plan.machine.gpus:
@@ -74,7 +77,9 @@ def describe_change(before: LoadPlan, after: LoadPlan) -> str:
 
 def gpu_label(machine: Machine, index: int) -> str:
     gpu = machine.gpus[index]
-    return gpu.name if gpu.is_remote else f"GPU {index}" + f" ({gpu.name})" * (gpu.name != "GPU")
+    if gpu.is_remote:
+        return gpu.name
+    return f"GPU {index}" if gpu.name == "GPU" else f"GPU {index} ({gpu.name})"
 
 
 def describe_devices(settled: LoadPlan) -> str:

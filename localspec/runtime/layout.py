@@ -82,14 +82,14 @@ class Layout:
     ) -> Self:
         """Slots that take their steps `together` share their cells, so that one pass serves all."""
         batch, slots = _GPU_BATCH if on_gpu else _CPU_BATCH, config.parallel
-        batch = max(batch, _IMAGE_BATCH * whole_images)
+        batch = max(batch, _IMAGE_BATCH) if whole_images else batch
         batch = batch if slots > 1 else min(config.ctx, batch)
         # llama.cpp aborts if a batch is too short for the sequences or the snapshots.
         branching = branching and batch >= slots * (1 + MAX_BRANCHES)
         branching &= slots == 1 or not on_gpu  # Only a single slot can hold its graph with them.
         snapshots = max(0, min(config.snapshots or 0, batch - 2))
         outputs = min(max(outputs, slots * (_ROWS_A_SLOT if together else 1)), batch)
-        sequences = slots * (1 + MAX_BRANCHES * branching)
+        sequences = slots * (1 + MAX_BRANCHES if branching else 1)
         shared = branching or (together and slots > 1)
         return cls(
             config.ctx,

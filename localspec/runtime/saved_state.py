@@ -12,7 +12,8 @@ class Checkpoint:
 
     def __init__(self, *, on_device: bool) -> None:
         self._flags = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
-        self._flags |= llama_cpp.LLAMA_STATE_SEQ_FLAGS_ON_DEVICE * on_device
+        if on_device:
+            self._flags |= llama_cpp.LLAMA_STATE_SEQ_FLAGS_ON_DEVICE
         self._data = (ctypes.c_uint8 * 0)()
         self.length = 0
 

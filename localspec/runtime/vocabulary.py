@@ -65,7 +65,7 @@ class Vocabulary:
 
     def tokenize_inside(self, text: str) -> list[int]:
         """Leave out the space that SentencePiece puts before a text. A line break takes it."""
-        lead = "\n" * self._adds_space
+        lead = "\n" if self._adds_space else ""
         tokens = self.tokenize(lead + text, parse_control=False)
         return tokens[len(self.tokenize(lead, parse_control=False)) :]
 

@@ -165,5 +165,5 @@ def test_a_draft_length_can_be_set_after_the_draft_was_dropped(tmp_path):
         assert "Using lookup alone" in notices.text
         for length in (5, 0, 4):
             pair.switch([], length)
-            assert pair.drafter_names == ("lookup",) * bool(length)
+            assert pair.drafter_names == (("lookup",) if length else ())
         assert pair.drafters.request == DraftRequest(length=4)

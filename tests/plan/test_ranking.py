@@ -51,7 +51,7 @@ def test_fewer_or_more_bits_come_only_when_asked_for():
 def test_fit_with_a_rows_model_and_flags_gives_that_row(on):
     for ranked in best_of_each_family(rank(*parse_flags(), on)):
         row, config = ranked.estimate, ranked.estimate.plan.config
-        drafts = ["lookup"] * ranked.lacks_drafter
+        drafts = ["lookup"] if ranked.lacks_drafter else []
         flags = {name: getattr(config, name) for name in ("ctx", "kv_type", "cpu_experts")}
         asked = compare(row.plan.target.reference, *parse_flags(*drafts, **flags), on, Reporter())[
             0

@@ -177,7 +177,8 @@ def _fitting(planner: Planner, plans: Sequence[LoadPlan]) -> list[LoadPlan]:
     fitting = list[LoadPlan]()
     for plan in plans:
         with suppress(CacheTypeError):
-            fitting += [plan] * planner.fits(plan)
+            if planner.fits(plan):
+                fitting.append(plan)
     return fitting
 
 

@@ -121,7 +121,7 @@ def counting_head_layers(model: ModelInfo, placement: Placement) -> Placement:
     split = list(placement.split)
     if holders := placement.holders:
         split[holders[-1]] += extra
-    gpu_layers = placement.gpu_layers + extra * (placement.gpu_layers > 0)
+    gpu_layers = placement.gpu_layers + (extra if placement.gpu_layers > 0 else 0)
     return replace(placement, gpu_layers=gpu_layers, split=tuple(split))
 
 
@@ -234,7 +234,7 @@ def with_projector(
     if machine.gpus and gpu is None:
         in_ram = footprint.ram + size
         return replace(footprint, host=footprint.host + size, ram=in_ram)
-    by_gpu = (each + size * (index == gpu) for index, each in enumerate(footprint.by_gpu))
+    by_gpu = (each + size if at == gpu else each for at, each in enumerate(footprint.by_gpu))
     return replace(footprint, by_gpu=tuple(by_gpu))
 
 

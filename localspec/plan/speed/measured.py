@@ -101,7 +101,7 @@ def _restore(stored: object) -> dict[str, _Speeds]:
 
 def _key(reference: str, placement: Placement) -> str:
     key = f"{reference}, {placement.gpu_layers} GPU layers, {placement.cpu_experts} on the CPU"
-    return key + f", {placement.expert_cache} MiB cached" * bool(placement.expert_cache)
+    return f"{key}, {placement.expert_cache} MiB cached" if placement.expert_cache else key
 
 
 def _span(rates: Sequence[float]) -> Speed:
