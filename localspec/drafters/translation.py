@@ -138,9 +138,8 @@ class TranslatingDrafter:
         if not text or not self._inner.reaches(len(text) + len(own) + _MAX_JOINED):
             return []
         scores = translation.in_target_ids(self._inner.scores(text, own))
-        return [
-            self._joined(draft_token_from(scores, self.name, self._sampler, tokens, draft), own)
-        ]
+        proposal = draft_token_from(scores, self.name, self._sampler, tokens, draft)
+        return [self._joined(proposal, own)]
 
     def rewind(self, length: int) -> None:
         self._inner.rewind(length)
@@ -155,14 +154,11 @@ class TranslatingDrafter:
         """Read ahead where the target would write this token and the draft's next as one."""
         if not (translation := self._translation).joinable:
             return proposal
-        piece, own = (
-            translation.target.pieces[proposal.token],
-            [*own, *translation.to_draft(proposal.token)],
-        )
+        piece = translation.target.pieces[proposal.token]
+        own = [*own, *translation.to_draft(proposal.token)]
         for _ in range(_MAX_JOINED - 1):
-            if piece not in translation.joinable or not self._inner.reaches(
-                len(self._text) + len(own)
-            ):
+            length = len(self._text) + len(own)
+            if piece not in translation.joinable or not self._inner.reaches(length):
                 break
             own.append(int(whole_row(self._inner.scores(self._text, own)).argmax()))
             piece += translation.draft.pieces[own[-1]]

@@ -63,9 +63,8 @@ def plan_embedding(
 def _footprint(files: LocalModel, layout: Layout, dry_run: DryRun) -> Footprint:
     buffers = dry_run.measure(files.name, files.shards, layout)
     # llama.cpp sets logits and a state aside for every token, though only their pool is read.
-    width = len(files.header.metadata["tokenizer.ggml.tokens"]) + files.header.number(
-        "embedding_length"
-    )
+    vocabulary = len(files.header.metadata["tokenizer.ggml.tokens"])
+    width = vocabulary + files.header.number("embedding_length")
     return Footprint(
         weights=sum(tensor.size for tensor in files.tensors),
         kv_cache=buffers.kv_cache,

@@ -108,9 +108,12 @@ def fallbacks(
             yield fallback
         if step.combines and (options := step.options(bases[-1])):
             with suppress(CacheTypeError):
-                bases += [] if planner.fits(options[-1]) else [options[-1]]
-    if not any_found and "ctx" not in pinned:
-        yield from filter(None, [first_fitting(planner, _LAST_RESORT(bases[-1]))])
+                if not planner.fits(options[-1]):
+                    bases.append(options[-1])
+    if any_found or "ctx" in pinned:
+        return
+    if fallback := first_fitting(planner, _LAST_RESORT(bases[-1])):
+        yield fallback
 
 
 def _for_offloading(bases: list[LoadPlan]) -> list[LoadPlan]:

@@ -156,18 +156,15 @@ def _with_images(placed: Placed) -> Placed:
     plan, asked = placed.plan, placed.plan.config.images
     if plan.projector is None or asked == "off":
         return placed
-    gpus: dict[str, int | None] = {"cpu": None}
-    if plan.projector_gpu is not None and asked != "cpu":
-        is_pinned = asked == "gpu" or plan.machine.unified  # There the CPU has no other memory.
-        gpus = {"gpu": plan.projector_gpu} | ({} if is_pinned else gpus)
-    options = [
-        Placed(
-            plan.with_config(images=place),
-            with_projector(placed.footprint, plan.projector, gpu, plan.machine),
-        )
-        for place, gpu in gpus.items()
-    ]
-    # In the RAM beside a GPU, it takes nothing from the room that is left there.
+    projector, gpu, options = plan.projector, plan.projector_gpu, list[Placed]()
+    if gpu is not None and asked != "cpu":
+        on_gpu = with_projector(placed.footprint, projector, gpu, plan.machine)
+        options.append(Placed(plan.with_config(images="gpu"), on_gpu))
+    # With unified memory, the CPU has no other memory to offer.
+    if not options or not (asked == "gpu" or plan.machine.unified):
+        on_cpu = with_projector(placed.footprint, projector, None, plan.machine)
+        options.append(Placed(plan.with_config(images="cpu"), on_cpu))
+    # In the RAM beside a GPU, the projector takes nothing from the room that is left there.
     roomy = (
         it for it in options if it.has_headroom or (it.fits and it.plan.reads_images_beside_gpu)
     )
@@ -187,9 +184,8 @@ def _device_choices(plan: LoadPlan) -> Iterator[LoadPlan]:
     # A draft's many short steps must not cross the network.
     here = [at for at in order if not gpus[at].is_remote]
     for split in splits:
-        unused = [
-            at for at in here if plan.drafters.has_draft_model and not any(split[at : at + 1])
-        ]
-        places = [str(at) for at in dict.fromkeys(here[:1] + unused[:1])] or [ON_CPU]
+        unused = [at for at in here if not any(split[at : at + 1])]
+        apart = unused[:1] if plan.drafters.has_draft_model else []
+        places = [str(at) for at in dict.fromkeys(here[:1] + apart)] or [ON_CPU]
         for draft_device in [config.draft_device] if config.draft_device else places:
             yield plan.with_devices(split, draft_device)

@@ -52,11 +52,8 @@ def with_expert_cache(planner: Planner, plan: LoadPlan) -> LoadPlan | None:
     """Keep all experts in RAM, and cache some in the room that `plan` gave them on the GPU."""
     config, machine = plan.config, plan.machine
     is_open = not {"cpu_experts", "expert_cache"} & config.given
-    if (
-        not (is_open and config.cpu_experts and machine.gpus)
-        or machine.unified
-        or machine.has_workers
-    ):
+    has_own_memory = machine.gpus and not (machine.unified or machine.has_workers)
+    if not (is_open and config.cpu_experts and has_own_memory):
         return None
     bare = plan.with_config(cpu_experts=plan.target.shape.layers)
     freed = planner.footprint(plan).total - planner.footprint(bare).total

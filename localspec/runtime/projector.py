@@ -53,11 +53,8 @@ class Projector:
         self._name, self._batch = model.name, batch
         params = mtmd.mtmd_context_params_default()
         params.use_gpu, params.device = gpu is not None, gpu.handle if gpu else None
-        params.n_threads, params.image_max_tokens, params.print_timings = (
-            threads,
-            most_tokens,
-            False,
-        )
+        params.n_threads, params.image_max_tokens = threads, most_tokens
+        params.print_timings = False
         native.take_error()
         self._handle = mtmd.mtmd_init_from_file(os.fsencode(path), model.handle, params)
         if not self._handle:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import llama_cpp
 
@@ -20,8 +20,6 @@ _STACK_BYTES = 240 * 2**20  # Windows allows under 256 MiB. Only the pages that 
 _HARMLESS_RUN = 2000
 _KINDS = (r"[\S\x1c-\x1f]", r"[^\S\x1c-\x1f]")  # Only Python takes those four for spaces.
 _starting = threading.Lock()  # The size of new stacks is a setting of the whole process.
-
-T = TypeVar("T")
 
 
 def _utf8(text: str) -> bytes:
@@ -61,7 +59,7 @@ class Vocabulary:
 
         `enclose` adds what the model wants around a text, such as BOS, or BERT's CLS and SEP.
         """
-        return with_stack_for(text, partial(self._tokenize, _utf8(text), parse_control, enclose))
+        return _with_stack_for(text, partial(self._tokenize, _utf8(text), parse_control, enclose))
 
     def tokenize_inside(self, text: str) -> list[int]:
         """Leave out the space that SentencePiece puts before a text. A line break takes it."""
@@ -145,7 +143,7 @@ class Vocabulary:
         return token if 0 <= token < self.size else None
 
 
-def with_stack_for(text: str, tokenize: Callable[[], T]) -> T:
+def _with_stack_for(text: str, tokenize: Callable[[], list[int]]) -> list[int]:
     if not _has_run(text, _HARMLESS_RUN):
         return tokenize()
     if _has_run(text, LONGEST_RUN + 1):

@@ -137,9 +137,8 @@ class ModelDrafter:
     def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
         if not self.reaches(len(tokens) + len(draft)):
             return []
-        return [
-            draft_token_from(self.scores(tokens, draft), self.name, self._sampler, tokens, draft)
-        ]
+        scores = self.scores(tokens, draft)
+        return [draft_token_from(scores, self.name, self._sampler, tokens, draft)]
 
     def scores(self, tokens: Sequence[int], draft: Sequence[int]) -> Scores:
         decoder, began = self._decoder, self._clock()

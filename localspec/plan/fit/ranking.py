@@ -85,20 +85,18 @@ def rank(
     for entry in entries:
         if entry.shape is None or ("ctx" in config.given and entry.shape.context < config.ctx):
             continue
-        if (needs.tools and not entry.tools) or not (
-            found := _best_plan(planner, entry, request, config, roomy, goal)
-        ):
+        if needs.tools and not entry.tools:
             continue
-        (tier, plan), age = found, newest - (_month(entry) or newest)
-        size = _size(entry.shape)
-        capability = (
-            size / 2 ** (age / _DOUBLING_MONTHS) * (needs.coder_factor if entry.coder else 1)
-        )
+        if not (found := _best_plan(planner, entry, request, config, roomy, goal)):
+            continue
+        tier, plan = found
+        age = newest - (_month(entry) or newest)
+        capability = _size(entry.shape) / 2 ** (age / _DOUBLING_MONTHS)
+        capability *= needs.coder_factor if entry.coder else 1
         pinned = plan.config.with_flags(ctx=plan.config.ctx)  # Its command must ask for as much.
         estimate = planner.estimate(replace(plan, machine=machine, config=pinned))
-        ranked = Ranked(
-            entry, estimate, tier, capability, request.is_auto != plan.drafters.request.is_auto
-        )
+        lacks_drafter = request.is_auto != plan.drafters.request.is_auto
+        ranked = Ranked(entry, estimate, tier, capability, lacks_drafter)
         best.append((capability * _merit(planner, plan, needs.speed_power), ranked))
     return [ranked for _, ranked in sorted(best, key=lambda each: (each[1].tier, -each[0]))]
 

@@ -109,9 +109,8 @@ def windows_cards() -> list[Card]:
         if (known := find_device(name)) and known.unified:
             cards.append(Card(name, VULKAN, None))
         elif vendor and int(vendor[1], 16) in _VENDORS:
-            cards.append(
-                Card(name, VULKAN, (total, total), bool(known) or total > _LEAST_OWN_MEMORY)
-            )
+            pays = bool(known) or total > _LEAST_OWN_MEMORY
+            cards.append(Card(name, VULKAN, (total, total), pays))
     return cards
 
 

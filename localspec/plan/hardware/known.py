@@ -57,18 +57,15 @@ def gpu_named(name: str, backend: str, total: int, free: int, *, unified: bool) 
         return Gpu(name, backend, total, free, (min(device.gbps), max(device.gbps)), unified)
     gbps = _BUILT_IN_GBPS
     if backend == METAL or not unified:
-        kind = (
-            [each for each in known_devices() if each.vendor == "apple"]
-            if unified
-            else _cards(name)
-        )
-        size = min(
-            (gib for each in kind for gib in each.gib), key=lambda gib: abs(gib * GIB - total)
-        )
-        gbps = statistics.median_low(
-            gbps for each in kind if size in each.gib for gbps in each.gbps
-        )
+        kind = _macs() if unified else _cards(name)
+        sizes = (gib for each in kind for gib in each.gib)
+        size = min(sizes, key=lambda gib: abs(gib * GIB - total))
+        gbps = statistics.median_low(rate for it in kind if size in it.gib for rate in it.gbps)
     return Gpu(name, backend, total, free, (gbps, gbps), unified, is_assumed=True)
+
+
+def _macs() -> list[KnownDevice]:
+    return [each for each in known_devices() if each.vendor == "apple"]
 
 
 def _cards(like: str) -> list[KnownDevice]:

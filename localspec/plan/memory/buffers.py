@@ -76,9 +76,8 @@ def _widest_stage(shape: Shape, layout: Layout, gpus: int, streamed: int) -> int
             attention += round(cells * cache.values_per_token * 2)  # one layer's cache, as F16
         layer_stages.append(attention)
     per_layer_embeddings = shape.per_layer_width * shape.layers * row
-    logits = (
-        (layout.batch if layout.scores_every_row else layout.outputs) * shape.vocabulary * FLOAT
-    )
+    scored = layout.batch if layout.scores_every_row else layout.outputs
+    logits = scored * shape.vocabulary * FLOAT
     logits *= 2 if gpus and layout.shortlists else 1  # They are made from a padded copy.
     widest = max(max(layer_stages) + 2 * per_layer_embeddings, logits)
     return widest + per_layer_embeddings + 3 * shape.width * row

@@ -41,9 +41,8 @@ class ImageSpans:
         """Each has its first token's index, the index after its last, and the position there."""
 
     def add(self, start: int, chunk: ImageChunk) -> None:
-        self.spans.append(
-            (start, start + len(chunk.tokens), self.position(start) + chunk.positions)
-        )
+        end = start + len(chunk.tokens)
+        self.spans.append((start, end, self.position(start) + chunk.positions))
 
     def position(self, index: int) -> int:
         """The index may not lie inside an image."""

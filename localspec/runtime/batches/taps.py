@@ -18,9 +18,9 @@ class Tap:
     def __init__(self, target: Model, layout: Layout, wiring: Wiring) -> None:
         self._layers = wiring.layers or (FINAL_STATE,)
         self._outputs_only = wiring.shares_cache  # The target can then skip work on other rows.
-        self._width: int = (
-            llama_cpp.llama_model_n_embd_out if wiring.is_nextn else llama_cpp.llama_model_n_embd
-        )(target.handle)
+        self._width: int = llama_cpp.llama_model_n_embd(target.handle)
+        if wiring.is_nextn:
+            self._width = llama_cpp.llama_model_n_embd_out(target.handle)
         width = self._width * len(self._layers)
         capacity = wiring.logged_tokens(width, layout)
         self.logs = [StateLog(capacity, width) for _ in range(layout.slots)]
