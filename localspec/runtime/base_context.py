@@ -76,7 +76,7 @@ class BaseContext:
 
 
 def _parameters(model: Model, layout: Layout, threads: int) -> llama_cpp.llama_context_params:
-    params = llama_cpp.llama_context_default_params()
+    params: llama_cpp.llama_context_params = llama_cpp.llama_context_default_params()
     params.n_ctx = layout.cells
     params.n_batch = params.n_ubatch = layout.batch
     params.n_outputs_max = layout.outputs
