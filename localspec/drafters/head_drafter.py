@@ -137,7 +137,7 @@ class HeadDrafter(ABC):
         later = self._later_cost.seconds
         if depth == self._depth:
             first = later * (len(draft) - len(self._path))
-        else:  # It has to walk through a draft that others began.
+        else:  # The head has to walk through a draft that others began.
             first = self._first_cost.seconds + later * len(draft)
         return ProposeCost(first, later, max(0, self.max_draft_length - len(draft)))
 

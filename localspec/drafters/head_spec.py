@@ -57,7 +57,7 @@ class HeadSpec(DrafterSpec):
 
     @abstractmethod
     def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
-        """Say why it cannot draft. Without the target's header, only dimensions are compared."""
+        """Say why the head cannot draft. Without the target's header, compare dimensions only."""
 
     @abstractmethod
     def drafter(self, name: str, slot: "HeadSlot") -> HeadDrafter: ...
@@ -96,7 +96,7 @@ def call_cost(target: ModelInfo, layers: int = 1, own_bytes: float = 0) -> float
 
 
 def catalog_heads(target: ModelInfo) -> list[Head]:
-    """List those that have files of their own, the best first."""
+    """List the heads that have files of their own, the best first."""
     return [head for head in target.entry.heads if head.file] if target.entry else []
 
 

@@ -17,7 +17,7 @@ METHODS = (AUTO, NONE, LOOKUP, MTP)
 
 @dataclass(frozen=True)
 class DraftRequest:
-    """This holds --draft, split into lower-case methods and references, and --draft-tokens."""
+    """A request holds --draft, split into lower-case methods and references, and --draft-tokens."""
 
     methods: frozenset[str] = frozenset({AUTO})
     references: tuple[str, ...] = ()
@@ -59,7 +59,7 @@ class DraftPlan:
     """The default is plain decoding."""
 
     request: DraftRequest = field(default_factory=partial(DraftRequest, frozenset({NONE})))
-    """Its references give the same drafters again from any folder."""
+    """The request's references give the same drafters again from any folder."""
     specs: tuple[DrafterSpec, ...] = ()
     lookup: bool = False
 

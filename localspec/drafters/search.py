@@ -53,7 +53,7 @@ class Finding:
 
 
 def find_drafters(target: ModelInfo, reporter: Reporter) -> list[Finding]:
-    """Those that work come first."""
+    """The drafters that work come first."""
     found = [Finding(LOOKUP, LOOKUP, LOOKUP, "built in", 0)]
     if MtpSpec.is_declared(target):
         inside = Finding("its own MTP head", MTP, MTP, "its file", target.weights.unused or None)
@@ -75,7 +75,7 @@ def drafts_on_disk(target: ModelInfo, reporter: Reporter) -> list[Finding]:
 
 
 def small_drafts_on_disk(target: ModelInfo) -> list[Finding]:
-    """List those of its own vocabulary that work. A file that is too large is not even opened."""
+    """List the working drafters of the target's vocabulary. Large files are not even opened."""
     most = _LARGEST_SHARE * target.weights.total + target.files.header.data_start
     files = [file for file in _files_on_disk(target) if (_size(file.path) or most + 1) <= most]
     found = _judge_files(target, files, Reporter())

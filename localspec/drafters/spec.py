@@ -58,7 +58,7 @@ class DrafterHost(Protocol):
 
     @property
     def vocabulary(self) -> "Vocabulary":
-        """This is the target's."""
+        """This is the target's vocabulary."""
 
     @property
     def has_images(self) -> bool:
@@ -77,7 +77,7 @@ class DrafterSpec(ABC):
     info: ModelInfo
     """The planner works out the drafter's memory from this shape and these weights."""
     is_inside: bool = field(default=False, kw_only=True)
-    """Its weights are part of the target's files."""
+    """The drafter's weights are part of the target's files."""
 
     @property
     def name(self) -> str:
@@ -97,7 +97,7 @@ class DrafterSpec(ABC):
 
     @property
     def is_foreign(self) -> bool:
-        """It comes from another family, so it splits text differently and agrees less often."""
+        """A drafter from another family splits text differently and agrees less often."""
         return False
 
     @abstractmethod

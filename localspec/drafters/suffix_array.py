@@ -24,7 +24,7 @@ _SORT_SHARE = 0.05  # Sorting everything again takes as long as inserting this s
 
 
 class SuffixArray:
-    """It sorts the places of a text by the tokens before them, read backwards, and then by age.
+    """The places of a text are sorted by the tokens before them, read backwards, then by age.
 
     The places that match an ending furthest back therefore lie side by side, and their number is a
     count of how often it occurred. A token takes 8 bytes.

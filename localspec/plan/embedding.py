@@ -33,7 +33,7 @@ class EmbeddingPlan:
 def plan_embedding(
     files: LocalModel, machine: Machine, *, beside: Footprint | None = None
 ) -> EmbeddingPlan:
-    """It runs on the CPU rather than displace the model `beside` it from a GPU."""
+    """An embedding model runs on the CPU rather than displace the model `beside` it from a GPU."""
     pooling = files.header.number("pooling_type") or _MEAN
     if pooling >= _RANK or files.tensor("cls.output.weight"):
         raise LocalspecError(

@@ -31,7 +31,7 @@ class LoadPlan:
     machine: Machine
     projector: ProjectorInfo | None = None
     rival: "LoadPlan | None" = None
-    """This one caches experts in as much memory. Only a timing tells which of the two to load."""
+    """The rival caches experts in as much memory. Only a timing tells which plan to load."""
     has_separate_slots: bool = False
     """Each slot has its own cells, so that attention skips the rest. Nothing can draft then."""
 
@@ -82,7 +82,7 @@ class LoadPlan:
 
     @property
     def reads_images_beside_gpu(self) -> bool:
-        """Its projector is on the CPU, although there is a GPU."""
+        """The projector is on the CPU, although there is a GPU."""
         return self.config.images == "cpu" and bool(self.machine.gpus)
 
     def placement(self, model: ModelInfo, *, is_head: bool = False) -> Placement:
@@ -139,7 +139,7 @@ class LoadPlan:
 
     @property
     def stamps(self) -> list[Stamp]:
-        """These are of all the files that the plan was made from."""
+        """List the stamps of all the files that the plan was made from."""
         stamps = [self.target.files.stamp, *(spec.stamp for spec in self.drafters.specs)]
         return [*stamps, self.projector.stamp] if self.projector else stamps
 

@@ -26,7 +26,7 @@ from localspec.runtime.layout import Buffers
 
 class Placed(NamedTuple):
     plan: LoadPlan
-    """Its snapshots, --tensor-split, --draft-device and --images are settled."""
+    """The plan's snapshots, --tensor-split, --draft-device and --images are settled."""
     footprint: Footprint
 
     @property
@@ -146,7 +146,7 @@ class Placer:
         machine = plan.machine_for(placement)
         buffers = self._sizer.head_buffers(target, spec, joined_to, machine)
         footprint = place(info.shape, info.weights, layout, buffers, placement, machine)
-        if not machine.gpus:  # Its buffer is made again as it is joined up, and the heap keeps one.
+        if not machine.gpus:  # Joining a head remakes its buffer, and the heap keeps the old one.
             footprint = replace(footprint, overhead=footprint.overhead + buffers.compute)
         return with_taps(footprint, target.shape, joined_to, spec.wiring, machine)
 

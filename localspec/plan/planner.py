@@ -27,11 +27,11 @@ from localspec.store import calibration
 class PlanEstimate:
     plan: LoadPlan
     settled: LoadPlan
-    """This has the devices and the snapshots that the planner would choose."""
+    """This plan has the devices and the snapshots that the planner would choose."""
     footprint: Footprint
     fits: bool
     max_context: int
-    """This is the longest that fits with the other settings as they are, or 0."""
+    """This is the longest context that fits with the other settings as they are, or 0."""
     plain: Speed
     speculative: Speed | None
     dry_run: bool

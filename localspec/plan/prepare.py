@@ -102,7 +102,7 @@ def with_drafters(
     *,
     besides: str = "",
 ) -> LoadPlan:
-    """Take those that llama.cpp loads. If `auto` knows of none, it looks on the disk."""
+    """Take the drafters that llama.cpp loads. If `auto` knows of none, it looks on the disk."""
     drafters = resolve_drafters(plan.target, request, access, reporter, besides=[besides])
     plan = without_refused(planner, replace(plan, drafters=drafters), reporter)
     plan = with_draft_on_disk(plan, planner, reporter, besides=besides)
@@ -169,7 +169,7 @@ def _with_sound_projector(planner: Planner, plan: LoadPlan, reporter: Reporter) 
 
 
 class _Fitter:
-    """This makes the mildest change that the user's flags allow, and announces it once."""
+    """A fitter makes the mildest change that the user's flags allow, and announces it once."""
 
     def __init__(self, planner: Planner, reporter: Reporter) -> None:
         self.planner, self.reporter = planner, reporter

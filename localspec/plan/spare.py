@@ -18,7 +18,7 @@ _SMALLEST_EXPERT_CACHE = GIB
 
 
 def with_longest_context(planner: Planner, plan: LoadPlan, asked: LoadConfig) -> LoadPlan:
-    """It takes neither the headroom, nor another device, nor the projector's last place."""
+    """A longer context takes no headroom, no further device, nor the projector's last place."""
     longest = longest_context(asked, plan.target.shape.context)
     if "ctx" in asked.given or plan.config.ctx >= longest:
         return plan
@@ -36,8 +36,8 @@ def with_longest_context(planner: Planner, plan: LoadPlan, asked: LoadConfig) ->
 
 
 def with_more_checkpoints(planner: Planner, plan: LoadPlan) -> LoadPlan:
-    """They take only memory that nothing else needs."""
-    if plan.target.shape.can_branch:  # Its cache can be cut anywhere.
+    """Further checkpoints take only memory that nothing else needs."""
+    if plan.target.shape.can_branch:  # The target's cache can be cut anywhere.
         return plan
     least = planner.footprint(plan)
     for count in range(MAX_CHECKPOINTS, 1, -1):

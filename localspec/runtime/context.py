@@ -284,7 +284,7 @@ class Slot:
         )
 
     def restore(self, saved: SlotCopy) -> None:
-        """It is left empty if llama.cpp will not take the copy."""
+        """The slot is left empty if llama.cpp will not take the copy."""
         context = self.context
         self.rewind(0)
         context.latest = ()

@@ -56,9 +56,9 @@ class Layout:
     shortlists: int = 0
     """On a GPU, a drafter's sequence gets up to so many shortlists a batch, and no whole rows."""
     scores_every_row: bool = False
-    """Its graph computes logits for the rows that are no outputs too."""
+    """The context's graph computes logits for the rows that are no outputs too."""
     long_head_batches: bool = False
-    """Its heads prefill as many rows at once as it does."""
+    """A target's heads prefill as many rows at once as the target does."""
     expert_cpu_share: float = 0.0
 
     @property
@@ -111,12 +111,12 @@ class Wiring:
     layers: tuple[int, ...] = ()
     """The head reads the inputs of these layers of the target."""
     shares_cache: bool = False
-    """It attends to the target's keys and values, so it needs only the newest state."""
+    """The head attends to the target's keys and values, so it needs only the newest state."""
     causal: bool = True
     states_for_all_rows: bool = True
-    """Its graph gives its own state for each row of a batch, and not only for each output."""
+    """The head gives its own state for each row of a batch, and not only for each output."""
     is_nextn: bool = False
-    """llama.cpp runs it as a model's own "nextn" layers, which read the final state."""
+    """llama.cpp runs the head as a model's own "nextn" layers, which read the final state."""
     scored_rows: int = SHORT_BACKLOG + 1  # with the newest token
     """The logits of so many rows of a batch may be read."""
 

@@ -32,9 +32,9 @@ class Picture(Protocol):
 
 class ImagePrompt(NamedTuple):
     tokens: list[int]
-    """These include the text that the model wants around an image and its tiles."""
+    """These tokens include the text that the model wants around an image and its tiles."""
     chunks: dict[int, ImageChunk]
-    """Each is found by its first token."""
+    """Each chunk is found by its first token."""
 
 
 class Projector:
@@ -66,7 +66,7 @@ class Projector:
         self._prepared, self._latest = ExitStack(), ("", list[Any]())
 
     def read(self, picture: Picture) -> ImagePrompt:
-        """This goes by its size alone. Its pixels are read only if no cache holds it."""
+        """The picture's size alone gives its tokens. Its pixels are read only on a cache miss."""
         mtmd, prompt = self._mtmd, ImagePrompt([], {})
         with self._chunks(picture.size, None) as chunks:
             for index, chunk in enumerate(chunks):

@@ -44,7 +44,7 @@ class Checkpoint:
 
 
 class PromptCheckpoints:
-    """These lie within one prompt, in the order of their lengths. A copy shares their bytes."""
+    """These checkpoints lie within one prompt, the shortest first. A copy shares their bytes."""
 
     def __init__(self, limit: int, saved: Sequence[Checkpoint] = ()) -> None:
         self._limit, self._saved = limit, list(saved)

@@ -12,7 +12,7 @@ from localspec.runtime.context import Slot
 
 
 class SlotText(NamedTuple):
-    """A slot knows this beside what llama.cpp does."""
+    """A slot knows this much about its text that llama.cpp does not store."""
 
     tokens: list[int]
     images: list[tuple[int, int, int]]

@@ -39,7 +39,7 @@ class InfillTokens(NamedTuple):
 
 
 class Vocabulary:
-    """It is valid for as long as its model is open."""
+    """A vocabulary is valid for as long as its model is open."""
 
     def __init__(self, handle: llama_cpp.llama_vocab_p) -> None:
         self._handle = handle

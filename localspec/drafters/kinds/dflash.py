@@ -92,7 +92,7 @@ class DflashSpec(head_spec.HeadSpec):
 
 
 class DsparkSpec(DflashSpec):
-    """Its graph adds to each row a bias that depends on the likeliest token of the row before."""
+    """DSpark adds to each row a bias that depends on the likeliest token of the row before."""
 
     kind = DSPARK
 
@@ -111,7 +111,7 @@ class DsparkSpec(DflashSpec):
 
 
 class DflashDrafter(HeadDrafter):
-    """Its cache holds the target's states alone. Each row of a block scores a draft token."""
+    """The head's cache holds the target's states alone. Each row of a block scores a token."""
 
     def __init__(self, name: str, head: "HeadSlot", block: Block) -> None:
         super().__init__(name, head)

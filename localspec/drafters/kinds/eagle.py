@@ -91,7 +91,7 @@ class EagleDrafter(HeadDrafter):
         return self._head.encode(states)
 
     def _score(self, tokens: Sequence[int], states: States) -> Scores:
-        # Its graph selects no rows: with one output, that would be the first token's.
+        # The head's graph selects no rows: with one output, that would be the first token's.
         rows, gain = len(tokens), self._norms.output_gain
         self._head.decode(tokens, states, rows)
         state = self._head.own_states()[-1:]

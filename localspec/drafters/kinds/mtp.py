@@ -169,7 +169,7 @@ class AssistantDrafter(MtpDrafter):
     """Gemma's head attends to the target's cache, and proposes all tokens from one position."""
 
     def _append(self, tokens: Sequence[int], states: States) -> None:
-        """It has no cache to fill."""
+        """The head has no cache to fill."""
 
     def _begin(self, tokens: Sequence[int], states: States) -> Scores:
         return super()._begin(tokens[-1:], states[-1:])

@@ -59,7 +59,7 @@ class Tier(IntEnum):
 
     SOUND = 0
     NEEDS_RAM = 1
-    """Its experts go to RAM whose size is not known."""
+    """The plan's experts go to RAM whose size is not known."""
     NEEDS_MUCH_RAM = 2
     SHORT_CONTEXT = 3
 
@@ -152,7 +152,7 @@ def _best_plan(
 
 
 def _ways(planner: Planner, plans: Sequence[LoadPlan]) -> Iterator[list[LoadPlan]]:
-    """Yield those that fit: as `fit MODEL` would plan them, with lookup alone, and offloaded."""
+    """Yield the plans that fit: as `fit MODEL` makes them, with lookup alone, and offloaded."""
     plans = [
         *plans,
         *(p.with_config(kv_type="q8_0") for p in plans if "kv_type" not in p.config.given),

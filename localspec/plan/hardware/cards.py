@@ -26,12 +26,12 @@ class Card:
     name: str
     backend: str
     memory: tuple[int, int] | None
-    """These are its total and free bytes, or 0 if it does not say. None means it shares the RAM."""
+    """The card has these total and free bytes, or 0 if unknown. None means it shares the RAM."""
     pays: bool = True
-    """It is faster than the CPU, which most GPUs that are built into one are not."""
+    """The card is faster than the CPU, which most built-in GPUs are not."""
     bus_id: str | None = None
     driver: int = 0
-    """NVIDIA's supports this CUDA version, where 12040 is 12.4."""
+    """NVIDIA's driver supports this CUDA version, where 12040 is 12.4."""
     capability: tuple[int, int] = (0, 0)
 
 
@@ -115,7 +115,7 @@ def windows_cards() -> list[Card]:
 
 
 def _display_adapters() -> list[dict[str, object]]:
-    """Return the registry's values for each."""
+    """Return the registry's values for each adapter."""
     adapters = list[dict[str, object]]()
     if sys.platform == "win32":
         import winreg

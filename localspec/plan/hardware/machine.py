@@ -23,7 +23,7 @@ class Gpu:
     """With unified memory, this is all of the machine's."""
     free: int
     bandwidth: tuple[float, float]
-    """Its memory has at least and at most so many GB/s."""
+    """The GPU's memory has at least and at most so many GB/s."""
     unified: bool = False
     is_assumed: bool = False
     """The bandwidth is only that of a typical device with as much memory."""
@@ -36,13 +36,13 @@ class Gpu:
 @dataclass(frozen=True)
 class Machine:
     gpus: tuple[Gpu, ...]
-    """Those of RPC workers come first."""
+    """The devices of RPC workers come first."""
     ram: int | None
     """A model may take so many bytes. None means that the user's description leaves it open."""
     threads: int
     detected: bool = False
     idle_gpus: tuple[Gpu, ...] = ()
-    """These are present, but out of this build's reach."""
+    """These GPUs are present, but out of this build's reach."""
     stock_kernels: bool = False
     ram_gbps: float | None = None
     """The user gave this bandwidth for the RAM."""

@@ -21,7 +21,7 @@ _TOLERANCE = 1.0  # in logits that spread by about 3
 class Runtime(msgspec.Struct, frozen=True):
     backends: tuple[str, ...]
     gpus: tuple[tuple[str, str], ...]
-    """Each has its backend and its name."""
+    """Each GPU has its backend and its name."""
     reads_images: bool = True
 
 

@@ -23,7 +23,7 @@ class Batch:
     def add(
         self, part: Part, start: int, position: int, sequence: int, forks: Mapping[int, int]
     ) -> None:
-        """Its first token has the index `start` and this `position`. Its branches come last.
+        """The part's first token has the index `start` and this `position`. Its branches come last.
 
         `forks` gives for other sequences the index up to which they share its tokens. The branches
         go to the first of them.

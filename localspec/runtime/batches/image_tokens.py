@@ -30,15 +30,15 @@ class ImageChunk(NamedTuple):
     positions: int
     """With M-RoPE, the rows of an image take fewer positions than there are of them."""
     evaluate: Callable[[Any, int, int], None]
-    """This encodes it, and decodes it in a context's sequence, from a position on."""
+    """Calling this encodes the image, and decodes it in a context's sequence from a position."""
 
 
 class ImageSpans:
-    """This says where a cache's images lie, and so what position each of its tokens has."""
+    """The spans say where a cache's images lie, and so what position each of its tokens has."""
 
     def __init__(self, spans: Iterable[tuple[int, int, int]] = ()) -> None:
         self.spans = list(spans)
-        """Each has its first token's index, the index after its last, and the position there."""
+        """A span has its first token's index, the index after its last, and the position there."""
 
     def add(self, start: int, chunk: ImageChunk) -> None:
         end = start + len(chunk.tokens)

@@ -9,7 +9,7 @@ Logits = NDArray[np.float32]
 
 
 class Shortlist(NamedTuple):
-    """These are in no order, and all other tokens count as impossible."""
+    """A shortlist's tokens are in no order, and all other tokens count as impossible."""
 
     ids: NDArray[np.int32]
     logits: Logits

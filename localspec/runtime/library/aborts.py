@@ -18,7 +18,7 @@ _CLOSING_SECONDS = 0.5  # A dying process closes its connection before its port.
 workers: list[str] = []
 """These RPC workers are connected."""
 handler: Callable[[LocalspecError], None] | None = None
-"""This may end the process in its own way. It is called on any thread."""
+"""The handler may end the process in its own way. It is called on any thread."""
 
 
 def report(message: str, *, is_out_of_memory: bool) -> None:

@@ -47,7 +47,7 @@ class _Properties(ctypes.Structure):
 
 @functools.cache
 def gpus() -> tuple[Device, ...]:
-    """List those of this machine that can hold a model, with their memory as at the first call."""
+    """List this machine's devices that can hold a model, with their memory at the first call."""
     native.start()
     count = bound("ggml_backend_dev_count", ctypes.c_size_t)
     get = bound("ggml_backend_dev_get", _POINTER, ctypes.c_size_t)

@@ -20,7 +20,7 @@ def forget_missing_toolkits() -> None:
 
 
 def missing_libraries() -> list[str]:
-    """List those of the Visual C++ runtime that the published wheels need and do not bring."""
+    """List the absent Visual C++ libraries that the published wheels need and do not bring."""
     missing = []
     for name in _VISUAL_CPP if sys.platform == "win32" else ():
         try:
@@ -40,7 +40,7 @@ def cpu_sets() -> bytes:
 
 
 def performance_cores(records: bytes) -> list[set[int]]:
-    """List the processors of each, if there are slower cores too. ggml pins only in group 0."""
+    """List each fast core's processors, if there are slower cores. ggml pins only in group 0."""
     by_class = defaultdict[int, dict[int, set[int]]](dict)
     while records:
         size, group, processor, core, efficiency_class = _CPU_SET.unpack_from(records)
