@@ -203,7 +203,7 @@ def eight_cores(tmp_path, monkeypatch):
     """The system's files are read under `tmp_path`."""
     monkeypatch.setattr(limits, "_ROOT", tmp_path)
     monkeypatch.setattr(psutil, "cpu_count", lambda logical: 8)
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(16)), raising=False)
 
 
 @pytest.mark.parametrize("kind", CONTROL_GROUPS)
