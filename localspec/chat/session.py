@@ -48,14 +48,14 @@ class ChatSession:
     def _answer(self, before: Conversation, asked: Turn, cancelled: Cancelled) -> Events:
         # This method is no generator, so a prompt that cannot be made fails before any drawing.
         events = self._generate(self.request_for(before, asked), cancelled)
+        if not self._retries:
+            self.on_change(replace(before, turns=[*before.turns, asked]))
         forgotten = next(event for event in events if isinstance(event, Started)).forgotten
         if (count := forgotten - before.forgotten) > 0:
             turns = "turn" if count == 1 else f"{count} turns"
             self._reporter.notice(
                 f"The context is full: dropped the oldest {turns} from what the model sees."
             )
-        if not self._retries:
-            self.on_change(replace(before, turns=[*before.turns, asked]))
         return self._keeping(events, replace(before, forgotten=forgotten), asked)
 
     def _keeping(self, events: Events, before: Conversation, asked: Turn) -> Events:

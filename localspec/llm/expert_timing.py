@@ -32,11 +32,11 @@ class _Placement(msgspec.Struct):
 
 
 def faster_placement(plan: LoadPlan, reporter: Reporter, *, afresh: bool) -> tuple[LoadPlan, bool]:
-    """Return the plan or its rival, and whether that was found out only now."""
-    plain, cached = replace(plan, rival=None), plan.rival
-    if cached is None:
+    """Return the plan with or without a cache, and whether that was found out only now."""
+    if plan.with_cached_experts is None:
         return plan, False
-    cached = replace(plain, config=cached.config)
+    plain = replace(plan, with_cached_experts=None)
+    cached = replace(plain, config=plan.with_cached_experts)
     subject = f"experts of {plan.target.files.header.fingerprint} on {machine_of(cached)}"
     stored = (
         None if afresh else calibration.load(subject, lambda it: msgspec.convert(it, _Placement))

@@ -41,4 +41,5 @@ def with_most_slots(plan: LoadPlan, slots: int) -> LoadPlan:
     plan = plan.with_config(checkpoints=1)
     while slots > 1 and not Planner().fits(plan.with_config(parallel=slots)):
         slots //= 2
-    return replace(plan.with_config(parallel=slots), rival=None, has_separate_slots=True)
+    plan = plan.with_config(parallel=slots)
+    return replace(plan, with_cached_experts=None, has_separate_slots=True)

@@ -30,8 +30,8 @@ class LoadPlan:
     config: LoadConfig
     machine: Machine
     projector: ProjectorInfo | None = None
-    rival: "LoadPlan | None" = None
-    """The rival caches experts in as much memory. Only a timing tells which plan to load."""
+    with_cached_experts: LoadConfig | None = None
+    """These settings cache experts in as much memory. Only a timing tells which to load."""
     has_separate_slots: bool = False
     """Each slot has its own cells, so that attention skips the rest. Nothing can draft then."""
 

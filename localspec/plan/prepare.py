@@ -148,7 +148,8 @@ def _settled(
         plan = planner.place(plan).plan
     if len(machine.gpus) > 1:
         reporter.notice(describe_devices(plan))
-    plan = replace(plan, rival=with_expert_cache(planner, plan) if config.fit else None)
+    if config.fit and (cached := with_expert_cache(planner, plan)):
+        plan = replace(plan, with_cached_experts=cached.config)
     return _remembering(asked.drafters.request, plan)
 
 

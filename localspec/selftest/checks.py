@@ -85,8 +85,8 @@ def branches_hold_the_graph(folder: Path) -> str:
     noise = np.random.default_rng(0).normal(0, 0.1, target.weights["output"].shape)
     draft = target.changed(weights={"output": target.weights["output"] + noise.astype("f4")})
     paths = target.write(folder / "target.gguf"), draft.write(folder / "draft.gguf")
-    costs = CostModel.measured({rows: 1 + 0.05 * rows for rows in (1, 2, 3, 4, 6, 8, 12, 16)})
-    costs.reshape = (0.3,)
+    seconds = {rows: 1 + 0.05 * rows for rows in (1, 2, 3, 4, 6, 8, 12, 16)}
+    costs = CostModel.measured(seconds, reshape=(0.3,))
     table = CostTable(costs.to_json(), [CostModel.measured({1: 0.1, 128: 0.5}).to_json()])
     with _load(*paths, length=_DRAFT_LENGTH) as pair:
         policy = ReproduciblePolicy(None, None, pair.neural_drafters, None, table)

@@ -9,7 +9,7 @@ from localspec.llm.pair import Pair
 from localspec.models import generated
 from localspec.models.generated.targets import wide_shape
 from localspec.models.gguf.shape import Cache, Experts
-from localspec.plan import expert_cache
+from localspec.plan import spare
 from localspec.plan.hardware.detect import detect
 from localspec.plan.memory.sizer import BufferSizer
 from localspec.plan.planner import Planner
@@ -27,7 +27,7 @@ def plan(tmp_path, monkeypatch):
     """It is for a GPU that has room for about half of the experts."""
     if detect().unified:
         pytest.skip("with unified memory, no expert has to be uploaded")
-    monkeypatch.setattr(expert_cache, "_SMALLEST_CACHE", MIB)
+    monkeypatch.setattr(spare, "_SMALLEST_EXPERT_CACHE", MIB)
     monkeypatch.setattr(expert_timing, "_TOKENS", 24)
     shape = wide_shape(4, Cache(4, 1, 64), experts=Experts(32, 2, 256))
     path = str(generated.target("qwen3moe", shape=shape).write(tmp_path / "m.gguf", "Q8_0"))
@@ -46,7 +46,7 @@ def test_the_faster_placement_is_timed_once_and_kept(plan, monkeypatch, seconds,
     """Each trial really runs, and then is said to have taken a given time."""
     said, time_text = iter(seconds), expert_timing._time_text
     monkeypatch.setattr(expert_timing, "_time_text", lambda *it: time_text(*it) and next(said))
-    assert 0 < plan.config.cpu_experts < 4 == plan.rival.config.cpu_experts
+    assert 0 < plan.config.cpu_experts < 4 == plan.with_cached_experts.cpu_experts
     replies = []
     for is_first in (True, False):
         with native.captured_log() as log, Pair(plan, notices := Notices()) as pair:

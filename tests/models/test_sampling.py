@@ -41,6 +41,4 @@ def test_chat_serve_and_python_all_follow_the_file(tmp_path):
         assert "".join(pair.stream("Hi", max_tokens=30)) == greedy
     with InProcess(path, options={"settings": {"top_p": 0.5}}) as server:
         server.chat("Hi", temperature=2)
-    assert server.prepared.request.sampling == Sampling(
-        temperature=2, top_k=1, top_p=0.5, max_tokens=24
-    )
+    assert server.prepared.request.sampling == Sampling(temperature=2, top_k=1, top_p=0.5)

@@ -1,10 +1,9 @@
-"""The models that localspec knows by name. docs/catalog.md describes the fields."""
+"""The models that localspec knows by name. docs/models.md describes the fields."""
 
 import difflib
 import functools
 import math
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,7 +18,7 @@ from localspec.models.gguf.filenames import DEFAULT_QUANTS, quant_spellings
 from localspec.models.gguf.head_kinds import HeadKind
 from localspec.models.gguf.shape import Amount, Record, Shape
 from localspec.reporting import GIB
-from localspec.sampling import SETTING_NAMES, ReplySettings
+from localspec.sampling import SETTING_NAMES, allowed_values, checked
 from localspec.store.home import home
 from localspec.store.stamps import Stamp
 
@@ -182,8 +181,7 @@ def _load(files: Stamp) -> Catalog:
             tables[name] = _overridden(tables.get(name, {}), fields)
             try:
                 entries[name] = msgspec.convert(tables[name] | {"name": name}, Entry, strict=False)
-                _check("load", entries[name].load, LoadConfig, PRESET_FIELDS)
-                _check("sampling", entries[name].sampling, ReplySettings, SETTING_NAMES)
+                _check_settings(entries[name])
             except msgspec.ValidationError as error:
                 raise file.complaint(error, name) from None
         starter = file.starter or starter
@@ -193,15 +191,21 @@ def _load(files: Stamp) -> Catalog:
     return Catalog(starter, entries)
 
 
-def _check(table: str, values: dict[str, Any], record: type, names: Collection[str]) -> None:
-    if unknown := sorted(values.keys() - names):
-        raise msgspec.ValidationError(
-            f"Object contains unknown field `{unknown[0]}` - at `$.{table}`"
-        )
+def _check_settings(entry: Entry) -> None:
+    """Fail in msgspec's words, which tell where in the file the mistake is."""
+    for table, known in (("load", PRESET_FIELDS), ("sampling", SETTING_NAMES)):
+        if unknown := sorted(getattr(entry, table).keys() - known):
+            problem = f"Object contains unknown field `{unknown[0]}`"
+            raise msgspec.ValidationError(f"{problem} - at `$.{table}`")
     try:
-        msgspec.convert(values, record, strict=record is LoadConfig)
+        LoadConfig().with_flags(**entry.load)
     except msgspec.ValidationError as error:
-        raise msgspec.ValidationError(str(error).replace("`$.", f"`$.{table}.")) from None
+        raise msgspec.ValidationError(str(error).replace("`$.", "`$.load.")) from None
+    checked(entry.sampling, _refuse_setting)
+
+
+def _refuse_setting(name: str) -> None:
+    raise msgspec.ValidationError(f"Expected {allowed_values(name)} - at `$.sampling.{name}`")
 
 
 def _overridden(table: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:

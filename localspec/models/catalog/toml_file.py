@@ -26,7 +26,7 @@ _MOST_BYTES, _MOST_PARTS = 2**20, 16
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _LONG_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{_MOST_PARTS},}}+{_KEY_PART}", re.M)
 _OF_FLAGS = ("sampling", "load")
-_FIX = "Correct it, or move the file away. docs/catalog.md describes the fields."
+_FIX = "Correct it, or move the file away. docs/models.md describes the fields."
 
 
 class _Document(Record, frozen=True):
