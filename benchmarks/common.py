@@ -5,8 +5,6 @@ import random
 from collections import defaultdict
 from pathlib import Path
 
-from localspec.chat.session import ChatSession
-from localspec.engine.request import Request
 from localspec.llm.pair import Pair
 from localspec.messages.conversation import Message
 from localspec.models.resolve import obtain
@@ -29,11 +27,6 @@ def open_pair(model, *drafts):
     """As `localspec chat MODEL` does the first time."""
     reporter = TerminalReporter()
     return Pair(prepare(model, *parse_flags(*drafts), reporter), reporter, recalibrate=True)
-
-
-def ask(pair, prompt, max_tokens=REPLY_TOKENS):
-    request = Request(sampling=Sampling(temperature=0), max_tokens=max_tokens)
-    return ChatSession(pair, request, TerminalReporter()).send(prompt)
 
 
 def encode(pair, case, reasoning=None):

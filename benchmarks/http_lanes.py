@@ -5,7 +5,6 @@ import multiprocessing
 import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import NamedTuple
 
 import httpx2
 from llama_server import Server
@@ -18,13 +17,6 @@ from localspec.ui.live.server_view import ServerView
 from localspec.ui.terminal.reporter import TerminalReporter
 
 CHARACTERS_A_TOKEN = 4  # Only the order of the slices depends on it.
-
-
-class Call(NamedTuple):
-    """This request goes to any route, and is answered whole."""
-
-    route: str
-    body: dict
 
 
 def serve(model, flags, parent):
@@ -54,11 +46,8 @@ class Clients(Lane):
     clients, remembers = 1, False
 
     def begin(self, prompts, sampling, max_tokens):
-        """`prompts` has the tokens of one prompt or of several, or it is one `Call`."""
+        """`prompts` has the tokens of one prompt or of several."""
         self._pool = ThreadPoolExecutor(self.clients)
-        if isinstance(prompts, Call):
-            self._replies = [self._pool.submit(self._call, prompts)]
-            return
         prompts = prompts if isinstance(prompts[0], list) else [prompts]
         body = vars(sampling) | {"max_tokens": max_tokens, "stream": True}
         body["cache_prompt"] = self.remembers
@@ -71,13 +60,6 @@ class Clients(Lane):
         self.result = self.result._replace(tokens=sum(each.result() for each in self._replies))
         self._pool.shutdown()
         return True
-
-    def _call(self, call):
-        """Return the tokens of the reply, or 1 if it has none."""
-        body = call.body | {"cache_prompt": False, "cache_salt": secrets.token_hex()}
-        answer = self.http.post(call.route, json=body).raise_for_status().json()
-        self.reached(1)
-        return answer.get("timings", {}).get("predicted_n", 1)
 
     def _read(self, body):
         body = body if self.remembers else body | {"cache_salt": secrets.token_hex()}

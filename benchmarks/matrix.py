@@ -4,7 +4,6 @@
     python matrix.py steps MODEL... --depth 128 6272 --kv-type f16 q8_0
     python matrix.py steps --every-type
     python matrix.py short MODEL...
-    python matrix.py routes MODEL
 
 A peer is the path of llama-server or of ik_llama.cpp's. Without one, llama-server is built.
 """
@@ -13,7 +12,6 @@ import argparse
 from pathlib import Path
 
 import llama_server
-import routes
 import short_replies
 import step_costs
 import versus_peers
@@ -21,7 +19,7 @@ import versus_peers
 from localspec.runtime.library import devices, native
 from testkit.models.weight_types import WEIGHT_TYPES
 
-BY_MODEL = {"requests": versus_peers, "short": short_replies, "routes": routes}
+BY_MODEL = {"requests": versus_peers, "short": short_replies}
 
 
 def parse():
@@ -44,7 +42,6 @@ def parse():
     add("--questions", type=Path, help="Spec-Bench's, as JSON Lines; else the eight prompts")
     add("--sample", type=int, default=2, help="questions of each subtask")
     add("--plain", action="store_true", help="race our own plain decoding too")
-    add("--vision", default="smolvlm-256m", help="the model that reads images")
     add("--every-type", action="store_true", help="a generated model for each weight type")
     add("--depth", **several, type=int, default=[step_costs.BATCH], help="multiples of 128")
     add("--rows", **several, type=int, default=[1, 2, 4, 8, 16])

@@ -89,21 +89,8 @@ def main():
     parser.add_argument("--spec-bench", type=Path, help="Spec-Bench's questions, as JSON Lines")
     parser.add_argument("--draft-cost", type=float, default=0.15, help="of a plain step")
     parser.add_argument("--reshape", type=float, default=0.62, help="in plain steps")
-    parser.add_argument("--fixed-width", action="store_true", help="the cost of always four rows")
     arguments = parser.parse_args()
     traces, costs = load_traces(arguments), (arguments.draft_cost, arguments.reshape)
-    if arguments.fixed_width:
-        for curve in gpu_curves():
-            four = float(np.interp(4, curve.rows, curve.costs))
-            flat = msgspec.structs.replace(curve, rows=(1, 4), costs=(four, four))
-            fixed, free = (
-                speedups(traces, flat, arguments.draft_cost / four, 0),
-                speedups(traces, curve, *costs),
-            )
-            ratio = geometric_mean(fixed) / geometric_mean(free)
-            print(f"| {curve.model} | {ratio:.2f} of the policy | worst {min(fixed):.2f}× |")
-        return
-
     print("| Curve (simulated) | Policy | Its worst reply | Best fixed length | Ratio |")
     for curve in gpu_curves():
         ours = speedups(traces, curve, *costs)
