@@ -1,6 +1,6 @@
 """The planner's formulas against published logs and scoreboards. Nothing is loaded or timed.
 
-python benchmarks/accuracy.py
+python -m benchmarks.accuracy
 """
 
 from testkit.accuracy import LOGS, memory_errors, speed_errors

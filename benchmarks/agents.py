@@ -1,7 +1,7 @@
 """A real coding tool reads and edits a file: does it finish, and how much of each prompt is cached?
 
-    python agents.py smollm3-3b claude --reasoning off
-    python agents.py smollm3-3b codex --scripted
+    python -m benchmarks.agents smollm3-3b claude --reasoning off
+    python -m benchmarks.agents smollm3-3b codex --scripted
 
 The tool must be on the path. It gets the settings of `localspec launch`, an empty home and no other
 environment. With --scripted, the model's replies are dictated, as Hermes calls. Other flags go to

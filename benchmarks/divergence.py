@@ -1,4 +1,7 @@
-"""The mean KL divergence of quantized models from the F16 one, on our kernels and on ggml's."""
+"""The mean KL divergence of quantized models from the F16 one, on our kernels and on ggml's.
+
+python -m benchmarks.divergence smollm2-360m:F16 smollm2-360m:Q4_K_M smollm2-360m:Q4_0
+"""
 
 import argparse
 import statistics
@@ -6,8 +9,8 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
-from remote import Remote
 
+from benchmarks.support.remote import Remote
 from localspec.config import LoadConfig, Placement
 from localspec.models.resolve import obtain
 from localspec.plan.hardware.detect import detect
@@ -38,14 +41,14 @@ class Scorer:
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="a catalog name, without a quant")
-    parser.add_argument("--quants", nargs="+", default=["Q4_K_M", "Q4_0", "Q8_0"])
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("reference", help="the model in F16")
+    parser.add_argument("quants", nargs="+", help="the same model, quantized")
     parser.add_argument("--passages", type=int, default=8)
     arguments = parser.parse_args()
 
-    def scores(quant, kernels):
-        shards = obtain(f"{arguments.model}:{quant}", TerminalReporter()).shards
+    def scores(model, kernels):
+        shards = obtain(model, TerminalReporter()).shards
         with Remote(kernels, Scorer, shards) as scorer:
             yield from map(scorer.log_probabilities, range(arguments.passages))
 
@@ -53,7 +56,7 @@ def main():
         pairs = zip(reference, scores(quant, kernels), strict=True)
         return np.concatenate([(np.exp(p) * (p - q)).sum(-1, dtype=float) for p, q in pairs])
 
-    reference = list(scores("F16", "stock"))
+    reference = list(scores(arguments.reference, "stock"))
     print("| | Stock | Ours | Ratio, with its standard error |")
     for quant in arguments.quants:
         stock, ours = (divergences(quant, kernels) for kernels in ("stock", "auto"))

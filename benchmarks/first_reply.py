@@ -22,11 +22,13 @@ ROOT = Path(__file__).parents[1]
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("model", type=Path)
-    model = parser.parse_args().model.absolute()
+    parser.add_argument("--repository", default=ROOT, help="what to clone")
+    options = parser.parse_args()
+    model = options.model.absolute()
     with tempfile.TemporaryDirectory() as name, wheel_index(name) as (index, _):
         work = Path(name)
         write_wheel(work / "cpu" / "llama-cpp-python")
-        subprocess.run(["git", "clone", "--quiet", ROOT, work / "clone"], check=True)
+        subprocess.run(["git", "clone", "--quiet", options.repository, work / "clone"], check=True)
         kept = {k: v for k, v in os.environ.items() if k not in ("CXX", "CMAKE_ARGS", "PYTHONPATH")}
         own = {"PATH": name, "LOCALSPEC_HOME": name, "LOCALSPEC_WHEEL_INDEX": index}
         python = Path(sys.base_prefix, "bin", "python3")

@@ -1,6 +1,6 @@
 """`localspec serve` against llama-server, on generated weights of full size.
 
-    python benchmarks/full_size.py FOLDER LLAMA-SERVER dense|hybrid|experts
+    python -m benchmarks.full_size FOLDER LLAMA-SERVER dense|hybrid|experts
 
 The layers are random, and add little to a token's embedding. The output layer sends each token to
 a fixed successor, and a drafter knows three quarters of these. So the costs are real, and the
@@ -10,17 +10,15 @@ locality. Each of llama-server's settings is raced in turn. Quote the lowest rat
 
 import argparse
 import math
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import GREEDY
-from http_lanes import Ours, Theirs
 from msgspec import structs
-from versus_peers import race_cases
-from workloads import Case
 
+from benchmarks.racing.comparison import race_cases
+from benchmarks.racing.http_lanes import Ours, Theirs
+from benchmarks.support.workloads import GREEDY, Case
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.generated.architectures import full_name
 from localspec.models.generated.targets import header_of
@@ -34,7 +32,6 @@ from localspec.reporting import MIB
 from localspec.sampling import Sampling
 from testkit.models.skeleton import architecture_of, random_tensor
 from testkit.models.weight_types import WEIGHT_TYPES
-from testkit.plans import parse_flags
 
 LAYER_WEIGHT, TOP_LOGIT = 0.1, 24
 SURE_AND_WRONG, UNSURE = 0.12, 0.13  # shares of a drafter's proposals
@@ -46,7 +43,8 @@ _RESIDUAL = ("attn_output", "ffn_down", "ssm_out")
 
 def write_model(folder, name, *, small, mtp_layers=0, is_draft=False):
     """It has the dimensions of this entry of the catalog. If `small`, it has four layers."""
-    entry, path = load_catalog().entry(name), folder / f"{name}{'-small' * small}.gguf"
+    entry = load_catalog().entry(name)
+    path = folder / (f"{name}-small.gguf" if small else f"{name}.gguf")
     if path.exists():
         return path
     shape = structs.replace(entry.shape, tied=False)
@@ -118,10 +116,8 @@ def main():
     parser.add_argument("--small", action="store_true", help="four layers, and short requests")
     options, random = parser.parse_args(), np.random.default_rng(2)
     options.folder.mkdir(exist_ok=True)
-    write, shorter = (
-        partial(write_model, options.folder, small=options.small),
-        1 + 7 * options.small,
-    )
+    write = partial(write_model, options.folder, small=options.small)
+    shorter = 8 if options.small else 1
 
     def cases():
         for length in (tokens // shorter for tokens in PROMPT_TOKENS * PROMPTS_EACH):
@@ -129,7 +125,7 @@ def main():
             yield Case(f"{length} tokens", prompt, REPLY_TOKENS // shorter)
 
     for model, drafters, flags, settings in contests(options.race, write):
-        with closing(Ours(str(model), parse_flags(*drafters, ctx=CONTEXT, **flags))) as ours:
+        with Ours(str(model), *drafters, ctx=CONTEXT, **flags) as ours:
             for setting in settings:
                 words = [*setting, "--ctx-size", str(CONTEXT)]
                 with Theirs(model, words, detect().threads, options.server) as theirs:

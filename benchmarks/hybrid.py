@@ -1,6 +1,6 @@
 """Rollback and an MTP head on a generated hybrid, against llama-server.
 
-    python benchmarks/hybrid.py FOLDER
+    python -m benchmarks.hybrid FOLDER
 
 The model has the layers of Qwen3.5 0.8B, and a vocabulary cut to make its output layer as small a
 share as a 27B's. Its weights are random, and lean so little on the context that the head is often
@@ -14,11 +14,11 @@ from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
-from common import GREEDY
-from llama_server import Server
 from msgspec import structs
-from race import Localspec, race
 
+from benchmarks.racing.llama_server import Server
+from benchmarks.racing.race import Localspec, race
+from benchmarks.support.workloads import GREEDY, REPLY_TOKENS
 from localspec.llm.pair import Pair
 from localspec.models import generated
 from localspec.models.catalog.entries import load_catalog
@@ -30,7 +30,7 @@ from testkit.plans import parse_flags
 from testkit.scripted import Outcome
 
 VOCABULARY, CONTEXT_WEIGHT = 32_000, 0.03
-PROMPTS, REPLY_TOKENS = [text_of(64, seed) for seed in range(6)], 128
+PROMPTS = [text_of(64, seed) for seed in range(6)]
 SERVER_LENGTHS = (1, 2, 3, 4, 7)
 
 
@@ -80,7 +80,10 @@ def print_costs(pairs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path, help="for a model of 1.2 GB")
-    path = make_model(parser.parse_args().folder)
+    parser.add_argument("--peer", type=Path, help="llama-server's program; else it is built")
+    parser.add_argument("--max-tokens", type=int, default=REPLY_TOKENS)
+    options = parser.parse_args()
+    path = make_model(options.folder)
     with ExitStack() as stack:
         pairs = {
             name: stack.enter_context(open_pair(path, *how))
@@ -92,18 +95,19 @@ def main():
         }
         print_costs(pairs)
         lanes = {name: Localspec(pair) for name, pair in pairs.items()}
+        threads = pairs["auto"].plan.machine.threads
         for length in (0, *SERVER_LENGTHS):
-            flags = ["--spec-type", "draft-mtp", "--spec-draft-n-max", str(length)] * bool(length)
-            server = Server(path, flags, pairs["auto"].plan.machine.threads)
+            flags = ["--spec-type", "draft-mtp", "--spec-draft-n-max", str(length)]
+            server = Server(path, flags if length else [], threads, options.peer)
             lanes[f"server, {length} a step"] = stack.enter_context(server)
-        limits = dict.fromkeys(lanes.values(), REPLY_TOKENS)
+        limits = dict.fromkeys(lanes.values(), options.max_tokens)
         race(dict.fromkeys(limits, 4), text_of(8, 99), GREEDY)
         races = [race(limits, prompt, GREEDY) for prompt in PROMPTS]
         for name, lane in lanes.items():
             ratios = [each[lane].rate / each[lanes["plain"]].rate for each in races]
             mean = statistics.geometric_mean(ratios)
             print(f"| {name} | {mean:.2f} | {min(ratios):.2f} to {max(ratios):.2f} |")
-        outcome = Outcome(pairs["auto"].engine, PROMPTS[0], max_tokens=REPLY_TOKENS)
+        outcome = Outcome(pairs["auto"].engine, PROMPTS[0], max_tokens=options.max_tokens)
         print(f"(accepted, drafted) in one reply: {outcome.statistics.by_drafter}")
 
 

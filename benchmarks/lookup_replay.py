@@ -1,6 +1,6 @@
 """Recorded conversations, replayed through lookup: tokens a step, time and memory.
 
-    python lookup_replay.py smollm3-3b conversations.jsonl
+    python -m benchmarks.lookup_replay smollm3-3b conversations.jsonl
 
 Each line holds OpenAI-style `messages`. The first half only fills the history. Only the model's
 tokenizer is used. A reply is its text and then each call's name and arguments, with no framing.

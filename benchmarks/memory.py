@@ -1,6 +1,6 @@
 """What `fit` predicts, against the growth of peak resident memory with a full context.
 
-    python benchmarks/memory.py smollm2-1.7b smollm2-135m --ctx 512 2048 8192
+    python -m benchmarks.memory smollm2-1.7b smollm2-135m --ctx 512 2048 8192
 
 Each context runs in a process of its own, on the CPU. Growth counts from after the imports.
 With --image, the target reads a photo of 12 million pixels first.

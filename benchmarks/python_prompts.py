@@ -1,14 +1,14 @@
 """Requests for Python code, made from the docstrings of the standard library that runs this.
 
-    python python_prompts.py train.jsonl test.jsonl
+    python -m benchmarks.python_prompts train.jsonl test.jsonl
 
 The two files share no module.
 """
 
+import argparse
 import ast
 import json
 import re
-import sys
 import sysconfig
 import zlib
 from pathlib import Path
@@ -41,19 +41,24 @@ def requests(path):
             yield summary, form.format(name=node.name, arguments=arguments, summary=summary)
 
 
-def main(train, test):
-    top, found = Path(sysconfig.get_path("stdlib")), {}
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("train", type=Path)
+    parser.add_argument("test", type=Path)
+    parser.add_argument("--source", type=Path, default=sysconfig.get_path("stdlib"))
+    options = parser.parse_args()
+    top, found = options.source, {}
     for path in sorted(top.rglob("*.py")):
         parts = path.relative_to(top).parts
         if not LEFT_OUT & set(parts):
             for summary, prompt in requests(path):
                 found.setdefault(summary, (zlib.crc32(parts[0].encode()) % 8 == 0, prompt))
-    for name, wanted in ((train, False), (test, True)):
+    for file, wanted in ((options.train, False), (options.test, True)):
         prompts = [prompt for is_test, prompt in found.values() if is_test == wanted]
         prompts.sort(key=lambda prompt: zlib.crc32(prompt.encode()))
-        Path(name).write_text("".join(json.dumps({"prompt": each}) + "\n" for each in prompts))
-        print(f"{name}: {len(prompts)} prompts")
+        file.write_text("".join(json.dumps({"prompt": each}) + "\n" for each in prompts))
+        print(f"{file}: {len(prompts)} prompts")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -1,6 +1,8 @@
 """A simulation: recorded replies go through the real loop and policy, on published GPU curves.
 
 A batch whose shape differs from the one before it takes longer, since its graph is built again.
+
+    python -m benchmarks.replay --traces FILE --spec-bench question.jsonl
 """
 
 import argparse
@@ -10,9 +12,10 @@ from statistics import geometric_mean
 
 import msgspec
 import numpy as np
-from common import GREEDY, PROMPTS, REPLY_TOKENS, encode, open_pair, spec_bench_sample
-from traces import Clock, Recording, record
 
+from benchmarks.support.loading import open_llm
+from benchmarks.support.traces import Clock, Recording, record
+from benchmarks.support.workloads import DATA, GREEDY, REPLY_TOKENS, eight_prompts, spec_bench
 from localspec.drafters.kinds.lookup import LookupDrafter
 from localspec.drafters.kinds.model import ModelDrafter
 from localspec.engine.costs.cost_model import CostModel
@@ -29,10 +32,10 @@ from localspec.runtime.layout import MAX_BRANCHES
 FIXED_LENGTHS = (1, 2, 3, 4, 5, 7, 15)
 
 
-def gpu_curves():
-    others = msgspec.toml.decode(Path(__file__).with_name("curves.toml").read_bytes())["curves"]
+def gpu_curves(named):
+    others = msgspec.toml.decode((DATA / "curves.toml").read_bytes())["curves"]
     curves = [*published().curves, *msgspec.convert(others, list[Curve])]
-    return [curve for curve in curves if "cpu" not in curve.family]
+    return [curve for curve in curves if "cpu" not in curve.family and named in curve.model]
 
 
 def cost_table(curve, sizes, scale=1.0):
@@ -73,26 +76,28 @@ def speedups(traces, curve, draft_cost, reshape, length=None, *, lookup=True):
 
 def load_traces(arguments):
     if not arguments.traces.exists():
-        cases = PROMPTS + spec_bench_sample(arguments.spec_bench, 1)
-        with open_pair(arguments.model, "none") as pair:
-            prompts = [encode(pair, case) for case in cases]
-            traces = list(record(pair, arguments.draft, prompts, REPLY_TOKENS))
+        with open_llm(arguments.model, "none") as llm:
+            cases = eight_prompts(llm) + spec_bench(llm, arguments.spec_bench, 1)
+            prompts = [case.prompt for case in cases]
+            traces = list(record(llm.pair, arguments.draft, prompts, arguments.max_tokens))
         arguments.traces.write_bytes(pickle.dumps(traces))
     return pickle.loads(arguments.traces.read_bytes())
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--traces", type=Path, required=True, help="recorded if it is missing")
     parser.add_argument("--model", default="smollm2-1.7b:Q4_0")
     parser.add_argument("--draft", default="smollm2-135m:Q4_0")
     parser.add_argument("--spec-bench", type=Path, help="Spec-Bench's questions, as JSON Lines")
     parser.add_argument("--draft-cost", type=float, default=0.15, help="of a plain step")
     parser.add_argument("--reshape", type=float, default=0.62, help="in plain steps")
+    parser.add_argument("--max-tokens", type=int, default=REPLY_TOKENS, help="of a recording")
+    parser.add_argument("--curves", default="", help="only those whose names have this text")
     arguments = parser.parse_args()
     traces, costs = load_traces(arguments), (arguments.draft_cost, arguments.reshape)
     print("| Curve (simulated) | Policy | Its worst reply | Best fixed length | Ratio |")
-    for curve in gpu_curves():
+    for curve in gpu_curves(arguments.curves):
         ours = speedups(traces, curve, *costs)
         fixed, length, lookup = max(
             (geometric_mean(speedups(traces, curve, *costs, length, lookup=lookup)), length, lookup)
@@ -100,7 +105,7 @@ def main():
             for lookup in (False, True)
             if length < curve.rows[-1]
         )
-        mean, best = geometric_mean(ours), f"{length}{' with lookup' * lookup}"
+        mean, best = geometric_mean(ours), f"{length} with lookup" if lookup else length
         print(
             f"| {curve.model} | {mean:.2f}× | {min(ours):.2f}× | {fixed:.2f}× ({best}) "
             f"| {mean / fixed:.2f} |",

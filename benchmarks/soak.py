@@ -1,6 +1,6 @@
 """Mixed requests, disconnects and malformed bodies: is a slot left stuck, or does memory grow?
 
-    python soak.py smollm2-135m:Q4_0 --also smollm2-135m:Q8_0 --rounds 8
+    python -m benchmarks.soak smollm2-135m:Q4_0 --also smollm2-135m:Q8_0 --rounds 8
 
 Each round is 500 requests from eight clients on four slots. One in twenty goes to a model of
 --also, and each model is unloaded whenever it has been unused for a second.
@@ -21,8 +21,9 @@ import psutil
 from localspec.reporting import MIB
 from testkit.clients.serving import Server
 
-REQUESTS, CLIENTS, SLOTS = 500, 8, 4
+CLIENTS, SLOTS = 8, 4
 OTHERS_SHARE = 0.05
+LONG_REPLY = {"max_tokens": 900, "ignore_eos": True}
 WORDS = "the harbour lamp tide rope gull salt keel mast pier fog net oar".split()  # noqa: SIM905
 SCHEMA = {"type": "object", "properties": {"word": {"enum": WORDS}}, "required": ["word"]}
 MALFORMED = (b"", b"{", b"[1]", b"\xff\xfe{", b'{"messages": 3}', b'{"n": 0}', b"[" * 5000)
@@ -67,19 +68,14 @@ def send(server, others, seed):
     (route, body), roll = request(dice, others), dice.random()
     if roll < 0.55:
         response = server.http.post(route, json=body)
-        return "sound", "error in stream" if re.search(
-            '"error":[{"]', response.text
-        ) else response.status_code
+        has_error = re.search('"error":[{"]', response.text)
+        return "sound", "error in stream" if has_error else response.status_code
     if roll < 0.7:
         return "malformed", server.http.post(route, content=dice.choice(MALFORMED)).status_code
     if roll < 0.75:
-        return "too long", server.http.post(
-            "/v1/completions", json={"prompt": "a " * 2000}
-        ).status_code
-    data, address = (
-        json.dumps(body | {"max_tokens": 900, "ignore_eos": True}),
-        httpx2.URL(server.url),
-    )
+        response = server.http.post("/v1/completions", json={"prompt": "a " * 2000})
+        return "too long", response.status_code
+    data, address = json.dumps(body | LONG_REPLY), httpx2.URL(server.url)
     head = f"POST {route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
     with socket.create_connection((address.host, address.port)) as connection:
         connection.sendall((head + data[: -9 if roll < 0.8 else None]).encode())
@@ -91,6 +87,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("model")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--requests", type=int, default=500, help="in each round")
     parser.add_argument(
         "--also", action="append", default=[], help='An embedder needs "embed" in its name.'
     )
@@ -101,7 +98,7 @@ def main():
         process = psutil.Process(server.process.pid)
         print(f"At the start, with the model: {process.memory_info().rss / MIB:.1f} MiB")
         for number in range(options.rounds):
-            seeds = range(number * REQUESTS, (number + 1) * REQUESTS)
+            seeds = range(number * options.requests, (number + 1) * options.requests)
             outcomes = Counter(pool.map(lambda seed: send(server, options.also, seed), seeds))
             server.wait_for_load(slots=0, waiting=0)  # A stuck slot would keep its model loaded.
             time.sleep(1)
@@ -109,7 +106,7 @@ def main():
             held = f"{memory:.1f} MiB and {process.num_fds()} open files"
             print(f"After {seeds.stop} requests and {loads} loads, with no model: {held}.")
             print(dict(sorted(outcomes.items(), key=str)), flush=True)
-        endless = {"prompt": "One", "max_tokens": 200, "ignore_eos": True}
+        endless = {"prompt": "One"} | LONG_REPLY
         last = [
             pool.submit(server.http.post, "/v1/completions", json=endless) for _ in range(SLOTS)
         ]

@@ -4,15 +4,18 @@ The vocabulary has 250,000 tokens and the history 32,000. The policy runs, with 
 draft model, so a step samples up to seven rows of logits: three proposals, and four of the target.
 As on a GPU, the draft gives shortlists, and a change of shape has a price. The work that is done
 while the target computes is counted apart.
+
+    python -m benchmarks.step_time
 """
 
+import argparse
 import time
 from collections import defaultdict
 from itertools import pairwise, product
 
 import numpy as np
-from traces import Recording
 
+from benchmarks.support.traces import Recording
 from localspec.drafters.kinds.lookup import LookupDrafter
 from localspec.drafters.kinds.model import ModelDrafter
 from localspec.engine.costs.cost_model import CostModel
@@ -26,9 +29,9 @@ from localspec.runtime.batches.scores import Shortlist
 from localspec.runtime.layout import MAX_BRANCHES, SHORTLIST
 from localspec.sampling import Sampling
 
-VOCABULARY, HISTORY, REPLY, ROWS = 250_000, 32_000, 4_000, 4
+VOCABULARY, HISTORY, ROWS = 250_000, 32_000, 4
 DISTINCT_ROWS = 64  # 64 MB, so that a row has left the cache when its turn comes again
-ROUNDS, RESHAPE = 5, 0.3  # A change of shape costs this share of a step.
+RESHAPE = 0.3  # A change of shape costs this share of a step.
 SAMPLINGS = {"Greedy": Sampling(temperature=0), "The defaults": Sampling(seed=1)}
 OPEN = {"top_k": 0, "top_p": 1, "min_p": 0, "temperature": 1}
 ROW_SETTINGS = {
@@ -82,7 +85,7 @@ def shortlists_of(logits):
     return [Shortlist(ids, row[ids], VOCABULARY) for ids, row in zip(highest, logits, strict=True)]
 
 
-def time_steps(logits, sampling, shortlists):
+def time_steps(logits, sampling, shortlists, max_tokens):
     """Milliseconds of the steps that had four rows, those that sampled seven, and the hidden."""
     target, draft = Instant(logits, 0.01), Instant(logits, 0.001, shortlists)
     drafter = ModelDrafter("model", draft, draft.costs, clock=lambda: Instant.now)
@@ -90,7 +93,7 @@ def time_steps(logits, sampling, shortlists):
     policy = AdaptivePolicy(target.costs, LookupDrafter(), [drafter], records)
     engine = Engine(target, target, policy, lambda: Instant.now)
     prompt = (RANDOM.zipf(1.2, HISTORY) % VOCABULARY).tolist()
-    events = engine.generate(prompt, Request(sampling=sampling, max_tokens=REPLY))
+    events = engine.generate(prompt, Request(sampling=sampling, max_tokens=max_tokens))
     steps = [(time.perf_counter(), event) for event in events if isinstance(event, Step)]
     timed = [
         (1000 * (end - start - hidden), step)
@@ -103,7 +106,7 @@ def time_steps(logits, sampling, shortlists):
     )
 
 
-def time_rows(logits):
+def time_rows(logits, rounds):
     """The last column is for random logits, which leave most tokens a real chance."""
     history = (RANDOM.zipf(1.2, HISTORY) % VOCABULARY).tolist()
     flat = RANDOM.normal(0, 2, (len(logits), VOCABULARY)).astype(np.float32)
@@ -112,7 +115,7 @@ def time_rows(logits):
         sampler, cells = Sampler(Sampling(seed=1, **settings)), []
         for rows in (logits, flat):
             times = []
-            for row in [*rows] * ROUNDS:
+            for row in [*rows] * rounds:
                 history.append(1)
                 started = time.perf_counter()
                 sampler.sample(row, history)
@@ -122,10 +125,16 @@ def time_rows(logits):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--max-tokens", type=int, default=4000)
+    options = parser.parse_args()
     logits, timings = make_logits(), defaultdict(list)
-    time_rows(logits)
-    for _, (name, sampling) in product(range(ROUNDS), SAMPLINGS.items()):
-        timings[name].append(time_steps(logits, sampling, shortlists_of(logits)))
+    time_rows(logits, options.rounds)
+    for _, (name, sampling) in product(range(options.rounds), SAMPLINGS.items()):
+        timings[name].append(
+            time_steps(logits, sampling, shortlists_of(logits), options.max_tokens)
+        )
     print("| Median | All such steps | Three proposals, all accepted | Beside the GPU's work |")
     for name, rounds in timings.items():
         medians = (np.median(np.concatenate(each)) for each in zip(*rounds, strict=True))

@@ -1,6 +1,6 @@
 """How long a user waits: for a long chat to go on, and for the refusal of what cannot fit.
 
-    python benchmarks/waits.py smollm2-1.7b --tokens 2000
+    python -m benchmarks.waits smollm2-1.7b --tokens 2000
 
 The chat is reopened with its cache and without, in turn. Its file is in the page cache.
 """
@@ -19,31 +19,27 @@ from localspec.reporting import Reporter
 from testkit.clients.commands import run
 from testkit.clients.serving import Server
 
-ROUNDS = 3
-
 
 def timed(action):
     started = time.perf_counter()
     return action(), time.perf_counter() - started
 
 
-def reopening(model, tokens, home):
+def reopening(model, tokens, rounds, home):
     text = " ".join(f"Boat {number} is moored." for number in range(tokens // 9))
     run("chat", model, "Sum this up.", "--max-tokens", 8, "--save", stdin=text.encode())
     for name in ("chats", "chat-caches"):
         shutil.copytree(home / name, home / "start" / name)
     seconds = {True: [], False: []}
-    for has_cache in [True, False] * ROUNDS:
+    for has_cache in [True, False] * rounds:
         shutil.copytree(home / "start", home, dirs_exist_ok=True)
         if not has_cache:
             shutil.rmtree(home / "chat-caches")
         result, taken = timed(lambda: run("chat", "-c", "How many?", "--json"))
         assert ("Restored" in result.stderr) == has_cache, result.stderr
         seconds[has_cache].append(taken)
-    length, (cached, plain) = (
-        json.loads(result.stdout)["prompt_tokens"],
-        map(median, seconds.values()),
-    )
+    length = json.loads(result.stdout)["prompt_tokens"]
+    cached, plain = median(seconds[True]), median(seconds[False])
     print(f"A chat of {length:,} tokens: {cached:.1f} s with its cache, {plain:.1f} s without.")
 
 
@@ -64,11 +60,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("model")
     parser.add_argument("--tokens", type=int, default=2000)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     model = obtain(options.model, Reporter(assume_yes=True)).shards[0]
     with tempfile.TemporaryDirectory() as home:
         os.environ["LOCALSPEC_HOME"] = home
-        reopening(model, options.tokens, Path(home))
+        reopening(model, options.tokens, options.rounds, Path(home))
         refusals(model, Path(home))
 
 

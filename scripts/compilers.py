@@ -46,7 +46,7 @@ def _of_system():
     # Without Xcode's tools, a Mac's `c++` only opens a window that offers them.
     if os.name == "nt" or (sys.platform == "darwin" and not _succeeds("xcode-select", "-p")):
         return None
-    newest_flag = ["-mavxvnni"] * (architecture() == "x86_64")
+    newest_flag = ["-mavxvnni"] if architecture() == "x86_64" else []
     trial = [*newest_flag, "-std=c++17", "-include", "atomic", "-fsyntax-only", "-x", "c++", "-"]
     return next(([name] for name in ("c++", "g++", "clang++") if _succeeds(name, *trial)), None)
 

@@ -62,8 +62,10 @@ def steps(*, rehearsal):
     options += os.environ.get("CMAKE_ARGS", "").split()
     # One test downloads its weights. Without a GPU, the others can only be imported.
     pytest = [python, "-m", "pytest", "--gpu", "--verbose", "-rP", "-k", "not published"]
-    pytest += ["--collect-only"] * rehearsal
-    race = [python, "benchmarks/full_size.py", OWN / "models", BUILD / "bin" / "llama-server"]
+    race = [python, "-m", "benchmarks.full_size", OWN / "models", BUILD / "bin" / "llama-server"]
+    if rehearsal:
+        pytest.append("--collect-only")
+        race.append("--small")
     return {
         "build": [
             ["cmake", "-S", SOURCE, "-B", BUILD, *options],
@@ -76,7 +78,7 @@ def steps(*, rehearsal):
             f"check-{file.stem.removeprefix('test_')}": [[*pytest, file]]
             for file in sorted((ROOT / "tests" / "gpu").glob("test_*.py"))
         },
-        **{f"race-{name}": [[*race, name, *["--small"] * rehearsal]] for name in RACES},
+        **{f"race-{name}": [[*race, name]] for name in RACES},
     }
 
 

@@ -6,17 +6,17 @@ from contextlib import ExitStack
 from functools import cached_property
 from statistics import geometric_mean
 
-from common import REPLY_TOKENS, server_flags
-from http_lanes import Theirs
-from race import race
+from benchmarks.racing.http_lanes import Theirs
+from benchmarks.racing.llama_server import server_flags
+from benchmarks.racing.race import race
+from benchmarks.support.workloads import REPLY_TOKENS
 
-DRAFT = "smollm2-135m:Q4_0"
 _TUNING_TOKENS = 64
 
 
 def draft(length, p_min=0.0):
     sizes = {"spec-draft-n-max": length, "spec-draft-n-min": 0, "spec-draft-p-min": p_min}
-    return {"spec-type": "draft-simple", "model-draft": DRAFT} | sizes
+    return {"spec-type": "draft-simple"} | sizes
 
 
 def ngram(n, m):
@@ -57,7 +57,7 @@ class IkLlama:
         )
     )
     drafts = tuple(
-        {"spec-type": f"draft:n_max={length},p_min={p_min}", "model-draft": DRAFT}
+        {"spec-type": f"draft:n_max={length},p_min={p_min}"}
         for length, p_min in ((2, 0.0), (3, 0.0), (4, 0.0), (6, 0.4))
     )
 
@@ -85,16 +85,17 @@ class Peer:
         runtimes = self.dialect.runtimes
         return self._kept("runtime", lambda: self._ranked(runtimes, prompts[:1], sampling, {})[0])
 
-    def best(self, workload, prompts, sampling, has_draft):
+    def best(self, workload, prompts, sampling, draft_model):
+        """Return the best setting for the workload. `draft_model` may be None."""
         runtime, dialect = self.best_runtime(prompts, sampling), self.dialect
 
         def tune():
-            alone = [{}, *dialect.lookups, *(dialect.drafts if has_draft else ())]
-            ranking = self._ranked(alone, prompts, sampling, runtime)
-            if not has_draft:
+            drafts = [each | {"model-draft": draft_model} for each in dialect.drafts if draft_model]
+            ranking = self._ranked([{}, *dialect.lookups, *drafts], prompts, sampling, runtime)
+            if not drafts:
                 return ranking[0]
             lookups = [each for each in ranking if each in dialect.lookups][:2]
-            model = next(each for each in ranking if each in dialect.drafts)
+            model = next(each for each in ranking if each in drafts)
             finalists = [ranking[0], *(dialect.both(lookup, model) for lookup in lookups)]
             return self._ranked(finalists, prompts, sampling, runtime)[0]
 

@@ -14,9 +14,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
-from race import SLICE_SECONDS, Lane
 
+from benchmarks.racing.race import SLICE_SECONDS, Lane
+from localspec.models.resolve import obtain
 from localspec.runtime.library.native import VERSION
+from localspec.ui.terminal.reporter import TerminalReporter
 from testkit.models.upstream import FOLDER, source_archive
 
 BUILD_OPTIONS = (
@@ -45,6 +47,17 @@ def build():
     run("cmake", "-S", source, "-B", FOLDER / "build", *BUILD_OPTIONS, *extra.split())
     run("cmake", "--build", FOLDER / "build", "--target", "llama-server", f"-j{os.cpu_count()}")
     return program
+
+
+def server_flags(setting):
+    """A setting names its draft as localspec does. A value is a word, True, or several words."""
+    if draft := setting.get("model-draft"):
+        setting = setting | {"model-draft": obtain(draft, TerminalReporter()).shards[0]}
+    words = []
+    for flag, value in setting.items():
+        for each in value if isinstance(value, list) else [value]:
+            words += [f"--{flag}"] if each is True else [f"--{flag}", str(each)]
+    return words
 
 
 class Server(Lane):
@@ -103,12 +116,8 @@ class Server(Lane):
         yield
         self._process.send_signal(signal.SIGSTOP)
 
-    @property
-    def log(self):
-        return self._log.read_text(errors="replace")
-
     def _failure(self):
-        process, log = self._process, self.log[-2000:]
+        process, log = self._process, self._log.read_text(errors="replace")[-2000:]
         return RuntimeError(f"{process.args} failed, with status {process.poll()}:\n{log}")
 
     def _read(self, body):

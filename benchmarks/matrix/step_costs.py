@@ -15,8 +15,8 @@ from unittest.mock import patch
 
 import llama_cpp
 from msgspec import structs
-from remote import Remote
 
+from benchmarks.support.remote import Remote
 from localspec.config import LoadConfig, Placement
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.resolve import obtain
@@ -72,8 +72,18 @@ def write_model(folder, weight_type):
     return write_skeleton(folder / f"{weight_type}.gguf", "llama", shape, weight_type=weight_type)
 
 
-def compare(models, options):
-    """A model is a reference, a weight type, or a catalog name with a type after an @."""
+def add_arguments(parser):
+    add = parser.add_argument
+    add("models", nargs="*", help="a model, a weight type, or CATALOG-NAME@TYPE")
+    add("--every-type", action="store_true", help="a generated model for each weight type")
+    add("--depth", nargs="+", type=int, default=[BATCH], help=f"multiples of {BATCH}")
+    add("--rows", nargs="+", type=int, default=[1, 2, 4, 8, 16])
+    add("--rounds", type=int, default=9)
+    add("--lanes", nargs="+", choices=LANES, default=["stock", "ours"])
+
+
+def compare(options):
+    models = [*options.models, *WEIGHT_TYPES] if options.every_type else options.models
     print("| In stock's one-row steps |", *(f"{rows} rows |" for rows in options.rows), "Prefill |")
     for model, depth, kv_type in product(models, options.depth, options.kv_type):
         with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from common import GREEDY, open_pair
 
+from benchmarks.support.loading import open_llm
+from benchmarks.support.workloads import GREEDY
 from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.decoder import prefill_all
 from localspec.engine.request import Request
@@ -25,11 +26,11 @@ class Trace(NamedTuple):
 
 
 def record(pair, draft, prompts, max_tokens):
-    with open_pair(draft, "none") as drafter:
+    with open_llm(draft, "none") as drafter:
         for prompt in prompts:
             request = Request(sampling=GREEDY, max_tokens=max_tokens)
             *_, finished = pair.engine.generate(prompt, request)
-            reply, context, rows = list(finished.tokens), drafter.engine.target, []
+            reply, context, rows = list(finished.tokens), drafter.pair.engine.target, []
             context.rewind(0)
             prefill_all(context, prompt[:-1])
             text = [prompt[-1], *reply[:-1]]

@@ -7,10 +7,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx2
-from llama_server import Server
-from race import SLICE_SECONDS, Lane
 
-from localspec.server.models.loading import ModelSettings
+from benchmarks.racing.llama_server import Server
+from benchmarks.racing.race import SLICE_SECONDS, Lane
+from benchmarks.support.loading import options_of
 from localspec.server.service import Service
 from localspec.server.transport.listener import Listener
 from localspec.ui.live.server_view import ServerView
@@ -19,7 +19,7 @@ from localspec.ui.terminal.reporter import TerminalReporter
 CHARACTERS_A_TOKEN = 4  # Only the order of the slices depends on it.
 
 
-def serve(model, flags, parent):
+def serve(model, options, parent):
     """Its policy would take SIGSTOP for a slow step, so it stops itself between two steps."""
     reporter, listener, deadline = TerminalReporter(), Listener("127.0.0.1", 0), 0.0
 
@@ -32,10 +32,9 @@ def serve(model, flags, parent):
             deadline = time.monotonic() + SLICE_SECONDS
         return False
 
-    settings = ModelSettings(drafts=flags[0], config=flags[1], recalibrate=True)
     with (
         ServerView(meter=False) as view,
-        Service().open(model, settings, listener, reporter, view) as pool,
+        Service().open(model, options, listener, reporter, view) as pool,
     ):
         pool.work(between_steps)
 
@@ -78,14 +77,22 @@ class Clients(Lane):
 
 
 class Ours(Clients):
-    def __init__(self, model, flags):
+    """This is `localspec serve` with these drafts and flags. Use it as a context manager."""
+
+    def __init__(self, model, *drafts, **flags):
         super().__init__()
-        context = multiprocessing.get_context("spawn")
+        context, options = multiprocessing.get_context("spawn"), options_of(*drafts, **flags)
         self._child, theirs = context.Pipe()
-        self._process = context.Process(target=serve, args=(model, flags, theirs), daemon=True)
+        self._process = context.Process(target=serve, args=(model, options, theirs), daemon=True)
         self._process.start()
         theirs.close()  # so that a child that fails ends the wait
         self.http = httpx2.Client(base_url=self._child.recv(), timeout=None, trust_env=False)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
 
     def work(self):
         self._child.send(True)
@@ -93,9 +100,6 @@ class Ours(Clients):
             self._child.send(False)
         self._child.recv()
         return not is_done
-
-    def close(self):
-        self._process.kill()
 
     def end_tokens(self, chunk):
         """Unlike llama-server, localspec does not count it."""

@@ -1,0 +1,1 @@
+"""The benchmark matrix: models, weight types, caches, depths and temperatures."""

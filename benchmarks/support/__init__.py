@@ -1,0 +1,1 @@
+"""What several benchmarks share: models, prompts, recorded replies and child processes."""
