@@ -1,4 +1,4 @@
-"""fit --export. benchmarks/exported.py runs such commands on llama-server."""
+"""fit --export."""
 
 import json
 import shlex

@@ -20,7 +20,7 @@ from localspec.plan.memory.footprint import counting_head_layers
 from localspec.reporting import shell_command
 
 _USUAL_LENGTH = 3
-_MATCHED, _COPIED = 6, 15  # tokens: llama-server's best lookup in benchmarks/tuning.py
+_MATCHED, _COPIED = 6, 15  # tokens: llama-server's best lookup in benchmarks/racing/tuning.py
 
 
 class Export(NamedTuple):
