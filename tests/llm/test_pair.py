@@ -155,8 +155,11 @@ def test_the_old_draft_is_freed_before_the_new_one_loads(tiny, plain, tmp_path, 
 
 
 def test_a_draft_that_splits_text_differently_gives_the_plain_reply(smollm2, tiny):
-    """The tiny model knows only bytes, and the other has merged them into words."""
-    real, question = smollm2("135M", "Q8_0"), "Écris 12345 en toutes lettres.\n"
+    """The tiny model knows only bytes, and the other has merged them into words.
+
+    At 16 bits, the rounding of the stock kernels does not change these replies either.
+    """
+    real, question = smollm2("135M", "F16"), "Écris 12345 en toutes lettres.\n"
     for target, draft in ((real, tiny), (tiny, real)):
         with load_pair(target) as alone:
             expected = reply(alone, question).tokens
@@ -165,7 +168,7 @@ def test_a_draft_that_splits_text_differently_gives_the_plain_reply(smollm2, tin
             (cache,) = pair.draft_caches(0)
             read = b"".join(map(cache.context.model.vocabulary.piece, cache.tokens))
         assert question.encode() in read and outcome.statistics.drafted > 0
-        assert outcome.tokens == expected or not pair.context.model.is_invariant
+        assert outcome.tokens == expected
 
 
 def test_a_target_and_its_drafter_share_one_pool_of_threads(tiny, plain, monkeypatch):

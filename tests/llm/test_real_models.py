@@ -3,9 +3,10 @@
 import llama_cpp
 import pytest
 
+from localspec.engine.spec_decode.reproducible import CostTable, ReproduciblePolicy
 from localspec.sampling import Sampling
 from testkit.pairs import chat_prompt, home_at, load_pair, switch
-from testkit.scripted import GREEDY, Outcome
+from testkit.scripted import CHEAP, FLAT, GREEDY, Outcome, costs
 
 SEEDED = Sampling(temperature=0.8, top_k=0, top_p=1, min_p=0, seed=11)
 QUESTIONS = (
@@ -36,20 +37,36 @@ def reply(pair, question, sampling):
     return Outcome(pair.engine, chat_prompt(pair, question), sampling, max_tokens=TOKENS)
 
 
-@pytest.mark.parametrize(
-    ("drafters", "length"),
-    [(["lookup"], 5), (["model"], 3), (["model", "lookup"], 7), (["model", "lookup"], None)],
-)
-def test_every_drafter_gives_the_plain_reply(pair, plain_replies, smollm2, drafters, length):
-    small = smollm2("135M", "Q4_0")
-    switch(pair, *(small if each == "model" else each for each in drafters), length=length)
+def drafters_accepted_in(plain_replies, pair):
+    """Write each reply again, and hold it to the plain one."""
     used = set()
     for (question, sampling), plain in plain_replies.items():
         pair.lookup_texts.history.clear()  # Lookup would draft all of an earlier case's reply.
         outcome = reply(pair, question, sampling)
         assert outcome.tokens == plain
         used |= {name for name, (accepted, _) in outcome.statistics.by_drafter.items() if accepted}
-    assert used == set(pair.drafter_names) or length is None
+    return used
+
+
+@pytest.mark.parametrize(
+    ("drafters", "length"), [(["lookup"], 5), (["model"], 3), (["model", "lookup"], 7)]
+)
+def test_every_drafter_gives_the_plain_reply(pair, plain_replies, smollm2, drafters, length):
+    small = smollm2("135M", "Q4_0")
+    switch(pair, *(small if each == "model" else each for each in drafters), length=length)
+    assert drafters_accepted_in(plain_replies, pair) == set(pair.drafter_names)
+
+
+def test_the_adaptive_policy_drafts_and_gives_the_plain_reply(pair, plain_replies, smollm2):
+    """By the clock it may rightly never draft, so it also gets fixed costs at which drafts pay."""
+    switch(pair, smollm2("135M", "Q4_0"), "lookup")
+    assert pair.engine.policy.is_adaptive and len(pair.drafter_names) == 2
+    drafters_accepted_in(plain_replies, pair)
+
+    table = CostTable(costs(FLAT).to_json(), [costs(CHEAP).to_json()])
+    lookup = pair.lookup_texts.drafter(with_history=False)
+    pair.engine.policy = ReproduciblePolicy(None, lookup, pair.neural_drafters, table=table)
+    assert drafters_accepted_in(plain_replies, pair) == set(pair.drafter_names)
 
 
 def test_sampling_departs_from_greedy(plain_replies):
