@@ -39,7 +39,7 @@ def build(name, folder):
         if _X86_FLAGS[name] not in Path("/proc/cpuinfo").read_text().split():
             assert _SIMDE.exists(), "Install libsimde-dev."
             instructions = ["-I", _INTRINSICS.parent, "-include", _INTRINSICS, "-Wno-psabi"]
-    elif name != "reference" and (name in _X86_FLAGS or is_x86):
+    elif name in _X86_FLAGS or (name == "neon" and is_x86):
         pytest.skip(f"{name} is tested on x86-64 Linux")
     if not program.exists():
         flags = [*build_kernels.common_flags(name), "-DKERNELS_UNDER_TEST", *instructions, *extra]
