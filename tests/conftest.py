@@ -38,8 +38,11 @@ def pytest_configure(config):
         os.environ["GGML_METAL_DEVICES"] = "0"
 
 
-def pytest_ignore_collect(collection_path, config):
-    return (collection_path.name == "gpu" and not config.getoption("gpu")) or None
+def pytest_collection_modifyitems(config, items):
+    """tests/gpu is collected even where it does not run, so that a broken import shows."""
+    if not config.getoption("gpu"):
+        config.hook.pytest_deselected(items=[it for it in items if it.path.parent.name == "gpu"])
+        items[:] = [it for it in items if it.path.parent.name != "gpu"]
 
 
 def pytest_sessionstart():
