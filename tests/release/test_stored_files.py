@@ -208,4 +208,5 @@ def test_its_training_run_goes_on(models, home, tmp_path):
     flags = "--out", tmp_path / "head.gguf", "--max-tokens", 128, "--threads", 1, "--dry-run"
     said = " ".join(run("train", models["llama"], "--data", prompts, *flags).stdout.split())
     assert "Resuming, with 69 replies already written." in said
-    assert "20 are as they were, 1 new and 0 gone" in said  # Only the head's own run says this.
+    assert "20 are as they were, 1 new and 0 gone" in said
+    assert "An earlier run" not in said  # That would mean that only its features were found.
