@@ -45,9 +45,19 @@ def processor_for(name, vocabulary):
     return RequestProcessor(PromptBuilder(template, vocabulary), vocabulary, 2**20, {})
 
 
+def prompt_of(processor, messages=(QUESTION,), **asked):
+    return processor.prompt(ChatRequest(messages=messages, **asked))
+
+
 def request_of(processor, reasoning="on", **asked):
     asked = {"messages": [QUESTION], "settings": {"reasoning": reasoning}} | asked
     return processor.prepare(ChatRequest(**asked)).request
+
+
+def written_call(name, arguments, *, ensure_ascii=True):
+    """A call in the Hermes format."""
+    record = json.dumps({"name": name, "arguments": arguments}, ensure_ascii=ensure_ascii)
+    return f"<tool_call>\n{record}\n</tool_call>"
 
 
 def read(request, *chunks, is_cut_off=False):

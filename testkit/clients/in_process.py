@@ -19,6 +19,14 @@ from testkit.plans import parse_flags
 from testkit.replies import obeys
 
 
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def assistant(content):
+    return {"role": "assistant", "content": content}
+
+
 class Recorder(Observer):
     def __init__(self):
         self.notices, self.switches, self.requests = [], [], []
@@ -81,6 +89,18 @@ class InProcess(Clients):
         self._may_step.set()
         self._thread.join()
         self._resources.close()
+
+    def respond(self, items, **options):
+        """Ask through OpenAI's Responses API."""
+        return self.openai.responses.create(model="local", input=items, **options)
+
+    def message(self, messages, **options):
+        """Ask through Anthropic's Messages API."""
+        options = {"model": "local", "max_tokens": 400} | options
+        return self.anthropic.messages.create(messages=messages, **options)
+
+    def tokenize(self, content, **options):
+        return self.http.post("/tokenize", json={"content": content, **options}).json()["tokens"]
 
     def prompt(self):
         """The latest one, as text."""

@@ -19,10 +19,8 @@ def running(tmp_path_factory):
         template=templates()["Qwen-Qwen3-0.6B"],
         metadata={"context_length": 4096},
     )
-    with (
-        home_at(folder),
-        InProcess(model, ctx=4096, options={"settings": {"max_tokens": 400}}) as server,
-    ):
+    options = {"settings": {"max_tokens": 400}}
+    with home_at(folder), InProcess(model, ctx=4096, options=options) as server:
         yield server
 
 

@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 
 from localspec.server.dialects.response_store import ResponseStore, StoredResponses
 from localspec.server.failures import ApiError
+from testkit.clients.in_process import assistant, user
+from testkit.replies import written_call
 
-HI = {"role": "user", "content": "Hi"}
+HI = user("Hi")
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}}
 POEM = 'A "line",\n\\ é\n' * 6
 FUNCTION = {"name": "write", "parameters": SCHEMA}
+CHAT_TOOLS = [{"type": "function", "function": FUNCTION}]
+RESPONSE_TOOLS = [{"type": "function", **FUNCTION}]
 PATCH = {"name": "apply_patch", "format": {"type": "grammar", "definition": "start: hunk+"}}
-
-
-def call(name, **arguments):
-    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
 @pytest.fixture
@@ -27,69 +27,61 @@ def unbatched(server, monkeypatch):
     return server
 
 
-def streamed_arguments(server, dialect, **limit):
+def streamed_arguments(server, dialect, limit=None):
     """The deltas of a call's arguments, and all events."""
     if dialect == "chat":
-        tools = [{"type": "function", "function": FUNCTION}]
-        events = list(server.chat([HI], tools=tools, stream=True, max_tokens=limit.get("tokens")))
+        events = list(server.chat([HI], tools=CHAT_TOOLS, stream=True, max_tokens=limit))
         calls = [it for each in events for it in each.choices[0].delta.tool_calls or ()]
         assert [bool(each.id) for each in calls] == [True] + [False] * (len(calls) - 1)
         return [each.function.arguments for each in calls], events
     if dialect == "responses":
-        asked = {
-            "tools": [{"type": "function", **FUNCTION}],
-            "max_output_tokens": limit.get("tokens"),
-        }
-        events = list(server.openai.responses.create(model="m", input=[HI], stream=True, **asked))
+        stream = server.respond([HI], tools=RESPONSE_TOOLS, stream=True, max_output_tokens=limit)
+        events = list(stream)
         return [it.delta for it in events if it.type.endswith("arguments.delta")], events
-    asked = {
-        "tools": [{"name": "write", "input_schema": SCHEMA}],
-        "max_tokens": limit.get("tokens", 400),
-    }
-    events = list(server.anthropic.messages.create(model="m", messages=[HI], stream=True, **asked))
+    tools = [{"name": "write", "input_schema": SCHEMA}]
+    events = list(server.message([HI], tools=tools, stream=True, max_tokens=limit or 400))
     return [it.delta.partial_json for it in events if it.type == "content_block_delta"], events
 
 
 @pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
 def test_arguments_stream_as_they_are_written(unbatched, dialect):
-    unbatched.reply = call("write", text=POEM)
+    unbatched.reply = written_call("write", {"text": POEM})
     deltas, _ = streamed_arguments(unbatched, dialect)
     assert json.loads("".join(deltas)) == {"text": POEM} and len(deltas) > 20
 
 
 @pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
 def test_a_call_that_is_cut_off_is_never_given_as_whole(unbatched, dialect):
-    unbatched.reply = call("write", text=POEM)
-    deltas, events = streamed_arguments(unbatched, dialect, tokens=90)
+    unbatched.reply = written_call("write", {"text": POEM})
+    deltas, events = streamed_arguments(unbatched, dialect, limit=90)
     with pytest.raises(ValueError, match="Unterminated"):
         json.loads("".join(deltas))
     written = " ".join(each.to_json(indent=None) for each in events)
     assert not any(sign in written for sign in ("output_item.done", 'reason":"tool'))
-    tools = [{"type": "function", "function": FUNCTION}]
-    message = unbatched.chat([HI], tools=tools, max_tokens=90).choices[0].message
+    message = unbatched.chat([HI], tools=CHAT_TOOLS, max_tokens=90).choices[0].message
     assert not message.tool_calls and unbatched.reply.startswith(message.content)
 
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_custom_tool_takes_plain_text(unbatched, stream):
-    server, asked = unbatched, {"model": "m", "tools": [{"type": "custom", **PATCH}]}
-    server.reply = call("apply_patch", input=POEM)
+    server, tools = unbatched, [{"type": "custom", **PATCH}]
+    server.reply = written_call("apply_patch", {"input": POEM})
     if stream:
-        events = list(server.openai.responses.create(input=[HI], stream=True, **asked))
+        events = list(server.respond([HI], stream=True, tools=tools))
         deltas = [it.delta for it in events if it.type == "response.custom_tool_call_input.delta"]
         assert "".join(deltas) == POEM and len(deltas) > 20
         (item,) = events[-1].response.output
     else:
-        (item,) = server.openai.responses.create(input=[HI], **asked).output
+        (item,) = server.respond([HI], tools=tools).output
     assert (item.type, item.name, item.input) == ("custom_tool_call", "apply_patch", POEM)
     result = {"type": "custom_tool_call_output", "call_id": item.call_id, "output": "Applied."}
-    server.openai.responses.create(input=[HI, item, result], **asked)
+    server.respond([HI, item, result], tools=tools)
     shown = server.prompt()
     assert shown.index("start: hunk+") < shown.index('A \\"line\\"') < shown.index("Applied.")
 
 
 def test_chat_completions_take_a_custom_tool_too(server):
-    server.reply = call("apply_patch", input=POEM)
+    server.reply = written_call("apply_patch", {"input": POEM})
     asked = {"tools": [{"type": "custom", "custom": PATCH}], "max_tokens": 400}
     message = server.chat([HI], **asked).choices[0].message
     assert message.tool_calls[0].custom.input == POEM
@@ -118,39 +110,33 @@ def test_a_hosted_tool_is_left_out_with_a_notice(server, route, hosted, choice):
 
 
 def test_stored_items_and_responses_stand_for_themselves(server):
-    def prompt_of(**asked):
-        server.openai.responses.create(model="m", tools=tools, **asked)
+    def prompt_of(items, **asked):
+        server.respond(items, tools=RESPONSE_TOOLS, **asked)
         return server.prompt()
 
-    tools = [{"type": "function", **FUNCTION}]
-    server.reply = "<think>\nHm.</think>\n\nSaving.\n" + call("write", text="a")
-    first = server.openai.responses.create(model="m", input=[HI], tools=tools, instructions="Old.")
+    server.reply = "<think>\nHm.</think>\n\nSaving.\n" + written_call("write", {"text": "a"})
+    first = server.respond([HI], tools=RESPONSE_TOOLS, instructions="Old.")
     result = {"type": "function_call_output", "call_id": first.output[-1].call_id, "output": "Ok."}
-    in_full = prompt_of(input=[HI, *first.output, result])
+    in_full = prompt_of([HI, *first.output, result])
     assert all(each in in_full for each in ("Hm.", "Saving.", "Ok."))
-    assert prompt_of(input=[result], previous_response_id=first.id) == in_full
+    assert prompt_of([result], previous_response_id=first.id) == in_full
     for kind in ({"type": "item_reference"}, {}):
-        assert (
-            prompt_of(input=[HI, *(kind | {"id": it.id} for it in first.output), result]) == in_full
-        )
+        references = [kind | {"id": each.id} for each in first.output]
+        assert prompt_of([HI, *references, result]) == in_full
 
     server.reply = "Saved."
-    second = server.openai.responses.create(
-        model="m", input=[result], previous_response_id=first.id
-    )
-    chained = prompt_of(input="Thanks.", previous_response_id=second.id)
-    assert chained == prompt_of(
-        input=[HI, *first.output, result, *second.output, {"role": "user", "content": "Thanks."}]
-    )
+    second = server.respond([result], previous_response_id=first.id)
+    chained = prompt_of("Thanks.", previous_response_id=second.id)
+    assert chained == prompt_of([HI, *first.output, result, *second.output, user("Thanks.")])
 
 
 def test_what_is_not_stored_costs_an_item_but_never_a_whole_history_in_silence(server):
-    unstored = server.openai.responses.create(model="m", input="Hi", store=False)
+    unstored = server.respond("Hi", store=False)
     reference = {"type": "item_reference", "id": unstored.output[0].id}
-    server.openai.responses.create(model="m", input=[HI, reference, HI])
+    server.respond([HI, reference, HI])
     assert "no longer stored" in server.prompt() and "Hello." not in server.prompt()
     with pytest.raises(openai.BadRequestError) as error:
-        server.openai.responses.create(model="m", input="Hi", previous_response_id=unstored.id)
+        server.respond("Hi", previous_response_id=unstored.id)
     assert error.value.code == "previous_response_not_found"
 
 
@@ -173,8 +159,8 @@ TURNS = {
     "/v1/chat/completions": [
         *({"role": role, "content": "TEXT"} for role in ("system", "developer", "user", "tool")),
         *({"role": role, "content": None} for role in ("user", "assistant", "tool")),
-        {"role": "assistant", "content": [{"type": "refusal", "refusal": "TEXT"}]},
-        {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "AAAA"}}, "TEXT"]},
+        assistant([{"type": "refusal", "refusal": "TEXT"}]),
+        user([{"type": "image_url", "image_url": {"url": "AAAA"}}, "TEXT"]),
         {"role": "assistant", "content": "TEXT", "tool_calls": []},
         {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": BROKEN}}]},
         {"role": "assistant", "tool_calls": [{"id": None, "function": {"arguments": ["TEXT"]}}]},
@@ -185,29 +171,20 @@ TURNS = {
     "/v1/messages": [
         *({"role": role, "content": "TEXT"} for role in ("system", "user", "assistant")),
         *({"role": role, "content": []} for role in ("user", "assistant")),
-        {"role": "user", "content": [IMAGE, {"type": "text", "text": "TEXT"}]},
-        {
-            "role": "user",
-            "content": [{"type": "document", "source": {"type": "text", "data": "TEXT"}}],
-        },
-        {"role": "user", "content": [{"type": "document", "source": IMAGE["source"]}]},
-        {"role": "assistant", "content": [{"type": "redacted_thinking", "data": "AAAA"}]},
-        {"role": "assistant", "content": [{"type": "server_tool_use", "id": "a", "input": {}}]},
-        {
-            "role": "assistant",
-            "content": [{"type": "tool_use", "id": "a", "name": "f", "input": BROKEN}],
-        },
+        user([IMAGE, {"type": "text", "text": "TEXT"}]),
+        user([{"type": "document", "source": {"type": "text", "data": "TEXT"}}]),
+        user([{"type": "document", "source": IMAGE["source"]}]),
+        assistant([{"type": "redacted_thinking", "data": "AAAA"}]),
+        assistant([{"type": "server_tool_use", "id": "a", "input": {}}]),
+        assistant([{"type": "tool_use", "id": "a", "name": "f", "input": BROKEN}]),
         *(
-            {
-                "role": "user",
-                "content": [{"type": "tool_result", "tool_use_id": "a", "content": it}],
-            }
+            user([{"type": "tool_result", "tool_use_id": "a", "content": it}])
             for it in (None, ["TEXT", IMAGE], [{"type": "tool_reference", "tool_name": "TEXT"}])
         ),
     ],
     "/v1/responses": [
         *({"role": role, "content": "TEXT"} for role in ("developer", "user", "assistant")),
-        {"role": "user", "content": [{"type": "input_image", "image_url": "AAAA"}]},
+        user([{"type": "input_image", "image_url": "AAAA"}]),
         {"type": "reasoning", "summary": [], "encrypted_content": "AAAA"},
         {"type": "function_call", "call_id": "a", "name": "f", "arguments": BROKEN},
         {"type": "custom_tool_call", "call_id": "a", "name": "f", "input": "TEXT"},
@@ -254,20 +231,16 @@ def test_an_image_is_refused_only_in_the_newest_turn_of_the_user(server):
     def status(*turns):
         return server.http.post("/v1/messages", json={"messages": turns}).status_code
 
-    asked = {"role": "user", "content": [IMAGE, {"type": "text", "text": "What is this?"}]}
-    used = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "look"}]}
+    asked = user([IMAGE, {"type": "text", "text": "What is this?"}])
+    used = assistant([{"type": "tool_use", "id": "a", "name": "look"}])
     result = {"type": "tool_result", "tool_use_id": "a", "content": [IMAGE]}
-    assert status(asked) == status(asked, {"role": "assistant", "content": "It is"}) == 400
-    assert status(asked, HI) == status(HI, used, {"role": "user", "content": [result]}) == 200
+    assert status(asked) == status(asked, assistant("It is")) == 400
+    assert status(asked, HI) == status(HI, used, user([result])) == 200
     assert "Here was an image" in server.prompt()
 
 
 def test_a_history_is_shortened_only_where_the_client_allows_it(server):
-    turns = [
-        {"role": role, "content": f"{n}: " + "x" * 500}
-        for n in range(9)
-        for role in ("user", "assistant")
-    ]
+    turns = [role(f"{n}: " + "x" * 500) for n in range(9) for role in (user, assistant)]
     history = [{"role": "system", "content": "Rules."}, *turns, HI]
     for route, body, is_allowed in (
         ("/v1/responses", {"input": history}, False),

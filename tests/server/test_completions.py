@@ -1,14 +1,15 @@
 """Code completion, several choices, log probabilities and tokens."""
 
 import json
+from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
 import pytest
 
-from testkit.clients.in_process import InProcess
+from testkit.clients.in_process import InProcess, user
 
-HI = [{"role": "user", "content": "Hi"}]
+HI = [user("Hi")]
 # These are the options that llama.vim sends.
 PLUGIN = {
     "id_slot": 0,
@@ -28,6 +29,10 @@ PLUGIN = {
     "t_max_predict_ms": 100_000,
     "response_fields": ["content", "timings/predicted_n", "truncated", "tokens_cached"],
 }
+
+
+def infill(server, **changes):
+    return server.http.post("/infill", json=PLUGIN | changes).json()
 
 
 def test_an_infill_has_llama_servers_prompt_and_fields_and_ends_with_its_block(server):
@@ -51,23 +56,23 @@ def test_an_infill_ends_with_the_line_on_which_its_time_runs_out(
     monkeypatch.setattr("localspec.pipeline.infill.time", clock)
     written = [letter * 19 for letter in "abcd"]
     server.reply = "\n".join(written)
-    asked = PLUGIN | {"n_indent": 0, "t_max_predict_ms": milliseconds}
-    assert server.http.post("/infill", json=asked).json()["content"] == "\n".join(written[:lines])
+    reply = infill(server, n_indent=0, t_max_predict_ms=milliseconds)
+    assert reply["content"] == "\n".join(written[:lines])
 
 
 def test_an_infill_for_no_tokens_prefills_the_other_files(server):
     extra = {"input_extra": [{"text": "a long file " * 50}], "response_fields": []}
     empty = {"input_prefix": "", "input_suffix": "", "prompt": "", "n_predict": 0}
-    assert server.http.post("/infill", json=PLUGIN | extra | empty).json()["content"] == ""
-    assert server.http.post("/infill", json=PLUGIN | extra).json()["timings"]["cache_n"] > 600
+    assert infill(server, **extra, **empty)["content"] == ""
+    assert infill(server, **extra)["timings"]["cache_n"] > 600
 
 
 @pytest.mark.parametrize("place", ["input_prefix", "input_suffix", "input_extra"])
 def test_lookup_drafts_from_each_part_of_an_infill(server, monkeypatch, place):
     def accepted(known):
         before = server.metric("accepted_tokens_total", drafter="lookup")
-        asked = PLUGIN | {place: [{"text": known}] if place == "input_extra" else known}
-        server.http.post("/infill", json=asked | {"cache_salt": f"{place} {known}"})
+        part = {place: [{"text": known}] if place == "input_extra" else known}
+        infill(server, **part, cache_salt=f"{place} {known}")
         return server.metric("accepted_tokens_total", drafter="lookup") - before
 
     monkeypatch.setattr("localspec.engine.sampling.grammar.Constraint.forced", lambda *_: [])
@@ -77,21 +82,20 @@ def test_lookup_drafts_from_each_part_of_an_infill(server, monkeypatch, place):
 
 def test_a_long_infill_loses_what_is_furthest_from_the_cursor(server):
     far = {"input_prefix": "far " * 2000 + "near", "input_suffix": "close" + " away" * 2000}
-    assert server.http.post("/infill", json=PLUGIN | far).json()["truncated"]
+    assert infill(server, **far)["truncated"]
     assert "near    y = <|fim_suffix|>close" in server.prompt()
 
 
 def test_code_that_spells_an_infill_token_stays_text(server):
     server.openai.completions.create(model="m", prompt="'<|fim_middle|>'", suffix="'<|im_end|>'")
-    (middle,) = server.http.post("/tokenize", json={"content": "<|fim_middle|>"}).json()["tokens"]
+    (middle,) = server.tokenize("<|fim_middle|>")
     assert server.prepared.prompt.count(middle) == 1 and 2 not in server.prepared.prompt
 
 
 def test_a_model_without_the_tokens_says_so(tiny):
     with InProcess(tiny) as server:
-        error = server.http.post("/v1/completions", json={"prompt": "a", "suffix": "b"}).json()[
-            "error"
-        ]
+        response = server.http.post("/v1/completions", json={"prompt": "a", "suffix": "b"})
+    error = response.json()["error"]
     assert error["param"] == "suffix" and "code model" in error["message"]
 
 
@@ -105,11 +109,9 @@ def test_choices_differ_repeat_with_a_seed_and_share_their_prefill(server):
     assert [each.cached_tokens > 0 for each in figures] == [False, True, True]
     with server.openai.chat.completions.stream(model="m", messages=HI, n=3, **asked) as stream:
         choices = stream.until_done().current_completion_snapshot.choices
-    assert [(it.message.content, it.finish_reason) for it in choices] == [
-        (t, "length") for t in texts
-    ]
-    two = {"n_cmpl": 2, "n_predict": 9, "seed": 1}
-    infills = server.http.post("/infill", json=PLUGIN | two).json()
+    assert [each.message.content for each in choices] == texts
+    assert {each.finish_reason for each in choices} == {"length"}
+    infills = infill(server, n_cmpl=2, n_predict=9, seed=1)
     assert infills[0]["content"] != infills[1]["content"]
 
 
@@ -126,23 +128,17 @@ def test_each_dialect_gives_the_same_logprobs_whole_and_streamed(server):
     assert plain(it for each in chunks if each.logprobs for it in each.logprobs.content) == expected
     options = {"temperature": 0, "num_predict": 8}
     assert plain(server.ollama.chat("m", HI, options=options, **asked).logprobs) == expected
-    limits = {"model": "m", "temperature": 0, "max_output_tokens": 8, "top_logprobs": 3}
-    response = server.openai.responses.create(input=HI, **limits)
+    response = server.respond(HI, temperature=0, max_output_tokens=8, top_logprobs=3)
     assert plain(response.output[0].content[0].logprobs) == expected
 
 
 def test_text_goes_to_tokens_and_back(server):
-    def tokens(**asked):
-        return server.http.post("/tokenize", json={"content": "é<|im_end|>"} | asked).json()[
-            "tokens"
-        ]
-
+    text = "é<|im_end|>"
+    tokens = partial(server.tokenize, text)
     assert tokens(add_special=True) == [0, *tokens()] and len(tokens()) == 3
     assert [each["piece"] for each in tokens(with_pieces=True)] == [[195], [169], "<|im_end|>"]
     assert 2 not in (plain := tokens(parse_special=False))
-    assert (
-        server.http.post("/detokenize", json={"tokens": plain}).json()["content"] == "é<|im_end|>"
-    )
+    assert server.http.post("/detokenize", json={"tokens": plain}).json()["content"] == text
     assert server.http.post("/detokenize", json={"tokens": [10**6]}).status_code == 400
 
 

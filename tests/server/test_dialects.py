@@ -16,19 +16,17 @@ from starlette.requests import Request as HttpRequest
 
 from localspec.engine.events import Finished, Piece, Statistics, Step
 from localspec.errors import LocalspecError
-from localspec.messages.conversation import Message
-from localspec.pipeline.request import ChatRequest
 from localspec.pipeline.tools.tool import Tool
 from localspec.server.reply_stream import ReplyStream, _StepBuffer
-from testkit.replies import processor_for
+from testkit.clients.in_process import assistant, user
+from testkit.replies import processor_for, request_of, written_call
 
-HI = [{"role": "user", "content": "Hi"}]
+HI = [user("Hi")]
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 CALLS = [("read", {"path": "é\u2028.py"}), ("read", {"path": "b.py"})]
-WRITTEN = [json.dumps({"name": n, "arguments": args}, ensure_ascii=False) for n, args in CALLS]
-REPLY = "<think>\nTwo files.</think>\n\nReading both.\n" + "\n".join(
-    f"<tool_call>\n{call}\n</tool_call>" for call in WRITTEN
-)
+WRITTEN = "\n".join(written_call(*call, ensure_ascii=False) for call in CALLS)
+REPLY = f"<think>\nTwo files.</think>\n\nReading both.\n{WRITTEN}"
+RESULTS = ("First.", "Second.")
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 VALID = {
     "/v1/chat/completions": {"messages": HI},
@@ -62,7 +60,7 @@ def test_chat_completions_keep_reasoning_answer_and_calls_apart(server, stream):
     assert choice.finish_reason == "tool_calls" and calls[0].id != calls[1].id
     results = [
         {"role": "tool", "tool_call_id": call.id, "content": text}
-        for call, text in zip(calls, ("First.", "Second."), strict=True)
+        for call, text in zip(calls, RESULTS, strict=True)
     ]
     server.openai.chat.completions.create(messages=[*HI, message, *results], **asked)
     assert_history_was_shown(server)
@@ -71,23 +69,23 @@ def test_chat_completions_keep_reasoning_answer_and_calls_apart(server, stream):
 @pytest.mark.parametrize("stream", [False, True])
 def test_responses_keep_reasoning_answer_and_calls_apart(server, stream):
     server.reply = REPLY
-    asked = {"model": "m", "tools": [{"type": "function", "name": "read", "parameters": SCHEMA}]}
+    tools = [{"type": "function", "name": "read", "parameters": SCHEMA}]
     if stream:
-        events = list(server.openai.responses.create(input=HI, stream=True, **asked))
+        events = list(server.respond(HI, stream=True, tools=tools))
         assert [each.sequence_number for each in events] == list(range(len(events)))
         response = events[-1].response
         assert [e.item for e in events if e.type == "response.output_item.done"] == response.output
     else:
-        response = server.openai.responses.create(input=HI, **asked)
+        response = server.respond(HI, tools=tools)
     thought, _, *calls = type(response).model_validate(response.to_dict()).output
     assert (thought.content[0].text, response.output_text) == ("Two files.", "Reading both.")
     assert [(each.name, json.loads(each.arguments)) for each in calls] == CALLS
     assert 0 < response.usage.output_tokens_details.reasoning_tokens < 20
     results = [
         {"type": "function_call_output", "call_id": call.call_id, "output": text}
-        for call, text in zip(calls, ("First.", "Second."), strict=True)
+        for call, text in zip(calls, RESULTS, strict=True)
     ]
-    server.openai.responses.create(input=[*HI, *response.output, *results], **asked)
+    server.respond([*HI, *response.output, *results], tools=tools)
     assert_history_was_shown(server)
 
 
@@ -106,12 +104,9 @@ def test_messages_keep_reasoning_answer_and_calls_apart(server, stream):
     assert [(each.name, each.input) for each in calls] == CALLS
     results = [
         {"type": "tool_result", "tool_use_id": call.id, "content": [{"type": "text", "text": text}]}
-        for call, text in zip(calls, ("First.", "Second."), strict=True)
+        for call, text in zip(calls, RESULTS, strict=True)
     ]
-    turns = [
-        {"role": "assistant", "content": message.content},
-        {"role": "user", "content": results},
-    ]
+    turns = [assistant(message.content), user(results)]
     server.anthropic.messages.create(messages=[*HI, *turns], **asked)
     assert_history_was_shown(server)
 
@@ -119,23 +114,20 @@ def test_messages_keep_reasoning_answer_and_calls_apart(server, stream):
 def test_a_tool_in_a_namespace_is_called_by_the_clients_own_names(server):
     server.reply = '<tool_call>{"name": "files__read", "arguments": {}}</tool_call>'
     members = [{"type": "function", "name": "read"}]
-    asked = {"model": "m", "tools": [{"type": "namespace", "name": "files", "tools": members}]}
-    (call,) = server.openai.responses.create(input=HI, **asked).output
+    tools = [{"type": "namespace", "name": "files", "tools": members}]
+    (call,) = server.respond(HI, tools=tools).output
     assert (call.namespace, call.name) == ("files", "read")
     result = {"type": "function_call_output", "call_id": call.call_id, "output": "Done."}
-    server.openai.responses.create(input=[*HI, call, result], **asked)
+    server.respond([*HI, call, result], tools=tools)
     assert server.prompt().count('"name": "files__read"') == 2
 
 
 def test_a_reply_that_is_cut_off_says_so_in_each_dialect(server):
     assert server.chat("Hi", max_tokens=3).choices[0].finish_reason == "length"
-    response = server.openai.responses.create(model="m", input="Hi", max_output_tokens=3)
-    assert (response.status, response.incomplete_details.reason) == (
-        "incomplete",
-        "max_output_tokens",
-    )
-    message = server.anthropic.messages.create(model="m", messages=HI, max_tokens=3)
-    assert message.stop_reason == "max_tokens"
+    response = server.respond("Hi", max_output_tokens=3)
+    assert response.status == "incomplete"
+    assert response.incomplete_details.reason == "max_output_tokens"
+    assert server.message(HI, max_tokens=3).stop_reason == "max_tokens"
     assert server.ollama.chat("m", HI, options={"num_predict": 3}).done_reason == "length"
 
 
@@ -149,10 +141,10 @@ def test_a_failure_in_mid_stream_reaches_each_client(server, monkeypatch):
     with pytest.raises(openai.InternalServerError, match="The step failed"):
         server.chat("Hi")
     with pytest.raises(anthropic.APIStatusError, match="The step failed"):
-        list(server.anthropic.messages.create(model="m", messages=HI, max_tokens=9, stream=True))
+        list(server.message(HI, stream=True))
     with pytest.raises(ollama.ResponseError, match="The step failed"):
         list(server.ollama.chat("m", HI, stream=True))
-    *_, last = server.openai.responses.create(model="m", input="Hi", stream=True)
+    *_, last = server.respond("Hi", stream=True)
     assert last.type == "response.failed" and "The step failed" in last.response.error.message
 
 
@@ -195,6 +187,7 @@ def test_a_stream_that_waits_is_kept_alive_by_its_own_events(server, monkeypatch
 
 
 def test_options_reach_the_engine_and_the_template(server):
+    official = {"max_tokens": None, "top_p": 0.5, "seed": 3, "stop": "x", "presence_penalty": 1}
     extra = {
         "top_k": -1,
         "min_p": 0.2,
@@ -202,16 +195,11 @@ def test_options_reach_the_engine_and_the_template(server):
         "n_predict": 5.0,
         "cache_prompt": False,
     }
-    server.chat(
-        "Hi", max_tokens=None, top_p=0.5, seed=3, stop="x", presence_penalty=1, extra_body=extra
-    )
+    server.chat("Hi", **official, extra_body=extra)
     request = server.prepared.request
     assert tuple(vars(request.sampling).values()) == (0, 0, 0.5, 0.2, 1.1, 1, 0, 64, 3)
-    assert (request.max_tokens, request.stop, server.prepared.reuse_cache) == (
-        5,
-        ("x",),
-        False,
-    )
+    assert (request.max_tokens, request.stop) == (5, ("x",))
+    assert server.prepared.reuse_cache is False
 
     server.chat("Hi", max_tokens=None, n=1, logprobs=False, user="u", extra_body={"novel": 1})
     assert server.prepared.request.max_tokens == 400
@@ -233,8 +221,8 @@ def test_settings_with_stop_strings_can_be_a_key(server, route):
     """On a GPU or the stock kernels, a repeatable reply is remembered by its settings."""
     stops = {"stop_sequences" if "messages" in route else "stop": ["x"]}
     server.http.post(route, json=VALID[route] | stops).raise_for_status()
-    sampling = server.prepared.request.sampling
-    assert sampling.stop == ("x",) and sampling in {sampling}
+    request = server.prepared.request
+    assert request.stop == ("x",) and request.sampling in {request.sampling}
 
 
 def test_a_changing_billing_stamp_does_not_change_the_prompt(server):
@@ -242,7 +230,7 @@ def test_a_changing_billing_stamp_does_not_change_the_prompt(server):
     for stamp in ("cch=1;", "cch=2;"):
         texts = (f"x-anthropic-billing-header: {stamp}", "Be brief.")
         system = [{"type": "text", "text": text} for text in texts]
-        server.anthropic.messages.create(model="m", system=system, messages=HI, max_tokens=9)
+        server.message(HI, system=system)
         prompts.add(server.prompt())
     assert len(prompts) == 1 and "Be brief." in prompts.pop()
 
@@ -259,7 +247,7 @@ def test_a_changing_billing_stamp_does_not_change_the_prompt(server):
         ("chat/completions", {"logit_bias": {"1": "nan"}}, "`logit_bias`"),
         ("chat/completions", {"messages": []}, "`messages`"),
         ("chat/completions", {"messages": [{"role": "king"}]}, "`messages[0].role`"),
-        ("chat/completions", {"messages": [{"role": "user", "content": [IMAGE]}]}, "has an image"),
+        ("chat/completions", {"messages": [user([IMAGE])]}, "has an image"),
         ("chat/completions", {"tool_choice": "required"}, "no `tools`"),
         ("chat/completions", {"tools": [{"function": {"name": "a b"}}]}, "needs a name"),
         ("chat/completions", {"tool_choice": {"function": {"name": "lost"}}}, "lost"),
@@ -272,16 +260,8 @@ def test_a_changing_billing_stamp_does_not_change_the_prompt(server):
         ("completions", {"prompt": [5], "suffix": "}"}, "`suffix`"),
         ("completions", {"echo": True}, "`echo`"),
         ("responses", {"previous_response_id": "resp_1"}, "whole history"),
-        (
-            "responses",
-            {"input": [{"role": "user", "content": [{"type": "input_file"}]}]},
-            "a document",
-        ),
-        (
-            "messages",
-            {"messages": [{"role": "user", "content": [{"type": "image"}]}]},
-            "has an image",
-        ),
+        ("responses", {"input": [user([{"type": "input_file"}])]}, "a document"),
+        ("messages", {"messages": [user([{"type": "image"}])]}, "has an image"),
         ("messages", {"stop_sequences": ["x"] * 65}, "`stop_sequences`"),
     ],
     ids=str,
@@ -305,9 +285,7 @@ def test_a_body_that_is_no_json_object_is_a_400(server, body):
 
 
 def test_a_body_reads_the_same_however_it_was_encoded(server):
-    text = json.dumps(
-        {"messages": [{"role": "user", "content": "é ✓"}]}, ensure_ascii=False, indent=1
-    )
+    text = json.dumps({"messages": [user("é ✓")]}, ensure_ascii=False, indent=1)
     for body in (text.encode("utf-8-sig"), text.replace("\n", "\r\n").encode("utf-16")):
         server.http.post("/chat/completions/", content=body).raise_for_status()
         assert "user\né" in server.prompt()
@@ -376,7 +354,6 @@ def test_no_schema_of_a_tool_breaks_a_formats_grammar(running, name):
     def check(properties):
         tool = Tool("f", parameters={"properties": properties, "required": list(properties)})
         with suppress(LocalspecError):
-            ask = ChatRequest(messages=[Message("user", "Hi")], tools=[tool], must_call=True)
-            assert processor.prepare(ask).request.grammar
+            assert request_of(processor, None, tools=[tool], must_call=True).grammar
 
     check()

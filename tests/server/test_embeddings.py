@@ -54,8 +54,7 @@ def test_many_texts_keep_their_order_and_do_not_affect_each_other(server):
 
 
 def test_tokens_and_fewer_dimensions_can_be_asked_for(server):
-    asked = {"model": "minilm", "content": TEXTS[0], "add_special": True}
-    tokens = server.http.post("/tokenize", json=asked).json()["tokens"]
+    tokens = server.tokenize(TEXTS[0], model="minilm", add_special=True)
     (whole,), (short,) = vectors(server, TEXTS[0]), vectors(server, tokens, dimensions=64)
     assert short == pytest.approx(whole[:64] / np.linalg.norm(whole[:64]), abs=1e-5)
 
@@ -94,9 +93,7 @@ def test_a_decoder_that_embeds_forgets_each_batch(tmp_path):
 def test_an_end_token_that_is_spelled_out_is_that_token(tmp_path):
     path = write_tiny_model(tmp_path / "last.gguf", metadata={"pooling_type": 3})
     with InProcess(path) as server:
-        tokens = server.http.post(
-            "/tokenize", json={"content": "ab<|im_end|>", "add_special": True}
-        ).json()["tokens"]
+        tokens = server.tokenize("ab<|im_end|>", add_special=True)
         assert tokens[-1] == TOKENS.index("<|im_end|>")
         assert vectors(server, "ab<|im_end|>") == pytest.approx(vectors(server, tokens), abs=1e-6)
 

@@ -5,25 +5,25 @@ import shutil
 import pytest
 
 from localspec.runtime.vocabulary import Vocabulary
-from testkit.clients.in_process import InProcess
+from testkit.clients.in_process import InProcess, assistant, user
 from testkit.models.vision import data_url, in_base64, picture, write_projector
+from testkit.pairs import home_at
 
 GREEDY = {"temperature": 0, "max_tokens": 16}
+SHORT = {"num_predict": 4}
 
 
 @pytest.fixture(scope="module")
 def server(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("seeing")
     write_projector(folder / "mmproj.gguf")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LOCALSPEC_HOME", str(folder / "home"))
-        with InProcess(shutil.copy(tiny, folder)) as running:
-            yield running
+    with home_at(folder / "home"), InProcess(shutil.copy(tiny, folder)) as running:
+        yield running
 
 
-def asking(url, text="What?"):
-    content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text}]
-    return {"role": "user", "content": content}
+def asking(url):
+    image = {"type": "image_url", "image_url": {"url": url}}
+    return user([image, {"type": "text", "text": "What?"}])
 
 
 def prompt_of(server):
@@ -38,27 +38,20 @@ def test_every_dialect_gives_the_model_the_same_image(server):
     assert reply.usage.prompt_tokens == len(expected) and reply.timings["draft_n"]
 
     parts = [{"type": "input_image", "image_url": url}, {"type": "input_text", "text": "What?"}]
-    server.openai.responses.create(
-        model="local", input=[{"role": "user", "content": parts}], max_output_tokens=16
-    )
+    server.respond([user(parts)], max_output_tokens=16)
     assert prompt_of(server) == expected
     said = [{"role": "user", "content": "What?", "images": [data]}]
-    server.ollama.chat("local", said, options={"num_predict": 4})
+    server.ollama.chat("local", said, options=SHORT)
     assert prompt_of(server) == expected
-    first = server.ollama.generate("local", "What?", images=[data], options={"num_predict": 4})
+    first = server.ollama.generate("local", "What?", images=[data], options=SHORT)
     assert prompt_of(server) == expected
-    assert server.ollama.generate(
-        "local", "More", context=first.context, options={"num_predict": 4}
-    ).done
+    assert server.ollama.generate("local", "More", context=first.context, options=SHORT).done
 
     block = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
     use = {"type": "tool_use", "id": "1", "name": "look", "input": {}}
     result = {"type": "tool_result", "tool_use_id": "1", "content": [block]}
-    for turns in ([[block]], ["Look.", [use], [result]]):
-        messages = [
-            {"role": ("user", "assistant")[at % 2], "content": it} for at, it in enumerate(turns)
-        ]
-        server.anthropic.messages.create(model="local", messages=messages, max_tokens=4)
+    for messages in ([user([block])], [user("Look."), assistant([use]), user([result])]):
+        server.message(messages, max_tokens=4)
         assert max(prompt_of(server)) == max(expected)
 
     other = server.chat([asking(data_url(picture(1)))], **GREEDY)
@@ -78,8 +71,7 @@ def test_no_address_is_fetched_and_a_bad_image_fails_only_the_newest_turn(server
     }.items():
         response = server.http.post("/v1/chat/completions", json={"messages": [asking(url)]})
         assert response.status_code == 400 and cause in response.json()["error"]["message"]
-    later = [{"role": "assistant", "content": "A boat."}, {"role": "user", "content": "Why?"}]
-    server.chat([asking(path.as_uri()), *later])
+    server.chat([asking(path.as_uri()), assistant("A boat."), user("Why?")])
     assert "(Here was an image, which is left out.)" in server.prompt()
     assert not any("a.png" in each.path for each in server.seen.requests)
 
@@ -100,7 +92,7 @@ def test_a_huge_prompt_is_refused_or_shortened_without_being_tokenized(server, m
         return tokenize(vocabulary, text, **options)
 
     monkeypatch.setattr(Vocabulary, "tokenize", counting)
-    huge, small = ({"role": "user", "content": each} for each in (text, "Hi"))
+    huge, small = user(text), user("Hi")
     tool = {"type": "function", "function": {"name": "f", "description": text[: 10**5]}}
     for route, body in (
         ("/v1/chat/completions", {"messages": [huge]}),
@@ -113,7 +105,7 @@ def test_a_huge_prompt_is_refused_or_shortened_without_being_tokenized(server, m
     ):
         response = server.http.post(route, json=body)
         assert response.status_code == 400 and "estimated from its size" in response.text
-    history = [huge, {"role": "assistant", "content": "Yes."}, small]
+    history = [huge, assistant("Yes."), small]
     assert server.ollama.chat("local", history, options={"num_predict": 2}).done
     assert server.chat("Hi", prediction={"type": "content", "content": text}).choices
     assert sum(tokenized) < 100_000

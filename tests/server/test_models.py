@@ -2,7 +2,6 @@
 
 import json
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +17,7 @@ from testkit.clients.serving import Server
 from testkit.models.tiny import write_tiny_model
 from testkit.surroundings.other_programs import place
 
-SHORT = {"prompt": "Hi", "max_tokens": 2}
+ENDLESS = {"prompt": "Hi", "ignore_eos": True, "stream": True}
 
 
 @pytest.fixture
@@ -36,19 +35,18 @@ def server(files):
         yield running
 
 
+def complete(server, name):
+    return server.http.post(
+        "/v1/completions", json={"model": name, "prompt": "Hi", "max_tokens": 2}
+    )
+
+
 def answered_by(server, name):
-    return server.http.post("/v1/completions", json=SHORT | {"model": name}).json()["model"]
+    return complete(server, name).json()["model"]
 
 
 def loaded(server):
     return sorted(each.model for each in server.ollama.ps().models)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def leave_room_for(server, *names):
@@ -59,18 +57,18 @@ def leave_room_for(server, *names):
 
 
 def test_installed_models_are_listed_and_loaded_by_name_and_nothing_is_fetched(hub, tiny, tmp_path):
+    quants = {"m-Q4_0.gguf": tiny.read_bytes(), "m-Q8_0.gguf": tiny.read_bytes() + b"\0"}
     for repo in ("acme/one", "acme/two", "acme/absent"):
-        hub.repos[repo] = {
-            "m-Q4_0.gguf": tiny.read_bytes(),
-            "m-Q8_0.gguf": tiny.read_bytes() + b"\0",
-        }
+        hub.repos[repo] = quants
     for name in ("acme/one:Q4_0", "acme/one:Q8_0"):
         run_json("pull", name)
     with Server(tiny, "--threads", 1) as server:
         run_json("pull", "acme/two:Q4_0")
         hub.requests = 0
-        listed = [each.id for each in server.openai.models.list()]
-        assert listed == ["tiny", "one:Q4_0", "one:Q8_0", "two:Q4_0"]
+        for client in (server.openai, server.anthropic):
+            listed = [each.id for each in client.models.list()]
+            assert listed == ["tiny", "one:Q4_0", "one:Q8_0", "two:Q4_0"]
+            assert client.models.retrieve("tiny").id == server.announced["model"] == "tiny"
         for name in ("one", "ONE:q4_0", "acme/one", "hf.co/acme/one:latest"):
             assert answered_by(server, name) == "one:Q4_0"
         assert answered_by(server, "acme/one:Q8_0") == "one:Q8_0"
@@ -79,11 +77,9 @@ def test_installed_models_are_listed_and_loaded_by_name_and_nothing_is_fetched(h
             assert answered_by(server, name) == "tiny"
         absent = ("acme/absent", "acme/two:Q8_0", "smollm2-135m", "qwen3-coder:30b", "gpt-oss-20b")
         for name in (*absent, "gpt2", "claude-3-distill:8b", str(other), "://", "\0"):
-            refused = server.http.post("/v1/completions", json=SHORT | {"model": name})
-            assert (refused.status_code, refused.json()["error"]["code"]) == (
-                404,
-                "model_not_found",
-            )
+            refused = complete(server, name)
+            assert refused.status_code == 404
+            assert refused.json()["error"]["code"] == "model_not_found"
             assert "This server has tiny, one:Q4_0, one:Q8_0, two:Q4_0." in refused.text
         for path in ("/v1/models/absent", "/props?model=absent"):
             assert server.http.get(path).status_code == 404
@@ -105,9 +101,8 @@ def test_the_model_longest_unused_makes_room(server):
 
 def test_a_model_in_use_is_not_unloaded_and_one_that_waits_is_not_overtaken(server):
     leave_room_for(server, "a")
-    endless = {"prompt": "Hi", "ignore_eos": True, "stream": True}
     with ThreadPoolExecutor() as pool:
-        with server.http.stream("POST", "/v1/completions", json=endless):
+        with server.http.stream("POST", "/v1/completions", json=ENDLESS):
             server.wait_for_load(busy=1)
             waiting = pool.submit(answered_by, server, "b")
             server.wait_for_load(waiting=1)
@@ -122,8 +117,7 @@ def test_a_model_in_use_is_not_unloaded_and_one_that_waits_is_not_overtaken(serv
 
 
 def test_models_that_fit_together_answer_at_once(server):
-    endless = {"prompt": "Hi", "ignore_eos": True, "stream": True}
-    with server.http.stream("POST", "/v1/completions", json=endless):
+    with server.http.stream("POST", "/v1/completions", json=ENDLESS):
         server.wait_for_load(busy=1)
         assert answered_by(server, "b") == "b"
         server.wait_for_load(busy=1, slots=2)
@@ -138,9 +132,11 @@ def test_a_model_is_unloaded_after_its_time_unused(server):
     with server.paused():
         assert loaded(server) == ["a", "b", "c"]
     for now[0], left in ((601, ["a", "c"]), (10**9, ["a"])):
-        wait_until(lambda left=left: loaded(server) == left)
+        server.wait_for_load(slots=len(left))
+        assert loaded(server) == left
     assert server.ollama.chat("a", keep_alive=0).done_reason == "unload"
-    wait_until(lambda: loaded(server) == [])
+    server.wait_for_load(slots=0)
+    assert loaded(server) == []
     assert answered_by(server, "") == "a"
 
 
@@ -153,7 +149,7 @@ def test_the_flag_sets_the_time_for_every_model(tiny):
 
 def test_a_model_that_cannot_be_loaded_fails_only_its_request(server, files):
     files[1].write_bytes(files[1].read_bytes()[:100])
-    response = server.http.post("/v1/completions", json=SHORT | {"model": "b"})
+    response = complete(server, "b")
     assert (response.status_code, response.json()["error"]["code"]) == (400, "model_not_loadable")
     assert "b cannot be loaded" in server.seen.notices[-1]
     assert [answered_by(server, name) for name in "ca"] == ["c", "a"]
@@ -194,18 +190,18 @@ def test_no_error_shows_a_client_a_path(server, files, tmp_path):
     files[2].unlink()
     place(home() / "models.toml").write_text("[models.gone]\npath = 'my files/gone.gguf'")
     for name, cause in (("b", "b is truncated"), ("c", "no file c"), ("gone", "log says why")):
-        said = server.http.post("/v1/completions", json=SHORT | {"model": name}).text
+        said = complete(server, name).text
         assert cause in said and tmp_path.name not in said and "my files" not in said
     assert "models.toml" in server.seen.notices[-1]
     (home() / "models.toml").write_text("[models")
-    said = server.http.post("/v1/completions", json=SHORT | {"model": "gone"}).text
+    said = complete(server, "gone").text
     assert "log says why" in said and tmp_path.name not in said
 
 
 @contextmanager
-def not_reading(server, body):
+def not_reading(server, **changes):
     """The buffers are small, so that they are soon full."""
-    data, port = json.dumps(body | {"stream": True, "logprobs": 20}), httpx2.URL(server.url).port
+    data, port = json.dumps(ENDLESS | {"logprobs": 20} | changes), httpx2.URL(server.url).port
     with socket.socket() as link:
         link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
         link.connect(("127.0.0.1", port))
@@ -217,7 +213,7 @@ def not_reading(server, body):
 
 def test_a_client_that_stops_reading_holds_no_model_and_loses_no_word(server):
     leave_room_for(server, "a")
-    with not_reading(server, {"prompt": "Hi", "ignore_eos": True, "max_tokens": 11_000}) as read:
+    with not_reading(server, max_tokens=11_000) as read:
         server.wait_for_load(busy=0)
         assert answered_by(server, "b") == "b"
         assert len(said := read()) > 5 * 2**20 and "[DONE]" in said
@@ -226,6 +222,6 @@ def test_a_client_that_stops_reading_holds_no_model_and_loses_no_word(server):
 def test_its_reply_is_ended_only_when_others_wait(server, monkeypatch):
     monkeypatch.setattr("localspec.server.reply_stream.STALL_SECONDS", 0.1)
     leave_room_for(server, "a")
-    with not_reading(server, {"prompt": "Hi", "ignore_eos": True}) as read:
+    with not_reading(server) as read:
         assert answered_by(server, "b") == "b"
         assert "stalled_reader" in read()[-400:]

@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from localspec.server.dialects.ollama.bodies import seconds_to_keep
+from testkit.replies import written_call
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -14,10 +15,6 @@ HI = [{"role": "user", "content": "Hi"}]
 def add(a: int, b: int) -> int:
     """Add two numbers."""
     return a + b
-
-
-def written_call(a, b):
-    return f'<tool_call>\n{{"name": "add", "arguments": {{"a": {a}, "b": {b}}}}}\n</tool_call>'
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -36,7 +33,8 @@ def test_a_tool_loop_and_a_second_turn(server, monkeypatch, stream):
         )
 
     monkeypatch.setattr("localspec.server.reply_stream._CHUNK_SECONDS", 0)
-    server.reply = f"<think>\nSums.</think>\n\nAdding.\n{written_call(1, 2)}\n{written_call(30, 4)}"
+    calls = [written_call("add", {"a": 1, "b": 2}), written_call("add", {"a": 30, "b": 4})]
+    server.reply = "\n".join(["<think>\nSums.</think>\n\nAdding.", *calls])
     first = ask(HI)
     assert (first.thinking, first.content) == ("Sums.", "Adding.")
     sums = [add(**call.function.arguments) for call in first.tool_calls]
@@ -53,17 +51,10 @@ def test_options_and_formats_reach_the_engine(server):
         is_sure: bool
 
     server.reply = None
-    options = {
-        "temperature": 0.3,
-        "top_k": 7,
-        "seed": 4,
-        "stop": ["zz"],
-        "num_ctx": 9,
-        "mirostat": 0,
-    }
-    reply = server.ollama.chat(
-        "m", HI, format=Answer.model_json_schema(), options=options, think=False
-    )
+    sampling = {"temperature": 0.3, "top_k": 7, "seed": 4, "stop": ["zz"]}
+    options = sampling | {"num_ctx": 9, "mirostat": 0}
+    schema = Answer.model_json_schema()
+    reply = server.ollama.chat("m", HI, format=schema, options=options, think=False)
     Answer.model_validate_json(reply.message.content)
     request = server.prepared.request
     assert (request.sampling.temperature, request.sampling.top_k, request.stop) == (0.3, 7, ("zz",))

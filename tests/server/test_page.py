@@ -54,9 +54,8 @@ def test_a_chat_shows_tints_and_figures_and_text_stays_text(page, tiny):
         server.reply = HOSTILE
         send(page, f"Say {HOSTILE}")
         wait_for_replies(page, 1)
-        assert (
-            page.inner_text(".answer") == HOSTILE and page.inner_text(".user") == f"Say {HOSTILE}"
-        )
+        assert page.inner_text(".answer") == HOSTILE
+        assert page.inner_text(".user") == f"Say {HOSTILE}"
         assert page.title() == "localspec" and not page.locator("#turns :not(div, span)").count()
         assert re.search(r"\d+ tokens · [\d.]+ tok/s · \d+% accepted", page.inner_text(".figures"))
         drafted = page.locator(".answer span")
@@ -107,12 +106,10 @@ def test_it_asks_for_the_key_and_obeys_the_rules_on_hosts_and_origins(page, tiny
     with InProcess(tiny, service=service) as server:
         server.reply, url = "Welcome.", server.url.replace("127.0.0.1", "box.test")
         assert page.goto(url).status == 401
-        for key in ("wrong", "sesame"):
+        for key, problem in (("wrong", re.compile("not this")), ("sesame", "")):
             page.fill("#key", key)
             page.press("#key", "Enter")
-            expect(page.locator("#problem")).to_have_text(
-                "" if key == "sesame" else re.compile("not this")
-            )
+            expect(page.locator("#problem")).to_have_text(problem)
         send(page, "Hello")
         expect(page.locator(".answer")).to_have_text("Welcome.")
         expect(page.locator("#requests")).to_contain_text("/page/chat")

@@ -11,20 +11,24 @@ from pydantic import BaseModel
 
 from localspec.sampling import Sampling
 from testkit.clients.commands import run_json
+from testkit.clients.in_process import assistant, user
 from testkit.clients.serving import Server
 from testkit.pairs import chat_prompt, load_pair
 from testkit.scripted import Outcome
 
 CAPITAL = "What is the capital of France? Be brief."  # No token of its answer is near a tie.
-USER = [{"role": "user", "content": CAPITAL}]
+USER = [user(CAPITAL)]
 GREEDY = {"temperature": 0}
+RESPONSE = {"model": "local", "max_output_tokens": 60, **GREEDY}
+MESSAGE = {"model": "local", "max_tokens": 60, "extra_body": GREEDY}
+COUNTING = "one two three four. " * 3
 CITY = {
     "type": "object",
     "properties": {"city": {"type": "string", "enum": ["Oslo", "Lima"]}},
     "required": ["city"],
 }
 WEATHER = {"name": "get_weather", "description": "The weather in a city."}
-ASKS_WEATHER = {"role": "user", "content": "What is the weather in Oslo? Use the tool."}
+ASKS_WEATHER = user("What is the weather in Oslo? Use the tool.")
 FORECAST = "It is 17 degrees and foggy in Oslo."
 
 
@@ -49,7 +53,7 @@ def test_every_dialect_gives_the_answer_of_chat(server, model):
     answer, counts = expected["text"], (expected["prompt_tokens"], len(expected["tokens"]))
     assert "Paris" in answer
 
-    whole = server.chat([{"role": "user", "content": [{"type": "text", "text": CAPITAL}]}])
+    whole = server.chat([user([{"type": "text", "text": CAPITAL}])])
     assert (text_of(whole), whole.choices[0].finish_reason) == (answer, "stop")
     assert (whole.usage.prompt_tokens, whole.usage.completion_tokens) == counts
     *chunks, last = server.chat(CAPITAL, stream=True, stream_options={"include_usage": True})
@@ -62,17 +66,17 @@ def test_every_dialect_gives_the_answer_of_chat(server, model):
         assert stream.get_final_response().output_text == "".join(deltas) == answer
     assert (response.output_text, response.usage.output_tokens) == (answer, counts[1])
 
-    asked = {"model": "local", "messages": USER, "max_tokens": 30, "extra_body": GREEDY}
-    message = server.anthropic.messages.create(**asked)
-    with server.anthropic.messages.stream(**asked) as stream:
+    message = server.anthropic.messages.create(messages=USER, **MESSAGE)
+    with server.anthropic.messages.stream(messages=USER, **MESSAGE) as stream:
         assert "".join(stream.text_stream) == message.content[0].text == answer
         usage = stream.get_final_message().usage
     assert message.stop_reason == "end_turn"
     assert (usage.input_tokens + usage.cache_read_input_tokens, usage.output_tokens) == counts
-    assert (
-        server.anthropic.messages.count_tokens(model="local", messages=USER).input_tokens
-        == counts[0]
-    )
+    counted = server.anthropic.messages.count_tokens(model="local", messages=USER)
+    assert counted.input_tokens == counts[0]
+
+    options = GREEDY | {"num_predict": 24}
+    assert server.ollama.chat("local", USER, options=options).message.content == answer
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -80,10 +84,9 @@ def test_a_completion_takes_text_or_tokens_and_carries_llama_servers_timings(ser
     def complete(prompt, **options):
         return server.openai.completions.create(model="local", prompt=prompt, **GREEDY, **options)
 
-    counting = "one two three four. " * 3
-    whole = complete(counting, max_tokens=20)
+    whole = complete(COUNTING, max_tokens=20)
     assert whole.choices[0].finish_reason == "length" and "one two" in whole.choices[0].text
-    chunks = list(complete([counting], max_tokens=20, stream=True))
+    chunks = list(complete([COUNTING], max_tokens=20, stream=True))
     assert "".join(chunk.choices[0].text for chunk in chunks) == whole.choices[0].text
     for timings in (whole.timings, chunks[-1].timings):
         assert timings["predicted_n"] == 20 and timings["predicted_per_second"] > 0
@@ -94,11 +97,10 @@ def test_a_completion_takes_text_or_tokens_and_carries_llama_servers_timings(ser
 
 def test_stop_seed_bias_and_prefill_shape_the_reply(server):
     assert text_of(server.chat(CAPITAL, stop=[" Paris", "zz"])).endswith(" is")
-    asked = {"model": "local", "max_tokens": 30, "extra_body": GREEDY}
-    stopped = server.anthropic.messages.create(messages=USER, stop_sequences=["Par"], **asked)
+    stopped = server.anthropic.messages.create(messages=USER, stop_sequences=["Par"], **MESSAGE)
     assert (stopped.stop_reason, stopped.stop_sequence) == ("stop_sequence", "Par")
-    begun = [*USER, {"role": "assistant", "content": "The capital of France is"}]
-    assert server.anthropic.messages.create(messages=begun, **asked).content[0].text == " Paris."
+    begun = [*USER, assistant("The capital of France is")]
+    assert server.anthropic.messages.create(messages=begun, **MESSAGE).content[0].text == " Paris."
 
     stories = [text_of(server.chat("Tell a story.", temperature=1, seed=s)) for s in (1, 2, 1)]
     assert stories[0] == stories[2] != stories[1]
@@ -112,10 +114,8 @@ def test_a_tool_call_makes_the_round_trip_in_chat_completions(server):
     choice = server.chat([ASKS_WEATHER], tool_choice="required", **asked).choices[0]
     (call,) = choice.message.tool_calls
     assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
-    assert (call.function.name, json.loads(call.function.arguments)) == (
-        "get_weather",
-        {"city": "Oslo"},
-    )
+    assert call.function.name == "get_weather"
+    assert json.loads(call.function.arguments) == {"city": "Oslo"}
 
     named = {"type": "function", "function": {"name": "get_weather"}}
     chunks = server.chat([ASKS_WEATHER], tool_choice=named, stream=True, **asked)
@@ -123,74 +123,45 @@ def test_a_tool_call_makes_the_round_trip_in_chat_completions(server):
     assert "".join(each.function.arguments for each in deltas) == call.function.arguments
 
     result = {"role": "tool", "tool_call_id": call.id, "content": FORECAST}
-    assert "17" in text_of(
-        server.chat([ASKS_WEATHER, choice.message, result], tool_choice="none", **asked)
-    )
+    history = [ASKS_WEATHER, choice.message, result]
+    assert "17" in text_of(server.chat(history, tool_choice="none", **asked))
 
 
 def test_a_tool_call_makes_the_round_trip_in_responses(server):
     tools = [{"type": "function", "parameters": CITY, "strict": True, **WEATHER}]
-    asked = {"model": "local", "tools": tools, "max_output_tokens": 60, **GREEDY}
+    asked = RESPONSE | {"tools": tools}
     named = {"type": "function", "name": "get_weather"}
     with server.openai.responses.stream(input=[ASKS_WEATHER], tool_choice=named, **asked) as stream:
         (call,) = stream.get_final_response().output
     assert call.parsed_arguments == {"city": "Oslo"}
     result = {"type": "function_call_output", "call_id": call.call_id, "output": FORECAST}
     history = [ASKS_WEATHER, call, result]
-    assert (
-        "17"
-        in server.openai.responses.create(input=history, tool_choice="none", **asked).output_text
-    )
+    answer = server.openai.responses.create(input=history, tool_choice="none", **asked)
+    assert "17" in answer.output_text
 
 
 def test_a_tool_call_makes_the_round_trip_in_messages(server):
-    tools = [WEATHER | {"input_schema": CITY}]
-    asked = {"model": "local", "tools": tools, "max_tokens": 60, "extra_body": GREEDY}
+    messages = server.anthropic.messages
+    asked = MESSAGE | {"tools": [WEATHER | {"input_schema": CITY}]}
     named = {"type": "tool", "name": "get_weather"}
-    with server.anthropic.messages.stream(
-        messages=[ASKS_WEATHER], tool_choice=named, **asked
-    ) as stream:
+    with messages.stream(messages=[ASKS_WEATHER], tool_choice=named, **asked) as stream:
         message = stream.get_final_message()
     (use,) = message.content
-    assert (message.stop_reason, use.name, use.input) == (
-        "tool_use",
-        "get_weather",
-        {"city": "Oslo"},
-    )
+    assert message.stop_reason == "tool_use"
+    assert (use.name, use.input) == ("get_weather", {"city": "Oslo"})
     result = {"type": "tool_result", "tool_use_id": use.id, "content": FORECAST}
-    history = [
-        ASKS_WEATHER,
-        {"role": "assistant", "content": [use]},
-        {"role": "user", "content": [result]},
-    ]
-    answer = server.anthropic.messages.create(
-        messages=history, tool_choice={"type": "none"}, **asked
-    )
+    history = [ASKS_WEATHER, assistant([use]), user([result])]
+    answer = messages.create(messages=history, tool_choice={"type": "none"}, **asked)
     assert "17" in answer.content[0].text
 
 
-def test_ollamas_client_has_two_turns(server):
-    options = GREEDY | {"num_predict": 24}
-    first = server.ollama.chat("local", USER, options=options)
-    assert first.message.content == text_of(server.chat(CAPITAL))
-    turns = [*USER, first.message, {"role": "user", "content": "And of Italy?"}]
-    chunks = list(server.ollama.chat("local", turns, stream=True, options=options))
-    assert "Rome" in "".join(chunk.message.content for chunk in chunks)
-    told = server.ollama.generate("local", "My name is Odalys.", options=options)
-    asked = server.ollama.generate(
-        "local", "What is my name?", context=told.context, options=options
-    )
-    assert "Odalys" in asked.response
-
-
 def test_logprobs_are_the_models_own_with_drafts_as_without(server, model):
-    counting = "one two three four. " * 3
-    body = {"prompt": counting, "max_tokens": 12, "logprobs": 2, "return_tokens": True, **GREEDY}
+    body = {"prompt": COUNTING, "max_tokens": 12, "logprobs": 2, "return_tokens": True, **GREEDY}
     reply = server.http.post("/v1/completions", json=body).json()
     tokens, scores = (reply["choices"][0][key] for key in ("tokens", "logprobs"))
     assert reply["timings"]["draft_n_accepted"] > 0
     with load_pair(model) as pair:
-        prompt = pair.vocabulary.tokenize(counting, parse_control=True)
+        prompt = pair.vocabulary.tokenize(COUNTING, parse_control=True)
         logits = pair.slots[0].decode([*prompt, *tokens[:-1]], len(tokens)).astype(float)
     expected = logits[range(12), tokens] - np.logaddexp.reduce(logits, axis=1)
     assert scores["token_logprobs"] == pytest.approx(expected, abs=0.02)
@@ -202,9 +173,10 @@ def test_a_schema_is_kept_and_what_it_forces_is_drafted(server):
         name_of_the_capital: str
         is_a_member_of_the_european_union: bool
 
-    before = [
-        server.metric(f"{kind}_tokens_total", drafter="grammar") for kind in ("drafted", "accepted")
-    ]
+    def count(kind):
+        return server.metric(f"{kind}_tokens_total", drafter="grammar")
+
+    drafted, accepted = count("drafted"), count("accepted")
     parsed = server.openai.chat.completions.parse(
         model="local",
         messages=USER,
@@ -214,16 +186,10 @@ def test_a_schema_is_kept_and_what_it_forces_is_drafted(server):
         **GREEDY,
     )
     assert parsed.choices[0].message.parsed.name_of_the_capital
-    after = [
-        server.metric(f"{kind}_tokens_total", drafter="grammar") for kind in ("drafted", "accepted")
-    ]
-    assert after[0] - before[0] == after[1] - before[1] >= 12
+    assert count("drafted") - drafted == count("accepted") - accepted >= 12
 
-    asked = {"model": "local", "temperature": 0, "max_output_tokens": 60}
-    response = server.openai.responses.parse(input=CAPITAL, text_format=Country, **asked)
-    message = server.anthropic.messages.parse(
-        model="local", messages=USER, output_format=Country, max_tokens=60, extra_body=GREEDY
-    )
+    response = server.openai.responses.parse(input=CAPITAL, text_format=Country, **RESPONSE)
+    message = server.anthropic.messages.parse(messages=USER, output_format=Country, **MESSAGE)
     assert response.output_parsed == message.parsed_output == parsed.choices[0].message.parsed
 
 
@@ -241,19 +207,14 @@ def test_a_second_turn_reads_only_what_is_new_whatever_came_between(server):
     rules = {"role": "system", "content": " ".join(f"Rule {n} is to be brief." for n in range(40))}
     first = server.chat([rules, *USER])
     for side in range(6):  # More than there are slots.
-        server.chat(
-            [{"role": "system", "content": f"{side}: " + "Give a title. " * 9}, *USER], max_tokens=2
-        )
-    second = server.chat(
-        [rules, *USER, first.choices[0].message, {"role": "user", "content": "And Peru?"}]
-    )
+        other = {"role": "system", "content": f"{side}: " + "Give a title. " * 9}
+        server.chat([other, *USER], max_tokens=2)
+    second = server.chat([rules, *USER, first.choices[0].message, user("And Peru?")])
     assert second.usage.prompt_tokens_details.cached_tokens >= first.usage.total_tokens - 1
     assert second.timings["prompt_n"] < 20
 
 
-@pytest.mark.parametrize(
-    "sampling", [{"temperature": 0}, {"temperature": 0.8, "seed": 11}], ids=str
-)
+@pytest.mark.parametrize("sampling", [GREEDY, {"temperature": 0.8, "seed": 11}], ids=str)
 def test_concurrent_replies_equal_plain_decoding(server, model, sampling):
     questions = [
         "Rename x to total:\n\nx = 0\nfor item in items:\n    x += item\nprint(x)",
@@ -263,7 +224,7 @@ def test_concurrent_replies_equal_plain_decoding(server, model, sampling):
         "Repeat this: the quick brown fox jumps over the lazy dog.",
         "Write a haiku.",
     ]
-    sampling |= {"top_k": 0, "top_p": 1, "min_p": 0}
+    sampling = sampling | {"top_k": 0, "top_p": 1, "min_p": 0}
     with load_pair(model) as pair:
         prompts = [chat_prompt(pair, question) for question in questions]
 
@@ -280,7 +241,7 @@ def test_concurrent_replies_equal_plain_decoding(server, model, sampling):
 
 
 def test_a_prompt_too_long_is_said_in_the_words_that_agents_look_for(server):
-    long = [{"role": "user", "content": "word " * 2000}]
+    long = [user("word " * 2000)]
     with pytest.raises(
         openai.BadRequestError, match="maximum context length is 1024 tokens"
     ) as error:
@@ -291,10 +252,3 @@ def test_a_prompt_too_long_is_said_in_the_words_that_agents_look_for(server):
     ):
         server.anthropic.messages.create(model="local", messages=long, max_tokens=5)
     assert server.anthropic.messages.count_tokens(model="local", messages=long).input_tokens > 2000
-
-
-def test_both_clients_list_the_model(server):
-    name = server.announced["model"]
-    for client in (server.openai, server.anthropic):
-        assert [each.id for each in client.models.list()] == [name]
-        assert client.models.retrieve(name).id == name

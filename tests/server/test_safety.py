@@ -23,6 +23,7 @@ from testkit.clients.serving import Clients, Server
 
 KEY = "open-sesame"
 CONTEXT = 100_000  # No reply gets to its end while a test looks on.
+FLAGS = ("--ctx", CONTEXT, "--threads", 1, "--no-fit")
 SHORT = {"prompt": [5, 6], "max_tokens": 3, "ignore_eos": True}
 ENDLESS = {"prompt": [5, 6], "ignore_eos": True}
 
@@ -33,15 +34,11 @@ def model(tmp_path_factory):
     return generated.target("llama").changed({"context_length": CONTEXT}).write(path)
 
 
-def start(model, *flags, **options):
-    return Server(model, "--ctx", CONTEXT, "--threads", 1, "--no-fit", *flags, **options)
-
-
 @pytest.fixture(scope="module")
 def server(model, tmp_path_factory):
     allowed = ("--allow-host", "Models.Example", "--allow-origin", "app://editor")
     flags = ("--api-key", KEY, "--parallel", 2, "--max-queue", 1, *allowed)
-    with start(model, *flags, home=tmp_path_factory.mktemp("home")) as running:
+    with Server(model, *FLAGS, *flags, home=tmp_path_factory.mktemp("home")) as running:
         running.http.headers["authorization"] = f"Bearer {KEY}"
         yield running
 
@@ -66,10 +63,8 @@ def test_the_key_is_needed_for_all_but_health(server):
     assert wrong.http.get("/metrics", headers={"authorization": KEY}).status_code == 401
     statuses = [wrong.http.get(path).status_code for path in ("/health", "/metrics", "/nothing")]
     assert statuses == [200, 401, 401]
-    assert [server.http.get(path).status_code for path in ("/nothing", "/v1/messages")] == [
-        404,
-        405,
-    ]
+    assert server.http.get("/nothing").status_code == 404
+    assert server.http.get("/v1/messages").status_code == 405
 
 
 @pytest.mark.parametrize(
@@ -149,7 +144,7 @@ def test_a_reply_may_be_asked_to_be_empty(server):
 @posix_only
 def test_a_shutdown_tells_every_client_and_logs_no_prompt(model, home, number, status):
     secret = "marmalade"
-    with start(model, "--verbose") as server, ThreadPoolExecutor() as pool:
+    with Server(model, *FLAGS, "--verbose") as server, ThreadPoolExecutor() as pool:
         for wrong in ({"messages": [{"role": secret}]}, {"messages": secret}, {f"{secret} ?": 1}):
             server.http.post(f"/v1/messages?{secret}", json=wrong)
         server.http.get(f"/nothing?{secret}")
@@ -173,7 +168,7 @@ def test_a_shutdown_tells_every_client_and_logs_no_prompt(model, home, number, s
 
 def test_the_log_says_what_was_refused_and_how_to_allow_it(model):
     preflight = {"origin": "vscode-webview://1a2b", "access-control-request-method": "POST"}
-    with start(model) as server:
+    with Server(model, *FLAGS) as server:
         server.http.get("/api/v0/models")
         server.http.get("/%1b[2J")
         server.http.get("/v1/messages")
@@ -201,22 +196,18 @@ def test_the_log_says_what_was_refused_and_how_to_allow_it(model):
 
 
 def test_the_terminal_shows_the_meter_and_a_line_for_each_request(model):
-    flags = ("--port", 0, "--ctx", CONTEXT, "--threads", 1, "--no-fit", "--parallel", 2)
-    with Terminal("serve", model, *flags, columns=120) as terminal:
+    with Terminal("serve", model, *FLAGS, "--port", 0, "--parallel", 2, columns=120) as terminal:
         terminal.wait_for("waiting for requests")
         server = Clients(re.search(r"at (http://\S+),", terminal.text)[1])
         with posting(server, ENDLESS | {"novelty": 1}):
-            terminal.wait_until(
-                lambda: re.search(r"\d tok/s.*1 of 2 busy", terminal.text, re.DOTALL)
-            )
+            busy = re.compile(r"\d tok/s.*1 of 2 busy", re.DOTALL)
+            terminal.wait_until(lambda: busy.search(terminal.text))
             server.http.post("/v1/completions", json=SHORT)
         terminal.wait_for("499 /v1/completions · disconnected")
         terminal.child.sendintr()
         assert terminal.exit_status() == 130
-    assert re.search(
-        r"200 /v1/completions · prompt 2 \(\d cached\) · cut off by max-tokens · 3 tokens",
-        terminal.text,
-    )
+    line = r"200 /v1/completions · prompt 2 \(\d cached\) · cut off by max-tokens · 3 tokens"
+    assert re.search(line, terminal.text)
     assert "unknown option novelty" in terminal.text and "╭" not in terminal.text
 
 
@@ -235,7 +226,7 @@ def test_a_large_text_waits_its_turn_to_be_tokenized_and_holds_up_no_other(tiny,
         asked = [pool.submit(server.http.post, "/tokenize", json=body) for _ in range(40)]
         while len(server.http.get("/page/requests").json()["requests"]) < 40:
             pass
-        assert server.http.post("/tokenize", json={"content": "ab"}).json()["tokens"]
+        assert server.tokenize("ab")
         assert server.chat("Hi", max_tokens=2).choices and len(large) == 1
         may_end.set()
         assert {each.result().status_code for each in asked} == {200}

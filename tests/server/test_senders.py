@@ -34,7 +34,6 @@ def cached(server, headers=None, body=(), **transport):
 @pytest.mark.parametrize("other", OTHERS)
 def test_the_cache_lookup_and_stored_responses_are_apart(server, other):
     headers, body = OTHERS[other]
-    server.reply = "Hello."
     cached(server)
     own_salt = server.prepared.request.cache_salt  # Lookup's history goes by this too.
     assert cached(server, headers, body | {"prompt": f"{SECRET['prompt']} {other}"}) == 0
