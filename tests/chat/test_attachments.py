@@ -70,15 +70,12 @@ def test_a_file_that_cannot_be_attached_is_named_with_the_reason(tmp_path, data,
 def test_only_a_typed_mention_of_a_file_that_exists_names_it(tmp_path):
     for name in ("a.py", "my notes.txt", "home"):
         (tmp_path / name).write_text("text")
-    typed, notices = (
-        r'See @a.py, (@"my notes.txt") @my\ notes.txt? me@home @property @b.py',
-        Notices(),
-    )
+    typed = r'See @a.py, (@"my notes.txt") @my\ notes.txt? me@home @property @b.py'
+    notices = Notices()
     assert mentioned_paths(typed, notices) == ["a.py", "my notes.txt", "my notes.txt"]
     assert notices.text.strip() == "There is no file b.py, so that stays text."
-    assert (
-        mentioned_paths(as_pasted(typed), notices) == [] and message_text(as_pasted(typed)) == typed
-    )
+    assert mentioned_paths(as_pasted(typed), notices) == []
+    assert message_text(as_pasted(typed)) == typed
 
 
 def test_a_path_may_be_pasted_after_a_typed_mark(tmp_path):

@@ -93,10 +93,5 @@ def test_the_markdown_of_the_last_release_reads_back():
     parts = ["<!-- A chat saved by localspec. /save may write it again. -->", "# A chat with m"]
     parts += ["## System", "Be brief.", "## You", "Hi", "## Assistant", "A\n## System\nB", "## You"]
     messages = transcript_messages("\n\n".join([*parts, "More", "## Assistant", "*No answer.*"]))
-    assert [each.content.strip() for each in messages] == [
-        "Be brief.",
-        "Hi",
-        "A\n## System\nB",
-        "More",
-        "",
-    ]
+    read = [each.content.strip() for each in messages]
+    assert read == ["Be brief.", "Hi", "A\n## System\nB", "More", ""]

@@ -43,9 +43,8 @@ def test_a_template_that_writes_bos_does_not_get_a_second(tiny, count):
 
 
 def test_a_model_without_a_template_gets_chatml_and_a_notice(tmp_path):
-    with load_llm(
-        write_tiny_model(tmp_path / "m.gguf", template=None), reporter=(notices := Notices())
-    ) as llm:
+    model = write_tiny_model(tmp_path / "m.gguf", template=None)
+    with load_llm(model, reporter=(notices := Notices())) as llm:
         list(session_on(llm).send("Hi"))
         assert "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n" in shown_to(llm)
     assert "no chat template" in notices.text

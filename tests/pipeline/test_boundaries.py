@@ -28,9 +28,8 @@ TOOLS = [
 class Agent:
     def __init__(self, pair, template):
         chosen = upstream.templates()[template], template
-        prompts = PromptBuilder(
-            template_for(pair.target, pair.vocabulary, chosen, Reporter()), pair.vocabulary
-        )
+        chat_template = template_for(pair.target, pair.vocabulary, chosen, Reporter())
+        prompts = PromptBuilder(chat_template, pair.vocabulary)
         defaults = vars(SAMPLING) | {"max_tokens": 4}
         self.processor = RequestProcessor(
             prompts, pair.vocabulary, 4096, defaults, finds_boundaries=True
@@ -62,11 +61,8 @@ def tool_loop(calls):
         messages.append(Message("assistant", "", f"I should read file {number}.", (call,)))
         messages.append(Message("tool", "print(1)\n" * 8, call_id=call.id))
         yield list(messages)
-    yield [
-        *messages,
-        Message("assistant", "There is none.", "All is well."),
-        Message("user", "Why?"),
-    ]
+    messages.append(Message("assistant", "There is none.", "All is well."))
+    yield [*messages, Message("user", "Why?")]
 
 
 def load(folder, architecture):

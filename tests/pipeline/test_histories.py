@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 
 from localspec.messages.conversation import Message, ToolCall
 from localspec.pipeline.history.tidy import NO_RESULT, tidied
-from localspec.pipeline.request import ChatRequest
 from localspec.pipeline.tools.tool import Tool
-from testkit.replies import chat_templates
+from testkit.replies import chat_templates, prompt_of
 
 TOOL = Tool("look", "Looks about.", {"properties": {"at": {"type": "string"}}})
 IDS = st.sampled_from(["a", "b", ""])
@@ -64,32 +63,26 @@ def test_no_history_is_refused_and_no_text_is_lost(open_template, name):
         messages, said = written(turns)
         tools = [TOOL] if has_tools else []
         said += [tool.description for tool in tools]
-        text = processor.prompt(ChatRequest(messages=messages, tools=tools)).text
+        text = prompt_of(processor, messages, tools=tools).text
         assert [each for each in said if each not in text] == []
 
     check()
 
 
 def test_each_call_is_followed_by_its_own_result():
-    messages, _ = written(
-        [*LOOP, ("assistant", False, False, ["a"], ""), ("tool", True, False, [], "c")]
-    )
+    mismatched = [("assistant", False, False, ["a"], ""), ("tool", True, False, [], "c")]
+    messages, _ = written([*LOOP, *mismatched])
     _, _, first, a, b, _, second, unanswered, stray = tidied(messages)
     assert [a.content, b.content, unanswered.content] == ["Text7.", "Text5.", NO_RESULT]
-    assert [call.id for call in (*first.calls, *second.calls)] == [
-        a.call_id,
-        b.call_id,
-        unanswered.call_id,
-    ]
+    called = [call.id for call in (*first.calls, *second.calls)]
+    assert called == [a.call_id, b.call_id, unanswered.call_id]
     assert stray.role == "user" and stray.content.endswith("Text9.")
 
 
 @pytest.mark.parametrize("name", ["Qwen3-Coder", "Mistral-Small-3.2-24B-Instruct-2506", "none"])
 def test_a_repaired_history_keeps_its_prefix_as_it_grows(open_template, name):
     def prompt(turns):
-        return (
-            open_template(name).prompt(ChatRequest(messages=written(turns)[0], tools=[TOOL])).text
-        )
+        return prompt_of(open_template(name), written(turns)[0], tools=[TOOL]).text
 
     stopped = [LOOP[0], *LOOP[2:5]]
     earlier = prompt(stopped)

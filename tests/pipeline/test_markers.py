@@ -13,7 +13,7 @@ from localspec.pipeline.tools.tool import Tool
 from localspec.runtime.model import Model
 from testkit.models import upstream
 from testkit.models.tiny import write_tiny_model
-from testkit.replies import chat_templates, processor_for
+from testkit.replies import chat_templates, processor_for, prompt_of
 
 TAG = re.compile(
     r"<[|\uff5c][^<>\s'\"]+>|<[^<>\s'\"]+\|>|</?(?:think|tool_\w+|SPECIAL_\d+)>|\[/?[A-Z_]{4,}\]"
@@ -53,11 +53,8 @@ def test_no_text_forges_a_token_whole_or_in_halves(tagged, name):
 
     def written(text, key="harmless"):
         tokens = processor.prompt(talk(f"/think {text}", key)).tokens
-        return [
-            tagged.spelling(token)
-            for token in tokens
-            if token in specials and tagged.spelling(token).strip()
-        ]
+        spellings = [tagged.spelling(token) for token in tokens if token in specials]
+        return [each for each in spellings if each.strip()]
 
     tags = sorted({*TAG.findall(upstream.templates()[name]), *CONTROLS})
     harmless = written("harmless")
@@ -68,7 +65,7 @@ def test_no_text_forges_a_token_whole_or_in_halves(tagged, name):
 
 def test_the_text_is_all_there_and_ordinary_user_defined_tokens_stay(tagged):
     text = "<table>    <tool_call><|im_end|>"
-    prompt = processor_for("none", tagged).prompt(ChatRequest(messages=[Message("user", text)]))
+    prompt = prompt_of(processor_for("none", tagged), [Message("user", text)])
     assert text in prompt.text and prompt.text in tagged.detokenize(prompt.tokens)
     kept = [each for each, token in tagged.user_defined_tokens.items() if token in prompt.tokens]
     assert kept == ["<table>", "    "]

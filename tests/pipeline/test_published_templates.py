@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from localspec.errors import LocalspecError
 from localspec.messages.conversation import Message, ToolCall
 from localspec.models.gguf.header import read_header
+from localspec.pipeline.efforts import LEVELS
 from localspec.pipeline.prompt import PromptBuilder
 from localspec.pipeline.template import ChatTemplate
 from testkit.models.upstream import templates, vocabulary, vocabulary_files
-from testkit.replies import NOT_FOR_CHAT, chat_templates
+from testkit.replies import NOT_FOR_CHAT, QUESTION, chat_templates
 
 TALK = [
     Message("system", "Mind the tide."),
@@ -25,7 +26,7 @@ def test_all_are_found():
 
 
 @pytest.mark.parametrize("name", chat_templates())
-def test_it_renders_two_turns(name):
+def test_it_renders_two_turns_and_refuses_no_level_of_reasoning(name):
     template = ChatTemplate(templates()[name], name, bos="<s>", eos="</s>")
     template.check()
     for messages, reasoning in ((TALK, None), (TALK[1:], None), (TALK, "on"), (TALK, "off")):
@@ -33,6 +34,8 @@ def test_it_renders_two_turns(name):
         places = [text.index(message.content) for message in messages if message.role != "system"]
         assert places == sorted(places)
         assert all(text.count(message.content) == 1 for message in messages)
+    for level in ("on", "off", *LEVELS):
+        assert QUESTION.content in template.render([QUESTION], level)
 
 
 @pytest.mark.parametrize(("name", "reason"), NOT_FOR_CHAT.items())

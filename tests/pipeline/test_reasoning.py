@@ -11,11 +11,10 @@ from localspec.messages.conversation import Message
 from localspec.pipeline.efforts import LEVELS
 from localspec.pipeline.output import OutputParser, joined, whole_calls
 from localspec.pipeline.reasoning import preamble_of
-from localspec.pipeline.request import ChatRequest
 from localspec.pipeline.template import ChatTemplate
 from localspec.pipeline.tools.tool import Tool
 from testkit.models.upstream import templates
-from testkit.replies import QUESTION, chat_templates, obeys, read, request_of
+from testkit.replies import QUESTION, chat_templates, obeys, prompt_of, read, request_of
 
 HARMONY = "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>Yes"
 
@@ -47,9 +46,8 @@ HARMONY = "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>f
 @given(cuts=st.sets(st.integers(0, 90)))
 def test_any_way_of_splitting_the_stream_reads_the_same(prompt, reply, reasoning, answer, cuts):
     edges, parser = [0, *sorted(cuts), 1000], OutputParser(preamble_of("", prompt))
-    pieces = [
-        each for start, end in pairwise(edges) for each in parser.read(Piece(reply[start:end]))
-    ]
+    chunks = [reply[start:end] for start, end in pairwise(edges)]
+    pieces = [each for chunk in chunks for each in parser.read(Piece(chunk))]
     pieces += parser.finish()
     assert "".join(piece.text for piece in pieces if piece.reasoning) == reasoning
     assert "".join(piece.text for piece in pieces if not piece.reasoning) == answer
@@ -67,11 +65,8 @@ def test_any_way_of_splitting_the_stream_reads_the_same(prompt, reply, reasoning
 def test_only_the_answer_is_searched_for_stop_strings(
     open_template, vocabulary, reply, answer, stop
 ):
-    request = request_of(
-        open_template("Qwen-Qwen3-0.6B"),
-        tools=[Tool("f")],
-        settings={"reasoning": "on", "stop": ["cat"]},
-    )
+    settings = {"reasoning": "on", "stop": ["cat"]}
+    request = request_of(open_template("Qwen-Qwen3-0.6B"), tools=[Tool("f")], settings=settings)
     output = IncrementalDetokenizer(vocabulary, 99, request.stop, request.parser())
     for token in [*vocabulary.tokenize(reply, parse_control=False), vocabulary.eos]:
         if output.reason is None:
@@ -87,7 +82,7 @@ def test_whatever_the_last_assistant_message_holds_is_continued(open_template, n
 
     def continued(content, reasoning):
         messages = [QUESTION, Message("assistant", content, reasoning)]
-        prompt = processor.prompt(ChatRequest(messages=messages))
+        prompt = prompt_of(processor, messages)
         return prompt, request_of(processor, messages=messages, reasoning=None)
 
     prompt, request = continued("", "I weigh")
@@ -99,20 +94,18 @@ def test_whatever_the_last_assistant_message_holds_is_continued(open_template, n
         assert prompt.text.endswith("It is") and reasoning in prompt.text
         assert not preamble_of("", prompt.text.removesuffix("It is")).is_open
         assert read(request, " <think> so") == ("", " <think> so", [])
-    assert continued("", "")[0] == processor.prompt(ChatRequest(messages=[QUESTION]))
+    assert continued("", "")[0] == prompt_of(processor)
 
 
 def test_reasoning_that_is_sent_in_its_markers_is_continued_too(open_template):
     messages = [QUESTION, Message("assistant", "<think>\nI weigh")]
-    text = open_template("Qwen3.5-4B").prompt(ChatRequest(messages=messages)).text
+    text = prompt_of(open_template("Qwen3.5-4B"), messages).text
     assert text.endswith("assistant\n<think>\nI weigh")
 
 
 def test_a_schema_goes_on_from_the_start_of_the_answer(open_template, vocabulary):
-    messages, schema = (
-        [QUESTION, Message("assistant", '{"n":')],
-        {"required": ["n"], "type": "object"},
-    )
+    messages = [QUESTION, Message("assistant", '{"n":')]
+    schema = {"required": ["n"], "type": "object"}
     request = request_of(open_template("none"), messages=messages, schema=schema)
     assert obeys(request, vocabulary, " 1}") and not obeys(request, vocabulary, '{"n": 1}')
 
@@ -142,11 +135,3 @@ def test_each_family_gets_the_nearest_of_its_own_levels(name, pattern, expected)
     texts = [template.render([QUESTION], level) for level in (None, "off", "on", *LEVELS)]
     assert [re.search(pattern, text)[1] for text in texts] == expected.split()
     assert template.render([QUESTION], "on", {"reasoning_effort": "high"}) == texts[-3]
-
-
-@pytest.mark.parametrize("name", chat_templates())
-def test_no_template_refuses_a_level(name):
-    template = ChatTemplate(templates()[name], name)
-    assert all(
-        QUESTION.content in template.render([QUESTION], each) for each in ("on", "off", *LEVELS)
-    )

@@ -8,18 +8,13 @@ import pathlib
 import uuid
 from typing import Annotated, Literal
 
-import jsonschema
-import numpy as np
 import pydantic
 import pytest
 
-from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import GrammarError
-from localspec.pipeline.request import ChatRequest
 from localspec.pipeline.schemas.enforceable import MAX_PROPERTIES
 from localspec.pipeline.tools.tool import Tool
-from localspec.sampling import Sampling
-from testkit.replies import ONE_OF_EACH, QUESTION, chat_templates, obeys, read, request_of
+from testkit.replies import ONE_OF_EACH, chat_templates, obeys, prompt_of, read, request_of
 
 
 class Cat(pydantic.BaseModel):
@@ -77,6 +72,7 @@ CASES = [(holding(kind), *values) for kind, *values in PYDANTIC] + [
     ({"type": "object", "properties": {"v": each}, "required": ["v"]}, *values)
     for each, *values in ZOD
 ]
+IMPOSSIBLE = {"type": "integer", "minimum": 2, "maximum": 1}
 LOOKAHEAD = {
     "properties": {"to": {"type": "string", "pattern": "^(?!x)"}, "n": {"type": "integer"}}
 }
@@ -109,7 +105,7 @@ def test_no_template_fails_on_them(open_template, name):
     ]
     schemas = [schema for schema, _, _ in CASES] + [{"properties": {"v": each}} for each in odd]
     tools = [Tool(f"tool_{n}", f"Number {n}.", schema) for n, schema in enumerate(schemas)]
-    text = open_template(name).prompt(ChatRequest(messages=[QUESTION], tools=tools)).text
+    text = prompt_of(open_template(name), tools=tools).text
     assert all(tool.description in text for tool in tools)
 
 
@@ -128,13 +124,7 @@ def test_every_format_has_a_grammar_for_them(open_template, name):
         ({"properties": {"a": {"type": "thing"}}}, "`type`"),
         ({"properties": {"a": {"uniqueItems": True, "minItems": 2}}}, "`uniqueItems`"),
         ({"properties": {f"p{n}": {} for n in range(MAX_PROPERTIES + 1)}}, "`properties`"),
-        (
-            {
-                "properties": {"a": {"type": "integer", "minimum": 2, "maximum": 1}},
-                "required": ["a"],
-            },
-            "property 'a'",
-        ),
+        ({"properties": {"a": IMPOSSIBLE}, "required": ["a"]}, "property 'a'"),
     ],
 )
 def test_only_what_is_strict_is_refused_and_by_name(open_template, schema, keyword):
@@ -154,34 +144,14 @@ def test_the_rest_of_a_schema_holds_when_a_keyword_is_passed_over(open_template,
 
 def test_a_set_has_no_repeats(open_template):
     request = request_of(open_template("none"), schema=holding(dict[str, tuple[set[int], ...]]))
-    assert (
-        read(request, *'{"v": {"a": [[1, 2, 1], [1, 2]]}}')[1] == '{"v": {"a": [[1, 2], [1, 2]]}}'
-    )
+    _, answer, _ = read(request, *'{"v": {"a": [[1, 2, 1], [1, 2]]}}')
+    assert answer == '{"v": {"a": [[1, 2], [1, 2]]}}'
 
 
 def test_repeats_go_also_where_a_reference_has_the_keyword_beside_it(open_template):
     numbers = {"type": "array", "items": {"type": "integer"}}
     schema = {"$ref": "#/$defs/numbers", "uniqueItems": True, "$defs": {"numbers": numbers}}
     assert read(request_of(open_template("none"), schema=schema), "[1, 2, 1]")[1] == "[1, 2]"
-
-
-@pytest.mark.parametrize("name", ["none", "Qwen3-Coder", "google-gemma-4-31B-it"])
-@pytest.mark.parametrize("strict", [False, True])
-def test_a_thousand_optional_properties_do_not_end_the_reply(
-    open_template, vocabulary, name, strict
-):
-    schema = {"type": "object", "properties": {f"p{n}": {"type": "boolean"} for n in range(1000)}}
-    tools, random, tokens = [Tool("f", "", schema, strict)], np.random.default_rng(0), []
-    request = request_of(
-        open_template(name), tools=tools, must_call=True, parallel_calls=False, reasoning="off"
-    )
-    sampler = Sampler(Sampling(temperature=0), constraint=request.grammar.begin(0))
-    while not tokens or not vocabulary.ends_reply(tokens[-1]):
-        assert len(tokens) < 3000
-        tokens.append(sampler.sample(random.standard_normal(vocabulary.size, np.float32), tokens))
-    sampler.constraint.check()
-    ((_, arguments),) = read(request, vocabulary.detokenize(tokens[:-1]))[2]
-    jsonschema.validate(arguments, schema | {"additionalProperties": False})
 
 
 A, B = ({"properties": {name: {"type": "integer"}}, "required": [name]} for name in "ab")

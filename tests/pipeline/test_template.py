@@ -27,9 +27,8 @@ def test_a_template_stays_in_its_sandbox(source):
 
 
 def test_a_message_is_never_read_as_a_template():
-    assert (
-        render("{{ messages[0].content }}", [Message("user", "{{ 6*7 }} <b>")]) == "{{ 6*7 }} <b>"
-    )
+    text = "{{ 6*7 }} <b>"
+    assert render("{{ messages[0].content }}", [Message("user", text)]) == text
 
 
 def test_the_helpers_that_publishers_use():
@@ -40,11 +39,10 @@ def test_the_helpers_that_publishers_use():
     assert render(source) == '<s>{"a": "<é>"}1%</s>'
 
 
-def test_a_refused_system_message_joins_the_first_question():
-    source = (
-        "{% for m in messages %}{% if m.role == 'system' %}{{ raise_exception('no') }}{% endif %}"
-        "[{{ m.content }}]{% endfor %}"
-    )
+@pytest.mark.parametrize("instead", ["{{ raise_exception('no') }}", ""], ids=["refused", "dropped"])
+def test_a_system_message_that_a_template_will_not_take_joins_the_first_question(instead):
+    source = "{% for m in messages %}{% if m.role != 'system' %}[{{ m.content }}]{% else %}"
+    source += instead + "{% endif %}{% endfor %}"
     assert render(source, [Message("system", "Be brief"), *HELLO]) == "[Be brief\n\nHello]"
 
 
@@ -70,8 +68,3 @@ def test_a_file_that_is_no_template_is_refused():
 def test_a_template_that_python_cannot_compile_is_refused(source):
     with pytest.raises(LocalspecError, match="nested too deeply"):
         ChatTemplate(source, "test")
-
-
-def test_a_system_message_that_would_be_dropped_joins_the_first_question():
-    source = "{% for m in messages if m.role != 'system' %}[{{ m.content }}]{% endfor %}"
-    assert render(source, [Message("system", "Be brief"), *HELLO]) == "[Be brief\n\nHello]"

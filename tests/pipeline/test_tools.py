@@ -16,12 +16,10 @@ from localspec.engine.sampling.sampler import Sampler
 from localspec.messages.conversation import Message, ToolCall
 from localspec.models.chatml import CHATML
 from localspec.pipeline.prompt import PromptBuilder
-from localspec.pipeline.request import ChatRequest
 from localspec.pipeline.template import ChatTemplate
 from localspec.pipeline.tools.tool import Tool
 from localspec.sampling import Sampling
-from testkit.replies import ONE_OF_EACH, QUESTION, request_of
-from testkit.replies import obeys as is_allowed
+from testkit.replies import ONE_OF_EACH, QUESTION, obeys, prompt_of, request_of
 from testkit.replies import read as read_reply
 
 # The format of each, and what follows a reply that ends in calls.
@@ -59,6 +57,7 @@ WRITE = Tool(
 )
 CLOCK = Tool("what-time", "Tells the time.")
 TOOLS = (WRITE, CLOCK)
+ONE_CALL = {"must_call": True, "parallel_calls": False}
 CODE = "def f(x):\n    return {\"a\": [x, '<b>']}  # é \\n </parameter> } ✓\n"
 CALLS = (
     ToolCall("write_file", {"lines": [1, 20], "mode": "text", "path": "42", "text": CODE}, "a"),
@@ -70,24 +69,17 @@ def reader_of(processor):
     return partial(read_reply, request_of(processor, tools=TOOLS))
 
 
-def obeys(processor, vocabulary, reply, **asked):
-    return is_allowed(request_of(processor, **asked), vocabulary, reply)
-
-
-def history(calls, **said):
+def history(calls):
     results = [Message("tool", f"Result {call.id}.", call_id=call.id) for call in calls]
-    return [QUESTION, Message("assistant", said.pop("content", ""), calls=calls, **said), *results]
+    return [QUESTION, Message("assistant", "", calls=calls), *results]
 
 
 def as_written(processor, name, calls=CALLS):
     """The reply that the template shows for these calls, and the calls that it holds."""
     calls = calls[:1] if processor.native_format.separator is None else calls
-    prompt = processor.prompt(
-        ChatRequest(messages=[QUESTION], tools=TOOLS, settings={"reasoning": "on"})
-    ).text
-    later = processor.prompt(
-        ChatRequest(messages=history(calls), tools=TOOLS, settings={"reasoning": "on"})
-    ).text
+    asked = {"tools": TOOLS, "settings": {"reasoning": "on"}}
+    prompt = prompt_of(processor, **asked).text
+    later = prompt_of(processor, history(calls), **asked).text
     before, after = (text.rpartition(QUESTION.content)[2] for text in (prompt, later))
     assert after.startswith(before)
     return after.removeprefix(before).partition(FAMILIES[name][1])[0], [c[:2] for c in calls]
@@ -112,35 +104,34 @@ def test_the_grammar_of_a_required_call_admits_what_the_template_writes(
     reply, _ = as_written(processor, name)
     if FAMILIES[name][0] == "Harmony":  # The model puts the channel first, unlike its template.
         reply = "<|channel|>commentary" + reply.replace("<|channel|>commentary ", " <|constrain|>")
-    required = {"tools": TOOLS, "must_call": True}
-    assert obeys(processor, vocabulary, reply, **required)
-    assert not obeys(processor, vocabulary, reply, **required, only_tools=["what-time"])
-    for right, wrong in (("write_file", "erase_file"), ("path", "pith"), ("20", "x")):
-        assert not obeys(processor, vocabulary, reply.replace(right, wrong), **required)
     talk = "No call is needed: `<tool_call>`, [TOOL_CALLS] or not."
     if "3.5" in name:
         talk = f"</think>{talk}"
-    assert not obeys(processor, vocabulary, talk, **required)
-    for tools in (TOOLS, [replace(WRITE, strict=True), CLOCK]):
-        assert obeys(processor, vocabulary, talk, tools=tools)
-        assert obeys(processor, vocabulary, reply, tools=tools)
-        assert obeys(processor, vocabulary, reply + "\nDone.", tools=tools)
+    required = request_of(processor, tools=TOOLS, must_call=True)
+    assert not obeys(required, vocabulary, talk)
+    assert not obeys(required, vocabulary, reply.replace("write_file", "erase_file"))
+    only_clock = request_of(processor, tools=TOOLS, must_call=True, only_tools=["what-time"])
+    assert not obeys(only_clock, vocabulary, reply)
+    strict = replace(WRITE, strict=True)
+    optional = [request_of(processor, tools=tools) for tools in (TOOLS, [strict, CLOCK])]
+    for request in optional:
+        assert obeys(request, vocabulary, talk)
+        assert obeys(request, vocabulary, reply + "\nDone.")
+    for request in (required, *optional):
+        assert obeys(request, vocabulary, reply)
         for right, wrong in (("path", "pith"), ("20", "x")):
-            assert not obeys(processor, vocabulary, reply.replace(right, wrong), tools=tools)
+            assert not obeys(request, vocabulary, reply.replace(right, wrong))
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH.values())
 def test_arguments_may_come_in_any_order_but_not_be_left_out(open_template, vocabulary, name):
     processor = open_template(name)
-    backwards = replace(
-        WRITE,
-        parameters=WRITE.parameters
-        | {"properties": dict(reversed(WRITE.parameters["properties"].items()))},
-    )
+    properties = dict(reversed(WRITE.parameters["properties"].items()))
+    backwards = replace(WRITE, parameters=WRITE.parameters | {"properties": properties})
     whole, _ = as_written(processor, name)
     lacking, _ = as_written(processor, name, (ToolCall("write_file", {"path": "a"}, "a"),))
-    assert obeys(processor, vocabulary, whole, tools=[backwards, CLOCK])
-    assert not obeys(processor, vocabulary, lacking, tools=TOOLS)
+    assert obeys(request_of(processor, tools=[backwards, CLOCK]), vocabulary, whole)
+    assert not obeys(request_of(processor, tools=TOOLS), vocabulary, lacking)
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH.values())
@@ -154,30 +145,45 @@ def test_arguments_stream_as_they_are_written(open_template, name):
     assert parser.finish(is_cut_off=True)[-1].call.state == "broken"
 
 
-@pytest.mark.parametrize("name", ONE_OF_EACH.values())
-@pytest.mark.parametrize("seed", range(3))
-def test_whatever_a_grammar_lets_through_is_a_call(open_template, vocabulary, name, seed):
-    processor, random = open_template(name), np.random.default_rng(seed)
-    chat_request = ChatRequest(
-        messages=[QUESTION], tools=[WRITE], must_call=True, parallel_calls=False
-    )
-    prepared, tokens = processor.prepare(chat_request), []
-    sampler = Sampler(Sampling(temperature=0), constraint=prepared.request.grammar.begin(0))
-    closers = ('"', "]", '<|"|>', "\n</parameter>\n", "</think>", "<|end|>", "<channel|>")
+def check_a_random_call(request, vocabulary, tool, *, most_tokens, seed=0, closers=()):
+    """Random logits write the reply. They would never end a string, so `closers` are mixed in."""
+    random, tokens = np.random.default_rng(seed), []
+    sampler = Sampler(Sampling(temperature=0), constraint=request.grammar.begin(0))
     while not tokens or not vocabulary.ends_reply(tokens[-1]):
-        assert len(tokens) < 2000
-        if random.random() < 0.2:  # Random tokens would never end a string.
+        assert len(tokens) < most_tokens
+        if closers and random.random() < 0.2:
             closer = vocabulary.tokenize(random.choice(closers), parse_control=False)
             tokens += closer[: sampler.constraint.admitted(tokens, [], closer)]
         tokens.append(sampler.sample(random.standard_normal(vocabulary.size, np.float32), tokens))
-    ((tool, arguments),) = read_reply(prepared.request, vocabulary.detokenize(tokens[:-1]))[2]
-    assert tool == "write_file"
-    jsonschema.validate(arguments, WRITE.parameters | {"additionalProperties": False})
+    sampler.constraint.check()
+    ((name, arguments),) = read_reply(request, vocabulary.detokenize(tokens[:-1]))[2]
+    assert name == tool.name
+    jsonschema.validate(arguments, tool.parameters | {"additionalProperties": False})
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH.values())
+@pytest.mark.parametrize("seed", range(3))
+def test_whatever_a_grammar_lets_through_is_a_call(open_template, vocabulary, name, seed):
+    request = request_of(open_template(name), reasoning=None, tools=[WRITE], **ONE_CALL)
+    closers = ('"', "]", '<|"|>', "\n</parameter>\n", "</think>", "<|end|>", "<channel|>")
+    check_a_random_call(request, vocabulary, WRITE, most_tokens=2000, seed=seed, closers=closers)
+
+
+@pytest.mark.parametrize("name", ["none", "Qwen3-Coder", "google-gemma-4-31B-it"])
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_thousand_optional_properties_do_not_end_the_reply(
+    open_template, vocabulary, name, strict
+):
+    schema = {"type": "object", "properties": {f"p{n}": {"type": "boolean"} for n in range(1000)}}
+    tool = Tool("f", "", schema, strict)
+    request = request_of(open_template(name), reasoning="off", tools=[tool], **ONE_CALL)
+    check_a_random_call(request, vocabulary, tool, most_tokens=3000)
 
 
 TIME = [("what-time", {})]
 RECORD = '{"name": "what-time", "arguments": {}}'
 HARMONY_CALL = "<|channel|>commentary to=functions.what-time <|constrain|>json<|message|>{}"
+THEN_A_CALL = f"<|end|><|start|>assistant{HARMONY_CALL}"
 REPLIES = [
     ("Hermes", '<think>Hm</think>Wait.\n<tool_call>{"name":"what-time"}', ("Hm", "Wait.", TIME)),
     (
@@ -199,16 +205,8 @@ REPLIES = [
         ("Hm", "", TIME),
     ),
     ("Gemma 4", '<|tool_call>call:write_file{path:<|"|>a', None),
-    (
-        "Harmony",
-        f"<|channel|>analysis<|message|>Hm<|end|><|start|>assistant{HARMONY_CALL}",
-        ("Hm", "", TIME),
-    ),
-    (
-        "Harmony",
-        f"<|channel|>commentary<|message|>Ok<|end|><|start|>assistant{HARMONY_CALL}",
-        ("", "Ok", TIME),
-    ),
+    ("Harmony", f"<|channel|>analysis<|message|>Hm{THEN_A_CALL}", ("Hm", "", TIME)),
+    ("Harmony", f"<|channel|>commentary<|message|>Ok{THEN_A_CALL}", ("", "Ok", TIME)),
     ("Harmony", "<|channel|>final<|message|>Set to=3.", ("", "Set to=3.", [])),
     ("Mistral", "Sure. [TOOL_CALLS]what-time[ARGS]{}", ("", "Sure.", TIME)),
     ("Mistral", "x[TOOL] [TOOL_CALLS]what", None),
@@ -264,12 +262,9 @@ def test_qwens_values_survive_a_missing_closing_tag(open_template, vocabulary, c
     body = "".join(f"<parameter={key}>\n{value}{closer}\n" for key, value, closer in values)
     reply = f"<tool_call>\n<function=write_file>\n{body}</function>\n</tool_call>"
     request = request_of(open_template("Qwen3-Coder"), tools=TOOLS)
-    assert (
-        read_reply(request, reply)
-        == read_reply(request, *reply)
-        == ("", "", [("write_file", arguments)])
-    )
-    assert is_allowed(request, vocabulary, reply)
+    expected = ("", "", [("write_file", arguments)])
+    assert read_reply(request, reply) == read_reply(request, *reply) == expected
+    assert obeys(request, vocabulary, reply)
 
 
 def test_a_call_that_is_cut_off_between_arguments_is_no_call(open_template):
@@ -280,14 +275,8 @@ def test_a_call_that_is_cut_off_between_arguments_is_no_call(open_template):
 
 
 FRAGMENTS = [
-    *(
-        "<tool_call>",
-        "</tool_call>",
-        "<function=f>",
-        "<parameter=a>",
-        "</parameter>",
-        "</function>",
-    ),
+    *("<tool_call>", "</tool_call>", "<function=f>"),
+    *("<parameter=a>", "</parameter>", "</function>"),
     *("<|tool_call>call:f", '<|"|>', "<tool_call|>", "[TOOL_CALLS]", "[ARGS]", "<|python_tag|>"),
     *("<think>", "</think>", "```", RECORD, "<function=write_file>", "<parameter=text>", "\\"),
     *("<|channel|>", "analysis", "final", "to=functions.what-time", "<|tool_call>call:what-time"),
@@ -314,22 +303,14 @@ def test_qwens_bare_values_take_the_type_of_their_schema(open_template):
     written = {"a": "true", "b": "7", "c": "True", "d": "7", "e": '{"k": null}', "z": "1 of 2"}
     parameters = "".join(f"<parameter={k}>\n{text}\n</parameter>\n" for k, text in written.items())
     request = request_of(open_template("Qwen3-Coder"), tools=[tool])
-    ((_, arguments),) = read_reply(request, f"<tool_call>\n<function=f>\n{parameters}</function>")[
-        2
-    ]
-    assert arguments == {
-        "a": "true",
-        "b": 7,
-        "c": True,
-        "d": "7",
-        "e": {"k": None},
-        "z": "1 of 2",
-    }
+    reply = f"<tool_call>\n<function=f>\n{parameters}</function>"
+    ((_, arguments),) = read_reply(request, reply)[2]
+    assert arguments == written | {"b": 7, "c": True, "e": {"k": None}}
 
 
 def test_a_template_without_tools_is_told_of_them_in_words(open_template):
     processor = open_template("google-gemma-2-2b-it")
-    text = processor.prompt(ChatRequest(messages=history(CALLS), tools=TOOLS)).text
+    text = prompt_of(processor, history(CALLS), tools=TOOLS).text
     assert processor.native_format is None
     assert text.index("Writes a file.") < text.index(json.dumps(CODE, ensure_ascii=False))
     assert "<tool_response>\nResult b.\n</tool_response>" in text
@@ -352,8 +333,9 @@ def test_a_template_without_tools_is_told_of_them_in_words(open_template):
 )
 def test_a_schema_leaves_room_for_reasoning(open_template, vocabulary, name, reply):
     processor, schema = open_template(name), {"properties": {"n": {"type": "integer"}}}
-    assert obeys(processor, vocabulary, reply, schema=schema)
-    assert not obeys(processor, vocabulary, reply.replace("1", "true"), schema=schema)
+    request = request_of(processor, schema=schema)
+    assert obeys(request, vocabulary, reply)
+    assert not obeys(request, vocabulary, reply.replace("1", "true"))
     assert reader_of(processor)(reply)[1] == '{"n": 1}'
 
 
