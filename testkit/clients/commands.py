@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -112,8 +113,15 @@ class Terminal:
     def wait_for(self, text):
         self.wait_until(lambda: text in self.text)
 
+    def wait_for_match(self, pattern):
+        self.wait_until(lambda: re.search(pattern, self.text))
+
     def wait_for_prompt(self):
         self.wait_until(lambda: self.text.rpartition("\n")[2] == ">")
+
+    def type_at_prompt(self, keys):
+        self.wait_for_prompt()
+        self.child.send(keys)
 
     def enter(self, line):
         """Type a line at the prompt; return what is shown from it up to the next prompt."""
@@ -129,3 +137,12 @@ class Terminal:
         while self.read():
             assert time.monotonic() < deadline, self.text
         return self.child.wait()
+
+
+def interrupted(*arguments, once, **options):
+    """Press Ctrl-C once the screen matches a pattern, and return the terminal that is left."""
+    with Terminal(*arguments, **options) as terminal:
+        terminal.wait_for_match(once)
+        terminal.child.sendintr()
+        assert terminal.exit_status() == 130
+    return terminal

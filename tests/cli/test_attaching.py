@@ -9,14 +9,14 @@ from PIL import Image, ImageDraw, ImageFont
 from testkit.clients.chats import PASTE, SHORT, latest_messages
 from testkit.clients.commands import Terminal, error_of, run, run_json
 from testkit.models.vision import picture, write_projector
+from testkit.surroundings.other_programs import place
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     (work := tmp_path / "work").mkdir()
     monkeypatch.chdir(work)
-    (work / "my docs").mkdir()
-    (work / "my docs/tides.txt").write_text("High at six.")
+    place(work / "my docs/tides.txt").write_text("High at six.")
     (work / "secret.py").write_text("key = 1")
     (work / "program").write_bytes(b"\x7fELF\0\0")
     (work / "long.txt").write_text("word " * 400)
@@ -26,8 +26,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def seeing(tiny, tmp_path):
-    (tmp_path / "models").mkdir()
-    write_projector(tmp_path / "models/mmproj-F16.gguf")
+    write_projector(place(tmp_path / "models/mmproj-F16.gguf"))
     return shutil.copy(tiny, tmp_path / "models/seeing.gguf")
 
 
@@ -35,7 +34,6 @@ def test_a_mention_is_completed_and_attached_like_a_file_of_the_command_or_the_f
     with Terminal("chat", tiny, *SHORT, "--file", "secret.py") as terminal:
         terminal.wait_for("Attached: secret.py")
         terminal.enter("One")
-        terminal.wait_for_prompt()
         for typed, completed in (("Read @my\t", r"Read @my\ docs/"), ("\t", "docs/tides.txt")):
             terminal.child.send(typed)
             terminal.wait_for(completed)
@@ -68,8 +66,7 @@ def test_pasted_text_opens_no_file_even_when_it_is_recalled_or_comes_early(tiny)
         terminal.enter(PASTE.format("Last @secret.py"))
     first = latest_messages()[::2]
     with Terminal("chat", tiny, *SHORT) as terminal:
-        terminal.wait_for_prompt()
-        terminal.child.send("\x1b[A")
+        terminal.type_at_prompt("\x1b[A")
         terminal.wait_for("> Last @secret.py")
         terminal.child.send("\r")
         terminal.wait_for("12 tokens")
@@ -84,9 +81,8 @@ def test_pasted_text_opens_no_file_even_when_it_is_recalled_or_comes_early(tiny)
 
 
 def test_neither_a_pipe_nor_an_argument_opens_a_file(tiny):
-    run_json(
-        "chat", tiny, *SHORT, "--save", "-p", "@secret.py", stdin=b"/file secret.py\n@secret.py"
-    )
+    piped = b"/file secret.py\n@secret.py"
+    run_json("chat", tiny, *SHORT, "--save", "-p", "@secret.py", stdin=piped)
     assert latest_messages()[0] == "/file secret.py\n@secret.py\n\n@secret.py"
 
 
@@ -157,13 +153,8 @@ def test_smolvlm_reads_a_word_and_drafting_does_not_change_its_reply(smollm2, fo
     image = Image.new("RGB", (400, 200), "white")
     ImageDraw.Draw(image).text((60, 60), "HARBOUR", "black", ImageFont.load_default(60))
     image.save(folder / "sign.jpg")
-    asked = (
-        "chat",
-        "HuggingFaceTB/SmolVLM-256M-Instruct:Q8_0",
-        "Describe the image.",
-        "-f",
-        "sign.jpg",
-    )
+    model = "HuggingFaceTB/SmolVLM-256M-Instruct:Q8_0"
+    asked = ("chat", model, "Describe the image.", "-f", "sign.jpg")
     flags = ("--temperature", 0, "--max-tokens", 40)
     plain = run(*asked, *flags, "--draft", "none")
     drafted = run_json(*asked, *flags, "--draft", smollm2("135M", "Q4_0"), "--draft-tokens", 3)

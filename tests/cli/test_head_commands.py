@@ -14,6 +14,7 @@ from localspec.models.gguf.local import open_model
 from localspec.models.library.own_heads import TrainedHead, register
 from testkit.clients.commands import Terminal, error_of, run, run_json
 from testkit.models.variants import Eagle, split_off_mtp
+from testkit.surroundings.other_programs import empty_user_folder
 
 MODEL = generated.target("qwen35", mtp_layers=1, context=0)
 ASK = ("-p", "Hi", "--max-tokens", 40, "--seed", 1)
@@ -21,8 +22,7 @@ ASK = ("-p", "Hi", "--max-tokens", 40, "--seed", 1)
 
 @pytest.fixture(autouse=True)
 def user(tmp_path, monkeypatch, hub):
-    for variable in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(variable, str(tmp_path / "user"))
+    empty_user_folder(tmp_path / "user", monkeypatch)
     (tmp_path / "models").mkdir()
 
 
@@ -77,7 +77,7 @@ def test_a_repositorys_sidecar_is_fetched_with_its_model_and_works_offline(hub, 
     assert pulled == ["maker/m:F32", "maker/m:mtp-m-Q8_0.gguf"]
     here = run_json("fit", "maker/m", "--vram", 8)["plans"][0]["bytes"]
     # Without sparse files, the first plan came from formulas.
-    assert here == pytest.approx(plan["bytes"], rel=0.001 * (os.name == "nt"))
+    assert here == pytest.approx(plan["bytes"], rel=0.001 if os.name == "nt" else 0)
 
     requests = hub.requests
     reply = run_json("chat", "maker/m", "--draft", "mtp", "--draft-tokens", 3, *ASK)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from testkit.clients.chats import SHORT
+from testkit.clients.chats import PASTE, SHORT
 from testkit.clients.commands import Terminal
 from testkit.models.tiny import write_tiny_model
 
@@ -20,16 +20,13 @@ def saved_messages(terminal, tmp_path):
 def test_a_real_reply_taller_than_a_narrow_window(smollm2, tmp_path, no_color):
     model = smollm2("135M", "Q4_0")
     arguments = ("--draft", model, "--draft-tokens", 3, "--temperature", 0, "--max-tokens", 150)
-    with Terminal(
-        "chat", model, *arguments, "--tint", columns=60, rows=12, NO_COLOR=no_color
-    ) as terminal:
-        terminal.wait_for_prompt()
-        terminal.child.send("Write a long story about a fox.\r")
-        meter = re.compile(
+    window = {"columns": 60, "rows": 12, "NO_COLOR": no_color}
+    with Terminal("chat", model, *arguments, "--tint", **window) as terminal:
+        terminal.type_at_prompt("Write a long story about a fox.\r")
+        terminal.wait_for_match(  # the meter
             r"╭─.*CPU.*╮\n│ .*tok/s +[▁-█]+.*\(est\.\) │\n│.*% accepted.*tokens/step │\n"
             r"│ ● ×3 .*/8,192 ctx │\n╰.*╯"
         )
-        terminal.wait_until(lambda: meter.search(terminal.text))
         terminal.wait_for("150 tokens")
         terminal.wait_for_prompt()
         shown = terminal.text.partition("a fox.")[2].partition("cut off")[0]
@@ -43,11 +40,9 @@ def test_a_real_reply_taller_than_a_narrow_window(smollm2, tmp_path, no_color):
     assert all(cell.fg == cell.bg == "default" for cell in cells) == bool(no_color)
 
 
-def test_ctrl_c_stops_the_reply_and_keeps_the_conversation(tmp_path):
-    model = write_tiny_model(tmp_path / "m.gguf", metadata={"context_length": 10**6})
-    with Terminal("chat", model, "--ctx", 200_000, "--seed", 1) as terminal:
-        terminal.wait_for_prompt()
-        terminal.child.send("Go on for ever\r")
+def test_ctrl_c_stops_the_reply_and_keeps_the_conversation(endless, tmp_path):
+    with Terminal("chat", endless, "--ctx", 200_000, "--seed", 1) as terminal:
+        terminal.type_at_prompt("Go on for ever\r")
         terminal.wait_for("accepted")
         terminal.child.send("\x14")  # Ctrl-T
         terminal.wait_for("╰─  lookup")
@@ -57,37 +52,26 @@ def test_ctrl_c_stops_the_reply_and_keeps_the_conversation(tmp_path):
         assert question == "Go on for ever" and answer
         terminal.child.send("\x03")
         terminal.wait_for("Ctrl-D leaves")
-        terminal.wait_for_prompt()
-        terminal.child.send("\x04")
+        terminal.type_at_prompt("\x04")
         assert terminal.exit_status() == 0
 
 
 def test_editing_history_and_a_multi_line_paste(tiny, tmp_path):
     with Terminal("chat", tiny, *SHORT) as terminal:
-        terminal.enter("\x1b[200~first line\rsecond line\x1b[201~")
+        terminal.enter(PASTE.format("first line\rsecond line"))
         terminal.enter("world\x01hello ")  # Ctrl-A
         terminal.enter("/usr/bin is a folder")
         questions = ["first line\nsecond line", "hello world", "/usr/bin is a folder"]
         assert saved_messages(terminal, tmp_path)[::2] == questions
     with Terminal("chat", tiny, *SHORT) as terminal:
-        terminal.wait_for_prompt()
-        terminal.child.send("\x1b[A")
+        terminal.type_at_prompt("\x1b[A")
         terminal.wait_for("> /save")
 
 
 def test_the_commands_on_the_conversation(tiny, tmp_path):
     with Terminal("chat", tiny, *SHORT) as terminal:
-        listed = set(re.findall(r"^/\w+", terminal.enter("/help"), re.MULTILINE))
-        assert listed >= {
-            "/clear",
-            "/system",
-            "/retry",
-            "/stats",
-            "/draft",
-            "/save",
-            "/load",
-            "/exit",
-        }
+        listed = set(re.findall(r"^/(\w+)", terminal.enter("/help"), re.MULTILINE))
+        assert listed >= {"clear", "system", "retry", "stats", "draft", "save", "load", "exit"}
         assert "nothing to retry" in terminal.enter("/retry")
         assert "not a command" in terminal.enter("/bogus")
         assert "Be [bold]brief" in terminal.enter("/system Be [bold]brief")
@@ -110,7 +94,7 @@ def test_the_commands_on_the_conversation(tiny, tmp_path):
         assert terminal.exit_status() == 0
 
 
-def test_draft_switches_without_reloading_the_target(tiny, tmp_path):
+def test_draft_switches_without_a_reload_and_a_failure_keeps_the_draft(tiny, aborting, tmp_path):
     draft = write_tiny_model(tmp_path / "small draft.gguf")
     with Terminal("chat", tiny, *SHORT) as terminal:
         assert "Drafting is off" in terminal.enter("/draft off")
@@ -120,6 +104,7 @@ def test_draft_switches_without_reloading_the_target(tiny, tmp_path):
         assert "100% accepted" in terminal.enter("Again")
         assert "Loading small draft" in terminal.raw and "Loading tiny" not in terminal.raw
         assert "There is no file" in terminal.enter("/draft nothing.gguf")
+        assert "llama.cpp crashes on aborting" in terminal.enter(f"/draft {aborting}")
         assert "with small draft" in terminal.enter("/draft")
         assert "Drafting with lookup." in terminal.enter("/draft auto")
 

@@ -33,12 +33,6 @@ def test_a_corpus_drafts_and_never_changes_the_reply(tiny, reply, tmp_path, enco
     assert helped["tokens"] == reply["tokens"] and helped["accepted"] > 55
 
 
-def test_hidden_files_stay_out_of_the_corpus(tmp_path):
-    (tmp_path / ".env").write_text("KEY=secret")
-    (tmp_path / "a.py").write_text("pass")
-    assert lookup_texts.read_corpus([str(tmp_path)], Notices()) == ["pass"]
-
-
 def test_a_corpus_is_cut_at_its_limit_with_a_notice(tmp_path):
     for name in "abc":
         (tmp_path / name).write_text("word " * 500_000)
@@ -46,16 +40,17 @@ def test_a_corpus_is_cut_at_its_limit_with_a_notice(tmp_path):
     assert sum(map(len, texts)) == 4 * 2**20 and "first 4 MiB" in notices.text
 
 
-def test_a_corpus_that_is_missing_or_empty_is_refused(tiny, tmp_path):
+def test_a_corpus_that_is_missing_empty_or_hidden_is_refused(tiny, tmp_path):
     (empty := tmp_path / "empty").mkdir()
     assert "nowhere" in error_of("chat", tiny, *ASK, "--lookup-corpus", tmp_path / "nowhere")
     assert "holds no text" in error_of("serve", tiny, "--lookup-corpus", empty)
+    (empty / ".env").write_text("KEY=secret")
+    assert "holds no text" in error_of("chat", tiny, *ASK, "--lookup-corpus", empty)
 
 
 def test_saved_chats_seed_the_history_and_a_damaged_one_is_passed_over(tiny, reply):
-    save_chat(
-        SavedChat(Conversation(turns=[Turn("Before", reply["text"])]), Setup()), chat_path("good")
-    )
+    earlier = Conversation(turns=[Turn("Before", reply["text"])])
+    save_chat(SavedChat(earlier, Setup()), chat_path("good"))
     chat_path("damaged").write_text("{")
     with load_llm(tiny, "lookup", length=7) as llm:
         (chat := chat_on(llm, temperature=5, seed=1, max_tokens=80)).recall_saved_chats()

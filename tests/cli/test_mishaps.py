@@ -16,19 +16,13 @@ from localspec.models.generated.tokenizer import TOKENS, byte_tokens
 from localspec.models.gguf.header import read_header
 from localspec.models.hub.download import download
 from localspec.models.hub.repository import HubFile
-from localspec.plan.hardware.probe import search_path_with
 from localspec.reporting import Reporter
 from testkit.clients.commands import PROGRAM, Terminal, error_of, linux_only, run, run_json
 from testkit.models.tiny import edited, write_tiny_model
+from testkit.surroundings.other_programs import empty_user_folder
 
 ASK = ("-p", "Hi", "--max-tokens", 12, "--seed", 1)
 HOSTILE = "\x1b]0;owned\x07\x1b[5m[/b][link=x]"
-
-
-@pytest.fixture
-def aborting(tmp_path):
-    """Its header passes our checks, and fails one of llama.cpp's assertions."""
-    return write_tiny_model(tmp_path / "aborting.gguf", metadata={"expert_count": 3})
 
 
 def test_a_file_that_aborts_llama_cpp_is_an_error_even_without_the_fit_check(aborting):
@@ -44,14 +38,11 @@ def test_a_file_that_aborts_llama_cpp_is_an_error_even_without_the_fit_check(abo
         ("SIGSEGV", "This build of llama.cpp runs no model here"),
     ],
 )
-def test_a_crash_on_every_model_is_not_put_down_to_the_file(
-    tiny, tmp_path, monkeypatch, death, said
-):
-    (tmp_path / "sitecustomize.py").write_text(
+def test_a_crash_on_every_model_is_not_put_down_to_the_file(tiny, sitecustomize, death, said):
+    sitecustomize.write_text(
         "import llama_cpp, signal\n"
         f"llama_cpp.llama_init_from_model = lambda *_: signal.raise_signal(signal.{death})"
     )
-    monkeypatch.setenv("PYTHONPATH", search_path_with(tmp_path))
     error = error_of("chat", tiny, *ASK)
     assert said in error and "file" not in error
 
@@ -75,9 +66,8 @@ def test_a_tokenizer_that_would_abort_is_found_beforehand(tiny, tmp_path):
 
 
 def test_verbose_adds_the_log_and_the_traceback(tmp_path):
-    result = run(
-        "chat", write_tiny_model(tmp_path / "m.gguf", architecture="x\x1b"), *ASK, "--verbose"
-    )
+    model = write_tiny_model(tmp_path / "m.gguf", architecture="x\x1b")
+    result = run("chat", model, *ASK, "--verbose")
     assert "llama_model_loader" in result.stderr and "Traceback" in result.stderr
     assert "unknown model architecture" in result.stderr.splitlines()[-1]
     assert result.returncode == 1 and "\x1b" not in result.stderr
@@ -95,19 +85,12 @@ def test_a_drafter_that_cannot_load_or_overflows_leaves_the_plain_reply(tiny, ab
     assert reply["text"] == plain and reply["drafted"] > reply["accepted"]
 
 
-def test_a_chat_outlives_a_draft_that_would_abort(tiny, aborting):
-    with Terminal("chat", tiny, columns=200) as terminal:
-        assert "llama.cpp crashes on aborting" in terminal.enter(f"/draft {aborting}")
-        assert "Drafting with lookup" in terminal.enter("/draft")
-
-
 def test_odd_paths_work(tmp_path, monkeypatch):
     (folder := tmp_path / "My [old] modèles 東").mkdir()
     first = write_tiny_model(folder / "a [b]'s.gguf", shard_tensors=5)
     for shard in list(folder.iterdir()):
         shard.rename(shard.with_suffix(".GGUF"))
-    for variable in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(variable, str(tmp_path))
+    empty_user_folder(tmp_path, monkeypatch)
     monkeypatch.setenv("LOCALSPEC_HOME", f"~/{folder.name}/home")
     last = f"~/{folder.name}/{first.stem.replace('00001', '00003')}.GGUF"
     reply = run_json("chat", last, "--draft", last, "--draft-tokens", 2, *ASK)
@@ -135,21 +118,23 @@ def test_a_models_words_and_a_repositorys_names_are_only_shown(hub, tmp_path):
     assert "[/b]" in terminal.text
 
 
-@pytest.mark.parametrize("arguments", [["list"], ["list", "--json"], ["fit", "--vram", "8"]])
-def test_a_closed_pipe_ends_quietly(arguments):
+@pytest.fixture
+def closed_pipe():
     reader, writer = os.pipe()
     os.close(reader)
-    result = subprocess.run([*PROGRAM, *arguments], stdout=writer, stderr=subprocess.PIPE)
+    yield writer
     os.close(writer)
+
+
+@pytest.mark.parametrize("arguments", [["list"], ["list", "--json"], ["fit", "--vram", "8"]])
+def test_a_closed_pipe_ends_quietly(closed_pipe, arguments):
+    result = subprocess.run([*PROGRAM, *arguments], stdout=closed_pipe, stderr=subprocess.PIPE)
     assert (result.returncode, result.stderr) == (0, b"")
 
 
-def test_a_reply_goes_on_when_nobody_reads_the_progress(tiny):
-    reader, writer = os.pipe()
-    os.close(reader)
+def test_a_reply_goes_on_when_nobody_reads_the_progress(tiny, closed_pipe):
     arguments = [*PROGRAM, "chat", tiny, *map(str, ASK)]
-    reply = subprocess.check_output(arguments, stdin=subprocess.DEVNULL, stderr=writer)
-    os.close(writer)
+    reply = subprocess.check_output(arguments, stdin=subprocess.DEVNULL, stderr=closed_pipe)
     assert len(reply.strip()) >= 12
 
 

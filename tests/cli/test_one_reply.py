@@ -8,13 +8,13 @@ import pytest
 
 from localspec.models.generated.tokenizer import TOKENS
 from testkit.clients.commands import PROGRAM, error_of, posix_only, run, run_json
-from testkit.models.tiny import write_tiny_model
 
 SHORT = ("--max-tokens", 20, "--seed", 1)
+ASK = ("-p", "Hi", *SHORT)
 
 
 def test_json_has_the_contracted_fields(tiny):
-    reply = run_json("chat", tiny, "-p", "Hi", *SHORT, "--draft", tiny, "--draft-tokens", 3)
+    reply = run_json("chat", tiny, *ASK, "--draft", tiny, "--draft-tokens", 3)
     assert (len(reply["tokens"]), reply["finish_reason"], reply["seed"]) == (20, "length", 1)
     assert reply["text"] == "".join(TOKENS[token] for token in reply["tokens"])
     assert reply["prompt_tokens"] == 1 + len("<user\nHi>\n<assistant\n")
@@ -24,8 +24,8 @@ def test_json_has_the_contracted_fields(tiny):
 
 
 def test_piped_output_is_only_the_reply_and_a_seed_repeats_it(tiny):
-    plain = run_json("chat", tiny, "-p", "Hi", *SHORT, "--draft", "none")
-    result = run("chat", tiny, "-p", "Hi", *SHORT)
+    plain = run_json("chat", tiny, *ASK, "--draft", "none")
+    result = run("chat", tiny, *ASK)
     assert (result.stdout, plain["drafted"]) == (plain["text"] + "\n", 0)
     assert "20 tokens" in result.stderr and "\x1b" not in result.stderr
 
@@ -45,25 +45,22 @@ def test_an_ascii_locale_changes_nothing(tiny):
 
 
 def test_stop_system_and_template_flags_take_effect(tiny, tmp_path):
-    base = run_json("chat", tiny, "-p", "Hi", *SHORT)
+    base = run_json("chat", tiny, *ASK)
     stop = base["text"][8:11]
-    stopped = run_json("chat", tiny, "-p", "Hi", *SHORT, "--stop", stop)
+    stopped = run_json("chat", tiny, *ASK, "--stop", stop)
     assert (stopped["text"], stopped["finish_reason"]) == (base["text"].split(stop)[0], "stop")
 
     template = tmp_path / "t.jinja"
-    template.write_text(
-        "{% for m in messages %}{{ m.content }}{% endfor %}\r\n", "utf-8-sig", newline=""
-    )
-    custom = run_json(
-        "chat", tiny, "-p", "Hi", *SHORT, "--system", "xyz", "--chat-template", template
-    )
+    source = "{% for m in messages %}{{ m.content }}{% endfor %}\r\n"
+    template.write_bytes(source.encode("utf-8-sig"))
+    custom = run_json("chat", tiny, *ASK, "--system", "xyz", "--chat-template", template)
     assert custom["prompt_tokens"] == 1 + len("xyzHi")
 
 
 def test_reasoning_is_kept_out_of_the_reply(tiny, tmp_path):
     template = tmp_path / "t.jinja"
     template.write_text("{{ messages[0].content }}{% if enable_thinking %}<think>{% endif %}")
-    arguments = ("chat", tiny, "-p", "Hi", *SHORT, "--chat-template", template, "--reasoning")
+    arguments = ("chat", tiny, *ASK, "--chat-template", template, "--reasoning")
     on, off = run_json(*arguments, "on"), run_json(*arguments, "off")
     assert on["reasoning"] and not on["text"]
     assert off["text"] and not off["reasoning"]
@@ -71,10 +68,10 @@ def test_reasoning_is_kept_out_of_the_reply(tiny, tmp_path):
 
 
 def test_bare_chat_reopens_the_last_pair_from_another_folder(tiny, tmp_path):
-    shutil.copy(tiny, tmp_path / "my [modèle].GGUF")
     name = "my [modèle].GGUF"
-    first = run_json("chat", name, "--draft", name, "-p", "Hi", *SHORT, cwd=tmp_path)
-    again = run_json("chat", "-p", "Hi", *SHORT, "--draft-tokens", 2)
+    shutil.copy(tiny, tmp_path / name)
+    first = run_json("chat", name, "--draft", name, *ASK, cwd=tmp_path)
+    again = run_json("chat", *ASK, "--draft-tokens", 2)
     assert again["tokens"] == first["tokens"]
     assert again["accepted"] == again["drafted"] > 10
 
@@ -103,9 +100,8 @@ def test_wrong_usage_exits_with_2(tiny, flags):
 
 
 @pytest.fixture
-def endless(tmp_path):
-    model = write_tiny_model(tmp_path / "m.gguf", metadata={"context_length": 10**6})
-    command = [*PROGRAM, "chat", model, "-p", "Hi", "--ctx", "200000", "--seed", "1"]
+def replying(endless):
+    command = [*PROGRAM, "chat", endless, "-p", "Hi", "--ctx", "200000", "--seed", "1"]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, **pipes) as process:
         assert process.stdout.read(5)
@@ -114,16 +110,16 @@ def endless(tmp_path):
 
 
 @posix_only
-def test_ctrl_c_exits_with_130(endless):
-    endless.send_signal(signal.SIGINT)
-    assert b"stopped" in endless.communicate()[1]
-    assert endless.returncode == 130
+def test_ctrl_c_exits_with_130(replying):
+    replying.send_signal(signal.SIGINT)
+    assert b"stopped" in replying.communicate()[1]
+    assert replying.returncode == 130
 
 
-def test_a_closed_pipe_ends_quietly(endless):
-    endless.stdout.close()
-    assert b"Error" not in endless.stderr.read()
-    assert endless.wait() == 0
+def test_a_closed_pipe_ends_quietly(replying):
+    replying.stdout.close()
+    assert b"Error" not in replying.stderr.read()
+    assert replying.wait() == 0
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["chat", "--help"]])

@@ -41,8 +41,8 @@ def test_a_hybrid_with_its_mtp_head_is_split_as_asked(workers, tmp_path, split, 
     result = run("chat", path, *SEEDED, *workers, "--tensor-split", split, "--verbose")
     assert layers.format(*(f"the worker {it}" for it in workers[1::2])) in result.stderr
     # The second has the head's layer too.
-    places = layer_devices([result.stderr])
-    assert places == [f"RPC{int(n >= 4 * (split == '3,1'))}" for n in range(6)]
+    places = ["RPC0"] * 4 + ["RPC1"] * 2 if split == "3,1" else ["RPC1"] * 6
+    assert layer_devices([result.stderr]) == places
     assert result.stdout == run("chat", path, *SEEDED).stdout
 
 
@@ -59,17 +59,15 @@ def test_a_worker_that_dies_gives_one_error_and_leaves_the_terminal_sound(tmp_pa
     with worker() as first, worker() as second:
         flags = ("--rpc", f"{first.address},{second.address}", "--tensor-split", "1,1")
         with Terminal("chat", path, *flags, "--threads", 1, columns=160) as terminal:
-            terminal.wait_for_prompt()
-            terminal.child.send("Hi\r")
+            terminal.type_at_prompt("Hi\r")
             terminal.wait_for("tok/s")
             second.kill()
             terminal.wait_for("error: ")
             echoes = terminal.child.getecho()
             assert terminal.exit_status() == 1
     assert terminal.text.count("error: ") == 1 and echoes and not terminal.screen.cursor.hidden
-    assert (
-        f"error: The RPC worker at {second.address} has stopped" in terminal.text.splitlines()[-1]
-    )
+    last_line = terminal.text.splitlines()[-1]
+    assert f"error: The RPC worker at {second.address} has stopped" in last_line
 
 
 def test_an_address_without_a_worker_is_explained(tiny):
@@ -98,10 +96,8 @@ def ports_of(process):
 def test_a_worker_admits_only_clients_that_have_its_key(tiny, home, tmp_path, monkeypatch):
     monkeypatch.delenv(KEY_VARIABLE, raising=False)
     with worker(shares_key=False) as keyed:
-        key, asked = (
-            (home / "worker-key").read_text().strip(),
-            ("fit", tiny, "--rpc", keyed.address),
-        )
+        key = (home / "worker-key").read_text().strip()
+        asked = ("fit", tiny, "--rpc", keyed.address)
         assert key not in keyed.said and (home / "worker-key").stat().st_mode & 0o077 == 0
         assert run(*asked).returncode == 0  # The same user needs no variable.
         assert [answers_llama_cpp(port) for port in ports_of(keyed)] == [False, False]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from testkit.clients.chats import SHORT, latest_messages
+from testkit.clients.chats import PASTE, SHORT, latest_messages
 from testkit.clients.commands import (
     Terminal,
     error_of,
@@ -20,13 +20,7 @@ from testkit.clients.commands import (
     run,
     run_json,
 )
-from testkit.models.tiny import write_tiny_model
 from testkit.surroundings.other_programs import place
-
-
-@pytest.fixture
-def endless(tmp_path):
-    return write_tiny_model(tmp_path / "m.gguf", metadata={"context_length": 10**6})
 
 
 def mode(path):
@@ -34,15 +28,14 @@ def mode(path):
 
 
 def leave(terminal):
-    terminal.wait_for_prompt()
-    terminal.child.send("\x04")
+    terminal.type_at_prompt("\x04")
     assert terminal.exit_status() == 0
 
 
 def start_endless_reply(terminal, question):
     terminal.enter("/set max_tokens default")
     terminal.child.send(f"{question}\r")
-    terminal.wait_until(lambda: re.search(r"│ [\d.]+ tok/s", terminal.text))
+    terminal.wait_for_match(r"│ [\d.]+ tok/s")
 
 
 def test_a_kill_in_the_fifth_reply_keeps_four_turns_and_the_question(endless):
@@ -77,24 +70,19 @@ def test_a_signal_leaves_the_terminal_usable_and_the_reply_saved(endless, ending
         assert terminal.child.signalstatus == number and "Traceback" not in terminal.raw
         assert terminal.child.getecho() and not terminal.screen.cursor.hidden
         assert terminal.raw.rfind("\x1b[?2004l") > terminal.raw.rfind("\x1b[?2004h")
-    assert len(messages := latest_messages()) == 2 + 2 * is_replying and all(messages)
+    assert len(messages := latest_messages()) == (4 if is_replying else 2) and all(messages)
 
 
 def test_a_chat_of_the_first_release_opens_whole_and_stays_as_it_is(tiny, home):
     sample = Path(__file__).parents[1] / "release/7395e8a/home/chats/harbour.json"
-    (home / "chats").mkdir(parents=True)
     text = sample.read_text("utf-8").replace("$folder", str(tiny.parent))
-    (old := home / "chats/harbour.json").write_text(text, "utf-8")
+    (old := place(home / "chats/harbour.json")).write_text(text, "utf-8")
     with Terminal("chat", "--continue", *SHORT) as terminal:
         terminal.wait_for("jwabjzrje")
         assert "> Where is the café?" in terminal.text
         terminal.enter("And the harbour?")
-    assert latest_messages()[:4] == [
-        "Be brief.",
-        "Where is the café?",
-        "jwabjzrje",
-        "And the harbour?",
-    ]
+    earlier = ["Be brief.", "Where is the café?", "jwabjzrje"]
+    assert latest_messages()[:4] == [*earlier, "And the harbour?"]
     assert old.read_text("utf-8") == text and mode(home / "chats") == 0o700
 
 
@@ -102,7 +90,7 @@ def test_chats_are_listed_chosen_and_deleted(tiny, home):
     assert "no saved chat" in error_of("chat", "--continue", "-p", "Hi")
     with Terminal("chat", tiny, *SHORT) as terminal:
         terminal.enter("/set temperature 0.25")
-        for question in ("About \x1b[200~[bold]boats\x1b[201~", "About tides", "About gulls"):
+        for question in ("About " + PASTE.format("[bold]boats"), "About tides", "About gulls"):
             terminal.enter(question)
             assert "The last chat is saved as" in terminal.enter("/clear")
         assert re.search(r"gulls.*tides.*\[bold\]boats", terminal.enter("/chats"), re.DOTALL)
@@ -114,14 +102,11 @@ def test_chats_are_listed_chosen_and_deleted(tiny, home):
         assert "0.25" in terminal.enter("/set temperature")
         assert "Deleted" in terminal.enter(f"/delete {gulls}")
         assert "No saved chat is named" in terminal.enter("/delete nothing")
-    assert (
-        "gulls" not in (home / "history").read_text() and "tides" in (home / "history").read_text()
-    )
+    history = (home / "history").read_text()
+    assert "gulls" not in history and "tides" in history
     assert run_json("chat", "--resume", boats, "-p", "More")["chat"] == boats
-    assert [(it["name"], it["turns"]) for it in run_json("chats")["chats"]] == [
-        (boats, 2),
-        (tides, 1),
-    ]
+    listed = run_json("chats")["chats"]
+    assert [(it["name"], it["turns"]) for it in listed] == [(boats, 2), (tides, 1)]
     assert "not among the chats" in error_of("chats", "--delete", tiny)
     assert "--yes" in error_of("chats", "--delete-all")
     assert run_json("chats", "--delete-all", "--yes")["deleted"] == [boats, tides]
@@ -167,9 +152,8 @@ def test_what_is_saved_is_private_and_an_old_file_keeps_its_mode_and_links(
         for name in ("link.json", "notes.md", "shared.json"):
             terminal.enter(f"/save {name}")
         assert "localspec did not write it" in " ".join(terminal.enter("/save theirs.md").split())
-    assert (tmp_path / "link.json").is_symlink() and "Second" in (
-        tmp_path / "real.json"
-    ).read_text()
+    assert (tmp_path / "link.json").is_symlink()
+    assert "Second" in (tmp_path / "real.json").read_text()
     assert (mode(tmp_path / "real.json"), mode(tmp_path / "shared.json")) == (0o600, 0o640)
     assert (tmp_path / "theirs.md").read_text() == "# My notes"
     _, first, _, second = latest_messages()
@@ -186,11 +170,11 @@ def test_a_file_that_cannot_be_written_does_not_stop_the_chat(tiny, home, fault)
     if fault == "home is a file":
         home.touch()
     else:
-        home.mkdir()
-        (home / "chats").touch()
-        (home / "history").mkdir() if fault == "folder" else (home / "history").symlink_to(
-            "/dev/full"
-        )
+        place(home / "chats").touch()
+    if fault == "folder":
+        (home / "history").mkdir()
+    elif fault == "full":
+        (home / "history").symlink_to("/dev/full")
     with Terminal("chat", tiny, *SHORT) as terminal:
         assert all("12 tokens" in terminal.enter(line) for line in ("One", "Two", "\x1b[A"))
         leave(terminal)
@@ -211,9 +195,8 @@ def test_a_chat_whose_model_is_gone_fetches_nothing_and_takes_another(tiny, tmp_
 
 
 def test_a_long_chat_goes_on_from_its_cache_with_the_same_reply(smollm2, home, tmp_path):
-    (notes := tmp_path / "notes.txt").write_text(
-        " ".join(f"Boat {n} is moored." for n in range(300))
-    )
+    notes = tmp_path / "notes.txt"
+    notes.write_text(" ".join(f"Boat {n} is moored." for n in range(300)))
     flags = ("--temperature", 0, "--max-tokens", 12, "--threads", 1)
     with Terminal("chat", smollm2("135M", "Q4_0"), *flags, "--file", notes) as terminal:
         terminal.enter("What is moored?")

@@ -3,7 +3,6 @@
 import getpass
 import json
 
-from localspec.plan.hardware.probe import search_path_with
 from localspec.selftest.checks import CHECKS
 from testkit.clients.commands import linux_only, run
 
@@ -46,9 +45,8 @@ def test_every_check_passes_and_nothing_is_stored_or_named(home, monkeypatch):
 
 
 @linux_only
-def test_each_fault_fails_its_own_check_alone(tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text(FAULTS)
-    monkeypatch.setenv("PYTHONPATH", search_path_with(tmp_path))
+def test_each_fault_fails_its_own_check_alone(sitecustomize):
+    sitecustomize.write_text(FAULTS)
     result = run("doctor", "--self-test", "--json")
     checks = {each["name"]: each for each in json.loads(result.stdout)["checks"]}
     assert [each["passed"] for each in checks.values()] == [False, False, False, True]

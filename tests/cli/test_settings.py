@@ -15,21 +15,9 @@ NO_DESKTOP = {"DISPLAY": "", "WAYLAND_DISPLAY": ""}
 
 
 def test_set_gives_the_reply_that_the_flags_do(tiny):
-    flags = (
-        "--temperature",
-        0.2,
-        "--top-k",
-        5,
-        "--repeat-penalty",
-        1.5,
-        "--stop",
-        "zz",
-        "--seed",
-        7,
-    )
-    expected = run_json("chat", tiny, "Hi", *flags, "--max-tokens", 30, "--system", "Be\nbrief")[
-        "text"
-    ]
+    sampling = ("--temperature", 0.2, "--top-k", 5, "--repeat-penalty", 1.5, "--seed", 7)
+    limits = ("--stop", "zz", "--max-tokens", 30)
+    expected = run_json("chat", tiny, "Hi", *sampling, *limits, "--system", "Be\nbrief")["text"]
     with Terminal("chat", tiny, *SHORT) as terminal:
         assert re.search(r"temperature +0.8 +\(default\)", terminal.enter("/set"))
         for line in (
@@ -38,9 +26,9 @@ def test_set_gives_the_reply_that_the_flags_do(tiny):
             "repeat-penalty=1,5",
             'stop "zz"',
             "seed 7",
+            "parameter num_predict 30",
         ):
             assert "error" not in terminal.enter(f"/set {line}")
-        terminal.enter("/set parameter num_predict 30")
         terminal.enter('/set system """Be\rbrief"""')
         for line, message in {
             "temperature hot": "a number from 0",
@@ -55,7 +43,7 @@ def test_set_gives_the_reply_that_the_flags_do(tiny):
         assert re.search(r"top_k +40 +\(default\)", terminal.enter("/set top_k default"))
 
 
-def test_reasoning_reaches_the_template(tmp_path, tiny):
+def test_reasoning_reaches_the_template(tmp_path):
     switch = "{% if enable_thinking is false %}" + "x" * 100 + "{% endif %}"
     model = write_tiny_model(tmp_path / "m.gguf", template=switch + CHATML)
     with Terminal("chat", model, *SHORT) as terminal:
@@ -127,14 +115,13 @@ def test_a_question_after_the_model_gets_one_reply_that_can_be_followed_up(tiny)
     assert latest_messages()[::2] == ["why is it?", "and this / that?"]
 
 
-def test_the_context_is_long_by_default_and_a_cut_names_its_limit(tmp_path):
-    model = write_tiny_model(tmp_path / "m.gguf", metadata={"context_length": 10**6})
-    with Terminal("chat", model, *SHORT) as terminal:
+def test_the_context_is_long_by_default_and_a_cut_names_its_limit(endless):
+    with Terminal("chat", endless, *SHORT) as terminal:
         terminal.wait_for("with 32,768 tokens of context")
         assert re.search("cut off by max-tokens · 12 tokens.*ctx 0% full", terminal.enter("Hi"))
         assert re.search(r"ctx +128", terminal.enter("/set parameter num_ctx 128"))
         terminal.enter("/set max_tokens 500")
         assert re.search("cut off by the context.*ctx 100% full", terminal.enter("More"))
-    assert run_json("fit", model)["plans"][0]["context"] == 32768
-    reply = run_json("chat", model, "Hi", "--ctx", 64)
+    assert run_json("fit", endless)["plans"][0]["context"] == 32768
+    reply = run_json("chat", endless, "Hi", "--ctx", 64)
     assert (reply["finish_reason"], reply["limit"], reply["context"]) == ("length", "context", 64)
