@@ -6,6 +6,7 @@ import socket
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -93,12 +94,9 @@ def test_it_gets_the_same_requests_and_a_failure_costs_only_that_prompt(bench, o
 def test_the_rate_leaves_out_the_first_burst_and_the_end_token(other, monkeypatch):
     monkeypatch.setenv(openai_client.KEY_VARIABLE, "key")
     seconds = iter(range(100))
-    monkeypatch.setattr(
-        openai_client, "time", type("Clock", (), {"perf_counter": seconds.__next__})
-    )
-    with closing(
-        openai_client.OpenAiClient(f"http://{other.address}/v1/chat/completions")
-    ) as client:
+    monkeypatch.setattr(openai_client, "time", SimpleNamespace(perf_counter=seconds.__next__))
+    address = f"http://{other.address}/v1/chat/completions"
+    with closing(openai_client.OpenAiClient(address)) as client:
         counts = client.answer([Message("user", "Hi")], Request(max_tokens=9), len).statistics
     assert (counts.tokens, counts.time_to_first_token, counts.tokens_per_second) == (6, 2, 1)
     assert other.seen[0][:2] == ("/v1/chat/completions", "Bearer key")

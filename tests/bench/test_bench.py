@@ -10,9 +10,10 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from testkit.clients.commands import Terminal, error_of, run, run_json
+from testkit.clients.commands import error_of, interrupted, run, run_json
 from testkit.models.tiny import write_tiny_model
 from testkit.prompt_files import saved, table
+from testkit.surroundings.other_programs import empty_user_folder, place
 
 CONTRACT = {"method", "category", "prompts", "tokens_per_second", "speedup", "acceptance_rate"}
 CONTRACT |= {"tokens_per_step", "identical"}
@@ -22,8 +23,7 @@ BRIEFLY = ("--repeat", 1, "--max-tokens", 20)
 @pytest.fixture
 def target(tiny, tmp_path):
     """In a folder of its own, because drafts beside it are found."""
-    (tmp_path / "models").mkdir()
-    return shutil.copy(tiny, tmp_path / "models" / "target.gguf")
+    return shutil.copy(tiny, place(tmp_path / "models" / "target.gguf"))
 
 
 @pytest.fixture
@@ -33,8 +33,7 @@ def prompts(tmp_path):
         {"category": "first", "prompt": "Another"},
         {"category": "second", "turns": ["Hello", "And then?"]},
     ]
-    (tmp_path / "mine.jsonl").write_text("\n".join(map(json.dumps, entries)))
-    return tmp_path / "mine.jsonl"
+    return saved(tmp_path / "mine.jsonl", "\n".join(map(json.dumps, entries)))
 
 
 def column(results, key):
@@ -68,22 +67,20 @@ def test_named_drafters_run_alone_and_together(target, tiny, prompts):
 
 
 def test_a_real_draft_on_this_machine_is_found_and_fit_learns_the_speeds(smollm2, tmp_path):
-    target = tmp_path / "target.gguf"
+    target, draft = tmp_path / "target.gguf", tmp_path / "small.gguf"
     target.hardlink_to(smollm2("360M", "F16"))
-    (tmp_path / "small.gguf").hardlink_to(smollm2("135M", "Q4_0"))
-    (tmp_path / "one.txt").write_text("Write a Python function that adds two numbers.")
-    found = run_json("bench", target, "--prompts", tmp_path / "one.txt", *BRIEFLY)
+    draft.hardlink_to(smollm2("135M", "Q4_0"))
+    prompts = saved(tmp_path / "one.txt", "Write a Python function that adds two numbers.")
+    found = run_json("bench", target, "--prompts", prompts, *BRIEFLY)
     plain, _, small, _ = found["results"]
     assert small["method"] == "small"
     assert small["differences"] == []
 
-    plan = run_json("fit", target, "--draft", tmp_path / "small.gguf")["plans"][0]
+    plan = run_json("fit", target, "--draft", draft)["plans"][0]
     for kind, result in (("plain", plain), ("speculative", small)):
         rate = round(result["tokens_per_second"], 2)
         assert plan[kind] == {"low": rate, "high": rate, "measured": True}
-    chat = run_json(
-        "chat", target, "--draft", tmp_path / "small.gguf", "-p", "Hi", "--max-tokens", 2
-    )
+    chat = run_json("chat", target, "--draft", draft, "-p", "Hi", "--max-tokens", 2)
     assert found["calibration_seconds"] > 0 == chat["calibration_seconds"]
 
 
@@ -125,12 +122,8 @@ def test_the_report_keeps_names_as_text_and_private_things_out(target, tiny, tmp
 
 def test_each_report_describes_the_run_and_holds_nothing_private(tiny, tmp_path, monkeypatch):
     (own := tmp_path / "marigold" / "it's mine").mkdir(parents=True)
-    for variable, value in (
-        ("HOME", own.parent),
-        ("USERPROFILE", own.parent),
-        ("USER", "marigold"),
-    ):
-        monkeypatch.setenv(variable, str(value))
+    empty_user_folder(own.parent, monkeypatch)
+    monkeypatch.setenv("USER", "marigold")
     target, draft = (shutil.copy(tiny, own / name) for name in ("big.gguf", "Marigold_2.gguf"))
     categories = ["=1+1", "@x;-2", f"from {own.parent}/notes", "Zürich"]
     rows = [("category", "secret column"), *((each, "A secret") for each in categories)]
@@ -153,11 +146,8 @@ def test_each_report_describes_the_run_and_holds_nothing_private(tiny, tmp_path,
 
     assert found["flags"]["Marigold_2"][1] == str(draft)
     document = json.loads(document)
-    assert document["files"][0] == {
-        "name": "big.gguf",
-        "role": "target",
-        "bytes": tiny.stat().st_size,
-    }
+    size = tiny.stat().st_size
+    assert document["files"][0] == {"name": "big.gguf", "role": "target", "bytes": size}
     assert document["prefill_tokens_per_second"] > 0 < document["prompt_tokens"]["min"]
     assert document["overall"][1]["speedup"] == found["overall"][1]["speedup"]
     rows = list(csv.DictReader(io.StringIO(sheet)))
@@ -200,25 +190,12 @@ def test_prompts_that_are_too_long_are_skipped_and_counted(target, tmp_path):
     assert "Raise --ctx" in error_of(*arguments, "--ctx", 32)
 
 
-def test_without_drafters_it_measures_plain_decoding(target, prompts):
-    found = run_json("bench", target, "--draft", "none", "--prompts", prompts, *BRIEFLY)
-    assert column(found["results"], "method") == ["none"]
-    assert found["verdict"].startswith("Nothing drafted")
-
-
 def test_ctrl_c_keeps_what_was_measured(target, prompts, tmp_path):
     report = tmp_path / "report.md"
     arguments = ("--prompts", prompts, "--repeat", 2000, "--report", report)
-    with Terminal("bench", target, *arguments) as terminal:
-        terminal.wait_until(
-            lambda: (
-                any(f" {n}% " in terminal.text for n in range(1, 50))
-                and "Measuring" in terminal.text
-            )
-        )
-        terminal.child.sendintr()
-        assert terminal.exit_status() == 130
-        assert "Interrupted" in terminal.text and "Speculation " in terminal.text
+    under_half = r"Measuring.* ([1-9]|[1-4]\d)% "
+    shown = interrupted("bench", target, *arguments, once=under_half).text
+    assert "Interrupted" in shown and "Speculation " in shown
     assert "| second | auto |" in report.read_text()
 
 
@@ -265,16 +242,19 @@ def speed_bench(hub):
     return hub
 
 
-def test_speed_bench_is_downloaded_sampled_and_then_works_offline(target, speed_bench):
+def test_speed_bench_is_sampled_measured_without_drafters_and_then_works_offline(
+    target, speed_bench
+):
     def counts(*flags):
         found = run_json("bench", target, "--draft", "none", "--suite", *flags, *BRIEFLY)
+        assert column(found["results"], "method") == ["none"]
+        assert found["verdict"].startswith("Nothing drafted")
         return {each["category"]: each["prompts"] for each in found["results"]}, found["skipped"]
 
     skipped = {"text to be fetched from its source": 2, "no usable turns": 1}
     assert counts("speed-bench") == ({"coding": 2, "roleplay": 1}, skipped)
-    assert [name for name, _ in speed_bench.downloads] == [
-        "qualitative/test-00000-of-00001.parquet"
-    ]
+    downloaded = [name for name, _ in speed_bench.downloads]
+    assert downloaded == ["qualitative/test-00000-of-00001.parquet"]
     assert counts("speed-bench:throughput_1k")[0] == {"low_entropy": 1, "high_entropy": 1}
     speed_bench.close()
     assert counts("speed-bench", "--limit", 9) == ({"coding": 3, "roleplay": 1}, skipped)
@@ -290,14 +270,11 @@ def test_an_unusable_part_of_speed_bench_is_explained(target, speed_bench, part,
 
 
 def test_concurrency_gives_a_result_for_each_number_of_clients(target, tiny, prompts):
-    flags = ("--draft", tiny, "--draft-tokens", 3, "--max-tokens", 20, "--repeat", 1)
+    flags = ("--draft", tiny, "--draft-tokens", 3, *BRIEFLY)
     report = run_json("bench", target, "--prompts", prompts, "--concurrency", "4, 1,2", *flags)
     drafted = [each for each in report["results"] if each["method"] != "none"]
-    assert [(each["category"], each["concurrency"]) for each in drafted] == [
-        ("1 client", 1),
-        ("2 clients", 2),
-        ("4 clients", 4),
-    ]
+    assert [each["category"] for each in drafted] == ["1 client", "2 clients", "4 clients"]
+    assert [each["concurrency"] for each in drafted] == [1, 2, 4]
     for each in drafted:
         assert each["identical"] == each["prompts"] and each["tokens_per_step"] > 3
         assert each["tokens_per_second"] > 0

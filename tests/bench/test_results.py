@@ -36,11 +36,7 @@ def test_an_uneven_speedup_has_a_spread():
 
 def test_a_prompt_is_identical_only_if_it_was_in_every_round():
     same, other = reply([(1, 1, 0.1)] * 2), reply([(1, 1, 0.1)] * 2, (0, 1, 2, 9, 4))
-    result = measure(
-        DRAFT,
-        "code",
-        [case(same), case(other), case(other), case(same, prompt=2)],
-    )
+    result = measure(DRAFT, "code", [case(same), case(other), case(other), case(same, prompt=2)])
     assert (result.prompts, result.identical) == (2, 1)
     assert result.differences == (Difference(prompt=1, turn=1, position=3, margin=0.03),)
 

@@ -67,22 +67,17 @@ def run(speedups, slowdown=lambda: 1, *, prompts=9, rounds=1, first=(), idle=(),
 
 
 def judge(cases):
-    names = sorted(cases[0].replies, key=lambda name: name == "auto")
-    methods = {
-        name: MethodInfo(
-            name, ("--draft", name), FLAGS.get(name, () if name == "none" else (name,))
-        )
-        for name in names
-    }
-    comparisons = (len(names) - 1) * len(levels := {case.concurrency for case in cases})
+    methods = {}
+    for name in sorted(cases[0].replies, key=lambda name: name == "auto"):
+        drafters = () if name == "none" else FLAGS.get(name, (name,))
+        methods[name] = MethodInfo(name, ("--draft", name), drafters)
+    levels = {case.concurrency for case in cases}
+    comparisons = (len(methods) - 1) * len(levels)
     overall = [measure(each, "all", cases, comparisons) for each in methods.values()]
-    by_level = [
-        measure(
-            each, f"{level} clients", [it for it in cases if it.concurrency == level], comparisons
-        )
-        for level in levels - {1}
-        for each in methods.values()
-    ]
+    by_level = []
+    for level in levels - {1}:
+        own = [case for case in cases if case.concurrency == level]
+        by_level += [measure(it, f"{level} clients", own, comparisons) for it in methods.values()]
     return verdict(methods, cases, overall, by_level)
 
 
@@ -116,10 +111,8 @@ def test_a_true_gain_is_never_said_not_to_pay(clock, workload):
 
 
 def test_a_prompt_that_stalls_in_every_round_does_not_hide_a_gain():
-    assert (
-        judge(run({"small": [0.16, 1.3, 1.3, 1.3]}, prompts=4, rounds=2)).outcome
-        == "too few samples"
-    )
+    cases = run({"small": [0.16, 1.3, 1.3, 1.3]}, prompts=4, rounds=2)
+    assert judge(cases).outcome == "too few samples"
 
 
 def test_a_steady_clock_decides():
