@@ -1,6 +1,5 @@
 """The parts of a training run, on generated targets."""
 
-import json
 from contextlib import closing
 from dataclasses import replace
 
@@ -12,7 +11,6 @@ from localspec.messages.case import Case
 from localspec.models.generated.heads import TAPS
 from localspec.models.generated.targets import VOCABULARY, WIDTH
 from localspec.models.gguf.local import open_model
-from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
 from localspec.runtime.layout import Wiring
 from localspec.train.data.features import Features, channel_scales
@@ -22,7 +20,7 @@ from localspec.train.head.initialize import write_initial_head
 from localspec.train.head.network import Network
 from localspec.train.optim.device import TorchDevice
 from localspec.train.stages.teacher import Teacher
-from testkit.plans import parse_flags
+from testkit.pairs import planned
 
 CPU = TorchDevice(torch.device("cpu"), torch.float32, 1e9, 2**32, "RAM")
 torch.set_num_threads(1)
@@ -32,23 +30,17 @@ def questions(count):
     return [f"Question {number}: what is {number * 7919}?" for number in range(count)]
 
 
-def write_prompts(path, count=20):
-    path.write_text("".join(json.dumps({"prompt": each}) + "\n" for each in questions(count)))
-    return path
-
-
 def jobs_for(count, held_out=4):
     cases = (Case("prompts", (question,)) for question in questions(count))
     return [TeacherJob(number, case, number < held_out, False) for number, case in enumerate(cases)]
 
 
-def written(target, jobs, *, taps=TAPS, slots=4, max_tokens=24, context=256, batches=None):
+def written(target, jobs, *, max_tokens=24, batches=None):
     """(job, rows, first) for each reply. With `batches`, the work is cut short."""
-    flags = parse_flags("none", ctx=context, threads=1, fit=False, parallel=slots)
-    plan, stored = prepare(str(target), *flags, Reporter()), []
+    plan, stored = planned(target, ctx=256, threads=1, fit=False, parallel=4), []
     options = ModelOptions(settings={"max_tokens": max_tokens})
     with LLM(replace(plan, has_separate_slots=True), options, Reporter()) as llm:
-        teacher = Teacher(llm, Wiring(tuple(taps)))
+        teacher = Teacher(llm, Wiring(tuple(TAPS)))
         work = teacher.work(
             iter(jobs), lambda job, rows, first: stored.append((job, rows.copy(), first))
         )
@@ -59,18 +51,18 @@ def written(target, jobs, *, taps=TAPS, slots=4, max_tokens=24, context=256, bat
     return stored
 
 
-def cached(folder, target, count, **options):
+def cached(folder, target):
+    """The features of 64 replies."""
     features = Features(folder, 3 * WIDTH)
-    for job, rows, first in written(target, jobs_for(count, count // 8), **options):
+    for job, rows, first in written(target, jobs_for(64, held_out=8), max_tokens=64):
         features.add(rows, first, job.number, 0.0, held_out=job.held_out)
     return features
 
 
 def initial_head(path, target, features, *, width=WIDTH, vocabulary=VOCABULARY, with_norms=True):
     design = Design.of_width(WIDTH, width, vocabulary)
-    write_initial_head(
-        path, open_model(target), design, tuple(TAPS), features, with_norms=with_norms
-    )
+    model = open_model(target)
+    write_initial_head(path, model, design, tuple(TAPS), features, with_norms=with_norms)
     return open_model(path, as_draft=True)
 
 

@@ -14,6 +14,7 @@ from testkit.prompt_files import saved
 QUESTIONS = [f"What is {number} squared, in Zürich?" for number in range(24)]
 LINES = "".join(json.dumps({"prompt": each}, ensure_ascii=False) + "\n" for each in QUESTIONS)
 CODE = "".join(f"def f{n}(x):\n    return x * {n}\n\n\n" for n in range(300))
+LONG_CODE = CODE + CODE.replace("x", "y") + CODE.replace("x", "z")
 
 
 def read(path, system=None, reporter=None):
@@ -90,17 +91,15 @@ def test_whole_conversations_are_held_out(tmp_path):
     for name in "abcdefghijklmnopqrst":
         save_chat(SavedChat(chat(2, name), Setup()), tmp_path / f"{name}.json")
     data = read(tmp_path)
-    training, held_out = (
-        {s.case.turns[0][0] for s in part} for part in (data.training, data.held_out)
-    )
+    training = {source.case.turns[0][0] for source in data.training}
+    held_out = {source.case.turns[0][0] for source in data.held_out}
     assert len(held_out) == 2 and not training & held_out
 
 
 def test_a_folder_becomes_questions_about_all_of_its_text(tmp_path):
     saved(tmp_path / "app.py", CODE)
-    saved(
-        tmp_path / "docs" / "notes.md", "".join(f"word{n} " for n in range(2000)).encode("utf-16")
-    )
+    words = "".join(f"word{n} " for n in range(2000))
+    saved(tmp_path / "docs" / "notes.md", words.encode("utf-16"))
     saved(tmp_path / "package.json", '{"name": "a package", "scripts": {"prompt": "run it now"}}')
     for name in (".git/config", ".env", "node_modules/x.js", "poetry.lock"):
         saved(tmp_path / name, "SECRET " * 20)
@@ -108,11 +107,8 @@ def test_a_folder_becomes_questions_about_all_of_its_text(tmp_path):
     data = read(tmp_path, reporter=(notices := Notices()))
     assert all(source.quotes_text for source in data.training)
     requests, passages = zip(*(c.turns[0].split("\n\n", 1) for c in cases_of(data)), strict=True)
-    assert {request.split()[-1] for request in requests} == {
-        "app.py.",
-        "notes.md.",
-        "package.json.",
-    }
+    named = {request.split()[-1] for request in requests}
+    assert named == {"app.py.", "notes.md.", "package.json."}
     assert set(CODE.split()) | {"word0", "word1999"} <= set(" ".join(passages).split())
     assert max(map(len, passages)) <= 1200 and "SECRET" not in "".join(passages)
     assert "Left out, not text: " in notices.text and "logo.png" in notices.text
@@ -132,7 +128,7 @@ def test_a_projects_own_json_does_not_stop_the_run(tmp_path):
 
 
 def test_one_source_file_is_a_document_and_not_a_list_of_prompts(tmp_path):
-    data = read(saved(tmp_path / "APP.PY", CODE + CODE.replace("x", "y") + CODE.replace("x", "z")))
+    data = read(saved(tmp_path / "APP.PY", LONG_CODE))
     assert all(source.quotes_text for source in data.training)
 
 
@@ -149,9 +145,11 @@ def test_of_too_many_prompts_a_sample_is_kept(tmp_path, monkeypatch):
     assert len(cases_of(data)) == 21 and "a sample of 21" in notices.text
 
 
-@pytest.mark.parametrize("text", [CODE, CODE.replace("\n\n", "")])
+@pytest.mark.parametrize(
+    "text", [LONG_CODE, LONG_CODE.replace("\n\n", "")], ids=["spaced", "close"]
+)
 def test_a_new_line_changes_only_the_passages_beside_it(tmp_path, text):
-    text, changed = text + text.replace("x", "y") + text.replace("x", "z"), []
+    changed = []
     before = set(ids_of(read(saved(tmp_path / "app.py", text))))
     for at in range(0, len(text), 997):
         edited = f"{text[:at]}# One new comment line\n{text[at:]}"

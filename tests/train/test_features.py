@@ -53,9 +53,8 @@ def test_a_crash_costs_only_the_last_reply(tmp_path, name, lost):
     assert (len(again.samples), again.seconds) == (2, 1.0)
     again.add(texts[3], 4, 3, 3.0, held_out=False)
     last = Features(tmp_path, WIDTH)
-    assert [last.read(each).tobytes() for each in last.samples] == [
-        texts[number].tobytes() for number in (0, 1, 3)
-    ]
+    stored = [last.read(each).tobytes() for each in last.samples]
+    assert stored == [texts[number].tobytes() for number in (0, 1, 3)]
 
 
 @pytest.mark.parametrize("staying", [(), (0,), (1, 2), (0, 1, 4), (3, 4), (0, 1, 2, 3)])
@@ -69,9 +68,8 @@ def test_dropping_replies_frees_their_rows_and_leaves_the_others_whole(tmp_path,
     again = Features(tmp_path, WIDTH)
     assert [each.job for each in again.samples] == [*staying, 9]
     for sample, at in zip(again.samples, (*staying, 2), strict=True):
-        assert all(
-            np.array_equal(again.read(sample)[it], texts[at][it]) for it in ("token", "states")
-        )
+        read = again.read(sample)
+        assert all(np.array_equal(read[field], texts[at][field]) for field in ("token", "states"))
     on_disk = set(np.fromfile(tmp_path / "rows", row_type(WIDTH))["token"].tolist())
     assert {token - 200 for token in on_disk if token >= 200} == {*staying, 2}
 

@@ -30,12 +30,27 @@ TOLERANCE = 0.02
 
 
 @pytest.fixture(scope="module")
-def training(tmp_path_factory):
-    """A target whose next token depends mostly on its last, and 64 of its replies."""
+def target(tmp_path_factory):
+    """Its next token depends mostly on its last."""
     folder = tmp_path_factory.mktemp("training")
-    target = generated.target("llama", context=0.2).write(folder / "target.gguf")
-    with home_at(folder):
-        return target, cached(folder / "features", target, 64, max_tokens=64)
+    return generated.target("llama", context=0.2).write(folder / "target.gguf")
+
+
+@pytest.fixture(scope="module")
+def features(target):
+    with home_at(target.parent):
+        return cached(target.parent / "features", target)
+
+
+@pytest.fixture
+def untrained(target, features, tmp_path):
+    return network_of(initial_head(tmp_path / "start.gguf", target, features), target, features)
+
+
+@pytest.fixture
+def batch(features):
+    sample = features.samples[0]
+    return make_batch([(features.read(sample), sample.first)], CPU.place)
 
 
 def drafted_in_llama_cpp(target, head):
@@ -70,8 +85,7 @@ def errors_by_depth(network, target, seen):
     return errors
 
 
-def trained(training, folder, **design):
-    target, features = training
+def trained(target, features, folder, **design):
     torch.manual_seed(0)
     start = initial_head(folder / "start.gguf", target, features, **design)
     network = network_of(start, target, features)
@@ -90,13 +104,15 @@ def trained(training, folder, **design):
         ("EAGLE 3.1", {"width": 32, "vocabulary": 224}),
     ],
 )
-def test_a_head_learns_and_its_file_gives_the_same_logits(training, tmp_path, title, design):
-    start, network, trainer, before = trained(training, tmp_path, **design)
+def test_a_head_learns_and_its_file_gives_the_same_logits(
+    target, features, tmp_path, title, design
+):
+    start, network, trainer, before = trained(target, features, tmp_path, **design)
     first, second, *_ = trainer.progress.acceptance
     assert before[0] < 0.02 and first > 0.35
     assert second > 0.1 or "width" in design  # Fifty steps teach a narrow head only one proposal.
 
-    target, head = training[0], tmp_path / "head.gguf"
+    head = tmp_path / "head.gguf"
     export_head(start, trainer.best | {OUTPUT: start.read_rows(OUTPUT)}, head, "F32")
     assert eagle_title(open_model(head, as_draft=True)) == title
     exact = drafted_in_llama_cpp(target, head)
@@ -128,8 +144,8 @@ ROPES = {
         (NORMS_OF_3_1, "linear"),
     ],
 )
-def test_a_published_kind_of_head_is_read_and_written_unchanged(training, tmp_path, options, rope):
-    (target, features), checkpoint = training, Eagle(**options)
+def test_a_published_head_is_read_and_written_unchanged(target, features, tmp_path, options, rope):
+    checkpoint = Eagle(**options)
     checkpoint.layer["rope_scaling"] = ROPES.get(rope)
     convert(checkpoint.write(tmp_path / "checkpoint", "speculators"), tmp_path / "theirs.gguf")
     start = open_model(tmp_path / "theirs.gguf", as_draft=True)
@@ -140,8 +156,7 @@ def test_a_published_kind_of_head_is_read_and_written_unchanged(training, tmp_pa
         assert max(errors_by_depth(network, target, seen).values()) < TOLERANCE
 
 
-def test_fine_tuning_improves_a_head(training, tmp_path):
-    target, features = training
+def test_fine_tuning_improves_a_head(target, features, tmp_path):
     start = open_model(Eagle(scored=250).as_gguf().write(tmp_path / "h.gguf"), as_draft=True)
     trainer = Trainer(network_of(start, target, features), features, CPU, is_new=False)
     before = trainer._acceptance()[0]
@@ -149,34 +164,26 @@ def test_fine_tuning_improves_a_head(training, tmp_path):
     assert trainer.progress.acceptance[0] > before + 0.04
 
 
-def test_later_proposals_train_the_state_that_they_are_fed(training, tmp_path):
-    target, features = training
-    network = network_of(initial_head(tmp_path / "start.gguf", target, features), target, features)
-    sample = features.samples[0]
-    batch = make_batch([(features.read(sample), sample.first)], CPU.place)
+def test_later_proposals_train_the_state_that_they_are_fed(untrained, batch):
     batch.states.requires_grad_()
     origin = int(batch.scored[5])
-    *_, (rows, logits) = network.unroll(batch, 3, lambda rows, _: rows >= 0)
+    *_, (rows, logits) = untrained.unroll(batch, 3, lambda rows, _: rows >= 0)
     logits[rows == origin + 2].square().sum().backward()
     reads = batch.states.grad.abs().sum(1) > 0
     assert reads[: origin + 1].all() and not reads[origin + 1 :].any()
 
 
-def test_the_loss_is_against_the_whole_distribution(training, tmp_path):
-    target, features = training
-    network = network_of(initial_head(tmp_path / "start.gguf", target, features), target, features)
-    sample = features.samples[0]
-    batch = make_batch([(features.read(sample), sample.first)], CPU.place)
-    ((rows, logits),) = network.unroll(batch, 1, lambda rows, _: rows < 0)
+def test_the_loss_is_against_the_whole_distribution(untrained, batch):
+    ((rows, logits),) = untrained.unroll(batch, 1, lambda rows, _: rows < 0)
     dense = torch.zeros_like(logits).scatter_add(1, batch.ids[rows], batch.odds[rows])
     expected = torch.nn.functional.cross_entropy(logits, dense)
-    assert draft_loss(network, batch)[1] == pytest.approx(expected.item(), rel=1e-4)
+    assert draft_loss(untrained, batch)[1] == pytest.approx(expected.item(), rel=1e-4)
     assert (dense > 0.01).sum(1).float().mean() > 2
 
 
-def test_a_checkpoint_restores_the_run_and_a_damaged_one_is_refused(training, tmp_path):
-    (target, features), workspace = training, Workspace("features", "head")
-    start, _, trainer, _ = trained(training, tmp_path)
+def test_a_checkpoint_restores_the_run_and_a_damaged_one_is_refused(target, features, tmp_path):
+    workspace = Workspace("features", "head")
+    start, _, trainer, _ = trained(target, features, tmp_path)
     again = Trainer(network_of(start, target, features), features, CPU, is_new=True)
     assert again.resume(workspace.checkpoint)
     assert again.progress == trainer.progress
@@ -190,8 +197,8 @@ def test_a_checkpoint_restores_the_run_and_a_damaged_one_is_refused(training, tm
         assert not again.resume(workspace.checkpoint)
 
 
-def test_training_that_only_harms_a_head_leaves_it_as_it_was(training, tmp_path):
-    (_, features), (_, network, trainer, _) = training, trained(training, tmp_path)
+def test_training_that_only_harms_a_head_leaves_it_as_it_was(target, features, tmp_path):
+    _, network, trainer, _ = trained(target, features, tmp_path)
     harmful = Trainer(network, features, CPU, is_new=False)
     harmful._rate = 5.0
     harmful.run(600, Workspace("features", "another"), Reporter())
@@ -201,12 +208,11 @@ def test_training_that_only_harms_a_head_leaves_it_as_it_was(training, tmp_path)
 
 
 @posix_only
-def test_a_full_disk_is_reported_as_such_and_leaves_the_last_checkpoint(training, tmp_path):
+def test_a_full_disk_is_reported_as_such_and_leaves_the_last_checkpoint(untrained, features):
     import resource
 
-    (target, features), workspace = training, Workspace("features", "head")
-    network = network_of(initial_head(tmp_path / "start.gguf", target, features), target, features)
-    trainer = Trainer(network, features, CPU, is_new=True)
+    workspace = Workspace("features", "head")
+    trainer = Trainer(untrained, features, CPU, is_new=True)
     trainer.run(0, workspace, Reporter())
     whole, limits = workspace.checkpoint.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(whole) // 2, limits[1]))

@@ -70,11 +70,10 @@ def test_a_later_turn_follows_the_targets_own_reply(target):
 def test_old_turns_give_way_and_a_prompt_that_cannot_fit_is_left_out(target):
     old = (Message("user", "x" * 300), Message("assistant", "y"))
     kept = (Message("system", "s" * 40), Message("user", "u" * 40), Message("assistant", "a"))
-    long, huge = Case("p", ("q",), (kept[0], *old, *kept[1:])), Case("p", ("x" * 300,))
-    ((job, rows, first),) = written(
-        target, [TeacherJob(0, huge, False, False), TeacherJob(1, long, False, False)]
-    )
-    ((_, expected, _),) = written(target, [TeacherJob(1, Case("p", ("q",), kept), False, False)])
+    huge = TeacherJob(0, Case("p", ("x" * 300,)), False, False)
+    long = TeacherJob(1, Case("p", ("q",), (kept[0], *old, *kept[1:])), False, False)
+    ((job, rows, first),) = written(target, [huge, long])
+    ((_, expected, _),) = written(target, [long._replace(case=Case("p", ("q",), kept))])
     assert job.number == 1
     assert np.array_equal(rows["token"][:first], expected["token"][:first])
 

@@ -1,7 +1,6 @@
 """`localspec train`, on a generated target."""
 
 import os
-import re
 import subprocess
 import sys
 
@@ -12,18 +11,11 @@ from localspec.models import generated
 from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.header import read_header
 from localspec.models.library.own_heads import TrainedHead, register
-from testkit.clients.commands import Terminal, error_of, run, run_json
+from testkit.clients.commands import error_of, interrupted, run, run_json
 from testkit.models.variants import Eagle
 
 # The disk ends the writing and the epochs end the training, however slow the machine is.
 SMALL = ["--max-tokens", 48, "--disk", 0.008, "--threads", 1]
-
-
-@pytest.fixture
-def prompts(tmp_path):
-    path = tmp_path / "prompts.txt"
-    path.write_text("".join(f"Question {number}?\n" for number in range(20)))
-    return path
 
 
 @pytest.fixture
@@ -70,17 +62,11 @@ def test_twenty_prompts_give_a_head_that_every_command_knows(target, prompts, he
 
 def test_ctrl_c_exports_the_best_head_and_the_same_command_resumes(target, prompts, head, home):
     command = train(target, prompts, head, "--eagle", 3)
-    with Terminal(*command, "--disk", 1, columns=100) as terminal:
-        terminal.wait_for("Writing replies")
-        terminal.child.sendintr()
-        assert terminal.exit_status() == 130
-        assert "The same command resumes" in terminal.text and not head.exists()
-    with Terminal(*command, columns=100) as terminal:
-        terminal.wait_until(lambda: re.search(r"loss \d.* by depth \d+%, \d+%", terminal.text))
-        terminal.child.sendintr()
-        assert terminal.exit_status() == 130
-        assert "an EAGLE-3 head" in terminal.raw  # On the screen, a long path may fold it.
-        assert "The run was interrupted" in terminal.text
+    terminal = interrupted(*command, "--disk", 1, once="Writing replies", columns=100)
+    assert "The same command resumes" in terminal.text and not head.exists()
+    terminal = interrupted(*command, once=r"loss \d.* by depth \d+%, \d+%", columns=100)
+    assert "an EAGLE-3 head" in terminal.raw  # On the screen, a long path may fold it.
+    assert "The run was interrupted" in terminal.text
     (rows,) = home.glob("training/*/rows")
     early, stored = read_header(head).fingerprint, rows.read_bytes()
     assert len(stored) <= 8e6
@@ -98,15 +84,12 @@ def test_ctrl_c_exports_the_best_head_and_the_same_command_resumes(target, promp
     assert "head + lookup" in result.stdout and "a bigram table" in result.stdout
 
 
-def test_a_checkpoint_is_fine_tuned_on_a_folder_and_tried_beside_the_head_in_use(tmp_path, head):
+def test_a_checkpoint_is_tuned_on_a_folder_and_tried_beside_the_head_in_use(
+    project, tmp_path, head
+):
     target = generated.target("qwen35", mtp_layers=1, context=0.2).write(tmp_path / "hybrid.gguf")
     start = Eagle(scored=200, norm_before_residual=True).write(tmp_path / "start", "speculators")
-    (folder := tmp_path / "src").mkdir()
-    for number in range(24):
-        (folder / f"{number}.py").write_text(
-            f"def scaled_by_{number}(x):\n    return x * {number}\n"
-        )
-    result = run_json(*train(target, folder, head, "--from", start, "--disk", 0.003))
+    result = run_json(*train(target, project, head, "--from", start, "--disk", 0.003))
     assert (result["kind"], result["vocabulary"]) == ("EAGLE-3", 200)
     assert result["tokens"] > 48 * result["replies"]  # The passages count too.
     assert read_header(head).value("norm_before_residual") is True
@@ -191,10 +174,8 @@ def test_a_dry_run_downloads_nothing_and_takes_several_inputs(hub, prompts, head
     (tmp_path / "a.csv").write_text("Nr;Frage\n1;Warum?\n2;Question 1?\n")
     flags = "--data", "-", "--data", tmp_path / "a.csv", "--column", "frage", "--dry-run"
     found = run_json("train", "qwen3-8b", "--out", head, *flags, stdin=prompts.read_bytes())
-    assert [(it["prompts"], it["skipped"]) for it in found["read"]["files"]] == [
-        (20, {}),
-        (1, {"a repeat": 1}),
-    ]
+    counts = [(it["prompts"], it["skipped"]) for it in found["read"]["files"]]
+    assert counts == [(20, {}), (1, {"a repeat": 1})]
     assert found["prompts_used"] is None and 1e9 < found["feature_bytes"] < 20e9
     assert hub.requests == 0
 

@@ -1,7 +1,6 @@
 """Training that goes on after its data has changed, on a generated target."""
 
 import json
-import re
 
 import pytest
 
@@ -13,7 +12,7 @@ from localspec.store.files import name_for
 from localspec.train.data.corpus import read_corpus
 from localspec.train.data.features import Features
 from localspec.train.data.split import source_of
-from testkit.clients.commands import Terminal, run
+from testkit.clients.commands import interrupted, run
 from testkit.models.variants import change_attention
 from testkit.prompt_files import saved
 
@@ -22,24 +21,13 @@ SMALL = ["--max-tokens", 32, "--disk", 0.006, "--threads", 1]
 
 
 @pytest.fixture
-def project(tmp_path):
-    for number in range(24):
-        saved(tmp_path / "src" / f"{number}.py", f"def scaled_by_{number}(x):\n    return x * 2\n")
-    return tmp_path / "src"
-
-
-@pytest.fixture
 def command(target, project, tmp_path):
     return ["train", target, "--data", project, "--out", tmp_path / "head.gguf", *SMALL]
 
 
-def interrupted(*command):
-    """Stop it once it trains, and return what it said."""
-    with Terminal(*command, columns=400) as terminal:
-        terminal.wait_until(lambda: re.search(r"loss \d.* by depth", terminal.text))
-        terminal.child.sendintr()
-        assert terminal.exit_status() == 130
-        return terminal.text
+def train_briefly(*command):
+    """Stop the command once it trains, and return what it said."""
+    return interrupted(*command, once=r"loss \d.* by depth", columns=400).text
 
 
 def replies(home):
@@ -60,13 +48,13 @@ def steps(home):
 
 
 def test_only_what_is_new_is_computed_and_what_is_taken_out_is_forgotten(command, project, home):
-    interrupted(*command)
+    train_briefly(*command)
     before, trained = replies(home), steps(home)
     (start,) = home.glob("training/*/*/start.gguf")
     made = start.stat().st_mtime_ns
 
     added = saved(project / "added.py", "def added_later(x):\n    return x + 1\n")
-    said, after = interrupted(*command), replies(home)
+    said, after = train_briefly(*command), replies(home)
     assert "New: " in said and "added.py. Of its prompts and passages, 24 are as they were" in said
     assert {source_of(job) for job in after.keys() - before.keys()} == ids_of(added)
     assert all(after[job] == before[job] for job in after.keys() & before.keys())
@@ -77,30 +65,29 @@ def test_only_what_is_new_is_computed_and_what_is_taken_out_is_forgotten(command
 
     old = ids_of(added)
     added.write_text("# One new comment line\n" + added.read_text())
-    said, before, after = interrupted(*command), after, replies(home)
+    said, before, after = train_briefly(*command), after, replies(home)
     assert "Changed: " in said and "The checkpoint goes on" in said
     assert {source_of(job) for job in after.keys() - before.keys()} == ids_of(added)
     assert not old & {source_of(job) for job in after} and start.stat().st_mtime_ns == made
 
-    said = interrupted(*command, "--exclude", "added.py")
+    said = train_briefly(*command, "--exclude", "added.py")
     assert "Gone: " in said and "so the head starts again" in said
     assert not ids_of(added) & {source_of(job) for job in replies(home)}
     assert start.stat().st_mtime_ns != made
 
     made = start.stat().st_mtime_ns
     moved = project.rename(project.with_name("moved"))
-    said = interrupted(*command[:3], moved, *command[4:], "--exclude", "added.py", "--restart")
+    said = train_briefly(*command[:3], moved, *command[4:], "--exclude", "added.py", "--restart")
     assert "Resuming" in said and "has changed" not in said and start.stat().st_mtime_ns != made
 
 
-def test_other_settings_or_data_cost_an_earlier_run_nothing(command, home, tmp_path):
-    interrupted(*command)
+def test_other_settings_or_data_cost_an_earlier_run_nothing(command, prompts, home, tmp_path):
+    train_briefly(*command)
     (rows,) = home.glob("training/*/rows")
     stored = rows.read_bytes()
-    said = interrupted(*command, "--system", "Be brief.", "--yes")
+    said = train_briefly(*command, "--system", "Be brief.", "--yes")
     assert "An earlier run for this head had another --system. Its command can go on" in said
-    other = saved(tmp_path / "p.txt", "".join(f"Question {number}?\n" for number in range(20)))
-    said = run(*command[:3], other, *command[4:], "--dry-run").stdout
+    said = run(*command[:3], prompts, *command[4:], "--dry-run").stdout
     assert "An earlier run for this head had other data" in said and "Resuming" not in said
     assert "Resuming" in run(*command, "--out", tmp_path / "second.gguf", "--dry-run").stdout
     assert rows.read_bytes() == stored
@@ -108,7 +95,7 @@ def test_other_settings_or_data_cost_an_earlier_run_nothing(command, home, tmp_p
 
 @pytest.mark.parametrize("by_fingerprint", [False, True], ids=["now", "last release"])
 def test_features_serve_only_the_weights_that_made_them(command, target, home, by_fingerprint):
-    interrupted(*command)
+    train_briefly(*command)
     if by_fingerprint:
         (path,) = home.glob("training/*/*/run.json")
         record = json.loads(path.read_text())
