@@ -64,13 +64,11 @@ def reciting(prompt, reply):
 class ScriptedModel:
     """Enforces the limits that llama.cpp does, and keeps every batch."""
 
-    index, vocabulary_size, max_branches, max_rollback_rows, needs_checkpoints = (
-        0,
-        VOCABULARY,
-        4,
-        32,
-        False,
-    )
+    index = 0
+    vocabulary_size = VOCABULARY
+    max_branches = 4
+    max_rollback_rows = 32
+    needs_checkpoints = False
     is_gpu = False
 
     def __init__(
@@ -132,7 +130,7 @@ class RecurrentModel(ScriptedModel):
     def __init__(self, *arguments, max_rollback_rows=1, copy_milliseconds=0, **options):
         super().__init__(*arguments, **options)
         self.max_rollback_rows, self.copy_seconds = max_rollback_rows, copy_milliseconds / 1000
-        self.checkpoints, self.spare, self.restores = {}, 0, 0
+        self.checkpoints, self.spare = {}, 0
 
     def decode(self, tokens, outputs, branches=(), meanwhile=None):
         self.spare = len(tokens) - 1 if len(tokens) <= self.max_rollback_rows else 0
@@ -152,7 +150,6 @@ class RecurrentModel(ScriptedModel):
         self.checkpoints = {kind: at for kind, at in self.checkpoints.items() if at <= length}
         if len(self.tokens) - length > self.spare:
             length = max(self.checkpoints.values(), default=0)
-            self.restores += 1
             self.clock.now += self.copy_seconds
         self.spare = 0
         super().rewind(length)
@@ -208,7 +205,7 @@ def make_engine(target, policy, pieces=()):
 
 
 def together(scheduler, arrivals):
-    """An Outcome for each (first step, engine, prompt, request)."""
+    """Return the Reply to each (first step, engine, prompt, request)."""
     waiting, seqs, events = sorted(arrivals, key=lambda each: each[0]), {}, {}
     for number in count():
         while waiting and waiting[0][0] <= number:
@@ -219,23 +216,19 @@ def together(scheduler, arrivals):
         for seq, event in step(active, scheduler).items() if active else ():
             events.setdefault(seq, []).append(event)
     ordered = [seqs[engine] for _, engine, _, _ in arrivals]
-    return [Outcome.of([*events[seq], seq.finish()]) for seq in ordered]
+    return [Reply([*events[seq], seq.finish()]) for seq in ordered]
 
 
-class Outcome:
-    def __init__(self, engine, prompt, sampling=GREEDY, **limits):
-        self._read(engine.generate(prompt, Request(sampling=sampling, **limits)))
-
-    @classmethod
-    def of(cls, events):
-        outcome = cls.__new__(cls)
-        outcome._read(events)
-        return outcome
-
-    def _read(self, events):
+class Reply:
+    def __init__(self, events):
         *events, self.finished = events
         self.steps = [event for event in events if isinstance(event, Step)]
         self.pieces = [piece for event in (*self.steps, self.finished) for piece in event.pieces]
         self.text = "".join(piece.text for piece in self.pieces)
         self.tokens = list(self.finished.tokens)
         self.statistics = self.finished.statistics
+
+
+class Outcome(Reply):
+    def __init__(self, engine, prompt, sampling=GREEDY, **limits):
+        super().__init__(engine.generate(prompt, Request(sampling=sampling, **limits)))

@@ -31,7 +31,7 @@ _NAMES = {f"embeddings.{theirs}": ours for theirs, ours in _EMBEDDINGS.items()} 
 }
 
 
-def write_minilm(path, pooling=1):
+def write_minilm(path):
     words = (
         Path(hf_hub_download(REPO, "vocab.txt")).read_text("utf-8").removesuffix("\n").split("\n")
     )
@@ -49,7 +49,7 @@ def write_minilm(path, pooling=1):
         "attention.head_count": 12,
         "attention.layer_norm_epsilon": 1e-12,
         "attention.causal": False,
-        "pooling_type": pooling,
+        "pooling_type": 1,
     }
     tokenizer = {
         "model": "bert",

@@ -52,9 +52,9 @@ def write_projector(path, kind=GEMMA, *, text_width=64, side=64):
     return path
 
 
-def picture(seed=0, size=(96, 64), kind="PNG", **options):
+def picture(seed=0, size=(96, 64), kind="PNG"):
     pixels = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), np.uint8)
-    return encoded(Image.fromarray(pixels).resize(size, Image.Resampling.NEAREST), kind, **options)
+    return encoded(Image.fromarray(pixels).resize(size, Image.Resampling.NEAREST), kind)
 
 
 def encoded(image, kind="PNG", **options):

@@ -101,7 +101,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(200, headers, length=hub.claimed_size or _size(content))
         if part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
             return self._send_part(content, int(part[1]), int(part[2]), headers)
-        start = int(re.search(r"\d+", self.headers.get("Range", "0"))[0]) * (not hub.ignores_ranges)
+        wanted = "0" if hub.ignores_ranges else self.headers.get("Range", "0")
+        start = int(re.search(r"\d+", wanted)[0])
         hub.downloads.append((name, start))
         body = content[start:-1] + bytes([content[-1] ^ hub.corrupt])
         if start:
