@@ -2,7 +2,8 @@
 
 import random
 from collections import Counter
-from itertools import cycle, pairwise
+from functools import partial
+from itertools import cycle, pairwise, product
 
 import numpy as np
 import pytest
@@ -42,6 +43,7 @@ from testkit.scripted import (
 SCRIPT = random_script(0, sharpness=8)
 USELESS = random_script(1, sharpness=8)
 PROMPT = [1, 2, 3, 4]
+LONG_PROMPT = random.Random(0).choices(range(1, 12), k=3000)
 SLOPED = {rows: 88 + 12 * rows for rows in (1, 2, 3, 4, 8, 16)}
 EVERY_SIZE = {rows: 88 + 12 * rows for rows in TARGET_SIZES}
 
@@ -55,9 +57,8 @@ def honest(context):
 class Race:
     def __init__(self, curve, draft=None, draft_curve=CHEAP, *, script=SCRIPT, lookup=None, **how):
         state, reshape = how.pop("state", None), how.pop("reshape", ())
-        self.target = (
-            RecurrentModel(script, curve, **state) if state else ScriptedModel(script, curve)
-        )
+        make = partial(RecurrentModel, **state) if state else ScriptedModel
+        self.target = make(script, curve)
         self.target.reshape, self.target.is_gpu = reshape, bool(reshape)
         self.draft = ScriptedModel(draft, draft_curve, self.target.clock)
         models = [model_drafter(self.draft)] if draft else []
@@ -77,10 +78,18 @@ class Race:
         return plain.statistics.seconds / self.outcome.statistics.seconds
 
 
-@pytest.mark.parametrize("curve", [STAIRCASE, FLAT])
-def test_it_beats_every_fixed_length(curve):
-    best_fixed = max(Race(curve, honest, length=length).speedup() for length in range(1, 9))
-    assert Race(curve, honest).speedup() > best_fixed > 1.1
+def best_fixed(curve, **how):
+    return max(Race(curve, honest, length=length, **how).speedup() for length in range(1, 9))
+
+
+RECURRENT = [{"max_rollback_rows": rows, "copy_milliseconds": 5} for rows in (1, 4)]
+
+
+@pytest.mark.parametrize(
+    ("curve", "state"), [(STAIRCASE, None), (FLAT, None), *product([FLAT, SLOPED], RECURRENT)]
+)
+def test_it_beats_every_fixed_length_with_or_without_recurrent_state(curve, state):
+    assert Race(curve, honest, state=state).speedup() > best_fixed(curve, state=state) > 1.1
 
 
 def test_it_keeps_to_the_cheap_steps_of_a_staircase():
@@ -143,11 +152,10 @@ def test_probes_keep_to_their_share_and_notice_a_drafter_that_became_good():
 
 
 def test_a_long_prompt_is_read_by_the_drafter_only_if_the_reply_can_repay_it():
-    prompt = random.Random(0).choices(range(1, 12), k=3000)
     short, long = Race(FLAT, honest), Race(FLAT, honest)
-    assert short.speedup(prompt, tokens=20) == pytest.approx(1)
+    assert short.speedup(LONG_PROMPT, tokens=20) == pytest.approx(1)
     assert short.draft.batches == [] and short.engine.policy.pauses == {"draft": LONG_PREFILL}
-    assert long.speedup(prompt, tokens=800) > 1.4
+    assert long.speedup(LONG_PROMPT, tokens=800) > 1.4
 
 
 def fair(context):
@@ -159,11 +167,9 @@ def fair(context):
 @pytest.mark.parametrize("length", [4, 30, 300])
 @pytest.mark.parametrize(("draft", "in_the_end"), [(honest, 1.2), (fair, 1.05), (USELESS, 0.97)])
 def test_a_reply_may_end_at_any_token_without_losing_much(length, draft, in_the_end):
-    prompt = random.Random(0).choices(range(1, 12), k=length)
-
     def times(engine):
         """The engine is not told where the reply will end."""
-        events = engine.generate(prompt, Request(sampling=GREEDY, max_tokens=400))
+        events = engine.generate(LONG_PROMPT[:length], Request(sampling=GREEDY, max_tokens=400))
         return [e.elapsed for e in events if isinstance(e, Step) for _ in range(e.tokens)]
 
     race = Race(EVERY_SIZE, draft)
@@ -184,10 +190,9 @@ def test_a_drafter_that_slows_with_depth_is_not_woken_by_its_shallow_costs():
         believed.attention_share = attention_share
         draft = Slowing(honest, CHEAP, target.clock)
         drafter = ModelDrafter("draft", draft, believed, clock=target.clock)
-        prompt = random.Random(0).choices(range(1, 12), k=3000)
-        target.tokens = prompt[:-1]
+        target.tokens = LONG_PROMPT[:-1]
         engine = make_engine(target, adaptive(target, models=[drafter]))
-        return Outcome(engine, prompt, max_tokens=600).statistics.seconds
+        return Outcome(engine, LONG_PROMPT, max_tokens=600).statistics.seconds
 
     plain = 600 * FLAT[1] / 1000
     assert reply_seconds(0) > 1.1 * plain
@@ -226,10 +231,9 @@ def changes(race):
 
 @pytest.mark.parametrize("reshape", [(62,), (30, 45)])
 def test_where_a_new_shape_is_dear_it_holds_one_and_still_beats_every_fixed_length(reshape):
-    fixed = (Race(EVERY_SIZE, honest, length=n, reshape=reshape).speedup() for n in range(1, 9))
     held, free = Race(EVERY_SIZE, honest, reshape=reshape), Race(EVERY_SIZE, honest)
     speedup = held.speedup()
-    assert free.speedup() > speedup > max(fixed)
+    assert free.speedup() > speedup > best_fixed(EVERY_SIZE, reshape=reshape)
     assert changes(held) < 0.5 * changes(free)
     assert held.outcome.statistics.estimated_speedup == pytest.approx(speedup, rel=0.04)
 
@@ -248,10 +252,8 @@ def test_a_draft_model_goes_row_by_row_where_a_new_shape_is_dear():
 @pytest.mark.parametrize("draft", [None, USELESS, honest])
 def test_the_meter_does_not_blame_drafts_for_a_busy_machine(draft):
     def estimate(busy):
-        race, stalls = (
-            Race(SLOPED, draft, lookup=None if draft else ErraticDrafter(0)),
-            cycle([3, 0, 0, 1]),
-        )
+        race = Race(SLOPED, draft, lookup=None if draft else ErraticDrafter(0))
+        stalls = cycle([3, 0, 0, 1])
         decode, clock = race.target.decode, race.target.clock
 
         def stalling(*arguments):
@@ -276,9 +278,8 @@ def test_probes_spend_nothing_that_an_earlier_reply_saved_up():
 
 
 def test_a_reply_that_ends_early_unannounced_has_not_paid_for_a_long_prefill():
-    prompt = random.Random(0).choices(range(1, 12), k=3000)
-    race = Race(FLAT, honest, script=reciting(prompt, [1, 2, 3, 4, 5, 6, 7, 8]))
-    assert race.speedup(prompt, tokens=1000) > 0.999
+    race = Race(FLAT, honest, script=reciting(LONG_PROMPT, [1, 2, 3, 4, 5, 6, 7, 8]))
+    assert race.speedup(LONG_PROMPT, tokens=1000) > 0.999
     assert race.draft.batches == []
 
 
@@ -311,14 +312,6 @@ def test_success_at_copying_in_one_reply_does_not_slow_the_next():
     # Pieces of five tokens: each match breaks off just as it begins to look good.
     starts = random.Random(3).choices(range(195), k=50)
     assert speedup(text, [token for start in starts for token in text[start : start + 5]]) > 0.97
-
-
-@pytest.mark.parametrize("max_rollback_rows", [1, 4])
-@pytest.mark.parametrize("curve", [FLAT, SLOPED])
-def test_with_recurrent_state_it_beats_every_fixed_length(curve, max_rollback_rows):
-    state = {"max_rollback_rows": max_rollback_rows, "copy_milliseconds": 5}
-    fixed = (Race(curve, honest, length=length, state=state).speedup() for length in range(1, 9))
-    assert Race(curve, honest, state=state).speedup() > max(fixed) > 1.1
 
 
 def test_dear_checkpoints_keep_drafts_within_the_snapshots():

@@ -75,6 +75,10 @@ def with_draft(script, believed=None):
     return make_policy
 
 
+def with_lookup(target):
+    return adaptive(target, LookupDrafter())
+
+
 def blurred(script, noise):
     other = random_script(99, memory=3, sharpness=noise)
     return lambda context: script(context) + other(context)
@@ -138,9 +142,7 @@ def test_costs_that_do_not_hold_for_a_shared_batch_are_corrected():
 
 
 def test_a_shared_batch_is_padded_to_a_cheaper_batch():
-    gain, _ = speedup(
-        3, random_script(5), STAIRCASE, lambda target: adaptive(target, LookupDrafter())
-    )
+    gain, _ = speedup(3, random_script(5), STAIRCASE, with_lookup)
     assert gain > 1.15
 
 
@@ -150,7 +152,7 @@ def test_the_rows_go_to_the_reply_that_can_use_them():
     def script(context):
         return (repeating if context[0] == prompt_of(0)[0] else varied)(context)
 
-    slots = Slots(4, script, KNEE, lambda target: adaptive(target, LookupDrafter()))
+    slots = Slots(4, script, KNEE, with_lookup)
     copying, *others = (each.statistics for each in slots.answer(150))
     assert copying.tokens_per_step > 3 > 2 * max(each.tokens_per_step for each in others)
 
@@ -183,10 +185,8 @@ def test_in_llama_cpp_every_kind_of_cache_keeps_its_slots_apart(tmp_path, archit
 
 def test_in_llama_cpp_branches_stay_in_their_slot(tmp_path):
     path = generated.target("llama").write(tmp_path / "m.gguf")
-    prompts, request = (
-        [text_of(30, seed=n) for n in range(3)],
-        Request(sampling=SAMPLING, max_tokens=50),
-    )
+    prompts = [text_of(30, seed=n) for n in range(3)]
+    request = Request(sampling=SAMPLING, max_tokens=50)
 
     class Hedging(Spoiling):
         def propose(self, tokens, draft, limit):

@@ -59,14 +59,16 @@ def test_costs_survive_json():
     assert (restored.table(0), restored.table(3000)) == (table.table(0), table.table(3000))
 
 
-def calibrate(milliseconds):
-    model = ScriptedModel(random_script(0), milliseconds)
-    model.decode([1, 2, 3], 0)
-    return model, measure_costs(model, as_drafter=False, advance=lambda _: None, clock=model.clock)
+def calibrate(model, **options):
+    return measure_costs(
+        model, as_drafter=False, advance=lambda _: None, clock=model.clock, **options
+    )
 
 
 def test_calibration_finds_the_staircase_and_leaves_the_cache_alone():
-    model, table = calibrate(STAIRCASE)
+    model = ScriptedModel(random_script(0), STAIRCASE)
+    model.decode([1, 2, 3], 0)
+    table = calibrate(model)
     assert table.seconds(4, 0) == pytest.approx(0.069)
     assert table.seconds(3, 0) == pytest.approx(0.087)
     assert model.tokens == [1, 2, 3]
@@ -74,8 +76,9 @@ def test_calibration_finds_the_staircase_and_leaves_the_cache_alone():
 
 
 def test_calibration_stays_brief_on_a_slow_machine():
-    model, table = calibrate({rows: 10 * cost for rows, cost in STAIRCASE.items()})
-    assert list(table.table(0)) == [1, 2, 3, 4]
+    model = ScriptedModel(random_script(0), {rows: 10 * cost for rows, cost in STAIRCASE.items()})
+    model.decode([1, 2, 3], 0)
+    assert list(calibrate(model).table(0)) == [1, 2, 3, 4]
     assert model.seconds < 8
 
 
@@ -94,21 +97,18 @@ def test_stalls_of_plain_steps_do_not_make_batches_look_cheap():
             return super().decode(tokens, outputs)
 
     model = Stalling(random_script(0), {rows: 50 * rows for rows in LINEAR})
-    measured = measure_costs(model, as_drafter=False, advance=lambda _: None, clock=model.clock)
-    assert ratio(measured) == pytest.approx(4)
+    assert ratio(calibrate(model)) == pytest.approx(4)
 
 
 @pytest.mark.parametrize("on_gpu", [True, False])
 def test_on_a_gpu_the_compiling_of_a_sizes_kernels_is_not_taken_for_its_cost(on_gpu):
     class Compiling(ScriptedModel):
         def decode(self, tokens, outputs):
-            self.clock.now += 2 * all(len(batch) != len(tokens) for batch in self.batches)
+            if all(len(batch) != len(tokens) for batch in self.batches):
+                self.clock.now += 2
             return super().decode(tokens, outputs)
 
-    model = Compiling(random_script(0), STAIRCASE)
-    measured = measure_costs(
-        model, as_drafter=False, advance=lambda _: None, clock=model.clock, on_gpu=on_gpu
-    )
+    measured = calibrate(Compiling(random_script(0), STAIRCASE), on_gpu=on_gpu)
     assert (ratio(measured) == pytest.approx(69 / 38)) == on_gpu
 
 
@@ -116,12 +116,11 @@ def test_on_a_gpu_the_compiling_of_a_sizes_kernels_is_not_taken_for_its_cost(on_
 @pytest.mark.parametrize("plain", [6, 30])
 def test_calibration_tells_a_change_of_shape_from_the_cost_of_rows(plain, reshape):
     model = ScriptedModel(random_script(0), {1: plain, 32: 2 * plain}, reshape=reshape)
-    table = measure_costs(model, as_drafter=False, advance=lambda _: None, clock=model.clock)
+    table = calibrate(model)
     restored = CostModel.from_json(json.loads(json.dumps(table.to_json())))
     assert restored.reshape == pytest.approx([each / 1000 for each in reshape])
-    assert [table.seconds(rows, 0) for rows in (1, 32)] == pytest.approx(
-        [plain / 1000, plain / 500]
-    )
+    assert table.seconds(1, 0) == pytest.approx(plain / 1000)
+    assert table.seconds(32, 0) == pytest.approx(plain / 500)
 
 
 def test_changes_of_shape_do_not_inflate_the_plain_step():

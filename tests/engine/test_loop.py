@@ -59,56 +59,35 @@ def without_an_engine(script, prompt, sampling, limit):
 
 
 @settings(max_examples=300)
-@given(
-    seed=st.integers(0, 1000),
-    memory=st.sampled_from([1, 2, None]),
-    sampling=samplings,
-    turns=st.lists(prompts, min_size=1, max_size=3),
-    copier=st.sampled_from([None, "lookup", "erratic"]),
-    models=st.lists(st.sampled_from(["right", "wrong", "noisy", "short"]), max_size=2, unique=True),
-    length=st.none() | st.integers(0, 12),
-    curve=st.sampled_from([STAIRCASE, FLAT]),
-    capacity=st.integers(24, 120),
-    max_batch=st.sampled_from([5, 32]),
-    max_tokens=st.integers(1, 50),
-    max_rollback_rows=st.sampled_from([None, None, 1, 4]),
-    is_gpu=st.booleans(),
-)
-def test_no_drafter_or_policy_changes_the_tokens(
-    seed,
-    memory,
-    sampling,
-    turns,
-    copier,
-    models,
-    length,
-    curve,
-    capacity,
-    max_batch,
-    max_tokens,
-    max_rollback_rows,
-    is_gpu,
-):
+@given(data=st.data(), seed=st.integers(0, 1000), sampling=samplings, max_tokens=st.integers(1, 50))
+def test_no_drafter_or_policy_changes_the_tokens(data, seed, sampling, max_tokens):
+    memory = data.draw(st.sampled_from([1, 2, None]), "memory")
     script, other = random_script(seed, memory=memory, ends=True), random_script(seed + 1)
     scripts = {"wrong": other, "noisy": lambda context: script(context) + other(context) / 2}
-    make = (
-        partial(RecurrentModel, max_rollback_rows=max_rollback_rows)
-        if max_rollback_rows
-        else ScriptedModel
-    )
+
+    max_rollback_rows = data.draw(st.sampled_from([None, None, 1, 4]), "max_rollback_rows")
+    make = ScriptedModel
+    if max_rollback_rows:
+        make = partial(RecurrentModel, max_rollback_rows=max_rollback_rows)
+    curve = data.draw(st.sampled_from([STAIRCASE, FLAT]), "curve")
+    capacity = data.draw(st.integers(24, 120), "capacity")
+    max_batch = data.draw(st.sampled_from([5, 32]), "max_batch")
     target = make(script, curve, capacity=capacity, max_batch=max_batch)
+    target.is_gpu = data.draw(st.booleans(), "is_gpu")
+
+    kinds = st.sampled_from(["right", "wrong", "noisy", "short"])
     drafters = []
-    for kind in models:
+    for kind in data.draw(st.lists(kinds, max_size=2, unique=True), "models"):
         room = 16 if kind == "short" else capacity
         model = make(scripts.get(kind, script), CHEAP, target.clock, room, max_batch)
         drafters.append(model_drafter(model, kind))
-    lookup = {None: None, "lookup": LookupDrafter(), "erratic": ErraticDrafter(seed)}[copier]
+    lookup = data.draw(st.sampled_from([None, LookupDrafter(), ErraticDrafter(seed)]), "lookup")
+    length = data.draw(st.none() | st.integers(0, 12), "length")
     fixed = FixedPolicy(length or 0, lookup, drafters)
-    target.is_gpu = is_gpu
     engine = make_engine(target, adaptive(target, lookup, drafters) if length is None else fixed)
 
     history = []
-    for turn in turns:
+    for turn in data.draw(st.lists(prompts, min_size=1, max_size=3), "turns"):
         prompt = [*history, *turn][-(capacity - 1) :]
         outcome = Outcome(engine, prompt, sampling, max_tokens=max_tokens)
         limit = min(max_tokens, capacity - len(prompt))

@@ -108,7 +108,7 @@ def test_a_seeded_request_still_drafts_by_the_tables_costs(stock, batches, tiny,
     seconds = count(0.01, 1e-6)
     monkeypatch.setattr("localspec.engine.costs.profiling._time_step", lambda *_: next(seconds))
     with load_pair(tiny, "lookup") as pair:
-        outcome, _ = ask(pair, batches, sampling=Sampling(temperature=0))
+        outcome, _ = ask(pair, batches, sampling=GREEDY)
     assert outcome.statistics.accepted > 10
 
 
@@ -136,7 +136,7 @@ def test_timings_that_cannot_be_stored_leave_a_seeded_request_plain(stock, batch
     home.mkdir()
     (home / "calibration").write_text("This is no folder.")
     with load_pair(tiny, "lookup") as pair:
-        assert ask(pair, batches, sampling=Sampling(temperature=0))[0].statistics.drafted == 0
+        assert ask(pair, batches, sampling=GREEDY)[0].statistics.drafted == 0
 
 
 def test_the_same_command_gives_the_same_reply_on_the_stock_kernels(smollm2, monkeypatch):

@@ -32,12 +32,11 @@ def restores(monkeypatch):
     return contexts
 
 
-def own_draft(path, length):
-    return load_pair(path, path, length=length, ctx=1024, fit=False, threads=1)
-
-
-def spoil(pair, share, length):
-    pair.engine.policy = FixedPolicy(length, None, [Spoiling(drafter_of(pair), share)])
+def own_draft(path, length, spoiled):
+    """Load a model as its own draft, and make the `spoiled` share of the proposals wrong."""
+    pair = load_pair(path, path, length=length, ctx=1024, fit=False, threads=1)
+    pair.engine.policy = FixedPolicy(length, None, [Spoiling(drafter_of(pair), spoiled)])
+    return pair
 
 
 @pytest.mark.parametrize(
@@ -48,8 +47,7 @@ def spoil(pair, share, length):
 )
 def test_two_turns_equal_plain_decoding(targets, architecture, length, share, least, most):
     """The draft is the target itself, so it has to roll back the same kind of cache."""
-    with own_draft(targets[architecture], length) as pair:
-        spoil(pair, share, length)
+    with own_draft(targets[architecture], length, spoiled=share) as pair:
         prompt = text_of(60)
         first = reply(pair, prompt, PAST_THE_CACHE)
         # As after reasoning, the history leaves out the prompt's ending and most of the reply.
@@ -64,8 +62,7 @@ def test_two_turns_equal_plain_decoding(targets, architecture, length, share, le
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_a_turn_that_keeps_the_whole_reply_reads_only_what_is_new(targets, architecture):
-    with own_draft(targets[architecture], 4) as pair:
-        spoil(pair, 0.25, 4)
+    with own_draft(targets[architecture], 4, spoiled=0.25) as pair:
         history = [*text_of(40), *reply(pair, text_of(40), 50).tokens]
         later = [*history, *text_of(20, seed=1)]
         second = reply(pair, later, 20)
@@ -85,8 +82,7 @@ def test_a_turn_that_keeps_the_whole_reply_reads_only_what_is_new(targets, archi
 def test_checkpoints_serve_only_where_snapshots_do_not(
     targets, restores, architecture, length, max_rollback_rows, needs_checkpoints
 ):
-    with own_draft(targets[architecture], length) as pair:
-        spoil(pair, 0.5, length)
+    with own_draft(targets[architecture], length, spoiled=0.5) as pair:
         restores.clear()
         reply(pair, text_of(30), 40)
         assert pair.slots[0].max_rollback_rows == max_rollback_rows
@@ -95,8 +91,7 @@ def test_checkpoints_serve_only_where_snapshots_do_not(
 
 def test_a_checkpoint_that_fails_costs_only_time(targets, monkeypatch):
     monkeypatch.setattr(Checkpoint, "restore", lambda *_: False)
-    with own_draft(targets["qwen3next"], 3) as pair:
-        spoil(pair, 0.25, 3)
+    with own_draft(targets["qwen3next"], 3, spoiled=0.25) as pair:
         assert_plain(pair, text_of(150), reply(pair, text_of(150), 30).tokens)
 
 
@@ -114,7 +109,7 @@ def test_lookup_keeps_the_answer_to_the_end_of_the_context(targets, architecture
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen35"])
 def test_a_batch_that_was_cut_off_by_an_interrupt_is_taken_back(targets, architecture):
-    with own_draft(targets[architecture], 3) as pair:
+    with own_draft(targets[architecture], 3, spoiled=0) as pair:
         prompt = [*text_of(20), *reply(pair, text_of(20), 5).tokens, 9]
         pair.slots[0].decode(text_of(12), 0)
         del pair.slots[0].tokens[-12:]

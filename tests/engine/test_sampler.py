@@ -16,6 +16,17 @@ def logits_of(*probabilities):
     return np.log(probabilities).astype(np.float32)
 
 
+def by_sorting(logits, sampling, position):
+    """Return the token that `sampling` picks, with none of the sampler's shortcuts."""
+    ids = np.argsort(-logits, kind="stable")[: sampling.top_k or None]
+    weights = np.exp(logits[ids].astype(float) - logits.max())
+    in_top_p = (weights.cumsum() - weights < sampling.top_p * weights.sum()) | (sampling.top_p == 1)
+    kept = in_top_p & (weights >= sampling.min_p)
+    ids = ids[: max(1, kept.sum())]
+    noise = Noise(sampling.seed, position).of(ids)
+    return ids[(logits[ids] + sampling.temperature * noise).argmax()]
+
+
 @pytest.mark.parametrize(
     ("settings", "weights"),
     [
@@ -45,15 +56,8 @@ def test_frequencies_over_positions_match_the_distribution(settings, weights):
 )
 def test_the_shortcuts_equal_sorting_everything(seed, spread, temperature, top_k, top_p, min_p):
     logits = np.random.default_rng(seed).normal(0, spread, 1000).astype(np.float32)
-    ids = np.argsort(-logits)[: top_k or None]
-    weights = np.exp(logits[ids].astype(float) - logits.max())
-    kept = (weights >= min_p) & (
-        (weights.cumsum() - weights < top_p * weights.sum()) | (top_p == 1)
-    )
-    ids = ids[: max(1, kept.sum())]
-    expected = ids[(logits[ids] / temperature + Noise(seed, 3).of(ids)).argmax()]
     sampling = Sampling(temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p, seed=seed)
-    assert Sampler(sampling).sample(logits, [1, 2], [3]) == expected
+    assert Sampler(sampling).sample(logits, [1, 2], [3]) == by_sorting(logits, sampling, 3)
 
 
 def test_noise_depends_on_seed_position_and_token_alone():
@@ -87,9 +91,8 @@ def test_a_suppressed_token_is_never_sampled():
 
 
 def test_greedy_confidence_is_the_top_probability():
-    choices = Sampler(Sampling(temperature=0)).propose(
-        logits_of(0.2, 0.7, 0.1), [1], [], alternatives=1
-    )
+    sampler = Sampler(Sampling(temperature=0))
+    choices = sampler.propose(logits_of(0.2, 0.7, 0.1), [1], [], alternatives=1)
     assert choices == [(1, pytest.approx(0.7)), (0, pytest.approx(0.2))]
 
 
@@ -120,26 +123,13 @@ def test_scores_that_are_not_numbers_are_an_error():
 
 @pytest.mark.parametrize(("top_k", "min_p"), [(40, 0.05), (400, 0.0), (400, 0.01), (0, 0.0)])
 def test_thresholds_pick_what_a_full_sort_would(top_k, min_p):
-    sampler, random = (
-        Sampler(Sampling(temperature=1.5, top_k=top_k, min_p=min_p, seed=2)),
-        np.random.default_rng(0),
-    )
+    sampling = Sampling(temperature=1.5, top_k=top_k, top_p=0.95, min_p=min_p, seed=2)
+    sampler, random = Sampler(sampling), np.random.default_rng(0)
     for position in range(400):
         # A few likely tokens, over many just below the first threshold.
         logits = random.normal(-8.3, 0.1, 2000).astype(np.float32)
         logits[random.choice(2000, 6)] = [*random.uniform(-5, 0, 5), 0]
-        ids = np.argsort(-logits, kind="stable")[: top_k or None]
-        shares = np.exp(logits[ids]) / np.exp(logits[ids]).sum()
-        ids = ids[(shares.cumsum() - shares < 0.95) & (shares >= min_p * shares[0])]
-        expected = ids[np.argmax(logits[ids] / 1.5 + Noise(2, position).of(ids))]
-        assert sampler.sample(logits, [0] * position) == expected
-
-
-def by_sorting(logits, sampling, position):
-    ids = np.argsort(-logits, kind="stable")[: sampling.top_k or None]
-    weights = np.exp(logits[ids].astype(float) - logits.max())
-    ids = ids[(weights.cumsum() - weights < sampling.top_p * weights.sum()) | (sampling.top_p == 1)]
-    return ids[(logits[ids] + sampling.temperature * Noise(2, position).of(ids)).argmax()]
+        assert sampler.sample(logits, [0] * position) == by_sorting(logits, sampling, position)
 
 
 @pytest.mark.parametrize(
@@ -168,9 +158,5 @@ def test_winners_deep_in_a_large_vocabulary_are_those_of_a_full_sort(settings, s
 def test_a_seed_gives_the_tokens_that_it_always_has():
     logits = np.sin(np.arange(100_000, dtype=np.float32)) * 2
     sampler = Sampler(Sampling(**OFF | {"top_p": 0.9}, seed=7))
-    assert [sampler.sample(logits, [0] * position) for position in range(4)] == [
-        96222,
-        79711,
-        60087,
-        84466,
-    ]
+    tokens = [sampler.sample(logits, [0] * position) for position in range(4)]
+    assert tokens == [96222, 79711, 60087, 84466]
