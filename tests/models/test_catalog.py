@@ -6,6 +6,7 @@ from localspec.models.gguf.weights import quant_bits
 from localspec.models.info import find_model_info
 from localspec.models.reference import parse_name, where_to_look
 from localspec.reporting import Reporter
+from testkit.prompt_files import saved
 
 OWN = """\
 starter = "mine-1.5b"
@@ -24,8 +25,7 @@ shape = { context = 131072 }
 
 
 def catalog_with(home, content):
-    home.mkdir(exist_ok=True)
-    (home / "models.toml").write_bytes(content.encode() if isinstance(content, str) else content)
+    saved(home / "models.toml", content)
     return load_catalog()
 
 
@@ -53,10 +53,8 @@ def test_an_entry_is_whole_and_its_figures_agree(entry):
         assert quant_bits(quant) - 0.4 < bits < quant_bits(quant) + slack, quant
     for draft in entry.drafts:
         shape = find_model_info(draft, Reporter()).shape
-        is_foreign = (entry.name, draft) == (
-            "smollm3-3b",
-            "smollm2-135m:Q4_0",
-        )  # This was measured.
+        # This pair was measured.
+        is_foreign = (entry.name, draft) == ("smollm3-3b", "smollm2-135m:Q4_0")
         assert is_foreign or abs(shape.vocabulary - entry.shape.vocabulary) <= 128
         assert shape.billions < entry.shape.billions / 2
 
@@ -104,10 +102,17 @@ def test_a_users_file_adds_entries_and_overrides_fields(home, content):
         ('starter = "mine-1.5b"', "version = 2", "version"),
         ('models."qwen3-8b"', 'models."a/b"', '"a/b" is not an entry'),
         ('[models."qwen3-8b"]', "[[model]]", "unknown field `model`"),
+        ("drafts =", "load = { speed = 1 } #", "line 11.*unknown field `speed`"),
+        ("131072 }", "1 }\n[models.qwen3-8b.load]\nctx = 'long'", "line 14, load.ctx of qwen3-8b"),
         ('"Q6_K"', "[" * 5000 + "]" * 5000, "nested too deeply"),
+        ("\n\n", "\n" + "a." * 20_000 + "a = 1\n", "line 2: a key has over 16 parts"),
+        ("qwen3-8b", 'a" . "' * 20_000, "over 16 parts"),
+        ("context = 131072", "y = 1, " + "'a'." * 20_000 + "a = 1", "over 16 parts"),
+        ("starter", "# comment\n" * 200_000, "larger than 1 MiB"),
     ],
     ids=lambda value: value[:20],
 )
-def test_a_mistake_is_named_with_its_place(home, old, new, message):
+def test_a_mistake_is_named_with_its_place_in_little_memory(home, peak_bytes, old, new, message):
     with pytest.raises(LocalspecError, match=rf"models\.toml.*{message}"):
         catalog_with(home, OWN.replace(old, new))
+    assert peak_bytes() < 16 * 2**20

@@ -11,6 +11,7 @@ from localspec.errors import LocalspecError
 from localspec.models.convert.llama import checkpoint_files, convert
 from localspec.models.convert.safetensors import list_tensors
 from localspec.reporting import Reporter
+from testkit.models.reference import attend, causal, feed_forward, heads, rope
 from testkit.models.variants import safetensors_file
 from testkit.pairs import load_pair, published
 
@@ -42,9 +43,8 @@ def reference_logits(tokens, find=published):
     """The checkpoint's forward pass, in its own layout: RoPE rotates the halves of a head."""
     config = json.loads(find("config.json").read_bytes())
     tensors = list_tensors(find("model.safetensors"))
-    heads, count = config["num_attention_heads"], len(tokens)
-    size = config["hidden_size"] // heads
-    angles = np.arange(count)[:, None] * config["rope_theta"] ** (-np.arange(0, size, 2) / size)
+    size = config["hidden_size"] // config["num_attention_heads"]
+    positions = np.arange(len(tokens))
 
     def weight(name):
         return tensors[f"model.{name}.weight"].as_float32()
@@ -52,29 +52,17 @@ def reference_logits(tokens, find=published):
     def norm(x, name):
         return x / np.sqrt((x**2).mean(-1, keepdims=True) + config["rms_norm_eps"]) * weight(name)
 
-    def by_head(x):  # [head, token, size], with shared heads repeated
-        x = x.reshape(count, -1, size).swapaxes(0, 1)
-        return x.repeat(heads // len(x), axis=0)
-
-    def rotate(x):
-        turned = (x[..., : size // 2] + 1j * x[..., size // 2 :]) * np.exp(1j * angles)
-        return np.concatenate([turned.real, turned.imag], -1)
-
     x = weight("embed_tokens")[tokens]
-    for number, has_rope in enumerate(
-        config.get("no_rope_layers", [1] * config["num_hidden_layers"])
-    ):
+    rope_layers = config.get("no_rope_layers", [1] * config["num_hidden_layers"])
+    for number, has_rope in enumerate(rope_layers):
         layer = f"layers.{number}"
         h = norm(x, f"{layer}.input_layernorm")
-        q, k, v = (by_head(h @ weight(f"{layer}.self_attn.{n}_proj").T) for n in "qkv")
+        q, k, v = (heads(h @ weight(f"{layer}.self_attn.{n}_proj").T, size) for n in "qkv")
         if has_rope:
-            q, k = rotate(q), rotate(k)
-        scores = np.tril(np.exp(q @ k.swapaxes(1, 2) / size**0.5))
-        mixed = (scores / scores.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(count, -1)
-        x = x + mixed @ weight(f"{layer}.self_attn.o_proj").T
-        h = norm(x, f"{layer}.post_attention_layernorm")
-        state, up = (h @ weight(f"{layer}.mlp.{n}_proj").T for n in ("gate", "up"))
-        x = x + (state * (1 + np.tanh(state / 2)) / 2 * up) @ weight(f"{layer}.mlp.down_proj").T
+            q, k = (rope(each, positions, config["rope_theta"]) for each in (q, k))
+        x = x + attend(q, k, v, causal(len(x))) @ weight(f"{layer}.self_attn.o_proj").T
+        mlp = {f"ffn_{n}": weight(f"{layer}.mlp.{n}_proj") for n in ("gate", "up", "down")}
+        x = x + feed_forward(norm(x, f"{layer}.post_attention_layernorm"), mlp)
     return norm(x, "norm") @ weight("embed_tokens").T
 
 

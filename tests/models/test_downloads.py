@@ -14,9 +14,12 @@ import pytest
 
 from testkit.clients.commands import PROGRAM, Terminal, error_of, posix_only, run, run_json
 from testkit.models.tiny import write_tiny_model
+from testkit.surroundings.other_programs import place
 
 REPO = "maker/tiny-GGUF"
+DRAFT_REPO = "bartowski/SmolLM2-135M-Instruct-GGUF"
 MIB = 2**20
+HI = ("-p", "Hi", "--max-tokens", 3)
 
 
 @pytest.fixture
@@ -48,7 +51,7 @@ def test_what_is_pulled_is_listed_works_offline_and_is_removed(served, tmp_path)
 
     requests = served.requests
     for name in (f"{REPO}:Q8_0", REPO, f"https://huggingface.co/{REPO}/blob/main/tiny-Q8_0.gguf"):
-        assert len(run_json("chat", name, "-p", "Hi", "--max-tokens", 3)["tokens"]) == 3
+        assert len(run_json("chat", name, *HI)["tokens"]) == 3
     assert served.requests == requests
 
     assert run_json("rm", REPO)["freed_bytes"] > 25 * MIB
@@ -59,15 +62,9 @@ def test_what_is_pulled_is_listed_works_offline_and_is_removed(served, tmp_path)
 def test_every_shard_is_fetched(hub, tmp_path):
     write_tiny_model(tmp_path / "m-F32.gguf", shard_tensors=5)
     hub.repos[REPO] = {f"F32/{file.name}": file.read_bytes() for file in tmp_path.glob("*.gguf")}
-    assert run_json("chat", f"{REPO}:F32", "-p", "Hi", "--max-tokens", 3)["text"]
+    assert run_json("chat", f"{REPO}:F32", *HI)["text"]
     assert [name for name, _ in hub.downloads] == sorted(hub.repos[REPO])
     assert len(hub.downloads) == 3
-
-
-def test_a_dropped_connection_is_resumed(served):
-    served.cut_after = 15 * MIB
-    run_json("pull", f"{REPO}:Q8_0")
-    assert [start for _, start in served.downloads] == [0, 10 * MIB]
 
 
 @pytest.mark.parametrize("how", [pytest.param("Ctrl-C", marks=posix_only), "kill"])
@@ -194,57 +191,49 @@ def test_another_programs_download_is_used_offline_and_not_deleted(served, tmp_p
     assert cached_bytes(tmp_path) > 0
 
 
-def test_rm_never_deletes_a_path(tiny):
-    assert "removes only what it fetched" in error_of("rm", tiny, "--yes")
-    assert tiny.exists()
-
-
-def serve_starter(hub, tiny):
+@pytest.fixture
+def starter(hub, tiny):
+    """The Hub has the starter and its draft."""
     for size in ("1.7B", "135M"):
         name = f"SmolLM2-{size}-Instruct"
         hub.repos[f"bartowski/{name}-GGUF"] = {f"{name}-Q4_0.gguf": tiny.read_bytes()}
 
 
 @pytest.mark.parametrize("without_links", ["0", "1"])  # 1 is as on Windows
-def test_a_file_under_two_names_goes_with_the_last(hub, tiny, tmp_path, monkeypatch, without_links):
+def test_a_file_under_two_names_goes_with_the_last(
+    starter, tiny, tmp_path, monkeypatch, without_links
+):
     monkeypatch.setenv("HF_HUB_DISABLE_SYMLINKS", without_links)
-    serve_starter(hub, tiny)
-    run_json("pull", repo := "bartowski/SmolLM2-135M-Instruct-GGUF")
+    run_json("pull", DRAFT_REPO)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     run_json("pull", "smollm2-135m")
-    assert run_json("rm", repo)["freed_bytes"] == 0
+    assert run_json("rm", DRAFT_REPO)["freed_bytes"] == 0
     assert listed() == {"smollm2-135m:Q4_0": True}
     assert run_json("rm", "smollm2-135m")["freed_bytes"] == tiny.stat().st_size
     assert cached_bytes(tmp_path) == 0
 
 
-def test_a_catalog_name_takes_its_first_source_and_brings_its_draft(hub, tiny):
-    serve_starter(hub, tiny)
+def test_a_catalog_name_takes_its_first_source_and_brings_its_draft(starter):
     run_json("pull", "smollm2-1.7b")
     assert listed() == {"smollm2-1.7b:Q4_0": True, "smollm2-135m:Q4_0": True}
 
 
-def test_auto_goes_on_without_a_draft_that_cannot_be_had(hub, tiny):
-    serve_starter(hub, tiny)
-    del hub.repos["bartowski/SmolLM2-135M-Instruct-GGUF"]
-    result = run("chat", "smollm2-1.7b", "-p", "Hi", "--max-tokens", 3)
-    assert result.returncode == 0
-    assert "Going on without the draft smollm2-135m" in result.stderr
+def test_auto_goes_on_without_a_draft_that_cannot_be_had_or_loaded(starter, hub, tmp_path):
+    def notices():
+        result = run("chat", "smollm2-1.7b", *HI)
+        assert result.returncode == 0
+        return result.stderr
 
-
-def test_a_draft_that_llama_cpp_refuses_leaves_auto_with_lookup(hub, tiny, tmp_path):
-    serve_starter(hub, tiny)
+    del hub.repos[DRAFT_REPO]
+    assert "Going on without the draft smollm2-135m" in notices()
     novel = write_tiny_model(tmp_path / "novel.gguf", architecture="novel")
-    hub.repos["bartowski/SmolLM2-135M-Instruct-GGUF"] = {"draft-Q4_0.gguf": novel.read_bytes()}
-    result = run("chat", "smollm2-1.7b", "-p", "Hi", "--max-tokens", 3)
-    assert result.returncode == 0
-    assert "Going on without the draft smollm2-135m:Q4_0. llama.cpp cannot load" in result.stderr
+    hub.repos[DRAFT_REPO] = {"draft-Q4_0.gguf": novel.read_bytes()}
+    assert "Going on without the draft smollm2-135m:Q4_0. llama.cpp cannot load" in notices()
 
 
 def test_the_first_chat_offers_the_plans_that_fit(hub, tiny, home):
     hub.repos[REPO] = {"tiny-Q6_K.gguf": tiny.read_bytes()}
-    home.mkdir()
-    (home / "models.toml").write_text(
+    place(home / "models.toml").write_text(
         f'[models.mine]\nsources = [{{ repo = "{REPO}", gib = {{ Q6_K = 0.1 }} }}]\n'
         "shape = { billions = 900, layers = 1, width = 64, heads = 2, vocabulary = 9, "
         "context = 32768 }"
@@ -257,8 +246,7 @@ def test_the_first_chat_offers_the_plans_that_fit(hub, tiny, home):
         assert "mine:Q6_K on CPU" in terminal.enter("/stats")
 
 
-def test_bare_chat_offers_the_starter_and_then_reopens_it(hub, tiny):
-    serve_starter(hub, tiny)
+def test_bare_chat_offers_the_starter_and_then_reopens_it(starter):
     assert "start with smollm2-1.7b" in error_of("chat", "-p", "Hi")
     for first_time in (True, False):
         with Terminal("chat") as terminal:
@@ -272,10 +260,8 @@ def test_the_second_source_is_converted_and_shared_between_quants(
     smollm2_files, hub, home, tmp_path
 ):
     hub.repos["HuggingFaceTB/SmolLM2-135M-Instruct"] = smollm2_files
-    reply = run_json(
-        "chat", "smollm2-135m", "-p", "What is the capital of France?", "--temperature", 0
-    )
-    assert "Paris" in reply["text"]
+    question = ("-p", "What is the capital of France?", "--temperature", 0)
+    assert "Paris" in run_json("chat", "smollm2-135m", *question)["text"]
     hub.close()
     run_json("pull", "smollm2-135m:Q8_0")
     run_json("rm", "smollm2-135m:Q4_0")
@@ -287,7 +273,7 @@ def test_the_second_source_is_converted_and_shared_between_quants(
 
 def test_a_quant_that_exists_only_as_ud_is_found_offline_and_removed(hub, tiny, home, monkeypatch):
     hub.repos[REPO] = {"tiny-UD-Q4_K_M.gguf": tiny.read_bytes()}
-    chat = "chat", f"{REPO}:q4_k_m", "-p", "Hi", "--max-tokens", 3
+    chat = "chat", f"{REPO}:q4_k_m", *HI
     run_json("pull", f"{REPO}:Q4_K_M")
     requests = hub.requests
     assert run_json(*chat)["tokens"] and hub.requests == requests

@@ -1,4 +1,4 @@
-"""Converting a folder. tests/engine/test_heads.py checks what the result computes."""
+"""Converting a folder. tests/drafters/test_heads.py checks what the result computes."""
 
 import json
 import os

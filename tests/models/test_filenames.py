@@ -72,9 +72,9 @@ def test_no_single_match_is_explained(names, selector, message):
         choose_files("a/b", names, selector)
 
 
-@pytest.mark.parametrize("selector", ["MXFP4_MOE", "mxfp4", None])
-def test_a_quant_is_found_as_its_file_spells_it(selector):
-    assert choose_files("a/b", ["m-MXFP4_MOE.gguf", "m-Q8_0.gguf"], selector) == [
-        "m-MXFP4_MOE.gguf"
-    ]
-    assert choose_files("a/b", ["m-fp16.gguf", "m-Q8_0.gguf"], "fp16") == ["m-fp16.gguf"]
+@pytest.mark.parametrize(
+    ("quant", "selector"),
+    [("MXFP4_MOE", "MXFP4_MOE"), ("MXFP4_MOE", "mxfp4"), ("MXFP4_MOE", None), ("fp16", "fp16")],
+)
+def test_a_quant_is_found_as_its_file_spells_it(quant, selector):
+    assert choose_files("a/b", [f"m-{quant}.gguf", "m-Q8_0.gguf"], selector) == [f"m-{quant}.gguf"]

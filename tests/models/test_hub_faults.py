@@ -66,10 +66,11 @@ def test_a_socks_proxy_in_the_environment_is_understood(served, monkeypatch):
     assert_a_rerun_finishes(served)  # The client makes the proxy's transport even for NO_PROXY.
 
 
-def test_a_mirror_that_cannot_resume_starts_again(served):
-    served.cut_after, served.ignores_ranges = 11 * MIB, True
+@pytest.mark.parametrize(("ignores_ranges", "restart"), [(False, 10 * MIB), (True, 0)])
+def test_a_dropped_connection_is_resumed_unless_the_mirror_cannot(served, ignores_ranges, restart):
+    served.cut_after, served.ignores_ranges = 11 * MIB, ignores_ranges
     assert_a_rerun_finishes(served)
-    assert served.downloads == [(NAME, 0), (NAME, 0)]
+    assert served.downloads == [(NAME, 0), (NAME, restart)]
 
 
 @posix_only

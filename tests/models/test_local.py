@@ -1,7 +1,6 @@
 import contextlib
 import os
 import struct
-import tracemalloc
 
 import gguf
 import pytest
@@ -119,17 +118,15 @@ def strings(count):
     [((10**6, 0), b"", "tensors"), ((0, 10**6), b"", "keys"), ((0, 1), strings(10**7), "strings")],
     ids=["tensors", "keys", "strings"],
 )
-def test_absurd_counts_are_refused_before_anything_is_read(tmp_path, counts, fields, what):
+def test_absurd_counts_are_refused_before_anything_is_read(
+    tmp_path, peak_bytes, counts, fields, what
+):
     """Zeros follow, which are valid entries."""
     (path := tmp_path / "m.gguf").write_bytes(b"GGUF" + struct.pack("<IQQ", 3, *counts) + fields)
     os.truncate(path, 10**8)
-    tracemalloc.start()
-    try:
-        with pytest.raises(LocalspecError, match=f"absurd count of {what}"):
-            read_header(path)
-        assert tracemalloc.get_traced_memory()[1] < 10**6
-    finally:
-        tracemalloc.stop()
+    with pytest.raises(LocalspecError, match=f"absurd count of {what}"):
+        read_header(path)
+    assert peak_bytes() < 10**6
 
 
 @pytest.mark.parametrize(

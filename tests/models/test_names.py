@@ -2,15 +2,13 @@
 
 import os
 
-import pytest
-
 from localspec import api
 from localspec.models.library.installed import installed_models
 from testkit.clients.commands import error_of, run, run_json
 from testkit.clients.serving import Server
 from testkit.models.tiny import write_tiny_model
 from testkit.models.variants import Eagle
-from testkit.surroundings.other_programs import add_to_ollama, copy_to, empty_user_folder, place
+from testkit.surroundings.other_programs import add_to_ollama, copy_to, place
 
 HI = [{"role": "user", "content": "Hi"}]
 QUICK = ("--draft", "lookup", "--threads", 1)
@@ -29,11 +27,6 @@ ROUTES = {
 }
 
 
-@pytest.fixture
-def user(tmp_path, monkeypatch, hub):
-    return empty_user_folder(tmp_path / "user", monkeypatch)
-
-
 def marked(path, number):
     """The length of its prompts, its context and its size each tell which file it is."""
     template = "x" * 32 * number + "{{ messages[-1].content }}"
@@ -50,9 +43,8 @@ def test_every_name_in_the_list_is_the_same_file_everywhere(user, home, hub, tmp
         add_to_ollama(user, name, model=marked(spare, next(numbers)))
     for name in ("a/Guide-Q4_0", "b/Guide-Q4_0", "c/smollm2-135m"):  # Two names are taken.
         marked(user / f".lmstudio/models/{name}.gguf", next(numbers))
-    run_json(
-        "chat", marked(tmp_path / "disk/Ran Once.gguf", next(numbers)), "Hi", "--max-tokens", 1
-    )
+    ran_once = marked(tmp_path / "disk/Ran Once.gguf", next(numbers))
+    run_json("chat", ran_once, "Hi", "--max-tokens", 1)
     marked(home / "preset.gguf", next(numbers))
     (home / "models.toml").write_text("[models.pirate]\npath = 'preset.gguf'")
     default = marked(tmp_path / "disk/mine.gguf", next(numbers))  # Ollama has this name too.
@@ -74,9 +66,8 @@ def test_every_name_in_the_list_is_the_same_file_everywhere(user, home, hub, tmp
             with api.load(path, draft="none") as pair:
                 list(reply := pair.stream("Hi", max_tokens=1))
             seen.add(length := reply.statistics.prompt_tokens)
-            assert (
-                run_json("chat", name, "Hi", "--max-tokens", 1, *QUICK)["prompt_tokens"] == length
-            )
+            answered = run_json("chat", name, "Hi", "--max-tokens", 1, *QUICK)
+            assert answered["prompt_tokens"] == length
             assert run_json("fit", name, *QUICK)["plans"][0]["context"] == 512 * (length // 32)
             assert run_json("bench", name, *bench)["files"][0]["bytes"] == os.stat(path).st_size  # noqa: PTH116
             assert set(lengths(name)) == {length}, name
@@ -94,7 +85,7 @@ def test_what_cannot_run_is_not_called_ready_and_no_other_model_answers(user, ti
     hub.repos["acme/one"] = {"m-Q4_0.gguf": tiny.read_bytes()}
     run_json("pull", "acme/one")
     installed_models()[0].shards[0].write_text("<html>")
-    causes = {"tuned:latest": "adapter", "garbled:latest": "parameters", "cut": "truncated"}
+    causes = {"tuned:latest": "LoRA adapter", "garbled:latest": "parameters", "cut": "truncated"}
     causes |= {"helper": "draft head", "acme/one:Q4_0": "web page"}
     listed = run_json("list")
     assert {it["name"]: it["ready"] for it in (*listed["models"], *listed["others"])} == (

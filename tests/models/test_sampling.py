@@ -10,6 +10,7 @@ from localspec.sampling import Sampling
 from testkit.clients.commands import run_json
 from testkit.clients.in_process import InProcess
 from testkit.models.tiny import write_tiny_model
+from testkit.prompt_files import saved
 
 ADVICE = {"temp": 0.6, "top_k": 20, "top_p": 0.8, "min_p": 0.0, "penalty_repeat": 1.05}
 
@@ -18,8 +19,7 @@ def test_each_source_gives_way_to_the_one_before_it(tmp_path, home):
     model = open_model(write_tiny_model(tmp_path / "m.gguf", sampling=ADVICE))
     advised = Sampling(temperature=0.6, top_k=20, top_p=0.8, min_p=0, repeat_penalty=1.05)
     assert Sampling(**advised_settings(model)) == advised
-    home.mkdir()
-    (home / "models.toml").write_text('[models."smollm2-135m".sampling]\ntop_k = 5\ntop_p = 0.5\n')
+    saved(home / "models.toml", '[models."smollm2-135m".sampling]\ntop_k = 5\ntop_p = 0.5\n')
     listed = advised_settings(replace(model, preset=resolve("smollm2-135m:Q4_0").preset))
     assert Sampling(**listed) == replace(advised, top_k=5, top_p=0.5)
 
@@ -34,9 +34,8 @@ def test_chat_serve_and_python_all_follow_the_file(tmp_path):
     path = write_tiny_model(tmp_path / "m.gguf", sampling={"top_k": 1})
     asked = ("chat", path, "-p", "Hi", "--max-tokens", 30, "--draft", "none")
     greedy = run_json(*asked, "--temperature", 0)["text"]
-    assert (
-        run_json(*asked)["text"] == greedy != run_json(*asked, "--top-k", 40, "--seed", 1)["text"]
-    )
+    assert run_json(*asked)["text"] == greedy
+    assert run_json(*asked, "--top-k", 40, "--seed", 1)["text"] != greedy
     with localspec.api.load(path, draft="none") as pair:
         assert "".join(pair.stream("Hi", max_tokens=30)) == greedy
     with InProcess(path, options={"settings": {"top_p": 0.5}}) as server:
