@@ -127,9 +127,8 @@ def test_prompt_files_and_saved_chats(folder, document):
     with suppress(LocalspecError):
         assert all(turn.strip() for case in read_cases(path) for turn in case.turns)
     with suppress(LocalspecError):
-        assert all(
-            isinstance(each.content, str) for each in read_chat(path).conversation.messages()
-        )
+        messages = read_chat(path).conversation.messages()
+        assert all(isinstance(each.content, str) for each in messages)
 
 
 SHAPE = {"billions": 1, "layers": 2, "width": 8, "heads": 2, "vocabulary": 9, "context": 64}

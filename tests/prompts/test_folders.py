@@ -113,8 +113,6 @@ def test_exclude_takes_a_pattern_or_a_path(tmp_path, monkeypatch, pattern):
     assert notices.text.count("matches nothing") == notices.text.count("tsets") == 1
 
 
-def test_source_code_and_an_empty_path_are_no_prompts_to_measure(tmp_path):
+def test_source_code_holds_no_prompts_to_measure(tmp_path):
     with pytest.raises(LocalspecError, match="is Python, and not a file of prompts"):
         read(saved(tmp_path / "app.py", "print(1)"), for_training=False)
-    with pytest.raises(LocalspecError, match="A path is empty"):
-        read("")

@@ -91,10 +91,8 @@ def test_one_on_each_line(tmp_path):
 def test_as_saved_chats(tmp_path, suffix, way):
     for number, prompt in enumerate(TEN):
         reply = "```\n## You\n```" if number else ""
-        chat, path = (
-            Conversation(None, [Turn(prompt, reply, "Hm.")]),
-            tmp_path / f"{number}.{suffix}",
-        )
+        chat = Conversation(None, [Turn(prompt, reply, "Hm.")])
+        path = tmp_path / f"{number}.{suffix}"
         if suffix == "md":
             save_transcript(chat, "a model", path)
         else:

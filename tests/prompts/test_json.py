@@ -91,15 +91,19 @@ def test_a_bad_entry_is_named_by_its_line(tmp_path, line, cause):
 
 
 @pytest.mark.parametrize(
-    ("content", "place"),
+    ("content", "message"),
     [
-        ('["One",\n7]', "entry 2"),
-        ('{"Data": ["One",\n7]}', "entry 2"),
-        ('["One"]\n["Two", 7]', "line 2, entry 2"),
+        ('["One",\n7]', ", entry 2: this is neither"),
+        ('{"Data": ["One",\n7]}', ", entry 2: this is neither"),
+        ('["One"]\n["Two", 7]', ", line 2, entry 2: this is neither"),
+        ('{"format": "localspec-chat", "version": 2, "messages": []}', ".*newer localspec"),
+        ("", " holds no prompts"),
+        ("\n \n", " holds no prompts"),
+        ("[]", " holds no prompts"),
     ],
 )
-def test_a_bad_entry_of_an_array_is_named_by_its_number(tmp_path, content, place):
-    with pytest.raises(LocalspecError, match=rf"prompts\.jsonl, {place}: this is neither"):
+def test_a_bad_array_a_newer_chat_and_an_empty_file_are_refused(tmp_path, content, message):
+    with pytest.raises(LocalspecError, match=rf"prompts\.jsonl{message}"):
         read(tmp_path, content)
 
 
@@ -176,17 +180,6 @@ def test_categories_ignore_letter_case_across_files_and_a_key_can_be_picked(tmp_
     reader = Reader(Inputs([str(one), str(other)], ["frage"]), Reporter())
     found = [case for _, content in reader for case in content.cases]
     assert found == [Case("E-Mail", ("A",)), Case("E-Mail", ("B",))]
-
-
-def test_a_chat_of_a_newer_localspec_is_refused(tmp_path):
-    with pytest.raises(LocalspecError, match="newer localspec"):
-        read(tmp_path, lines([{"format": "localspec-chat", "version": 2, "messages": MESSAGES}]))
-
-
-@pytest.mark.parametrize("content", ["", "\n \n", "[]"])
-def test_a_file_without_prompts_is_refused(tmp_path, content):
-    with pytest.raises(LocalspecError, match="holds no prompts"):
-        read(tmp_path, content)
 
 
 def test_the_quick_suite_has_one_prompt_of_each_category_of_the_full_one():

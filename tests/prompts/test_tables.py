@@ -84,11 +84,8 @@ def test_other_columns_give_the_category_the_system_message_and_the_input(read):
         "Category,System prompt,Instruction,Input\nCode,Be brief.,Fix,x =\nCODE ,,Go,\n,,,\nb,,,\n"
     )
     first, second = (content := read(text)).cases
-    assert (first.category, first.turns, first.history[0].content) == (
-        "Code",
-        ("Fix\n\nx =",),
-        "Be brief.",
-    )
+    assert (first.category, first.turns) == ("Code", ("Fix\n\nx =",))
+    assert first.history[0].content == "Be brief."
     assert (second.category, second.turns, second.history) == ("Code", ("Go",), ())
     assert content.skipped == {"an empty prompt": 1}
     assert content.format == 'CSV, column "Instruction"'
@@ -97,10 +94,8 @@ def test_other_columns_give_the_category_the_system_message_and_the_input(read):
 @pytest.mark.parametrize("name", ["sheet.csv", "unnamed"])
 @pytest.mark.parametrize("header", ["Deutsch,English", "question,query"])
 def test_an_unclear_column_is_asked_for_and_then_picked(read, header, name):
-    text, (one, other) = (
-        f"{header}\nWarum ist das so?,{ONE}\nquestion,And why not?\n",
-        header.split(","),
-    )
+    text = f"{header}\nWarum ist das so?,{ONE}\nquestion,And why not?\n"
+    one, other = header.split(",")
     with pytest.raises(LocalspecError, match=f'Line 1 has "{one}", "{other}". .*--column NAME'):
         read(text, name)
     for choice, has_header in ((other.upper(), None), ("2", True)):
@@ -202,13 +197,14 @@ def test_every_row_with_text_is_a_prompt_or_is_reported_or_the_file_is_refused(r
         try:
             content = read(text, name, *columns, header=header)
         except LocalspecError:
-            return outcomes.update(["refused"])
+            outcomes["refused"] += 1
+            return
         has_header = 'column "' in content.format
-        outcomes.update(["with a header" if has_header else "without"])
+        outcomes["with a header" if has_header else "without"] += 1
         if content.format.startswith(("lines", "text")):  # Nothing is left out but the rules.
             lines = (line for line in text.split("\n") if line != "---")
             assert " ".join(prompts(content)).split() == " ".join(lines).split()
-            return None
+            return
         with_text = [row for row in rows if "".join(row).strip()]
         reported = len(content.cases) + content.skipped.total() + has_header
         # A row of bare separators is text too, if the table is read as one column.
@@ -216,7 +212,6 @@ def test_every_row_with_text_is_a_prompt_or_is_reported_or_the_file_is_refused(r
         whole = {it.strip() for it in (*chain(*rows), *text.split("\n"))}
         if not columns:  # None is cut short.
             assert {prompt.split("\n\n")[0] for prompt in prompts(content)} <= whole
-        return None
 
     check()
     assert min(outcomes[each] for each in ("refused", "with a header", "without")) > 50
