@@ -28,6 +28,7 @@ from localspec.store import calibration
 from localspec.store.records import MAX_NESTING, json_records
 from localspec.store.stamps import Stamp
 from localspec.store.text import decode_text
+from testkit.clients.chats import texts_of
 from testkit.pairs import home_at
 from testkit.prompt_files import read_cases
 
@@ -127,8 +128,8 @@ def test_prompt_files_and_saved_chats(folder, document):
     with suppress(LocalspecError):
         assert all(turn.strip() for case in read_cases(path) for turn in case.turns)
     with suppress(LocalspecError):
-        messages = read_chat(path).conversation.messages()
-        assert all(isinstance(each.content, str) for each in messages)
+        texts = texts_of(read_chat(path).conversation)
+        assert all(isinstance(text, str) for text in texts)
 
 
 SHAPE = {"billions": 1, "layers": 2, "width": 8, "heads": 2, "vocabulary": 9, "context": 64}

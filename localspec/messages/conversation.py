@@ -70,15 +70,10 @@ class Conversation:
     forgotten: int = 0
     """The latest prompt lacked so many of the oldest turns. Saving keeps them."""
 
-    def messages(self) -> list[Message]:
-        """Return the text of every turn."""
-        return self._flatten([replace(turn, images=()) for turn in self.turns])
-
     def messages_for(self, asked: Turn) -> list[Message]:
         """The model does not see unanswered turns, because many templates refuse them."""
-        answered = [turn for turn in self.turns if turn.answer]
-        return [*self._flatten(answered), asked.asking()]
-
-    def _flatten(self, turns: list[Turn]) -> list[Message]:
         messages = [] if self.system is None else [Message("system", self.system)]
-        return messages + [each for turn in turns for each in (turn.asking(), turn.answering())]
+        for turn in self.turns:
+            if turn.answer:
+                messages += [turn.asking(), turn.answering()]
+        return [*messages, asked.asking()]

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -67,10 +68,12 @@ def tools(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
-    monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
-    return tmp_path
+    with socket.socket() as refusing:  # Nothing listens, so whatever takes this proxy fails.
+        refusing.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{refusing.getsockname()[1]}")
+        yield tmp_path
 
 
 @pytest.mark.parametrize("tool", ["claude", "codex", "aider", "opencode"])
