@@ -23,7 +23,7 @@ from localspec.models.library.own_heads import own_heads
 from localspec.plan.planner import Planner
 from localspec.runtime.library import kernels
 from localspec.store import calibration
-from localspec.train.workspace import Workspace
+from localspec.train.workspace import stored_runs
 from testkit.clients.commands import Terminal, posix_only, run, run_json
 from testkit.models import heads
 from testkit.models.variants import Eagle
@@ -202,8 +202,8 @@ def test_a_head_that_it_converted_is_reused_and_can_be_removed(
 @posix_only
 @since_383023e
 def test_its_training_run_goes_on(models, home, tmp_path):
-    (workspace,), (path,) = Workspace.stored(), home.glob("training/*/*/run.json")
-    assert workspace.run.learned == set(document(path)["learned"])
+    (record,), (path,) = stored_runs().values(), home.glob("training/*/*/run.json")
+    assert record.learned == set(document(path)["learned"])
     (prompts := tmp_path / "prompts.txt").write_text("".join(f"Question {n}?\n" for n in range(21)))
     flags = "--out", tmp_path / "head.gguf", "--max-tokens", 128, "--threads", 1, "--dry-run"
     said = " ".join(run("train", models["llama"], "--data", prompts, *flags).stdout.split())
