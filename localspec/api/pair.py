@@ -24,7 +24,7 @@ from localspec.drafters.request import AUTO, DraftRequest
 from localspec.errors import ClosedError, LocalspecError, reading
 from localspec.llm.options import ModelOptions
 from localspec.messages.conversation import Message
-from localspec.messages.images import MAX_IMAGE_BYTES, Image
+from localspec.messages.images import Image
 from localspec.pipeline.request import ChatRequest, TemplateFile
 from localspec.runtime.layout import MAX_DRAFT_TOKENS
 from localspec.sampling import ReplySettings, checked
@@ -163,5 +163,5 @@ def _with_images(
 def _image(given: Name | bytes) -> Image:
     if isinstance(given, bytes):
         return Image.read(given, "An image")
-    with reading(path := Path(given)), path.open("rb") as file:
-        return Image.read(file.read(MAX_IMAGE_BYTES + 1), path.name)
+    with reading(path := Path(given)):
+        return Image.read_file(path, path.name)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from localspec.errors import LocalspecError
 from localspec.messages.conversation import Conversation
-from localspec.messages.images import MAX_IMAGE_BYTES, Image
+from localspec.messages.images import Image
 from localspec.store.files import replacing
 
 _NAME = re.compile(r"[0-9a-f]{32}\.[a-z]{3,4}")
@@ -42,6 +42,5 @@ def read_image(chat: Path, listed: object) -> Image | None:
     with suppress(OSError, LocalspecError):
         match listed:
             case {"name": str(name), "file": str(file)} if _NAME.fullmatch(file):
-                with (image_folder(chat) / file).open("rb") as opened:
-                    return Image.read(opened.read(MAX_IMAGE_BYTES + 1), name)
+                return Image.read_file(image_folder(chat) / file, name)
     return None

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -42,6 +43,12 @@ class Image:
     suffix: str
     size: tuple[int, int]
     """The model gets it with this width and height: upright, scaled down, and padded if thin."""
+
+    @classmethod
+    def read_file(cls, path: Path, name: str) -> Self:
+        """One byte past the limit is enough to refuse a file."""
+        with path.open("rb") as file:
+            return cls.read(file.read(MAX_IMAGE_BYTES + 1), name)
 
     @classmethod
     def read(cls, data: bytes, name: str) -> Self:
