@@ -14,7 +14,6 @@ from localspec.llm.options import ModelOptions
 from localspec.llm.pair import Pair
 from localspec.llm.reply_worker import ReplyJob, ReplyWorker
 from localspec.models.names import NamedModel
-from localspec.models.presets import advised_settings
 from localspec.models.projector import require_projector
 from localspec.pipeline.processor import PreparedRequest, RequestProcessor
 from localspec.pipeline.prompt import PromptBuilder, template_for
@@ -71,7 +70,7 @@ class LLM(ReplyWorker):
             PromptBuilder(chat_template, pair.vocabulary, pair.projector),
             pair.vocabulary,
             pair.config.ctx,
-            advised_settings(target) | dict(self.options.settings),
+            self.options.settings_for(target),
             finds_boundaries=pair.slots[0].needs_checkpoints,
             system=target.preset.system,
         )

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 from localspec.config import LoadConfig
 from localspec.drafters.request import DraftRequest
+from localspec.models.gguf.model import GgufModel
+from localspec.models.presets import advised_settings
 from localspec.pipeline.request import TemplateFile
 from localspec.sampling import Settings
 
@@ -19,6 +21,10 @@ class ModelOptions:
     template: TemplateFile | None = None
     corpus: Sequence[str] = ()
     recalibrate: bool = False
+
+    def settings_for(self, model: GgufModel) -> dict[str, Any]:
+        """Return the settings that apply where a request leaves them open."""
+        return advised_settings(model) | dict(self.settings)
 
     def for_another_model(self) -> Self:
         config, drafts = self.config.for_another_model(), self.drafts.for_another_target()

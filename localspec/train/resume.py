@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from localspec.models.gguf.digest import digest_of
 from localspec.models.gguf.local import LocalModel
-from localspec.models.presets import advised_settings
 from localspec.reporting import Reporter, counted, first_few, format_size
 from localspec.sampling import ReplySettings
 from localspec.store.files import name_for
@@ -114,7 +113,7 @@ def find_run(plan: TrainPlan, corpus: Corpus, reporter: Reporter) -> TrainingRun
 
 def _describe(plan: TrainPlan, corpus: Corpus, target: str, start: str | None) -> RunRecord:
     config, template = plan.config, plan.config.options.template
-    chosen = advised_settings(plan.target) | dict(config.options.settings)
+    chosen = config.options.settings_for(plan.target)
     settings: dict[str, object] = {
         "model file": target,
         "taps": plan.wiring.layers,
