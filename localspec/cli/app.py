@@ -12,14 +12,12 @@ from localspec.cli.commands import (
     doctor,
     drafts,
     fit,
-    launch,
     list_models,
     pull,
     rm,
-    serve,
+    serving,
     setup,
     train,
-    worker,
 )
 
 app = typer.Typer(
@@ -32,9 +30,7 @@ app.command(cls=chat.ChatCommand)(chat.chat)
 app.command()(chats.chats)
 app.command()(fit.fit)
 app.command()(bench.bench)
-app.command()(serve.serve)
-app.command(cls=launch.LaunchCommand)(launch.launch)
-app.command()(worker.worker)
+serving.add_commands(app)
 app.command()(train.train)
 app.command()(drafts.drafts)
 app.command()(pull.pull)

@@ -14,7 +14,7 @@ import typer
 from typer.core import TyperCommand
 
 from localspec.cli import options
-from localspec.cli.commands.serve import CTX_HELP
+from localspec.cli.commands.serving.serve import CTX_HELP
 from localspec.cli.model_flags import ModelFlags, model_flags
 from localspec.cli.running import command
 from localspec.errors import LocalspecError
