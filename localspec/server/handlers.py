@@ -128,6 +128,7 @@ class Handlers:
             if writer.prepared.is_shortened:
                 self._notice(f"A prompt was shortened to the context of {model.name}. Raise --ctx.")
             with ReplyStream(llm, writer.prepared, body.choices, exchange) as replies:
+                self.pool.note_replies(model, exchange.progress)
                 if body.stream:
                     await replies.stream(writer, lambda: self.pool.load.waiting > 0)
                     return None

@@ -1,10 +1,11 @@
 """A server, put together from its parts."""
 
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
-from localspec.errors import EmbeddingModelError
+from localspec.errors import EmbeddingModelError, explained
 from localspec.llm.options import ModelOptions
 from localspec.models.gguf.local import LocalModel
 from localspec.models.library.known_paths import remember_path
@@ -21,8 +22,10 @@ from localspec.server.models.loading import Loader
 from localspec.server.models.pool import ModelPool
 from localspec.server.models.registry import ModelRegistry
 from localspec.server.observer import Observer
+from localspec.server.owner import OwnerRoutes
 from localspec.server.transport.access import Access
 from localspec.server.transport.listener import Listener
+from localspec.store.servers import RunningServer, recorded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +37,8 @@ class Service:
     max_queue: int = 64
     cache_ram: int | None = None
     keep_seconds: float | None = None
+    is_recorded: bool = False
+    """This user's other commands can find it."""
 
     @contextmanager
     def open(
@@ -60,8 +65,22 @@ class Service:
             loader, observer, cache_ram=self.cache_ram, keep_seconds=self.keep_seconds
         ) as pool:
             handlers = Handlers(pool, registry, observer)
-            with listener.serving(App(handlers, self.access, observer, self.max_queue).asgi()):
+            app = App(handlers, self.access, observer, self.max_queue).asgi()
+            owner = OwnerRoutes(app, pool, registry)
+            with listener.serving(owner.asgi), self._record(listener.url, owner.key, reporter):
                 yield pool
+
+    def _record(self, url: str, owner_key: str, reporter: Reporter) -> ExitStack:
+        stack, key = ExitStack(), self.access.api_key
+        try:
+            if self.is_recorded:
+                server = RunningServer(url=url, key=key, pid=os.getpid(), owner_key=owner_key)
+                stack.enter_context(recorded(server))
+        except OSError as error:  # A read-only home is no reason not to serve.
+            reporter.notice(
+                f"`ps`, `stop` and `chat` will not find this server. {explained(error)}"
+            )
+        return stack
 
 
 def _prepared(

@@ -52,12 +52,12 @@ class Listing:
         models = []
         for model, seconds in left.items():
             stays = timedelta(seconds=min(max(0, seconds), _FOREVER.total_seconds()))
-            footprint = self._loader.footprint(model)
+            size, on_gpus = self._loader.memory(model)
             models.append(
                 _tag(model)
                 | {
-                    "size": footprint.total + footprint.host,
-                    "size_vram": footprint.total if self._loader.machine.gpus else 0,
+                    "size": size,
+                    "size_vram": on_gpus,
                     "expires_at": (now + stays).isoformat(),
                     "context_length": self._loader.context(model),
                 }

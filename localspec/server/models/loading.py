@@ -76,6 +76,11 @@ class Loader:
     def footprint(self, model: ServedModel) -> Footprint:
         return self._plan(model).footprint()
 
+    def memory(self, model: ServedModel) -> tuple[int, int]:
+        """Return the bytes that it takes in all, and on GPUs."""
+        footprint = self.footprint(model)
+        return footprint.total + footprint.host, footprint.total if self.machine.gpus else 0
+
     def start(self, model: ServedModel) -> Worker[Any, Any]:
         return self._plan(model).start()
 

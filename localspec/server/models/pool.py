@@ -9,6 +9,7 @@ import logging
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from typing import Any
 
 import psutil
 
+from localspec.engine.events import Statistics
 from localspec.errors import LocalspecError
 from localspec.llm.jobs import Load, Worker
 from localspec.llm.llm import LLM
@@ -29,6 +31,7 @@ from localspec.server.observer import Observer
 
 _IDLE_SECONDS = 0.2  # between looks at whether to stop
 _KEEP_SECONDS = 600.0  # for a model other than the default
+_RECENT_REPLIES = 10
 _MOST_CACHE_RAM, _SHARE_OF_FREE_RAM = 8 * GIB, 0.5
 _log = logging.getLogger(__name__)
 
@@ -41,10 +44,15 @@ class _Lease:
 
 
 @dataclass
-class _Resident:
+class Resident:
     worker: Worker[Any, Any]
     last_used: float
     keep_seconds: float
+    recent: deque[Statistics] = field(default_factory=lambda: deque(maxlen=_RECENT_REPLIES))
+
+    @property
+    def recent_figures(self) -> Statistics:
+        return Statistics.total(list(self.recent))
 
 
 class ModelPool:
@@ -60,7 +68,7 @@ class ModelPool:
     ) -> None:
         self.loader, self._observer, self._clock = loader, observer, time.monotonic
         self._cache_ram, self._keep_seconds = cache_ram, keep_seconds
-        self._residents: dict[ServedModel, _Resident] = {}
+        self._residents: dict[ServedModel, Resident] = {}
         self._leases: list[_Lease] = []
         self._lock, self._arrival = threading.RLock(), threading.Event()
         self._is_closed = False
@@ -101,6 +109,16 @@ class ModelPool:
             if resident := self._residents.get(model):
                 resident.last_used = self._clock()
                 resident.keep_seconds = self._usual_keep(model) if seconds is None else seconds
+
+    def note_replies(self, model: ServedModel, replies: Iterable[Statistics]) -> None:
+        """Their figures may go on growing, so a reply counts while it is written."""
+        if resident := self._residents.get(model):
+            resident.recent.extend(replies)
+
+    @property
+    def residents(self) -> dict[ServedModel, Resident]:
+        with self._lock:
+            return dict(self._residents)
 
     @property
     def load(self) -> Load:
@@ -206,7 +224,7 @@ class ModelPool:
         worker = self.loader.start(model)
         worker.arrival = self._arrival
         with self._lock:
-            self._residents[model] = _Resident(worker, self._clock(), self._usual_keep(model))
+            self._residents[model] = Resident(worker, self._clock(), self._usual_keep(model))
         self._share_cache_ram()
         self._observer.working_on(worker.model)
 

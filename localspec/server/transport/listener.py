@@ -41,6 +41,7 @@ class Listener:
     def serving(self, app: ASGIApp) -> Iterator[None]:
         config = uvicorn.Config(
             app,
+            interface="asgi3",
             lifespan="off",
             ws="none",
             log_config=None,

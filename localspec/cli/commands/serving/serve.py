@@ -112,6 +112,7 @@ def serve(
             max_queue=max_queue,
             cache_ram=int(cache_ram * GIB) if cache_ram is not None and cache_ram >= 0 else None,
             keep_seconds=unload_after,
+            is_recorded=True,
         )
         with closing(Listener(host, port)) as listener, ServerView(meter=meter) as view:
             model, chosen = flags.read(model, reporter)
