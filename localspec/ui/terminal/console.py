@@ -43,7 +43,9 @@ class _Console(Console):
         except OSError as error:
             if is_closed_pipe(error, self.file):  # rich knows only POSIX's form of it.
                 raise BrokenPipeError from error
-            raise
+            if not self.stderr:
+                raise
+            self._buffer.clear()  # A log on a full disk must not end the work that it tells of.
 
 
 def make_console(*, stderr: bool = False) -> Console:
