@@ -18,6 +18,7 @@ from localspec.plan.load_plan import LoadPlan
 from localspec.plan.speed.measured import MeasuredSpeeds
 from localspec.reporting import Reporter
 from localspec.runtime.library import devices, kernels, native
+from localspec.runtime.library.turns import in_turn
 from localspec.store import calibration
 from localspec.store.stamps import Stamp
 
@@ -56,15 +57,18 @@ class CalibrationStore:
         if subject in self._costs:
             return self._costs[subject]
         if costs := self._load(subject, CostModel.from_json):
-            refresh_costs(costs, decoder)
+            in_turn(partial(refresh_costs, costs, decoder))
         else:
             started = time.perf_counter()
             with self._reporter.task(f"Timing {model.name} on this machine") as advance:
-                costs = measure_costs(
-                    decoder,
-                    as_drafter=as_drafter,
-                    advance=advance,
-                    on_gpu=bool(self._plan.machine.gpus),
+                costs = in_turn(
+                    lambda clock: measure_costs(
+                        decoder,
+                        as_drafter=as_drafter,
+                        advance=advance,
+                        clock=clock,
+                        on_gpu=bool(self._plan.machine.gpus),
+                    )
                 )
             seconds = time.perf_counter() - started
             self.profiling_seconds += seconds

@@ -6,19 +6,21 @@ Which is faster depends on how often a model's experts recur, on the bus and on 
 import inspect
 import statistics
 import textwrap
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
+from localspec.engine.decoder import Clock
 from localspec.errors import LocalspecError
 from localspec.llm.calibration import machine_of
 from localspec.llm.loader import load_weights, start_threads
 from localspec.plan.load_plan import LoadPlan
 from localspec.reporting import Advance, Reporter
 from localspec.runtime.context import Context, Slot
+from localspec.runtime.library.turns import in_turn
 from localspec.store import calibration
 
 _CPU_SHARES = (0.0, 0.5, 0.95)  # of the cache's misses, as llama.cpp's own tuner tries them
@@ -86,18 +88,18 @@ def _step_seconds(
                 reporter.task(f"Timing {label}") as advance,
             ):
                 pool.attach(context.handle)
-                seconds = _time_text(context.slots[0], advance)
+                seconds = in_turn(partial(_time_text, context.slots[0], advance))
             yield seconds
 
 
-def _time_text(slot: Slot, advance: Advance) -> float:
+def _time_text(slot: Slot, advance: Advance, clock: Clock) -> float:
     """Experts recur as they do only in real text. This is prose and code, and is always at hand."""
     text = slot.context.model.vocabulary.tokenize(inspect.getsource(textwrap), parse_control=False)
-    tokens, started, steps = text[: min(_TOKENS, slot.capacity)], time.perf_counter(), []
+    tokens, started, steps = text[: min(_TOKENS, slot.capacity)], clock(), []
     for start in range(0, len(tokens) - _ROWS + 1, _ROWS):
-        before = time.perf_counter()
+        before = clock()
         slot.decode(tokens[start : start + _ROWS], _ROWS)
-        steps.append((now := time.perf_counter()) - before)
+        steps.append((now := clock()) - before)
         if (done := max(start / len(tokens), (now - started) / _SECONDS)) >= 1:
             break
         advance(done)

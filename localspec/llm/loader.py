@@ -20,6 +20,7 @@ from localspec.runtime.head import HeadContext
 from localspec.runtime.layout import Wiring
 from localspec.runtime.library import rpc
 from localspec.runtime.library.threads import ThreadPool
+from localspec.runtime.library.turns import in_turn
 from localspec.runtime.model import Model
 from localspec.runtime.projector import Projector
 from localspec.runtime.vocabulary import Vocabulary
@@ -28,9 +29,9 @@ from localspec.runtime.vocabulary import Vocabulary
 def start_threads(threads: int, resources: ExitStack) -> ThreadPool:
     """They keep to the performance cores, unless the user asks for more than there are."""
     cpus = [cpu for core in performance_cores() for cpu in core]
-    return resources.enter_context(
-        closing(ThreadPool(threads, cpus if threads <= len(cpus) else ()))
-    )
+    # ggml takes the thread that makes a pool for the pool's first.
+    pool = in_turn(lambda _: ThreadPool(threads, cpus if threads <= len(cpus) else ()))
+    return resources.enter_context(closing(pool))
 
 
 def load_context(

@@ -4,9 +4,12 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NoReturn
 
 _ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+thread_interrupt = ContextVar[threading.Event | None]("thread_interrupt", default=None)
+"""On a thread that gets no signals, this event stands for Ctrl-C."""
 
 
 class Terminated(SystemExit):
@@ -37,7 +40,7 @@ def deferred_interrupt() -> Iterator[threading.Event]:
     step, it could leave a drafter's index half updated. `Terminated` sets the event too, and is
     raised as the block ends.
     """
-    interrupted, endings = threading.Event(), list[int]()
+    interrupted, endings = thread_interrupt.get() or threading.Event(), list[int]()
 
     def note(number: int, _frame: object) -> None:
         interrupted.set()

@@ -12,15 +12,21 @@ import llama_cpp
 from localspec.errors import LocalspecError
 from localspec.runtime.library import aborts, kernels
 from localspec.runtime.library.symbols import bound
+from localspec.runtime.library.turns import current_chore
 
 VERSION: str = llama_cpp.__version__
 
 _ERROR_LEVEL = 4  # ggml's number; llama_cpp's own logger has the levels in another order
 
 log = logging.getLogger("localspec.llama")
-_errors: deque[str] = deque(maxlen=32)
+_step_errors, _chore_errors = deque[str](maxlen=32), deque[str](maxlen=32)
 log_watchers: list[Callable[[str], None]] = []
 """These functions see each line first, on the thread that logs it."""
+
+
+def _errors() -> deque[str]:
+    """A load must not take the error of a step that fails beside it, nor the step the load's."""
+    return _chore_errors if current_chore.get() else _step_errors
 
 
 def _on_log(level: int, text: bytes, _user_data: object) -> None:
@@ -28,13 +34,15 @@ def _on_log(level: int, text: bytes, _user_data: object) -> None:
     for watcher in log_watchers:
         watcher(line)
     if level == _ERROR_LEVEL:
-        _errors.append(line)
+        _errors().append(line)
     log.debug("%s", line)
 
 
 def _on_abort(message: bytes) -> None:
     text = message.decode(errors="replace")
-    aborts.report(text, is_out_of_memory=any("out of memory" in each for each in (text, *_errors)))
+    aborts.report(
+        text, is_out_of_memory=any("out of memory" in each for each in (text, *_errors()))
+    )
 
 
 # These must outlive every native call.
@@ -52,8 +60,8 @@ def start() -> None:
 
 def take_error() -> str:
     """Return the first error since the last call. Later ones only repeat that it failed."""
-    first = _errors[0] if _errors else "no reason given"
-    _errors.clear()
+    first = errors[0] if (errors := _errors()) else "no reason given"
+    errors.clear()
     return first.split(": ", 1)[-1].removeprefix("error loading model: ").rstrip(".")
 
 
