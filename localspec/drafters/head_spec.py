@@ -32,6 +32,7 @@ from localspec.models.names import find_complete
 from localspec.models.reference import parse_named
 from localspec.reporting import GIB
 from localspec.runtime.layout import FINAL_STATE, Wiring
+from localspec.runtime.library.turns import in_turn
 
 if TYPE_CHECKING:  # Planning must not load llama.cpp.
     from localspec.runtime.head import HeadSlot
@@ -81,7 +82,7 @@ class HeadSpec(DrafterSpec):
         context = host.open_head(self.info, self.wiring, is_inside=self.is_inside)
         first, *others = drafters = [self.drafter(name, slot) for slot in context.slots]
         with host.reporter.task(f"Warming up {self.name}") as advance:
-            first.warm_up(advance)
+            in_turn(lambda _: first.warm_up(advance))
         for drafter in others:
             drafter.share_costs(first)
         return [BuiltDrafter(drafter, drafter) for drafter in drafters]
