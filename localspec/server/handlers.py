@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -47,7 +47,7 @@ from localspec.server.observer import Observer
 from localspec.server.page.activity import Activity
 from localspec.server.page.dialect import PageBody, PageWriter
 from localspec.server.page.document import page_response
-from localspec.server.reply_stream import ReplyStream
+from localspec.server.reply_stream import ReplyStream, kept_alive
 from localspec.server.transport.exchange import (
     MAX_BODY_BYTES,
     MAX_BODY_BYTES_WITH_IMAGES,
@@ -57,7 +57,9 @@ from localspec.server.transport.exchange import (
 from localspec.server.transport.senders import Senders
 
 B = TypeVar("B", bound=Body)
+W = TypeVar("W", bound=Writer[Any])
 _LARGE_TEXT = 2**18  # bytes
+_LATER: Any = None  # A keep-alive needs neither the vocabulary nor the prompt.
 
 
 class Handlers:
@@ -120,11 +122,7 @@ class Handlers:
         body, model = await self._read(exchange, kind, embeds=False)
         if body.is_empty:
             return await self._load_or_unload(exchange, body, model)
-        async with self._leased(exchange, model, body) as llm:
-            server = self._state(body, model, llm)
-            writer = await asyncio.to_thread(
-                lambda: writer_kind(body, server, llm.processor.prepare(body.to_request(server)))
-            )
+        async with self.preparing(exchange, model, body, writer_kind) as (llm, writer):
             if writer.prepared.is_shortened:
                 self._notice(f"A prompt was shortened to the context of {model.name}. Raise --ctx.")
             with ReplyStream(llm, writer.prepared, body.choices, exchange) as replies:
@@ -134,9 +132,24 @@ class Handlers:
                     return None
                 return writer.whole(await replies.whole())
 
-    def _state(self, body: ReplyBody, model: ServedModel, llm: LLM) -> ServerState:
+    @asynccontextmanager
+    async def preparing(
+        self, exchange: Exchange, model: ServedModel, body: ReplyBody, writer_kind: type[W]
+    ) -> AsyncIterator[tuple[LLM, W]]:
+        """Lease the model and prepare the request. Meanwhile the writer gives keep-alives."""
+        writer = await asyncio.to_thread(writer_kind, body, self._state(body, model, None), _LATER)
+        async with AsyncExitStack() as lease:
+            with kept_alive(writer, exchange):
+                llm = await lease.enter_async_context(self._leased(exchange, model, body))
+                writer.server = self._state(body, model, llm)
+                writer.prepared = await asyncio.to_thread(
+                    lambda: llm.processor.prepare(body.to_request(writer.server))
+                )
+            yield llm, writer
+
+    def _state(self, body: ReplyBody, model: ServedModel, llm: LLM | None) -> ServerState:
         store = StoredResponses(self._store, body.cache_salt)
-        return ServerState(model.name, llm.vocabulary, self._notice, store)
+        return ServerState(model.name, llm.vocabulary if llm else _LATER, self._notice, store)
 
     async def _load_or_unload(self, exchange: Exchange, body: Body, model: ServedModel) -> object:
         if body.keep_seconds == 0:

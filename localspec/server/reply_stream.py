@@ -1,8 +1,8 @@
 """One request's replies, from the worker's steps to the client's socket."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,14 +12,51 @@ from localspec.llm.jobs import Job
 from localspec.llm.llm import LLM
 from localspec.llm.reply_worker import ReplyJob
 from localspec.pipeline.processor import PreparedRequest
+from localspec.server.dialects.anthropic.writer import MessageWriter
+from localspec.server.dialects.openai.completions import CompletionWriter
+from localspec.server.dialects.openai.response_writer import ResponseWriter
 from localspec.server.dialects.writer import Answer, Chunk, Writer
-from localspec.server.failures import ApiError, disconnected, fault
+from localspec.server.failures import ApiError, Style, as_api_error, disconnected, fault
 from localspec.server.transport.exchange import Exchange
 
 _KEEP_ALIVE_SECONDS, STALL_SECONDS = 5.0, 10.0
 _CHUNK_SECONDS = 0.04  # Steps that come quicker than this share a chunk.
+# OpenAI's clients need the opening before anything else. Anthropic's tells the prompt's length.
+_OPEN_WITHOUT_PROMPT = CompletionWriter | ResponseWriter
 
 _Queue = asyncio.Queue[tuple[Chunk, list[Step], Finished | ApiError | None]]
+
+
+@contextmanager
+def kept_alive(writer: Writer[Any], exchange: Exchange) -> Iterator[None]:
+    """A streaming client hears from the server while the block waits, as for a model's load.
+
+    The stream begins only with the first keep-alive, so that a quick failure has its own status.
+    """
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    def keep_alive() -> None:
+        nonlocal timer
+        timer = loop.call_later(_KEEP_ALIVE_SECONDS, keep_alive)
+        if not exchange.has_responded:
+            exchange.begin_stream(writer.media_type)
+            if isinstance(writer, _OPEN_WITHOUT_PROMPT):
+                exchange.write("".join(writer.opening()))
+        exchange.write(writer.keep_alive())
+
+    timer = loop.call_later(_KEEP_ALIVE_SECONDS, keep_alive)
+    if not writer.body.stream:
+        timer.cancel()
+    try:
+        yield
+    except Exception as error:
+        if exchange.has_responded:
+            style: Style = "anthropic" if isinstance(writer, MessageWriter) else "openai"
+            exchange.write(writer.failure(as_api_error(error, style)), more=False)
+        raise
+    finally:
+        timer.cancel()
 
 
 class ReplyStream:
@@ -51,8 +88,10 @@ class ReplyStream:
 
     async def stream(self, writer: Writer[Any], others_wait: Callable[[], bool]) -> None:
         exchange, now = self._exchange, asyncio.get_running_loop().time
-        exchange.begin_stream(writer.media_type)
-        if text := "".join(writer.opening()):
+        is_open = exchange.has_responded and isinstance(writer, _OPEN_WITHOUT_PROMPT)
+        if not exchange.has_responded:
+            exchange.begin_stream(writer.media_type)
+        if not is_open and (text := "".join(writer.opening())):
             exchange.write(text)
         written = now()
         try:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
-from localspec.errors import EmbeddingModelError, explained
+from localspec.errors import EmbeddingModelError, LocalspecError, explained
 from localspec.llm.options import ModelOptions
+from localspec.models.gguf.head_kinds import MTP
 from localspec.models.gguf.local import LocalModel
 from localspec.models.library.known_paths import remember_path
 from localspec.models.names import NamedModel, resolve
@@ -15,7 +16,7 @@ from localspec.plan.hardware.choose import this_machine
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.prepare import prepare
-from localspec.reporting import Reporter
+from localspec.reporting import Reporter, shell_command
 from localspec.server.app import App
 from localspec.server.handlers import Handlers
 from localspec.server.models.loading import Loader
@@ -43,32 +44,54 @@ class Service:
     @contextmanager
     def open(
         self,
-        model: str,
+        model: str | None,
         options: ModelOptions,
         listener: Listener,
         reporter: Reporter,
         observer: Observer,
     ) -> Iterator[ModelPool]:
-        """Load the default model. Requests are then taken, and wait for the pool to `work`."""
-        with_projector = options.config.may_read_images
-        others = [
-            obtain(it, reporter, may_embed=True, with_projector=with_projector) for it in self.also
-        ]
-        named = resolve(model)
-        machine = this_machine(options.config.with_preset(named.preset), reporter)
-        files, plan = _prepared(named, options, machine, reporter)
-        given = [resolve(each.reference) for each in (files, *others)]
-        registry = ModelRegistry(given, observer.notice, falls_back=self.falls_back)
-        default = registry.read(registry.default_name, given[0], files)
-        loader = Loader(default, plan, machine, options, reporter)
+        """Load the default `model`, if any. Requests are then taken, and wait for `work`."""
+        if model is None:
+            self.check_without_default(options)
+            given, plan = [*map(on_disk, self.also)], None
+            machine = this_machine(options.config, reporter)
+        else:
+            images = options.config.may_read_images
+            others = [
+                obtain(it, reporter, may_embed=True, with_projector=images) for it in self.also
+            ]
+            named = resolve(model)
+            machine = this_machine(options.config.with_preset(named.preset), reporter)
+            files, plan = _prepared(named, options, machine, reporter)
+            given = [files, *others]
+        models, has_default = [resolve(each.reference) for each in given], model is not None
+        registry = ModelRegistry(
+            models, observer.notice, has_default=has_default, falls_back=self.falls_back
+        )
+        default = registry.read(registry.default_name, models[0], given[0]) if has_default else None
+        loader = Loader(default, plan, machine, options)
         with ModelPool(
-            loader, observer, cache_ram=self.cache_ram, keep_seconds=self.keep_seconds
+            loader, reporter, observer, cache_ram=self.cache_ram, keep_seconds=self.keep_seconds
         ) as pool:
             handlers = Handlers(pool, registry, observer)
             app = App(handlers, self.access, observer, self.max_queue).asgi()
             owner = OwnerRoutes(app, pool, registry)
             with listener.serving(owner.asgi), self._record(listener.url, owner.key, reporter):
                 yield pool
+
+    def check_without_default(self, options: ModelOptions) -> None:
+        config, drafts = options.config, options.drafts
+        for flag, is_given in {
+            "--fallback": self.falls_back,
+            "--chat-template": options.template,
+            "--recalibrate": options.recalibrate,
+            "--mmproj": config.mmproj,
+            f"--images {config.images}": config.images != config.for_another_model().images,
+            "A --draft that suits one model": drafts.references or MTP in drafts.methods,
+        }.items():
+            if is_given:
+                cause = f"{flag} applies to the default model, and `serve` was given none."
+                raise LocalspecError(cause, "Name a MODEL, or leave that out.")
 
     def _record(self, url: str, owner_key: str, reporter: Reporter) -> ExitStack:
         stack, key = ExitStack(), self.access.api_key
@@ -81,6 +104,13 @@ class Service:
                 f"`ps`, `stop` and `chat` will not find this server. {explained(error)}"
             )
         return stack
+
+
+def on_disk(model: str) -> LocalModel:
+    if (named := resolve(model)).path is None:
+        cause = f"{model} is not on this machine, and this server downloads nothing."
+        raise LocalspecError(cause, f"Run `{shell_command(['localspec', 'pull', model])}` first.")
+    return named.open(may_embed=True)
 
 
 def _prepared(

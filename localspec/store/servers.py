@@ -2,10 +2,12 @@
 
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from typing import Literal
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
@@ -17,6 +19,7 @@ from localspec.store.files import Format, private_folder
 from localspec.store.home import home
 
 OWNER_ROUTES, OWNER_HEADER = "/owner/", "x-localspec-owner"
+_ANSWER_SECONDS, _STOP_SECONDS = 30, 60
 _FORMAT = Format("localspec-server", 1, private=True)
 
 
@@ -47,6 +50,14 @@ class ServerStatus(msgspec.Struct, kw_only=True):
     default: str | None
     models: list[ModelStatus]
     """These are loaded."""
+    activity: str | None
+    """This says what is being planned, loaded or unloaded."""
+
+
+class Unloaded(msgspec.Struct):
+    name: str
+    outcome: Literal["unloaded", "in_use", "not_loaded"]
+    """A model that is in use goes as soon as it no longer is."""
 
 
 class RunningServer(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,11 +77,32 @@ class RunningServer(msgspec.Struct, frozen=True, kw_only=True):
         answer = self._ask("GET", "status", **({"memory": "1"} if with_memory else {}))
         return msgspec.json.decode(answer, type=ServerStatus)
 
+    def unload(self, model: str) -> Unloaded | None:
+        """Give a name or an absolute path. None means that the server has no such model."""
+        answer = self._ask("POST", "unload", model=model)
+        return msgspec.json.decode(answer, type=Unloaded | None)
+
+    def stop(self) -> None:
+        """Return once its process has ended, and so has freed its memory."""
+        with suppress(psutil.NoSuchProcess):
+            process, deadline = psutil.Process(self.pid), time.monotonic() + _STOP_SECONDS
+            self._ask("POST", "stop")
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                if time.monotonic() > deadline:
+                    cause = f"The server at {self.url} is still stopping."
+                    raise LocalspecError(cause, f"Wait for it, or end process {self.pid}.")
+                time.sleep(0.02)
+
     def _ask(self, method: str, route: str, **query: str) -> bytes:
         """No proxy is used, and no redirection is followed."""
-        path, headers = f"{OWNER_ROUTES}{route}?{urlencode(query)}", {OWNER_HEADER: self.owner_key}
+        path, headers = (
+            f"{OWNER_ROUTES}{route}?{urlencode(query, errors='replace')}",
+            {OWNER_HEADER: self.owner_key},
+        )
         try:
-            with closing(HTTPConnection(urlsplit(self.url).netloc, timeout=30)) as link:
+            with closing(
+                HTTPConnection(urlsplit(self.url).netloc, timeout=_ANSWER_SECONDS)
+            ) as link:
                 link.request(method, path, headers=headers)
                 body = (response := link.getresponse()).read()
             if response.status != 200:

@@ -35,8 +35,7 @@ class Recorder(Observer):
         self.notices.append(message)
 
     def switching(self, message):
-        if message:
-            self.switches.append(message)
+        self.switches.append(message)
 
     def served(self, request):
         self.requests.append(request)
@@ -66,7 +65,7 @@ class InProcess(Clients):
 
     def __init__(self, model, *, service=None, options=(), **flags):
         drafts, config = parse_flags("lookup", **{"draft_tokens": 2, "threads": 1} | flags)
-        self._model, self._service = str(model), service or Service()
+        self._model, self._service = model and str(model), service or Service()
         self._options = ModelOptions(config=config, drafts=drafts, **dict(options))
         self._resources, self._is_over = ExitStack(), False
         self._may_step, self._is_paused = threading.Event(), threading.Event()

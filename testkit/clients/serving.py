@@ -17,6 +17,14 @@ from prometheus_client.parser import text_string_to_metric_families
 from testkit.clients.commands import PROGRAM
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result
+
+
 class Clients:
     def __init__(self, url, key="unused"):
         self.url = url
@@ -49,12 +57,13 @@ class Clients:
 
 
 class Server(Clients):
-    """Use as a context manager."""
+    """Use as a context manager. Without a `model` it starts empty."""
 
     def __init__(self, model, *flags, home=None):
         self._log = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115
+        words = [*([model] if model else []), "--port", 0, "--json", *flags]
         self.process = subprocess.Popen(
-            [*PROGRAM, "serve", str(model), "--port", "0", "--json", *map(str, flags)],
+            [*PROGRAM, "serve", *map(str, words)],
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=os.environ | ({"LOCALSPEC_HOME": str(home)} if home else {}),

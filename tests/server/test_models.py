@@ -13,7 +13,7 @@ from localspec.server.service import Service
 from localspec.store.home import home
 from testkit.clients.commands import run_json
 from testkit.clients.in_process import InProcess
-from testkit.clients.serving import Server
+from testkit.clients.serving import Server, wait_until
 from testkit.models.tiny import write_tiny_model
 from testkit.surroundings.other_programs import place
 
@@ -93,7 +93,7 @@ def test_the_model_longest_unused_makes_room(server):
     assert [answered_by(server, name) for name in "ba"] == ["b", "a"]
     leave_room_for(server, "a", "b")
     assert (answered_by(server, "c"), loaded(server)) == ("c", ["a", "c"])
-    assert server.seen.switches[-1] == "Unloading b, to make room for c."
+    assert "Unloading b, to make room for c." in server.seen.switches
     leave_room_for(server, "c")
     assert (answered_by(server, "b"), loaded(server)) == ("b", ["b"])
     assert (answered_by(server, "local"), loaded(server)) == ("a", ["a"])
@@ -105,7 +105,7 @@ def test_a_model_in_use_is_not_unloaded_and_one_that_waits_is_not_overtaken(serv
         with server.http.stream("POST", "/v1/completions", json=ENDLESS):
             server.wait_for_load(busy=1)
             waiting = pool.submit(answered_by, server, "b")
-            server.wait_for_load(waiting=1)
+            wait_until(lambda: any(each.lacks_room for each in server.pool._leases))
             later = pool.submit(answered_by, server, "a")
             server.wait_for_load(waiting=2)
             assert loaded(server) == ["a"]

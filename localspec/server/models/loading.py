@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from localspec.llm.embedding import EmbeddingModel
@@ -22,15 +22,17 @@ from localspec.server.models.registry import ServedModel
 from localspec.store.stamps import Stamp
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Planned:
     named: NamedModel
     stamps: Sequence[Stamp]
     context: int
-    footprint: Callable[[], Footprint]
+    measure: Callable[[], Footprint]
     """A footprint takes a dry run, which a server of one model never needs."""
-    start: Callable[[], Worker[Any, Any]]
+    start: Callable[[Reporter], Worker[Any, Any]]
     reads_images: bool = False
+    embeds: bool = False
+    footprint: Footprint | None = None
 
 
 class Loader:
@@ -38,16 +40,14 @@ class Loader:
 
     def __init__(
         self,
-        default: ServedModel,
+        default: ServedModel | None,
         plan: LoadPlan | None,
         machine: Machine,
         options: ModelOptions,
-        reporter: Reporter,
     ) -> None:
         """`plan` is the default's, unless that embeds. `machine` is as it was before any load."""
         self.default, self.machine, self.options = default, machine, options
-        self._reporter = reporter
-        self._plans = {default: self._of_llm(default, plan)} if plan else {}
+        self._plans = {default: self._of_llm(default, plan)} if default and plan else {}
 
     def is_outdated(self, model: ServedModel) -> bool:
         """Say whether any of a model's files, or its preset, has changed since it was planned."""
@@ -71,54 +71,66 @@ class Loader:
 
     @property
     def expects_images(self) -> bool:
+        """Without a default, even the first request may be for a model that reads them."""
+        if not self.default:
+            return self.options.config.may_read_images
         return any(planned.reads_images for planned in list(self._plans.values()))
 
-    def footprint(self, model: ServedModel) -> Footprint:
-        return self._plan(model).footprint()
+    def knows_footprint(self, model: ServedModel) -> bool:
+        return bool((planned := self._plans.get(model)) and planned.footprint)
+
+    def footprint(self, model: ServedModel, reporter: Reporter | None = None) -> Footprint:
+        planned = self._plan(model, reporter or Reporter())
+        planned.footprint = planned.footprint or planned.measure()
+        return planned.footprint
 
     def memory(self, model: ServedModel) -> tuple[int, int]:
         """Return the bytes that it takes in all, and on GPUs."""
         footprint = self.footprint(model)
         return footprint.total + footprint.host, footprint.total if self.machine.gpus else 0
 
-    def start(self, model: ServedModel) -> Worker[Any, Any]:
-        return self._plan(model).start()
+    def start(self, model: ServedModel, reporter: Reporter) -> Worker[Any, Any]:
+        return self._plan(model, reporter).start(reporter)
 
     def options_for(self, model: ServedModel) -> ModelOptions:
         return self.options if model == self.default else self.options.for_another_model()
 
-    def _plan(self, model: ServedModel) -> _Planned:
+    def _plan(self, model: ServedModel, reporter: Reporter) -> _Planned:
         if model not in self._plans:
             files, options = model.named.open(may_embed=True), self.options_for(model)
             if files.embeds:
                 self._plans[model] = self._of_embedding(model, files)
             else:
                 asked = files, options.drafts, options.config
-                plan = prepare_beside(*asked, self._reporter, self.machine)
+                plan = prepare_beside(*asked, reporter, self.machine)
                 self._plans[model] = self._of_llm(model, plan)
         return self._plans[model]
 
     def _of_llm(self, model: ServedModel, plan: LoadPlan) -> _Planned:
         """What lookup has learned stays with the plan, while the model is unloaded too."""
         start = partial(self._start_llm, model, plan, LookupTexts())
-        footprint, context = cache(partial(footprint_of, plan)), plan.config.ctx
+        footprint, context = partial(footprint_of, plan), plan.config.ctx
         return _Planned(model.named, plan.stamps, context, footprint, start, plan.reads_images)
 
     def _of_embedding(self, model: ServedModel, files: LocalModel) -> _Planned:
-        is_beside = model != self.default and self.default in self._plans
-        plan = plan_embedding(
-            files, self.machine, beside=self.footprint(self.default) if is_beside else None
-        )
+        """It leaves room for the default, or else for the chat model that was planned last."""
+        others = [other for other, planned in list(self._plans.items()) if not planned.embeds]
+        main = self.default if self.default in others else others[-1] if others else None
+        plan = plan_embedding(files, self.machine, beside=self.footprint(main) if main else None)
         threads, workers = self.machine.threads, self.options.config.workers
-        start = partial(EmbeddingModel, plan, threads, workers, self._reporter)
+        start = partial(EmbeddingModel, plan, threads, workers)
         context = plan.layout.capacity
-        return _Planned(model.named, [files.stamp], context, lambda: plan.footprint, start)
+        return _Planned(
+            model.named, [files.stamp], context, lambda: plan.footprint, start, embeds=True
+        )
 
-    def _start_llm(self, model: ServedModel, plan: LoadPlan, texts: LookupTexts) -> LLM:
-        llm = LLM(plan, self.options_for(model), self._reporter, texts)
+    def _start_llm(
+        self, model: ServedModel, plan: LoadPlan, texts: LookupTexts, reporter: Reporter
+    ) -> LLM:
+        llm = LLM(plan, self.options_for(model), reporter, texts)
         self.options = replace(self.options, recalibrate=False)
         if llm.processor.native_format is None:
-            self._reporter.notice(
+            reporter.notice(
                 "The chat template has no known format for tools, so they are described in the "
                 "system prompt."
             )

@@ -1,7 +1,8 @@
-"""The models that are loaded, and the one thread that loads, steps and unloads them.
+"""The models that are loaded, and the one thread that steps them.
 
-A request holds a lease on its model, which stays loaded for that long. Leases are granted in order,
-so a model that waits for room is not starved by requests for one that has it.
+A request holds a lease on its model, which stays loaded for that long. Planning, loading and
+unloading are chores, which run one at a time beside the steps. A lease waits for another's chore
+only if it needs one itself. None passes a lease that lacks room, so that one is not starved.
 """
 
 import gc
@@ -11,23 +12,26 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 import psutil
 
 from localspec.engine.events import Statistics
-from localspec.errors import LocalspecError
+from localspec.errors import CancelledError, LocalspecError
 from localspec.llm.jobs import Load, Worker
 from localspec.llm.llm import LLM
-from localspec.reporting import GIB
+from localspec.reporting import GIB, Reporter
 from localspec.runtime.heap import return_free_pages
+from localspec.runtime.library.turns import TURN_SECONDS, Chore
 from localspec.server.failures import as_api_error, not_loadable, shutting_down
 from localspec.server.models.loading import Loader
 from localspec.server.models.registry import ServedModel
-from localspec.server.observer import Observer
+from localspec.server.observer import Observer, ObserverReporter
 
 _IDLE_SECONDS = 0.2  # between looks at whether to stop
 _KEEP_SECONDS = 600.0  # for a model other than the default
@@ -41,6 +45,8 @@ class _Lease:
     model: ServedModel
     worker: Future[Worker[Any, Any]] = field(default_factory=Future)
     is_announced: bool = False
+    lacks_room: bool = False
+    """Models that are in use hold the memory that its own needs."""
 
 
 @dataclass
@@ -49,6 +55,8 @@ class Resident:
     last_used: float
     keep_seconds: float
     recent: deque[Statistics] = field(default_factory=lambda: deque(maxlen=_RECENT_REPLIES))
+    is_dismissed: bool = False
+    is_gone: threading.Event = field(default_factory=threading.Event)
 
     @property
     def recent_figures(self) -> Statistics:
@@ -58,26 +66,37 @@ class Resident:
 class ModelPool:
     """Use as a context manager. Any thread may call all but `work`."""
 
+    _chore_model: ServedModel
+
     def __init__(
         self,
         loader: Loader,
+        reporter: Reporter,
         observer: Observer,
         *,
         cache_ram: int | None = None,
         keep_seconds: float | None = None,
     ) -> None:
+        """The `reporter` shows the default's first load, and the `observer` all later ones."""
         self.loader, self._observer, self._clock = loader, observer, time.monotonic
         self._cache_ram, self._keep_seconds = cache_ram, keep_seconds
         self._residents: dict[ServedModel, Resident] = {}
         self._leases: list[_Lease] = []
         self._lock, self._arrival = threading.RLock(), threading.Event()
-        self._is_closed = False
+        self._chore: Chore[object] | None = None
+        self._first_reporter, self._reporter = reporter, ObserverReporter(observer)
+        self._is_closed = self._is_stopped = False
 
     def __enter__(self) -> "ModelPool":
-        self._start(self.loader.default)
+        if default := self.loader.default:
+            self._adopt(default, self.loader.start(default, self._first_reporter))
+            self._share_cache_ram()
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._chore:
+            wait([self._chore.result])
+            self._end_chore()
         while self._residents:
             self._residents.popitem()[1].worker.close()
 
@@ -106,14 +125,36 @@ class ModelPool:
 
     def keep(self, model: ServedModel, seconds: float | None) -> None:
         with self._lock:
-            if resident := self._residents.get(model):
+            if (resident := self._residents.get(model)) and not resident.is_dismissed:
                 resident.last_used = self._clock()
                 resident.keep_seconds = self._usual_keep(model) if seconds is None else seconds
+
+    def dismiss(self, model: ServedModel) -> threading.Event | None:
+        """Unload it as soon as nothing uses it. If it is loaded, return the sign of that."""
+        with self._lock:
+            if not (resident := self._residents.get(model)):
+                return None
+            resident.is_dismissed, resident.keep_seconds = True, 0
+        self._arrival.set()
+        return resident.is_gone
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._arrival.set()
+
+    def is_unused(self, model: ServedModel) -> bool:
+        with self._lock:
+            return not any(each.model == model and each.worker.done() for each in self._leases)
 
     def note_replies(self, model: ServedModel, replies: Iterable[Statistics]) -> None:
         """Their figures may go on growing, so a reply counts while it is written."""
         if resident := self._residents.get(model):
             resident.recent.extend(replies)
+
+    @property
+    def activity(self) -> str:
+        """This names the chore that is under way, if any is."""
+        return self._reporter.activity if self._chore else ""
 
     @property
     def residents(self) -> dict[ServedModel, Resident]:
@@ -135,18 +176,21 @@ class ModelPool:
             return {model: it.last_used + it.keep_seconds - now for model, it in residents}
 
     def work(self, until: Callable[[], bool]) -> None:
+        """Step the models, until that says to stop or `stop` is called."""
         was_busy = False
         try:
-            while not until():
+            while not self._is_over(until):
                 self._arrival.clear()
-                self._unload_unused()
-                self._grant_leases()
+                if self._chore:
+                    self._chore.give_turns(partial(self._take_turn, until))
                 if not (is_busy := self._step()):
                     if was_busy:
                         return_free_pages()
                     self._arrival.wait(_IDLE_SECONDS)
                 was_busy = is_busy
         finally:
+            if self._chore:
+                self._chore.cancel()
             with self._lock:
                 self._is_closed = True
                 for lease in self._waiting():
@@ -154,96 +198,129 @@ class ModelPool:
             for resident in self._residents.values():
                 resident.worker.refuse_jobs()
 
+    def _is_over(self, until: Callable[[], bool]) -> bool:
+        if not self._is_stopped and until():
+            self.stop()
+        return self._is_stopped
+
+    def _take_turn(self, until: Callable[[], bool]) -> None:
+        """The loaded models go on, while the one that is being timed waits."""
+        deadline = time.monotonic() + TURN_SECONDS
+        while not self._is_over(until):
+            if not self._step() or time.monotonic() > deadline:
+                return
+        raise CancelledError
+
     def _step(self) -> bool:
         """The observer follows the first model that has anything to show."""
+        self._end_chore()
+        self._unload_unused()
+        self._grant_leases()
         stepped = [(it.worker, it.worker.step()) for it in self._residents.values()]
         worker, events = next((each for each in stepped if each[1]), (None, ()))
         if worker:
             self._observer.working_on(worker.model)
-        self._observer.stepped(events, self.load)
+        self._observer.stepped(events, self.load, self.activity)
         return bool(events) or any(each.load.busy or each.load.waiting for each, _ in stepped)
 
-    def _waiting(self) -> list[_Lease]:
+    def _waiting(self, model: ServedModel | None = None) -> list[_Lease]:
         with self._lock:
-            return [lease for lease in self._leases if not lease.worker.done()]
+            return [it for it in self._leases if not it.worker.done() and model in (None, it.model)]
 
     def _grant_leases(self) -> None:
         for lease in self._waiting():
-            model = lease.model
-            if lease not in self._leases:  # Its client has left during an earlier load.
-                continue
-            try:
-                if not self._drop_outdated(model):
-                    return
-                if model not in self._residents:
-                    if not lease.is_announced:
-                        lease.is_announced = True
-                        self._observer.switching(f"A request asks for {model.name}.")
-                    if not self._make_room(model):
-                        return
-                    self._start(model)
+            if (model := lease.model) in self._residents and not self.loader.is_outdated(model):
                 lease.worker.set_result(self._residents[model].worker)
-            except Exception as error:  # The other models go on.
-                _log.debug("A model could not be loaded.", exc_info=True)
-                if isinstance(error, LocalspecError):
-                    error = not_loadable(model.name, model.named.path, error, self._observer.notice)
-                lease.worker.set_exception(as_api_error(error))
+            elif not self._chore:
+                lease.lacks_room = False
+                self._provide_for(lease)
+            if lease.lacks_room and not lease.worker.done():
+                return
 
-    def _drop_outdated(self, wanted: ServedModel) -> bool:
-        """Return False while the old form of the wanted model still has replies to finish."""
-        for model in (wanted, *(each for each in list(self._residents) if each != wanted)):
-            if self.loader.is_outdated(model):
-                if model in self._residents:
-                    self._unload(model, "since it has changed on disk")
-                if model not in self._residents:
-                    self.loader.forget(model)
-        return not self.loader.is_outdated(wanted)
-
-    def _make_room(self, model: ServedModel) -> bool:
-        """Return False if the room is held by models that are still in use."""
-        unused = [each for each in self._residents if self._is_unused(each)]
-        if not self._fits(model, self._residents.keys() - unused):
-            return False
-        for other in sorted(unused, key=lambda each: self._residents[each].last_used):
-            if not self._fits(model, self._residents):
-                self._unload(other, f"to make room for {model.name}")
-        if not self._fits(model, self._residents):
-            return False
-        needed, machine = self.loader.footprint(model), self.loader.machine
-        on_own_gpu = machine.gpus and not machine.unified
-        self._share_cache_ram(reserved=needed.ram + (0 if on_own_gpu else needed.total))
-        return True
+    def _provide_for(self, lease: _Lease) -> None:
+        """Begin the next of the chores that it takes to load this lease's model, if any can be."""
+        model, loader = lease.model, self.loader
+        for each in (model, *(each for each in self._residents if each != model)):
+            if loader.is_outdated(each):
+                if each in self._residents:
+                    self._unload(each, "since it has changed on disk")
+                if each not in self._residents:
+                    loader.forget(each)
+                if self._chore or model in self._residents:  # Its replies may have to end first.
+                    return
+        if not lease.is_announced:
+            lease.is_announced = True
+            self._observer.switching(f"A request asks for {model.name}.")
+        together = [model, *self._residents]
+        if self._residents and not all(map(loader.knows_footprint, together)):
+            measure = partial(loader.footprint, reporter=self._reporter)
+            self._begin(f"Planning {model.name}", model, lambda: [*map(measure, together)])
+        elif self._fits(model, self._residents):
+            self._reserve_ram(model)
+            self._begin(f"Loading {model.name}", model, lambda: loader.start(model, self._reporter))
+        elif self._fits(model, filterfalse(self.is_unused, self._residents)):
+            for other in sorted(self._residents, key=lambda it: self._residents[it].last_used):
+                if not self._chore:
+                    self._unload(other, f"to make room for {model.name}")
+        else:
+            lease.lacks_room = True
 
     def _fits(self, model: ServedModel, beside: Iterable[ServedModel]) -> bool:
-        """Whether a model fits alone was settled when it was planned."""
-        alone, others = self.loader.footprint(model), [*map(self.loader.footprint, beside)]
-        return not others or sum(others, alone).fits(self.loader.machine)
+        """Whether a model fits alone is settled when it is planned."""
+        others = [*map(self.loader.footprint, beside)]
+        return not others or sum(others, self.loader.footprint(model)).fits(self.loader.machine)
 
-    def _start(self, model: ServedModel) -> None:
-        self._observer.switching("")
-        worker = self.loader.start(model)
+    def _begin(self, activity: str, model: ServedModel, work: Callable[[], object]) -> None:
+        self._reporter.activity = activity
+        self._chore, self._chore_model = Chore(work, self._arrival.set), model
+
+    def _end_chore(self) -> None:
+        if not (self._chore and self._chore.result.done()):
+            return
+        result, model, self._chore = self._chore.result, self._chore_model, None
+        if error := result.exception():
+            self._refuse(model, error)  # The other models go on.
+        elif isinstance(worker := result.result(), Worker):
+            self._adopt(model, worker)
+        self._share_cache_ram()
+
+    def _refuse(self, model: ServedModel, error: BaseException) -> None:
+        _log.debug("A model could not be loaded or unloaded.", exc_info=error)
+        if self._is_stopped or not isinstance(error, Exception):
+            error = shutting_down()
+        elif isinstance(error, LocalspecError):
+            error = not_loadable(model.name, model.named.path, error, self._observer.notice)
+        for lease in self._waiting(model):
+            lease.worker.set_exception(as_api_error(error))
+
+    def _adopt(self, model: ServedModel, worker: Worker[Any, Any]) -> None:
         worker.arrival = self._arrival
         with self._lock:
             self._residents[model] = Resident(worker, self._clock(), self._usual_keep(model))
-        self._share_cache_ram()
+            for lease in self._waiting(model):
+                lease.worker.set_result(worker)
         self._observer.working_on(worker.model)
 
     def _unload_unused(self) -> None:
         for model, seconds in self.seconds_left.items():
-            if seconds <= 0 and not any(lease.model == model for lease in self._waiting()):
-                self._unload(model, "since it is unused")
+            if seconds <= 0 and not (self._chore or self._waiting(model)):
+                is_asked = self._residents[model].is_dismissed
+                self._unload(model, "as its owner asks" if is_asked else "since it is unused")
 
     def _unload(self, model: ServedModel, reason: str) -> None:
+        """A model that is in use stays."""
         with self._lock:  # No lease may be granted between the look and the removal.
-            if not self._is_unused(model):
+            if not self.is_unused(model):
                 return
-            resident = self._residents.pop(model)
+            leaving = [self._residents.pop(model)]
         self._observer.switching(f"Unloading {model.name}, {reason}.")
-        resident.worker.close()
-        del resident
-        gc.collect()  # An engine's parts point at each other, and hold its caches.
-        return_free_pages()
-        self._share_cache_ram()
+        self._begin(f"Unloading {model.name}", model, partial(_free, leaving))
+
+    def _reserve_ram(self, model: ServedModel) -> None:
+        if self._residents:
+            needed, machine = self.loader.footprint(model), self.loader.machine
+            on_own_gpu = machine.gpus and not machine.unified
+            self._share_cache_ram(reserved=needed.ram + (0 if on_own_gpu else needed.total))
 
     def _share_cache_ram(self, *, reserved: int = 0) -> None:
         """`reserved` bytes of the free RAM are about to be taken."""
@@ -253,11 +330,16 @@ class ModelPool:
         for llm in llms:
             llm.slots.limit((spare if self._cache_ram is None else self._cache_ram) // len(llms))
 
-    def _is_unused(self, model: ServedModel) -> bool:
-        with self._lock:
-            return not any(each.model == model and each.worker.done() for each in self._leases)
-
     def _usual_keep(self, model: ServedModel) -> float:
         if self._keep_seconds is not None:
             return self._keep_seconds
         return math.inf if model == self.loader.default else _KEEP_SECONDS
+
+
+def _free(leaving: list[Resident]) -> None:
+    """The resident is taken out of its list, so that nothing holds it during the collection."""
+    is_gone = leaving[0].is_gone
+    leaving.pop().worker.close()
+    gc.collect()  # An engine's parts point at each other, and hold its caches.
+    return_free_pages()
+    is_gone.set()

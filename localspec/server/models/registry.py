@@ -63,12 +63,17 @@ class ServedModel:
 
 class ModelRegistry:
     def __init__(
-        self, given: Sequence[NamedModel], notice: Callable[[str], None], *, falls_back: bool
+        self,
+        given: Sequence[NamedModel],
+        notice: Callable[[str], None],
+        *,
+        has_default: bool,
+        falls_back: bool,
     ) -> None:
-        """The first of those that were `given` is the default. Their names never change."""
+        """A default is the first of those that were `given`. Their names never change."""
         self._notice, self._falls_back, self._read = notice, falls_back, dict[str, ServedModel]()
         self._given = _by_name(given, {}, Library())
-        self.default_name = next(iter(self._given))
+        self.default_name = next(iter(self._given)) if has_default else ""
 
     def all(self, library: Library | None = None) -> list[ServedModel]:
         """What has been pulled since the start is listed too."""
@@ -86,25 +91,39 @@ class ModelRegistry:
             if not self._falls_back:
                 raise self._refusal(404, f"No model here is named {shown(asked)}.", library)
             self._notice(f"No model here is named {shown(asked)}, so {self.default_name} answers.")
-        name, model = found or (self.default_name, self._given[self.default_name])
-        try:
-            served = self.read(name, model)
-        except (LocalspecError, OSError) as error:
-            raise not_loadable(name, model.path, error, self._notice) from None
-        if embeds and not (found or served.embeds):  # Of several, none is picked on a guess.
+        meant = found or self._lookup(self.default_name.lower(), library)
+        served = self._readable(*meant) if meant else None
+        if embeds and not (found or (served and served.embeds)):  # None is picked on a guess.
             others = [each for each in self.all(library) if each.embeds]
             others = [each for each in others if each.name in self._given][:1] or others
             served = others[0] if len(others) == 1 else served
+        if served is None:
+            asks = (
+                f"No model here is named {shown(asked)}" if name else "The request names no model"
+            )
+            cause = f"{asks}, and `serve` was given no MODEL to answer in its place."
+            raise self._refusal(404 if name else 400, cause, library)
         if embeds not in (None, served.embeds):
             cause = f"{served.name} is {'no' if embeds else 'an'} embedding model."
             raise self._refusal(400, cause, library)
         return served
+
+    def own_name(self, asked: str) -> str | None:
+        """Return the name under which the model is served. The default does not stand in here."""
+        found = self._lookup(asked.strip().lower(), Library())
+        return found[0] if found else None
 
     def read(self, name: str, model: NamedModel, files: LocalModel | None = None) -> ServedModel:
         old = self._read.get(name)
         if not (old and old.named == model and old.stamp.is_current):
             self._read[name] = ServedModel(name, model, files or model.open(may_embed=True))
         return self._read[name]
+
+    def _readable(self, name: str, model: NamedModel) -> ServedModel:
+        try:
+            return self.read(name, model)
+        except (LocalspecError, OSError) as error:
+            raise not_loadable(name, model.path, error, self._notice) from None
 
     def _known(self, library: Library) -> dict[str, NamedModel]:
         try:
@@ -135,7 +154,7 @@ class ModelRegistry:
         return next((it for it in known.items() if it[1].identity == wanted), None)
 
     def _refusal(self, status: int, cause: str, library: Library) -> ApiError:
-        names = first_few([each.name for each in self.all(library)], _NAMES_SHOWN)
+        names = first_few([each.name for each in self.all(library)], _NAMES_SHOWN) or "none"
         message = f"{cause} This server has {names}. `localspec pull` or `serve --also` adds one."
         code = "model_not_found" if status == 404 else None
         return ApiError(status, message, param="model", code=code, logged=cause)

@@ -30,7 +30,7 @@ class ServerView(Observer, AbstractContextManager["ServerView"]):
         self._shows_meter = meter and self._console.is_interactive
         self._lines: deque[Text] = deque()  # Any thread adds lines, and the engine's prints.
         self._noticed: set[str] = set()
-        self._drawn: Load | None = None
+        self._drawn: str | None = None
         self._is_idle = True
         self._restart()
 
@@ -47,19 +47,14 @@ class ServerView(Observer, AbstractContextManager["ServerView"]):
             self._lines.append(plain(message, "yellow"))
 
     def switching(self, message: str) -> None:
-        """The meter makes way for a progress bar."""
-        self._live.stop()
-        if message:
-            self._lines.append(plain(message, "dim"))
-        self._print_lines()
-        self._drawn = None
+        self._lines.append(plain(message, "dim"))
 
     def working_on(self, model: LoadedModel) -> None:
         if model != self._model:
             self._model = model
             self._restart()
 
-    def stepped(self, events: Sequence[PrefillProgress | Step], load: Load) -> None:
+    def stepped(self, events: Sequence[PrefillProgress | Step], load: Load, activity: str) -> None:
         started = time.perf_counter()
         self._print_lines()
         if not self._shows_meter:
@@ -73,23 +68,25 @@ class ServerView(Observer, AbstractContextManager["ServerView"]):
             self._meter.update(_as_one(steps, self._decode_seconds))
         elif events and isinstance(events[0], PrefillProgress):
             self._meter.update(events[0])
-        if load != self._drawn or (events and self._frames.take_frame(started)):
-            self._draw(load)
+        counts = f"{load.busy} of {load.slots} busy" if load.slots else "No model is loaded"
+        waiting = f", {load.waiting} waiting" if load.waiting else ""
+        footer = f"{counts}{waiting} · {activity}" if activity else counts + waiting
+        if footer != self._drawn or (events and self._frames.take_frame(started)):
+            self._draw(footer, has_model=load.slots > 0)
         self._frames.charge(time.perf_counter() - started)
 
     def _restart(self) -> None:
         self._meter = Meter(self._model, color=not self._console.no_color, keys="^C stop")
         self._decode_seconds = 0.0
 
-    def _draw(self, load: Load) -> None:
-        footer = f"{load.busy} of {load.slots} busy"
-        if load.waiting:
-            footer += f", {load.waiting} waiting"
+    def _draw(self, footer: str, *, has_model: bool) -> None:
         width, height = self._console.size
-        rows = self._meter.lines(width, tinted=False, footer=footer, idle=self._is_idle)
+        rows = [plain(footer[: width - 1], "dim")]
+        if has_model:
+            rows = self._meter.lines(width, tinted=False, footer=footer, idle=self._is_idle)
         self._live.start()
         self._live.update(Rows(rows[-height:]), refresh=True)
-        self._drawn = load
+        self._drawn = footer
 
     def _print_lines(self) -> None:
         while self._lines:

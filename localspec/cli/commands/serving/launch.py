@@ -74,7 +74,9 @@ def launch(
             Service(access=access).open(model, chosen, listener, reporter, view) as pool,
             tempfile.TemporaryDirectory(prefix="localspec-") as folder,
         ):
-            if (default := pool.loader.default).embeds:
+            default = pool.loader.default
+            assert default is not None
+            if default.embeds:
                 raise LocalspecError(f"{default.name} is an embedding model.", "Name a chat model.")
             server = Endpoint(listener.url, key, default.name, pool.loader.context(default))
             reporter.notice(f"Starting {tool} on {server.model}, with {server.context:,} tokens.")
