@@ -33,21 +33,7 @@ def kept_alive(writer: Writer[Any], exchange: Exchange) -> Iterator[None]:
 
     The stream begins only with the first keep-alive, so that a quick failure has its own status.
     """
-    loop = asyncio.get_running_loop()
-    timer: asyncio.TimerHandle
-
-    def keep_alive() -> None:
-        nonlocal timer
-        timer = loop.call_later(_KEEP_ALIVE_SECONDS, keep_alive)
-        if not exchange.has_responded:
-            exchange.begin_stream(writer.media_type)
-            if isinstance(writer, _OPEN_WITHOUT_PROMPT):
-                exchange.write("".join(writer.opening()))
-        exchange.write(writer.keep_alive())
-
-    timer = loop.call_later(_KEEP_ALIVE_SECONDS, keep_alive)
-    if not writer.body.stream:
-        timer.cancel()
+    beating = asyncio.create_task(_keep_alive(writer, exchange))
     try:
         yield
     except Exception as error:
@@ -56,7 +42,17 @@ def kept_alive(writer: Writer[Any], exchange: Exchange) -> Iterator[None]:
             exchange.write(writer.failure(as_api_error(error, style)), more=False)
         raise
     finally:
-        timer.cancel()
+        beating.cancel()
+
+
+async def _keep_alive(writer: Writer[Any], exchange: Exchange) -> None:
+    while writer.body.stream:
+        await asyncio.sleep(_KEEP_ALIVE_SECONDS)
+        if not exchange.has_responded:
+            exchange.begin_stream(writer.media_type)
+            if isinstance(writer, _OPEN_WITHOUT_PROMPT):
+                exchange.write("".join(writer.opening()))
+        exchange.write(writer.keep_alive())
 
 
 class ReplyStream:

@@ -52,7 +52,7 @@ class Service:
     ) -> Iterator[ModelPool]:
         """Load the default `model`, if any. Requests are then taken, and wait for `work`."""
         if model is None:
-            self.check_without_default(options)
+            self._check_without_default(options)
             given, plan = [*map(on_disk, self.also)], None
             machine = this_machine(options.config, reporter)
         else:
@@ -79,7 +79,7 @@ class Service:
             with listener.serving(owner.asgi), self._record(listener.url, owner.key, reporter):
                 yield pool
 
-    def check_without_default(self, options: ModelOptions) -> None:
+    def _check_without_default(self, options: ModelOptions) -> None:
         config, drafts = options.config, options.drafts
         for flag, is_given in {
             "--fallback": self.falls_back,

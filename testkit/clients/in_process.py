@@ -63,8 +63,8 @@ class InProcess(Clients):
     """Use as a context manager. The model says `reply`, or what that function returns for a
     request, unless it is None."""
 
-    def __init__(self, model, *, service=None, options=(), **flags):
-        drafts, config = parse_flags("lookup", **{"draft_tokens": 2, "threads": 1} | flags)
+    def __init__(self, model, *, service=None, options=(), draft="lookup", **flags):
+        drafts, config = parse_flags(draft, **{"draft_tokens": 2, "threads": 1} | flags)
         self._model, self._service = model and str(model), service or Service()
         self._options = ModelOptions(config=config, drafts=drafts, **dict(options))
         self._resources, self._is_over = ExitStack(), False

@@ -4,6 +4,7 @@ import json
 import os
 import plistlib
 import re
+import socket
 import stat
 import subprocess
 from xml.etree import ElementTree
@@ -90,8 +91,11 @@ def test_nothing_is_enabled_that_could_not_start(calls, home, tmp_path, monkeypa
     for text, said in (("host = '0.0.0.0'", "--no-api-key"), ("model = 'smollm2-135m'", "pull")):
         place(home / "serve.toml").write_text(text)
         assert said in error_of("autostart", env=os.environ | {"HF_HOME": str(tmp_path)})
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        (home / "serve.toml").write_text(f"port = {other.getsockname()[1]}")
+        assert "Cannot listen" in error_of("autostart")
     assert not calls()
-    (home / "serve.toml").unlink()
+    (home / "serve.toml").write_text("port = 0")
     monkeypatch.setenv("FAILS", "--user")
     assert "failed: No bus. If this system" in error_of("autostart")
     assert not [*tmp_path.rglob("*.service"), *tmp_path.rglob("autostart.json")]

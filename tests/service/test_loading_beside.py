@@ -8,15 +8,19 @@ import anthropic
 import openai
 import pytest
 
+from localspec.drafters.head_drafter import HeadDrafter
 from localspec.errors import CancelledError
 from localspec.llm import calibration
 from localspec.llm.llm import LLM
 from localspec.runtime.library import native, turns
 from localspec.server.models import loading
 from localspec.server.service import Service
+from testkit.clients.commands import posix_only
 from testkit.clients.in_process import InProcess, user
-from testkit.clients.serving import wait_until
+from testkit.clients.serving import Server, wait_until
+from testkit.models.heads import mtp
 from testkit.models.tiny import write_tiny_model
+from testkit.surroundings.devices import worker
 
 ENDLESS = {"prompt": "Hi", "ignore_eos": True, "stream": True}
 
@@ -90,6 +94,28 @@ def test_a_first_timing_takes_turns_with_a_reply_and_never_runs_beside_it(server
         assert server.chat("Hi", model="b").model == "b"
     assert threads == {server._thread} and all(before == after for before, after in steps_within)
     assert len(set(steps_within)) == len(steps_within) > 20
+
+
+def test_a_head_warms_up_on_the_stepping_thread(tmp_path, monkeypatch):
+    real, threads = HeadDrafter.warm_up, []
+
+    def watched(*arguments):
+        threads.append(threading.current_thread())
+        real(*arguments)
+
+    monkeypatch.setattr(HeadDrafter, "warm_up", watched)
+    with InProcess(None, service=Service(also=[str(mtp(tmp_path).target)]), draft="auto") as empty:
+        assert empty.chat("Hi", model=empty.openai.models.list().data[0].id).choices
+    assert threads == [empty._thread]
+
+
+@posix_only
+def test_a_worker_holds_one_model_since_freeing_one_would_break_another(tiny, tmp_path):
+    flags = ("--also", write_tiny_model(tmp_path / "b.gguf"), "--draft", "none", "--threads", 1)
+    with worker() as lent, Server(tiny, *flags, "--rpc", lent.address) as server:
+        for name in ("b", "tiny"):
+            assert server.chat("Hi", model=name).model == name
+            assert [each.model for each in server.ollama.ps().models] == [name]
 
 
 def test_the_clock_of_a_timing_stands_still_while_others_work(monkeypatch):

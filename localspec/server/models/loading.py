@@ -114,7 +114,8 @@ class Loader:
 
     def _of_embedding(self, model: ServedModel, files: LocalModel) -> _Planned:
         """It leaves room for the default, or else for the chat model that was planned last."""
-        others = [other for other, planned in list(self._plans.items()) if not planned.embeds]
+        plans = list(self._plans.items())
+        others = [it for it, planned in plans if not (planned.embeds or self.is_outdated(it))]
         main = self.default if self.default in others else others[-1] if others else None
         plan = plan_embedding(files, self.machine, beside=self.footprint(main) if main else None)
         threads, workers = self.machine.threads, self.options.config.workers

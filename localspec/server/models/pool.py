@@ -1,8 +1,8 @@
 """The models that are loaded, and the one thread that steps them.
 
 A request holds a lease on its model, which stays loaded for that long. Planning, loading and
-unloading are chores, which run one at a time beside the steps. A lease waits for another's chore
-only if it needs one itself. None passes a lease that lacks room, so that one is not starved.
+unloading are chores, which run one at a time beside the steps. A lease on a loaded model waits
+for no chore. It does wait behind a lease that lacks room, which would otherwise be starved.
 """
 
 import gc
@@ -130,7 +130,7 @@ class ModelPool:
                 resident.keep_seconds = self._usual_keep(model) if seconds is None else seconds
 
     def dismiss(self, model: ServedModel) -> threading.Event | None:
-        """Unload it as soon as nothing uses it. If it is loaded, return the sign of that."""
+        """Unload it as soon as nothing uses it. Return the event of that, if it is loaded."""
         with self._lock:
             if not (resident := self._residents.get(model)):
                 return None
@@ -176,7 +176,7 @@ class ModelPool:
             return {model: it.last_used + it.keep_seconds - now for model, it in residents}
 
     def work(self, until: Callable[[], bool]) -> None:
-        """Step the models, until that says to stop or `stop` is called."""
+        """Step the models, until the function returns True or `stop` is called."""
         was_busy = False
         try:
             while not self._is_over(until):
@@ -267,8 +267,12 @@ class ModelPool:
 
     def _fits(self, model: ServedModel, beside: Iterable[ServedModel]) -> bool:
         """Whether a model fits alone is settled when it is planned."""
-        others = [*map(self.loader.footprint, beside)]
-        return not others or sum(others, self.loader.footprint(model)).fits(self.loader.machine)
+        if not (others := [*map(self.loader.footprint, beside)]):
+            return True
+        own, machine = self.loader.footprint(model), self.loader.machine
+        # Freeing a model makes an RPC worker forget every graph, and fail at another's next step.
+        shares_worker = machine.has_workers and own.total and any(it.total for it in others)
+        return not shares_worker and sum(others, own).fits(machine)
 
     def _begin(self, activity: str, model: ServedModel, work: Callable[[], object]) -> None:
         self._reporter.activity = activity

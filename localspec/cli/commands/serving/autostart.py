@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -14,6 +14,9 @@ from localspec.cli.commands.serving.background import NO_WINDOW, log_file, open_
 from localspec.cli.commands.serving.settings import CONFIG_HELP, settings_file
 from localspec.cli.running import command, print_result
 from localspec.errors import LocalspecError
+
+if TYPE_CHECKING:
+    from localspec.store.servers import RunningServer
 
 # A login has none of a shell's variables. These say where things are, and which GPUs to use.
 _CARRIED = re.compile(
@@ -59,16 +62,11 @@ def autostart(
             for server in running_servers():
                 reporter.notice(f"A server still runs at {server.url}. `localspec stop` ends it.")
             return
-        port = _checked_port(context, config)
+        arguments = [] if config is None else ["--config", str(settings_file(config))]
+        running = _check_start(context, arguments)
         variables = {name: it for name, it in os.environ.items() if _CARRIED.fullmatch(name)}
-        START_FORMAT.write(
-            start,
-            {
-                "arguments": [] if config is None else ["--config", str(settings_file(config))],
-                "environment": variables | {"LOCALSPEC_HOME": str(home())},
-            },
-        )
-        running = next((each for each in running_servers() if each.port == port), None)
+        variables["LOCALSPEC_HOME"] = str(home())
+        START_FORMAT.write(start, {"arguments": arguments, "environment": variables})
         words = own_command("autostart", "--run", str(start), python=item.python)
         try:
             item.install(words, starts_now=not running)
@@ -85,20 +83,22 @@ def autostart(
         reporter.notice(f"Its settings go in {settings_file(config)}, and its log is {log_file()}.")
 
 
-def _checked_port(context: typer.Context, config: str | None) -> int:
-    """Nobody watches a login, so what `serve` would refuse is refused now."""
+def _check_start(context: typer.Context, arguments: list[str]) -> "RunningServer | None":
+    """Nobody watches a login, so look for mistakes now. Return our server that has the port."""
     from localspec.server.service import on_disk
     from localspec.server.transport.access import Access
+    from localspec.server.transport.listener import Listener
+    from localspec.store.servers import running_servers
 
     root: Any = context.find_root().command
-    serve = root.commands["serve"].make_context(
-        "serve", [] if config is None else ["--config", config]
-    )
-    given = serve.params
+    given = root.commands["serve"].make_context("serve", arguments).params
     Access(host=given["host"], api_key=given["api_key"], is_open=given["no_api_key"])
     for model in filter(None, (given["model"], *(given["also"] or ()))):
         on_disk(model)
-    return int(given["port"])
+    running = next((each for each in running_servers() if each.port == given["port"]), None)
+    if not running:
+        Listener(given["host"], given["port"]).close()
+    return running
 
 
 def _run(path: Path, start: dict[str, Any] | None) -> NoReturn:
