@@ -91,7 +91,7 @@ def _check_start(context: typer.Context, arguments: list[str]) -> "RunningServer
     from localspec.store.servers import running_servers
 
     root: Any = context.find_root().command
-    given = root.commands["serve"].make_context("serve", arguments).params
+    given = root.commands["serve"].make_context("serve", [*arguments]).params  # It empties them.
     Access(host=given["host"], api_key=given["api_key"], is_open=given["no_api_key"])
     for model in filter(None, (given["model"], *(given["also"] or ()))):
         on_disk(model)

@@ -146,7 +146,7 @@ def serve(
                 received = last.enter_context(noted_signals())
                 _announce(pool, listener.url, reporter, as_json=json, is_background=background)
                 if background:
-                    last.enter_context(logging_output(f"Serving at {listener.url}."))
+                    last.enter_context(logging_output(f"Process {os.getpid()} has {listener.url}."))
                 pool.work(lambda: bool(received))
         if signal.SIGINT in received:
             raise KeyboardInterrupt
