@@ -9,6 +9,7 @@ from localspec.llm.llm import Cancelled, Events
 from localspec.messages.conversation import Conversation, Turn
 from localspec.pipeline.output import as_message
 from localspec.pipeline.request import ChatRequest
+from localspec.pipeline.schemas.reading import Schema
 from localspec.reporting import Reporter
 from localspec.sampling import Settings
 
@@ -19,6 +20,7 @@ Generate = Callable[[ChatRequest, Cancelled], Events]
 class ChatSession:
     def __init__(self, generate: Generate, settings: Settings, reporter: Reporter) -> None:
         self.conversation, self.settings = Conversation(), settings
+        self.schema: Schema | None = None
         self.statistics: list[Statistics] = []
         self.on_change: Callable[[Conversation], None] = lambda conversation: None
         """This callback gets the conversation as each reply begins, and again as the reply ends."""
@@ -41,6 +43,7 @@ class ChatSession:
             messages=before.messages_for(asked),
             takes_default_system=False,  # The user sees the preset's, and may have removed it.
             may_forget=True,
+            schema=self.schema,
             settings=self.settings,
             attempt=self._retries,
         )

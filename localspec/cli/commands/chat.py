@@ -14,6 +14,7 @@ from typer.core import TyperCommand
 
 from localspec.cli import options
 from localspec.cli.model_flags import ModelFlags, model_flags
+from localspec.cli.reply_format import ReplyFormat, SchemaFile, read_schema
 from localspec.cli.running import command
 
 _RESUME = ("--resume", "-r")
@@ -68,6 +69,8 @@ def chat(
         ),
     ] = None,
     system: options.System = None,
+    schema_file: SchemaFile = None,
+    reply_format: ReplyFormat = None,
     *,
     flags: ModelFlags,
     meter: options.Meter = True,
@@ -109,6 +112,7 @@ def chat(
         from localspec.ui.live.reply_view import ReplyView
         from localspec.ui.terminal.keys import bracket_pastes
 
+        schema = read_schema(schema_file, reply_format)
         path = chat_to_reopen(resume, reporter) if reopens else None
         if saved := path and read_chat(path, notice=reporter.notice):
             flags = replace(flags, settings={**saved.setup.settings, **flags.settings})
@@ -141,6 +145,7 @@ def chat(
         saves = at_keyboard or sys.stdout.isatty() or reopens if save is None else save
         chat = Chat(llm, chosen.settings, reporter, saves=saves, leaves_traces=save is not False)
         resources.enter_context(chat).remember_pair()
+        chat.session.schema = schema
         chat.attach(attachments)
         if path and saved:
             chat.reopen(path, saved, system=system)
