@@ -58,6 +58,10 @@ class ClosedError(LocalspecError):
         super().__init__("The model is closed.", "Load it again.")
 
 
+class NoModelError(LocalspecError):
+    """Neither the new model nor the old one would load."""
+
+
 class CancelledError(Exception):
     """A job was given up before it had anything to show."""
 

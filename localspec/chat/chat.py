@@ -10,18 +10,18 @@ from localspec.chat.attachments import Attachment, turn_of
 from localspec.chat.autosave import Autosave
 from localspec.chat.library import cache_folder, chats_folder, recent_answers
 from localspec.chat.session import ChatSession
+from localspec.engine.events import Cancelled, Events
 from localspec.engine.spec_decode.drafter import GAP
 from localspec.errors import LocalspecError
 from localspec.llm.cache_files import restore_caches, save_caches
-from localspec.llm.llm import LLM, Cancelled, Events
+from localspec.llm.llm import LLM
 from localspec.llm.pair import Pair
-from localspec.messages.conversation import Conversation, Turn
+from localspec.messages.conversation import LATER_MESSAGE, Conversation, Turn
 from localspec.messages.images import Image
 from localspec.messages.saved_chat import SavedChat, Setup
 from localspec.models.library.known_paths import remember_path
 from localspec.models.names import resolve
 from localspec.models.resolve import open_if_here
-from localspec.pipeline.prompt import LATER_MESSAGE
 from localspec.reporting import Reporter
 from localspec.runtime.interrupts import Terminated
 from localspec.sampling import Settings

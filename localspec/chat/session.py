@@ -4,8 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
-from localspec.engine.events import Finished, Piece, Started, Statistics, Step
-from localspec.llm.llm import Cancelled, Events
+from localspec.engine.events import Cancelled, Events, Finished, Piece, Started, Statistics, Step
 from localspec.messages.conversation import Conversation, Turn
 from localspec.pipeline.output import as_message
 from localspec.pipeline.request import ChatRequest

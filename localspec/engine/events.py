@@ -1,6 +1,6 @@
 """What the engine reports while it writes a reply."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Literal, NamedTuple, Self
 
@@ -171,3 +171,5 @@ class Started:
 
 Event = PrefillProgress | Step | Finished
 RequestEvent = Queued | Started | Event
+Events = Generator[RequestEvent, None, None]
+Cancelled = Callable[[], bool]

@@ -2,13 +2,12 @@
 
 import gc
 from collections import deque
-from collections.abc import Callable, Generator
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Self
 
-from localspec.engine.events import Finished, Queued, RequestEvent
-from localspec.errors import LocalspecError
+from localspec.engine.events import Cancelled, Events, Finished, Queued, RequestEvent
+from localspec.errors import LocalspecError, NoModelError
 from localspec.llm.lookup_texts import LookupTexts
 from localspec.llm.options import ModelOptions
 from localspec.llm.pair import Pair
@@ -22,13 +21,6 @@ from localspec.plan.load_plan import LoadPlan
 from localspec.plan.prepare import prepare
 from localspec.reporting import Reporter
 from localspec.runtime.heap import return_free_pages
-
-Cancelled = Callable[[], bool]
-Events = Generator[RequestEvent, None, None]
-
-
-class NoModelError(LocalspecError):
-    """Neither the new model nor the old one would load."""
 
 
 class LLM(ReplyWorker):
@@ -77,12 +69,15 @@ class LLM(ReplyWorker):
 
     def check_reasoning(self, level: str | None) -> None:
         """Fail now if the template cannot write a prompt, and say if it would ignore the level."""
+        if warning := self.reasoning_warning(level):
+            self._reporter.notice(warning)
+
+    def reasoning_warning(self, level: str | None) -> str | None:
         (template := self.processor.prompts.template).check(level)
-        if level and not template.obeys(level):
-            switch = "reasoning levels" if template.obeys("on") else f"--reasoning {level}"
-            self._reporter.notice(
-                f"The chat template of {template.origin} has no switch for {switch}."
-            )
+        if not level or template.obeys(level):
+            return None
+        switch = "reasoning levels" if template.obeys("on") else f"--reasoning {level}"
+        return f"The chat template of {template.origin} has no switch for {switch}."
 
     def require_images(self) -> None:
         """A model that was loaded without its projector is loaded again."""

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from localspec.drafters.history import MAX_TOKENS, ReplyHistory
 from localspec.drafters.kinds.lookup import LookupDrafter
@@ -10,10 +11,12 @@ from localspec.drafters.suffix_array import SuffixArray
 from localspec.engine.spec_decode.drafter import GAP
 from localspec.errors import LocalspecError
 from localspec.reporting import Reporter
-from localspec.runtime.vocabulary import Vocabulary
 from localspec.store.folders import FolderTexts
 from localspec.store.home import user_path
 from localspec.store.text import read_text
+
+if TYPE_CHECKING:  # It loads llama.cpp.
+    from localspec.runtime.vocabulary import Vocabulary
 
 _MAX_CORPUS_BYTES = 4 * MAX_TOKENS  # A token is about four bytes of text.
 
@@ -25,7 +28,7 @@ class LookupTexts:
     def drafter(self, *, with_history: bool) -> LookupDrafter:
         return LookupDrafter(self.history if with_history else None, self.corpus)
 
-    def add_texts(self, texts: Sequence[str], vocabulary: Vocabulary, reporter: Reporter) -> None:
+    def add_texts(self, texts: Sequence[str], vocabulary: "Vocabulary", reporter: Reporter) -> None:
         """Every request can then draft from them, whatever its salt."""
         tokens = array("I")
         with reporter.task("Indexing text for lookup") as advance:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from localspec.messages.images import LEFT_OUT, MARK, Image
 
 Role = Literal["system", "user", "assistant", "tool"]
+LATER_MESSAGE = "\N{SECTION SIGN}"  # No real message is likely to begin so.
 
 
 class ToolCall(NamedTuple):

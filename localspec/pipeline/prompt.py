@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from localspec.engine.decoder import NO_IMAGES, Images, shared_prefix
 from localspec.errors import LocalspecError, PromptTooLongError
-from localspec.messages.conversation import Message
+from localspec.messages.conversation import LATER_MESSAGE, Message
 from localspec.messages.images import MARK, Image
 from localspec.models.chatml import CHATML
 from localspec.models.gguf.local import LocalModel
@@ -25,7 +25,6 @@ from localspec.runtime.vocabulary import Vocabulary
 
 _SHORTEST_KEPT = 32  # Fewer tokens are prefilled sooner than a checkpoint is saved.
 _REMEMBERED_IMAGES = 4096
-LATER_MESSAGE = "\N{SECTION SIGN}"  # No real message is likely to begin so.
 
 _Render = Callable[[Sequence[Message]], str]
 

@@ -1,14 +1,16 @@
 """What to open when no MODEL is named."""
 
+from typing import TYPE_CHECKING
+
 from localspec.config import LoadConfig
 from localspec.drafters.request import AUTO, METHODS, DraftRequest
 from localspec.models.catalog.entries import load_catalog
 from localspec.models.names import resolve
-from localspec.plan.fit.ranking import Ranked, best_of_each_family, rank
-from localspec.plan.hardware.choose import this_machine
-from localspec.plan.speed.plain import round_speed
 from localspec.reporting import Reporter, format_size
 from localspec.store import last_pair
+
+if TYPE_CHECKING:  # A chat through a server plans nothing, and starts sooner without the planner.
+    from localspec.plan.fit.ranking import Ranked
 
 _OFFERED_PLANS = 4
 
@@ -40,6 +42,9 @@ def _last(reporter: Reporter) -> tuple[str, list[str]] | None:
 
 def _choose(length: int | None, config: LoadConfig, reporter: Reporter) -> tuple[str, list[str]]:
     """Only a person may pick a large download, so --yes takes the starter."""
+    from localspec.plan.fit.ranking import best_of_each_family, rank
+    from localspec.plan.hardware.choose import this_machine
+
     catalog = load_catalog()
     starter = catalog.entry(catalog.starter)
     if reporter.assume_yes or not reporter.can_ask:
@@ -57,7 +62,9 @@ def _choose(length: int | None, config: LoadConfig, reporter: Reporter) -> tuple
     return plan.target.reference, plan.drafters.request.values
 
 
-def _offer(ranked: Ranked) -> str:
+def _offer(ranked: "Ranked") -> str:
+    from localspec.plan.speed.plain import round_speed
+
     estimate, plan = ranked.estimate, ranked.estimate.plan
     speed = round_speed((estimate.speculative or estimate.plain).range.middle)
     return f"{plan.target.reference}: {format_size(plan.download_bytes)}, about {speed} tokens/s"

@@ -14,8 +14,8 @@ from localspec.chat.chat import Chat
 from localspec.chat.typed_text import revealed, without_quotes
 from localspec.cli.repl.conversation import ConversationCommands
 from localspec.cli.repl.settings import SettingCommands
-from localspec.errors import LocalspecError
-from localspec.llm.llm import Cancelled, Events, NoModelError
+from localspec.engine.events import Cancelled, Events
+from localspec.errors import LocalspecError, NoModelError
 from localspec.ui.live.reply_view import ReplyView
 from localspec.ui.terminal.console import is_closed_pipe, plain, show_error
 from localspec.ui.terminal.editor import Command, TypedLines, make_editor

@@ -11,9 +11,8 @@ from contextlib import closing, contextmanager
 from rich.live import Live
 from rich.text import Text
 
-from localspec.engine.events import Finished, Piece, PrefillProgress, Step
+from localspec.engine.events import Events, Finished, Piece, PrefillProgress, Step
 from localspec.llm.jobs import LoadedModel
-from localspec.llm.llm import Events
 from localspec.ui.live.meter import Meter
 from localspec.ui.live.summary import summary_line
 from localspec.ui.markdown.stream import MarkdownStream
