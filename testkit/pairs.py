@@ -9,6 +9,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from localspec.chat.chat import Chat
+from localspec.chat.own_model import OwnModel
 from localspec.drafters.resolve import DraftAccess, resolve_drafters
 from localspec.llm.llm import LLM
 from localspec.llm.options import ModelOptions
@@ -62,7 +63,7 @@ def load_llm(path, *drafts, reporter=None, template=None, settings=(), **flags):
 
 
 def chat_on(llm, **settings):
-    return Chat(llm, settings, Reporter(), saves=False)
+    return Chat(OwnModel(llm, Reporter()), settings, Reporter(), saves=False)
 
 
 def logits_of(path, batches):

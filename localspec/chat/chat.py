@@ -2,30 +2,23 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
-from functools import partial
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from localspec.chat.attachments import Attachment, turn_of
 from localspec.chat.autosave import Autosave
 from localspec.chat.library import cache_folder, chats_folder, recent_answers
+from localspec.chat.model import ChatModel
 from localspec.chat.session import ChatSession
 from localspec.engine.events import Cancelled, Events
-from localspec.engine.spec_decode.drafter import GAP
-from localspec.errors import LocalspecError
-from localspec.llm.cache_files import restore_caches, save_caches
-from localspec.llm.llm import LLM
-from localspec.llm.pair import Pair
+from localspec.llm.jobs import LoadedModel
 from localspec.messages.conversation import LATER_MESSAGE, Conversation, Turn
 from localspec.messages.images import Image
 from localspec.messages.saved_chat import SavedChat, Setup
-from localspec.models.library.known_paths import remember_path
-from localspec.models.names import resolve
-from localspec.models.resolve import open_if_here
+from localspec.pipeline.request import ChatRequest
 from localspec.reporting import Reporter
 from localspec.runtime.interrupts import Terminated
-from localspec.sampling import Settings
-from localspec.store import last_pair
+from localspec.sampling import ReplySettings, Settings
 
 
 class Chat(AbstractContextManager["Chat"]):
@@ -33,7 +26,7 @@ class Chat(AbstractContextManager["Chat"]):
 
     def __init__(
         self,
-        llm: LLM,
+        model: ChatModel,
         settings: Settings,
         reporter: Reporter,
         *,
@@ -41,35 +34,40 @@ class Chat(AbstractContextManager["Chat"]):
         leaves_traces: bool = True,
     ) -> None:
         """A chat that `saves` nothing may still note which model it ran."""
-        self.llm, self._reporter, self._leaves_traces = llm, reporter, leaves_traces
+        self.model, self._reporter, self._leaves_traces = model, reporter, leaves_traces
         self.autosave = Autosave(reporter, is_on=saves)
         self.attachments: list[Attachment] = []
         """The attachments go with the next message."""
-        self.session = ChatSession(llm.generate, settings, reporter)
-        self.session.conversation.system = llm.pair.target.preset.system
+        self.session = ChatSession(lambda *asked: self.model.generate(*asked), settings, reporter)
+        self.session.conversation.system = model.facts.system
         self.session.on_change = self.save
-        self._seconds_a_token: list[float] = []  # of prefills in earlier runs
-        llm.check_reasoning(settings.get("reasoning"))
+        self._timed_from = 0  # Earlier replies say nothing of this process's speed.
+        model.check_reasoning(settings.get("reasoning"))
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         """Closing the terminal is an ordinary way to leave, after which nothing can be shown."""
-        if self.llm.is_loaded and (error is None or issubclass(error, Terminated | OSError)):
+        if error is None or issubclass(error, Terminated | OSError):
             self._save_cache(Reporter() if error else self._reporter)
 
     @property
-    def pair(self) -> Pair:
-        return self.llm.pair
+    def loaded(self) -> LoadedModel:
+        return self.model.facts.loaded
+
+    @property
+    def settings(self) -> ReplySettings:
+        return ReplySettings(**self.model.facts.advised | dict(self.session.settings))
 
     @property
     def conversation(self) -> Conversation:
         return self.session.conversation
 
     def as_saved(self, conversation: Conversation, *, automatic: bool) -> SavedChat:
+        model, drafts = self.model.pair
         setup = Setup(
-            model=self.pair.target.reference,
-            drafts=tuple(self.pair.drafters.request.values),
+            model=model,
+            drafts=tuple(drafts),
             settings=dict(self.session.settings),
-            context=self.pair.config.ctx,
+            context=self.loaded.context,
             forgotten=conversation.forgotten,
             automatic=automatic,
         )
@@ -78,6 +76,11 @@ class Chat(AbstractContextManager["Chat"]):
     def save(self, conversation: Conversation | None = None) -> None:
         self.autosave.save(self.as_saved(conversation or self.conversation, automatic=True))
 
+    def live_model(self) -> ChatModel:
+        """Call this before the model is asked anything, since its server may have stopped."""
+        self._go_on_with(self.model.still_there())
+        return self.model
+
     def send(self, typed: str, cancelled: Cancelled) -> Events:
         events = self.session.send(turn_of(typed, self.attachments), cancelled)
         self.attachments = []
@@ -85,17 +88,16 @@ class Chat(AbstractContextManager["Chat"]):
 
     def next_prompt(self) -> list[int]:
         """Return tokens that begin as the next prompt will, if its question is short."""
-        request = self.session.request_for(self.conversation, Turn(LATER_MESSAGE))
-        return self.llm.processor.prompt(request).tokens
+        return self.live_model().prompt(self._next_request())
 
     def attach(self, attachments: Sequence[Attachment]) -> None:
         if any(isinstance(each, Image) for each in attachments):
-            self.llm.require_images()
+            self._go_on_with(self.model.with_images())
         self.attachments += attachments
 
     def change(self, settings: Settings) -> None:
         if settings.get("reasoning") != self.session.settings.get("reasoning"):
-            self.llm.check_reasoning(settings.get("reasoning"))
+            self.live_model().check_reasoning(settings.get("reasoning"))
         self.session.settings = settings
         self.save()
 
@@ -114,12 +116,12 @@ class Chat(AbstractContextManager["Chat"]):
         conversation, setup = saved
         if system is not None:
             conversation.system = system
-        elif conversation.system is None and setup.model != self.pair.target.reference:
+        elif conversation.system is None and setup.model != self.model.pair[0]:
             # The chat was with another model, so the user has not removed this one's message.
-            conversation.system = self.pair.target.preset.system
+            conversation.system = self.model.facts.system
         if path != self.autosave.path:
             self._save_cache(self._reporter)
-        if self.pair.config.ctx == setup.context:  # Dropped turns get no second notice.
+        if self.loaded.context == setup.context:  # Dropped turns get no second notice.
             conversation.forgotten = max(0, setup.forgotten)
         self.session.conversation = conversation
         self.autosave.go_on_in(path if setup.automatic and path.parent == chats_folder() else None)
@@ -127,47 +129,47 @@ class Chat(AbstractContextManager["Chat"]):
         self._warn_of_unseen_images()
 
     def switch_model(self, model: str) -> None:
-        open_if_here(named := resolve(model))  # A mistake is found while the old model is loaded.
-        before = self.pair.target.preset.system
-        self.llm.reload(named)
-        self.session.statistics, self._seconds_a_token = [], []
+        before = self.model.facts.system
+        self.model = self.model.another(model)
+        self.session.statistics, self._timed_from = [], 0
         if self.conversation.system == before:
-            self.conversation.system = self.pair.target.preset.system
+            self.conversation.system = self.model.facts.system
         self.save()
-        self.llm.check_reasoning(self.session.settings.get("reasoning"))
+        self.model.check_reasoning(self.session.settings.get("reasoning"))
         self._warn_of_unseen_images()
+
+    def switch_drafts(self, values: Sequence[str], length: int | None) -> None:
+        self._go_on_with(self.model.with_drafts(values, length))
+        self.remember_pair()
+        self.save()
+
+    def resize(self, context: int) -> None:
+        self._go_on_with(self.model.with_context(context))
 
     def remember_pair(self) -> None:
         if self._leaves_traces:
-            last_pair.remember(self.pair.target.reference, self.pair.drafters.request.values)
-            remember_path(self.pair.target)
+            self.model.remember()
 
     def recall_saved_chats(self) -> None:
-        """Let lookup draft from the answers of the latest saved chats."""
-        if not len(history := self.pair.lookup_texts.history) and self.pair.engine.on_reply:
-            tokenize = partial(self.pair.vocabulary.tokenize, parse_control=False)
-            history.add(
-                (), [it for text in recent_answers()[::-1] for it in (GAP, *tokenize(text))]
-            )
+        self.model.recall(recent_answers)
+
+    def _go_on_with(self, model: ChatModel) -> None:
+        if model is not self.model:
+            self.model, self._timed_from = model, len(self.session.statistics)
+
+    def _next_request(self) -> ChatRequest:
+        return self.session.request_for(self.conversation, Turn(LATER_MESSAGE))
 
     def _warn_of_unseen_images(self) -> None:
-        if not self.pair.projector and any(turn.images for turn in self.conversation.turns):
-            name = self.pair.target.name
+        if not self.model.facts.reads_images and any(it.images for it in self.conversation.turns):
+            name = self.loaded.name
             self._reporter.notice(f"{name} has no projector loaded, so it does not see the images.")
 
     def _save_cache(self, reporter: Reporter) -> None:
-        timed = [each for each in self.session.statistics if each.steps]
-        if not (self.autosave.is_on and self.autosave.path and timed):
-            return
-        prefills = [it.time_to_first_token / (it.prompt_tokens - it.cached_tokens) for it in timed]
-        folder, seconds = cache_folder(self.autosave.path), min(prefills + self._seconds_a_token)
-        with suppress(LocalspecError):
-            save_caches(self.pair, folder, self.next_prompt(), seconds, reporter)
+        if self.autosave.is_on and (path := self.autosave.path):
+            replies = self.session.statistics[self._timed_from :]
+            self.model.save_cache(cache_folder(path), self._next_request(), replies, reporter)
 
     def _restore_cache(self, path: Path) -> None:
         if path.parent == chats_folder() and os.path.isdir(folder := cache_folder(path)):  # noqa: PTH112
-            with suppress(LocalspecError):
-                if seconds := restore_caches(self.pair, folder, self.next_prompt(), self._reporter):
-                    self._seconds_a_token.append(seconds)
-                    tokens = len(self.pair.slots[0].tokens)
-                    self._reporter.notice(f"Restored the cache of {tokens:,} tokens.")
+            self.model.restore_cache(folder, self._next_request())

@@ -29,8 +29,9 @@ def read_question(prompt: str, context: int, *, may_be_empty: bool) -> str:
 
 
 def give_one_reply(chat: Chat, view: ReplyView, question: str, *, as_json: bool) -> None:
+    chat.live_model()
     with watching_keys(view.toggle_tint) as cancelled:
-        finished = view.show(chat.llm.model, chat.send(question, cancelled))
+        finished = view.show(chat.loaded, chat.send(question, cancelled))
     if finished.reason == "interrupted":
         raise KeyboardInterrupt
     if not as_json:
@@ -43,7 +44,7 @@ def give_one_reply(chat: Chat, view: ReplyView, question: str, *, as_json: bool)
             "tokens": finished.tokens,
             "finish_reason": finished.reason,
             "limit": finished.limit,
-            "context": chat.pair.config.ctx,
+            "context": chat.loaded.context,
             "chat": chat.autosave.name,
             "prompt_tokens": statistics.prompt_tokens,
             "tokens_per_second": statistics.tokens_per_second,
@@ -52,8 +53,9 @@ def give_one_reply(chat: Chat, view: ReplyView, question: str, *, as_json: bool)
             "steps": statistics.steps,
             "drafted": statistics.drafted,
             "accepted": statistics.accepted,
-            "backend": chat.pair.backend,
+            "backend": chat.loaded.backend,
+            "server": chat.model.server,
             "seed": finished.seed,
-            "calibration_seconds": chat.pair.calibration.profiling_seconds,
+            "calibration_seconds": chat.model.calibration_seconds,
         }
     )

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from localspec.errors import LocalspecError
 from localspec.server.failures import ApiError, Style, as_api_error, shutting_down
 from localspec.server.handlers import Handlers
+from localspec.server.native.routes import native_routes
 from localspec.server.observer import Observer, RequestRecord, shown
 from localspec.server.page.document import page_response
 from localspec.server.transport.access import LOOPBACK_ORIGINS, Access
@@ -29,7 +30,8 @@ class App:
     ) -> None:
         self._handlers, self._access = handlers, access
         self._observer, self._max_queue = observer, max_queue
-        self._routes = [*handlers.posts, *handlers.gets]
+        self._posts = handlers.posts | native_routes(handlers)
+        self._routes = [*self._posts, *handlers.gets]
         self._admitted = 0
         """This counts the requests that are being parsed, are waiting, or have a slot."""
 
@@ -101,7 +103,7 @@ class App:
         self._admitted += 1
         self._handlers.activity.begin(exchange, route)
         try:
-            result = await self._handlers.posts[route](exchange)
+            result = await self._posts[route](exchange)
         finally:
             self._admitted -= 1
         if not exchange.has_responded:

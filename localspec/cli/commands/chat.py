@@ -16,14 +16,19 @@ from localspec.cli import options
 from localspec.cli.model_flags import ModelFlags, model_flags
 from localspec.cli.reply_format import ReplyFormat, SchemaFile, read_schema
 from localspec.cli.running import command
+from localspec.config import KEY_VARIABLE, Preset
 
 _RESUME = ("--resume", "-r")
+_THINK = {"": "on", "true": "on", "false": "off"}
+_IMAGE_NAME = re.compile(r"(?<!\S)\S+\.(?:png|jpe?g|webp)\b", re.IGNORECASE)
 
 
 class ChatCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """--resume may come without a name, which Typer cannot express. -c N is llama.cpp's."""
         flags = args[: args.index("--")] if "--" in args else args
+        rest, is_run = args[len(flags) :], ctx.info_name == "run"
+        args = [*(flags := [_from_ollama(word, is_run=is_run) for word in flags]), *rest]
         for word, following in pairwise(flags):
             if word == "-c" and re.fullmatch(r"\d+k?", following, re.IGNORECASE):
                 fix = f"For a context, give --ctx N. To ask about {following}, give it to -p."
@@ -32,6 +37,14 @@ class ChatCommand(TyperCommand):
             if word in _RESUME and following.startswith("-"):
                 return super().parse_args(ctx, [*args[: at + 1], "", *args[at + 1 :]])
         return super().parse_args(ctx, args)
+
+
+def _from_ollama(word: str, *, is_run: bool) -> str:
+    """Ollama's --think takes a level only after "=", and its --verbose shows a reply's figures."""
+    name, _, level = word.partition("=")
+    if name == "--think":
+        return f"--reasoning={_THINK.get(level.lower(), level)}"
+    return "--stats" if is_run and word == "--verbose" else word
 
 
 @model_flags("parallel")
@@ -71,23 +84,51 @@ def chat(
     system: options.System = None,
     schema_file: SchemaFile = None,
     reply_format: ReplyFormat = None,
+    host: Annotated[
+        str | None,
+        Option(
+            metavar="ADDRESS",
+            help=f"Use the server at this NAME[:PORT] or URL. Its key goes in {KEY_VARIABLE}.",
+        ),
+    ] = None,
+    no_server: Annotated[
+        bool, Option("--no-server", help="Load the model here, even if a server has it.")
+    ] = False,
+    keepalive: Annotated[
+        str | None,
+        Option(metavar="TIME", help="Have the server keep the model loaded so long, such as 30m."),
+    ] = None,
     *,
     flags: ModelFlags,
     meter: options.Meter = True,
     tint: Annotated[bool, Option("--tint", help="Colour accepted tokens by drafter.")] = False,
+    stats: Annotated[
+        bool,
+        Option(
+            "--stats", help="Show a table of figures after each reply, as `run --verbose` does."
+        ),
+    ] = False,
+    hidethinking: Annotated[
+        bool, Option("--hidethinking", help="Do not show the model's reasoning.")
+    ] = False,
+    nowordwrap: Annotated[
+        bool, Option("--nowordwrap", help="Show only the answer, without Markdown or wrapping.")
+    ] = False,
     yes: options.Yes = False,
     json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Chat with a model, speculatively, under a live meter.
 
-    Sampling follows the model's own advice where no flag is given.
+    Sampling follows the model's own advice where no flag is given. If one of your servers has the
+    model, the chat uses that server.
 
     \b
     Examples:
       localspec chat smollm2-1.7b
       localspec chat --continue
       localspec chat qwen3:8b "What does this do?" --file app.py
+      localspec chat qwen3:8b --host desktop.local
       localspec chat ./target.gguf --draft ./small.gguf --draft lookup
       cat app.py | localspec chat -p "Add type hints." > typed.txt
     """
@@ -100,12 +141,17 @@ def chat(
         raise typer.BadParameter("it describes one reply, so add -p TEXT.", param_hint="--json")
     if go_on and resume is not None:
         raise typer.BadParameter("give it or --resume, not both.", param_hint="--continue")
-    with command(yes=yes, verbose=verbose) as reporter, ExitStack() as resources:
+    if no_server and host is not None:
+        raise typer.BadParameter("give it or --host, not both.", param_hint="--no-server")
+    with (
+        command(yes=yes, verbose=verbose, needs_runtime=host is None) as reporter,
+        ExitStack() as resources,
+    ):
         from localspec.chat.attachments import read_attachments, turn_of
         from localspec.chat.chat import Chat
+        from localspec.chat.source import ModelSource
         from localspec.cli.one_reply import give_one_reply, read_question
         from localspec.cli.resume import chat_to_reopen, pair_of
-        from localspec.llm.llm import LLM
         from localspec.messages.saved_chat import read_chat
         from localspec.models.names import resolve
         from localspec.pipeline.length import check_size
@@ -113,16 +159,20 @@ def chat(
         from localspec.ui.terminal.keys import bracket_pastes
 
         schema = read_schema(schema_file, reply_format)
+        source = ModelSource(reporter, host=host, may_serve=not no_server, keep_alive=keepalive)
         path = chat_to_reopen(resume, reporter) if reopens else None
         if saved := path and read_chat(path, notice=reporter.notice):
             flags = replace(flags, settings={**saved.setup.settings, **flags.settings})
-            if model is None:
+            if model is None and host is not None:
+                model = saved.setup.model
+            elif model is None:
                 model, its_drafts = pair_of(saved.setup, reporter)
                 flags = replace(flags, draft=flags.draft or its_drafts)
-        model, chosen = flags.read(model, reporter)
+        model, chosen = flags.read(model if host is None else model or "", reporter)
 
         # What cannot fit even the longest context is refused before any model is fetched.
-        longest = chosen.config.with_preset((named := resolve(model)).preset).ctx
+        preset = resolve(model).preset if host is None else Preset()
+        longest = chosen.config.with_preset(preset).ctx
         attachments = [
             it for name in file or () for it in read_attachments(name, longest, reporter)
         ]
@@ -130,6 +180,8 @@ def chat(
             "" if interactive else read_question(" ".join(words), longest, may_be_empty=bool(file))
         )
         check_size([(first := turn_of(typed, attachments)).question], longest)
+        if not first.images and (name := _image_named_in(words)):
+            reporter.notice(f"The model sees only the name {name}. --file attaches an image.")
         has_images = saved and any(turn.images for turn in saved.conversation.turns)
         config = replace(chosen.config, use="chat" if interactive or has_images else "script")
         if first.images and config.images == "auto":
@@ -138,12 +190,9 @@ def chat(
         if interactive:
             bracket_pastes(on=True)
             resources.callback(bracket_pastes, on=False)
-        # The settings go with each request, so that /set can take one back.
-        llm = resources.enter_context(
-            LLM.of(named, replace(chosen, config=config, settings={}), reporter)
-        )
+        opened = resources.enter_context(source).open(model, replace(chosen, config=config))
         saves = at_keyboard or sys.stdout.isatty() or reopens if save is None else save
-        chat = Chat(llm, chosen.settings, reporter, saves=saves, leaves_traces=save is not False)
+        chat = Chat(opened, chosen.settings, reporter, saves=saves, leaves_traces=save is not False)
         resources.enter_context(chat).remember_pair()
         chat.session.schema = schema
         chat.attach(attachments)
@@ -151,13 +200,25 @@ def chat(
             chat.reopen(path, saved, system=system)
         elif system is not None:
             chat.conversation.system = system
-        view = ReplyView(meter=meter, tinted=tint, text=not json)
+        view = ReplyView(
+            meter=meter,
+            tinted=tint,
+            text=not json,
+            raw=nowordwrap,
+            reasoning=not hidethinking,
+            statistics=stats,
+        )
         if interactive:
             from localspec.cli.repl.loop import Repl
 
             Repl(chat, view, reporter).run()
         else:
             give_one_reply(chat, view, typed, as_json=json)
+
+
+def _image_named_in(words: list[str]) -> str | None:
+    """Ollama would attach it. Here an argument's text never opens a file."""
+    return next(filter(os.path.isfile, _IMAGE_NAME.findall(" ".join(words))), None)
 
 
 def _could_be_a_file(text: str) -> bool:

@@ -51,7 +51,7 @@ class ConversationCommands:
 
     def attach(self, paths: Sequence[str]) -> None:
         """Either every path is attached, or none is."""
-        chat, context = self._chat, self._chat.pair.config.ctx
+        chat, context = self._chat, self._chat.loaded.context
         new = [each for path in paths for each in read_attachments(path, context, self._reporter)]
         if not new:
             return
@@ -76,8 +76,8 @@ class ConversationCommands:
 
     def _tokens(self, attachments: Sequence[Attachment]) -> int:
         files = (each for each in dict.fromkeys(attachments) if isinstance(each, TextFile))
-        tokenize = self._chat.pair.vocabulary.tokenize
-        return sum(len(tokenize(file.fenced, parse_control=False)) for file in files)
+        text = "\n\n".join(file.fenced for file in files)
+        return self._chat.live_model().count_tokens(text) if text else 0
 
     def _file(self, text: str) -> None:
         if text.lower() == "off":
@@ -128,7 +128,7 @@ class ConversationCommands:
             with saving_to(path):
                 private_folder(path.parent)
         if path.name.lower().endswith(SUFFIXES):
-            save_transcript(chat.conversation, chat.pair.target.name, path)
+            save_transcript(chat.conversation, chat.loaded.name, path)
         else:
             save_chat(chat.as_saved(chat.conversation, automatic=False), path)
             chat.save()  # The running chat is then later than the copy, so --continue takes it.
@@ -137,7 +137,10 @@ class ConversationCommands:
     def _load(self, name: str) -> None:
         if not name:
             return self._list("")
-        path = library.find_chat(unquote(name))
+        try:
+            path = library.find_chat(unquote(name))
+        except LocalspecError as error:  # Ollama's /load takes a model.
+            raise LocalspecError(str(error), "/model opens a model.") from None
         self._chat.reopen(path, read_chat(path, notice=self._say))
         return self.show_reopened()
 

@@ -16,6 +16,7 @@ from localspec.cli.repl.conversation import ConversationCommands
 from localspec.cli.repl.settings import SettingCommands
 from localspec.engine.events import Cancelled, Events
 from localspec.errors import LocalspecError, NoModelError
+from localspec.llm.remote.connection import ServerGoneError
 from localspec.ui.live.reply_view import ReplyView
 from localspec.ui.terminal.console import is_closed_pipe, plain, show_error
 from localspec.ui.terminal.editor import Command, TypedLines, make_editor
@@ -24,7 +25,13 @@ from localspec.ui.terminal.reporter import TerminalReporter
 
 # A path or a comment, such as "/usr/bin" or "// note", is a message and not a command.
 _COMMAND = re.compile(r"(/[a-zA-Z?]+)(?:\s+(.*))?", re.DOTALL)
-_OTHER_NAMES = {"/?": "/help", "/quit": "/exit", "/bye": "/exit", "/show": "/set", "/new": "/clear"}
+_OTHER_NAMES = {
+    "/?": "/help",
+    "/quit": "/exit",
+    "/bye": "/exit",
+    "/list": "/model",
+    "/new": "/clear",
+}
 _KEYS = (
     'Enter sends, Alt-Enter or """ adds lines, Up recalls, and @ attaches a file, with Tab to '
     "complete it. During a reply, Ctrl-C stops it and Ctrl-T toggles the tint."
@@ -98,9 +105,14 @@ class Repl:
             self._chat.attachments = self._chat.attachments and waiting
 
     def _reply(self, begin: Callable[[Cancelled], Events]) -> None:
+        self._chat.live_model()
         self._reporter.console.line()
-        with watching_keys(self._view.toggle_tint) as cancelled:
-            finished = self._view.show(self._chat.llm.model, begin(cancelled))
+        try:
+            with watching_keys(self._view.toggle_tint) as cancelled:
+                finished = self._view.show(self._chat.loaded, begin(cancelled))
+        except ServerGoneError as error:
+            fix = "Your message and the reply so far are kept, and /retry answers again."
+            raise LocalspecError(error.cause, fix) from error
         if finished.limit == "context":
             self._say("The reply filled the context. /set ctx N makes it longer.")
         self._reporter.console.line()

@@ -7,6 +7,7 @@ from rich.table import Table
 from localspec.chat.chat import Chat
 from localspec.chat.typed_text import split, unquote
 from localspec.cli.options import draft_names
+from localspec.cli.reply_format import read_schema
 from localspec.config import LoadConfig, described
 from localspec.drafters.request import NONE
 from localspec.errors import LocalspecError
@@ -23,6 +24,7 @@ from localspec.ui.terminal.reporter import TerminalReporter
 # Ollama writes "/set parameter top_k 20".
 _SETTING = re.compile(r"(?:parameters?(?:\s+|\Z))?([^\s=]*)[\s=]*(.*)", re.DOTALL | re.IGNORECASE)
 DEFAULT = "default"
+_PARTS = ("info", "parameters", "system")
 _SHORTEST_CONTEXT = described(LoadConfig)["ctx"][1].ge
 
 
@@ -35,6 +37,9 @@ class SettingCommands:
                 "[NAME VALUE]",
                 "Show the settings, or change one",
                 lambda: (*SETTING_NAMES, "ctx"),
+            ),
+            "/show": Command(
+                self._show_part, "[PART]", "Show info, parameters or system", lambda: _PARTS
             ),
             "/system": Command(
                 self._system, "[TEXT|off]", "Show, set or remove the system message"
@@ -60,10 +65,9 @@ class SettingCommands:
         }
 
     def describe_model(self) -> str:
-        pair = self._chat.pair
-        vision = " and vision" if pair.projector else ""
-        has = f"{pair.config.ctx:,} tokens of context{vision}"
-        return f"{pair.target.name}, with {has}. {self._drafting()}"
+        loaded, vision = self._chat.loaded, " and vision" * self._chat.model.facts.reads_images
+        has = f"{loaded.context:,} tokens of context{vision}"
+        return f"{loaded.name}, with {has}. {self._drafting()}"
 
     def _set(self, text: str) -> None:
         found = _SETTING.fullmatch(text)
@@ -75,6 +79,11 @@ class SettingCommands:
                 self._system(value)
             case "think" | "nothink" as switch, level:
                 self._reasoning(level or ("on" if switch == "think" else "off"))
+            case "format" | "noformat" as switch, value:
+                self._format(value if switch == "format" else "off")
+            case "verbose" | "quiet" as switch, "":
+                self._view.shows_statistics = switch == "verbose"
+                self._say(f"Each reply ends with {'a table' if switch == 'verbose' else 'a line'}.")
             case "ctx" | "num_ctx", value:
                 self._resize(value)
             case name, value:
@@ -82,6 +91,19 @@ class SettingCommands:
                 if value:
                     self._change(name, split(value))
                 self._show(name)
+
+    def _show_part(self, part: str) -> None:
+        if part.lower() in ("license", "modelfile", "template"):
+            raise LocalspecError(f"/show has no {part}.", "`localspec show MODEL` has more.")
+        if part.lower() == "info":
+            return self._say(self.describe_model())
+        return self._set(part)
+
+    def _format(self, value: str) -> None:
+        session = self._chat.session
+        if value:
+            session.schema = None if value.lower() in ("off", DEFAULT) else read_schema(None, value)
+        self._say(f"Answers are {'JSON' if session.schema else 'free text'}.")
 
     def _change(self, name: str, words: list[str]) -> None:
         """The word "default" takes the choice back."""
@@ -95,10 +117,10 @@ class SettingCommands:
         self._chat.change(settings)
 
     def _show(self, *names: str) -> None:
-        llm, chosen = self._chat.llm, self._chat.session.settings
-        settings, table = llm.processor.settings(chosen), Table.grid(padding=(0, 2))
+        settings, chosen = self._chat.settings, self._chat.session.settings
+        table = Table.grid(padding=(0, 2))
         stops = " ".join(map(repr, settings.stop)) or None
-        values = vars(settings) | {"stop": stops, "ctx": llm.model.context}
+        values = vars(settings) | {"stop": stops, "ctx": self._chat.loaded.context}
         for name in names:
             is_default = name not in (*chosen, "ctx") and values[name] is not None
             value = plain(DEFAULT if values[name] is None else str(values[name]), "bold")
@@ -111,7 +133,7 @@ class SettingCommands:
             if not re.fullmatch("[0-9]{1,9}", digits) or int(digits) < _SHORTEST_CONTEXT:
                 fix = f"Give a number of tokens, from {_SHORTEST_CONTEXT}."
                 raise LocalspecError(f'"{value}" is no value for ctx.', fix)
-            self._chat.llm.reload(ctx=int(digits))
+            self._chat.resize(int(digits))
         self._show("ctx")
 
     def _system(self, text: str) -> None:
@@ -124,8 +146,7 @@ class SettingCommands:
     def _reasoning(self, level: str) -> None:
         if level:
             self._change("reasoning", [level])
-        now = self._chat.llm.processor.settings(self._chat.session.settings).reasoning
-        self._say(f"Reasoning: {now or 'as the template has it'}.")
+        self._say(f"Reasoning: {self._chat.settings.reasoning or 'as the template has it'}.")
 
     def _model(self, name: str) -> None:
         if name:
@@ -137,34 +158,27 @@ class SettingCommands:
             self._say(f"On this machine: {', '.join(models)}")
 
     def _draft(self, text: str) -> None:
-        pair = self._chat.pair
         if words := [NONE if word.lower() == "off" else word for word in split(text)]:
             length = int(words.pop()) if re.fullmatch("[0-9]{1,9}", words[-1]) else None
-            if length is not None and length > pair.max_draft_tokens:
-                raise LocalspecError(
-                    f"This chat can verify up to {pair.max_draft_tokens} draft tokens a step.",
-                    "For more, start it with --draft-tokens.",
-                )
-            pair.switch(words, length)
-            self._chat.remember_pair()
-            self._chat.save()
+            self._chat.switch_drafts(words, length)
         self._say(self._drafting())
 
     def _drafting(self) -> str:
-        pair = self._chat.pair
-        if not pair.drafter_names:
+        facts = self._chat.model.facts
+        if not facts.loaded.drafters:
             return "Drafting is off."
-        length = f", {pair.drafters.length} tokens a step" if pair.drafters.length else ""
-        return f"Drafting with {' and '.join(pair.drafter_names)}{length}."
+        length = f", {facts.draft_length} tokens a step" if facts.draft_length else ""
+        return f"Drafting with {' and '.join(facts.loaded.drafters)}{length}."
 
     def _stats(self, _: str) -> None:
-        chat, pair = self._chat, self._chat.pair
-        self._say(f"{pair.target.name} on {pair.backend}. {self._drafting()}")
+        chat, server = self._chat, self._chat.live_model().server
+        place = f"{chat.loaded.backend}, at {server}" if server else chat.loaded.backend
+        self._say(f"{chat.loaded.name} on {place}. {self._drafting()}")
         if chat.session.statistics:
             self._reporter.console.print(statistics_table(chat.session.statistics))
         used, forgotten = len(chat.next_prompt()), chat.conversation.forgotten
         dropped = f", with the oldest {counted(forgotten, 'turn')} dropped" if forgotten else ""
-        self._say(f"Context: about {used:,} of {pair.config.ctx:,} tokens{dropped}.")
+        self._say(f"Context: about {used:,} of {chat.loaded.context:,} tokens{dropped}.")
 
     def _tint(self, _: str) -> None:
         self._view.toggle_tint()

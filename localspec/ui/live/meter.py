@@ -1,6 +1,6 @@
 """The live meter under a streaming reply, and each drafter's colour in it and in the text."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 
 from rich.style import Style
@@ -28,7 +28,9 @@ class Palette:
     def __init__(self, drafters: Sequence[str], *, color: bool) -> None:
         self._color = color
         models = [name for name in drafters if name != LOOKUP]
-        self._colors = {LOOKUP: _LOOKUP_COLORS, GRAMMAR: _GRAMMAR_COLORS} | {
+        # A server may have loaded its model again, with a drafter that is not among these.
+        self._colors = defaultdict[str, tuple[str, str]](lambda: _MODEL_COLORS[-1])
+        self._colors |= {LOOKUP: _LOOKUP_COLORS, GRAMMAR: _GRAMMAR_COLORS} | {
             name: _MODEL_COLORS[index % len(_MODEL_COLORS)] for index, name in enumerate(models)
         }
 

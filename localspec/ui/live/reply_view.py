@@ -14,19 +14,29 @@ from rich.text import Text
 from localspec.engine.events import Events, Finished, Piece, PrefillProgress, Step
 from localspec.llm.jobs import LoadedModel
 from localspec.ui.live.meter import Meter
-from localspec.ui.live.summary import summary_line
+from localspec.ui.live.summary import statistics_table, summary_line
 from localspec.ui.markdown.stream import MarkdownStream
-from localspec.ui.terminal.console import make_console
+from localspec.ui.terminal.console import make_console, printable
 from localspec.ui.terminal.drawing import FrameLimiter, Rows, live_area
 
 
 class ReplyView:
     """Where the two streams lead decides between Markdown and raw text, and meter or none."""
 
-    def __init__(self, *, meter: bool, tinted: bool, text: bool = True) -> None:
-        self.tinted = tinted
+    def __init__(
+        self,
+        *,
+        meter: bool,
+        tinted: bool,
+        text: bool = True,
+        raw: bool = False,
+        reasoning: bool = True,
+        statistics: bool = False,
+    ) -> None:
+        """A `raw` answer goes to a terminal as it would to a pipe."""
+        self.tinted, self.shows_statistics, self._shows_reasoning = tinted, statistics, reasoning
         self._status = make_console(stderr=True)
-        self._formats = text and sys.stdout.isatty()
+        self._formats = text and not raw and sys.stdout.isatty()
         self._pipes = text and not self._formats
         # What is piped may come back to this terminal, as through `tee`, and tear the meter.
         may_return = self._pipes and not stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
@@ -58,6 +68,8 @@ class ReplyView:
                 frames.charge(time.perf_counter() - started)
         width = self._status.width if self._status.is_terminal else math.inf
         self._status.print(summary_line(finished, width, model.context), soft_wrap=True)
+        if self.shows_statistics:
+            self._status.print(statistics_table([finished.statistics], with_total=False))
         return finished
 
     @contextmanager
@@ -79,10 +91,11 @@ class ReplyView:
 
     def _write(self, pieces: Sequence[Piece], markdown: MarkdownStream) -> None:
         for piece in pieces:
-            if self._formats:
+            if self._formats and (self._shows_reasoning or not piece.reasoning):
                 markdown.add(piece)
             elif self._pipes and not piece.reasoning:
-                print(piece.text, end="", flush=True)
+                text = printable(piece.text) if sys.stdout.isatty() else piece.text
+                print(text, end="", flush=True)
                 self._line_is_open = not piece.text.endswith("\n")
 
     def _draw(self, live: Live, markdown: MarkdownStream, meter: Meter) -> None:

@@ -37,9 +37,9 @@ def summary_line(finished: Finished, width: float = math.inf, context: int | Non
     return Text(" · ".join(parts.values()), "dim")
 
 
-def statistics_table(replies: Sequence[Statistics]) -> Table:
-    columns = (replies[-1], Statistics.total(replies))
-    table = simple_table("", "Last reply", f"All {len(replies)}")
+def statistics_table(replies: Sequence[Statistics], *, with_total: bool = True) -> Table:
+    columns = [replies[-1], Statistics.total(replies)][: 1 + with_total]
+    table = simple_table("", *("Last reply", f"All {len(replies)}")[: len(columns)])
 
     def add(label: str, template: str, values: Sequence[object]) -> None:
         cells = ("–" if value is None else template.format(value) for value in values)
@@ -53,6 +53,6 @@ def statistics_table(replies: Sequence[Statistics]) -> Table:
     add("Against plain (est.)", "{:.2f}×", [each.estimated_speedup for each in columns])
     add("Tokens/step", "{:.2f}", [each.tokens_per_step for each in columns])
     add("Accepted", "{:.0%}", [each.acceptance_rate for each in columns])
-    for name in columns[1].by_drafter:
+    for name in columns[-1].by_drafter:
         add(f"  {name}", "{0[0]:,} of {0[1]:,}", [each.by_drafter.get(name) for each in columns])
     return table

@@ -1,0 +1,1 @@
+"""This package reaches an LLM in a server's process. Start with wire.py."""
