@@ -27,6 +27,11 @@ def page():
     for name, command in program.commands.items():
         contexts.append(command.make_context(name, [], root, resilient_parsing=True))
     helps = {each.command_path: re.split(r"\n(?=  -)", each.get_help()) for each in contexts[1:]}
+    firsts = {}  # by the function that a command runs
+    for each in contexts[1:]:
+        if (first := firsts.setdefault(each.command.callback.__wrapped__, each)) is not each:
+            usage = helps[each.command_path][0].partition("\nArguments:")[0]
+            helps[each.command_path] = [f"{usage}\nIt takes the flags of `{first.command_path}`."]
     counts = Counter(tuple(flag.split()) for _, *flags in helps.values() for flag in flags)
     sections, shared = {"localspec": root.get_help()}, {}
     for name, (usage, *flags) in helps.items():
@@ -34,7 +39,8 @@ def page():
         names = [re.search(r"--[\w-]+", flag)[0] for flag in common]
         shared = dict(zip(names, common, strict=True)) | shared
         others = textwrap.fill(f"Shared flags: {' '.join(names)}", 100, break_on_hyphens=False)
-        sections[name] = "\n".join([usage, *(it for it in flags if it not in common), "", others])
+        own = (flag for flag in flags if flag not in common)
+        sections[name] = "\n".join([usage, *own, "", others]) if flags else usage
     sections["Shared flags"] = "\n".join(shared[name] for name in sorted(shared))
     blocks = (f"## {title}\n\n```text\n{text}\n```\n" for title, text in sections.items())
     return "\n".join([INTRODUCTION, *blocks])

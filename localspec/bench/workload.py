@@ -41,6 +41,11 @@ class Workload:
                 cases.append(case)
         return replace(self, cases=tuple(cases))
 
+    def with_system(self, text: str | None) -> Self:
+        if text is None:
+            return self
+        return replace(self, cases=tuple(case.with_system(text) for case in self.cases))
+
     @property
     def summary(self) -> str:
         counts = Counter(case.category for case in self.cases)

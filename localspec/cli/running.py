@@ -90,6 +90,16 @@ def print_result(record: object, text: str, *, as_json: bool) -> None:
         print(printable(text), flush=True)
 
 
+def print_verbatim(text: str) -> None:
+    """A file or a pipe gets the very text. A terminal gets no control characters."""
+    from localspec.ui.terminal.console import printable
+
+    if sys.stdout.isatty():
+        print(printable(text).removesuffix("\n"), flush=True)
+    else:
+        sys.stdout.buffer.write(text.encode(errors="replace"))
+
+
 def _fail_at_once(console: "Console", restore: Callable[[], None], error: LocalspecError) -> None:
     """llama.cpp is about to abort, and the thread that called it will never return."""
     from localspec.ui.terminal.console import show_error

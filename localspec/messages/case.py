@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from localspec.messages.conversation import Message
 from localspec.sampling import Settings
@@ -15,6 +15,15 @@ NO_CATEGORY = "prompts"
 
 class NoPromptError(Exception):
     """An entry is well formed, but asks nothing. Its message is the reason for skipping it."""
+
+
+class Provenance(NamedTuple):
+    """This says where a prompt came from, so that its answer can be matched to it."""
+
+    place: str = ""
+    id: str | int | None = None
+    unread: tuple[str, ...] = ()
+    """The entry also had these, such as images or settings of its own."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ class Case:
     # A sweep sets these in place of the flags.
     settings: Settings = field(default_factory=dict, hash=False)
     template: str | None = None
+    provenance: Provenance = field(default=Provenance(), compare=False, repr=False)
 
     @classmethod
     def of(cls, messages: Sequence[Message], category: str = NO_CATEGORY) -> Self:

@@ -26,6 +26,15 @@ _ADDED = re.compile(
 
 
 def save_transcript(conversation: Conversation, model: str, path: Path) -> None:
+    with saving_to(path):
+        if path.exists() and not _may_overwrite(path):
+            cause = f"{path} exists, and localspec did not write it."
+            raise LocalspecError(cause, "Choose another name.")
+        with with_images(path, conversation), replacing(path, private=True) as scratch:
+            scratch.write_text(transcript(conversation, model, path), "utf-8", "replace")
+
+
+def transcript(conversation: Conversation, model: str, path: Path) -> str:
     """If a text has headings like ours, a mark that no text holds stands above each of ours."""
     sections = [("System", [conversation.system])] if conversation.system else []
     sections += (section for turn in conversation.turns for section in _sections(turn, path))
@@ -34,12 +43,7 @@ def save_transcript(conversation: Conversation, model: str, path: Path) -> None:
     parts = [_SIGNATURE, f"# A chat with {model}"]
     for title, (*above, text) in sections:
         parts += [f"{mark}## {title}", *above, _with_code_closed(text)]
-    with saving_to(path):
-        if path.exists() and not _may_overwrite(path):
-            cause = f"{path} exists, and localspec did not write it."
-            raise LocalspecError(cause, "Choose another name.")
-        with with_images(path, conversation), replacing(path, private=True) as scratch:
-            scratch.write_text("\n\n".join(parts) + "\n", "utf-8", "replace")
+    return "\n\n".join(parts) + "\n"
 
 
 def is_transcript(text: str) -> bool:
