@@ -10,11 +10,13 @@ from itertools import chain, count, islice
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from localspec.chat.typed_text import message_text
 from localspec.errors import LocalspecError
 from localspec.messages.image_files import image_folder
-from localspec.messages.saved_chat import SavedChat, read_chat
-from localspec.messages.transcript import SUFFIXES
+from localspec.messages.saved_chat import SavedChat, Setup, read_chat, save_chat
+from localspec.messages.transcript import SUFFIXES, save_transcript
 from localspec.store import typed_lines
 from localspec.store.files import remove_scratch
 from localspec.store.home import home, user_path
@@ -97,6 +99,18 @@ def recent_answers() -> list[str]:
                 return answers
             answers.append(turn.answer)
     return answers
+
+
+def model_title(setup: Setup) -> str:
+    return Path(setup.model).stem if Path(setup.model).is_absolute() else setup.model
+
+
+def save_copy(chat: SavedChat, model: str, path: Path) -> None:
+    """Write Markdown, or else a chat that stays as it is when it is reopened."""
+    if path.name.lower().endswith(SUFFIXES):
+        save_transcript(chat.conversation, model, path)
+    else:
+        save_chat(chat._replace(setup=msgspec.structs.replace(chat.setup, automatic=False)), path)
 
 
 def delete_chats(paths: Sequence[Path]) -> None:

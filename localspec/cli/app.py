@@ -6,6 +6,7 @@ import typer
 
 from localspec import __version__
 from localspec.cli.commands import (
+    batch,
     bench,
     chat,
     chats,
@@ -17,8 +18,17 @@ from localspec.cli.commands import (
     rm,
     serving,
     setup,
+    show,
     train,
 )
+
+_RUN_HELP = """Chat with a model. This is `chat`, under Ollama's name.
+
+\b
+Examples:
+  localspec run smollm2-1.7b
+  localspec run qwen3:8b "Why is the sky blue?"
+"""
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -27,7 +37,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command(cls=chat.ChatCommand)(chat.chat)
+app.command("run", cls=chat.ChatCommand, help=_RUN_HELP)(chat.chat)
 app.command()(chats.chats)
+app.command()(batch.batch)
 app.command()(fit.fit)
 app.command()(bench.bench)
 serving.add_commands(app)
@@ -35,6 +47,8 @@ app.command()(train.train)
 app.command()(drafts.drafts)
 app.command()(pull.pull)
 app.command("list")(list_models.list_models)
+app.command()(list_models.ls)
+app.command()(show.show)
 app.command()(rm.rm)
 app.command()(setup.setup)
 app.command()(doctor.doctor)

@@ -62,6 +62,17 @@ Draft = Annotated[
         "mtp, or a MODEL, which may be a head or an EAGLE checkpoint. Repeat to combine.",
     ),
 ]
+Prompts = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="FILE",
+        help="Read your own prompts or chats from text, CSV, JSON, a folder, or - for standard "
+        "input. Repeat for several.",
+    ),
+]
+Limit = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Take the first N prompts of each category.")
+]
 Column = Annotated[
     list[str] | None,
     typer.Option(

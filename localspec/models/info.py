@@ -137,6 +137,7 @@ def _listed_sizes(reference: NamedReference | None) -> dict[str, int]:
 def _from_hub(reference: NamedReference, reporter: Reporter, *, as_draft: bool) -> ModelInfo:
     from localspec.models.hub.remote import quant_sizes, read_remote_model  # slow to import
     from localspec.models.hub.repository import Repository
+    from localspec.models.without_gguf import require_gguf
 
     selector, sources = where_to_look(reference)
     failure: LocalspecError = SourceUnavailableError(
@@ -145,7 +146,7 @@ def _from_hub(reference: NamedReference, reporter: Reporter, *, as_draft: bool) 
     )
     for source in [source for source in sources if source.format == "gguf"]:
         try:
-            repository = Repository(source.repo, reference.revision)
+            require_gguf(repository := Repository(source.repo, reference.revision))
             model = read_remote_model(
                 reference.name, selector, repository, reporter, as_draft=as_draft
             )

@@ -15,6 +15,7 @@ from localspec.models.hub.download import approve_download, download
 from localspec.models.hub.repository import HubFile, Repository
 from localspec.models.library.installed import Download, Installed, installed_models, save_record
 from localspec.models.reference import parse_named
+from localspec.models.without_gguf import require_gguf
 from localspec.reporting import Reporter
 from localspec.runtime.library.quantize import QUANT_BITS
 from localspec.store.files import exclusive
@@ -68,6 +69,7 @@ def _projector_in(repository: Repository) -> HubFile | None:
 
 
 def _find_gguf(name: str, selector: str | None, repository: Repository) -> _Found:
+    require_gguf(repository)
     shards = repository.choose(selector)
     files = [repository.file(shard) for shard in shards]
     tag, sidecars = repository.selector_for(shards), mtp_sidecars(repository.names)

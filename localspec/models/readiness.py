@@ -18,6 +18,8 @@ class Readiness(NamedTuple):
     """This is None if a file is missing."""
     problem: str | None = None
     embeds: bool = False
+    stamp: Stamp = Stamp()
+    """Only a model without a problem has one."""
 
 
 def readiness_of(model: NamedModel) -> Readiness:
@@ -34,4 +36,4 @@ def readiness_of(model: NamedModel) -> Readiness:
                 calibration.save(subject, embeds)
     except (LocalspecError, OSError) as error:
         return Readiness(model, size, explained(error).cause.replace(f"{path} is ", "It is "))
-    return Readiness(model, size, embeds=embeds)
+    return Readiness(model, size, embeds=embeds, stamp=stamp)

@@ -4,11 +4,13 @@ import functools
 import json
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from localspec.errors import LocalspecError
-from localspec.messages.case import NO_CATEGORY, Case, NoPromptError
+from localspec.messages.case import NO_CATEGORY, Case, NoPromptError, Provenance
 from localspec.messages.conversation import Message
 from localspec.pipeline.history.tidy import paragraphs
+from localspec.sampling import SETTING_NAMES
 
 PROMPT_NAMES = (
     *("prompt", "instruction", "question", "query", "user prompt", "prompt text", "user message"),
@@ -18,8 +20,15 @@ VAGUE_NAMES = ("text", "input", "message", "content")
 """A column or key of such a name holds the prompts if no other does."""
 SYSTEM_NAMES, INPUT_NAMES = ("system", "system prompt", "system message"), ("input", "context")
 READ_TOO = (*SYSTEM_NAMES, *INPUT_NAMES)
+_ID_NAMES = ("custom id", "id", "question id", "prompt id", "task id", "conversation id")
 OTHER_NAMES = ("id", "category", "output", "response", "answer", *READ_TOO)
 KNOWN_NAMES = (*PROMPT_NAMES, *VAGUE_NAMES, *OTHER_NAMES)
+# These would change a reply, but only the flags do that.
+_UNREAD_NAMES = (
+    *(name.replace("_", " ") for name in SETTING_NAMES if name != "reasoning"),
+    *("max completion tokens", "max output tokens", "reasoning effort", "response format"),
+    *("tools", "image", "images"),
+)
 
 Fields = Collection[tuple[str, object]]
 """These stand beside a prompt, under their normal names."""
@@ -64,6 +73,14 @@ def category_of(fields: Fields) -> str:
 def system_of(fields: Fields) -> list[Message]:
     texts = (text for name, text in fields if name in SYSTEM_NAMES and isinstance(text, str))
     return [Message("system", text) for text in texts if text.strip()][:1]
+
+
+def placed(case: Case, place: str, fields: Fields = ()) -> Case:
+    """Note where the case came from, its id, and which of its fields are not read."""
+    given = {name: value for name, value in fields if value not in (None, "", [], {})}
+    ids = (it for name in _ID_NAMES if isinstance(it := given.get(name), str | int))
+    unread = tuple(name.replace(" ", "_") for name in _UNREAD_NAMES if name in given)
+    return replace(case, provenance=Provenance(place, next(ids, None), unread))
 
 
 def with_inputs(prompt: str, fields: Fields) -> str:

@@ -12,8 +12,9 @@ from localspec.messages.conversation import Message, Role
 from localspec.messages.saved_chat import check_version, is_chat_document
 from localspec.prompts import columns as known
 from localspec.prompts.chatgpt import shown_messages
-from localspec.prompts.columns import ChosenColumns, NoColumnError, case_of, normal
+from localspec.prompts.columns import ChosenColumns, NoColumnError, case_of, normal, placed
 from localspec.reporting import listed
+from localspec.store.home import shown
 from localspec.store.records import JsonRecord, folded, json_records
 
 # Not every template knows tools, so their results arrive as the user's words.
@@ -31,7 +32,7 @@ _FORMS = 'Each entry needs "prompt" (text), "turns" (a list of texts) or "messag
 
 
 def read_entries(text: str, path: Path, columns: ChosenColumns) -> Content:
-    content, formats = Content("JSON"), dict[str, None]()
+    content, formats, file = Content("JSON"), dict[str, None](), shown(path)
     entries = list(_entries(list(json_records(text, path)), path))
     keys = {key for entry in entries if isinstance(entry.value, dict) for key in entry.value}
     names = _CLEAR_NAMES if any(normal(key) in _CLEAR_NAMES for key in keys) else known.VAGUE_NAMES
@@ -41,7 +42,8 @@ def read_entries(text: str, path: Path, columns: ChosenColumns) -> Content:
                 if is_chat_document(document := folded(entry.value)):
                     check_version(document, path)
                 name, case = read_entry(entry.value, columns, names)
-                content.cases.append(case)
+                place = file + entry.place.removeprefix(str(path))
+                content.cases.append(placed(case, place, _outer_fields(entry.value)))
                 formats[name] = None
         except (ValueError, LookupError) as error:
             fix = "Pick one with --column NAME." if isinstance(error, LookupError) else _FORMS
@@ -68,6 +70,26 @@ def _entries(records: list[JsonRecord], path: Path) -> Iterator[JsonRecord]:
                 yield JsonRecord(entry, f"{place if len(records) > 1 else path}, entry {number}")
         else:
             yield JsonRecord(value, place)
+
+
+def _outer_fields(entry: object) -> known.Fields:
+    """List an entry's fields with those of the request in it, and "images" if a message has any."""
+    if not isinstance(entry, dict):
+        return [("images", _has_images(entry) or None)]
+    fields = {normal(key): value for key, value in entry.items()}
+    for request in (fields.get("body"), fields.get("params")):
+        if isinstance(request, dict):
+            fields = dict(_outer_fields(request)) | fields
+    return (fields | ({"images": True} if any(map(_has_images, fields.values())) else {})).items()
+
+
+def _has_images(messages: object) -> bool:
+    for message in map(folded, filter(_is_message, messages)) if isinstance(messages, list) else ():
+        parts = content if isinstance(content := message.get("content"), list) else ()
+        kinds = (str(part.get("type")) for part in parts if isinstance(part, dict))
+        if message.get("images") or any("image" in kind for kind in kinds):
+            return True
+    return False
 
 
 def _is_list_of_entries(value: object) -> bool:

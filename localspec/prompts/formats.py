@@ -6,9 +6,10 @@ from pathlib import Path
 from localspec.errors import LocalspecError
 from localspec.messages.case import NO_CATEGORY, Case, Content, tidy
 from localspec.messages.transcript import is_transcript, transcript_messages
-from localspec.prompts.columns import ChosenColumns, NoColumnError
+from localspec.prompts.columns import ChosenColumns, NoColumnError, placed
 from localspec.prompts.entries import read_entries
 from localspec.prompts.table import read_table
+from localspec.store.home import shown
 
 JSON_SUFFIXES, TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv", ".tab")
 _MARKDOWN = "Markdown"
@@ -32,7 +33,7 @@ def read_named(text: str, path: Path, columns: ChosenColumns, *, for_training: b
     if is_transcript(text):
         content = Content("a saved chat")
         with content.counting_skips():
-            content.cases.append(Case.of(transcript_messages(tidy(text))))
+            content.cases.append(placed(Case.of(transcript_messages(tidy(text))), shown(path)))
         return content
     if language not in (None, _MARKDOWN):
         return Content(str(language), document=text)
@@ -43,7 +44,7 @@ def read_named(text: str, path: Path, columns: ChosenColumns, *, for_training: b
     is_table = suffix in TABLE_SUFFIXES
     are_lines = columns.has_header is False and not (is_table or columns.names)
     table = None if are_lines else read_table(visible, path, columns, is_table=is_table)
-    content = table or _read_lines(visible)
+    content = table or _read_lines(visible, shown(path))
     if for_training and language and not _is_named_for_prompts(path):
         return content if _is_believable(content, text) else Content(language, document=text)
     return content
@@ -70,10 +71,13 @@ def read_found(text: str, path: Path, columns: ChosenColumns, *, for_training: b
     return document
 
 
-def _read_lines(text: str) -> Content:
-    has_rules = _RULE.search(text)
-    prompts = filter(None, map(tidy, _RULE.split(text) if has_rules else text.split("\n")))
-    cases = [Case(NO_CATEGORY, (prompt,)) for prompt in prompts]
+def _read_lines(text: str, file: str) -> Content:
+    has_rules, cases, line = _RULE.search(text), [], 1
+    for part in _RULE.split(text) if has_rules else text.split("\n"):
+        if prompt := tidy(part):
+            first = line + part.removesuffix(part.lstrip()).count("\n")
+            cases.append(placed(Case(NO_CATEGORY, (prompt,)), f"{file}, line {first}"))
+        line += part.count("\n") if has_rules else 1
     return Content("text between rules" if has_rules else "lines of text", cases, is_guess=True)
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from localspec.errors import LocalspecError
 from localspec.messages.case import Content, NoPromptError
 from localspec.prompts import columns as known
-from localspec.prompts.columns import ChosenColumns, NoColumnError, case_of, normal
+from localspec.prompts.columns import ChosenColumns, NoColumnError, case_of, normal, placed
 from localspec.prompts.header import find_prompts, is_below_a_title, named_header
 from localspec.prompts.rows import QUOTING, Row, ends_a_sentence, is_number, read_rows, split_rows
 from localspec.reporting import listed
+from localspec.store.home import shown
 
 _SEPARATORS = ("\t", ";", "|", ",")
 _NO_SEPARATOR = "\x1f"  # A table of one column has none, and its commas need no quotes.
@@ -45,6 +46,7 @@ def read_table(text: str, path: Path, columns: ChosenColumns, *, is_table: bool)
         raise LocalspecError(cause, f"{QUOTING} If none does, give --column {column + 1}.")
     if cut:
         content.format += f', cut at a "{separator}" in {len(cut):,} of its rows'
+    file = shown(path)
     for row in body:
         if any(map(str.strip, row.cells[len(names) :])):
             cause = f"this row has more than the table's {len(names)} cells"
@@ -52,7 +54,8 @@ def read_table(text: str, path: Path, columns: ChosenColumns, *, is_table: bool)
         with content.counting_skips():
             _check_is_data(row, names, is_last=row is body[-1])
             fields = [(name, row.cell(at)) for at, name in enumerate(names) if at != column]
-            content.cases.append(case_of(row.cell(column), fields))
+            case = case_of(row.cell(column), fields)
+            content.cases.append(placed(case, f"{file}, line {row.line}", fields))
     return content
 
 

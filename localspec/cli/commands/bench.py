@@ -8,7 +8,7 @@ from typer import Option
 
 from localspec.cli import options
 from localspec.cli.model_flags import ModelFlags, model_flags
-from localspec.cli.running import command, print_json
+from localspec.cli.running import command, print_result
 from localspec.config import BASE_CTX, MAX_SLOTS
 
 Sweep = Literal["context", "system", "template", "temperature", "length", "quant", "threads"]
@@ -22,14 +22,7 @@ _CTX_HELP = f"Hold N tokens of context. The default is {BASE_CTX}, or what fits.
 def bench(
     context: typer.Context,
     model: options.OptionalModel = None,
-    prompts: Annotated[
-        list[str] | None,
-        Option(
-            metavar="FILE",
-            help="Read your own prompts or chats from text, CSV, JSON, a folder, or - for standard "
-            "input. Repeat for several.",
-        ),
-    ] = None,
+    prompts: options.Prompts = None,
     column: options.Column = None,
     header: options.Header = None,
     exclude: options.Exclude = None,
@@ -40,9 +33,7 @@ def bench(
             help="Run quick (the default), full, speed-bench or speed-bench:throughput_1k to _32k.",
         ),
     ] = None,
-    limit: Annotated[
-        int | None, Option(min=1, metavar="N", help="Take the first N prompts of each category.")
-    ] = None,
+    limit: options.Limit = None,
     max_tokens: Annotated[int, Option(min=2, metavar="N", help=options.MAX_TOKENS_HELP)] = 64,
     repeat: Annotated[
         int | None,
@@ -127,18 +118,12 @@ def bench(
         from localspec.bench.workload import choose_workload
         from localspec.prompts.reader import Inputs
         from localspec.store.home import user_path
-        from localspec.ui.terminal.console import make_report_console, plain
 
         inputs = Inputs(prompts or (), column or (), exclude or (), header)
         workload = choose_workload(inputs, suite, limit, reporter, for_sweep=sweep is not None)
-        if system is not None:
-            cases = tuple(case.with_system(system) for case in workload.cases)
-            workload = replace(workload, cases=cases)
+        workload = workload.with_system(system)
         if dry_run:
-            if json:
-                print_json(workload.to_json())
-            else:
-                make_report_console().print(plain("\n".join(workload.lines())), soft_wrap=True)
+            print_result(workload.to_json(), "\n".join(workload.lines()), as_json=json)
             return
         if workload.inventory:
             text = "\n".join([*workload.inventory.lines(), workload.summary])

@@ -1,10 +1,25 @@
-"""The `localspec list` command."""
+"""The `localspec list` and `localspec ls` commands."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
 
 from localspec.cli import options
-from localspec.cli.running import command, print_json
+from localspec.cli.running import command, print_json, print_result
+
+_Prefix = Annotated[
+    str,
+    typer.Argument(
+        metavar="[PREFIX]", help="Show only the names that begin so.", show_default=False
+    ),
+]
+_ID_LENGTH = 12
 
 
-def list_models(json: options.Json = False, verbose: options.Verbose = False) -> None:
+def list_models(
+    prefix: _Prefix = "", json: options.Json = False, verbose: options.Verbose = False
+) -> None:
     """Show the models and heads on this machine, and the rest of the catalog.
 
     Ollama's, LM Studio's and llama.cpp's models are listed too. Those that are ready run by name.
@@ -22,8 +37,10 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
         from localspec.models.readiness import readiness_of
         from localspec.ui.reports.library import show_library
 
-        installed, heads, entries = installed_models(), own_heads(), load_catalog().entries
-        states = {model.name: readiness_of(model) for model in Library().models}
+        installed = [it for it in installed_models() if _begins(it.reference, prefix)]
+        heads = [head for head in own_heads() if _begins(head.path.name, prefix)]
+        entries = {name: it for name, it in load_catalog().entries.items() if _begins(name, prefix)}
+        states = {it.name: readiness_of(it) for it in Library().models if _begins(it.name, prefix)}
         others = [each for each in states.values() if each.model.origin != DOWNLOADED]
         if json:
             records = [
@@ -55,7 +72,7 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
             found = [
                 {"name": model.name, "path": str(model.path), "origin": model.origin, "bytes": size}
                 | {"ready": not problem, "problem": problem}
-                for model, size, problem, _ in others
+                for model, size, problem, *_ in others
             ]
             print_json(
                 {
@@ -70,3 +87,40 @@ def list_models(json: options.Json = False, verbose: options.Verbose = False) ->
             present = {model.name for model in installed} | states.keys()
             available = [entry for name, entry in entries.items() if name not in present]
             show_library(installed, states, heads, available)
+
+
+def ls(prefix: _Prefix = "", json: options.Json = False, verbose: options.Verbose = False) -> None:
+    """List the models that are ready to run, the latest first, as Ollama does.
+
+    \b
+    Examples:
+      localspec ls
+      localspec ls qwen
+    """
+    with command(verbose=verbose, needs_runtime=False) as reporter:
+        from localspec.models.names import Library
+        from localspec.models.readiness import readiness_of
+        from localspec.reporting import counted, format_size
+        from localspec.store.files import name_for
+        from localspec.ui.reports.library import time_since
+        from localspec.ui.reports.model import aligned
+
+        states = [readiness_of(it) for it in Library().models if _begins(it.name, prefix)]
+        changed = {it.model.name: it.model.file.stat().st_mtime for it in states if not it.problem}
+        ready = [it for it in states if not it.problem]
+        records, rows = [], [("NAME", "ID", "SIZE", "MODIFIED")]
+        for each in sorted(ready, key=lambda it: -changed[it.model.name]):
+            name, digest = each.model.name, name_for(each.stamp.text, _ID_LENGTH)
+            modified = datetime.fromtimestamp(changed[name]).astimezone()
+            record = {"name": name, "id": digest, "bytes": each.size}
+            records.append(record | {"modified": modified.isoformat(timespec="seconds")})
+            rows.append((name, digest, format_size(each.size or 0), time_since(modified)))
+        print_result({"models": records}, "\n".join(aligned(rows)), as_json=json)
+        if others := len(states) - len(ready):
+            reporter.notice(f"{counted(others, 'file')} cannot run. `localspec list` says why.")
+        elif not ready:
+            reporter.notice("`localspec list` shows the models that can be fetched.")
+
+
+def _begins(name: str, prefix: str) -> bool:
+    return name.lower().startswith(prefix.strip().lower())

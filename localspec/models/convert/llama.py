@@ -15,12 +15,13 @@ from localspec.models.convert.safetensors import StoredTensor, checkpoint_tensor
 from localspec.models.convert.smolvlm import (
     PREPROCESSOR,
     VISION_TENSORS,
+    VISION_TYPE,
     has_vision_tower,
     write_projector,
 )
 from localspec.models.gguf.filenames import converted_projector
 from localspec.models.gguf.writer import Planned, planned, write_tensors
-from localspec.reporting import Advance, Reporter
+from localspec.reporting import Advance, Reporter, listed
 from localspec.runtime.library.quantize import QUANT_BITS, quantize
 from localspec.store.files import put_in_place
 from localspec.store.text import read_text
@@ -28,6 +29,7 @@ from localspec.store.text import read_text
 _DESCRIPTIONS = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _TEMPLATE = "chat_template.jinja"  # Newer checkpoints keep it outside the tokenizer's config.
 _ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "smollm3": gguf.MODEL_ARCH.SMOLLM3}
+CONVERTED_KINDS = "Llama, SmolLM3 and SmolVLM models"
 _SMOLLM3_NO_ROPE_INTERVAL = 4  # llama.cpp assumes this, and reads no key for it.
 
 
@@ -38,6 +40,19 @@ def checkpoint_files(names: Iterable[str]) -> list[str]:
     return (
         [*_DESCRIPTIONS, *sorted(names & {_TEMPLATE, PREPROCESSOR}), *weights] if is_whole else []
     )
+
+
+def obstacle_in(config: dict[str, Any]) -> str | None:
+    """Say why a checkpoint with this configuration cannot be converted, if it cannot."""
+    if config.get("model_type") == VISION_TYPE and isinstance(config.get("text_config"), dict):
+        config = config["text_config"]
+    if (architecture := str(config.get("model_type"))) not in _ARCHITECTURES:
+        return f"its architecture is {listed([architecture])}"
+    if config.get("rope_scaling"):
+        return "it has RoPE scaling"
+    if config.get("no_rope_layer_interval") not in (None, _SMOLLM3_NO_ROPE_INTERVAL):
+        return "llama.cpp leaves RoPE out of every fourth layer, and no others"
+    return None
 
 
 def peak_disk_bytes(checkpoint_bytes: int, quant: str) -> int:
@@ -82,13 +97,12 @@ def _write_unquantized(
     config, tokenizer, tokenizer_config = (
         json.loads(files[name].read_bytes()) for name in _DESCRIPTIONS
     )
+    if obstacle := obstacle_in(config):
+        raise ValueError(obstacle)
     if has_vision_tower(files):  # Its language model ends a reply with another token than before.
         ids = {added["content"]: added["id"] for added in tokenizer["added_tokens"]}
         config = config["text_config"] | {"eos_token_id": ids[tokenizer_config["eos_token"]]}
-    if (architecture := config["model_type"]) not in _ARCHITECTURES or config.get("rope_scaling"):
-        raise ValueError("only Llama and SmolLM3 without RoPE scaling are supported")
-    if config.get("no_rope_layer_interval") not in (None, _SMOLLM3_NO_ROPE_INTERVAL):
-        raise ValueError("llama.cpp leaves RoPE out of every fourth layer, and no others")
+    architecture = config["model_type"]
     gguf_names = gguf.get_tensor_name_map(_ARCHITECTURES[architecture], config["num_hidden_layers"])
     tensors = {
         gguf_names[name.replace(".text_model.", ".").removesuffix(".weight")] + ".weight": tensor

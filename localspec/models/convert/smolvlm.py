@@ -11,11 +11,12 @@ from localspec.models.gguf.writer import Planned, planned, quantized, write_gguf
 from localspec.reporting import Advance
 
 PREPROCESSOR = "preprocessor_config.json"
+VISION_TYPE = "idefics3"
 VISION_TENSORS = ("model.vision_model.", "model.connector.")
 
 
 def has_vision_tower(files: Mapping[str, Path]) -> bool:
-    return bool(json.loads(files["config.json"].read_bytes())["model_type"] == "idefics3")
+    return bool(json.loads(files["config.json"].read_bytes())["model_type"] == VISION_TYPE)
 
 
 def write_projector(files: Mapping[str, Path], path: Path, advance: Advance) -> None:

@@ -26,6 +26,7 @@ class OllamaModel(NamedTuple):
     name: str
     layers: dict[str, Path]
     """There is a "model", and perhaps a "projector", "system", "params" and "adapter"."""
+    licenses: tuple[Path, ...] = ()
 
     @property
     def path(self) -> Path:
@@ -37,8 +38,10 @@ def ollama_models() -> Iterator[OllamaModel]:
         top = user_path(place)
         with suppress(OSError):
             for manifest in sorted(top.glob("manifests/*/*/*/*")):
-                if "model" in (layers := _layers(manifest, top)) and layers["model"].exists():
-                    yield OllamaModel(_name_of(manifest), layers)
+                layers = dict(listed := _layers(manifest, top))
+                if "model" in layers and layers["model"].exists():
+                    licenses = tuple(blob for kind, blob in listed if kind == "license")
+                    yield OllamaModel(_name_of(manifest), layers, licenses)
 
 
 @functools.cache  # A blob is named by its hash, so it never changes.
@@ -59,9 +62,9 @@ def _name_of(manifest: Path) -> str:
     return name
 
 
-def _layers(manifest: Path, top: Path) -> dict[str, Path]:
+def _layers(manifest: Path, top: Path) -> list[tuple[str, Path]]:
     with suppress(*UNREADABLE):
         listed = json.loads(read_text(manifest))["layers"]
         layers = (_LAYER.fullmatch(f"{each['mediaType']} {each['digest']}") for each in listed)
-        return {layer[1]: top / "blobs" / f"sha256-{layer[2]}" for layer in layers if layer}
-    return {}
+        return [(layer[1], top / "blobs" / f"sha256-{layer[2]}") for layer in layers if layer]
+    return []

@@ -1,18 +1,18 @@
-"""The table of saved chats, and the last turns of one that is reopened."""
+"""The saved chats as a table or as a search finds them, and the last turns of a reopened one."""
 
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from localspec.chat.library import ListedChat
+from localspec.chat.library import ListedChat, model_title
+from localspec.chat.search import Excerpt
 from localspec.engine.events import Piece
 from localspec.messages.conversation import Conversation
-from localspec.reporting import counted
+from localspec.reporting import counted, shell_command
 from localspec.ui.markdown.stream import MarkdownStream
-from localspec.ui.terminal.console import plain, simple_table
+from localspec.ui.terminal.console import plain, print_command, simple_table
 from localspec.ui.terminal.drawing import Rows
 
 _SHOWN_TURNS = 5
@@ -29,7 +29,7 @@ def chats_table(chats: Iterable[ListedChat]) -> Table:
     )
     for listed in chats:
         conversation, setup = listed.chat
-        model = Path(setup.model).stem if Path(setup.model).is_absolute() else setup.model
+        model = model_title(setup)
         cells = (f"{listed.changed:%b %d %H:%M}", str(len(conversation.turns)), model)
         table.add_row(*map(plain, (listed.path.stem, *cells, _start(listed.title, _TITLE))))
     return table
@@ -38,6 +38,19 @@ def chats_table(chats: Iterable[ListedChat]) -> Table:
 def one_line(listed: ListedChat) -> str:
     turns, title = len(listed.chat.conversation.turns), _start(listed.title, 44)
     return f"{listed.changed:%b %d %H:%M}, {counted(turns, 'turn')}: {title}"
+
+
+def show_found(
+    console: Console, found: Iterable[tuple[ListedChat, Sequence[Excerpt]]], words: Sequence[str]
+) -> None:
+    for number, (listed, excerpts) in enumerate(found):
+        if number:
+            console.line()
+        console.print(plain(one_line(listed)))
+        for turn, part, text in excerpts:
+            (excerpt := plain(text)).highlight_words(words, "reverse", case_sensitive=False)
+            console.print(plain(f"  {part}{f' {turn}' if turn else ''}:", "dim"), excerpt)
+        print_command(console, shell_command(["localspec", "chat", "--resume", listed.path.stem]))
 
 
 def show_last_turns(console: Console, conversation: Conversation) -> None:

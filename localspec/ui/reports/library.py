@@ -1,6 +1,7 @@
-"""The table of `localspec list`."""
+"""The table of `localspec list`, and the ages that `ls` shows."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 
 from rich.table import Column
 
@@ -10,8 +11,12 @@ from localspec.models.library.other_programs import RUN_BY_PATH
 from localspec.models.library.own_heads import OwnHead
 from localspec.models.names import DOWNLOADED, PRESET
 from localspec.models.readiness import Readiness
-from localspec.reporting import format_size
+from localspec.reporting import counted, format_size
 from localspec.ui.terminal.console import make_report_console, plain, simple_table
+
+_DAY = 86400
+_UNITS = {"year": 365 * _DAY, "month": 30 * _DAY, "week": 7 * _DAY, "day": _DAY}
+_UNITS |= {"hour": 3600, "minute": 60}
 
 
 def show_library(
@@ -50,6 +55,12 @@ def show_library(
         state = f"not downloaded: {entry.title}{', with vision' if entry.projector else ''}"
         table.add_row(plain(entry.name), size, plain(state), style="dim")
     make_report_console().print(table)
+
+
+def time_since(moment: datetime) -> str:
+    seconds = int((datetime.now(UTC) - moment).total_seconds())
+    ages = (f"{counted(seconds // it, unit)} ago" for unit, it in _UNITS.items() if seconds >= it)
+    return next(ages, "just now")
 
 
 def _state(readiness: Readiness, source: str) -> str:

@@ -1,0 +1,1 @@
+"""`localspec batch` against the same through one slot."""

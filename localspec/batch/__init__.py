@@ -1,0 +1,1 @@
+"""Answering a file of prompts. Start with `run.py`."""
