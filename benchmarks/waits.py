@@ -1,4 +1,4 @@
-"""How long a user waits: for a long chat to go on, and for the refusal of what cannot fit.
+"""How long a user waits: for a long chat to go on, for a chat through a server, and for a refusal.
 
     python -m benchmarks.waits smollm2-1.7b --tokens 2000
 
@@ -13,10 +13,11 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
+from subprocess import DEVNULL, PIPE, Popen
 
 from localspec.models.resolve import obtain
 from localspec.reporting import Reporter
-from testkit.clients.commands import run
+from testkit.clients.commands import PROGRAM, run
 from testkit.clients.serving import Server
 
 
@@ -43,6 +44,22 @@ def reopening(model, tokens, rounds, home):
     print(f"A chat of {length:,} tokens: {cached:.1f} s with its cache, {plain:.1f} s without.")
 
 
+def first_token(*arguments):
+    started, pipes = time.perf_counter(), {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE}
+    with Popen([*PROGRAM, "chat", *arguments, "Hi", "--max-tokens", "32"], **pipes) as process:
+        first, seconds = process.stdout.read(1), time.perf_counter() - started
+        notices = process.communicate()[1].decode()
+    assert first and ("on the server" in notices) != ("--no-server" in arguments), notices
+    return seconds
+
+
+def through_a_server(model, rounds):
+    with Server(model):
+        served = median(first_token(model) for _ in range(rounds))
+    alone = median(first_token(model, "--no-server") for _ in range(rounds))
+    print(f"From the start to the first token: {served:.2f} s with a server, {alone:.2f} s alone.")
+
+
 def refusals(model, home):
     words = "word " * 1_600_000
     result, seconds = timed(lambda: run("chat", model, stdin=b"word " * (63 * 2**20 // 5)))
@@ -66,6 +83,7 @@ def main():
     with tempfile.TemporaryDirectory() as home:
         os.environ["LOCALSPEC_HOME"] = home
         reopening(model, options.tokens, options.rounds, Path(home))
+        through_a_server(model, options.rounds)
         refusals(model, Path(home))
 
 

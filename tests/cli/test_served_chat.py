@@ -9,7 +9,7 @@ from itertools import count
 import pytest
 
 from localspec.chat.chat import Chat
-from localspec.chat.source import ModelSource
+from localspec.chat.opener import ModelOpener
 from localspec.engine.events import Finished
 from localspec.errors import LocalspecError
 from localspec.llm.options import ModelOptions
@@ -36,8 +36,8 @@ def chatting(model, *drafts, host=None, may_serve=True, settings=(), template=No
     request, config = parse_flags(*drafts, **flags | {"fit": False})
     settings, notices = {"max_tokens": 12, **dict(settings)}, Notices()
     options = ModelOptions(config=config, drafts=request, settings=settings, template=template)
-    with ModelSource(notices, host=host, may_serve=may_serve, keep_alive=None) as source:
-        chat = Chat(source.open(str(model), options), settings, notices, saves=False)
+    with ModelOpener(notices, host=host, may_serve=may_serve, keep_alive=None) as opener:
+        chat = Chat(opener.open(str(model), options), settings, notices, saves=False)
         chat.notices = notices
         yield chat
 
@@ -64,7 +64,7 @@ def test_the_answer_is_the_same_and_neither_llama_cpp_nor_a_proxy_is_used(tiny, 
     assert (served["server"], alone["server"]) == (server.url, None)
     assert f"Using tiny on the server at {server.url}." in result.stderr
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "localspec.chat.remote_model" in imported
+    assert "localspec.chat.model_on_server" in imported
     assert not imported & {"llama_cpp", "localspec.plan.planner", "localspec.plan.hardware"}
 
 

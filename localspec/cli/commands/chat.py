@@ -149,7 +149,7 @@ def chat(
     ):
         from localspec.chat.attachments import read_attachments, turn_of
         from localspec.chat.chat import Chat
-        from localspec.chat.source import ModelSource
+        from localspec.chat.opener import ModelOpener
         from localspec.cli.one_reply import give_one_reply, read_question
         from localspec.cli.resume import chat_to_reopen, pair_of
         from localspec.messages.saved_chat import read_chat
@@ -159,7 +159,7 @@ def chat(
         from localspec.ui.terminal.keys import bracket_pastes
 
         schema = read_schema(schema_file, reply_format)
-        source = ModelSource(reporter, host=host, may_serve=not no_server, keep_alive=keepalive)
+        opener = ModelOpener(reporter, host=host, may_serve=not no_server, keep_alive=keepalive)
         path = chat_to_reopen(resume, reporter) if reopens else None
         if saved := path and read_chat(path, notice=reporter.notice):
             flags = replace(flags, settings={**saved.setup.settings, **flags.settings})
@@ -190,7 +190,7 @@ def chat(
         if interactive:
             bracket_pastes(on=True)
             resources.callback(bracket_pastes, on=False)
-        opened = resources.enter_context(source).open(model, replace(chosen, config=config))
+        opened = resources.enter_context(opener).open(model, replace(chosen, config=config))
         saves = at_keyboard or sys.stdout.isatty() or reopens if save is None else save
         chat = Chat(opened, chosen.settings, reporter, saves=saves, leaves_traces=save is not False)
         resources.enter_context(chat).remember_pair()

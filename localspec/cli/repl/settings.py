@@ -94,7 +94,9 @@ class SettingCommands:
 
     def _show_part(self, part: str) -> None:
         if part.lower() in ("license", "modelfile", "template"):
-            raise LocalspecError(f"/show has no {part}.", "`localspec show MODEL` has more.")
+            raise LocalspecError(
+                f"/show does not print the {part}.", f"`localspec show MODEL --{part}` does."
+            )
         if part.lower() == "info":
             return self._say(self.describe_model())
         return self._set(part)

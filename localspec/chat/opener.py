@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from localspec.chat.model import ChatModel
-from localspec.chat.remote_model import RemoteModel, ServerLink
+from localspec.chat.model_on_server import ModelOnServer, ServerLink
 from localspec.config import KEY_VARIABLE
 from localspec.errors import LocalspecError
 from localspec.llm.options import ModelOptions
@@ -18,7 +18,7 @@ from localspec.sampling import ReplySettings
 from localspec.store.servers import RunningServer, running_servers
 
 
-class ModelSource(ExitStack):
+class ModelOpener(ExitStack):
     """Leaving it frees whatever it has loaded."""
 
     def __init__(
@@ -46,7 +46,7 @@ class ModelSource(ExitStack):
 
     def _on_host(self, host: Connection, model: str, options: ModelOptions) -> ChatModel:
         link = ServerLink(host, None, self._keep_alive)
-        remote = RemoteModel(link, model, None, options, self._reporter, self.open)
+        remote = ModelOnServer(link, model, None, options, self._reporter, self.open)
         if unmet := [*_own_flags(options), *remote.offer.unmet]:
             fix = "Go on without that, or start that server with it."
             raise LocalspecError(f"{_has(remote)} without {_both(unmet)}.", fix)
@@ -60,7 +60,7 @@ class ModelSource(ExitStack):
             connection = Connection(server.url, server.key, self._reporter)
             link = ServerLink(connection, server, self._keep_alive)
             try:
-                remote = RemoteModel(
+                remote = ModelOnServer(
                     link, name, named.reference, options, self._reporter, self.open
                 )
             except LocalspecError as error:
@@ -99,7 +99,7 @@ class ModelSource(ExitStack):
                 (server, it.name) for it in Library().models if it.identity == named.identity
             )
 
-    def _announced(self, remote: RemoteModel) -> ChatModel:
+    def _announced(self, remote: ModelOnServer) -> ChatModel:
         imposed = remote.offer.imposed
         how = f", loaded with {_both(imposed)}" if imposed else ""
         self._reporter.notice(f"Using {remote.offer.name} on the server at {remote.server}{how}.")
@@ -120,7 +120,7 @@ def _asks_nothing(options: ModelOptions) -> bool:
     return not (has_flags or has_drafts or options.template or _own_flags(options))
 
 
-def _has(remote: RemoteModel) -> str:
+def _has(remote: ModelOnServer) -> str:
     return f"The server at {remote.server} has {remote.offer.name}"
 
 

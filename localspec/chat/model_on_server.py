@@ -43,7 +43,7 @@ class _Tokens(msgspec.Struct):
     tokens: list[int]
 
 
-class RemoteModel(ChatModel):
+class ModelOnServer(ChatModel):
     def __init__(
         self,
         link: ServerLink,
