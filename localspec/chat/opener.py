@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from localspec.chat.model import ChatModel
 from localspec.chat.model_on_server import ModelOnServer, ServerLink
@@ -47,9 +48,9 @@ class ModelOpener(ExitStack):
     def _on_host(self, host: Connection, model: str, options: ModelOptions) -> ChatModel:
         link = ServerLink(host, None, self._keep_alive)
         remote = ModelOnServer(link, model, None, options, self._reporter, self.open)
-        if unmet := [*_own_flags(options), *remote.offer.unmet]:
+        if unmet := _unmet(remote, options):
             fix = "Go on without that, or start that server with it."
-            raise LocalspecError(f"{_has(remote)} without {_both(unmet)}.", fix)
+            raise LocalspecError(f"{_has(remote)} without {unmet}.", fix)
         return self._announced(remote)
 
     def _served(self, model: str, options: ModelOptions, *, may_load: bool) -> ChatModel | None:
@@ -66,9 +67,10 @@ class ModelOpener(ExitStack):
             except LocalspecError as error:
                 say(f"Going on without the server. {error}")
                 continue
-            if unmet := [*_own_flags(options), *remote.offer.unmet]:
-                say(f"{_has(remote)} without {_both(unmet)}, so it is not used.")
-            elif remote.offer.imposed and ReplySettings(**options.settings).is_deterministic:
+            settings = ReplySettings(**remote.facts.advised | dict(options.settings))
+            if unmet := _unmet(remote, options):
+                say(f"{_has(remote)} without {unmet}, so it is not used.")
+            elif remote.offer.imposed and settings.is_deterministic:
                 flags = _both(remote.offer.imposed)
                 say(f"{_has(remote)} with {flags}, which changes answers, so it is not used.")
             else:
@@ -80,24 +82,23 @@ class ModelOpener(ExitStack):
     ) -> Iterator[tuple[RunningServer, str]]:
         """Yield each with its name for the model. Those that hold the model come first.
 
-        Then come those that were started without a model, and so are there to load any.
+        Then come those that are there to load it: they were started with it, or with no model.
         """
-        services = []
+        others = []
         for server in running_servers() if named.path else ():
             try:
                 status = server.status()
             except LocalspecError as error:
                 self._reporter.notice(error.cause)
                 continue
-            held = (it for it in status.models if resolve(it.reference).identity == named.identity)
-            if loaded := next(held, None):
-                yield server, loaded.name
-            elif status.default is None and may_load:
-                services.append(server)
-        for server in services:
-            yield from (
-                (server, it.name) for it in Library().models if it.identity == named.identity
-            )
+            if names := [it.name for it in status.models if _is(named, it.reference)]:
+                yield server, names[0]
+            elif may_load:
+                others.append((server, status.default))
+        for server, default in others:
+            for name in (it.name for it in Library().models if _is(named, it.reference)):
+                if default in (None, name, name.partition("/")[2]):
+                    yield server, name
 
     def _announced(self, remote: ModelOnServer) -> ChatModel:
         imposed = remote.offer.imposed
@@ -106,10 +107,21 @@ class ModelOpener(ExitStack):
         return remote
 
 
+def _is(named: NamedModel, reference: str) -> bool:
+    """A name may bring settings, so it is not the same model as its file's path."""
+    if Path(named.reference).is_absolute() and Path(reference).is_absolute():
+        return os.path.realpath(reference) == named.identity
+    return reference == named.reference
+
+
 def _own_flags(options: ModelOptions) -> list[str]:
     """No server can do what these ask."""
     given = {"--lookup-corpus": options.corpus, "--recalibrate": options.recalibrate}
     return [flag for flag, is_given in given.items() if is_given]
+
+
+def _unmet(remote: ModelOnServer, options: ModelOptions) -> str:
+    return _both([*_own_flags(options), *remote.offer.unmet])
 
 
 def _asks_nothing(options: ModelOptions) -> bool:

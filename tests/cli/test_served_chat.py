@@ -15,6 +15,8 @@ from localspec.errors import LocalspecError
 from localspec.llm.options import ModelOptions
 from localspec.llm.remote.connection import Connection, ServerGoneError
 from localspec.messages.images import Image
+from localspec.models.gguf.local import open_model
+from localspec.models.library.known_paths import remember_path
 from localspec.pipeline.request import TemplateFile
 from localspec.server.service import Service
 from localspec.server.transport.access import Access
@@ -134,6 +136,15 @@ def test_another_model_is_loaded_here_and_a_served_one_is_taken_up_again(tiny, t
         chat.switch_model(str(tiny))
         assert (chat.model.server, chat.model.pair) == (server.url, (str(tiny), ["auto"]))
         assert isinstance(said(chat, "Hi")[-1], Finished)
+
+
+def test_a_server_without_a_model_loads_one_unless_flags_might_not_suit(tiny):
+    remember_path(open_model(tiny))
+    with InProcess(None, service=FOUND, fit=False) as server:
+        with chatting(tiny, ctx=128) as chat:
+            assert not chat.model.server and not server.pool.residents
+        with ModelOpener(Notices(), host=None, may_serve=True, keep_alive=None) as opener:
+            assert opener.open(str(tiny), ModelOptions()).server == server.url
 
 
 def test_a_host_takes_a_key_and_a_reply_can_be_stopped_while_it_waits(tiny, monkeypatch):

@@ -26,17 +26,15 @@ async def _offer(handlers: Handlers, exchange: Exchange) -> object:
 
 async def _prompt(handlers: Handlers, exchange: Exchange) -> object:
     body, model = await handlers._read(exchange, NativeBody, embeds=False)
-    async with handlers._leased(exchange, model, body) as llm:
-        server = handlers._state(body, model, llm)
-        prompt = await asyncio.to_thread(lambda: llm.processor.prompt(body.to_request(server)))
-    return {"tokens": prompt.tokens}
+    body.stream = False
+    async with handlers.preparing(exchange, model, body, EventWriter) as (_, writer):
+        return {"tokens": writer.prepared.prompt}
 
 
 async def _reply(handlers: Handlers, exchange: Exchange) -> None:
     body, model = await handlers._read(exchange, NativeBody, embeds=False)
-    async with handlers._leased(exchange, model, body) as llm:
-        server = handlers._state(body, model, llm)
-        prepared = await asyncio.to_thread(lambda: llm.processor.prepare(body.to_request(server)))
-        with EventStream(llm, writer := EventWriter(body, server, prepared), exchange) as events:
+    body.stream = True
+    async with handlers.preparing(exchange, model, body, EventWriter) as (llm, writer):
+        with EventStream(llm, writer, exchange) as events:
             handlers.pool.note_replies(model, exchange.progress)
             await events.stream(writer, lambda: handlers.pool.load.waiting > 0)
