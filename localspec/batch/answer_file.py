@@ -71,7 +71,7 @@ class AnswerFile:
         self.rows[key] = row
         self._write_in_order()
 
-    def close(self) -> None:
+    def replace_failed(self) -> None:
         """Put new rows in the place of those that had failed."""
         if self._is_outdated:
             self._output.replace(self.rows[it.key] for it in self.questions[: self._written])
@@ -174,6 +174,9 @@ def _row_in(line: bytes) -> AnswerRow | None:
 
 def _is_torn(line: bytes, *, is_first: bool) -> bool:
     """Only the last line has no end. After a power failure, it may be filled with zeros."""
+    with suppress(ValueError, RecursionError):
+        json.loads(line)
+        return False
     start = line.rstrip(b"\0")
     if is_first:
         is_ours = _ROW_START.startswith(re.sub(rb"\d+", b"1", start)[: len(_ROW_START)])

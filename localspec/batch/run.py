@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from localspec.batch.answer_file import AnswerFile
 from localspec.batch.questions import Question, hash_of, questions_of
 from localspec.batch.sizing import first_plan, sized_for
 from localspec.engine.events import Finished, Piece, RequestEvent, Step
-from localspec.errors import LocalspecError, explained
+from localspec.errors import LocalspecError, PromptTooLongError, explained
 from localspec.llm.jobs import Job
 from localspec.llm.llm import LLM
 from localspec.llm.options import ModelOptions
@@ -83,6 +83,8 @@ class BatchRun:
                 reuse_cache=not (_may_flip(llm) and _is_plain(llm)),
             )
             llm.submit(Job(llm.processor.prepare(request), reply.receive))
+        except PromptTooLongError as error:
+            reply.end = _too_long(error, llm.pair.plan)
         except LocalspecError as error:
             reply.end = error
         return reply
@@ -111,7 +113,7 @@ def open_batch(
     with exclusive(lock, reporter, work=f"writing {shown(out)}"), ExitStack() as resources:
         plan = first_plan(named, options, cases, max_tokens, reporter)
         questions = list(questions_of(cases, _settings_hash(plan, options, schema, reporter)))
-        answers, llm = resources.enter_context(closing(AnswerFile(out, questions))), None
+        answers, llm = AnswerFile(out, questions), None
         if unanswered := answers.unanswered:
             if kept := len(questions) - len(unanswered):
                 reporter.notice(f"Going on after the {counted(kept, 'answer')} of an earlier run.")
@@ -121,6 +123,7 @@ def open_batch(
             remember_path(plan.target.files)
             _announce(llm, reporter)
         yield BatchRun(answers, llm, schema)
+        answers.replace_failed()
 
 
 def _settings_hash(
@@ -133,6 +136,16 @@ def _settings_hash(
     settings = sorted(options.settings_for(files).items())
     weights = digest_of(files, reporter)
     return hash_of((weights, kv_type, template, files.preset.system, settings, schema))
+
+
+def _too_long(error: PromptTooLongError, plan: LoadPlan) -> LocalspecError:
+    """The context was cut to the prompts that fit, so its length would mislead."""
+    if error.prompt_tokens >= (most := plan.target.shape.context):
+        return LocalspecError(
+            PromptTooLongError(error.prompt_tokens, most, is_estimate=error.is_estimate).cause,
+            "This model has no longer one. Shorten the prompt.",
+        )
+    return error
 
 
 def _announce(llm: LLM, reporter: Reporter) -> None:

@@ -18,7 +18,8 @@ from localspec.reporting import Reporter
 from localspec.runtime.layout import rounded_cells
 from localspec.runtime.model import Model
 
-_SLOTS = (8, 4, 2)  # Each number of slots is timed once, so few are used.
+# Each number of slots is timed once, so few are used. A CPU has no arithmetic to spare for more.
+_GPU_SLOTS, _CPU_SLOTS = (8, 4, 2), (4, 2)
 # A template adds up to about so many tokens to a prompt, and to each message.
 _TEMPLATE_TOKENS, _MESSAGE_TOKENS = 512, 16
 
@@ -49,8 +50,8 @@ def sized_for(
     if "parallel" in plan.config.given or plan.with_cached_experts:  # Those take all that is spare.
         return replace(plan, with_cached_experts=None) if plan.config.parallel > 1 else plan
     with BufferSizer() as sizer:
-        planner = Planner(sizer)
-        for slots in (it for it in _SLOTS if it // 2 < len(cases)):
+        planner, counts = Planner(sizer), _GPU_SLOTS if plan.is_all_on_gpu else _CPU_SLOTS
+        for slots in (it for it in counts if it // 2 < len(cases)):
             with suppress(CacheSizeError):
                 placed = planner.place(plan.with_config(parallel=slots))
                 if placed.has_headroom:

@@ -52,7 +52,7 @@ def batch(
             min=1,
             max=MAX_SLOTS,
             metavar="N",
-            help="Answer N prompts at once. The default is as many as fit, up to 8.",
+            help="Answer N at once. The default is what fits, up to 8 on a GPU and 4 on a CPU.",
         ),
     ] = None,
     *,
