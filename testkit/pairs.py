@@ -56,10 +56,10 @@ def load_pair(path, *drafts, reporter=None, **flags):
     return Pair(planned(path, *drafts, reporter=reporter, **flags), reporter or Reporter())
 
 
-def load_llm(path, *drafts, reporter=None, template=None, settings=(), **flags):
+def load_llm(path, *drafts, reporter=None, template=None, settings=(), disk=None, **flags):
     plan = planned(path, *drafts, reporter=reporter, **flags)
     options = ModelOptions(config=plan.config, template=template, settings=dict(settings))
-    return LLM(plan, options, reporter or Reporter())
+    return LLM(plan, options, reporter or Reporter(), disk=disk)
 
 
 def chat_on(llm, **settings):

@@ -13,6 +13,7 @@ from localspec.engine.request import Request
 from localspec.engine.spec_decode.adaptive import AdaptivePolicy
 from localspec.engine.spec_decode.drafter import DraftToken
 from localspec.engine.spec_decode.drafter_state import DrafterStats
+from localspec.runtime.batches.prefill_time import PrefillTime
 from localspec.sampling import Sampling
 
 VOCABULARY = 12
@@ -66,7 +67,7 @@ class ScriptedModel:
 
     index = 0
     vocabulary_size = VOCABULARY
-    max_branches = 4
+    max_branches = min_prefill_rows = 4
     max_rollback_rows = 32
     needs_checkpoints = False
     is_gpu = False
@@ -80,7 +81,7 @@ class ScriptedModel:
         """The first batches of a new shape take so many milliseconds more."""
         self.max_batch = self.max_outputs = min(max_batch, capacity)
         self.tokens, self.batches, self.seconds = [], [], 0.0
-        self.reproducible_length = 0
+        self.reproducible_length, self.prefill_time = 0, PrefillTime()
 
     def decode(self, tokens, outputs, branches=(), meanwhile=None):
         batch, start = [*tokens, *(token for _, token in branches)], len(self.tokens)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from localspec.models import generated
+from testkit.caches import slow_prefills
 from testkit.clients.commands import posix_only
 from testkit.models.tiny import write_tiny_model
 
@@ -277,11 +278,9 @@ def test_step_time():
 
 
 def test_waits(model, tmp_path, monkeypatch):
-    """A tiny model's prefill would be too short for its cache to be kept."""
-    patch = "from localspec.llm import cache_files\ncache_files.SHORTEST_PREFILL = 0"
-    (tmp_path / "sitecustomize.py").write_text(patch)
-    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{ROOT}", prepend=os.pathsep)
+    slow_prefills(monkeypatch, tmp_path)
     output = run("waits", model, "--tokens", 500, "--rounds", 1)
     assert count(output, "A chat of # tokens: # s with its cache, # s without.")
+    assert count(output, "From the start to the first token: # s with a server, # s alone.")
     assert count(output, "*: status 1 in # s.") == 2
     assert count(output, "1.6 million words to serve: 400 in ")

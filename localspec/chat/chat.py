@@ -40,8 +40,8 @@ class Chat(AbstractContextManager["Chat"]):
         """The attachments go with the next message."""
         self.session = ChatSession(lambda *asked: self.model.generate(*asked), settings, reporter)
         self.session.conversation.system = model.facts.system
+        self.session.may_store = saves
         self.session.on_change = self.save
-        self._timed_from = 0  # Earlier replies say nothing of this process's speed.
         model.check_reasoning(settings.get("reasoning"))
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
@@ -78,7 +78,7 @@ class Chat(AbstractContextManager["Chat"]):
 
     def live_model(self) -> ChatModel:
         """Call this before the model is asked anything, since its server may have stopped."""
-        self._go_on_with(self.model.still_there())
+        self.model = self.model.still_there()
         return self.model
 
     def send(self, typed: str, cancelled: Cancelled) -> Events:
@@ -92,7 +92,7 @@ class Chat(AbstractContextManager["Chat"]):
 
     def attach(self, attachments: Sequence[Attachment]) -> None:
         if any(isinstance(each, Image) for each in attachments):
-            self._go_on_with(self.model.with_images())
+            self.model = self.model.with_images()
         self.attachments += attachments
 
     def change(self, settings: Settings) -> None:
@@ -131,7 +131,7 @@ class Chat(AbstractContextManager["Chat"]):
     def switch_model(self, model: str) -> None:
         before = self.model.facts.system
         self.model = self.model.another(model)
-        self.session.statistics, self._timed_from = [], 0
+        self.session.statistics = []
         if self.conversation.system == before:
             self.conversation.system = self.model.facts.system
         self.save()
@@ -139,12 +139,12 @@ class Chat(AbstractContextManager["Chat"]):
         self._warn_of_unseen_images()
 
     def switch_drafts(self, values: Sequence[str], length: int | None) -> None:
-        self._go_on_with(self.model.with_drafts(values, length))
+        self.model = self.model.with_drafts(values, length)
         self.remember_pair()
         self.save()
 
     def resize(self, context: int) -> None:
-        self._go_on_with(self.model.with_context(context))
+        self.model = self.model.with_context(context)
 
     def remember_pair(self) -> None:
         if self._leaves_traces:
@@ -152,10 +152,6 @@ class Chat(AbstractContextManager["Chat"]):
 
     def recall_saved_chats(self) -> None:
         self.model.recall(recent_answers)
-
-    def _go_on_with(self, model: ChatModel) -> None:
-        if model is not self.model:
-            self.model, self._timed_from = model, len(self.session.statistics)
 
     def _next_request(self) -> ChatRequest:
         return self.session.request_for(self.conversation, Turn(LATER_MESSAGE))
@@ -166,9 +162,8 @@ class Chat(AbstractContextManager["Chat"]):
             self._reporter.notice(f"{name} has no projector loaded, so it does not see the images.")
 
     def _save_cache(self, reporter: Reporter) -> None:
-        if self.autosave.is_on and (path := self.autosave.path):
-            replies = self.session.statistics[self._timed_from :]
-            self.model.save_cache(cache_folder(path), self._next_request(), replies, reporter)
+        if self.autosave.is_on and (path := self.autosave.path) and self.session.statistics:
+            self.model.save_cache(cache_folder(path), self._next_request(), reporter)
 
     def _restore_cache(self, path: Path) -> None:
         if path.parent == chats_folder() and os.path.isdir(folder := cache_folder(path)):  # noqa: PTH112

@@ -18,6 +18,7 @@ from localspec.messages.image_files import image_folder
 from localspec.messages.saved_chat import SavedChat, Setup, read_chat, save_chat
 from localspec.messages.transcript import SUFFIXES, save_transcript
 from localspec.store import typed_lines
+from localspec.store.caches import chat_caches_folder
 from localspec.store.files import remove_scratch
 from localspec.store.home import home, user_path
 
@@ -43,7 +44,7 @@ def chats_folder() -> Path:
 
 
 def cache_folder(chat: Path) -> Path:
-    return _caches_folder() / chat.stem
+    return chat_caches_folder() / chat.stem
 
 
 def chat_path(name: str) -> Path:
@@ -134,7 +135,7 @@ def delete_chats(paths: Sequence[Path]) -> None:
 def delete_all() -> None:
     delete_chats([path for path, _ in _files()])
     typed_lines.forget(lambda line: True)
-    for folder in (*chats_folder().glob("*.json.images"), _caches_folder()):
+    for folder in (*chats_folder().glob("*.json.images"), chat_caches_folder()):
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -142,10 +143,6 @@ def remove_files(path: Path) -> None:
     path.unlink(missing_ok=True)
     for folder in (image_folder(path), cache_folder(path)):
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _caches_folder() -> Path:
-    return home() / "chat-caches"
 
 
 def _files() -> list[tuple[Path, datetime]]:

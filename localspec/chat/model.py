@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from localspec.engine.events import Cancelled, Events, Statistics
+from localspec.engine.events import Cancelled, Events
 from localspec.llm.remote.wire import ModelFacts
 from localspec.pipeline.request import ChatRequest
 from localspec.reporting import Reporter
@@ -68,7 +68,7 @@ class ChatModel(ABC):
         """Let lookup draft from these answers, of which the latest comes first."""
 
     def save_cache(  # noqa: B027
-        self, folder: Path, request: ChatRequest, replies: Sequence[Statistics], reporter: Reporter
+        self, folder: Path, request: ChatRequest, reporter: Reporter
     ) -> None:
         """Keep what the next prompt will share with the `request`."""
 

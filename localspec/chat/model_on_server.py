@@ -154,6 +154,7 @@ class ModelOnServer(ChatModel):
             "chosen": self.facts.advised | dict(request.settings),
             "schema": request.schema,
             "attempt": request.attempt,
+            "may_store": request.may_store,
         }
 
 

@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from localspec.chat.model import ChatModel
-from localspec.engine.events import Cancelled, Events, Statistics
+from localspec.engine.events import Cancelled, Events
 from localspec.engine.spec_decode.drafter import GAP
 from localspec.errors import LocalspecError
-from localspec.llm.cache_files import restore_caches, save_caches
+from localspec.llm.caches.chat import restore_caches, save_caches
 from localspec.llm.llm import LLM
 from localspec.llm.options import ModelOptions
 from localspec.llm.remote.wire import ModelFacts
@@ -30,7 +30,6 @@ class OwnModel(ChatModel):
         find_served: Callable[[str, ModelOptions], ChatModel | None] = lambda *_: None,
     ) -> None:
         self._llm, self._reporter, self._find_served = llm, reporter, find_served
-        self._seconds_a_token: list[float] = []  # of prefills in earlier runs
 
     @property
     def facts(self) -> ModelFacts:
@@ -67,7 +66,6 @@ class OwnModel(ChatModel):
             self._llm.close()
             return served
         self._llm.reload(named)
-        self._seconds_a_token = []
         return self
 
     def with_context(self, tokens: int) -> ChatModel:
@@ -91,20 +89,14 @@ class OwnModel(ChatModel):
             tokenize = partial(pair.vocabulary.tokenize, parse_control=False)
             history.add((), [it for text in answers()[::-1] for it in (GAP, *tokenize(text))])
 
-    def save_cache(
-        self, folder: Path, request: ChatRequest, replies: Sequence[Statistics], reporter: Reporter
-    ) -> None:
-        if not (self._llm.is_loaded and (timed := [each for each in replies if each.steps])):
-            return
-        prefills = [it.time_to_first_token / (it.prompt_tokens - it.cached_tokens) for it in timed]
-        seconds = min(prefills + self._seconds_a_token)
-        with suppress(LocalspecError):
-            save_caches(self._llm.pair, folder, self.prompt(request), seconds, reporter)
+    def save_cache(self, folder: Path, request: ChatRequest, reporter: Reporter) -> None:
+        if self._llm.is_loaded:
+            with suppress(LocalspecError):
+                save_caches(self._llm.pair, folder, self.prompt(request), reporter)
 
     def restore_cache(self, folder: Path, request: ChatRequest) -> None:
         pair = self._llm.pair
         with suppress(LocalspecError):
-            if seconds := restore_caches(pair, folder, self.prompt(request), self._reporter):
-                self._seconds_a_token.append(seconds)
+            if restore_caches(pair, folder, self.prompt(request), self._reporter):
                 tokens = len(pair.slots[0].tokens)
                 self._reporter.notice(f"Restored the cache of {tokens:,} tokens.")

@@ -20,6 +20,7 @@ class ChatSession:
     def __init__(self, generate: Generate, settings: Settings, reporter: Reporter) -> None:
         self.conversation, self.settings = Conversation(), settings
         self.schema: Schema | None = None
+        self.may_store = True
         self.statistics: list[Statistics] = []
         self.on_change: Callable[[Conversation], None] = lambda conversation: None
         """This callback gets the conversation as each reply begins, and again as the reply ends."""
@@ -45,6 +46,7 @@ class ChatSession:
             schema=self.schema,
             settings=self.settings,
             attempt=self._retries,
+            may_store=self.may_store,
         )
 
     def _answer(self, before: Conversation, asked: Turn, cancelled: Cancelled) -> Events:

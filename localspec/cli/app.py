@@ -16,11 +16,11 @@ from localspec.cli.commands import (
     list_models,
     pull,
     rm,
-    serving,
     setup,
     show,
     train,
 )
+from localspec.cli.commands.serving import autostart, cache, launch, ps, serve, stop, worker
 
 _RUN_HELP = """Chat with a model. This is `chat`, under Ollama's name.
 
@@ -42,7 +42,13 @@ app.command()(chats.chats)
 app.command()(batch.batch)
 app.command()(fit.fit)
 app.command()(bench.bench)
-serving.add_commands(app)
+app.command()(serve.serve)
+app.command()(ps.ps)
+app.command()(stop.stop)
+app.command()(autostart.autostart)
+app.command(cls=launch.LaunchCommand)(launch.launch)
+app.command()(cache.cache)
+app.command()(worker.worker)
 app.command()(train.train)
 app.command()(drafts.drafts)
 app.command()(pull.pull)

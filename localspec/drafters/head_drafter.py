@@ -28,19 +28,16 @@ from localspec.runtime.layout import SHORT_BACKLOG
 
 if TYPE_CHECKING:  # Planning must not load llama.cpp.
     from localspec.runtime.head import HeadSlot
+    from localspec.runtime.saved_state import CacheCopy
 
 _WARM_UP_ROUNDS = 3
 _WARM_UP_ROWS = 16
 
 
 class HeadCopy(NamedTuple):
-    cache: Any
+    cache: "CacheCopy | None"
     text: list[int]
     rows: list[int]
-
-    @property
-    def size(self) -> int:
-        return int(self.cache.size) if self.cache else 0
 
 
 class HeadDrafter(ABC):

@@ -5,7 +5,7 @@ header or on local files, and only the last kind can be built.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
@@ -35,7 +35,7 @@ class DraftCost(NamedTuple):
 
 
 class DraftCache(Protocol):
-    """This is a drafter's KV cache for one slot. A copy has a `size` in bytes."""
+    """This is a drafter's KV cache for one slot."""
 
     def rewind(self, length: int) -> None: ...
 
@@ -49,6 +49,8 @@ class BuiltDrafter(NamedTuple):
 
     drafter: NeuralDrafter
     cache: DraftCache
+    own_text: Callable[[Sequence[int]], list[int]] = list
+    """This gives the tokens that the cache holds for a text of the target's."""
 
 
 class DrafterHost(Protocol):

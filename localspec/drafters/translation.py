@@ -70,6 +70,10 @@ class Translation:
         }
         """These texts begin a token that the target has and the draft lacks."""
 
+    def text(self, tokens: Sequence[int]) -> list[int]:
+        opening = [] if self.target.opening else self.draft.opening
+        return [*opening, *(own for token in tokens for own in self.to_draft(token))]
+
     def in_target_ids(self, own: Scores) -> Scores:
         """A token that the target lacks gives its probability to the first that spells it there."""
         logits = whole_row(own)
@@ -115,8 +119,7 @@ class TranslatingDrafter:
         self._read = 0
 
     def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
-        translation, self._sampler, self._read = self._translation, sampler, 0
-        self._text = [] if translation.target.opening else list(translation.draft.opening)
+        self._sampler, self._text, self._read = sampler, self._translation.text(()), 0
         self._inner.start(self._translated(tokens), sampler)
 
     def reaches(self, length: int) -> bool:

@@ -1,11 +1,12 @@
 """What the engine needs from a model. llama.cpp provides it, and so can a script."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Protocol
 
 from localspec.runtime.batches.image_tokens import ImageChunk, is_text
 from localspec.runtime.batches.part import Part as Part
+from localspec.runtime.batches.prefill_time import PrefillTime
 from localspec.runtime.batches.scores import Logits as Logits
 from localspec.runtime.batches.scores import Scores
 
@@ -22,6 +23,8 @@ class Decoder(Protocol):
     """The cache holds these, by position. Only the methods below change them."""
     index: int
     max_batch: int
+    min_prefill_rows: int
+    """A shorter batch would take hardly less time."""
     max_outputs: int
     max_branches: int
     vocabulary_size: int
@@ -31,6 +34,8 @@ class Decoder(Protocol):
     """With recurrent state or a sliding window, `rewind` may keep less than it is asked to."""
     reproducible_length: int
     """So many of `tokens` came in batches that the clock had no say in. A rewind lowers it."""
+    prefill_time: PrefillTime
+    """Whoever prefills adds to it."""
 
     @property
     def capacity(self) -> int: ...
@@ -91,6 +96,16 @@ def shared_prefix(first: Sequence[object], second: Sequence[object]) -> int:
     return next(differences, min(len(first), len(second)))
 
 
+def resumable(
+    cached: Sequence[int], checkpoints: Iterable[int] | None, prompt: Sequence[int]
+) -> int:
+    """Count the tokens that a cache spares a prompt. One that can be cut has no `checkpoints`."""
+    shared = shared_prefix(cached, prompt[:-1])
+    if checkpoints is None or shared == len(cached):
+        return shared
+    return max((at for at in checkpoints if at <= shared), default=0)
+
+
 def prefill_all(decoder: Decoder, tokens: Sequence[int]) -> None:
     for start in range(0, len(tokens), decoder.max_batch):
         decoder.decode(tokens[start : start + decoder.max_batch], 0)
@@ -103,11 +118,14 @@ def prefill_chunks(
     boundaries: Sequence[int] = (),
     images: Images = NO_IMAGES,
     *,
+    marks: Sequence[int] = (),
     reproducibly: bool = False,
 ) -> Iterator[Sequence[int]]:
     """Yield the batches that the cache lacks, for the caller to decode. Checkpoint the prompt.
 
     `reproducibly` gives the prompt's end a batch of its own, which is the same if it comes again.
+    Otherwise a batch also ends at each of `marks`, to which the caller may add meanwhile. Either
+    way, there is a checkpoint before the batch that reads on from a mark.
     """
     stops, cached = list[int](), len(decoder.tokens)
     if (decoder.needs_checkpoints or reproducibly) and cached < prompt_length:
@@ -115,9 +133,11 @@ def prefill_chunks(
         early = (at - TEMPLATE_SUFFIX_TOKENS for at in boundaries if decoder.needs_checkpoints)
         stops = [*(at for at in early if cached <= at < last), last]
     while (start := len(decoder.tokens)) < len(tokens):
-        if start in stops:
-            decoder.checkpoint_prompt(boundaries, and_restore=reproducibly)
-        end = min([start + decoder.max_batch, *(at for at in stops if at > start)])
+        ends = stops if reproducibly else [*stops, *marks]
+        end = min([start + decoder.max_batch, *(at for at in ends if at > start)])
+        if start in stops or any(start <= at < end for at in marks):
+            and_restore = reproducibly and start in stops
+            decoder.checkpoint_prompt([*marks, *boundaries], and_restore=and_restore)
         yield _text_or_image(tokens[start:end], images)
 
 

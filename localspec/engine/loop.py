@@ -1,5 +1,6 @@
 """The one decoding loop. Plain decoding is a draft of length zero, and a chat a batch of one."""
 
+import math
 import time
 from collections import abc
 from collections.abc import Callable, Generator
@@ -35,10 +36,13 @@ class Engine:
         self.on_reply: ReplyObserver | None = None
         """This gets the prompt's and the reply's tokens, and the salt, as each reply ends."""
 
+    def must_repeat(self, request: Request) -> bool:
+        return self.reproducible is not None and request.sampling.is_deterministic
+
     def begin(self, prompt: abc.Sequence[int], request: Request) -> Sequence:
         check_prompt(prompt, self.target.capacity)
         policy = self.policy
-        if self.reproducible and request.sampling.is_deterministic:
+        if self.reproducible and self.must_repeat(request):
             # Random replies must not draft for it, so lookup keeps the two kinds apart.
             request = replace(request, cache_salt=f"\0{request.cache_salt}")
             policy = self.reproducible
@@ -71,20 +75,28 @@ def check_prompt(prompt: abc.Sequence[int], capacity: int) -> None:
 
 
 def step(
-    seqs: abc.Sequence[Sequence], scheduler: BatchScheduler | None = None
+    seqs: abc.Sequence[Sequence],
+    scheduler: BatchScheduler | None = None,
+    prefill_seconds: float = math.inf,
 ) -> dict[Sequence, PrefillProgress | Step]:
     """Prefill one batch for each sequence that needs it, and decode the others in one batch.
 
-    Several sequences need the `scheduler` of their slots. None of them may be over.
+    Several sequences need the `scheduler` of their slots. None of them may be over. Prompts take
+    turns at the `prefill_seconds` of a step.
     """
     events = dict[Sequence, PrefillProgress | Step]()
     ready: list[Sequence] = []
     share = scheduler.share(seqs) if scheduler and len(seqs) > 1 else None
-    for seq in seqs:
-        if event := seq.prefill(share):
+    left = prefill_seconds
+    for seq in sorted(seqs, key=lambda seq: seq.last_prefill):
+        if seq.next_rows and left < prefill_seconds / 2:
+            continue
+        spent = seq.target.prefill_time.seconds
+        if event := seq.prefill(share, left):
             events[seq] = event
         else:
             ready.append(seq)
+        left -= seq.target.prefill_time.seconds - spent
     if stepping := sorted(ready, key=lambda seq: seq.target.index):
         steps = _decode(stepping, scheduler if len(ready) > 1 else None)
         events.update(zip(stepping, steps, strict=True))

@@ -1,5 +1,6 @@
 """One request on its way through the loop."""
 
+import math
 from collections import abc
 from collections.abc import Callable, Generator, Iterator
 
@@ -65,15 +66,27 @@ class Sequence:
         self._share: BatchShare | None = None
         self._draft, self._accepted = Draft(), list[str]()
         self._activated: abc.Sequence[NeuralDrafter] | None = None
+        self.marks: list[int] = []
+        """Another prompt will go on from each of these places. More may come during the prefill."""
+        self.next_rows = range(0)
+        """The next step prefills these places of the prompt, or the first of them."""
+        self.last_prefill = -math.inf
+        self._seconds_allowed, self._seconds_a_row = math.inf, target.prefill_time.seconds_a_token
         self._prefills = self._prefill_before_steps()
 
     @property
     def is_over(self) -> bool:
         return self._output.reason is not None
 
-    def prefill(self, share: BatchShare | None) -> PrefillProgress | Step | None:
+    @property
+    def is_prefilling(self) -> bool:
+        return len(self.tokens) == self.statistics.prompt_tokens
+
+    def prefill(
+        self, share: BatchShare | None, seconds: float = math.inf
+    ) -> PrefillProgress | Step | None:
         """Prefill one batch and report it, or return None if the sequence is ready to decode."""
-        self._share = share
+        self._share, self._seconds_allowed = share, seconds
         return next(self._prefills)
 
     def budget(self, share: BatchShare | None = None) -> StepBudget:
@@ -196,7 +209,13 @@ class Sequence:
         else:
             target.rewind(kept)
         batches = prefill_chunks(
-            target, tokens, len(tokens), boundaries, images, reproducibly=self._is_reproducible
+            target,
+            tokens,
+            len(tokens),
+            boundaries,
+            images,
+            marks=self.marks,
+            reproducibly=self._is_reproducible,
         )
         cached = self.statistics.cached_tokens = len(target.tokens)
 
@@ -204,16 +223,32 @@ class Sequence:
         active = self.policy.activate(tokens, self.budget(self._share))
         for batch in batches:
             yield from self._prefill_drafters(active)  # A head can go only as far as the target.
-            yield PrefillProgress(len(target.tokens) - cached, len(tokens) - cached)
+            self.next_rows = range(start := len(target.tokens), start + len(batch))
+            yield PrefillProgress(start - cached, len(tokens) - cached)
+            self.next_rows, self.last_prefill = range(0), self.clock()
             if batch[0] in images:  # A prompt always ends with text.
                 target.decode_image(images[batch[0]])
+                target.prefill_time.add(len(batch), self.clock() - self.last_prefill)
             else:
-                logits = target.decode(batch, int(len(target.tokens) + len(batch) == len(tokens)))
+                logits = self._prefill_text(batch)
             self._note_reproducible()
         tokens.append(self.sampler.sample(logits[0], tokens))
         self._add(tokens[-1], None, logits[0])
         yield self.report(costs.seconds(1, len(tokens)) if costs else None)
         yield from self._prefill_drafters(active)
+
+    def _prefill_text(self, batch: abc.Sequence[int]) -> Logits:
+        """Decode as much of the batch as the last one's speed allows in the time given."""
+        target, is_limited = self.target, self._seconds_allowed < math.inf
+        if is_limited:
+            rows = self._seconds_allowed / self._seconds_a_row if self._seconds_a_row else 0
+            batch = batch[: max(int(rows), target.min_prefill_rows)]
+        logits = target.decode(batch, int(len(target.tokens) + len(batch) == len(self.tokens)))
+        if is_limited:
+            target.wait()
+        target.prefill_time.add(len(batch), seconds := self.clock() - self.last_prefill)
+        self._seconds_a_row = seconds / len(batch)
+        return logits
 
     def _prefill_drafters(self, drafters: abc.Sequence[NeuralDrafter]) -> Iterator[PrefillProgress]:
         for drafter in (each for each in drafters if each.reaches(len(self.tokens))):

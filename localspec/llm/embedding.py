@@ -80,7 +80,9 @@ class EmbeddingModel(Worker[Texts, list[Vector]]):
         return np.array(rows, np.float32).reshape(len(rows), dimensions or self.width)
 
     def step(self) -> Sequence[PrefillProgress]:
-        if job := self._job or next(iter(self._take(1)), None):
+        if job := self._job or next(iter(self._next_jobs(1)), None):
+            if not self._job:
+                self._take(job)
             self._job, vectors = job, self._vectors
             try:
                 vectors += self._embedder.embed(job.asked[len(vectors) :])

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Generic, NamedTuple, Self, TypeVar
 
 from localspec.engine.events import PrefillProgress, Step
@@ -48,6 +49,8 @@ class Worker(ABC, Generic[Asked, Given]):
 
     def __init__(self) -> None:
         self.load, self.arrival = Load(), threading.Event()
+        self.has_company = False
+        """Another model's replies wait for each of this one's steps."""
         self._waiting: deque[Job[Asked, Given]] = deque()
         self._resources, self._lock, self._is_closed = ExitStack(), threading.Lock(), False
 
@@ -83,9 +86,14 @@ class Worker(ABC, Generic[Asked, Given]):
         while self._waiting:
             self._waiting.popleft().deliver(ClosedError())
 
-    def _take(self, most: int) -> list[Job[Asked, Given]]:
+    def _next_jobs(self, most: int) -> list[Job[Asked, Given]]:
+        """They wait on until `_take`."""
         with self._lock:
             for job in [job for job in self._waiting if job.cancelled]:
                 self._waiting.remove(job)
                 job.deliver(CancelledError())
-            return [self._waiting.popleft() for _ in range(min(most, len(self._waiting)))]
+            return list(islice(self._waiting, most))
+
+    def _take(self, job: Job[Asked, Given]) -> None:
+        with self._lock:
+            self._waiting.remove(job)

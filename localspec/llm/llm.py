@@ -8,6 +8,7 @@ from typing import Self
 
 from localspec.engine.events import Cancelled, Events, Finished, Queued, RequestEvent
 from localspec.errors import LocalspecError, NoModelError
+from localspec.llm.caches.disk import DiskCache
 from localspec.llm.lookup_texts import LookupTexts
 from localspec.llm.options import ModelOptions
 from localspec.llm.pair import Pair
@@ -36,9 +37,10 @@ class LLM(ReplyWorker):
         options: ModelOptions,
         reporter: Reporter,
         texts: LookupTexts | None = None,
+        disk: DiskCache | None = None,
     ) -> None:
         """`texts` are what lookup knew when the same model was last loaded."""
-        super().__init__()
+        super().__init__(disk)
         self._reporter = reporter
         self._open(plan, options, texts or LookupTexts())
 

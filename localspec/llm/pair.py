@@ -8,7 +8,7 @@ from typing import Self
 
 from localspec.drafters.kinds.lookup import LOOKUP, LookupDrafter
 from localspec.drafters.request import DraftPlan, DraftRequest
-from localspec.drafters.spec import BuiltDrafter, DraftCache
+from localspec.drafters.spec import BuiltDrafter
 from localspec.engine.batch_scheduler import BatchScheduler
 from localspec.engine.events import Statistics
 from localspec.engine.loop import Engine
@@ -18,6 +18,7 @@ from localspec.engine.spec_decode.model_free import GRAMMAR
 from localspec.engine.spec_decode.policy import DraftPolicy, FixedPolicy
 from localspec.engine.spec_decode.reproducible import ReproduciblePolicy
 from localspec.errors import LocalspecError
+from localspec.llm.caches.model_cache import ModelCache
 from localspec.llm.calibration import CalibrationStore
 from localspec.llm.expert_timing import faster_placement
 from localspec.llm.loader import DraftLoader, load_context, load_projector, start_threads
@@ -143,15 +144,19 @@ class Pair:
         for built in chain.from_iterable(self._loaded.values()):
             built.cache.rewind(length)
 
-    def draft_caches(self, slot: int) -> list[DraftCache]:
-        return [built[slot].cache for built in self._loaded.values()]
-
-    @property
-    def text_slots(self) -> dict[str, Slot]:
-        """Return the first slot of the target and of each draft model, by their files' stamps."""
-        caches = {self._stamps[key].text: built[0].cache for key, built in self._loaded.items()}
-        drafts = {f"draft {key}": it for key, it in caches.items() if isinstance(it, Slot)}
-        return {self.target.stamp.text: self.slots[0], **drafts}
+    def caches(self, slot: int) -> list[ModelCache]:
+        """Return the target's cache, with its heads, and then each draft model's."""
+        built = {f"{key} {self._stamps[key].text}": it[slot] for key, it in self._loaded.items()}
+        heads = {key: it.cache for key, it in built.items() if it.drafter.reads_states}
+        projector = self.plan.projector if self.projector else None
+        target = f"{self.target.stamp.text}, {[*heads]}, {projector and projector.stamp.text}"
+        machine = self.calibration.machine
+        drafts = [
+            ModelCache(it.cache, key, machine, own_text=it.own_text)
+            for key, it in built.items()
+            if isinstance(it.cache, Slot)
+        ]
+        return [ModelCache(self.slots[slot], target, machine, [*heads.values()]), *drafts]
 
     def _set_policies(self, drafters: DraftPlan, loaded: _Drafters) -> None:
         policies, names = self._policies(drafters, loaded, with_history=True)

@@ -1,17 +1,25 @@
 """Writing one model's replies: it gives waiting requests their slots, and steps the loop."""
 
 import logging
+import math
 from collections import abc
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 
+from localspec.engine.decoder import TEMPLATE_SUFFIX_TOKENS, shared_prefix
 from localspec.engine.events import PrefillProgress, RequestEvent, Started, Step
 from localspec.engine.loop import Engine, step
 from localspec.engine.sequence import Sequence
 from localspec.errors import ClosedError
+from localspec.llm.caches.disk import DiskCache
+from localspec.llm.caches.keeper import Fetched, PromptKeeper
+from localspec.llm.caches.slot_manager import SlotManager, is_worth_a_copy
 from localspec.llm.jobs import Job, Load, LoadedModel, Worker
 from localspec.llm.pair import Pair
-from localspec.llm.slot_manager import SlotManager
 from localspec.pipeline.processor import PreparedRequest
 
+_PREFILL_SECONDS = 0.8  # of a step for which other replies wait
+_DISK_SECONDS = 0.02  # A worker that only waits for the disk sleeps so long in a step.
+_LOOK_AHEAD = 8  # So many jobs beyond the free slots may leave a mark in a prefill.
 _log = logging.getLogger(__name__)
 
 ReplyJob = Job[PreparedRequest, RequestEvent]
@@ -19,9 +27,12 @@ ReplyJob = Job[PreparedRequest, RequestEvent]
 
 
 class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
-    def __init__(self) -> None:
+    def __init__(self, disk: DiskCache | None) -> None:
         super().__init__()
+        self._disk = disk
+        self._keeper: PromptKeeper | None = None
         self._running: dict[Sequence, tuple[ReplyJob, Engine]] = {}
+        self._fetching: dict[ReplyJob, Future[Fetched] | None] = {}
 
     @property
     def model(self) -> LoadedModel:
@@ -32,6 +43,10 @@ class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
         self._admit_waiting()
         events = self._step() if self._running else []
         self._free_slots()
+        if self._keeper:
+            self._keeper.after_step(is_busy=bool(self._running or self._waiting))
+        if not (self._running or self.has_company):
+            wait(filter(None, self._fetching.values()), _DISK_SECONDS, FIRST_COMPLETED)
         return events
 
     def refuse_jobs(self) -> None:
@@ -42,19 +57,52 @@ class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
     def _run_on(self, pair: Pair) -> None:
         self.pair, self.vocabulary = self._resources.enter_context(pair), pair.vocabulary
         self.slots, self.load = SlotManager(pair, 0), Load(len(pair.slots))
+        if self._disk:
+            self._keeper = PromptKeeper(pair, self._disk)
+            self.slots.on_leave = self._keeper.leave
+            self._resources.callback(self._keeper.close)
         self.is_loaded = True
         self._resources.callback(setattr, self, "is_loaded", False)
 
     def _admit_waiting(self) -> None:
+        """A job that waits for a prefill or for the disk keeps its turn, and so a free slot."""
         self._free_slots()
-        for job in (jobs := self._take(self.slots.free)):
+        jobs = self._next_jobs((free := self.slots.free) + _LOOK_AHEAD)
+        self._fetching = {job: it for job, it in self._fetching.items() if job in jobs}
+        for place, job in enumerate(jobs):
             try:
+                if self._joins_a_prefill(job.asked) or place >= free or self._awaits_disk(job):
+                    continue
                 self._admit(job)
             except Exception as error:  # Only this request fails.
                 _log.debug("A request could not be given a slot.", exc_info=True)
                 job.deliver(error)
+            self._take(job)
         if jobs:
             self._free_slots()  # A reply may have no room for a single token.
+
+    def _joins_a_prefill(self, prepared: PreparedRequest) -> bool:
+        """Say whether another request is about to read much of this prompt, and mark the place."""
+        for seq, (job, _) in self._running.items():
+            is_sibling = job.asked.request.cache_salt == prepared.request.cache_salt
+            if not (is_sibling and seq.is_prefilling and prepared.reuse_cache):
+                continue
+            shared = shared_prefix(seq.tokens, prepared.prompt)
+            shared = min(
+                shared, min(len(seq.tokens), len(prepared.prompt)) - TEMPLATE_SUFFIX_TOKENS
+            )
+            unread = shared - shared_prefix(seq.target.tokens, seq.tokens)
+            if shared not in seq.marks and is_worth_a_copy(unread, shared):
+                seq.marks.append(shared)
+            if shared in seq.marks and unread > 0:
+                return True
+        return False
+
+    def _awaits_disk(self, job: ReplyJob) -> bool:
+        if self._keeper and job not in self._fetching:
+            have = self.slots.most_cached(job.asked.prompt, job.asked.request.cache_salt)
+            self._fetching[job] = self._keeper.fetch(job.asked, have)
+        return (fetching := self._fetching.get(job)) is not None and not fetching.done()
 
     def _admit(self, job: ReplyJob) -> None:
         prepared = job.asked
@@ -62,15 +110,22 @@ class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
             prepared.prompt, prepared.request.cache_salt, reuse=prepared.reuse_cache
         )
         try:
-            self._running[seq := engine.begin(prepared.prompt, prepared.request)] = job, engine
+            if self._keeper and (fetching := self._fetching.pop(job, None)):
+                self._keeper.restore(engine.target.index, prepared.prompt, fetching.result())
+            seq = engine.begin(prepared.prompt, prepared.request)
+            if self._keeper:
+                self._keeper.begin(seq, prepared)
         except Exception:
             self.slots.release(engine)
             raise
+        self._running[seq] = job, engine
         job.deliver(Started(seq.sampler.seed, seq.statistics, prepared.forgotten))
 
     def _step(self) -> abc.Sequence[PrefillProgress | Step]:
         try:
-            events = step(list(self._running), self.pair.scheduler)
+            is_awaited = self.has_company or len(self._running) > 1
+            seconds = _PREFILL_SECONDS if is_awaited else math.inf
+            events = step(list(self._running), self.pair.scheduler, seconds)
         except Exception as error:  # One batch fails together, but later requests are served.
             _log.debug("A step failed.", exc_info=True)
             for seq in list(self._running):
@@ -97,4 +152,6 @@ class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
     def _release(self, seq: Sequence) -> ReplyJob:
         job, engine = self._running.pop(seq)
         self.slots.release(engine)
+        if self._keeper:
+            self._keeper.end(seq, job.asked)
         return job

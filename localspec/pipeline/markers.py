@@ -70,16 +70,20 @@ class Markers:
     def reveal(self, text: str) -> str:
         return self._hidden.sub(lambda it: "" if int(it[1]) >= _NOTHING else chr(int(it[1])), text)
 
-    def tokenize(self, hidden: str, images: Mapping[str, list[int]] | None = None) -> list[int]:
+    def tokenize(
+        self, hidden: str, images: Mapping[str, list[int]] | None = None, *, remembers: bool = True
+    ) -> list[int]:
         """llama.cpp treats the text between markers apart, so a chat pays only for what is new.
 
         `images` gives the tokens for the mark of each.
         """
         markers = ["", *self._marker.findall(hidden)]
         parts, known = list(zip(markers, self._marker.split(hidden), strict=True)), self._last
-        self._last = tokens = {
+        tokens = {
             part: known.get(part) or self._with_images(*part, images or {}) for part in set(parts)
         }
+        if remembers:
+            self._last = tokens
         return [token for part in parts for token in tokens[part]]
 
     def tokenize_text(self, text: str) -> list[int]:

@@ -35,6 +35,8 @@ class PreparedRequest:
     reuse_cache: bool = True
     is_shortened: bool = False
     forgotten: int = 0
+    system_tokens: int = 0
+    may_store: bool = True
 
     def with_seed_after(self, count: int) -> "PreparedRequest":
         """With the same seed, another reply to the request would be the same."""
@@ -94,7 +96,8 @@ class RequestProcessor:
             has_bos = vocabulary.wants_bos and prompt.tokens[:1] == [vocabulary.bos]
             own = prompt.tokens[1:] if has_bos else prompt.tokens
             earlier = earlier[max(0, len(earlier) + len(own) - self._room(chat_request)) :]
-            return prompt._replace(tokens=vocabulary.with_bos(earlier + own), boundaries=())
+            tokens = vocabulary.with_bos(earlier + own)
+            return prompt._replace(tokens=tokens, boundaries=(), system_tokens=0)
         return prompt
 
     def prepare(self, chat_request: ChatRequest) -> PreparedRequest:
@@ -123,7 +126,13 @@ class RequestProcessor:
             prediction=vocabulary.tokenize(prediction, parse_control=False)[: self.context],
         )
         return PreparedRequest(
-            prompt.tokens, request, chat_request.reuse_cache, prompt.is_shortened, prompt.forgotten
+            prompt.tokens,
+            request,
+            chat_request.reuse_cache,
+            prompt.is_shortened,
+            prompt.forgotten,
+            prompt.system_tokens,
+            chat_request.may_store,
         ).with_seed_after(chat_request.attempt)
 
     def _chat_prompt(self, chat_request: ChatRequest) -> Prompt:

@@ -1,7 +1,6 @@
 """From messages to tokens, so that only the template can write special tokens."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -35,6 +34,8 @@ class Prompt(NamedTuple):
     preamble: Preamble = Preamble()
     boundaries: Sequence[int] = ()
     """Later prompts may part from this one after so many tokens."""
+    system_tokens: int = 0
+    """So many of the first tokens follow from the system message and the tools alone."""
     begun_answer: str = ""
     """The prompt ends with this start of the answer."""
     is_shortened: bool = False
@@ -98,9 +99,14 @@ class PromptBuilder:
             begun_answer=begun.content if begun else "",
             images={first: it for each in images.values() for first, it in each.chunks.items()},
         )
+        # A variable that is no switch or number could hold what the user wrote.
+        switches = {key: it for key, it in (variables or {}).items() if isinstance(it, int | None)}
+        opening = self._opening(hidden, self._renderer(reasoning, switches, tools), image_tokens)
+        prompt = prompt._replace(system_tokens=shared_prefix(opening, tokens))
         if not finds_boundaries:
             return prompt
-        return prompt._replace(boundaries=self._boundaries(prompt, hidden, render, image_tokens))
+        places = self._next_turn(prompt, hidden, render, image_tokens), prompt.system_tokens
+        return prompt._replace(boundaries=[at for at in places if at >= _SHORTEST_KEPT])
 
     def _read(self, pictures: Mapping[str, Image], context: int | None) -> dict[str, ImagePrompt]:
         images, count = dict[str, ImagePrompt](), 0
@@ -136,26 +142,34 @@ class PromptBuilder:
 
         return render
 
-    def _boundaries(
+    def _opening(
+        self, messages: Sequence[Message], render: _Render, images: Mapping[str, list[int]]
+    ) -> list[int]:
+        """Return the tokens of another chat with the same system message and tools."""
+        system = takewhile(lambda message: message.role == "system", messages)
+        try:
+            text = render([*system, Message("user", LATER_MESSAGE)])
+        except LocalspecError:  # Only a cache is lost if the template objects.
+            return []
+        return self._vocabulary.with_bos(self.markers.tokenize(text, images, remembers=False))
+
+    def _next_turn(
         self,
         prompt: Prompt,
         messages: Sequence[Message],
         render: _Render,
         images: Mapping[str, list[int]],
-    ) -> list[int]:
-        """Return where the user's next message, and where another chat, would part from a prompt.
+    ) -> int:
+        """Return where the user's next message would part from a prompt.
 
-        Many templates then drop the reasoning of a whole tool loop, so both are tried out.
+        Many templates then drop the reasoning of a whole tool loop, so it is tried out.
         """
-        system = list(takewhile(lambda message: message.role == "system", messages))
         ending = [Message("assistant", LATER_MESSAGE), Message("user", LATER_MESSAGE)]
-        positions = []
-        for other in ([*messages, *ending], [*system, *ending[1:]]):
-            with suppress(LocalspecError):  # A checkpoint is only lost if the template objects.
-                text = self.markers.reveal(render(other))
-                end = shared_prefix(prompt.text, text)
-                positions.append(self._tokens_before(prompt, end, images))
-        return [position for position in positions if position >= _SHORTEST_KEPT]
+        try:
+            text = self.markers.reveal(render([*messages, *ending]))
+        except LocalspecError:
+            return 0
+        return self._tokens_before(prompt, shared_prefix(prompt.text, text), images)
 
     def _tokens_before(self, prompt: Prompt, end: int, images: Mapping[str, list[int]]) -> int:
         """Count them from the nearer end of the text. A word that is cut may add a token or two."""

@@ -57,6 +57,8 @@ class ChatRequest:
     ignore_eos: bool = False
     prediction: str = ""
     reuse_cache: bool = True
+    may_store: bool = True
+    """A server may keep its cache on disk."""
     cache_salt: str = ""
 
     @property

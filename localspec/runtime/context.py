@@ -12,6 +12,7 @@ from localspec.runtime.batches.batch import Batch
 from localspec.runtime.batches.image_tokens import ImageChunk, ImageSpans
 from localspec.runtime.batches.outputs import logits_of, shortlist_of
 from localspec.runtime.batches.part import Part
+from localspec.runtime.batches.prefill_time import PrefillTime
 from localspec.runtime.batches.scores import Logits, Scores
 from localspec.runtime.batches.state_log import LogCopy
 from localspec.runtime.batches.taps import Tap
@@ -112,14 +113,11 @@ class SlotCopy(NamedTuple):
 
     tokens: list[int]
     cache: CacheCopy
-    checkpoints: PromptCheckpoints
+    checkpoints: list[Checkpoint]
+    """Their bytes are the slot's own, which never change."""
     logs: list[LogCopy]
     reproducible_length: int
-    images: ImageSpans
-
-    @property
-    def size(self) -> int:
-        return self.cache.size + self.checkpoints.size + sum(log.rows.nbytes for log in self.logs)
+    images: list[tuple[int, int, int]]
 
 
 class Slot:
@@ -134,9 +132,15 @@ class Slot:
         self.context, self.index = context, index
         self._model, layout = context.model, context.layout
         self.max_batch, self.max_outputs = layout.batch, layout.outputs
+        # With experts in RAM, a GPU uploads all of them for each batch of a prefill.
+        self.min_prefill_rows = 128 if self._model.on_gpu else 8
         self.max_branches, self.max_rollback_rows = layout.branches, context.max_rollback_rows
         self.vocabulary_size = self._model.vocabulary.size
         self.needs_checkpoints = self._model.has_state or 0 < self._model.window < layout.capacity
+        self.shares_cells = layout.shared_cache and not (
+            self._model.has_state or self._model.window
+        )
+        self.prefill_time = PrefillTime()
         self.tokens: list[int] = []
         self.images = ImageSpans()
         self.reproducible_length = 0
@@ -274,26 +278,37 @@ class Slot:
         return copy_size(self.context.handle, self.index) + self.checkpoints.size + logs
 
     def copy(self) -> SlotCopy:
-        context = self.context
         self.leave_branches()
-        cache = CacheCopy(context.handle, self.index)
-        logs = [tap.logs[self.index].copy() for tap in context.taps]
-        tokens, images = list(self.tokens), ImageSpans(self.images.spans)
-        return SlotCopy(
-            tokens, cache, self.checkpoints.copy(), logs, self.reproducible_length, images
-        )
+        return self._with_cache(CacheCopy.of(self.context.handle, self.index))
 
     def restore(self, saved: SlotCopy) -> None:
         """The slot is left empty if llama.cpp will not take the copy."""
-        context = self.context
         self.rewind(0)
-        context.latest = ()
-        if saved.tokens and saved.cache.restore(context.handle, self.index):
-            self.tokens[:], self.checkpoints = saved.tokens, saved.checkpoints.copy()
-            self.reproducible_length = saved.reproducible_length
-            self.images = ImageSpans(saved.images.spans)
-            for tap, log in zip(context.taps, saved.logs, strict=True):
-                tap.logs[self.index].restore(log)
+        self.context.latest = ()
+        if saved.tokens and saved.cache.restore(self.context.handle, self.index):
+            self._take_text(saved)
+
+    def follow(self, other: "Slot") -> None:
+        """Take another slot's text. Where its cells can be shared, nothing is copied."""
+        if not self.shares_cells:
+            return self.restore(other.copy())
+        self.rewind(0)
+        llama_cpp.llama_memory_seq_cp(self.context.memory, other.index, self.index, -1, -1)
+        return self._take_text(other._with_cache(CacheCopy(np.empty(0, np.uint8))))
+
+    def _with_cache(self, cache: CacheCopy) -> SlotCopy:
+        logs = [tap.logs[self.index].copy() for tap in self.context.taps]
+        checkpoints, images = list(self.checkpoints), list(self.images.spans)
+        return SlotCopy(
+            list(self.tokens), cache, checkpoints, logs, self.reproducible_length, images
+        )
+
+    def _take_text(self, saved: SlotCopy) -> None:
+        self.tokens[:], self.images = saved.tokens, ImageSpans(saved.images)
+        self.checkpoints = PromptCheckpoints(self.context.layout.checkpoints, saved.checkpoints)
+        self.reproducible_length = saved.reproducible_length
+        for tap, log in zip(self.context.taps, saved.logs, strict=True):
+            tap.logs[self.index].restore(log)
 
     def _at(self, index: int) -> int:
         return self.images.position(index)

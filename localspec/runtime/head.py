@@ -100,7 +100,7 @@ class HeadSlot:
     def copy(self) -> CacheCopy | None:
         """Return None if it has no cache of its own, or nothing in it."""
         has_rows = not self._wiring.shares_cache and self.length
-        return CacheCopy(self._context.handle, self._index) if has_rows else None
+        return CacheCopy.of(self._context.handle, self._index) if has_rows else None
 
     def restore(self, saved: CacheCopy | None) -> None:
         self.rewind(0)

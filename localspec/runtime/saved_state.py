@@ -2,40 +2,43 @@
 
 import ctypes
 import mmap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
 
 import llama_cpp
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+_NOTHING: Bytes = np.empty(0, np.uint8)
 
 
 class Checkpoint:
     """A sequence can have only one that is `on_device`, which spares the trip through RAM."""
 
-    def __init__(self, *, on_device: bool) -> None:
+    def __init__(self, length: int = 0, data: Bytes = _NOTHING, *, on_device: bool = False) -> None:
         self._flags = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
         if on_device:
             self._flags |= llama_cpp.LLAMA_STATE_SEQ_FLAGS_ON_DEVICE
-        self._data = (ctypes.c_uint8 * 0)()
-        self.length = 0
-
-    @property
-    def size(self) -> int:
-        return len(self._data)
+        self.length, self.data = length, data
 
     def save(self, context: llama_cpp.llama_context_p, sequence: int, length: int) -> None:
         if length in (0, self.length):
             return
         self.length, flags = 0, self._flags
         size = llama_cpp.llama_state_seq_get_size_ext(context, sequence, flags)
-        self._data = (ctypes.c_uint8 * 0)()  # The plan has no room for the old beside the new.
-        self._data = (ctypes.c_uint8 * size)()
-        if llama_cpp.llama_state_seq_get_data_ext(context, self._data, size, sequence, flags):
+        self.data = _NOTHING  # The plan has no room for the old beside the new.
+        self.data = np.empty(size, np.uint8)
+        if llama_cpp.llama_state_seq_get_data_ext(context, *_span(self.data), sequence, flags):
             self.length = length
 
     def restore(self, context: llama_cpp.llama_context_p, sequence: int) -> bool:
         """The rest of the cache still has to be cut to `length`."""
-        data, flags = self._data, self._flags
         return self.length > 0 and bool(
-            llama_cpp.llama_state_seq_set_data_ext(context, data, len(data), sequence, flags)
+            llama_cpp.llama_state_seq_set_data_ext(
+                context, *_span(self.data), sequence, self._flags
+            )
         )
 
     def forget_beyond(self, length: int) -> None:
@@ -44,22 +47,22 @@ class Checkpoint:
 
 
 class PromptCheckpoints:
-    """These checkpoints lie within one prompt, the shortest first. A copy shares their bytes."""
+    """These checkpoints lie within one prompt, the shortest first."""
 
     def __init__(self, limit: int, saved: Sequence[Checkpoint] = ()) -> None:
-        self._limit, self._saved = limit, list(saved)
+        self._limit, self._saved = limit, list(saved)[-limit:]
+
+    def __iter__(self) -> Iterator[Checkpoint]:
+        return iter(self._saved)
 
     @property
     def size(self) -> int:
-        return sum(checkpoint.size for checkpoint in self._saved)
-
-    def copy(self) -> "PromptCheckpoints":
-        return PromptCheckpoints(self._limit, self._saved)
+        return sum(len(checkpoint.data) for checkpoint in self._saved)
 
     def within(self, length: int) -> Checkpoint:
         """Return the last that lies within so many tokens, or else an empty one."""
         fitting = [each for each in self._saved if each.length <= length]
-        return fitting[-1] if fitting else Checkpoint(on_device=False)
+        return fitting[-1] if fitting else Checkpoint()
 
     def save(
         self,
@@ -75,7 +78,7 @@ class PromptCheckpoints:
         wanted += [checkpoint.length for checkpoint in reversed(self._saved)]
         kept = list(dict.fromkeys(filter(None, wanted)))[: self._limit - 1]
         self._saved = [each for each in self._saved if each.length in kept]
-        checkpoint = Checkpoint(on_device=False)
+        checkpoint = Checkpoint()
         checkpoint.save(context, sequence, length)
         if checkpoint.length:
             self._saved.append(checkpoint)
@@ -88,13 +91,22 @@ def copy_size(context: llama_cpp.llama_context_p, sequence: int) -> int:
     return int(llama_cpp.llama_state_seq_get_size(context, sequence))
 
 
-class CacheCopy:
-    def __init__(self, context: llama_cpp.llama_context_p, sequence: int) -> None:
-        self.size = copy_size(context, sequence)
+class CacheCopy(NamedTuple):
+    data: Bytes
+
+    @classmethod
+    def of(cls, context: llama_cpp.llama_context_p, sequence: int) -> Self:
         # Pages of its own go back to the system. Copies of every size would fragment the heap.
-        self._pages = mmap.mmap(-1, self.size)
-        self._data = (ctypes.c_uint8 * self.size).from_buffer(self._pages)
-        llama_cpp.llama_state_seq_get_data(context, self._data, self.size, sequence)
+        pages = mmap.mmap(-1, copy_size(context, sequence), access=mmap.ACCESS_COPY)
+        with suppress(AttributeError, OSError):  # Small pages take longer to get than to fill.
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        data = np.frombuffer(pages, np.uint8)
+        llama_cpp.llama_state_seq_get_data(context, *_span(data), sequence)
+        return cls(data)
 
     def restore(self, context: llama_cpp.llama_context_p, sequence: int) -> bool:
-        return bool(llama_cpp.llama_state_seq_set_data(context, self._data, self.size, sequence))
+        return bool(llama_cpp.llama_state_seq_set_data(context, *_span(self.data), sequence))
+
+
+def _span(data: Bytes) -> tuple[Any, int]:
+    return data.ctypes.data_as(ctypes.POINTER(ctypes.c_uint8)), len(data)

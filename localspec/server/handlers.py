@@ -63,11 +63,13 @@ _LATER: Any = None  # A keep-alive needs neither the vocabulary nor the prompt.
 
 
 class Handlers:
-    def __init__(self, pool: ModelPool, registry: ModelRegistry, observer: Observer) -> None:
+    def __init__(
+        self, pool: ModelPool, registry: ModelRegistry, observer: Observer, key: str | None = None
+    ) -> None:
         self.pool, self._registry, self._notice = pool, registry, observer.notice
         self.metrics, self.activity = Metrics(), Activity(registry.default_name)
         self._store = ResponseStore()
-        self._senders, self._large_text = Senders(self._notice), asyncio.Lock()
+        self._senders, self._large_text = Senders(self._notice, key), asyncio.Lock()
         self._listing = listing = Listing(pool, registry)
         self.posts: dict[str, Callable[[Exchange], Awaitable[object]]] = {
             "/v1/chat/completions": partial(self._reply, ChatBody, ChatWriter),
@@ -113,13 +115,13 @@ class Handlers:
         return Response(self.metrics.text(self.pool.load), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def _show(self, exchange: Exchange) -> object:
-        _, model = await self._read(exchange, ShowBody, embeds=None)
+        _, model = await self.read(exchange, ShowBody, embeds=None)
         return self._listing.show(model)
 
     async def _reply(
         self, kind: type[ReplyBody], writer_kind: type[Writer[Any]], exchange: Exchange
     ) -> object:
-        body, model = await self._read(exchange, kind, embeds=False)
+        body, model = await self.read(exchange, kind, embeds=False)
         if body.is_empty:
             return await self._load_or_unload(exchange, body, model)
         async with self.preparing(exchange, model, body, writer_kind) as (llm, writer):
@@ -140,7 +142,7 @@ class Handlers:
         writer = await asyncio.to_thread(writer_kind, body, self._state(body, model, None), _LATER)
         async with AsyncExitStack() as lease:
             with kept_alive(writer, exchange):
-                llm = await lease.enter_async_context(self._leased(exchange, model, body))
+                llm = await lease.enter_async_context(self.leased(exchange, model, body))
                 writer.server = self._state(body, model, llm)
                 writer.prepared = await asyncio.to_thread(
                     lambda: llm.processor.prepare(body.to_request(writer.server))
@@ -155,12 +157,12 @@ class Handlers:
         if body.keep_seconds == 0:
             self.pool.keep(model, 0)
             return without_reply(body, model.name, "unload")
-        async with self._leased(exchange, model, body):
+        async with self.leased(exchange, model, body):
             return without_reply(body, model.name, "load")
 
     async def _count(self, exchange: Exchange) -> object:
-        body, model = await self._read(exchange, MessageBody, embeds=False)
-        async with self._leased(exchange, model, body) as llm:
+        body, model = await self.read(exchange, MessageBody, embeds=False)
+        async with self.leased(exchange, model, body) as llm:
             server = self._state(body, model, llm)
             prompt = await asyncio.to_thread(lambda: llm.processor.prompt(body.to_request(server)))
         return {"input_tokens": len(prompt.tokens)}
@@ -168,20 +170,20 @@ class Handlers:
     async def _convert(
         self, kind: type[TokenizeBody | DetokenizeBody], exchange: Exchange
     ) -> object:
-        body, model = await self._read(exchange, kind, embeds=None)
+        body, model = await self.read(exchange, kind, embeds=None)
         # Several large texts at once would take every thread, and the GIL most of the time.
         turn = self._large_text if exchange.body_bytes > _LARGE_TEXT else nullcontext()
-        async with turn, self._leased(exchange, model, body) as worker:
+        async with turn, self.leased(exchange, model, body) as worker:
             return await _of_numbers(partial(body.answer, worker.vocabulary))
 
     async def _embed(self, kind: type[EmbeddingBody], exchange: Exchange) -> object:
-        body, model = await self._read(exchange, kind, embeds=True)
-        async with self._leased(exchange, model, body) as worker:
+        body, model = await self.read(exchange, kind, embeds=True)
+        async with self.leased(exchange, model, body) as worker:
             texts = await asyncio.to_thread(body.texts, worker)
             vectors = await _vectors(worker, texts, exchange) if texts else []
         return await _of_numbers(partial(body.answer, model.name, vectors, sum(map(len, texts))))
 
-    async def _read(
+    async def read(
         self, exchange: Exchange, kind: type[B], *, embeds: bool | None
     ) -> tuple[B, ServedModel]:
         def read(data: bytes) -> tuple[B, ServedModel]:
@@ -197,7 +199,7 @@ class Handlers:
         return body, model
 
     @asynccontextmanager
-    async def _leased(
+    async def leased(
         self, exchange: Exchange, model: ServedModel, body: Body
     ) -> AsyncIterator[Any]:
         with self.pool.lease(model, body.keep_seconds) as worker:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 from localspec.errors import EmbeddingModelError, LocalspecError, explained
+from localspec.llm.caches.disk import DiskCache
 from localspec.llm.options import ModelOptions
 from localspec.models.gguf.head_kinds import MTP
 from localspec.models.gguf.local import LocalModel
@@ -37,6 +38,8 @@ class Service:
     """MODEL answers a request that names no model here."""
     max_queue: int = 64
     cache_ram: int | None = None
+    cache_disk: int = 0
+    keeps_conversations: bool = False
     keep_seconds: float | None = None
     is_recorded: bool = False
     """This user's other commands can find it."""
@@ -51,6 +54,9 @@ class Service:
         observer: Observer,
     ) -> Iterator[ModelPool]:
         """Load the default `model`, if any. Requests are then taken, and wait for `work`."""
+        if self.keeps_conversations and not self.cache_disk:
+            cause = "--cache-conversations needs the disk, which --cache-disk 0 turns off."
+            raise LocalspecError(cause, "Leave one of them out.")
         if model is None:
             self._check_without_default(options)
             given, plan = [*map(on_disk, self.also)], None
@@ -69,11 +75,17 @@ class Service:
             models, observer.notice, has_default=has_default, falls_back=self.falls_back
         )
         default = registry.read(registry.default_name, models[0], given[0]) if has_default else None
-        loader = Loader(default, plan, machine, options)
-        with ModelPool(
-            loader, reporter, observer, cache_ram=self.cache_ram, keep_seconds=self.keep_seconds
-        ) as pool:
-            handlers = Handlers(pool, registry, observer)
+        disk = DiskCache(
+            self.cache_disk, observer.notice, keeps_conversations=self.keeps_conversations
+        )
+        loader = Loader(default, plan, machine, options, disk if self.cache_disk else None)
+        with (
+            disk.open(reporter),
+            ModelPool(
+                loader, reporter, observer, cache_ram=self.cache_ram, keep_seconds=self.keep_seconds
+            ) as pool,
+        ):
+            handlers = Handlers(pool, registry, observer, self.access.api_key)
             app = App(handlers, self.access, observer, self.max_queue).asgi()
             owner = OwnerRoutes(app, pool, registry)
             with listener.serving(owner.asgi), self._record(listener.url, owner.key, reporter):

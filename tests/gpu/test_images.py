@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from localspec.chat.attachments import turn_of
-from localspec.llm import cache_files
+from localspec.llm.caches.chat import restore_caches, save_caches
 from localspec.messages.images import Image
 from localspec.models import generated
 from localspec.reporting import Reporter
 from localspec.runtime.library import native
 from localspec.selftest.steering import SAMPLING
+from testkit.caches import slow_prefills
 from testkit.models.vision import GEMMA, QWEN, picture, write_projector
 from testkit.pairs import chat_on, load_llm
 
@@ -42,7 +43,8 @@ def test_an_image_gives_the_cpus_logits_wherever_its_projector_runs(load, gpu):
         assert np.abs(found - expected).max() < 0.3 and is_on_gpu == (place == "gpu")
 
 
-def test_a_seeded_reply_repeats_after_its_cache_was_on_disk(load, tmp_path):
+def test_a_seeded_reply_repeats_after_its_cache_was_on_disk(load, tmp_path, monkeypatch):
+    slow_prefills(monkeypatch, tmp_path)
     with load("lookup", length=3) as llm:
         list(
             (session := (chat := chat_of(llm, 24)).session).send(
@@ -50,13 +52,11 @@ def test_a_seeded_reply_repeats_after_its_cache_was_on_disk(load, tmp_path):
             )
         )
         conversation = session.conversation
-        cache_files.save_caches(llm.pair, tmp_path / "a/b", chat.next_prompt(), 1.0, Reporter())
+        save_caches(llm.pair, tmp_path / "a/b", chat.next_prompt(), Reporter())
         llm.pair.slots[0].rewind(0)
         *_, expected = session.send("Why?")
     with load("lookup", length=3) as llm:
         (session := (chat := chat_of(llm, 24)).session).conversation = conversation
-        assert cache_files.restore_caches(
-            llm.pair, tmp_path / "a/b", chat.next_prompt(), Reporter()
-        )
+        assert restore_caches(llm.pair, tmp_path / "a/b", chat.next_prompt(), Reporter())
         *_, finished = session.send("Why?")
     assert finished.tokens == expected.tokens

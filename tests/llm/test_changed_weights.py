@@ -7,7 +7,7 @@ import pytest
 
 from localspec.engine.request import Request
 from localspec.errors import LocalspecError
-from localspec.llm.cache_files import restore_caches, save_caches
+from localspec.llm.caches.chat import restore_caches, save_caches
 from localspec.llm.pair import Pair
 from localspec.models import generated
 from localspec.models.gguf.digest import digest_of
@@ -15,6 +15,7 @@ from localspec.models.gguf.local import open_model
 from localspec.models.library.own_heads import TrainedHead, register, trained_heads
 from localspec.reporting import Reporter
 from localspec.store import calibration
+from testkit.caches import slow_prefills
 from testkit.models.variants import Eagle, change_attention
 from testkit.pairs import load_pair
 
@@ -26,14 +27,16 @@ def target(tmp_path):
     return generated.target("llama").write(tmp_path / "target.gguf")
 
 
-def test_a_saved_cache_is_restored_only_for_the_same_weights(target, tmp_path):
+def test_a_saved_cache_is_restored_only_for_the_same_weights(target, tmp_path, monkeypatch):
+    slow_prefills(monkeypatch, tmp_path)
+
     def restored(path):
         with load_pair(path, "none") as pair:
             return restore_caches(pair, tmp_path / "caches/a", [*PROMPT, 5], Reporter())
 
     with load_pair(target, "none") as pair:
         list(pair.engine.generate(PROMPT, Request(max_tokens=1)))
-        save_caches(pair, tmp_path / "caches/a", PROMPT, 1.0, Reporter())
+        save_caches(pair, tmp_path / "caches/a", PROMPT, Reporter())
     assert restored(target)
     assert not restored(change_attention(shutil.copy2(target, tmp_path / "other.gguf")))
     assert not restored(change_attention(target))

@@ -2,8 +2,8 @@
 
 import ctypes
 from dataclasses import replace
+from functools import partial
 from itertools import count
-from types import SimpleNamespace
 
 import llama_cpp
 import numpy as np
@@ -14,8 +14,9 @@ from msgspec import structs
 from localspec.chat.attachments import turn_of
 from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
-from localspec.llm import cache_files
-from localspec.llm.slot_manager import SlotManager
+from localspec.llm.caches.chat import restore_caches, save_caches
+from localspec.llm.caches.file import read_copy
+from localspec.llm.caches.slot_manager import SlotManager
 from localspec.messages.conversation import Message
 from localspec.messages.images import MARK, Image
 from localspec.models import generated
@@ -23,6 +24,7 @@ from localspec.pipeline.prompt import PromptBuilder, template_for
 from localspec.reporting import Reporter
 from localspec.sampling import Sampling
 from localspec.selftest.steering import SAMPLING
+from testkit.caches import slow_prefills
 from testkit.models.vision import GEMMA, QWEN, picture, write_projector
 from testkit.pairs import chat_on, load_llm, load_pair
 
@@ -152,23 +154,25 @@ def test_the_prompt_cache_tells_images_apart_and_keeps_their_positions(files):
 
 @pytest.mark.parametrize("fate", ["whole", "damaged", "slow"])
 def test_a_cache_on_disk_gives_the_same_reply_or_is_passed_over(files, tmp_path, fate, monkeypatch):
+    slow_prefills(monkeypatch, tmp_path)
     settings, folder = vars(SAMPLING) | {"max_tokens": TOKENS}, tmp_path / "caches" / "chat"
     with load(files, files, length=2, loader=load_llm) as llm:
         session = (chat := chat_on(llm, **settings)).session
         list(session.send(turn_of("What is it?", [FIRST])))
         conversation = session.conversation
-        cache_files.save_caches(llm.pair, folder, chat.next_prompt(), 1.0, Reporter())
+        save_caches(llm.pair, folder, chat.next_prompt(), Reporter())
         *_, expected = session.send("Why?")
-    for file in folder.glob("*.bin") if fate == "damaged" else ():
+    for file in folder.glob("*") if fate == "damaged" else ():
         file.write_bytes((data := file.read_bytes())[:-1] + bytes([data[-1] ^ 1]))
     if fate == "slow":  # Each look at the clock finds that a minute has passed.
-        monkeypatch.setattr(cache_files, "_BLOCK", 64)
-        monkeypatch.setattr(cache_files, "time", SimpleNamespace(monotonic=count(0, 60).__next__))
+        monkeypatch.setattr("localspec.llm.caches.file._BLOCK", 1024)
+        slowly = partial(read_copy, clock=count(0, 60).__next__)
+        monkeypatch.setattr("localspec.llm.caches.model_cache.read_copy", slowly)
     with load(files, files, length=2, loader=load_llm) as llm:
         session = (chat := chat_on(llm, **settings)).session
         session.conversation = conversation
-        restored = cache_files.restore_caches(llm.pair, folder, chat.next_prompt(), Reporter())
-        assert [bool(slot.tokens) for slot in llm.pair.text_slots.values()] == [fate == "whole"] * 2
+        restored = restore_caches(llm.pair, folder, chat.next_prompt(), Reporter())
+        assert [bool(it.slot.tokens) for it in llm.pair.caches(0)] == [fate == "whole"] * 2
         *_, finished = session.send("Why?")
     assert finished.tokens == expected.tokens
     assert bool(restored) == (finished.statistics.cached_tokens > 32) == (fate == "whole")
@@ -178,7 +182,5 @@ def test_a_prefill_that_is_quick_leaves_no_file(files, tmp_path):
     with load(files, loader=load_llm) as llm:
         session = (chat := chat_on(llm, max_tokens=4)).session
         list(session.send("Hi"))
-        cache_files.save_caches(
-            llm.pair, tmp_path / "a" / "b", chat.next_prompt(), 1e-3, Reporter()
-        )
+        save_caches(llm.pair, tmp_path / "a" / "b", chat.next_prompt(), Reporter())
     assert not (tmp_path / "a").exists()

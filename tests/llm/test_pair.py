@@ -165,7 +165,7 @@ def test_a_draft_that_splits_text_differently_gives_the_plain_reply(smollm2, tin
             expected = reply(alone, question).tokens
         with load_pair(target, draft, length=3) as pair:
             outcome = reply(pair, question)
-            (cache,) = pair.draft_caches(0)
+            cache = pair.caches(0)[1].slot
             read = b"".join(map(cache.context.model.vocabulary.piece, cache.tokens))
         assert question.encode() in read and outcome.statistics.drafted > 0
         assert outcome.tokens == expected

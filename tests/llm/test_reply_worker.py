@@ -6,12 +6,11 @@ import pytest
 
 from localspec.engine.events import Finished
 from localspec.engine.loop import Engine
-from localspec.engine.request import Request
-from localspec.llm.jobs import Job
 from localspec.models import generated
-from localspec.pipeline.processor import PreparedRequest
-from localspec.runtime.context import Slot
-from localspec.selftest.steering import SAMPLING, text_of
+from localspec.runtime.context import Context, Slot
+from localspec.selftest.steering import text_of
+from testkit.caches import has_ended, submit, work
+from testkit.models import heads
 from testkit.pairs import load_llm
 from testkit.steering import assert_plain
 
@@ -22,22 +21,6 @@ def worker(tmp_path):
     with load_llm(path, "lookup", length=2, parallel=2, fit=False, threads=1) as loaded:
         loaded.slots.limit(2**30)
         yield loaded
-
-
-def work(worker, until):
-    while not until():
-        worker.step()
-
-
-def submit(worker, prompt, tokens=30):
-    deliveries, request = [], Request(sampling=SAMPLING, max_tokens=tokens)
-    job = Job(PreparedRequest(prompt, request), deliveries.append)
-    worker.submit(job)
-    return job, deliveries
-
-
-def has_ended(deliveries):
-    return bool(deliveries) and isinstance(deliveries[-1], Finished | Exception)
 
 
 @pytest.mark.parametrize("prompt_length", [10, 480], ids=["decode", "prefill"])
@@ -97,3 +80,70 @@ def test_a_failure_while_a_slot_is_assigned_costs_only_that_request(worker, monk
     work(worker, lambda: all(map(has_ended, later)))
     for seed, deliveries in enumerate(later):
         assert_plain(worker.pair, text_of(100, seed=seed), deliveries[-1].tokens)
+
+
+def count_rows(monkeypatch, pair):
+    """Return a list that gets the rows of each of the target's batches."""
+    rows, decode = [], Context.decode
+
+    def counting(context, parts, *rest):
+        if context is pair.context:
+            rows.append(sum(part.rows for part in parts.values()))
+        return decode(context, parts, *rest)
+
+    monkeypatch.setattr(Context, "decode", counting)
+    return rows
+
+
+@pytest.mark.parametrize("slots", [1, 4])
+@pytest.mark.parametrize("kind", ["llama", "qwen35", "qwen3next", "gemma4", "mtp"])
+def test_siblings_read_their_prefix_once(tmp_path, kind, slots):
+    """No system message marks where they part, and the first is under way when the others come."""
+    if kind == "mtp":
+        path, draft = heads.mtp(tmp_path).target, "mtp"
+    else:
+        path = draft = generated.target(kind).write(tmp_path / "m.gguf")
+    prompts = [[*text_of(333), *text_of(20, seed=seed)] for seed in range(1, 5)]
+    with load_llm(path, draft, length=2, parallel=slots, threads=1) as llm:
+        replies = [submit(llm, prompts[0], 8)[1]]
+        llm.step()
+        replies += [submit(llm, prompt, 8)[1] for prompt in prompts[1:]]
+        work(llm, lambda: all(map(has_ended, replies)))
+        for prompt, reply in zip(prompts, replies, strict=True):
+            assert_plain(llm.pair, prompt, reply[-1].tokens)
+    assert [reply[-1].statistics.cached_tokens for reply in replies] == [0, 333, 333, 333]
+
+
+def test_a_sibling_goes_on_alone_if_the_first_is_cancelled_or_is_a_stranger(worker):
+    first, _ = submit(worker, text_of(400))
+    _, sibling = submit(worker, [*text_of(390), 7, 8])
+    for _ in range(3):
+        worker.step()
+    assert not sibling
+    first.cancelled = True
+    work(worker, lambda: has_ended(sibling))
+    assert sibling[-1].statistics.cached_tokens == 256
+
+    replies = [submit(worker, text_of(400, seed=1), salt=salt)[1] for salt in ("a", "b")]
+    worker.step()
+    assert all(replies)
+    work(worker, lambda: all(map(has_ended, replies)))
+    assert [reply[-1].statistics.cached_tokens for reply in replies] == [0, 0]
+
+
+@pytest.mark.parametrize("company", ["none", "a reply", "another model", "another prefill"])
+def test_a_prefill_is_cut_short_only_while_others_wait(worker, monkeypatch, company):
+    """On this clock a row takes 20 ms, and a whole batch would take 2.56 s."""
+    rows = count_rows(monkeypatch, worker.pair)
+    for engine in worker.pair.engines:
+        engine.clock = lambda: 0.02 * sum(rows)
+    worker.has_company = company == "another model"
+    if company in ("a reply", "another prefill"):
+        submit(worker, text_of(9 if company == "a reply" else 400, seed=1), 100)
+    (_, reply), longest = submit(worker, text_of(400), 1), 0
+    while not has_ended(reply):
+        before = sum(rows)
+        worker.step()
+        longest = max(longest, sum(rows) - before)
+    assert longest == 128 if company == "none" else 30 <= longest <= 50
+    assert_plain(worker.pair, text_of(400), reply[-1].tokens)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from localspec.llm.slot_manager import SlotManager
+from localspec.llm.caches.slot_manager import SlotManager
 from localspec.models import generated
 from localspec.selftest.steering import SAMPLING, text_of
 from testkit.pairs import load_pair
@@ -38,7 +38,7 @@ def test_side_requests_cost_a_conversation_nothing(tmp_path, architecture, slots
             ask(slot_manager, [*prompt[:5], *text_of(40, seed=side)])
         later = [*prompt[:-4], *first.tokens[3:], *text_of(10, seed=50)]
         engine = slot_manager.acquire(later)
-        (draft,) = pair.draft_caches(engine.target.index)
+        draft = pair.caches(engine.target.index)[1].slot
         assert draft.tokens[:400] == prompt
         second = Outcome(engine, later, SAMPLING, max_tokens=20)
         assert_plain(pair, later, second.tokens)
@@ -84,5 +84,5 @@ def test_a_prompt_takes_nothing_from_another_salt(tmp_path, slots):
         salts = ["first", "second", "", "first", "second", "third", ""]
         counts = [unread(ask(slot_manager, prompt, salt=salt)) for salt in salts]
         slot_manager.acquire(prompt, "fourth")
-        assert [] in [pair.draft_caches(slot)[0].tokens for slot in range(slots)]
+        assert [] in [pair.caches(slot)[1].slot.tokens for slot in range(slots)]
     assert counts == [100, 100, 100, 1, 1, 100, 1]

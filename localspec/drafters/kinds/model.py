@@ -65,7 +65,10 @@ class ModelSpec(DrafterSpec):
             translation = WithoutImages()
         else:
             return [BuiltDrafter(*each) for each in built]
-        return [BuiltDrafter(TranslatingDrafter(each, translation), slot) for each, slot in built]
+        return [
+            BuiltDrafter(TranslatingDrafter(each, translation), slot, translation.text)
+            for each, slot in built
+        ]
 
     @property
     def is_foreign(self) -> bool:
@@ -131,8 +134,10 @@ class ModelDrafter:
             text, read = tokens[:-1], len(decoder.tokens)
             for batch in prefill_chunks(decoder, text, self._prompt_length):
                 yield len(decoder.tokens) - read, len(text) - read
+                started = self._clock()
                 decoder.decode(batch, 0)
-            decoder.wait()
+                decoder.wait()
+                decoder.prefill_time.add(len(batch), self._clock() - started)
 
     def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
         if not self.reaches(len(tokens) + len(draft)):

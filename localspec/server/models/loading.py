@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from localspec.llm.caches.disk import DiskCache
 from localspec.llm.embedding import EmbeddingModel
 from localspec.llm.jobs import Worker
 from localspec.llm.llm import LLM
@@ -44,9 +45,11 @@ class Loader:
         plan: LoadPlan | None,
         machine: Machine,
         options: ModelOptions,
+        disk: DiskCache | None = None,
     ) -> None:
         """`plan` is the default's, unless that embeds. `machine` is as it was before any load."""
         self.default, self.machine, self.options = default, machine, options
+        self._disk = disk
         self._plans = {default: self._of_llm(default, plan)} if default and plan else {}
 
     def is_outdated(self, model: ServedModel) -> bool:
@@ -128,7 +131,7 @@ class Loader:
     def _start_llm(
         self, model: ServedModel, plan: LoadPlan, texts: LookupTexts, reporter: Reporter
     ) -> LLM:
-        llm = LLM(plan, self.options_for(model), reporter, texts)
+        llm = LLM(plan, self.options_for(model), reporter, texts, self._disk)
         self.options = replace(self.options, recalibrate=False)
         if llm.processor.native_format is None:
             reporter.notice(

@@ -216,7 +216,11 @@ class ModelPool:
         self._end_chore()
         self._unload_unused()
         self._grant_leases()
-        stepped = [(it.worker, it.worker.step()) for it in self._residents.values()]
+        workers = [it.worker for it in self._residents.values()]
+        busy = [it for it in workers if it.load.busy]
+        for each in workers:
+            each.has_company = busy not in ([], [each])
+        stepped = [(it, it.step()) for it in workers]
         worker, events = next((each for each in stepped if each[1]), (None, ()))
         if worker:
             self._observer.working_on(worker.model)

@@ -27,6 +27,7 @@ class NativeBody(ReplyBody, kw_only=True):
     chosen: Json = field(default_factory=dict)
     schema: Json | None = None
     attempt: Count = 0
+    may_store: bool = True
     keep_alive: str | None = None
 
     @property
@@ -44,6 +45,7 @@ class NativeBody(ReplyBody, kw_only=True):
             may_forget=True,
             schema=self.schema,
             attempt=self.attempt,
+            may_store=self.may_store,
             **common,
         )
 

@@ -16,6 +16,7 @@ import psutil
 from starlette.requests import Request
 
 from localspec.server.transport.access import offered_keys
+from localspec.store.caches import UNKNOWN_SENDER
 from localspec.store.files import name_for
 
 _Address = tuple[str, int]
@@ -23,8 +24,9 @@ _CONNECTIONS_KEPT = 1024
 
 
 class Senders:
-    def __init__(self, notice: Callable[[str], None]) -> None:
-        self._notice = notice
+    def __init__(self, notice: Callable[[str], None], key: str | None = None) -> None:
+        """The server's own `key` tells no clients apart, and `launch` has a new one each time."""
+        self._notice, self._key = notice, key
         self._users: OrderedDict[int, tuple[_Address, str]] = OrderedDict()
 
     def salt_for(self, request: Request, own_salt: str) -> str:
@@ -35,8 +37,9 @@ class Senders:
         user = self._user(client, server) if is_local else None
         own_key, bearer = offered_keys(request.headers)
         other = request.headers.get("authorization", "")  # such as a proxy's Basic credentials
-        keys = sorted({own_key, bearer or other} - {""})
-        return name_for(ascii((request.headers.get("origin"), keys, host, user, own_salt)), 32)
+        keys = sorted({own_key, bearer or other} - {"", self._key})
+        salt = name_for(ascii((request.headers.get("origin"), keys, host, user, own_salt)), 32)
+        return UNKNOWN_SENDER + salt if user and user.startswith(UNKNOWN_SENDER) else salt
 
     def _user(self, client: _Address, server: _Address) -> str:
         """A connection whose user cannot be found shares with no other.
@@ -46,7 +49,7 @@ class Senders:
         if (known := self._users.get(id(client))) is None:
             if not (user := user_of(_plain(client), server)):
                 self._notice("A client's user is not known, so its cache ends with its connection.")
-            known = self._users[id(client)] = client, user or secrets.token_hex()
+            known = self._users[id(client)] = client, user or UNKNOWN_SENDER + secrets.token_hex()
             if len(self._users) > _CONNECTIONS_KEPT:
                 self._users.popitem(last=False)
         return known[1]

@@ -14,7 +14,13 @@ import typer
 from typer.core import TyperCommand
 
 from localspec.cli import options
-from localspec.cli.commands.serving.serve import CTX_HELP
+from localspec.cli.commands.serving.serve import (
+    CACHE_DISK,
+    CTX_HELP,
+    CacheConversations,
+    CacheDisk,
+    gigabytes,
+)
 from localspec.cli.model_flags import ModelFlags, model_flags
 from localspec.cli.running import command
 from localspec.errors import LocalspecError
@@ -43,6 +49,8 @@ def launch(
         typer.Argument(metavar="TOOL", help="Start claude, codex, aider or opencode."),
     ],
     model: options.OptionalModel = None,
+    cache_disk: CacheDisk = CACHE_DISK,
+    cache_conversations: CacheConversations = False,
     *,
     flags: ModelFlags,
     yes: options.Yes = False,
@@ -69,9 +77,12 @@ def launch(
             raise LocalspecError(f"There is no {tool} on the path.", fix)
         model, chosen = flags.read(model, reporter)
         access, view = Access(api_key=(key := secrets.token_hex())), QuietView()
+        service = Service(
+            access=access, cache_disk=gigabytes(cache_disk), keeps_conversations=cache_conversations
+        )
         with (
             closing(Listener(access.host, 0)) as listener,
-            Service(access=access).open(model, chosen, listener, reporter, view) as pool,
+            service.open(model, chosen, listener, reporter, view) as pool,
             tempfile.TemporaryDirectory(prefix="localspec-") as folder,
         ):
             default = pool.loader.default

@@ -1,5 +1,6 @@
 """The `localspec serve` command."""
 
+import math
 import os
 import signal
 import sys
@@ -14,6 +15,7 @@ from localspec.cli.commands.serving.settings import Config, settings_file
 from localspec.cli.model_flags import ModelFlags, model_flags
 from localspec.cli.running import command, print_result
 from localspec.config import DEFAULT_CTX, KEY_VARIABLE
+from localspec.errors import LocalspecError
 from localspec.reporting import GIB, Reporter, counted
 from localspec.runtime.interrupts import noted_signals
 
@@ -21,6 +23,19 @@ if TYPE_CHECKING:
     from localspec.server.models.pool import ModelPool
 
 CTX_HELP = f"Hold N tokens in each slot. The default is what fits, up to {DEFAULT_CTX}."
+CACHE_DISK = 10.0
+CacheDisk = Annotated[
+    float,
+    Option(
+        min=0,
+        max=1e6,
+        metavar="GB",
+        help="Keep so much of long system messages and tools on disk. 0 keeps none.",
+    ),
+]
+CacheConversations = Annotated[
+    bool, Option("--cache-conversations", help="Keep whole conversations on disk too.")
+]
 
 
 @model_flags(ctx_help=CTX_HELP)
@@ -93,6 +108,8 @@ def serve(
             help="Limit the prompt cache. The default is half of the free RAM, up to 8.",
         ),
     ] = None,
+    cache_disk: CacheDisk = CACHE_DISK,
+    cache_conversations: CacheConversations = False,
     *,
     flags: ModelFlags,
     meter: options.Meter = True,
@@ -134,6 +151,8 @@ def serve(
             falls_back=fallback,
             max_queue=max_queue,
             cache_ram=int(cache_ram * GIB) if cache_ram is not None and cache_ram >= 0 else None,
+            cache_disk=gigabytes(cache_disk),
+            keeps_conversations=cache_conversations,
             keep_seconds=unload_after,
             is_recorded=True,
         )
@@ -150,6 +169,12 @@ def serve(
                 pool.work(lambda: bool(received))
         if signal.SIGINT in received:
             raise KeyboardInterrupt
+
+
+def gigabytes(count: float) -> int:
+    if math.isnan(count):  # It passes any range.
+        raise LocalspecError("--cache-disk is not a number.", "Give gigabytes, such as 10.")
+    return int(count * 1e9)
 
 
 def _announce(

@@ -5,14 +5,14 @@ So an agent's long conversation survives the short requests that come between it
 prompt takes nothing from one with another cache salt, whose text its speed would give away.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
-from localspec.engine.decoder import TEMPLATE_SUFFIX_TOKENS, shared_prefix
+from localspec.engine.decoder import TEMPLATE_SUFFIX_TOKENS
 from localspec.engine.loop import Engine
+from localspec.llm.caches.file import ModelCopy
 from localspec.llm.pair import Pair
-from localspec.runtime.context import Slot, SlotCopy
 
 _MAX_ENTRIES = 8
 # Copying a token's cache costs a small part of its prefill, but a copy is of the whole text.
@@ -21,14 +21,18 @@ _FEWEST_WORTH_A_COPY, _SHARE_WORTH_A_COPY = 16, 0.05
 
 @dataclass(eq=False)
 class _PromptCacheEntry:
-    target: SlotCopy
-    drafts: list[Any]
+    copies: list[ModelCopy]
+    """The target's is first."""
     prompt_length: int
     salt: str
 
-    @property
+    @cached_property
     def size(self) -> int:
-        return self.target.size + sum(int(draft.size) for draft in self.drafts)
+        return sum(copy.size for copy in self.copies)
+
+    @property
+    def length(self) -> int:
+        return len(self.copies[0].slot.tokens)
 
 
 class SlotManager:
@@ -39,6 +43,8 @@ class SlotManager:
         self._prompt_lengths = [0] * len(pair.slots)
         self._salts = [""] * len(pair.slots)
         self._entries: list[_PromptCacheEntry] = []  # the oldest first
+        self.on_leave: Callable[[int, bool], None] = lambda slot, goes_on: None
+        """This is told of a slot before it gets a prompt, and whether that continues its text."""
 
     @property
     def free(self) -> int:
@@ -48,27 +54,25 @@ class SlotManager:
     def prompt_cache_bytes(self) -> int:
         return sum(entry.size for entry in self._entries)
 
+    def most_cached(self, prompt: Sequence[int], salt: str) -> int:
+        return max(*self._in_slots(prompt, salt), self._best_entry(prompt, salt)[0])
+
     def acquire(self, prompt: Sequence[int], salt: str = "", *, reuse: bool = True) -> Engine:
         """Reserve a free slot, and give it the longest cached prefix that is worth copying."""
-        slots, lengths = self._pair.slots, self._prompt_lengths
-        cached = [
-            self._usable(slot, prompt) if self._salts[slot.index] == salt else 0 for slot in slots
-        ]
+        lengths, cached = self._prompt_lengths, self._in_slots(prompt, salt)
         continued = [i for i in self._idle if _continues(lengths[i], cached[i])]
         index = max(continued, key=cached.__getitem__, default=self._idle[0])
         try:
             source = self._better_source(prompt, salt, cached, cached[index]) if reuse else None
+            self.on_leave(index, index in continued)
             if index not in continued:
                 self._save(index)
-            if source:
-                slots[index].restore(source.target)
-                for cache, saved in zip(self._pair.draft_caches(index), source.drafts, strict=True):
-                    cache.restore(saved)
+            if not reuse or self._salts[index] != salt:
+                self._clear(index)
+            self._fill(index, source)
         except Exception:  # The slot stays free, and must not keep half of a copy.
             self._clear(index)
             raise
-        if not reuse or (self._salts[index] != salt and not source):
-            self._clear(index)
         self._idle.remove(index)
         lengths[index], self._salts[index] = len(prompt), salt
         return self._pair.engines[index]
@@ -82,56 +86,58 @@ class SlotManager:
             del self._entries[self._least_needed()]
 
     def _clear(self, index: int) -> None:
-        for cache in (self._pair.slots[index], *self._pair.draft_caches(index)):
+        for cache in self._pair.caches(index):
             cache.rewind(0)
+
+    def _in_slots(self, prompt: Sequence[int], salt: str) -> list[int]:
+        usable, slots = self._pair.caches(0)[0].usable, self._pair.slots
+        return [usable(prompt, it) if self._salts[it.index] == salt else 0 for it in slots]
+
+    def _best_entry(self, prompt: Sequence[int], salt: str) -> tuple[int, _PromptCacheEntry | None]:
+        usable = self._pair.caches(0)[0].usable
+        ranked = [
+            (usable(prompt, it.copies[0].slot), it) for it in self._entries if it.salt == salt
+        ]
+        return max(ranked, key=lambda pair: pair[0], default=(0, None))
 
     def _better_source(
         self, prompt: Sequence[int], salt: str, cached: list[int], have: int
-    ) -> _PromptCacheEntry | None:
-        """Find a cached prompt, or copy another slot, if that spares enough prefill."""
-        slots = self._pair.slots
-        ranked = [(self._usable(e.target, prompt), e) for e in self._entries if e.salt == salt]
-        usable, best = max(ranked, key=lambda pair: pair[0], default=(0, None))
-        if best and usable >= max(cached) and _is_worth(usable - have, len(best.target.tokens)):
+    ) -> _PromptCacheEntry | int | None:
+        """Find a cached prompt, or another slot, if that spares enough prefill."""
+        usable, best = self._best_entry(prompt, salt)
+        if best and usable > max(cached) and is_worth_a_copy(usable - have, best.length):
             self._entries.remove(best)
             if not _continues(best.prompt_length, usable):
                 self._entries.append(best)
             return best
-        other = cached.index(max(cached))
-        if _is_worth(cached[other] - have, len(slots[other].tokens)):
-            return self._copy(other)
-        return None
+        other = self._pair.slots[cached.index(max(cached))]
+        return other.index if is_worth_a_copy(max(cached) - have, len(other.tokens)) else None
+
+    def _fill(self, index: int, source: _PromptCacheEntry | int | None) -> None:
+        for place, cache in enumerate(self._pair.caches(index)):
+            if isinstance(source, _PromptCacheEntry):
+                cache.restore(source.copies[place])
+            elif source is not None:
+                cache.follow(self._pair.caches(source)[place])
 
     def _save(self, index: int) -> None:
-        if entry := self._copy(index):
+        slot = self._pair.slots[index]
+        if slot.tokens and slot.copy_size() <= self._ram:
+            copies = [cache.copy() for cache in self._pair.caches(index)]
+            entry = _PromptCacheEntry(copies, self._prompt_lengths[index], self._salts[index])
             self._entries.append(entry)
             self.limit(self._ram)
 
     def _least_needed(self) -> int:
         """Pick the oldest entry, but do not let short side requests evict a long one."""
-        lengths = [len(entry.target.tokens) for entry in self._entries]
+        lengths = [entry.length for entry in self._entries]
         return min(range(len(lengths)), key=lambda at: lengths[at] / (len(lengths) - at))
 
-    def _copy(self, index: int) -> _PromptCacheEntry | None:
-        slot = self._pair.slots[index]
-        if not slot.tokens or slot.copy_size() > self._ram:
-            return None
-        drafts = [cache.copy() for cache in self._pair.draft_caches(index)]
-        return _PromptCacheEntry(
-            slot.copy(), drafts, self._prompt_lengths[index], self._salts[index]
-        )
 
-    def _usable(self, cache: Slot | SlotCopy, prompt: Sequence[int]) -> int:
-        shared = shared_prefix(cache.tokens, prompt[:-1])
-        if not self._pair.slots[0].needs_checkpoints or shared == len(cache.tokens):
-            return shared
-        return cache.checkpoints.within(shared).length
-
-
-def _is_worth(spared: int, copied: int) -> bool:
+def is_worth_a_copy(spared: int, copied: int) -> bool:
     return spared >= max(_FEWEST_WORTH_A_COPY, _SHARE_WORTH_A_COPY * copied)
 
 
 def _continues(earlier_prompt: int, shared: int) -> bool:
     """Say whether a prompt that shares so much with an earlier one leaves nothing worth saving."""
-    return not _is_worth(earlier_prompt - TEMPLATE_SUFFIX_TOKENS - shared, earlier_prompt)
+    return not is_worth_a_copy(earlier_prompt - TEMPLATE_SUFFIX_TOKENS - shared, earlier_prompt)

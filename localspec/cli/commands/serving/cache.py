@@ -1,0 +1,43 @@
+"""The `localspec cache` command."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from typer import Option
+
+from localspec.cli.running import command, print_result
+from localspec.errors import LocalspecError
+from localspec.reporting import counted, format_size
+from localspec.store.caches import cache_files, chat_caches_folder, prompt_cache_folder
+
+
+def cache(
+    clear: Annotated[bool, Option("--clear", help="Delete them. Saved chats stay.")] = False,
+    json: Annotated[bool, Option("--json", help="Print the sizes as one JSON object.")] = False,
+) -> None:
+    """Show how much of the disk the caches of prompts take, or clear them.
+
+    \b
+    Examples:
+      localspec cache
+      localspec cache --clear
+    """
+    with command():
+        folders, record, lines = (
+            {"served": prompt_cache_folder(), "chats": chat_caches_folder()},
+            {},
+            [],
+        )
+        for (name, folder), title in zip(folders.items(), ("Servers", "Chats"), strict=True):
+            files = cache_files(folder)
+            size = sum(status.st_size for _, status in files)
+            record[name] = {"folder": str(folder), "files": len(files), "bytes": size}
+            amount = f"{format_size(size)} in {counted(len(files), 'file')}"
+            lines.append(f"{title}: {'deleted ' * clear}{amount}, in {folder}")
+            for path, _ in files if clear else ():
+                with suppress(OSError):
+                    path.unlink()
+            if clear and any(path.exists() for path, _ in files):
+                cause = f"Some files in {folder} cannot be deleted."
+                raise LocalspecError(cause, "Run `localspec stop`, and try again.")
+        print_result(record, "\n".join(lines), as_json=json)
