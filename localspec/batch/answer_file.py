@@ -175,8 +175,8 @@ def _row_in(line: bytes) -> AnswerRow | None:
 def _is_torn(line: bytes, *, is_first: bool) -> bool:
     """Only the last line has no end. After a power failure, it may be filled with zeros."""
     with suppress(ValueError, RecursionError):
-        json.loads(line)
-        return False
+        json.JSONDecoder().raw_decode(line.decode(errors="replace"))
+        return line.endswith(b"\0")  # A whole value is here, so nothing was cut from it.
     start = line.rstrip(b"\0")
     if is_first:
         is_ours = _ROW_START.startswith(re.sub(rb"\d+", b"1", start)[: len(_ROW_START)])

@@ -151,8 +151,8 @@ def _too_long(error: PromptTooLongError, plan: LoadPlan) -> LocalspecError:
 def _announce(llm: LLM, reporter: Reporter) -> None:
     model, slots = llm.model, len(llm.pair.slots)
     reporter.notice(
-        f"{model.name} on {model.backend} answers {slots} at a time, in a context of "
-        f"{model.context:,} tokens."
+        f"{model.name} answers {slots} at a time, each in a context of {model.context:,} tokens, "
+        f"on {model.backend}."
     )
     if _may_flip(llm) and not _is_plain(llm):
         reporter.notice(

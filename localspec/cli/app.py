@@ -22,7 +22,7 @@ from localspec.cli.commands import (
     train,
 )
 
-_RUN_HELP = """Chat with a model. This is `chat`, under Ollama's name.
+_RUN_HELP = """Chat with a model, by Ollama's name for `chat`.
 
 \b
 Examples:

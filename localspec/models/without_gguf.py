@@ -47,14 +47,15 @@ def require_gguf(repository: Repository) -> None:
             f"safetensors of {CONVERTED_KINDS}, such as {first_few(ready, _NAMES_SHOWN)}."
         )
     else:
+        own_name = repo.lower().replace("/", "-")  # Its bare name may be one of the catalog's.
         source = f'repo = "{repo}", format = "safetensors", pretokenizer = "NAME"'
-        advice.append(
+        advice[-1] += (
             f"\nOr convert it here, if its tokenizer is byte-level BPE. Add this to "
             f"{user_catalog_path()}, with llama.cpp's NAME for that tokenizer (such as llama-bpe "
-            f'or smollm), and run the command again:\n  [models."{name.lower()}"]\n'
+            f'or smollm), and run the command again:\n  [models."{own_name}"]\n'
             f'  quant = "Q4_K_M"\n  sources = [{{ {source} }}]'
         )
-    raise SourceUnavailableError(cause, " ".join(advice).replace(" \n", "\n"))
+    raise SourceUnavailableError(cause, " ".join(advice))
 
 
 def _obstacle(names: list[str], config: dict[str, Any]) -> str | None:
@@ -63,7 +64,7 @@ def _obstacle(names: list[str], config: dict[str, Any]) -> str | None:
     if not checkpoint_files(names):
         return "it is no whole safetensors checkpoint"
     if not config:
-        return f"its {CONFIG} could not be read"
+        return f"its {CONFIG} could not be read, as when a repository is gated"
     if config.get("quantization_config") or config.get("quantization"):
         return "it is quantized for another program"
     is_sentencepiece = "tokenizer.model" in names

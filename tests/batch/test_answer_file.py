@@ -94,6 +94,7 @@ def test_an_output_of_other_prompts_or_settings_is_left_as_it_is(out, whole):
         (whole, questions(PROMPTS[:3]), "other prompts, such as number 4"),
         (b"".join([first, *rest]), questions(), "lost or gained a row, at row 2"),
         (whole + first, questions(), "lost or gained a row, at row 5"),
+        (whole.replace(b"\n", b"\r"), questions(), "something other than"),
         (whole + b'{"note": 1}', questions(), "something other than"),
     ]:
         out.write_bytes(content)

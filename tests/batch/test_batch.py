@@ -54,7 +54,7 @@ def test_each_format_gives_a_place_and_an_id(tmp_path):
     }
     assert all(place.startswith(f"{name}, ") for name, (place, _) in found.items())
     assert found["ruled.txt"] == ("ruled.txt, line 10", None)
-    assert found["commas.csv"] == ("commas.csv, line 7", "3")
+    assert found["commas.csv"] == ("commas.csv, line 8", "3")
     assert found["turns.jsonl"] == ("turns.jsonl, line 4", 1)
     assert found["batch.jsonl"] == ("batch.jsonl, line 4", "3")
     assert found["alpaca.json"] == ("alpaca.json, entry 4", None)

@@ -34,8 +34,6 @@ def test_ls_lists_what_runs_with_the_latest_first(tiny, user):
     ]
     (found,) = run_json("ls", "TINY:")["models"]
     assert (found["name"], found["id"], found["bytes"]) == (*rows[1][:2], tiny.stat().st_size)
-    listed = run_json("list", "tiny-")
-    assert [it["name"] for it in listed["others"]] == ["Tiny-new"] and not listed["catalog"]
 
 
 def test_show_has_ollamas_sections_and_flags(tiny, user):

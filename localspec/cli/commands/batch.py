@@ -61,9 +61,9 @@ def batch(
     json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """Answer a file of prompts, several at a time, into a file of JSON Lines.
+    """Answer a file of prompts, several at a time.
 
-    If a run stops for any reason, the same command goes on from there.
+    The answers are JSON Lines, in order. If a run stops for any reason, the same command goes on.
 
     \b
     Examples:

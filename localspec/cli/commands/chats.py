@@ -32,7 +32,7 @@ def chats(
     json: options.Json = False,
     verbose: options.Verbose = False,
 ) -> None:
-    """List the saved chats, the latest first, or search, export or delete them.
+    """List, search, export or delete the saved chats.
 
     \b
     Examples:

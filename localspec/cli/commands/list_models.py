@@ -8,18 +8,10 @@ import typer
 from localspec.cli import options
 from localspec.cli.running import command, print_json, print_result
 
-_Prefix = Annotated[
-    str,
-    typer.Argument(
-        metavar="[PREFIX]", help="Show only the names that begin so.", show_default=False
-    ),
-]
-_ID_LENGTH = 12
+_ID_LENGTH = 12  # of the digest that /api/tags gives
 
 
-def list_models(
-    prefix: _Prefix = "", json: options.Json = False, verbose: options.Verbose = False
-) -> None:
+def list_models(json: options.Json = False, verbose: options.Verbose = False) -> None:
     """Show the models and heads on this machine, and the rest of the catalog.
 
     Ollama's, LM Studio's and llama.cpp's models are listed too. Those that are ready run by name.
@@ -37,10 +29,8 @@ def list_models(
         from localspec.models.readiness import readiness_of
         from localspec.ui.reports.library import show_library
 
-        installed = [it for it in installed_models() if _begins(it.reference, prefix)]
-        heads = [head for head in own_heads() if _begins(head.path.name, prefix)]
-        entries = {name: it for name, it in load_catalog().entries.items() if _begins(name, prefix)}
-        states = {it.name: readiness_of(it) for it in Library().models if _begins(it.name, prefix)}
+        installed, heads, entries = installed_models(), own_heads(), load_catalog().entries
+        states = {model.name: readiness_of(model) for model in Library().models}
         others = [each for each in states.values() if each.model.origin != DOWNLOADED]
         if json:
             records = [
@@ -89,8 +79,15 @@ def list_models(
             show_library(installed, states, heads, available)
 
 
-def ls(prefix: _Prefix = "", json: options.Json = False, verbose: options.Verbose = False) -> None:
-    """List the models that are ready to run, the latest first, as Ollama does.
+def ls(
+    prefix: Annotated[
+        str,
+        typer.Argument(metavar="PREFIX", help="List only names that begin so.", show_default=False),
+    ] = "",
+    json: options.Json = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """List the models that are ready to run, the latest first.
 
     \b
     Examples:
@@ -105,22 +102,18 @@ def ls(prefix: _Prefix = "", json: options.Json = False, verbose: options.Verbos
         from localspec.ui.reports.library import time_since
         from localspec.ui.reports.model import aligned
 
-        states = [readiness_of(it) for it in Library().models if _begins(it.name, prefix)]
-        changed = {it.model.name: it.model.file.stat().st_mtime for it in states if not it.problem}
-        ready = [it for it in states if not it.problem]
+        models = [it for it in Library().models if it.name.lower().startswith(prefix.lower())]
+        states = map(readiness_of, models)
+        ready = [(it.model.file.stat().st_mtime, it) for it in states if not it.problem]
         records, rows = [], [("NAME", "ID", "SIZE", "MODIFIED")]
-        for each in sorted(ready, key=lambda it: -changed[it.model.name]):
+        for changed, each in sorted(ready, key=lambda it: -it[0]):
             name, digest = each.model.name, name_for(each.stamp.text, _ID_LENGTH)
-            modified = datetime.fromtimestamp(changed[name]).astimezone()
+            modified = datetime.fromtimestamp(changed).astimezone()
             record = {"name": name, "id": digest, "bytes": each.size}
             records.append(record | {"modified": modified.isoformat(timespec="seconds")})
             rows.append((name, digest, format_size(each.size or 0), time_since(modified)))
         print_result({"models": records}, "\n".join(aligned(rows)), as_json=json)
-        if others := len(states) - len(ready):
+        if others := len(models) - len(ready):
             reporter.notice(f"{counted(others, 'file')} cannot run. `localspec list` says why.")
         elif not ready:
             reporter.notice("`localspec list` shows the models that can be fetched.")
-
-
-def _begins(name: str, prefix: str) -> bool:
-    return name.lower().startswith(prefix.strip().lower())
