@@ -22,7 +22,7 @@ from localspec.cli.commands import (
 )
 from localspec.cli.commands.serving import autostart, cache, launch, ps, serve, stop, worker
 
-_RUN_HELP = """Chat with a model. This is `chat`, under Ollama's name.
+_RUN_HELP = """Chat with a model, by Ollama's name for `chat`.
 
 \b
 Examples:
