@@ -264,11 +264,33 @@ def test_serving_several_clients(model, peer):
     assert count(output, "| 2 | # | # | # | # | #× |")
 
 
-def test_soak(model):
-    output = run("soak", model, "--also", "twin", "--rounds", 1, "--requests", 16)
-    assert count(output, "After 16 requests and * loads, with no model: # MiB and # open files.")
-    assert "('sound', 200)" in output and "error in stream" not in output
+def test_soak(model, tmp_path, monkeypatch):
+    slow_prefills(monkeypatch, tmp_path)
+    sizes = "--rounds", 1, "--requests", 8, "--words", 30
+    output = run("service.soak", model, "--also", "twin", "--mishaps", "kill", *sizes)
+    assert count(output, "After 8 requests and * loads, with no model: # MiB and # open files.")
+    assert not re.search("error in stream|no answer|WRONG|STUCK", output) and ", 200)" in output
     assert "All slots at once: [200, 200, 200, 200]\nStatus 500: 0\n" in output
+
+
+def test_batch(model, questions):
+    output = run("batch", model, questions, "--count", 6)
+    assert count(output, "| 4 | # | # | #× | #× | 6 |")
+
+
+def test_load_gaps(model):
+    output = run("service.load_gaps", model, "twin", "--tokens", 200)
+    assert count(output, "*: * s, and the stream's longest gap is * s.") == 6
+
+
+def test_prefills(model, peer, tmp_path, monkeypatch):
+    slow_prefills(monkeypatch, tmp_path)
+    sizes = "--tokens", 200, "--rounds", 1
+    output = run("service.prefills", "restart", model, "--peer", peer, *sizes)
+    assert count(output, "Without the cache: * s. Leaving # MB: * s.")
+    assert count(output, "* after a restart: * s, *× sooner, the same reply.") == 2
+    output = run("service.prefills", "siblings", model, *sizes)
+    assert count(output, "One request: * s. The last of four: * s, or #×.")
 
 
 def test_step_time():

@@ -1,4 +1,4 @@
-"""The longest gap in one client's stream, while another model is loaded and unloaded.
+"""The longest gap in one client's stream, while another model loads or reads a long prompt.
 
     python -m benchmarks.service.load_gaps smollm2-135m smollm2-1.7b
 
@@ -10,6 +10,7 @@ import os
 import tempfile
 import threading
 import time
+from functools import partial
 from itertools import pairwise
 
 from localspec.models.resolve import obtain
@@ -43,12 +44,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("streaming")
     parser.add_argument("other")
+    parser.add_argument("--tokens", type=int, default=2000, help="of the long prompt, roughly")
     options, flags = parser.parse_known_args()  # The rest are for `serve`.
     reporter, arrivals, is_over = Reporter(assume_yes=True), [], threading.Event()
     streaming, other = (obtain(it, reporter).shards[0] for it in (options.streaming, options.other))
     with tempfile.TemporaryDirectory() as home:
         os.environ["LOCALSPEC_HOME"] = home
-        with Server(streaming, "--also", other, *flags) as server:
+        with Server(streaming, "--also", other, "--parallel", 2, *flags) as server:
             (own,), name = running_servers(), server.openai.models.list().data[1].id
             client = threading.Thread(target=listen, args=(server, arrivals, is_over), daemon=True)
             client.start()
@@ -57,6 +59,11 @@ def main():
             report("The first load", lambda: server.ollama.generate(name), arrivals)
             report("Unloading", lambda: own.unload(name), arrivals)
             report("A later load", lambda: server.ollama.generate(name), arrivals)
+            for label, model in (("Its own model's", "local"), ("The other's", name)):
+                text = " ".join(map(str, range(options.tokens // 4)))
+                body = {"model": model, "prompt": text, "max_tokens": 1}
+                prefill = partial(server.http.post, "/v1/completions", json=body, timeout=None)
+                report(f"{label} prefill", lambda send=prefill: send().raise_for_status(), arrivals)
             is_over.set()
             client.join()
 

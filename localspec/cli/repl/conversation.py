@@ -13,8 +13,7 @@ from localspec.chat.attachments import Attachment, TextFile, read_attachments, t
 from localspec.chat.chat import Chat
 from localspec.chat.typed_text import split, unquote
 from localspec.errors import LocalspecError
-from localspec.messages.saved_chat import read_chat, save_chat, saving_to
-from localspec.messages.transcript import SUFFIXES, save_transcript
+from localspec.messages.saved_chat import read_chat, saving_to
 from localspec.reporting import counted, first_few
 from localspec.store.files import private_folder
 from localspec.store.home import user_path
@@ -127,11 +126,8 @@ class ConversationCommands:
         if path.parent == library.chats_folder():
             with saving_to(path):
                 private_folder(path.parent)
-        if path.name.lower().endswith(SUFFIXES):
-            save_transcript(chat.conversation, chat.loaded.name, path)
-        else:
-            save_chat(chat.as_saved(chat.conversation, automatic=False), path)
-            chat.save()  # The running chat is then later than the copy, so --continue takes it.
+        library.save_copy(chat.as_saved(chat.conversation, automatic=False), chat.loaded.name, path)
+        chat.save()  # The running chat is then later than the copy, so --continue takes it.
         self._say(f"Saved to {path}")
 
     def _load(self, name: str) -> None:

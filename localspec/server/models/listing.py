@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from localspec import __version__
-from localspec.pipeline.reasoning import BRACKETS
 from localspec.server.dialects.parsing import Json
+from localspec.server.models.description import capabilities, parameter_size
 from localspec.server.models.pool import ModelPool
 from localspec.server.models.registry import ModelRegistry, ServedModel
 
@@ -65,14 +65,6 @@ class Listing:
         return {"models": models}
 
     def show(self, model: ServedModel) -> Json:
-        can = {
-            "embedding": model.embeds,
-            "completion": not model.embeds,
-            "tools": not model.embeds,
-            "insert": model.can_infill and not model.embeds,
-            "vision": self._loader.reads_images(model),
-            "thinking": any(it in model.template for it in BRACKETS) and not model.embeds,
-        }
         figures = {
             "general.parameter_count": model.parameters,
             f"{model.architecture}.context_length": self._loader.context(model),
@@ -84,7 +76,7 @@ class Listing:
             "parameters": f"num_ctx {self._loader.context(model)}",
             "template": self._template(model),
             "model_info": model.metadata | figures,
-            "capabilities": [name for name, is_able in can.items() if is_able],
+            "capabilities": capabilities(model, reads_images=self._loader.reads_images(model)),
         }
 
     def _template(self, model: ServedModel) -> str:
@@ -119,13 +111,12 @@ def _tag(model: ServedModel) -> Json:
 
 
 def _details(model: ServedModel) -> Json:
-    count = model.parameters
     return {
         "parent_model": "",
         "format": "gguf",
         "family": model.architecture,
         "families": [model.architecture],
-        "parameter_size": f"{count / 1e9:.1f}B" if count >= 1e9 else f"{count / 1e6:.0f}M",
+        "parameter_size": parameter_size(model.parameters),
         "quantization_level": model.quant,
     }
 

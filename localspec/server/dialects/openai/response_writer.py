@@ -73,7 +73,8 @@ class ResponseWriter(Writer[ResponseBody]):
         yield self._event(response["status"], response=response)
 
     def failure(self, error: ApiError) -> str:
-        details = {"code": "server_error", "message": error.message}
+        is_too_long = error.code == "context_length_exceeded"  # Agents shorten their history then.
+        details = {"code": error.code if is_too_long else "server_error", "message": error.message}
         return self._event("failed", response=self._response("failed") | {"error": details})
 
     def _text(self, piece: Piece) -> Iterator[str]:
