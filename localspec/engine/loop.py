@@ -89,7 +89,7 @@ def step(
     share = scheduler.share(seqs) if scheduler and len(seqs) > 1 else None
     left = prefill_seconds
     for seq in sorted(seqs, key=lambda seq: seq.last_prefill):
-        if seq.next_rows and left < prefill_seconds / 2:
+        if seq.next_rows and (left < prefill_seconds / 2 or not left):
             continue
         spent = seq.target.prefill_time.seconds
         if event := seq.prefill(share, left):

@@ -18,6 +18,7 @@ from localspec.llm.pair import Pair
 from localspec.pipeline.processor import PreparedRequest
 
 _PREFILL_SECONDS = 0.8  # of a step for which other replies wait
+_REPLIES_SHARE = 0.25  # They then get this share of that time to themselves.
 _DISK_SECONDS = 0.02  # A worker that only waits for the disk sleeps so long in a step.
 _LOOK_AHEAD = 8  # So many jobs beyond the free slots may leave a mark in a prefill.
 _log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
         self._disk = disk
         self._keeper: PromptKeeper | None = None
         self._running: dict[Sequence, tuple[ReplyJob, Engine]] = {}
+        self._prefills_resume = -math.inf
         self._fetching: dict[ReplyJob, Future[Fetched] | None] = {}
 
     @property
@@ -122,10 +124,9 @@ class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
         job.deliver(Started(seq.sampler.seed, seq.statistics, prepared.forgotten))
 
     def _step(self) -> abc.Sequence[PrefillProgress | Step]:
+        before = self._prefilled_seconds()
         try:
-            is_awaited = self.has_company or len(self._running) > 1
-            seconds = _PREFILL_SECONDS if is_awaited else math.inf
-            events = step(list(self._running), self.pair.scheduler, seconds)
+            events = step(list(self._running), self.pair.scheduler, self._prefill_seconds())
         except Exception as error:  # One batch fails together, but later requests are served.
             _log.debug("A step failed.", exc_info=True)
             for seq in list(self._running):
@@ -133,9 +134,20 @@ class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
                 self._release(seq).deliver(error)
             self.pair.rewind_drafts(0)
             return []
+        if spent := self._prefilled_seconds() - before:
+            self._prefills_resume = self.pair.engine.clock() + _REPLIES_SHARE * spent
         for seq, event in events.items():
             self._running[seq][0].deliver(event)
         return list(events.values())
+
+    def _prefill_seconds(self) -> float:
+        """Return how long the next step may prefill."""
+        if self.has_company or not all(seq.is_prefilling for seq in self._running):
+            return _PREFILL_SECONDS if self.pair.engine.clock() >= self._prefills_resume else 0
+        return _PREFILL_SECONDS if len(self._running) > 1 else math.inf
+
+    def _prefilled_seconds(self) -> float:
+        return sum(slot.prefill_time.seconds for slot in self.pair.slots)
 
     def _free_slots(self) -> None:
         """A client learns of its reply's end only when `load` says so too."""

@@ -134,16 +134,17 @@ def test_a_sibling_goes_on_alone_if_the_first_is_cancelled_or_is_a_stranger(work
 @pytest.mark.parametrize("company", ["none", "a reply", "another model", "another prefill"])
 def test_a_prefill_is_cut_short_only_while_others_wait(worker, monkeypatch, company):
     """On this clock a row takes 20 ms, and a whole batch would take 2.56 s."""
-    rows = count_rows(monkeypatch, worker.pair)
+    rows, steps = count_rows(monkeypatch, worker.pair), []
     for engine in worker.pair.engines:
-        engine.clock = lambda: 0.02 * sum(rows)
+        engine.clock = lambda: 0.02 * (sum(rows) + len(steps))
     worker.has_company = company == "another model"
     if company in ("a reply", "another prefill"):
-        submit(worker, text_of(9 if company == "a reply" else 400, seed=1), 100)
-    (_, reply), longest = submit(worker, text_of(400), 1), 0
+        submit(worker, text_of(9 if company == "a reply" else 400, seed=1), 400)
+    _, reply = submit(worker, text_of(400), 1)
     while not has_ended(reply):
         before = sum(rows)
         worker.step()
-        longest = max(longest, sum(rows) - before)
-    assert longest == 128 if company == "none" else 30 <= longest <= 50
+        steps.append(sum(rows) - before)
+    assert max(steps) == 128 if company == "none" else 30 <= max(steps) <= 50
+    assert (len(steps) > 30) == (company in ("a reply", "another model"))  # They get time too.
     assert_plain(worker.pair, text_of(400), reply[-1].tokens)

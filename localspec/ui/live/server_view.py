@@ -100,6 +100,10 @@ class QuietView(Observer):
         self._failures: deque[Text] = deque(maxlen=_FAILURES_KEPT)
         self._total, self._replies = Statistics(), 0
 
+    def notice(self, message: str) -> None:
+        if (line := plain(message, "yellow")) not in list(self._failures):
+            self._failures.append(line)
+
     def served(self, request: RequestRecord) -> None:
         if request.status not in (200, DISCONNECTED):
             self._failures.append(_request_line(request))
