@@ -22,7 +22,7 @@ from localspec.models import generated
 from localspec.models.generated.model import Generated
 from localspec.models.generated.targets import wide_shape, write_large_target
 from localspec.models.gguf.shape import Cache, Experts
-from localspec.plan.hardware.detect import detect, free_on_gpus
+from localspec.plan.hardware.detect import detect, detect_afresh
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.prepare import footprint_of, prepare
 from localspec.reporting import Reporter, format_memory
@@ -131,7 +131,7 @@ def memory_is_as_predicted(folder: Path) -> str:
     if not plan.machine.gpus or plan.machine.unified:
         return f"{found}."
     with Pair(plan, Reporter()):  # Other programs move this too, so it is only reported.
-        taken = format_memory(plan.machine.budget - free_on_gpus())
+        taken = format_memory(plan.machine.budget - detect_afresh().budget)
     allowed = format_memory(footprint_of(plan).total)
     return f"{found}. With the driver's share, {allowed} were planned and {taken} taken."
 

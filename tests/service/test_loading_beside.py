@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 
 import anthropic
 import openai
@@ -12,6 +13,10 @@ from localspec.drafters.head_drafter import HeadDrafter
 from localspec.errors import CancelledError
 from localspec.llm import calibration
 from localspec.llm.llm import LLM
+from localspec.models import generated
+from localspec.models.gguf.shape import Cache, Shape
+from localspec.plan.hardware.detect import detect
+from localspec.reporting import GIB
 from localspec.runtime.library import native, turns
 from localspec.server.models import loading
 from localspec.server.service import Service
@@ -19,6 +24,7 @@ from testkit.clients.commands import posix_only
 from testkit.clients.in_process import InProcess, user
 from testkit.clients.serving import Server, wait_until
 from testkit.models.heads import mtp
+from testkit.models.skeleton import write_skeleton
 from testkit.models.tiny import write_tiny_model
 from testkit.surroundings.devices import worker
 
@@ -198,3 +204,17 @@ def test_streams_that_wait_for_a_load_are_kept_alive_and_stay_valid(server, monk
     monkeypatch.setattr("localspec.server.reply_stream._KEEP_ALIVE_SECONDS", 60)
     with pytest.raises(openai.BadRequestError):
         by_openai(too_long)
+
+
+def test_an_empty_server_plans_for_the_memory_that_is_free_now(tmp_path, monkeypatch):
+    def context_with(ram):
+        monkeypatch.setattr(loading, "detect_afresh", lambda: replace(detect(), ram=ram))
+        server.ollama.generate("m", keep_alive=0)
+        wait_until(lambda: not server.pool.residents)
+        server.ollama.generate("m")
+        return server.ollama.ps().models[0].context_length
+
+    monkeypatch.setattr(loading, "_FRESH_SECONDS", 0)
+    shape = Shape(1, 4, 64, 8, generated.VOCABULARY, 2**15, (Cache(4, 8, 128),), 64)
+    with InProcess(write_skeleton(tmp_path / "m.gguf", "llama", shape), ctx=None) as server:
+        assert context_with(GIB // 2) < context_with(8 * GIB)

@@ -1,7 +1,7 @@
 """This machine's GPUs, whether or not ggml can use them, and its free memory."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from localspec.plan.hardware import limits
 from localspec.plan.hardware.cards import Card, find_cards
@@ -14,8 +14,16 @@ from localspec.runtime.library.devices import Device
 @functools.cache
 def detect() -> Machine:
     """The result is that of the first call, which comes before anything is loaded."""
+    return _machine(devices.gpus)
+
+
+def detect_afresh() -> Machine:
+    return _machine(lambda: [devices.describe(device.handle) for device in devices.gpus()])
+
+
+def _machine(find_devices: Callable[[], Sequence[Device]]) -> Machine:
     cards = find_cards()  # First, because asking ggml takes memory on each card.
-    usable, ram = devices.gpus(), limits.ram()
+    usable, ram = find_devices(), limits.ram()
     gpus = tuple(_usable_gpu(device, cards, ram) for device in usable)
     idle = tuple(
         _gpu(card.name, card.backend, card.memory, ram) for card in cards if card.pays and not gpus
@@ -25,13 +33,6 @@ def detect() -> Machine:
     free = max(gpus[0].free, spare_mac_memory(ram[0])) if is_mac else ram[1]
     threads, stock = limits.default_threads(), not kernels.in_use().are_ours
     return Machine(gpus, free, threads, detected=True, idle_gpus=idle, stock_kernels=stock)
-
-
-def free_on_gpus() -> int:
-    """Ask afresh, unlike `detect`."""
-    cards, ram = find_cards(), limits.ram()
-    now = (devices.describe(device.handle) for device in devices.gpus())
-    return sum(_usable_gpu(device, cards, ram).free for device in now)
 
 
 def _usable_gpu(device: Device, cards: Sequence[Card], ram: tuple[int, int]) -> Gpu:

@@ -1,5 +1,6 @@
 """From a served model to its worker, with the options that `serve` was given."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,13 +15,17 @@ from localspec.llm.options import ModelOptions
 from localspec.models.gguf.local import LocalModel
 from localspec.models.names import NamedModel
 from localspec.plan.embedding import LONGEST_TEXT, plan_embedding
+from localspec.plan.hardware.detect import detect_afresh
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.memory.footprint import Footprint
 from localspec.plan.prepare import footprint_of, prepare_beside
-from localspec.reporting import Reporter
+from localspec.reporting import GIB, Reporter
 from localspec.server.models.registry import ServedModel
 from localspec.store.stamps import Stamp
+
+_FRESH_SECONDS = 60.0  # for which a look at the free memory holds
+_NOTABLE_BYTES = GIB  # A backend keeps less than this after its last model has gone.
 
 
 @dataclass
@@ -34,10 +39,13 @@ class _Planned:
     reads_images: bool = False
     embeds: bool = False
     footprint: Footprint | None = None
+    texts: LookupTexts | None = None
+    is_stale: bool = False
+    """It was made for another amount of free memory."""
 
 
 class Loader:
-    """Each model is planned as if it had the machine to itself, and again only if it changes."""
+    """Each model is planned as if it had the machine to itself, and again if either changes."""
 
     def __init__(
         self,
@@ -49,7 +57,7 @@ class Loader:
     ) -> None:
         """`plan` is the default's, unless that embeds. `machine` is as it was before any load."""
         self.default, self.machine, self.options = default, machine, options
-        self._disk = disk
+        self._disk, self._looked = disk, time.monotonic()
         self._plans = {default: self._of_llm(default, plan)} if default and plan else {}
 
     def is_outdated(self, model: ServedModel) -> bool:
@@ -60,6 +68,18 @@ class Loader:
 
     def forget(self, model: ServedModel) -> None:
         self._plans.pop(model, None)
+
+    def look_at_memory(self) -> None:
+        """Call this while nothing is loaded. A game may have come or gone since the last look."""
+        if (old := self.machine).has_workers or time.monotonic() < self._looked + _FRESH_SECONDS:
+            return
+        found, self._looked = detect_afresh(), time.monotonic()
+        new = replace(old, gpus=found.gpus if old.gpus else (), ram=found.ram)
+        changes = new.budget - old.budget, (new.ram or 0) - (old.ram or 0)
+        if max(map(abs, changes)) > _NOTABLE_BYTES:
+            self.machine = new
+            for planned in self._plans.values():
+                planned.is_stale = True
 
     def context(self, model: ServedModel) -> int:
         """Until a model has been planned, this is the most that it may get."""
@@ -80,7 +100,9 @@ class Loader:
         return any(planned.reads_images for planned in list(self._plans.values()))
 
     def knows_footprint(self, model: ServedModel) -> bool:
-        return bool((planned := self._plans.get(model)) and planned.footprint)
+        return bool(
+            (planned := self._plans.get(model)) and planned.footprint and not planned.is_stale
+        )
 
     def footprint(self, model: ServedModel, reporter: Reporter | None = None) -> Footprint:
         planned = self._plan(model, reporter or Reporter())
@@ -99,21 +121,25 @@ class Loader:
         return self.options if model == self.default else self.options.for_another_model()
 
     def _plan(self, model: ServedModel, reporter: Reporter) -> _Planned:
-        if model not in self._plans:
+        if (old := self._plans.get(model)) is None or old.is_stale:
             files, options = model.named.open(may_embed=True), self.options_for(model)
             if files.embeds:
                 self._plans[model] = self._of_embedding(model, files)
             else:
                 asked = files, options.drafts, options.config
                 plan = prepare_beside(*asked, reporter, self.machine)
-                self._plans[model] = self._of_llm(model, plan)
+                self._plans[model] = self._of_llm(model, plan, old.texts if old else None)
         return self._plans[model]
 
-    def _of_llm(self, model: ServedModel, plan: LoadPlan) -> _Planned:
+    def _of_llm(
+        self, model: ServedModel, plan: LoadPlan, texts: LookupTexts | None = None
+    ) -> _Planned:
         """What lookup has learned stays with the plan, while the model is unloaded too."""
-        start = partial(self._start_llm, model, plan, LookupTexts())
+        start = partial(self._start_llm, model, plan, texts := texts or LookupTexts())
         footprint, context = partial(footprint_of, plan), plan.config.ctx
-        return _Planned(model.named, plan.stamps, context, footprint, start, plan.reads_images)
+        return _Planned(
+            model.named, plan.stamps, context, footprint, start, plan.reads_images, texts=texts
+        )
 
     def _of_embedding(self, model: ServedModel, files: LocalModel) -> _Planned:
         """It leaves room for the default, or else for the chat model that was planned last."""

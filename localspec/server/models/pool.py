@@ -255,6 +255,8 @@ class ModelPool:
         if not lease.is_announced:
             lease.is_announced = True
             self._observer.switching(f"A request asks for {model.name}.")
+        if not self._residents:
+            loader.look_at_memory()
         together = [model, *self._residents]
         if self._residents and not all(map(loader.knows_footprint, together)):
             measure = partial(loader.footprint, reporter=self._reporter)
