@@ -10,7 +10,7 @@ from localspec.chat.model import ChatModel
 from localspec.engine.events import Cancelled, Events
 from localspec.engine.spec_decode.drafter import GAP
 from localspec.errors import LocalspecError
-from localspec.llm.caches.chat import restore_caches, save_caches
+from localspec.llm.chat_caches import restore_caches, save_caches
 from localspec.llm.llm import LLM
 from localspec.llm.options import ModelOptions
 from localspec.llm.remote.wire import ModelFacts

@@ -11,10 +11,10 @@ from localspec.engine.loop import Engine, step
 from localspec.engine.sequence import Sequence
 from localspec.errors import ClosedError
 from localspec.llm.caches.disk import DiskCache
-from localspec.llm.caches.keeper import Fetched, PromptKeeper
-from localspec.llm.caches.slot_manager import SlotManager, is_worth_a_copy
 from localspec.llm.jobs import Job, Load, LoadedModel, Worker
 from localspec.llm.pair import Pair
+from localspec.llm.prompt_keeper import Fetched, PromptKeeper
+from localspec.llm.slot_manager import SlotManager, is_worth_a_copy
 from localspec.pipeline.processor import PreparedRequest
 
 _PREFILL_SECONDS = 0.8  # of a step for which other replies wait

@@ -10,7 +10,7 @@ from localspec.drafters.kinds.lookup import LookupDrafter
 from localspec.engine.request import Request
 from localspec.engine.spec_decode.drafter import Branch, Draft
 from localspec.engine.spec_decode.policy import FixedPolicy
-from localspec.llm.caches.slot_manager import SlotManager
+from localspec.llm.slot_manager import SlotManager
 from localspec.models import generated
 from localspec.models.generated.heads import BLOCK, TAPS
 from localspec.runtime import layout

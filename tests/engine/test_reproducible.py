@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from localspec.engine.decoder import TEMPLATE_SUFFIX_TOKENS
-from localspec.llm.caches.slot_manager import SlotManager
+from localspec.llm.slot_manager import SlotManager
 from localspec.models import generated
 from localspec.runtime.context import Context
 from localspec.runtime.library import kernels

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from localspec.chat.attachments import turn_of
-from localspec.llm.caches.chat import restore_caches, save_caches
+from localspec.llm.chat_caches import restore_caches, save_caches
 from localspec.messages.images import Image
 from localspec.models import generated
 from localspec.reporting import Reporter

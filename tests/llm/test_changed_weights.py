@@ -7,7 +7,7 @@ import pytest
 
 from localspec.engine.request import Request
 from localspec.errors import LocalspecError
-from localspec.llm.caches.chat import restore_caches, save_caches
+from localspec.llm.chat_caches import restore_caches, save_caches
 from localspec.llm.pair import Pair
 from localspec.models import generated
 from localspec.models.gguf.digest import digest_of

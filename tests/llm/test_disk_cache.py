@@ -9,7 +9,8 @@ from itertools import count
 
 import pytest
 
-from localspec.llm.caches import disk, file, keeper, model_cache
+from localspec.llm import prompt_keeper as keeper
+from localspec.llm.caches import disk, file, model_cache
 from localspec.models import generated
 from localspec.runtime.batches.prefill_time import PrefillTime
 from localspec.selftest.steering import text_of

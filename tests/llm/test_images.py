@@ -14,9 +14,9 @@ from msgspec import structs
 from localspec.chat.attachments import turn_of
 from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
-from localspec.llm.caches.chat import restore_caches, save_caches
 from localspec.llm.caches.file import read_copy
-from localspec.llm.caches.slot_manager import SlotManager
+from localspec.llm.chat_caches import restore_caches, save_caches
+from localspec.llm.slot_manager import SlotManager
 from localspec.messages.conversation import Message
 from localspec.messages.images import MARK, Image
 from localspec.models import generated

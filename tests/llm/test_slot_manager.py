@@ -2,7 +2,7 @@
 
 import pytest
 
-from localspec.llm.caches.slot_manager import SlotManager
+from localspec.llm.slot_manager import SlotManager
 from localspec.models import generated
 from localspec.selftest.steering import SAMPLING, text_of
 from testkit.pairs import load_pair

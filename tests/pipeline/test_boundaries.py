@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from localspec.engine.decoder import prefill_all, shared_prefix
-from localspec.llm.caches.slot_manager import SlotManager
+from localspec.llm.slot_manager import SlotManager
 from localspec.messages.conversation import Message, ToolCall
 from localspec.models import generated
 from localspec.pipeline.processor import RequestProcessor

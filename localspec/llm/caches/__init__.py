@@ -1,1 +1,1 @@
-"""Reading no prompt twice. Start at slot_manager.py, and at keeper.py for what goes to disk."""
+"""A model's KV cache as a copy and as a file. Start with `model_cache.py`."""
