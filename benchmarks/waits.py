@@ -55,9 +55,10 @@ def first_token(*arguments):
 
 def through_a_server(model, rounds):
     with Server(model):
-        served = median(first_token(model) for _ in range(rounds))
+        first, *later = (first_token(model) for _ in range(1 + rounds))
     alone = median(first_token(model, "--no-server") for _ in range(rounds))
-    print(f"From the start to the first token: {served:.2f} s with a server, {alone:.2f} s alone.")
+    served = f"{first:.2f} s with a server, {median(later):.2f} s again"
+    print(f"From the start to the first token: {served}, {alone:.2f} s alone.")
 
 
 def refusals(model, home):

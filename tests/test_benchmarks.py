@@ -303,6 +303,8 @@ def test_waits(model, tmp_path, monkeypatch):
     slow_prefills(monkeypatch, tmp_path)
     output = run("waits", model, "--tokens", 500, "--rounds", 1)
     assert count(output, "A chat of # tokens: # s with its cache, # s without.")
-    assert count(output, "From the start to the first token: # s with a server, # s alone.")
+    assert count(
+        output, "From the start to the first token: # s with a server, # s again, # s alone."
+    )
     assert count(output, "*: status 1 in # s.") == 2
     assert count(output, "1.6 million words to serve: 400 in ")

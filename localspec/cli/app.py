@@ -1,5 +1,6 @@
 """The `localspec` program."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -22,6 +23,7 @@ from localspec.cli.commands import (
 )
 from localspec.cli.commands.serving import autostart, cache, launch, ps, serve, stop, worker
 
+_OBJECTS_A_COLLECTION = 100_000  # At Python's default, a tenth of the start goes to collections.
 _RUN_HELP = """Chat with a model, by Ollama's name for `chat`.
 
 \b
@@ -86,4 +88,5 @@ def _root(
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     app(prog_name="localspec")

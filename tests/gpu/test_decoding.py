@@ -68,13 +68,17 @@ def test_experts_on_the_cpu_run_on_our_kernels(tmp_path):
     def bits(kernels, on_cpu):
         script = (
             "import sys; from testkit.pairs import load_pair\n"
+            "from localspec.runtime.layout import Wiring\n"
             f"with load_pair(sys.argv[1], fit=False, cpu_experts={on_cpu}) as pair:\n"
-            "    print(pair.slots[0].decode([5, 6, 7, 8], 4).tobytes().hex())"
+            "    (log,) = pair.context.tap(Wiring(layers=(1, 2, 3))).logs\n"
+            "    pair.slots[0].decode([5, 6, 7, 8], 4)\n"
+            "    print(log.read(0, 4).tobytes().hex())"
         )
         environment = os.environ | {"LOCALSPEC_KERNELS": kernels}
         return subprocess.check_output([sys.executable, "-c", script, experts], env=environment)
 
-    # The two sum in different orders, so their bits differ wherever the CPU multiplies.
+    # The two sum in different orders, so their bits differ wherever the CPU multiplies. Hidden
+    # states are compared, since CUDA rounds the output layer's input to eight bits.
     assert bits("auto", 0) == bits("stock", 0)
     assert bits("auto", 4) != bits("stock", 4)
 
