@@ -25,6 +25,7 @@ from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.adaptive import AdaptivePolicy
 from localspec.engine.spec_decode.drafter_state import DrafterStats
+from localspec.runtime.batches.prefill_time import PrefillTime
 from localspec.runtime.batches.scores import Shortlist
 from localspec.runtime.layout import MAX_BRANCHES, SHORTLIST
 from localspec.sampling import Sampling
@@ -60,7 +61,7 @@ class Instant(Recording):
 
     def __init__(self, logits, seconds, shortlists=None):
         self.tokens, self._logits, self._seconds = [], logits, seconds
-        self._shortlists, self.hidden = shortlists, []
+        self._shortlists, self.hidden, self.prefill_time = shortlists, [], PrefillTime()
         self.costs = CostModel.measured(dict.fromkeys((*range(1, ROWS + 1), 512), seconds))
         self.costs.reshape = (RESHAPE * seconds,)
 

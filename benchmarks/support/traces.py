@@ -9,6 +9,7 @@ from benchmarks.support.workloads import GREEDY
 from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.decoder import prefill_all
 from localspec.engine.request import Request
+from localspec.runtime.batches.prefill_time import PrefillTime
 
 KEPT_LOGITS = 64
 _FAR_BEHIND = -100.0
@@ -66,7 +67,7 @@ class Recording:
         self.vocabulary_size, self.tokens, self.trace = vocabulary_size, [], None
         self._costs, self._clock = CostModel.measured(seconds_by_rows), clock
         self._is_draft, self._reshape, self._shape = is_draft, reshape, None
-        self.seconds = 0.0
+        self.seconds, self.prefill_time = 0.0, PrefillTime()
 
     def decode(self, tokens, outputs, branches=(), meanwhile=None):
         self.tokens += tokens
