@@ -202,8 +202,8 @@ def main():
     )
     parser.add_argument("--mishaps", nargs="+", choices=MISHAPS, default=MISHAPS, help="in turn")
     parser.add_argument("--small-disk", type=Path, help="a file system to fill, such as a tmpfs")
-    parser.add_argument("--words", type=int, default=700, help="of a long system message")
-    parser.add_argument("--cache-disk", type=float, default=0.06, help="too little for them all")
+    parser.add_argument("--words", type=int, default=1200, help="of a long system message")
+    parser.add_argument("--cache-disk", type=float, default=0.1, help="too little for them all")
     options = parser.parse_args()
     is_small = options.small_disk and shutil.disk_usage(options.small_disk).total < 2 * GIB
     if "full disk" in options.mishaps and not is_small:
