@@ -1,6 +1,6 @@
 """What the engine needs from a model. llama.cpp provides it, and so can a script."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Protocol
 
@@ -94,16 +94,6 @@ class Detokenizer(Protocol):
 def shared_prefix(first: Sequence[object], second: Sequence[object]) -> int:
     differences = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))
-
-
-def resumable(
-    cached: Sequence[int], checkpoints: Iterable[int] | None, prompt: Sequence[int]
-) -> int:
-    """Count the tokens that a cache spares a prompt. One that can be cut has no `checkpoints`."""
-    shared = shared_prefix(cached, prompt[:-1])
-    if checkpoints is None or shared == len(cached):
-        return shared
-    return max((at for at in checkpoints if at <= shared), default=0)
 
 
 def prefill_all(decoder: Decoder, tokens: Sequence[int]) -> None:

@@ -2,14 +2,13 @@
 
 import os
 import sys
-import time
 
 import pytest
 
 from localspec.llm.caches.file import read_header
 from testkit.caches import slow_prefills
 from testkit.clients.commands import error_of, posix_only, run, run_json
-from testkit.clients.serving import Server
+from testkit.clients.serving import Server, wait_until
 from testkit.pairs import load_pair
 
 RULES = "Tie each boat to the pier. " * 12
@@ -42,10 +41,7 @@ def test_a_killed_server_keeps_the_system_message_and_tools_and_no_more(tiny, ho
         server.chat(SECRET * 3)
         server.http.post("/v1/completions", json={"prompt": SECRET * 3, "max_tokens": 2})
         first, expected = ask(server, tools=[TOOL])
-        deadline = time.monotonic() + 60
-        while not (files := list(home.glob("prompt-cache/*.system"))):
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+        files = wait_until(lambda: list(home.glob("prompt-cache/*.system")))
     with Server(tiny, "--ctx", 4096) as server:
         cached, text = ask(server, tools=[TOOL])
         assert ask(server, tools=[TOOL], extra_body={"cache_salt": "another"})[0] == 0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import psutil
 
 from localspec.drafters.spec import DraftCache
-from localspec.engine.decoder import resumable, shared_prefix
+from localspec.engine.decoder import shared_prefix
 from localspec.llm.caches.file import (
     CacheHeader,
     DamagedCacheError,
@@ -137,7 +137,10 @@ class ModelCache:
         self.slot.checkpoint_prompt()  # A state or a window could not otherwise come back to here.
 
     def _resumable(self, tokens: list[int], checkpoints: list[int], prompt: Sequence[int]) -> int:
-        return resumable(tokens, checkpoints if self.slot.needs_checkpoints else None, prompt)
+        shared = shared_prefix(tokens, prompt[:-1])
+        if not self.slot.needs_checkpoints or shared == len(tokens):
+            return shared
+        return max((at for at in checkpoints if at <= shared), default=0)
 
     def _name(self, salt: str) -> str:
         return name_for(ascii((self.subject, salt)))

@@ -1,6 +1,7 @@
 """The `localspec cache` command."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -22,22 +23,27 @@ def cache(
       localspec cache
       localspec cache --clear
     """
-    with command():
-        folders, record, lines = (
-            {"served": prompt_cache_folder(), "chats": chat_caches_folder()},
-            {},
-            [],
-        )
-        for (name, folder), title in zip(folders.items(), ("Servers", "Chats"), strict=True):
+    with command(needs_runtime=False):
+        record, lines = {}, []
+        for name, title, folder in (
+            ("served", "Servers", prompt_cache_folder()),
+            ("chats", "Chats", chat_caches_folder()),
+        ):
             files = cache_files(folder)
             size = sum(status.st_size for _, status in files)
             record[name] = {"folder": str(folder), "files": len(files), "bytes": size}
             amount = f"{format_size(size)} in {counted(len(files), 'file')}"
-            lines.append(f"{title}: {'deleted ' * clear}{amount}, in {folder}")
-            for path, _ in files if clear else ():
-                with suppress(OSError):
-                    path.unlink()
-            if clear and any(path.exists() for path, _ in files):
-                cause = f"Some files in {folder} cannot be deleted."
-                raise LocalspecError(cause, "Run `localspec stop`, and try again.")
+            if clear:
+                _delete([path for path, _ in files], folder)
+                amount = f"deleted {amount}"
+            lines.append(f"{title}: {amount}, in {folder}")
         print_result(record, "\n".join(lines), as_json=json)
+
+
+def _delete(paths: list[Path], folder: Path) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()
+    if any(path.exists() for path in paths):
+        cause = f"Some files in {folder} cannot be deleted."
+        raise LocalspecError(cause, "Run `localspec stop`, and try again.")
