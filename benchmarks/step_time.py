@@ -70,20 +70,20 @@ class Instant(Recording):
         self.costs = CostModel.measured(dict.fromkeys((*range(1, ROWS + 1), 512), seconds))
         self.costs.reshape = (RESHAPE * seconds,)
 
-    def decode(self, tokens, outputs, branches=(), meanwhile=None):
-        self.tokens += tokens
+    def decode(self, tokens, outputs, parents=(), meanwhile=None):
+        self._rows = tokens[len(tokens) - len(parents) - 1 :]
+        self.tokens += tokens[: len(tokens) - len(parents)]
         if meanwhile:
             started = time.perf_counter()
             meanwhile()
             self.hidden.append(time.perf_counter() - started)
         Instant.now += self._seconds
-        first = (len(self.tokens) - outputs) % DISTINCT_ROWS
-        self._branches = branches
-        return self._logits[first : first + outputs + len(branches)]
+        first = (len(self.tokens) + len(parents) - outputs) % DISTINCT_ROWS
+        return self._logits[first : first + outputs]
 
-    def score(self, tokens):
-        row = self.decode(tokens, 1)[0]
-        return self._shortlists[(len(self.tokens) - 1) % DISTINCT_ROWS] if self._shortlists else row
+    def score(self, texts):
+        row, at = self.decode(texts[self.index], 1)[0], (len(self.tokens) - 1) % DISTINCT_ROWS
+        return [self._shortlists[at] if self._shortlists else row]
 
 
 def shortlists_of(logits):

@@ -14,6 +14,7 @@ from localspec.engine.spec_decode.adaptive import AdaptivePolicy
 from localspec.engine.spec_decode.drafter import DraftToken
 from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.runtime.batches.prefill_time import PrefillTime
+from localspec.runtime.batches.tree import Tree
 from localspec.sampling import Sampling
 
 VOCABULARY = 12
@@ -83,34 +84,38 @@ class ScriptedModel:
         self.tokens, self.batches, self.seconds = [], [], 0.0
         self.reproducible_length, self.prefill_time = 0, PrefillTime()
 
-    def decode(self, tokens, outputs, branches=(), meanwhile=None):
-        batch, start = [*tokens, *(token for _, token in branches)], len(self.tokens)
-        assert 0 < len(batch) <= self.max_batch and len(branches) <= self.max_branches
-        assert start + len(batch) <= self.capacity
-        assert all(start < position <= start + len(tokens) for position, _ in branches)
-        self.tokens += tokens
-        self.batches.append(batch)
-        self.branches = [[*self.tokens[:position], token] for position, token in branches]
-        seconds = costs(self.milliseconds).seconds(len(batch), 0)
-        if self.shape != (len(batch), outputs + len(branches)):
-            self.shape, self.extras = (len(batch), outputs + len(branches)), iter(self.reshape)
+    def decode(self, tokens, outputs, parents=(), meanwhile=None):
+        tree, stem = Tree(parents), [*self.tokens, *tokens[: len(tokens) - len(parents)]]
+        assert 0 < len(tokens) <= self.max_batch and tree.branches <= self.max_branches
+        assert len(self.tokens) + len(tokens) <= self.capacity
+        self.texts = [stem]  # by row of the tree
+        for parent, token in zip(parents, tokens[len(tokens) - len(parents) :], strict=True):
+            self.texts.append([*self.texts[parent], token])
+        self.tokens = list(self.texts[max(tree.trunk, default=0)])
+        self.batches.append(list(tokens))
+        seconds = costs(self.milliseconds).seconds(len(tokens), 0)
+        if self.shape != (len(tokens), outputs):
+            self.shape, self.extras = (len(tokens), outputs), iter(self.reshape)
         seconds += next(self.extras, 0) / 1000
         self.seconds += seconds
         self.clock.now += seconds
         if meanwhile and self.is_gpu:
             meanwhile()
-        ends = range(len(self.tokens) - outputs + 1, len(self.tokens) + 1)
-        texts = [*(self.tokens[:end] for end in ends), *self.branches]
+        ends = range(len(stem) + len(parents) - outputs + 1, len(stem) + 1)
+        texts = [*(stem[:end] for end in ends), *self.texts[1:]]
         return np.array([self.script(text) for text in texts], np.float32)
 
-    def score(self, tokens):
-        return self.decode(tokens, 1)[0]
+    def score(self, texts):
+        return [self.decode(texts[self.index], 1)[0]]
 
     def wait(self):
         pass
 
-    def take_branch(self, index):
-        self.tokens = self.branches[index]
+    def commit(self, path):
+        text = self.texts[max(path, default=0)]
+        if text != self.tokens[: len(text)]:
+            self.tokens = list(text)
+        self.rewind(len(text))
 
     def checkpoint_step(self):
         pass
@@ -133,9 +138,9 @@ class RecurrentModel(ScriptedModel):
         self.max_rollback_rows, self.copy_seconds = max_rollback_rows, copy_milliseconds / 1000
         self.checkpoints, self.spare = {}, 0
 
-    def decode(self, tokens, outputs, branches=(), meanwhile=None):
+    def decode(self, tokens, outputs, parents=(), meanwhile=None):
         self.spare = len(tokens) - 1 if len(tokens) <= self.max_rollback_rows else 0
-        return super().decode(tokens, outputs, branches, meanwhile)
+        return super().decode(tokens, outputs, parents, meanwhile)
 
     def checkpoint_step(self, kind="mark"):
         if self.checkpoints.get(kind) != len(self.tokens):

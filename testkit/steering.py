@@ -27,11 +27,11 @@ class Spoiling(Steered):
         super().__init__(drafter)
         self.share, self.random = share, random.Random(0)
 
-    def propose(self, tokens, draft, limit):
-        proposals = self.inner.propose(tokens, draft, limit)
-        if proposals and self.random.random() < self.share:
-            return [proposals[0]._replace(token=other_than(proposals[0].token))]
-        return proposals
+    def propose(self, tokens, draft):
+        proposal = yield from self.inner.propose(tokens, draft)
+        if proposal and self.random.random() < self.share:
+            return proposal._replace(token=other_than(proposal.token))
+        return proposal
 
 
 class Watching(Steered):

@@ -6,12 +6,15 @@ import numpy as np
 
 from benchmarks.support.loading import open_llm
 from benchmarks.support.workloads import GREEDY
+from localspec.drafters.kinds.model import ModelDrafter
 from localspec.engine.costs.cost_model import CostModel
 from localspec.engine.decoder import prefill_all
 from localspec.engine.request import Request
+from localspec.engine.spec_decode.drafter import ProposeCost
 from localspec.runtime.batches.prefill_time import PrefillTime
+from localspec.runtime.batches.tree import Tree
 
-KEPT_LOGITS = 64
+KEPT_LOGITS, BLOCK_ROWS = 64, 8
 _FAR_BEHIND = -100.0
 
 
@@ -69,16 +72,17 @@ class Recording:
         self._is_draft, self._reshape, self._shape = is_draft, reshape, None
         self.seconds, self.prefill_time = 0.0, PrefillTime()
 
-    def decode(self, tokens, outputs, branches=(), meanwhile=None):
-        self.tokens += tokens
+    def decode(self, tokens, outputs, parents=(), meanwhile=None):
+        self._rows = tokens[len(tokens) - len(parents) - 1 :]
+        self.tokens += tokens[: len(tokens) - len(parents)]
         if meanwhile and self._reshape:  # Only a GPU has that cost.
             meanwhile()
-        self._branches = branches
-        shape = len(tokens) + len(branches), outputs + len(branches)
+        shape, root = (len(tokens), outputs), len(self.tokens) - 1
         seconds = self._costs.seconds(shape[0], 0) + self._reshape * (shape != self._shape)
         self._clock.now += seconds
         self._shape, self.seconds = shape, self.seconds + seconds
-        ends = [*range(len(self.tokens) - outputs, len(self.tokens)), *(at for at, _ in branches)]
+        ends = range(root + 1 - outputs, root + 1)
+        ends = [root + depth for depth in Tree(parents).depths] if parents else ends
         logits = np.full((len(ends), self.vocabulary_size), _FAR_BEHIND, np.float32)
         trace = self.trace
         for row, end in zip(logits, ends, strict=True):
@@ -89,8 +93,8 @@ class Recording:
                 row[trace.reply[index]] = 0
         return logits
 
-    def score(self, tokens):
-        return self.decode(tokens, 1)[0]
+    def score(self, texts):
+        return [self.decode(texts[self.index], 1)[0]]
 
     def wait(self):
         pass
@@ -98,9 +102,8 @@ class Recording:
     def checkpoint_step(self):
         pass
 
-    def take_branch(self, index):
-        position, token = self._branches[index]
-        self.tokens[position:] = [token]
+    def commit(self, path):
+        self.tokens += [self._rows[row] for row in path]
 
     def rewind(self, length):
         del self.tokens[length:]
@@ -110,3 +113,34 @@ class Recording:
 
     def ends_reply(self, token):
         return False
+
+
+class BlockHead(ModelDrafter):
+    """One pass scores a block, whose places do not depend on each other's tokens.
+
+    Its logits are the draft model's on the true text, so it is better at the later places than any
+    real head would be.
+    """
+
+    reads_states = drafts_blocks = True
+    _depth = 0
+
+    def backlog_seconds(self, tokens):
+        return 0.0
+
+    def prefill(self, tokens):
+        return iter(())
+
+    def propose_cost(self, depth, draft=()):
+        seconds = self._costs.seconds(BLOCK_ROWS, depth) * (depth != self._depth)
+        return ProposeCost(seconds, 0.0, max(0, BLOCK_ROWS - 1 - len(draft)))
+
+    def scores(self, tokens, draft):
+        yield from ()
+        if len(tokens) != self._depth:
+            self._depth, self._decoder.tokens = len(tokens), tokens[:-1]
+            self._block = self._decoder.decode(tokens[-1:] * BLOCK_ROWS, BLOCK_ROWS)
+        return self._block[len(draft)]
+
+    def propose(self, tokens, draft):
+        return (yield from super().propose(tokens, draft)) if len(draft) < BLOCK_ROWS - 1 else None

@@ -19,6 +19,7 @@ from localspec.engine.costs.cost_model import FixedCost, RunningCost
 from localspec.engine.decoder import shared_prefix
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.acceptance import Weight
+from localspec.engine.spec_decode.asks import Asking
 from localspec.engine.spec_decode.drafter import DraftToken, ProposeCost, draft_token_from
 from localspec.reporting import Advance
 from localspec.runtime.batches.image_tokens import is_text
@@ -47,7 +48,7 @@ class HeadDrafter(ABC):
     Its own positions stay consecutive. That costs acceptance, and nothing else.
     """
 
-    reads_states = True
+    reads_states, drafts_blocks = True, False
     max_draft_length = sys.maxsize
 
     def __init__(self, name: str, head: "HeadSlot") -> None:
@@ -156,16 +157,17 @@ class HeadDrafter(ABC):
                 seconds += perf_counter() - started
             self._row_cost.observe(seconds / len(missing))
 
-    def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
+    def propose(self, tokens: Sequence[int], draft: Sequence[int]) -> Asking[DraftToken | None]:
+        yield from ()
         if len(draft) >= self.max_draft_length or not self.reaches(len(tokens) + len(draft)):
-            return []
+            return None
         told = len(self._path)
         is_begun = len(tokens) == self._depth and told < len(draft) and draft[:told] == self._path
         if not is_begun:
             for _ in self.prefill(tokens):
                 pass
             if not self._head.states.start < len(tokens) - 1 <= self._head.states.end:
-                return []
+                return None
         started, scores = perf_counter(), None
         if not is_begun:
             scores = self._begin(*self._take(tokens, range(self._next_row(), len(tokens))))
@@ -174,13 +176,13 @@ class HeadDrafter(ABC):
             self._path.append(token)
             scores = self._extend(token)
         if scores is None:
-            return []
+            return None
         proposal = draft_token_from(scores, self.name, self._sampler, tokens, draft)
         if is_begun:
             self._later_cost.observe((perf_counter() - started) / (len(draft) - told))
         elif not draft:
             self._first_cost.observe(perf_counter() - started)
-        return [proposal]
+        return proposal
 
     def _next_row(self) -> int:
         return max(self._rows[-1] if self._rows else 0, self._head.states.start) + 1

@@ -13,6 +13,7 @@ import numpy as np
 from localspec.engine.decoder import Logits
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.sampling.truncation import NEAR_TOP, likeliest
+from localspec.engine.spec_decode.asks import Asking
 from localspec.engine.spec_decode.drafter import (
     DraftToken,
     NeuralDrafter,
@@ -27,7 +28,7 @@ _MAX_JOINED = 3  # tokens of the draft for one of the target's, such as its thre
 
 
 class TextScorer(NeuralDrafter, Protocol):
-    def scores(self, tokens: Sequence[int], draft: Sequence[int]) -> Scores:
+    def scores(self, tokens: Sequence[int], draft: Sequence[int]) -> Asking[Scores]:
         """Score the token after `tokens + draft`. The result is valid until the next call."""
 
     def with_fixed_costs(self, timings: Any) -> "TextScorer": ...
@@ -111,7 +112,7 @@ class WithoutImages(Translation):
 class TranslatingDrafter:
     """`_text` holds the draft's tokens for the first `_read` of the target's."""
 
-    reads_states = False
+    reads_states = drafts_blocks = False
 
     def __init__(self, inner: TextScorer, translation: Translation) -> None:
         self.name, self._inner, self._translation = inner.name, inner, translation
@@ -135,14 +136,14 @@ class TranslatingDrafter:
         if (text := self._translated(tokens)) and self._inner.reaches(len(text)):
             yield from self._inner.prefill(text)
 
-    def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
+    def propose(self, tokens: Sequence[int], draft: Sequence[int]) -> Asking[DraftToken | None]:
         text, translation = self._translated(tokens), self._translation
         own = [each for token in draft for each in translation.to_draft(token)]
         if not text or not self._inner.reaches(len(text) + len(own) + _MAX_JOINED):
-            return []
-        scores = translation.in_target_ids(self._inner.scores(text, own))
+            return None
+        scores = translation.in_target_ids((yield from self._inner.scores(text, own)))
         proposal = draft_token_from(scores, self.name, self._sampler, tokens, draft)
-        return [self._joined(proposal, own)]
+        return (yield from self._joined(proposal, own))
 
     def rewind(self, length: int) -> None:
         self._inner.rewind(length)
@@ -153,7 +154,7 @@ class TranslatingDrafter:
     def with_fixed_costs(self, timings: Any) -> Self:
         return type(self)(self._inner.with_fixed_costs(timings), self._translation)
 
-    def _joined(self, proposal: DraftToken, own: Sequence[int]) -> DraftToken:
+    def _joined(self, proposal: DraftToken, own: Sequence[int]) -> Asking[DraftToken]:
         """Read ahead where the target would write this token and the draft's next as one."""
         if not (translation := self._translation).joinable:
             return proposal
@@ -163,7 +164,8 @@ class TranslatingDrafter:
             length = len(self._text) + len(own)
             if piece not in translation.joinable or not self._inner.reaches(length):
                 break
-            own.append(int(whole_row(self._inner.scores(self._text, own)).argmax()))
+            scores = yield from self._inner.scores(self._text, own)
+            own.append(int(whole_row(scores).argmax()))
             piece += translation.draft.pieces[own[-1]]
             if (token := translation.target.ids.get(piece)) is not None:
                 others = [(proposal.token, proposal.confidence / 3), *proposal.alternatives[:1]]

@@ -1,25 +1,28 @@
 """The scheduler that divides the rows of one batch among several sequences.
 
-Each sequence drafts as if the others were to send as many rows as it does. The rows then go to the
-likeliest tokens of all. The objective in spec_decode/objective.py, summed over the sequences and
-with the cost of the whole batch, decides how many rows there are.
+Each sequence drafts as if the others were to send as many rows as it does, and their drafters run
+in shared batches. The rows then go to the likeliest tokens of all. The objective in
+spec_decode/objective.py, summed over the sequences and with the cost of the whole batch, decides
+how many rows there are.
 """
 
 from collections import abc
 from collections.abc import Callable, Mapping
 from itertools import accumulate
 
-from localspec.engine.costs.cost_model import CostModel, Timing
+from localspec.engine.costs.cost_model import CostModel, RunningCost, Timing
 from localspec.engine.costs.speedup import SpeedupTracker
-from localspec.engine.decoder import Decoder, Logits
+from localspec.engine.decoder import Clock, Decoder, Logits
 from localspec.engine.sequence import Sequence
-from localspec.engine.spec_decode.drafter import Candidate, Draft
+from localspec.engine.spec_decode.asks import answer_together
+from localspec.engine.spec_decode.draft import Candidate, Draft
 from localspec.engine.spec_decode.policy import BatchShare, DraftPolicy
 from localspec.runtime.batches.part import Part
 
 _LONGEST_LEAD = 4.0  # A server never restarts its tracker, so old gains must not hide new losses.
 _MAX_SHARES = 2  # One sequence may take twice its even share of rows. More would waste proposals.
 _SIZE_STEP = 8  # Beyond the profiled sizes, few are tried, so that each is soon measured.
+_FORGETTING = 0.995  # In each step with no proposal, sharing one is thought a little cheaper again.
 
 
 class BatchScheduler:
@@ -36,6 +39,7 @@ class BatchScheduler:
         # llama.cpp takes recurrent states through one pass only if each gets as many rows.
         self._even_rows = target.max_rollback_rows < target.max_batch
         self._speedups: dict[int, SpeedupTracker] = {}
+        self._drafting: dict[int, RunningCost] = {}  # as a share of the time alone
 
     def costs(self, count: int, depth: int) -> CostModel | None:
         return self._speedup(count, depth).costs if self._alone else None
@@ -51,19 +55,28 @@ class BatchScheduler:
             rows = min(_MAX_SHARES * rows, target.max_outputs - count + 1)
         speedup, sizes = self._speedup(count, depth), range(1, rows + 1)
         whole = speedup.costs.curve([1 + count * (size - 1) for size in sizes], depth)
-        return BatchShare(rows, {size: whole[size - 1] / count for size in sizes}, speedup)
+        seconds = {size: whole[size - 1] / count for size in sizes}
+        # At first, a batch of proposals is taken to cost what one does, so that it gets tried.
+        drafting = self._drafting.setdefault(count, RunningCost(1 / count))
+        return BatchShare(rows, seconds, speedup, drafting.seconds)
 
-    def draft(self, seqs: abc.Sequence[Sequence]) -> list[Draft]:
+    def draft(self, seqs: abc.Sequence[Sequence], clock: Clock) -> list[Draft]:
         share, depth = self.share(seqs), mean_depth(seqs)
         if share.speedup and share.speedup.is_plain_due(depth):
             share = share._replace(rows=1)
         budgets = [seq.budget(share) for seq in seqs]
-        candidates = [
+        askers = [
             seq.policy.candidates(seq.tokens, budget)
             for seq, budget in zip(seqs, budgets, strict=True)
         ]
+        found, seconds = answer_together(askers, clock)
         most = [budget.rows - 1 for budget in budgets]
+        candidates = [
+            own.ranked(budget.rows - 1, budget.branches)
+            for own, budget in zip(found, budgets, strict=True)
+        ]
         if share.speedup:
+            self._note_drafting(len(seqs), seconds, sum(own.propose_seconds for own in found))
             extras = self._best_extras(candidates, most, share.speedup, depth)
         else:
             longest = max(map(len, candidates))
@@ -75,6 +88,13 @@ class BatchScheduler:
             counted = timing._replace(rows=timing.counted_rows)
             self._speedup(timing.num_seqs, timing.depth).observe(tokens / timing.num_seqs, counted)
 
+    def _note_drafting(self, count: int, seconds: float, seconds_alone: float) -> None:
+        drafting = self._drafting[count]
+        if seconds_alone:
+            drafting.observe(seconds / seconds_alone)
+        else:
+            drafting.seconds = max(1 / count, _FORGETTING * drafting.seconds)
+
     def _best_extras(
         self,
         candidates: abc.Sequence[abc.Sequence[Candidate]],
@@ -85,7 +105,7 @@ class BatchScheduler:
         """Return the rows that each sequence gets beyond its first."""
         # Each row that could be added has its probability, which is 0 for padding.
         rows = [
-            (own[place][0] if place < len(own) else 0.0, seq_index)
+            (own[place].probability if place < len(own) else 0.0, seq_index)
             for place in range(max(most))
             for seq_index, own in enumerate(candidates)
             if place < most[seq_index]

@@ -44,18 +44,23 @@ class Decoder(Protocol):
         self,
         tokens: Sequence[int],
         outputs: int,
-        branches: Sequence[tuple[int, int]] = (),
+        parents: Sequence[int] = (),
         meanwhile: Callable[[], None] | None = None,
     ) -> Logits:
         """Append `tokens`; return their last `outputs` rows, valid until the next call.
 
-        A branch is a (position, token) that stands in place of one of `tokens` but the first.
-        Each adds a row at the end. With no outputs, this need not wait for the device.
+        With `parents`, the outputs form a `Tree`, and `commit` or `rewind` must come next.
+        With no outputs, this need not wait for the device.
         `meanwhile` is called only if that costs no time, because a GPU is still at work.
         """
 
-    def score(self, tokens: Sequence[int]) -> Scores:
-        """A drafter calls this to append `tokens`, and to score the token after them."""
+    @property
+    def score(self) -> Callable[[Mapping[int, Sequence[int]]], Sequence[Scores]]:
+        """This appends tokens to the slots of a draft model, and scores the token after each.
+
+        It is equal for all slots that can share a batch. Its results are for the caller to keep,
+        unless there is only one, which is valid until the next call.
+        """
 
     def wait(self) -> None:
         """Return once the device has done its work, so that it can be timed."""
@@ -63,8 +68,8 @@ class Decoder(Protocol):
     def decode_image(self, chunk: ImageChunk) -> None:
         """Append its tokens. A rewind keeps all of them or none."""
 
-    def take_branch(self, index: int) -> None:
-        """Make the text end with that branch of the last batch."""
+    def commit(self, path: Sequence[int]) -> None:
+        """Rewind to the root of the last batch's tree and these rows, which lead down from it."""
 
     def checkpoint_step(self) -> None:
         """Prepare for a draft. Until the next call, a rewind into it keeps all up to here."""

@@ -51,6 +51,7 @@ class Step:
     drafted: tuple[str, ...]
     """This and the next two fields name the drafter of each token."""
     branches: tuple[str, ...]
+    """These lie off the path that the reply took through the draft."""
     accepted: tuple[str, ...]
     elapsed: float
     plain_seconds: float | None

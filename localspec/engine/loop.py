@@ -107,7 +107,9 @@ def _decode(seqs: abc.Sequence[Sequence], scheduler: BatchScheduler | None) -> l
     """Propose the drafts, verify them all in one batch, and let the policies learn from it."""
     first, clock, policy = seqs[0], seqs[0].clock, seqs[0].policy
     started, depth = clock(), mean_depth(seqs)
-    drafts = scheduler.draft(seqs) if scheduler else [policy.draft(first.tokens, first.budget())]
+    drafts = (
+        scheduler.draft(seqs, clock) if scheduler else [policy.draft(first.tokens, first.budget())]
+    )
     parts = {
         seq.target.index: seq.batch_part(draft, alone=not scheduler)
         for seq, draft in zip(seqs, drafts, strict=True)
@@ -126,7 +128,7 @@ def _decode(seqs: abc.Sequence[Sequence], scheduler: BatchScheduler | None) -> l
     target_seconds = clock() - sent
     produced = [seq.verify(rows) for seq, rows in zip(seqs, logits, strict=True)]
 
-    rows, replayed = sum(part.rows for part in parts.values()), part.rows - part.scored_rows
+    rows, replayed = sum(part.rows for part in parts.values()), part.rows - part.outputs
     seconds, checkpoint = clock() - started, first.checkpoint_seconds
     timing = Timing(rows, depth, target_seconds, seconds, checkpoint, len(seqs), replayed)
     costs = scheduler.costs(len(seqs), depth) if scheduler else policy.costs

@@ -17,7 +17,8 @@ from localspec.engine.decoder import (
 from localspec.engine.events import Finished, Limit, Logprob, PrefillProgress, Statistics, Step
 from localspec.engine.request import Request
 from localspec.engine.sampling.logprobs import logprob_of
-from localspec.engine.spec_decode.drafter import Draft, NeuralDrafter
+from localspec.engine.spec_decode.draft import Draft
+from localspec.engine.spec_decode.drafter import NeuralDrafter
 from localspec.engine.spec_decode.policy import BatchShare, DraftPolicy, StepBudget
 from localspec.engine.spec_decode.reproducible import ReproduciblePolicy
 from localspec.engine.spec_decode.rollback import MAX_REPLAY_TOKENS
@@ -60,7 +61,7 @@ class Sequence:
         self._logprobs: list[Logprob] = []
         self.statistics = Statistics(prompt_tokens=len(prompt))
         self._share: BatchShare | None = None
-        self._draft, self._accepted = Draft(), list[str]()
+        self._draft, self._accepted = Draft(), list[int]()  # with its rows that were accepted
         self._activated: abc.Sequence[NeuralDrafter] | None = None
         self.marks: list[int] = []
         """Another prompt will go on from each of these places. More may come during the prefill."""
@@ -95,17 +96,13 @@ class Sequence:
         return StepBudget(*limits, replay, share)
 
     def batch_part(self, draft: Draft, *, alone: bool) -> Part:
-        """Row i gets the logits that follow i draft tokens. The branches' rows come last."""
         target, tokens, self._draft = self.target, self.tokens, draft
         if self._num_replay_tokens() > (self._max_replay_tokens() if alone else 0):
             prefill_all(target, tokens[len(target.tokens) : -1])
-        rows = [tokens[-1], *(proposal.token for proposal in draft.tokens)]
-        rows += [tokens[-1]] * draft.padding
-        batch = [*tokens[len(target.tokens) : -1], *rows]
-        branches = [(len(tokens) + branch.position, branch.token) for branch in draft.branches]
-        needs_checkpoint = len(rows) > 1 and len(batch) > target.max_rollback_rows
+        part = draft.part(tokens[len(target.tokens) :])
+        needs_checkpoint = draft.rows > 1 and part.rows > target.max_rollback_rows
         self.checkpoint_seconds = self._checkpoint() if needs_checkpoint else None
-        return Part(batch, len(rows), branches)
+        return part
 
     def look_ahead(self) -> None:
         """Prepare the next step while a GPU computes this one."""
@@ -117,16 +114,13 @@ class Sequence:
         draft, produced, row = self._draft, list[int](), 0
         while not self.is_over:
             produced.append(self._choose(logits[row], produced))
-            if (drafted := draft.after(row, produced[-1])) is None:
+            if (child := draft.after(row, produced[-1])) is None:
                 self._add(produced[-1], None, logits[row])
                 break
-            self._add(produced[-1], drafted[1], logits[row])
-            row, drafter = drafted
-            self._accepted.append(drafter)
+            self._add(produced[-1], draft.tokens[child - 1].drafter, logits[row])
+            self._accepted.append(row := child)
         self.tokens += produced
-        if (branch := row - 1 - len(draft.tokens) - draft.padding) >= 0:
-            self.target.take_branch(branch)
-        if restore_seconds := self._rewind():
+        if restore_seconds := self._commit(self._accepted[: len(produced) - 1]):
             self.checkpoint_seconds = restore_seconds
             self._drafting_seconds += restore_seconds
         self._note_reproducible()
@@ -138,12 +132,13 @@ class Sequence:
         """Of the step's `seconds`, drafting and the target's batch took `own_seconds`."""
         elapsed = self.clock() - self._started
         others = elapsed - self.statistics.seconds - own_seconds - self._drafting_seconds
+        path, branches = self._draft.split(max(self._accepted, default=0))
         step = Step(
             pieces=self._output.take_pieces(),
             tokens=len(self._output.tokens) - self.statistics.tokens,
-            drafted=tuple(proposal.drafter for proposal in self._draft.tokens),
-            branches=tuple(branch.drafter for branch in self._draft.branches),
-            accepted=tuple(self._accepted),
+            drafted=self._draft.drafters(path),
+            branches=self._draft.drafters(branches),
+            accepted=self._draft.drafters(self._accepted),
             elapsed=elapsed,
             plain_seconds=plain_seconds,
             context_used=len(self.tokens),
@@ -270,10 +265,10 @@ class Sequence:
         self.target.checkpoint_step()
         return None if self._num_replay_tokens() else self.clock() - started
 
-    def _rewind(self) -> float | None:
+    def _commit(self, path: abc.Sequence[int]) -> float | None:
         """Drop the rejected tokens, and return the time it took if a checkpoint was restored."""
         started = self.clock()
-        self.target.rewind(len(self.tokens) - 1)
+        self.target.commit(path)
         return self.clock() - started if self._num_replay_tokens() else None
 
     def _num_replay_tokens(self) -> int:

@@ -134,7 +134,7 @@ class LoadPlan:
             outputs_for(self.drafters.length),
             on_gpu=on_gpu,
             branching=is_target and can_branch and model.shape.can_branch,
-            together=is_target and together,
+            together=together,
             whole_images=is_target and self.needs_whole_images,
         )
         if is_target or not on_gpu:

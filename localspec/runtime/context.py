@@ -1,6 +1,7 @@
 """A llama.cpp context: the caches of one or more texts, and the calls that extend them."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import deepcopy
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -11,11 +12,12 @@ from localspec.runtime.base_context import BaseContext
 from localspec.runtime.batches.batch import Batch
 from localspec.runtime.batches.image_tokens import ImageChunk, ImageSpans
 from localspec.runtime.batches.outputs import logits_of, shortlist_of
-from localspec.runtime.batches.part import Part
+from localspec.runtime.batches.part import Part, passes
 from localspec.runtime.batches.prefill_time import PrefillTime
 from localspec.runtime.batches.scores import Logits, Scores
 from localspec.runtime.batches.state_log import LogCopy
 from localspec.runtime.batches.taps import Tap
+from localspec.runtime.batches.tree import Tree
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.runtime.layout import Layout, Wiring
 from localspec.runtime.library import native
@@ -64,44 +66,60 @@ class Context(BaseContext):
         They are views of llama.cpp's buffer, which the next call overwrites. If there are none, a
         GPU may still be at work when this returns.
         """
-        self._check(parts)
+        trees = {index: Tree(part.parents) for index, part in parts.items()}
+        starts = [len(self.slots[index].tokens) for index in parts]
+        self._check(parts, trees)
         self._batch.clear()
         for index, part in parts.items():
-            self.slots[index].join(self._batch, part)
+            self.slots[index].join(self._batch, part, trees[index])
         self.latest = tuple(parts)
         native.check(llama_cpp.llama_decode(self.handle, self._batch.native))
         for index, part in parts.items():
-            self.slots[index].tokens.extend(part.tokens)
+            trunk = [part.tokens[part.stem - 1 + row] for row in trees[index].trunk]
+            self.slots[index].tokens += [*part.tokens[: part.stem], *trunk]
         if meanwhile and self.model.on_gpu:  # Nothing so far has waited for it.
             meanwhile()
         for tap in self.taps:
-            tap.record(self.handle, parts, [len(self.slots[index].tokens) for index in parts])
-        outputs, size = sum(part.scored_rows for part in parts.values()), self.model.vocabulary.size
+            tap.record(self.handle, parts, starts)
+        outputs, size = sum(part.outputs for part in parts.values()), self.model.vocabulary.size
         if outputs and not self.has_shortlists:
             logits = logits_of(self.handle, outputs, size)
         else:
             logits = np.empty((outputs, 0), np.float32)
         for index, part in parts.items():
-            self.slots[index].logits = logits[: part.scored_rows]
-            logits = logits[part.scored_rows :]
+            self.slots[index].logits = logits[: part.outputs]
+            logits = logits[part.outputs :]
         return [self.slots[index].logits for index in parts]
 
-    def _check(self, parts: Mapping[int, Part]) -> None:
+    def score(self, texts: Mapping[int, Sequence[int]]) -> list[Scores]:
+        """Extend the slots with these numbers, in few passes, and score the token after each."""
+        rows, scores = {index: len(tokens) for index, tokens in texts.items()}, dict[int, Scores]()
+        for slots in passes(rows, self.layout.batch, even=self.model.has_state):
+            logits, end = self.decode({index: Part(texts[index], 1) for index in slots}), 0
+            for index, (own,) in zip(slots, logits, strict=True):
+                end += rows[index]
+                if self.has_shortlists:
+                    own = shortlist_of(self.handle, end - 1, self.model.vocabulary.size)
+                scores[index] = deepcopy(own) if len(texts) > 1 else own
+        return [scores[index] for index in texts]
+
+    def _check(self, parts: Mapping[int, Part], trees: Mapping[int, Tree]) -> None:
         """Beyond these limits llama.cpp aborts the process, or spoils a recurrent state."""
         rows = [part.rows for part in parts.values()]
-        outputs = sum(part.scored_rows for part in parts.values())
+        outputs = sum(part.outputs for part in parts.values())
         is_sound = all(0 <= p.outputs <= len(p.tokens) > 0 for p in parts.values())
         if not is_sound or sum(rows) > self.layout.batch or outputs > self.layout.outputs:
             raise ValueError(f"cannot decode {sum(rows)} tokens with {outputs} outputs")
         if self.model.has_state and len(set(rows)) > 1:
             raise ValueError(f"cannot decode unequal parts, {rows}, with recurrent state")
-        for index, (tokens, _, branches) in parts.items():
-            start, count = len(self.slots[index].tokens), parts[index].rows
-            if start + count > self.capacity:
-                raise ValueError(f"{start} + {count} tokens exceed a context of {self.capacity}")
-            are_inside = all(start < at <= start + len(tokens) for at, _ in branches)
-            if len(branches) > self.layout.branches or not are_inside:
-                raise ValueError(f"cannot decode the branches {branches} after {start} tokens")
+        for index, part in parts.items():
+            if (start := len(self.slots[index].tokens)) + part.rows > self.capacity:
+                raise ValueError(
+                    f"{start} + {part.rows} tokens exceed a context of {self.capacity}"
+                )
+            is_scored = len(part.parents) < part.outputs or not part.parents
+            if trees[index].branches > self.layout.branches or not is_scored:
+                raise ValueError(f"cannot decode the tree {part.parents}")
 
     def close(self) -> None:
         self._batch.close()
@@ -125,7 +143,7 @@ class Slot:
 
     That position is i, except after an image. The cache is sequence `index`. Each branch has a
     sequence of its own, which shares the cells of the first `_shared[n]` tokens and, from a
-    `decode` until the next call, may hold one more token.
+    `decode` until the next call, holds its path of that batch's tree.
     """
 
     def __init__(self, context: Context, index: int) -> None:
@@ -151,7 +169,9 @@ class Slot:
         first = layout.slots + index * layout.branches
         self._branch_sequences = range(first, first + layout.branches)
         self._shared = [0] * layout.branches
-        self._branches: Sequence[tuple[int, int]] = ()
+        self._start, self._part, self._tree = 0, Part((), 0), Tree()  # of the last batch
+        self._branches_in_use = 0
+        self.score = context.score
 
     @property
     def capacity(self) -> int:
@@ -161,16 +181,10 @@ class Slot:
         self,
         tokens: Sequence[int],
         outputs: int,
-        branches: Sequence[tuple[int, int]] = (),
+        parents: Sequence[int] = (),
         meanwhile: Callable[[], None] | None = None,
     ) -> Logits:
-        return self.context.decode({self.index: Part(tokens, outputs, branches)}, meanwhile)[0]
-
-    def score(self, tokens: Sequence[int]) -> Scores:
-        logits: Logits = self.decode(tokens, 1)[0]
-        if self.context.has_shortlists:
-            return shortlist_of(self.context.handle, -1, self.vocabulary_size)
-        return logits
+        return self.context.decode({self.index: Part(tokens, outputs, parents)}, meanwhile)[0]
 
     def wait(self) -> None:
         llama_cpp.llama_synchronize(self.context.handle)
@@ -190,31 +204,32 @@ class Slot:
             self.rewind(start)
             raise
 
-    def join(self, batch: Batch, part: Part) -> None:
+    def join(self, batch: Batch, part: Part, tree: Tree) -> None:
         self._drop_branches()
-        self._branches, start = part.branches, len(self.tokens)
-        forks = [at for at, _ in part.branches]
+        self._start, self._part, self._tree = (start := len(self.tokens)), part, tree
+        count = self._branches_in_use = tree.branches
         # llama.cpp builds a new graph if the number of sequences changes, so those that have no
-        # branch share all of a draft. Beside other slots, they would widen its attention.
-        if part.scored_rows > 1 and len(self.context.slots) == 1:
-            forks += [start + len(part.tokens)] * (self.max_branches - len(forks))
-        for index, sequence in enumerate(self._branch_sequences[: len(forks)]):
+        # branch share the stem too. Beside other slots, they would widen its attention.
+        if part.outputs > 1 and len(self.context.slots) == 1:
+            count = self.max_branches
+        for index, sequence in enumerate(sequences := self._branch_sequences[:count]):
             if self._shared[index] < start:
                 first = self._at(self._shared[index])
                 llama_cpp.llama_memory_seq_cp(self.context.memory, self.index, sequence, first, -1)
-            self._shared[index] = forks[index]
-        sequences = dict(zip(self._branch_sequences, forks, strict=False))
-        batch.add(part, start, self._at(start), self.index, sequences)
+            self._shared[index] = start + part.stem
+        batch.add(part, tree, self._at(start), [self.index, *sequences])
 
-    def take_branch(self, index: int) -> None:
-        (position, token), memory = self._branches[index], self.context.memory
-        self.tokens[position:] = [token]
-        for tap in self.context.taps:
-            tap.take_branch(self.index, index, position)
-        llama_cpp.llama_memory_seq_rm(memory, self.index, self._at(position), -1)
-        branch = self._branch_sequences[index]
-        llama_cpp.llama_memory_seq_cp(memory, branch, self.index, self._at(position), -1)
-        self.leave_branches(position)
+    def commit(self, path: Sequence[int]) -> None:
+        """Keep these rows of the last batch's tree, which lead down from its root."""
+        part, memory, start = self._part, self.context.memory, self._start + self._part.stem
+        if path and (branch := self._tree.path_of[path[-1]]):
+            self.tokens[start:] = [part.tokens[part.stem - 1 + row] for row in path]
+            sequence = self._branch_sequences[branch - 1]
+            llama_cpp.llama_memory_seq_rm(memory, self.index, self._at(start), -1)
+            llama_cpp.llama_memory_seq_cp(memory, sequence, self.index, self._at(start), -1)
+        for tap in self.context.taps if path else ():
+            tap.commit(self.index, path, start)
+        self.rewind(start + len(path))
 
     def checkpoint_step(self) -> None:
         """Prepare for a draft that is longer than `max_rollback_rows` can take back."""
@@ -323,8 +338,8 @@ class Slot:
         return self.context.cut(self.index, self._at(length))
 
     def _drop_branches(self) -> None:
-        for index, sequence in enumerate(self._branch_sequences[: len(self._branches)]):
+        for index, sequence in enumerate(self._branch_sequences[: self._branches_in_use]):
             llama_cpp.llama_memory_seq_rm(
                 self.context.memory, sequence, self._at(self._shared[index]), -1
             )
-        self._branches = ()
+        self._branches_in_use = 0

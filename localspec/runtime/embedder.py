@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from localspec.runtime.base_context import BaseContext
 from localspec.runtime.batches.batch import Batch
 from localspec.runtime.batches.part import Part
+from localspec.runtime.batches.tree import Tree
 from localspec.runtime.layout import Layout
 from localspec.runtime.library import native
 from localspec.runtime.model import Model
@@ -38,7 +39,7 @@ class Embedder(BaseContext):
         for tokens in texts[: self.layout.sequences]:
             if not tokens or (rows := rows + len(tokens)) > self.layout.batch:
                 break
-            self._batch.add(Part(tokens, len(tokens), ()), 0, 0, count, {})
+            self._batch.add(Part(tokens, len(tokens)), Tree(), 0, [count])
             count += 1
         if not count:  # llama.cpp would abort.
             raise ValueError(f"cannot embed {rows} tokens")

@@ -6,6 +6,7 @@ from typing import Any
 
 from localspec.engine.decoder import Decoder
 from localspec.engine.sampling.sampler import Sampler
+from localspec.engine.spec_decode.asks import Asking
 from localspec.engine.spec_decode.drafter import DraftToken, NeuralDrafter
 from localspec.models.generated import VOCABULARY
 from localspec.models.generated.tokenizer import CONTROLS
@@ -49,13 +50,13 @@ class Steered:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.inner, name)
 
-    def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
+    def propose(self, tokens: Sequence[int], draft: Sequence[int]) -> Asking[DraftToken | None]:
         self.steps += not draft
-        proposals, position = self.inner.propose(tokens, draft, limit), len(tokens) + len(draft)
-        if position >= len(self.truth):
-            return proposals
+        proposal = yield from self.inner.propose(tokens, draft)
+        if (position := len(tokens) + len(draft)) >= len(self.truth):
+            return proposal
         if len(draft) < self.steps % 4:
-            return [DraftToken(self.truth[position], self.name, 1.0)]
-        if proposals and proposals[0].token == self.truth[position]:
-            return [proposals[0]._replace(token=other_than(proposals[0].token))]
-        return proposals
+            return DraftToken(self.truth[position], self.name, 1.0)
+        if proposal and proposal.token == self.truth[position]:
+            return proposal._replace(token=other_than(proposal.token))
+        return proposal

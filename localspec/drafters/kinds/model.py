@@ -17,6 +17,7 @@ from localspec.engine.decoder import (
     shared_prefix,
 )
 from localspec.engine.sampling.sampler import Sampler
+from localspec.engine.spec_decode.asks import Answer, Ask, Asking
 from localspec.engine.spec_decode.drafter import (
     DraftToken,
     ProposeCost,
@@ -81,7 +82,7 @@ class ModelDrafter:
     Any beyond them are earlier proposals, which are kept for as long as they are accepted.
     """
 
-    reads_states = False
+    reads_states = drafts_blocks = False
 
     def __init__(
         self,
@@ -139,13 +140,13 @@ class ModelDrafter:
                 decoder.wait()
                 decoder.prefill_time.add(len(batch), self._clock() - started)
 
-    def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
+    def propose(self, tokens: Sequence[int], draft: Sequence[int]) -> Asking[DraftToken | None]:
         if not self.reaches(len(tokens) + len(draft)):
-            return []
-        scores = self.scores(tokens, draft)
-        return [draft_token_from(scores, self.name, self._sampler, tokens, draft)]
+            return None
+        scores = yield from self.scores(tokens, draft)
+        return draft_token_from(scores, self.name, self._sampler, tokens, draft)
 
-    def scores(self, tokens: Sequence[int], draft: Sequence[int]) -> Scores:
+    def scores(self, tokens: Sequence[int], draft: Sequence[int]) -> Asking[Scores]:
         decoder, began = self._decoder, self._clock()
         missing = self._rewind_to_text(tokens, draft)
         backlog, ahead = len(missing) - len(draft), max(0, len(missing) - decoder.max_batch)
@@ -154,13 +155,14 @@ class ModelDrafter:
         prefill_all(decoder, missing[:ahead])
         if draft and len(decoder.tokens) <= len(tokens):
             decoder.checkpoint_step()
-        scores = self._decode(missing[ahead:], len(tokens))
-        if decoder.needs_checkpoints and not ahead:
+        answer = yield from self._decode(missing[ahead:], len(tokens))
+        if decoder.needs_checkpoints and answer.is_alone and not ahead:
             extra = max(0.0, self._clock() - began - self._costs.seconds(1, len(tokens)))
             self._rollback_seconds += _ROLLBACK_RATE * (extra - self._rollback_seconds)
+        scores: Scores = answer.result
         return scores
 
-    def _decode(self, tokens: Sequence[int], depth: int) -> Scores:
+    def _decode(self, tokens: Sequence[int], depth: int) -> Asking[Answer]:
         """Go row by row where that is quicker than changing the batch's shape and back again."""
         costs, rows = self._costs, len(tokens)
         is_steady = (
@@ -168,9 +170,10 @@ class ModelDrafter:
         )
         for batch in [[token] for token in tokens] if is_steady else [tokens]:
             started = self._clock()
-            scores = self._decoder.score(batch)
-            costs.observe(len(batch), depth, self._clock() - started)
-        return scores
+            answer = yield Ask(self._decoder.score, self._decoder.index, batch)
+            if answer.is_alone:
+                costs.observe(len(batch), depth, self._clock() - started)
+        return answer
 
     def _settle(self, tokens: Sequence[int]) -> int:
         """Count the cached tokens that match the text, but for its last, which needs logits."""

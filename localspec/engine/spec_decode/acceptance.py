@@ -44,7 +44,7 @@ class Acceptance:
     present text brings, and how much better or worse than usual they have fared in it.
     """
 
-    def __init__(self, counts: Sequence[tuple[float, float]] = ()) -> None:
+    def __init__(self, counts: Sequence[tuple[float, float]] | None = None) -> None:
         counts = counts or [(0.0, 0.0)] * len(_CONFIDENCES)
         self._hits = [min(hits, trials) for hits, trials in counts]
         self._trials = [trials for _, trials in counts]

@@ -3,38 +3,24 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, takewhile
-from operator import itemgetter, mul
-from typing import NamedTuple
+from operator import mul
 
 from localspec.engine.costs.cost_model import CostModel, Timing
 from localspec.engine.costs.speedup import SpeedupTracker
 from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
-from localspec.engine.spec_decode.acceptance import Forecast, mean_acceptance
-from localspec.engine.spec_decode.drafter import (
-    Branch,
-    Candidate,
-    Draft,
-    DraftToken,
-    Lookup,
-    NeuralDrafter,
-)
-from localspec.engine.spec_decode.drafter_state import DrafterState, DrafterStats
+from localspec.engine.spec_decode.acceptance import mean_acceptance
+from localspec.engine.spec_decode.asks import Asking, answer_alone
+from localspec.engine.spec_decode.builder import DraftBuilder
+from localspec.engine.spec_decode.draft import Candidate, Candidates, Draft
+from localspec.engine.spec_decode.drafter import Lookup, NeuralDrafter
+from localspec.engine.spec_decode.drafter_state import DrafterState, DrafterStats, Proposed
 from localspec.engine.spec_decode.loss_limit import LossLimit
 from localspec.engine.spec_decode.model_free import GRAMMAR, ModelFreeDrafter
-from localspec.engine.spec_decode.objective import DraftEstimate, DraftObjective
+from localspec.engine.spec_decode.objective import DraftObjective
 from localspec.engine.spec_decode.policy import StepBudget
 from localspec.engine.spec_decode.reply_lengths import ReplyLengths
 from localspec.engine.spec_decode.rollback import RollbackCosts, VerifyCost
-
-# A shared batch may have a spare row, so it gets even the model-free tokens that are this likely.
-_SPARE_ROW_PROBABILITY = 0.2
-
-
-class _Drafted(NamedTuple):
-    proposal: DraftToken
-    probability: float
-    alternatives: Sequence[float]
 
 
 class AdaptivePolicy:
@@ -55,12 +41,9 @@ class AdaptivePolicy:
         self._states = [DrafterState(model, stats[model.name]) for model in models]
         self._prompt_length = self._generated = 0
         self._lengths, self._limit = ReplyLengths(), LossLimit()
-        # Every token that was proposed in this step, verified or not, is here with its position.
-        self._proposals: list[tuple[int, DraftToken]] = []
-        self._draft: list[_Drafted] = []
+        self._proposed: list[Proposed] = []  # in this step
         # What steps have shown waits for `activate`.
         self._unlearned: list[Callable[[], None]] = []
-        self._unused_odds: list[float] = []  # of the model-free tokens that could follow the draft
         self.propose_seconds = 0.0
         """The drafters expected this step's proposals to take so long."""
 
@@ -107,7 +90,7 @@ class AdaptivePolicy:
 
     def draft(self, tokens: Sequence[int], budget: StepBudget) -> Draft:
         if self._speedup.is_plain_due(len(tokens)):
-            self._proposals, self.propose_seconds = [], 0.0
+            self._proposed, self.propose_seconds = [], 0.0
             return Draft()
         verify_cost, plain, speedup = self._step_costs(tokens, budget)
         if not speedup.shapes.are_dear(len(tokens)):
@@ -116,19 +99,19 @@ class AdaptivePolicy:
         if speedup.shapes.matter(len(tokens)):
             seconds = speedup.shapes.added_to(verify_cost.batches, rate, budget.num_replay_tokens)
             verify_cost = VerifyCost(seconds, verify_cost.rollbacks, holds_shape=True)
-        estimate = self._build_draft(tokens, DraftObjective(verify_cost, rate, budget))
-        ranked = self._ranked(budget)
+        builder = self._builder(tokens, objective := DraftObjective(verify_cost, rate, budget))
+        self.propose_seconds = answer_alone(builder.build()).propose_seconds
+        ranked = builder.ranked()
         if verify_cost.holds_shape:
-            step = len(tokens), budget.rows, ranked, self._unused_odds, estimate.survival, rate
+            step = len(tokens), budget.rows, ranked, builder, rate
             self._unlearned.append(partial(self._observe_rows, *step))
-        return Draft.of(ranked, estimate.best_rows)
+        return Draft.of(ranked, objective.best_rows([each.probability for each in ranked]))
 
-    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[Candidate]:
+    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Asking[Candidates]:
         """The batch scheduler prices a shared batch as a whole."""
         verify_cost, plain, speedup = self._step_costs(tokens, budget)
         objective = DraftObjective(verify_cost, speedup.rate / plain, budget)
-        self._build_draft(tokens, objective, is_batched=True)
-        return self._ranked(budget)
+        return self._builder(tokens, objective).build()
 
     def observe(self, produced: Sequence[int], timing: Timing) -> None:
         seconds, won = timing.step_seconds / timing.num_seqs, 0.0
@@ -139,7 +122,7 @@ class AdaptivePolicy:
             self._speedup.observe(len(produced), timing)
             self._rollback.observe(timing.checkpoint_seconds)
         self._limit.earn(seconds + won, won)
-        self._unlearned.append(partial(self._record, self._proposals, produced, seconds, won))
+        self._unlearned.append(partial(self._record, self._proposed, produced, seconds, won))
 
     def _learn(self) -> None:
         lessons, self._unlearned = self._unlearned, []
@@ -148,17 +131,16 @@ class AdaptivePolicy:
 
     def _record(
         self,
-        proposals: Sequence[tuple[int, DraftToken]],
+        proposed: Sequence[Proposed],
         produced: Sequence[int],
         seconds: float,
         won: float,
     ) -> None:
         # A proposal can be scored without a row of its own, if all before it were accepted.
-        for position, proposal in proposals:
-            if position < len(produced):
-                stats = self._stats[proposal.drafter]
-                stats.acceptance.record(proposal, proposal.token == produced[position])
-                stats.alternatives.record(proposal, produced[position])
+        for each in proposed:
+            depth = len(each.before)
+            if depth < len(produced) and tuple(produced[:depth]) == each.before:
+                self._stats[each.proposal.drafter].record(each, produced[depth])
         for state in self._states:
             state.observe(len(produced), seconds, won)
 
@@ -177,27 +159,17 @@ class AdaptivePolicy:
         sizes = (rows for rows in sorted(batches, reverse=True) if rows <= budget.rows)
         return next((rows for rows in sizes if waste(rows) <= self._limit.spare_seconds), 1)
 
-    def _build_draft(
-        self, tokens: Sequence[int], objective: DraftObjective, *, is_batched: bool = False
-    ) -> DraftEstimate:
-        self._proposals, self._draft, self.propose_seconds = [], [], 0.0
-        estimate = objective.plain
-        while more := self._propose(tokens, objective, estimate, is_batched=is_batched):
-            for proposal in more:
-                stats = self._stats[proposal.drafter]
-                odds = stats.acceptance.probability(proposal)
-                others = stats.alternatives.probabilities(proposal) if proposal.alternatives else ()
-                estimate = objective.extended(estimate, [odds], others)
-                self._draft.append(_Drafted(proposal, odds, others))
-        return estimate
+    def _builder(self, tokens: Sequence[int], objective: DraftObjective) -> DraftBuilder:
+        builder = DraftBuilder(tokens, objective, self._model_free, self._states, self._stats)
+        self._proposed = builder.proposed
+        return builder
 
     def _observe_rows(
         self,
         depth: int,
         rows: int,
         ranked: Sequence[Candidate],
-        unused_odds: Sequence[float],
-        survival: float,
+        builder: DraftBuilder,
         rate: float,
     ) -> None:
         """Note what each row could have added, net of its proposal, in a batch of any size."""
@@ -206,10 +178,11 @@ class AdaptivePolicy:
             for state in self._states
         }
         gains = [
-            probability - rate * later.get(each.drafter, 0.0) * isinstance(each, DraftToken)
-            for probability, each in ranked
+            probability - (0.0 if is_alternative else rate * later.get(proposal.drafter, 0.0))
+            for probability, _, proposal, is_alternative in ranked
         ]
-        endings = [list(accumulate(unused_odds, mul, initial=survival))[1:]]
+        survival = builder.estimate.survival
+        endings = [list(accumulate(builder.unused_odds, mul, initial=survival))[1:]]
         for state in self._states:
             if state.active:
                 odds, cost = mean_acceptance(state.forecast), rate * later[state.drafter.name]
@@ -217,72 +190,6 @@ class AdaptivePolicy:
                 endings.append(list(takewhile(lambda gain: gain > 0, ending)))
         gains += max(endings, key=sum)
         self._speedup.shapes.observe(sorted((max(0.0, gain) for gain in gains), reverse=True))
-
-    def _propose(
-        self,
-        tokens: Sequence[int],
-        objective: DraftObjective,
-        estimate: DraftEstimate,
-        *,
-        is_batched: bool,
-    ) -> list[DraftToken]:
-        """Extend the draft with model-free tokens or a model's, or return nothing to end it."""
-        position, limit = estimate.length, objective.max_draft_length - estimate.length
-        self._unused_odds = []
-        if limit == 0:
-            return []
-        draft = [each.proposal.token for each in self._draft]
-        copied = self._model_free.propose(tokens, draft, limit)
-        odds = [self._probability(proposal) for proposal in copied]
-        self._unused_odds = odds
-        with_copied = objective.extended(estimate, odds) if odds else estimate
-        best, num_copied, model = with_copied.value, with_copied.best_length - position, None
-
-        # Each model may propose now, or after one model-free token. A probe goes before all else.
-        for state in self._states:
-            if state.probing and position == 0:
-                model = state.drafter
-                break
-            if not state.active:
-                continue
-            cost = state.drafter.propose_cost(len(tokens), draft)
-            forecast = _beside_lookup(state.forecast, odds[0]) if odds else state.forecast
-            if (value := objective.of_proposing(estimate, forecast, cost)) > best:
-                best, model = value, state.drafter
-            if not copied:
-                continue
-            after_one = objective.extended(estimate, odds[:1])
-            cost = state.drafter.propose_cost(len(tokens), [*draft, copied[0].token])
-            if (value := objective.of_proposing(after_one, state.forecast, cost)) > best:
-                best, num_copied, model = value, 1, None
-
-        if model is None:
-            spare = estimate.best_rows - 1 - position  # These rows would otherwise be padding.
-            if is_batched and not num_copied:
-                survivals = (estimate.survival * each for each in accumulate(odds, mul))
-                spare = sum(each >= _SPARE_ROW_PROBABILITY for each in survivals)
-            proposals = copied[: max(num_copied, spare, 0)]
-            self._proposals += enumerate(proposals or copied[:1], position)
-            return proposals
-        self.propose_seconds += model.propose_cost(len(tokens), draft).first_seconds
-        proposals = model.propose(tokens, draft, limit)
-        if proposals and copied and proposals[0].token == copied[0].token:
-            proposals[0] = proposals[0]._replace(lookup_agrees=True)
-        self._proposals += [*enumerate(copied[:1], position), *enumerate(proposals, position)]
-        return proposals
-
-    def _ranked(self, budget: StepBudget) -> list[Candidate]:
-        """Sort the draft and its branches by probability, which keeps each after its parent."""
-        survival, chain, leaves = 1.0, list[Candidate](), list[Candidate]()
-        for position, (proposal, odds, others) in enumerate(self._draft):
-            for (token, _), probability in zip(proposal.alternatives, others, strict=True):
-                leaves.append((survival * probability, Branch(position, token, proposal.drafter)))
-            survival *= odds
-            chain.append((survival, proposal))
-        return _likeliest(chain + _likeliest(leaves, budget.branches), budget.rows - 1)
-
-    def _probability(self, proposal: DraftToken) -> float:
-        return self._stats[proposal.drafter].acceptance.probability(proposal)
 
     def _step_costs(
         self, tokens: Sequence[int], budget: StepBudget
@@ -292,14 +199,3 @@ class AdaptivePolicy:
             return VerifyCost(share.seconds, {}), share.seconds[1], share.speedup
         plain = self.costs.seconds(1, len(tokens))
         return self._rollback.verify_cost(len(tokens), budget), plain, self._speedup
-
-
-def _likeliest(candidates: list[Candidate], count: int) -> list[Candidate]:
-    return sorted(candidates, key=itemgetter(0), reverse=True)[:count]
-
-
-def _beside_lookup(forecast: Forecast, lookup_odds: float) -> Forecast:
-    """Where lookup is probably right the text is predictable, so a model does better as well."""
-    if lookup_odds < 0.5:
-        return forecast
-    return [(share, 1 - (1 - odds) * (1 - lookup_odds)) for share, odds in forecast]

@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol
 
 from localspec.engine.sampling.sampler import Sampler
+from localspec.engine.spec_decode.asks import Asking
 from localspec.errors import LocalspecError
 from localspec.runtime.batches.scores import Scores
 
@@ -37,49 +37,6 @@ def draft_token_from(
     return DraftToken(token, drafter, confidence, alternatives=alternatives)
 
 
-class Branch(NamedTuple):
-    """A branch is an alternative to the draft token at `position`. Nothing follows it."""
-
-    position: int
-    token: int
-    drafter: str
-
-
-Candidate = tuple[float, DraftToken | Branch]
-"""This is a token that could be verified, with the probability that the reply gains it."""
-
-
-@dataclass(frozen=True)
-class Draft:
-    """Its batch has a row for the text's last token, then the tokens, padding and branches."""
-
-    tokens: Sequence[DraftToken] = ()
-    padding: int = 0
-    """These rows only make the batch a cheaper size. They are never accepted."""
-    branches: Sequence[Branch] = ()
-
-    @classmethod
-    def of(cls, candidates: Sequence[Candidate], rows: int) -> Self:
-        """The first candidates get the rows. None of them may come before one that it follows."""
-        candidates = candidates[: rows - 1]
-        tokens = [each for _, each in candidates if isinstance(each, DraftToken)]
-        branches = [each for _, each in candidates if isinstance(each, Branch)]
-        return cls(tokens, rows - 1 - len(candidates), branches)
-
-    @property
-    def rows(self) -> int:
-        return 1 + len(self.tokens) + self.padding + len(self.branches)
-
-    def after(self, row: int, token: int) -> tuple[int, str] | None:
-        """If `token` was drafted to follow `row`, return its own row and its drafter."""
-        if row < len(self.tokens) and self.tokens[row].token == token:
-            return row + 1, self.tokens[row].drafter
-        for index, branch in enumerate(self.branches, 1 + len(self.tokens) + self.padding):
-            if (branch.position, branch.token) == (row, token):
-                return index, branch.drafter
-        return None
-
-
 class ProposeCost(NamedTuple):
     """This gives the time of a drafter's next proposal, and of each after that."""
 
@@ -88,15 +45,13 @@ class ProposeCost(NamedTuple):
     max_tokens: int = sys.maxsize
 
 
-class Drafter(Protocol):
+class Lookup(Protocol):
+    """This drafter copies from text that it has seen, and costs next to nothing."""
+
     name: str
 
     def propose(self, tokens: Sequence[int], draft: Sequence[int], limit: int) -> list[DraftToken]:
-        """Propose up to `limit` tokens that follow `tokens + draft`: as many as come at one go."""
-
-
-class Lookup(Drafter, Protocol):
-    """This drafter copies from text that it has seen, and costs next to nothing."""
+        """Propose up to `limit` tokens that follow `tokens + draft`."""
 
     def start(self, tokens: Sequence[int], salt: str) -> None:
         """A request begins with this prompt. Until the next, `tokens` only ever grows."""
@@ -105,11 +60,17 @@ class Lookup(Drafter, Protocol):
         """Make these tokens searchable. Until the next call, `propose` may leave later ones out."""
 
 
-class NeuralDrafter(Drafter, Protocol):
+class NeuralDrafter(Protocol):
     """This drafter runs a model, and so is worth asking only some of the time."""
 
+    name: str
     reads_states: bool
     """A head reads the target's hidden states, and a draft model reads only the text."""
+    drafts_blocks: bool
+    """One pass scores all places of a draft, so it can go on from any branch with no other."""
+
+    def propose(self, tokens: Sequence[int], draft: Sequence[int]) -> Asking[DraftToken | None]:
+        """Propose the token that follows `tokens + draft`, if it can."""
 
     def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
         """A request begins with this prompt. Until the next, `tokens` only ever grows."""

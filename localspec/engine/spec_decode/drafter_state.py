@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 from msgspec import Meta, Struct
@@ -15,7 +15,8 @@ from localspec.engine.spec_decode.acceptance import (
     StoredCounts,
     Weight,
 )
-from localspec.engine.spec_decode.drafter import NeuralDrafter
+from localspec.engine.spec_decode.draft import Path
+from localspec.engine.spec_decode.drafter import DraftToken, NeuralDrafter
 from localspec.engine.spec_decode.objective import DraftObjective
 
 # Probes get this share of the time, both over many replies and within the likely length of each.
@@ -39,6 +40,13 @@ class _StoredStats(Struct):
     acceptance: StoredCounts
     probe_seconds: Annotated[float, Meta(gt=-1e6, lt=1e6)]
     alternatives: tuple[Weight, Weight] = msgspec.field(default=(0, 0), name="rivals")
+    on_branches: StoredCounts | None = None
+
+
+class Proposed(NamedTuple):
+    before: Path
+    proposal: DraftToken
+    on_branch: bool = False
 
 
 @dataclass
@@ -49,18 +57,30 @@ class DrafterStats:
     probe_seconds: float = 0.0
     """Probes may still spend so long. The allowance grows while the drafter is paused."""
     alternatives: AlternativeStats = field(default_factory=AlternativeStats)
+    on_branches: Acceptance = field(default_factory=Acceptance)
+    """After a token that it did not expect, a drafter's claims are worth less."""
+
+    def record(self, proposed: Proposed, produced: int) -> None:
+        _, proposal, on_branch = proposed
+        acceptance = self.on_branches if on_branch else self.acceptance
+        acceptance.record(proposal, proposal.token == produced)
+        if not on_branch:
+            self.alternatives.record(proposal, produced)
 
     def for_another_slot(self) -> Self:
-        return type(self)(self.acceptance.for_another_text(), alternatives=self.alternatives)
+        trunk, branches = self.acceptance.for_another_text(), self.on_branches.for_another_text()
+        return type(self)(trunk, alternatives=self.alternatives, on_branches=branches)
 
     def to_json(self) -> Any:
         counts, others = self.acceptance.counts(), astuple(self.alternatives)
-        return msgspec.to_builtins(_StoredStats(counts, self.probe_seconds, others))
+        stored = _StoredStats(counts, self.probe_seconds, others, self.on_branches.counts())
+        return msgspec.to_builtins(stored)
 
     @classmethod
     def from_json(cls, stored: Any) -> Self:
-        counts, seconds, others = msgspec.structs.astuple(msgspec.convert(stored, _StoredStats))
-        return cls(Acceptance(counts), seconds, AlternativeStats(*others))
+        fields = msgspec.structs.astuple(msgspec.convert(stored, _StoredStats))
+        counts, seconds, others, on_branches = fields
+        return cls(Acceptance(counts), seconds, AlternativeStats(*others), Acceptance(on_branches))
 
 
 class DrafterState:
@@ -99,7 +119,8 @@ class DrafterState:
         drafter, stats = self.drafter, self._stats
         was_active = self.active
         was_probing, self.active, self.probing, self._may_probe = self.probing, False, False, False
-        cost = drafter.propose_cost(len(tokens) + 1)  # A draft after `tokens` may be under way.
+        # A draft after `tokens` may be under way.
+        cost = objective.budget.shared(drafter.propose_cost(len(tokens) + 1))
         if not drafter.reaches(len(tokens)):
             self.pauses[OUT_OF_REACH] += 1
             return

@@ -24,7 +24,7 @@ token that a model has yet to propose adds that model's time.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -56,7 +56,7 @@ class DraftEstimate(NamedTuple):
 class DraftObjective:
     def __init__(self, verify_cost: VerifyCost, rate: float, budget: StepBudget) -> None:
         seconds_by_rows, rollbacks, holds_shape = verify_cost
-        self._rate, self._max_branches = rate, budget.branches
+        self._rate, self.budget = rate, budget
         # For each draft length, these hold the cheapest batch, padded or not, and rate × its time.
         self._rows: list[int] = []
         self._costs: list[float] = []
@@ -85,7 +85,7 @@ class DraftObjective:
         length, survival, expected, best_length, best_rows, value, branches = estimate
         if alternatives:
             candidates = (*branches, *(survival * probability for probability in alternatives))
-            branches = tuple(sorted(candidates, reverse=True)[: self._max_branches])
+            branches = tuple(sorted(candidates, reverse=True)[: self.budget.branches])
         gains = list(accumulate(branches, initial=0.0))
         for probability in probabilities:
             length, survival = length + 1, survival * probability
@@ -95,6 +95,16 @@ class DraftObjective:
             if expected - cost > value:
                 best_length, best_rows, value = length, rows, expected - cost
         return DraftEstimate(length, survival, expected, best_length, best_rows, value, branches)
+
+    def best_rows(self, probabilities: Sequence[float]) -> int:
+        """Return the size of the best batch for candidates that are sorted, the likeliest first."""
+        value, rows, expected = self.plain.value, self.plain.best_rows, 1.0
+        for count, probability in enumerate(probabilities[: len(self._rows) - 1], 1):
+            expected += probability
+            cost = self._costs[count] + (1 - probability) * self._rollbacks[count]
+            if expected - cost > value:
+                value, rows = expected - cost, self._rows[count]
+        return rows
 
     def of_proposing(self, estimate: DraftEstimate, forecast: Forecast, cost: ProposeCost) -> float:
         """Return the expected value of one more token from a model, and of any that it leads to."""

@@ -7,7 +7,9 @@ from localspec.engine.costs.cost_model import CostModel, Timing
 from localspec.engine.costs.speedup import SpeedupTracker
 from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
-from localspec.engine.spec_decode.drafter import Candidate, Draft, DraftToken, Lookup, NeuralDrafter
+from localspec.engine.spec_decode.asks import Asking, answer_alone
+from localspec.engine.spec_decode.draft import Candidates, Draft, Path
+from localspec.engine.spec_decode.drafter import DraftToken, Lookup, NeuralDrafter, ProposeCost
 from localspec.engine.spec_decode.model_free import ModelFreeDrafter
 
 # A draft model is right about this often, so a surer model-free token goes first.
@@ -22,6 +24,8 @@ class BatchShare(NamedTuple):
     """If every sequence sent so many rows, each would account for this much of the time."""
     speedup: SpeedupTracker | None = None
     """A fixed draft length needs none."""
+    drafting: float = 1.0
+    """In a batch with the others', a proposal takes this share of its time alone."""
 
 
 class StepBudget(NamedTuple):
@@ -34,6 +38,11 @@ class StepBudget(NamedTuple):
     num_replay_tokens: int
     """A rollback to a checkpoint dropped these accepted tokens. They go before the `rows`."""
     share: BatchShare | None = None
+
+    def shared(self, cost: ProposeCost) -> ProposeCost:
+        """Return this sequence's part of what proposals cost."""
+        part = self.share.drafting if self.share else 1.0
+        return ProposeCost(part * cost.first_seconds, part * cost.later_seconds, cost.max_tokens)
 
 
 class DraftPolicy(Protocol):
@@ -57,8 +66,8 @@ class DraftPolicy(Protocol):
 
     def draft(self, tokens: Sequence[int], budget: StepBudget) -> Draft: ...
 
-    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[Candidate]:
-        """List what might be worth a row, the likeliest first. A shared batch skips `draft`."""
+    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Asking[Candidates]:
+        """Collect what might be worth a row. A shared batch skips `draft`."""
 
     def observe(self, produced: Sequence[int], timing: Timing) -> None:
         """`produced` holds the target's own samples, up to the first that the draft missed."""
@@ -91,27 +100,26 @@ class FixedPolicy:
         return [model for model in self._models if model.reaches(len(tokens))][:1]
 
     def draft(self, tokens: Sequence[int], budget: StepBudget) -> Draft:
-        length = min(self._length, budget.max_new_tokens - 1, budget.rows - 1)
-        proposals: list[DraftToken] = []
-        while len(proposals) < length:
-            more = self._propose(
-                tokens, [proposal.token for proposal in proposals], length - len(proposals)
-            )
-            if not more:
-                break
-            proposals += more
-        return Draft(proposals)
+        candidates = answer_alone(self.candidates(tokens, budget)).by_path.values()
+        return Draft.chain([each.proposal for each in candidates])
 
-    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Sequence[Candidate]:
-        return [(1.0, proposal) for proposal in self.draft(tokens, budget).tokens]
+    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Asking[Candidates]:
+        length = min(self._length, budget.max_new_tokens - 1, budget.rows - 1)
+        candidates, path = Candidates(), Path()
+        while len(path) < length and (more := (yield from self._propose(tokens, path, length))):
+            for proposal in more:
+                path = candidates.add(path, proposal, 1.0)
+        return candidates
 
     def observe(self, produced: Sequence[int], timing: Timing) -> None:
         if self.costs is not None and timing.num_seqs == 1:
             self.costs.observe(timing.rows, timing.depth, timing.target_seconds, timing.replayed)
 
-    def _propose(self, tokens: Sequence[int], draft: list[int], limit: int) -> list[DraftToken]:
-        copied = self._model_free.propose(tokens, draft, limit)
+    def _propose(self, tokens: Sequence[int], draft: Path, length: int) -> Asking[list[DraftToken]]:
+        copied = self._model_free.propose(tokens, draft, length - len(draft))
         if copied and copied[0].confidence >= _TRUSTED_LOOKUP:
             return copied
-        proposals = (model.propose(tokens, draft, limit) for model in self._models)
-        return next(filter(None, proposals), copied)
+        for model in self._models:
+            if proposal := (yield from model.propose(tokens, draft)):
+                return [proposal]
+        return copied

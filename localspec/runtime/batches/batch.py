@@ -1,11 +1,12 @@
 """The rows of one call of llama.cpp."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import llama_cpp
 import numpy as np
 
 from localspec.runtime.batches.part import Part
+from localspec.runtime.batches.tree import Tree
 
 
 class Batch:
@@ -20,33 +21,26 @@ class Batch:
     def clear(self) -> None:
         self.native.n_tokens = 0
 
-    def add(
-        self, part: Part, start: int, position: int, sequence: int, forks: Mapping[int, int]
-    ) -> None:
-        """The part's first token has the index `start` and this `position`. Its branches come last.
+    def add(self, part: Part, tree: Tree, position: int, sequences: Sequence[int]) -> None:
+        """The part's first token has this `position`.
 
-        `forks` gives for other sequences the index up to which they share its tokens. The branches
-        go to the first of them.
+        Each path of its tree has one of `sequences`, and all of those hold the stem.
         """
-        tokens, _, branches = part
-        first, sequences = self.native.n_tokens, self._sequences
+        first, stem = self.native.n_tokens, part.stem
         self.native.n_tokens = end = first + part.rows
-        self._ids[first:end] = [*tokens, *(token for _, token in branches)]
-        self._positions[first:end] = [
-            *range(position, position + len(tokens)),
-            *(position + at - start for at, _ in branches),
-        ]
+        self._ids[first:end] = part.tokens
+        root = position + stem - 1
+        self._positions[first:end] = [*range(position, root), *(root + at for at in tree.depths)]
         self._wanted[first:end] = 0
-        self._wanted[end - part.scored_rows : end] = 1
-        counts = [1] * part.rows
-        # A row attends to the cells of its first sequence.
-        for row, own in enumerate([*[sequence] * len(tokens), *forks][: part.rows], first):
-            sequences[row][0] = own
-        for other, at in forks.items():
-            for row in range(at - start):
-                sequences[first + row][counts[row]] = other
-                counts[row] += 1
-        self._sequence_counts[first:end] = counts
+        self._wanted[end - part.outputs : end] = 1
+        holders = [list[int]() for _ in part.parents]
+        for sequence, path in zip(sequences, tree.paths, strict=False):
+            for row in path:  # A row attends to the cells of its first sequence.
+                holders[row - 1].append(sequence)
+        for row, own in enumerate([*[sequences] * stem, *holders], first):
+            self._sequence_counts[row] = len(own)
+            for place, sequence in enumerate(own):
+                self._sequences[row][place] = sequence
 
     def close(self) -> None:
         llama_cpp.llama_batch_free(self.native)

@@ -1,20 +1,33 @@
 """What one text adds to a batch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 
 class Part(NamedTuple):
     tokens: Sequence[int]
     outputs: int
-    """So many of the last tokens get logits, and so does each branch."""
-    branches: Sequence[tuple[int, int]] = ()
-    """Each is a (position, token) that stands in place of one of `tokens` but the first."""
+    """So many of the last tokens get logits."""
+    parents: Sequence[int] = ()
+    """So many of the last tokens form a `Tree`, whose root is the token before them."""
 
     @property
     def rows(self) -> int:
-        return len(self.tokens) + len(self.branches)
+        return len(self.tokens)
 
     @property
-    def scored_rows(self) -> int:
-        return self.outputs + len(self.branches)
+    def stem(self) -> int:
+        """Count the rows up to the tree's root, which all later rows follow."""
+        return len(self.tokens) - len(self.parents)
+
+
+def passes(rows: Mapping[int, int], most_rows: int, *, even: bool = False) -> Iterator[list[int]]:
+    """Divide slots that have so many `rows` among batches. In an `even` one, all have as many."""
+    slots, total = list[int](), 0
+    for slot in sorted(rows, key=lambda slot: (rows[slot] * even, slot)):
+        if slots and (total + rows[slot] > most_rows or (even and rows[slot] != rows[slots[0]])):
+            yield slots
+            slots, total = [], 0
+        slots.append(slot)
+        total += rows[slot]
+    yield slots

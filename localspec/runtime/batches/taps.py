@@ -24,7 +24,7 @@ class Tap:
         width = self._width * len(self._layers)
         capacity = wiring.logged_tokens(width, layout)
         self.logs = [StateLog(capacity, width) for _ in range(layout.slots)]
-        self._branches: dict[int, States] = {}  # by slot, until the next batch
+        self._trees: dict[int, States] = {}  # from each slot's root on, until the next batch
 
     def switch(self, context: llama_cpp.llama_context_p, *, on: bool) -> None:
         for layer in self._layers:
@@ -34,9 +34,10 @@ class Tap:
                 llama_cpp.llama_set_embeddings_layer_inp(context, layer, on)
 
     def record(
-        self, context: llama_cpp.llama_context_p, parts: Mapping[int, Part], ends: Sequence[int]
+        self, context: llama_cpp.llama_context_p, parts: Mapping[int, Part], starts: Sequence[int]
     ) -> None:
-        counts = [part.scored_rows if self._outputs_only else part.rows for part in parts.values()]
+        """Log each part's stem. Its first token has the index that `starts` gives."""
+        counts = [part.outputs if self._outputs_only else part.rows for part in parts.values()]
         if not (count := sum(counts)):
             return
         buffers = [
@@ -47,10 +48,10 @@ class Tap:
         ]
         layers = [view(each, count, self._width) for each in buffers]
         states = np.hstack(layers) if len(layers) > 1 else layers[0]
-        for (slot, part), end, rows in zip(parts.items(), ends, counts, strict=True):
-            trunk = rows - len(part.branches)
-            self.logs[slot].write(end - trunk, states[:trunk])
-            self._branches[slot], states = states[trunk:rows], states[rows:]
+        for (slot, part), start, rows in zip(parts.items(), starts, counts, strict=True):
+            stem = rows - len(part.parents)
+            self.logs[slot].write(start + part.rows - rows, states[:stem])
+            self._trees[slot], states = states[stem - 1 : rows], states[rows:]
 
-    def take_branch(self, slot: int, index: int, position: int) -> None:
-        self.logs[slot].write(position, self._branches[slot][index : index + 1])
+    def commit(self, slot: int, path: Sequence[int], start: int) -> None:
+        self.logs[slot].write(start, self._trees[slot][list(path)])
