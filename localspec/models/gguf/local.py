@@ -89,14 +89,18 @@ class LocalModel(GgufModel):
         self, name: str, types: Container[str] | None = None
     ) -> tuple[Tensor, NDArray[np.uint8]]:
         """Return the tensor with the bytes of each row, which are mapped from the file."""
+        tensor, shard, offset = self.locate(name, types)
+        data = np.asarray(np.memmap(shard, np.uint8, "r", offset, (tensor.size,)))
+        return tensor, data.reshape(*tensor.shape[:-1], -1)
+
+    def locate(self, name: str, types: Container[str] | None = None) -> tuple[Tensor, Path, int]:
+        """Return the tensor with its file, and the offset of its data there."""
         for shard in self.shards:
             header = self.header if shard == self.shards[0] else read_header(shard)
             for tensor in header.tensors:
                 is_readable = tensor.type in types if types else tensor.type
                 if tensor.name == name and is_readable and tensor.size:
-                    offset = header.data_start + tensor.offset
-                    data = np.asarray(np.memmap(shard, np.uint8, "r", offset, (tensor.size,)))
-                    return tensor, data.reshape(*tensor.shape[:-1], -1)
+                    return tensor, shard, header.data_start + tensor.offset
         raise LocalspecError(f"{self.name} lacks a readable {name}.", "Choose another build.")
 
 
