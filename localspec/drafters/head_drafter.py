@@ -119,6 +119,7 @@ class HeadDrafter(ABC):
 
     def start(self, tokens: Sequence[int], sampler: Sampler) -> None:
         self._sampler = sampler
+        self._head.start(tokens)
         self.rewind(shared_prefix(self._text, tokens))
 
     def rewind(self, length: int) -> None:
@@ -143,6 +144,7 @@ class HeadDrafter(ABC):
         return max(0, len(tokens) - self._next_row() - SHORT_BACKLOG) * self._row_cost.seconds
 
     def prefill(self, tokens: Sequence[int]) -> Iterator[tuple[int, int]]:
+        self._head.follow(tokens)
         self.rewind(len(tokens) - 1)
         missing = range(self._next_row(), min(len(tokens) - 1, self._head.states.end + 1))
         if len(missing) > SHORT_BACKLOG:

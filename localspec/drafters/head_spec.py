@@ -8,6 +8,7 @@ import dataclasses
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from operator import ne
 from typing import TYPE_CHECKING, Self
 
@@ -31,13 +32,15 @@ from localspec.models.info import ModelInfo
 from localspec.models.names import find_complete
 from localspec.models.reference import parse_named
 from localspec.reporting import GIB
-from localspec.runtime.layout import FINAL_STATE, Wiring
+from localspec.runtime import layout
+from localspec.runtime.layout import FINAL_STATE, Subset, Wiring
 from localspec.runtime.library.turns import in_turn
 
 if TYPE_CHECKING:  # Planning must not load llama.cpp.
     from localspec.runtime.head import HeadSlot
 
 HEAD_FIX = "`localspec drafts` lists the drafters that work with it."
+OUTPUT_TENSORS = ("output.weight", "token_embd.weight")  # The second serves if they are tied.
 _CALL_OVERHEAD = 0.03  # Each call of a head is assumed to add this share of a plain step.
 
 
@@ -76,7 +79,7 @@ class HeadSpec(DrafterSpec):
         return self
 
     def cost(self, target: ModelInfo, relative_time: RelativeTime) -> DraftCost:
-        return DraftCost(call_cost(target))
+        return DraftCost(self.call_cost(target))
 
     def build(self, name: str, host: DrafterHost) -> list[BuiltDrafter]:
         context = host.open_head(self.info, self.wiring, is_inside=self.is_inside)
@@ -87,13 +90,26 @@ class HeadSpec(DrafterSpec):
             drafter.share_costs(first)
         return [BuiltDrafter(drafter, drafter) for drafter in drafters]
 
+    def call_cost(self, target: ModelInfo, layers: int = 1, own_bytes: float = 0) -> float:
+        """A call reads `own_bytes`, or else layers like the target's and its output or a subset."""
+        if own_bytes:
+            return own_bytes / target.bytes_read + _CALL_OVERHEAD
+        output, subset = target.weights.output / target.bytes_read, self.wiring.subset
+        scored = output * subset.share if subset and subset.pays(slots=1) else output
+        return layers * (1 - output) / target.shape.layers + scored + _CALL_OVERHEAD
 
-def call_cost(target: ModelInfo, layers: int = 1, own_bytes: float = 0) -> float:
-    """A call reads `own_bytes`, or else the target's output layer and layers as large as its."""
-    if own_bytes:
-        return own_bytes / target.bytes_read + _CALL_OVERHEAD
-    output = target.weights.output / target.bytes_read
-    return layers * (1 - output) / target.shape.layers + output + _CALL_OVERHEAD
+
+def subset_of(target: ModelInfo, head: GgufModel | None = None, *names: str) -> Subset | None:
+    """The output layer is the first of these tensors that the head has, or else the target's."""
+    vocabulary, sizes = target.shape.vocabulary, (layout.SUBSET_BASE, layout.SUBSET_PAGE)
+    if head and head.tensor("d2t"):
+        return None
+    for model, name in (*product([head], names), *product([target.gguf], OUTPUT_TENSORS)):
+        if model and (tensor := model.tensor(name)):
+            if tensor.shape[:-1] != (vocabulary,) or not tensor.size:
+                return None
+            return Subset(name, model is target.gguf, vocabulary, tensor.size // vocabulary, *sizes)
+    return Subset("", True, vocabulary, target.weights.output // vocabulary, *sizes)
 
 
 def catalog_heads(target: ModelInfo) -> list[Head]:

@@ -23,6 +23,7 @@ from localspec.runtime.library.threads import ThreadPool
 from localspec.runtime.library.turns import in_turn
 from localspec.runtime.model import Model
 from localspec.runtime.projector import Projector
+from localspec.runtime.subset.tables import StoredLayer
 from localspec.runtime.vocabulary import Vocabulary
 
 
@@ -102,8 +103,12 @@ class DraftLoader:
                 weights = load_weights(plan, head, self.reporter, self.resources, with_head=True)
             layout = wiring.layout(self.target.layout)
             context = HeadContext(weights, wiring, layout, self.target, plan.machine.threads)
+            self.resources.enter_context(closing(context))
+            if subset := layout.subset:
+                files = plan.target.files if subset.is_the_targets else head.files
+                context.open_subsets(StoredLayer(*files.locate(subset.tensor)[1:]))
         self.pool.attach(context.handle)
-        return self.resources.enter_context(closing(context))
+        return context
 
     def cost_model(self, model: ModelInfo, decoder: Decoder) -> CostModel:
         return self.calibration.cost_model(model.files, decoder, as_drafter=True)

@@ -9,6 +9,7 @@ from localspec.errors import AllocationError, CacheTypeError, LocalspecError
 from localspec.runtime.layout import SHORTLIST, Layout, Wiring
 from localspec.runtime.library import native
 from localspec.runtime.model import Model
+from localspec.runtime.subset.graph import GraphEditor
 
 _KV_TYPES = {
     "f16": llama_cpp.GGML_TYPE_F16,
@@ -28,7 +29,8 @@ class BaseContext:
         """For a head, `head` is its wiring and its target's context."""
         self.model, self.layout = model, layout
         self.capacity = layout.capacity
-        self.has_shortlists = model.on_gpu and layout.shortlists > 0
+        self.has_shortlists = layout.has_samplers(on_gpu=model.on_gpu)
+        self.editor = GraphEditor(layout.subset, layout) if layout.subset else None
         params = _parameters(model, layout, threads)
         if head:
             wiring, target = head
@@ -38,7 +40,8 @@ class BaseContext:
         else:
             params.moe_cache_size = model.expert_cache
             params.moe_cache_cpu_share = layout.expert_cpu_share
-        self._samplers = _shortlisting(layout.sequences if self.has_shortlists else 0)
+        sequences = layout.sequences if self.has_shortlists else 0
+        self._samplers = _shortlisting(sequences, self.editor, ranks=model.on_gpu)
         if self._samplers:
             params.samplers, params.n_samplers = self._samplers, len(self._samplers)
             params.n_outputs_max_per_seq = layout.shortlists
@@ -103,12 +106,17 @@ def _refusal(model: Model, layout: Layout) -> LocalspecError:
     return LocalspecError(f"{cause}: {reason}.", "Choose another model.")
 
 
-def _shortlisting(sequences: int) -> ctypes.Array[llama_cpp.llama_sampler_seq_config]:
-    """With such a sampler, llama.cpp ranks a sequence's logits on the device."""
+def _shortlisting(
+    sequences: int, editor: GraphEditor | None, *, ranks: bool
+) -> ctypes.Array[llama_cpp.llama_sampler_seq_config]:
+    """With such a sampler, llama.cpp scores a sequence's subset, or ranks its logits, or both."""
     samplers = (llama_cpp.llama_sampler_seq_config * sequences)()
     for sequence, each in enumerate(samplers):
         chain = llama_cpp.llama_sampler_chain_init(llama_cpp.llama_sampler_chain_default_params())
-        llama_cpp.llama_sampler_chain_add(chain, llama_cpp.llama_sampler_init_top_k(SHORTLIST))
+        if editor:
+            llama_cpp.llama_sampler_chain_add(chain, editor.sampler(sequence))
+        if ranks:
+            llama_cpp.llama_sampler_chain_add(chain, llama_cpp.llama_sampler_init_top_k(SHORTLIST))
         each.seq_id, each.sampler = sequence, ctypes.cast(chain, ctypes.c_void_p)
     return samplers
 

@@ -16,6 +16,8 @@ from localspec.runtime.layout import Layout, Wiring
 from localspec.runtime.library import native
 from localspec.runtime.model import Model
 from localspec.runtime.saved_state import CacheCopy
+from localspec.runtime.subset.slots import Subsets
+from localspec.runtime.subset.tables import StoredLayer
 
 
 class HeadContext(BaseContext):
@@ -26,11 +28,28 @@ class HeadContext(BaseContext):
         self.wiring, self._target = wiring, target
         self._tap = target.tap(wiring)
         self.slots = [HeadSlot(self, index, log) for index, log in enumerate(self._tap.logs)]
+        self.subsets: Subsets | None = None
+
+    def open_subsets(self, stored: StoredLayer) -> None:
+        """Call this if the layout has a subset. Until then, the whole layer is scored."""
+        if self.editor and self.editor.layer:
+            vocabulary = self._target.model.vocabulary
+            self.subsets = Subsets(self.editor, vocabulary, stored, self._forget_graph)
+        else:
+            native.log.debug("The head's graph has another output layer, and scores all of it.")
+
+    def _forget_graph(self) -> None:
+        """llama.cpp reuses no graph from before a change of this setting."""
+        masked = not self.wiring.states_for_all_rows
+        for is_on in (False, True):
+            llama_cpp.llama_set_embeddings_nextn(self.handle, is_on, masked)
 
     def close(self) -> None:
         """Call once, before closing the target."""
         self._target.untap(self._tap)
         super().close()
+        if self.subsets:
+            self.subsets.close()
 
 
 class HeadSlot:
@@ -53,6 +72,15 @@ class HeadSlot:
     @property
     def length(self) -> int:
         return int(llama_cpp.llama_memory_seq_pos_max(self._context.memory, self._index)) + 1
+
+    def start(self, tokens: Sequence[int]) -> None:
+        if self._context.subsets:
+            self._context.subsets.start(self._index, tokens)
+
+    def follow(self, tokens: Sequence[int]) -> None:
+        """Fit the slot's subset to its text, which has only grown since `start`."""
+        if self._context.subsets:
+            self._context.subsets.follow(self._index, tokens)
 
     def decode(self, tokens: Sequence[int] | None, states: States | None, outputs: int) -> None:
         """Decode a row for each token, state, or pair of them. The last `outputs` get results.

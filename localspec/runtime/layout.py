@@ -24,6 +24,8 @@ _ROWS_A_SLOT = 8  # when all of them take a step together
 CELL_STEP = 256
 # An image whose rows attend to each other needs one batch. Gemma 3's has 256, and Gemma 4's 280.
 WHOLE_IMAGE_TOKENS, _IMAGE_BATCH = 280, 288
+# A head scores a base of tokens that all slots share, and a page that is the slot's own.
+SUBSET_BASE, SUBSET_PAGE = 32 * 1024, 40 * 1024
 
 
 def outputs_for(draft_tokens: int | None) -> int:
@@ -32,6 +34,29 @@ def outputs_for(draft_tokens: int | None) -> int:
 
 def rounded_cells(cells: int) -> int:
     return math.ceil(cells / CELL_STEP) * CELL_STEP
+
+
+@dataclass(frozen=True)
+class Subset:
+    """A head scores `base` and `page` rows of its output layer, which has this name in a file."""
+
+    tensor: str
+    is_the_targets: bool
+    vocabulary: int
+    row_bytes: int
+    base: int
+    page: int
+
+    @property
+    def share(self) -> float:
+        return (self.base + self.page) / self.vocabulary
+
+    def rows(self, slots: int) -> int:
+        return self.base + slots * self.page
+
+    def pays(self, slots: int) -> bool:
+        """It must halve the layer for one slot, and be no dearer for a batch of all."""
+        return self.share <= 0.5 and self.rows(slots) <= self.vocabulary
 
 
 @dataclass(frozen=True)
@@ -60,6 +85,11 @@ class Layout:
     long_head_batches: bool = False
     """A target's heads prefill as many rows at once as the target does."""
     expert_cpu_share: float = 0.0
+    subset: Subset | None = None
+
+    def has_samplers(self, *, on_gpu: bool) -> bool:
+        """Backend samplers give out the logits of such a context, with their tokens."""
+        return self.shortlists > 0 and (on_gpu or self.subset is not None)
 
     @property
     def cells(self) -> int:
@@ -119,6 +149,8 @@ class Wiring:
     """llama.cpp runs the head as a model's own "nextn" layers, which read the final state."""
     scored_rows: int = SHORT_BACKLOG + 1  # with the newest token
     """The logits of so many rows of a batch may be read."""
+    subset: Subset | None = None
+    """This is None if the head has a reduced vocabulary, or its graph needs the whole layer."""
 
     def layout(self, target: Layout) -> Layout:
         is_long = (self.is_nextn or target.long_head_batches) and not self.shares_cache
@@ -134,6 +166,7 @@ class Wiring:
             snapshots=0,
             shortlists=1 if self.is_nextn else min(batch, self.scored_rows),
             scores_every_row=not self.is_nextn,
+            subset=self.subset if self.subset and self.subset.pays(slots) else None,
         )
 
     def logged_tokens(self, width: int, target: Layout) -> int:

@@ -17,7 +17,7 @@ from localspec.models.gguf.shape import Cache
 from localspec.models.info import ModelInfo
 from localspec.runtime.batches.scores import Scores, Shortlist
 from localspec.runtime.batches.state_log import States
-from localspec.runtime.layout import Wiring
+from localspec.runtime.layout import Subset, Wiring
 
 if TYPE_CHECKING:  # Planning must not load llama.cpp.
     from localspec.runtime.head import HeadSlot
@@ -38,9 +38,11 @@ class Block(NamedTuple):
     first_row: int = 1
     """This row scores the first draft token. In most DSpark heads it is the newest token's own."""
 
-    def wiring(self, taps: tuple[int, ...], *, causal: bool) -> Wiring:
+    def wiring(self, taps: tuple[int, ...], subset: Subset | None, *, causal: bool) -> Wiring:
         """DFlash2's scores come from its states, so none of its logits are read."""
-        return Wiring(taps, causal=causal, scored_rows=0 if self.candidates else self.size)
+        if self.candidates:
+            return Wiring(taps, causal=causal, scored_rows=0)
+        return Wiring(taps, causal=causal, scored_rows=self.size, subset=subset)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,8 @@ class DflashSpec(head_spec.HeadSpec):
     def read(cls, head: GgufModel, target: ModelInfo) -> Self:
         header, block = head.header, cls._read_block(head)
         is_causal = header.value("attention.causal") is True
-        wiring = block.wiring(head_spec.tapped_layers(head, target), causal=is_causal)
+        taps = head_spec.tapped_layers(head, target)
+        wiring = block.wiring(taps, cls._subset(head, target), causal=is_causal)
         return cls(head_spec.head_info(head, target), wiring, header.number("block_count"), block)
 
     @classmethod
@@ -66,10 +69,14 @@ class DflashSpec(head_spec.HeadSpec):
         )
 
     @classmethod
+    def _subset(cls, head: GgufModel | None, target: ModelInfo) -> Subset | None:
+        return head_spec.subset_of(target, head, "output.weight")
+
+    @classmethod
     def listed(cls, head: Head, target: ModelInfo) -> Self:
         info = head_spec.listed_head_info(head, target)
         shape = msgspec.structs.replace(info.shape, caches=(_LISTED_CACHE,))
-        wiring = Block().wiring(tuple(range(_LISTED_TAPS)), causal=False)
+        wiring = Block().wiring(tuple(range(_LISTED_TAPS)), cls._subset(None, target), causal=False)
         return cls(replace(info, shape=shape), wiring, _LISTED_CACHE.layers)
 
     def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
@@ -81,7 +88,7 @@ class DflashSpec(head_spec.HeadSpec):
             yield f"its header gives a block of {size} with {candidates} candidates for each place"
 
     def cost(self, target: ModelInfo, relative_time: RelativeTime) -> DraftCost:
-        return DraftCost(each_token=0, each_draft=head_spec.call_cost(target, self.layers))
+        return DraftCost(each_token=0, each_draft=self.call_cost(target, self.layers))
 
     def drafter(self, name: str, slot: "HeadSlot") -> HeadDrafter:
         return (Dflash2Drafter if self.block.candidates else DflashDrafter)(name, slot, self.block)
@@ -100,6 +107,10 @@ class DsparkSpec(DflashSpec):
     def _read_block(cls, head: GgufModel) -> Block:
         first_row = 1 if head.header.value("sample_from_anchor") is False else 0
         return super()._read_block(head)._replace(candidates=0, first_row=first_row)
+
+    @classmethod
+    def _subset(cls, head: GgufModel | None, target: ModelInfo) -> None:
+        """Its graph adds the biases to whole rows of logits."""
 
     def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
         yield from super().problems(head, target)

@@ -36,12 +36,14 @@ class EagleSpec(head_spec.HeadSpec):
 
     @classmethod
     def read(cls, head: GgufModel, target: ModelInfo) -> Self:
-        wiring = Wiring(head_spec.tapped_layers(head, target))
+        subset = head_spec.subset_of(target, head, "output.weight")
+        wiring = Wiring(head_spec.tapped_layers(head, target), subset=subset)
         return cls(head_spec.head_info(head, target), wiring, head.header.number("block_count"))
 
     @classmethod
     def listed(cls, head: Head, target: ModelInfo) -> Self:
-        wiring = Wiring(tuple(range(EAGLE_TAPS)), shares_cache=not head.own_cache)
+        subset = head_spec.subset_of(target)  # Only its header tells of a reduced vocabulary.
+        wiring = Wiring(tuple(range(EAGLE_TAPS)), shares_cache=not head.own_cache, subset=subset)
         return cls(head_spec.listed_head_info(head, target), wiring)
 
     def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
@@ -60,7 +62,7 @@ class EagleSpec(head_spec.HeadSpec):
     def cost(self, target: ModelInfo, relative_time: RelativeTime) -> DraftCost:
         has_own_output = self.info.gguf and self.info.gguf.tensor("d2t")
         own_bytes = self.info.bytes_read if has_own_output else 0
-        return DraftCost(head_spec.call_cost(target, own_bytes=own_bytes))
+        return DraftCost(self.call_cost(target, own_bytes=own_bytes))
 
     def drafter(self, name: str, slot: "HeadSlot") -> HeadDrafter:
         return EagleDrafter(name, slot, read_host_norms(self.info.files))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import product
 from pathlib import Path
@@ -54,9 +55,9 @@ class MtpSpec(head_spec.HeadSpec):
     @classmethod
     def inside(cls, target: ModelInfo) -> Self:
         """Describe the head in the target's files, without checking it."""
-        wiring, layers = Wiring(is_nextn=True), 1
+        wiring, layers = Wiring(is_nextn=True, subset=head_spec.subset_of(target)), 1
         if target.gguf:
-            wiring, layers = _wiring_and_layers(target.gguf)
+            wiring, layers = _wiring_and_layers(target.gguf, target)
         shape = head_spec.like_target(target, layers)
         weights = Weights.in_one_layer(target.weights.unused)
         info = ModelInfo(MTP, "", MTP, MTP, shape, weights, target.gguf)
@@ -64,14 +65,17 @@ class MtpSpec(head_spec.HeadSpec):
 
     @classmethod
     def read(cls, head: GgufModel, target: ModelInfo) -> Self:
-        wiring, layers = _wiring_and_layers(head)
+        wiring, layers = _wiring_and_layers(head, target)
         shape = head_spec.like_target(target, layers, has_cache=not wiring.shares_cache)
         return cls(head_spec.head_info(head, target, shape), wiring, layers)
 
     @classmethod
     def listed(cls, head: Head, target: ModelInfo) -> Self:
-        wiring = Wiring(shares_cache=not head.own_cache, is_nextn=True)
-        return cls(head_spec.listed_head_info(head, target), wiring)
+        info, subset = head_spec.listed_head_info(head, target), head_spec.subset_of(target)
+        if subset:  # A sidecar has its own output layer, and an assistant's is narrow.
+            most = info.weights.total // subset.vocabulary
+            subset = replace(subset, row_bytes=min(subset.row_bytes, most))
+        return cls(info, Wiring(shares_cache=not head.own_cache, is_nextn=True, subset=subset))
 
     def problems(self, head: GgufModel, target: ModelInfo) -> Iterator[str]:
         if self.wiring.shares_cache:
@@ -181,11 +185,14 @@ class AssistantDrafter(MtpDrafter):
         return self._head.states.end
 
 
-def _wiring_and_layers(head: GgufModel) -> tuple[Wiring, int]:
+def _wiring_and_layers(head: GgufModel, target: ModelInfo) -> tuple[Wiring, int]:
+    own = [each.name for each in head.tensors if each.name.endswith("shared_head_head.weight")]
+    subset = head_spec.subset_of(target, head, *own, *head_spec.OUTPUT_TENSORS)
     wiring = Wiring(
         shares_cache=head.header.architecture == ASSISTANT,
         states_for_all_rows=head.header.architecture in architectures.WITH_MTP_STATES_FOR_ALL_ROWS,
         is_nextn=True,
+        subset=subset if len(own) < 2 else None,  # Each layer's own would need a copy.
     )
     return wiring, head.header.number("nextn_predict_layers")
 

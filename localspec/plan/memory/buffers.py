@@ -78,6 +78,6 @@ def _widest_stage(shape: Shape, layout: Layout, gpus: int, streamed: int) -> int
     per_layer_embeddings = shape.per_layer_width * shape.layers * row
     scored = layout.batch if layout.scores_every_row else layout.outputs
     logits = scored * shape.vocabulary * FLOAT
-    logits *= 2 if gpus and layout.shortlists else 1  # They are made from a padded copy.
+    logits *= 2 if layout.has_samplers(on_gpu=gpus > 0) else 1  # Those read a padded copy.
     widest = max(max(layer_stages) + 2 * per_layer_embeddings, logits)
     return widest + per_layer_embeddings + 3 * shape.width * row

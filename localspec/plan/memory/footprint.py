@@ -23,6 +23,7 @@ _PROCESS_BYTES = 8 * MIB
 _BYTES_PER_LAYER = 32 * 1024
 _BYTES_PER_CELL = 256
 _BYTES_PER_BRANCH = 48  # for each cell: a node in the sequence's ordered set
+_BYTES_PER_CHOICE = 128  # for each token: its place in the pages of a head's subsets
 _SCORES_HELD, _QUERIES_HELD = 2**20, 128  # kernels/attention/attention.cpp sets these limits.
 _IMAGE_BYTES = 128 * MIB  # for the largest image: its pixels, its tiles as floats, and its rows
 _COPIES_IN_FLIGHT = 4  # of a batch's states: llama.cpp's, ours, and the head's two inputs
@@ -142,15 +143,17 @@ def place(
     machine: Machine,
 ) -> Footprint:
     logits = layout.outputs * shape.vocabulary * FLOAT
-    logits *= 4 if machine.gpus and layout.shortlists else 1  # It has room for three more kinds.
+    if layout.has_samplers(on_gpu=bool(machine.gpus)):
+        logits *= 4  # It has room for three more kinds.
     beside = buffers.host_compute + logits
     per_cell = _BYTES_PER_CELL + _BYTES_PER_BRANCH * layout.branches
     bookkeeping = weights.tokenizer + _BYTES_PER_LAYER * shape.layers + per_cell * layout.cells
+    bookkeeping += _BYTES_PER_CHOICE * shape.vocabulary if layout.subset else 0
     whole = Footprint(
         weights=weights.total,
         kv_cache=buffers.kv_cache,
         recurrent_state=buffers.recurrent_state,
-        compute=buffers.compute * max(1, len(machine.gpus)) + beside,
+        compute=buffers.compute * max(1, len(machine.gpus)) + beside + subset_bytes(layout),
         overhead=bookkeeping + weights.uncertainty,
         host=weights.unused,
     )
@@ -173,6 +176,17 @@ def place(
         host=whole.host + outside,
         ram=0 if mapped else outside + weights.tied + work + _PROCESS_BYTES,
     )
+
+
+def subset_bytes(layout: Layout) -> int:
+    """A head's subsets have rows, ids and logits, all on the device of its output layer."""
+    if not (subset := layout.subset):
+        return 0
+    scored = layout.batch if layout.scores_every_row else layout.outputs
+    # A slot's logits are made, joined to the base's, and perhaps scaled.
+    each_slot = (subset.base + subset.page) * (1 + 3 * layout.shortlists)
+    values = scored * subset.base + layout.slots * each_slot
+    return subset.rows(layout.slots) * subset.row_bytes + FLOAT * values
 
 
 def _work_buffer(shape: Shape, layout: Layout) -> int:

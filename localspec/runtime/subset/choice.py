@@ -1,0 +1,163 @@
+"""Which tokens a head scores: a pure function of the vocabulary and one conversation's tokens.
+
+All conversations share a base of frequent tokens. Each also has a page, which holds the tokens of
+its script, the tokens that it has used, and in the remaining places the next most frequent ones.
+"""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ids = NDArray[np.int32]
+
+_FEWEST_TOKENS = 256  # A smaller script needs no page: its tokens join as they occur.
+_SAME_SCRIPT = {"HIRAGANA": "KANA", "KATAKANA": "KANA"}
+_WRITTEN_WITH = {"KANA": "CJK"}
+# The whole layer pays once a subset misses this share of the tokens.
+_TOLERATED_MISSES = 0.15
+# Another page must be ahead by so many tokens. The margin doubles with each change, since a change
+# copies rows. A few odd names in a row must not bring in the whole layer.
+_FIRST_MARGIN, _WIDEST_MARGIN, _WHOLE_LAYER_MARGIN = 2, 32, 16
+
+
+class Page(NamedTuple):
+    ids: Ids
+    spare: Ids
+    """A conversation's own tokens take the places in this order."""
+
+
+class Pages:
+    """A vocabulary's base, and a page for each of its scripts. The first page favours none."""
+
+    def __init__(
+        self, pieces: Iterable[bytes], controls: Iterable[int], base: int, page: int
+    ) -> None:
+        scripts, order = _classify(pieces, controls)
+        is_common = np.isin(scripts[order], (b"", b"LATIN"))
+        common = np.concatenate([order[is_common], order[~is_common]])
+        self.base: Ids = np.sort(common[:base])
+        self.in_base = np.zeros(len(order), bool)
+        self.in_base[self.base] = True
+        usual, rest = common[base : base + page], order[~self.in_base[order]]
+        self.pages = [_page(usual, usual[:0])]
+        names, counts = np.unique(scripts := scripts[rest], return_counts=True)
+        for name in names[(counts >= _FEWEST_TOKENS) & (names != b"")]:
+            parts = name, _WRITTEN_WITH.get(name.decode(), "none").encode()
+            own = np.concatenate([rest[scripts == part] for part in parts])
+            self.pages.append(_page(usual, own[:page]))
+        self.holders = np.zeros((len(order), len(self.pages) + 1), np.int8)
+        """For each token, 1 marks the pages that hold it. The last column is the whole layer."""
+        self.holders[:, -1] = 1
+        for column, each in enumerate(self.pages):
+            self.holders[each.ids, column] = 1
+
+
+class Follower:
+    """Follows one text, and chooses the page that would lately have missed the fewest tokens."""
+
+    def __init__(self, pages: Pages) -> None:
+        self._pages, self._whole = pages, len(pages.pages)
+        self._costs = np.array([*[0] * self._whole, _TOLERATED_MISSES])
+        self._is_new: bool
+        self._forget()
+
+    @property
+    def page(self) -> Ids | None:
+        """This is None while the whole layer is the better choice."""
+        return None if self._choice == self._whole else self._ids
+
+    def start(self, tokens: Sequence[int]) -> None:
+        """Call this if the text may not go on from the last one."""
+        if list(tokens[: len(self._text)]) != self._text:
+            self._forget()
+
+    def follow(self, tokens: Sequence[int]) -> bool:
+        """Read what has been added to the text. Return False if `page` is sure to be as it was."""
+        in_base, choice = self._pages.in_base, self._choice
+        new, fresh = tokens[len(self._text) :], list[int]()
+        for position, token in enumerate(new, len(self._text)):
+            if 0 <= token < len(in_base) and not in_base[token] and token not in self._seen:
+                self._seen[token] = len(self._seen)
+                fresh.append(token)
+                self._weigh(token, position)
+        has_changed, self._is_new = self._is_new or bool(fresh), False
+        self._text += new
+        if self._choice != self._whole:
+            if self._choice != choice:
+                self._open(self._pages.pages[self._choice])
+            for token in self._seen if self._choice != choice else fresh:
+                self._admit(token)
+        return has_changed
+
+    def _forget(self) -> None:
+        self._text: list[int] = []
+        self._seen: dict[int, int] = {}
+        """These tokens are outside the base. They are numbered as they first occurred."""
+        self._choice, self._margin, self._last_position = 0, _FIRST_MARGIN, 0
+        self._is_new = True
+        self._leads = np.zeros(len(self._costs))
+        self._open(self._pages.pages[0])
+
+    def _weigh(self, token: int, position: int) -> None:
+        """Only a token's first occurrence can miss. A lead never falls below 0, as in CUSUM."""
+        gains = self._pages.holders[token] - self._costs * (position - self._last_position)
+        self._leads = np.maximum(0, self._leads + gains - gains[self._choice])
+        self._last_position, best = position, int(self._leads.argmax())
+        least = _WHOLE_LAYER_MARGIN if self._whole in (best, self._choice) else 0
+        if self._leads[best] >= max(self._margin, least):
+            self._choice, self._margin = best, min(2 * self._margin, _WIDEST_MARGIN)
+            self._leads[:] = 0
+
+    def _open(self, page: Page) -> None:
+        self._ids, self._spare, self._evicted = page.ids.copy(), iter(page.spare), set[int]()
+
+    def _admit(self, token: int) -> None:
+        if self._pages.holders[token, self._choice] and token not in self._evicted:
+            return
+        number = self._seen[token]
+        for place in self._spare:
+            # Later tokens have no say, or the page would depend on how the text was handed over.
+            if self._seen.get(old := int(self._ids[place]), number) >= number:
+                self._evicted.add(old)
+                self._ids[place] = token
+                return
+
+
+def _page(usual: Ids, own: Ids) -> Page:
+    """The usual tokens that stay keep their places, so that a change of page copies few rows."""
+    ids, missing = usual.copy(), own[~np.isin(own, usual)]
+    spare = np.flatnonzero(~np.isin(usual, own))[::-1].astype(np.int32)
+    taken, spare = spare[: len(missing)], spare[len(missing) :]
+    ids[taken[::-1]] = missing
+    return Page(ids, np.concatenate([spare, taken]))
+
+
+def _classify(pieces: Iterable[bytes], controls: Iterable[int]) -> tuple[NDArray[np.bytes_], Ids]:
+    """Return each token's script, and the tokens from the most frequent to the least.
+
+    Tokenizers number their pieces in that order, at least within a script. SentencePiece puts
+    single characters last, in an order of their own, so those are spread over the whole range.
+    """
+    scripts, singles = [], []
+    for token, piece in enumerate(pieces):
+        text = piece.decode(errors="replace")
+        scripts.append(b"" if text.isascii() else next(filter(None, map(_script, text)), b""))
+        if len(text) == 1:
+            singles.append(token)
+    ranks = np.arange(len(scripts), dtype=float)
+    ranks[singles] = np.minimum(singles, np.linspace(0, len(ranks), len(singles), endpoint=False))
+    ranks[list(controls)] = -1
+    return np.array(scripts), ranks.argsort(kind="stable").astype(np.int32)
+
+
+@cache
+def _script(character: str) -> bytes:
+    """ASCII, digits and signs belong to no script. A letter's name begins with its script."""
+    if character.isascii() or unicodedata.category(character)[0] not in "LM":
+        return b""
+    name = unicodedata.name(character, "").replace("-", " ").partition(" ")[0]
+    return _SAME_SCRIPT.get(name, name).encode()
