@@ -19,10 +19,11 @@ from localspec.engine.costs.cost_model import FixedCost, RunningCost
 from localspec.engine.decoder import shared_prefix
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.acceptance import Weight
-from localspec.engine.spec_decode.asks import Asking
+from localspec.engine.spec_decode.asks import Ask, Asking, Run, answer_alone
 from localspec.engine.spec_decode.drafter import DraftToken, ProposeCost, draft_token_from
 from localspec.reporting import Advance
 from localspec.runtime.batches.image_tokens import is_text
+from localspec.runtime.batches.part import HeadOutput, HeadPart
 from localspec.runtime.batches.scores import Scores, whole_row
 from localspec.runtime.batches.state_log import States
 from localspec.runtime.layout import SHORT_BACKLOG
@@ -57,20 +58,21 @@ class HeadDrafter(ABC):
         self._text: list[int] = []
         self._rows: list[int] = []
         self._depth = 0
-        self._path: list[int] = []
+        self._path: Sequence[int] = ()
+        self._is_alone = True
         self._row_cost, self._first_cost, self._later_cost = map(RunningCost, (0, 0, 0))
 
     @abstractmethod
-    def _append(self, tokens: Sequence[int], states: States) -> None:
+    def _append(self, tokens: Sequence[int], states: States) -> Asking[Any]:
         """Add rows to the cache."""
 
     @abstractmethod
-    def _begin(self, tokens: Sequence[int], states: States) -> Scores:
+    def _begin(self, tokens: Sequence[int], states: States) -> Asking[Scores]:
         """Add the last rows of the text, and score the token after it."""
 
     @abstractmethod
-    def _extend(self, token: int) -> Scores | None:
-        """Extend the draft with this token and score the next, or return None if it cannot."""
+    def _extend(self, token: int) -> Asking[Scores | None]:
+        """Score what follows this token, the last of `_path`, or return None if it cannot."""
 
     def warm_up(self, advance: Advance) -> None:
         """Page the weights in and time them, on made-up states."""
@@ -83,13 +85,13 @@ class HeadDrafter(ABC):
             advance(done / _WARM_UP_ROUNDS)
             head.rewind(0)
             marks = [perf_counter()]
-            self._append(range(rows), states)
+            answer_alone(self._append(range(rows), states))
             head.wait()
             marks.append(perf_counter())
-            scores = self._begin(range(2), states[:2])
+            scores = answer_alone(self._begin(range(2), states[:2]))
             marks.append(perf_counter())
-            token = int(whole_row(scores).argmax())
-            self._extend(token)
+            self._path = [int(whole_row(scores).argmax())]
+            answer_alone(self._extend(self._path[0]))
             timings.append(np.diff([*marks, perf_counter()]) / (rows, 1, 1))
         self.rewind(0)
         least = np.min(timings, axis=0).tolist()
@@ -134,10 +136,10 @@ class HeadDrafter(ABC):
 
     def propose_cost(self, depth: int, draft: Sequence[int] = ()) -> ProposeCost:
         later = self._later_cost.seconds
-        if depth == self._depth:
-            first = later * (len(draft) - len(self._path))
-        else:  # The head has to walk through a draft that others began.
+        if (walked := self._walked(depth, draft)) is None:  # Others may have begun the draft.
             first = self._first_cost.seconds + later * len(draft)
+        else:
+            first = later * (len(draft) - walked)
         return ProposeCost(first, later, max(0, self.max_draft_length - len(draft)))
 
     def backlog_seconds(self, tokens: Sequence[int]) -> float:
@@ -153,38 +155,53 @@ class HeadDrafter(ABC):
                 if len(missing) > 2 * self._head.max_batch:
                     yield done, len(missing)
                 rows, started = missing[done : done + self._head.max_batch], perf_counter()
-                self._append(*self._take(tokens, rows))
+                answer_alone(self._append(*self._take(tokens, rows)))
                 if rows.stop == missing.stop:
                     self._head.wait()
                 seconds += perf_counter() - started
             self._row_cost.observe(seconds / len(missing))
 
     def propose(self, tokens: Sequence[int], draft: Sequence[int]) -> Asking[DraftToken | None]:
-        yield from ()
         if len(draft) >= self.max_draft_length or not self.reaches(len(tokens) + len(draft)):
             return None
-        told = len(self._path)
-        is_begun = len(tokens) == self._depth and told < len(draft) and draft[:told] == self._path
-        if not is_begun:
+        walked = self._walked(len(tokens), draft)
+        if walked is None:
             for _ in self.prefill(tokens):
                 pass
             if not self._head.states.start < len(tokens) - 1 <= self._head.states.end:
                 return None
         started, scores = perf_counter(), None
-        if not is_begun:
-            scores = self._begin(*self._take(tokens, range(self._next_row(), len(tokens))))
-            self._depth, self._path, told = len(tokens), [], 0
-        for token in draft[told:]:
-            self._path.append(token)
-            scores = self._extend(token)
+        if walked is None:
+            rows = range(self._next_row(), len(tokens))
+            scores = yield from self._begin(*self._take(tokens, rows))
+            self._depth, self._path = len(tokens), ()
+        for end in range(walked or 0, len(draft)):
+            self._path = draft[: end + 1]
+            scores = yield from self._extend(draft[end])
         if scores is None:
             return None
         proposal = draft_token_from(scores, self.name, self._sampler, tokens, draft)
-        if is_begun:
-            self._later_cost.observe((perf_counter() - started) / (len(draft) - told))
-        elif not draft:
+        if self._is_alone and walked is not None:
+            self._later_cost.observe((perf_counter() - started) / (len(draft) - walked))
+        elif self._is_alone and not draft:
             self._first_cost.observe(perf_counter() - started)
         return proposal
+
+    def _walked(self, depth: int, draft: Sequence[int]) -> int | None:
+        """Count the tokens of a draft that it need not read again, or return None to begin anew."""
+        if depth != self._depth or not draft:
+            return None
+        if self.drafts_blocks:
+            return len(draft) - 1
+        walked = shared_prefix(self._path, draft[:-1])
+        return walked if walked == len(self._path) else None
+
+    def _ask(self, run: Run, rows: Any) -> Asking[Any]:
+        result, self._is_alone = yield Ask(run, self._head.index, rows)
+        return result
+
+    def _decode(self, part: HeadPart) -> Asking[HeadOutput]:
+        return self._ask(self._head.decode, part)
 
     def _next_row(self) -> int:
         return max(self._rows[-1] if self._rows else 0, self._head.states.start) + 1

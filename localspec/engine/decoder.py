@@ -58,8 +58,7 @@ class Decoder(Protocol):
     def score(self) -> Callable[[Mapping[int, Sequence[int]]], Sequence[Scores]]:
         """This appends tokens to the slots of a draft model, and scores the token after each.
 
-        It is equal for all slots that can share a batch. Its results are for the caller to keep,
-        unless there is only one, which is valid until the next call.
+        It is equal for all slots that can share a batch. Its results are the caller's to keep.
         """
 
     def wait(self) -> None:

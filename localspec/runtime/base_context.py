@@ -6,6 +6,8 @@ from typing import Any
 import llama_cpp
 
 from localspec.errors import AllocationError, CacheTypeError, LocalspecError
+from localspec.runtime.batches.outputs import logits_of, shortlist_of
+from localspec.runtime.batches.scores import Scores
 from localspec.runtime.layout import SHORTLIST, Layout, Wiring
 from localspec.runtime.library import native
 from localspec.runtime.model import Model
@@ -64,6 +66,14 @@ class BaseContext:
             llama_cpp.llama_set_causal_attn(self.handle, wiring.causal)
         else:  # A head inside the target's file shares its weights, and not its adapters.
             model.adapt(self.handle)
+
+    def scores(self, row: int, output: int) -> Scores:
+        """Copy the scores of this row of the last batch, which is that one of its outputs."""
+        size = self.model.vocabulary.size
+        if self.has_shortlists:
+            return shortlist_of(self.handle, row, size)
+        logits: Scores = logits_of(self.handle, output + 1, size)[output].copy()
+        return logits
 
     def cut(self, sequence: int, length: int) -> bool:
         """Cut a sequence's cache, and return False if what is left cannot go on from `length`."""

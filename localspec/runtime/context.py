@@ -1,7 +1,7 @@
 """A llama.cpp context: the caches of one or more texts, and the calls that extend them."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from copy import deepcopy
+from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from localspec.runtime.base_context import BaseContext
 from localspec.runtime.batches.batch import Batch
 from localspec.runtime.batches.image_tokens import ImageChunk, ImageSpans
-from localspec.runtime.batches.outputs import logits_of, shortlist_of
+from localspec.runtime.batches.outputs import logits_of
 from localspec.runtime.batches.part import Part, passes
 from localspec.runtime.batches.prefill_time import PrefillTime
 from localspec.runtime.batches.scores import Logits, Scores
@@ -95,12 +95,9 @@ class Context(BaseContext):
         """Extend the slots with these numbers, in few passes, and score the token after each."""
         rows, scores = {index: len(tokens) for index, tokens in texts.items()}, dict[int, Scores]()
         for slots in passes(rows, self.layout.batch, even=self.model.has_state):
-            logits, end = self.decode({index: Part(texts[index], 1) for index in slots}), 0
-            for index, (own,) in zip(slots, logits, strict=True):
-                end += rows[index]
-                if self.has_shortlists:
-                    own = shortlist_of(self.handle, end - 1, self.model.vocabulary.size)
-                scores[index] = deepcopy(own) if len(texts) > 1 else own
+            self.decode({index: Part(texts[index], 1) for index in slots})
+            for output, end in enumerate(accumulate(rows[index] for index in slots)):
+                scores[slots[output]] = self.scores(end - 1, output)
         return [scores[index] for index in texts]
 
     def _check(self, parts: Mapping[int, Part], trees: Mapping[int, Tree]) -> None:

@@ -147,6 +147,8 @@ class Wiring:
     """The head gives its own state for each row of a batch, and not only for each output."""
     is_nextn: bool = False
     """llama.cpp runs the head as a model's own "nextn" layers, which read the final state."""
+    has_several_layers: bool = False
+    """Each layer fills the same cells in turn, so another slot must not take them in between."""
     scored_rows: int = SHORT_BACKLOG + 1  # with the newest token
     """The logits of so many rows of a batch may be read."""
     subset: Subset | None = None
@@ -162,7 +164,7 @@ class Wiring:
             # llama.cpp wants an output for each sequence.
             outputs=slots if self.is_nextn else min(batch, HEAD_ROWS),
             sequences=slots,
-            shared_cache=self.shares_cache and slots > 1,
+            shared_cache=slots > 1 and not self.has_several_layers,
             snapshots=0,
             shortlists=1 if self.is_nextn else min(batch, self.scored_rows),
             scores_every_row=not self.is_nextn,

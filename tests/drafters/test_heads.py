@@ -8,13 +8,15 @@ import pytest
 from localspec.drafters.kinds.eagle import read_host_norms
 from localspec.drafters.kinds.lookup import LookupDrafter
 from localspec.engine.request import Request
-from localspec.engine.spec_decode.drafter import Branch, Draft
+from localspec.engine.spec_decode.asks import answer_alone
+from localspec.engine.spec_decode.draft import Draft
 from localspec.engine.spec_decode.policy import FixedPolicy
 from localspec.llm.slot_manager import SlotManager
 from localspec.models import generated
 from localspec.models.generated.heads import BLOCK, TAPS
 from localspec.runtime import layout
 from localspec.runtime.batches.state_log import StateLog
+from localspec.runtime.head import HeadContext
 from localspec.selftest.steering import SAMPLING, other_than, text_of
 from testkit.models import reference
 from testkit.models.heads import (
@@ -72,6 +74,19 @@ CASES = {
         dflash, architecture="qwen35", version="dspark", from_anchor=False
     ),
 }
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """This gets the number of slots in each pass of a head that is read."""
+    counts, run = [], HeadContext._pass
+
+    def counted(context, parts):
+        counts.extend([len(parts)] * any(part.scored or part.own for part in parts.values()))
+        return run(context, parts)
+
+    monkeypatch.setattr(HeadContext, "_pass", counted)
+    return counts
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -173,23 +188,41 @@ def test_a_head_that_is_activated_too_late_goes_on_from_the_states_that_are_left
 @pytest.mark.parametrize("name", ["mtp of three layers", "eagle3", "dflash2"])
 def test_a_head_follows_another_drafters_proposals_and_a_branch(tmp_path, name):
     class Branching(FixedPolicy):
-        """The proposal is wrong, and its alternative is right."""
+        """The proposal is wrong, and a branch of two tokens is right."""
 
         def draft(self, tokens, budget):
-            right, (own, *_) = watcher.truth[len(tokens)], watcher.inner.propose(tokens, [], 1)
+            own = answer_alone(watcher.inner.propose(tokens, []))
             watcher.start(tokens, watcher.sampler)  # so that it has to walk through the draft
-            watcher.inner.propose(tokens, [own.token], 1)
-            proposal = own._replace(token=other_than(right))
-            return Draft([proposal], branches=[Branch(0, right, proposal.drafter)])
+            answer_alone(watcher.inner.propose(tokens, [own.token]))
+            right, then = watcher.truth[len(tokens) :][:2]
+            rows = [own._replace(token=token) for token in (other_than(right), right, then)]
+            return Draft(rows, [0, 0, 2])
 
     case = CASES[name](tmp_path)
     with load(case) as pair:
         watcher = watch(pair)
         pair.engine.policy = Branching(1, None, [watcher])
         outcome = turn(pair, watcher, text_of(30), 13)
-    assert outcome.statistics.accepted == 6
+    assert outcome.statistics.accepted == 8
     errors = errors_by_depth(case, watcher.seen)
     assert set(errors) == {1, 2} and max(errors.values()) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", ["dflash", "dflash2", "dspark"])
+def test_a_block_head_goes_on_from_any_branch_with_no_other_pass(tmp_path, passes, name):
+    case, text = CASES[name](tmp_path), text_of(30)
+    with load(case) as pair:
+        watcher = watch(pair)
+        text += reply(pair, text, 1).tokens
+        first = answer_alone(watcher.inner.propose(text, ()))
+        second, other = (
+            answer_alone(watcher.inner.propose(text, (first.token,))),
+            first.alternatives,
+        )
+        answer_alone(watcher.inner.propose(text, (first.token, second.token)))
+        passes.clear()
+        assert answer_alone(watcher.inner.propose(text, (other[0][0],))) and not passes
+    assert max(errors_by_depth(case, watcher.seen).values()) < TOLERANCE
 
 
 def test_two_heads_share_a_target_and_either_can_go(tmp_path):
@@ -222,9 +255,9 @@ def draft_on_a_flat_curve(pair, monkeypatch):
     """A scripted clock makes the target slow, so that the head is worth asking."""
     clock, decode = Clock(), pair.slots[0].decode
 
-    def timed(tokens, outputs, branches=(), meanwhile=None):
-        clock.now += costs(FLAT).seconds(len(tokens) + len(branches), 0)
-        return decode(tokens, outputs, branches)
+    def timed(tokens, outputs, parents=(), meanwhile=None):
+        clock.now += costs(FLAT).seconds(len(tokens), 0)
+        return decode(tokens, outputs, parents)
 
     monkeypatch.setattr(pair.slots[0], "decode", timed)
     policy = adaptive(None, LookupDrafter(), [drafter_of(pair)], believed=FLAT)
@@ -257,7 +290,7 @@ def test_a_head_costs_only_what_is_left_to_do(tmp_path, name):
         text = [*text_of(30), *reply(pair, text_of(30), 1).tokens]
         head = drafter_of(pair)
         fresh, behind = head.propose_cost(len(text)), head.propose_cost(len(text), [5, 6])
-        head.propose(text, [], 1)
+        answer_alone(head.propose(text, []))
         begun = head.propose_cost(len(text), [5])
     assert behind.first_seconds == pytest.approx(fresh.first_seconds + 2 * fresh.later_seconds)
     assert begun.first_seconds == begun.later_seconds
@@ -268,8 +301,8 @@ def test_a_head_costs_only_what_is_left_to_do(tmp_path, name):
 IN_SLOTS = ["mtp", "mtp of three layers", "assistant", "eagle3", "dflash", "dflash2 on qwen35"]
 
 
-@pytest.mark.parametrize("name", IN_SLOTS)
-def test_each_slot_has_a_head_of_its_own(tmp_path, name):
+@pytest.mark.parametrize("name", [*IN_SLOTS, "dflash windowed, on gemma4", "dspark"])
+def test_slots_share_a_heads_passes_and_nothing_else(tmp_path, passes, name):
     case, request = CASES[name](tmp_path), Request(sampling=SAMPLING, max_tokens=14)
     prompts = [text_of(20 + 9 * slot, seed=slot) for slot in range(3)]
     with load(case, parallel=3) as pair:
@@ -284,6 +317,7 @@ def test_each_slot_has_a_head_of_its_own(tmp_path, name):
         for prompt, outcome in zip(prompts, outcomes, strict=True):
             assert_plain(pair, prompt, outcome.tokens)
             assert outcome.statistics.accepted
+    assert max(passes) == 3 or (name == "mtp of three layers" and max(passes) == 2)
     for watcher in watchers:
         assert max(errors_by_depth(case, watcher.seen).values()) < TOLERANCE
 

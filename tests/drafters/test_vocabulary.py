@@ -6,6 +6,7 @@ import pytest
 from localspec.drafters.translation import Spellings, TranslatingDrafter, Translation
 from localspec.drafters.vocabulary import kinship
 from localspec.engine.sampling.sampler import Sampler
+from localspec.engine.spec_decode.asks import answer_alone
 from localspec.models.gguf.header import Header
 from localspec.models.gguf.model import GgufModel
 from testkit.scripted import GREEDY, ScriptedModel, model_drafter
@@ -51,7 +52,7 @@ def drafting(says):
 def test_the_draft_reads_the_same_text_in_its_own_tokens():
     (decoder, drafter), tokens = drafting([3]), [0, 4, 8, 7]
     drafter.start(tokens, Sampler(GREEDY))
-    drafter.propose(tokens, [3], 1)
+    answer_alone(drafter.propose(tokens, [3]))
     read = [DRAFT.pieces[token] for token in decoder.tokens]
     assert read == [b"[BOS]", b"ab", b"ba", b"\xc3", b"\xa9", b".", b"\n", b"ab"]
 
@@ -62,7 +63,7 @@ def test_the_draft_reads_the_same_text_in_its_own_tokens():
 def test_its_token_becomes_the_one_that_the_target_would_write(says, expected):
     drafter = drafting(says)[1]
     drafter.start([0, 1], Sampler(GREEDY))
-    assert TARGET.pieces[drafter.propose([0, 1], [], 1)[0].token] == expected
+    assert TARGET.pieces[answer_alone(drafter.propose([0, 1], [])).token] == expected
 
 
 def test_a_text_that_outgrows_the_draft_in_its_own_tokens_is_left_alone():
@@ -70,4 +71,5 @@ def test_a_text_that_outgrows_the_draft_in_its_own_tokens_is_left_alone():
     decoder.capacity = 64
     drafter.start(tokens, Sampler(GREEDY))
     assert not drafter.reaches(len(tokens))
-    assert list(drafter.prefill(tokens)) == drafter.propose(tokens, [], 1) == decoder.batches == []
+    assert answer_alone(drafter.propose(tokens, [])) is None
+    assert list(drafter.prefill(tokens)) == decoder.batches == []

@@ -299,6 +299,37 @@ def test_spare_rows_hold_branches():
     assert statistics.accepted == statistics.tokens - statistics.steps
 
 
+class TornBlock(ModelDrafter):
+    """Each place of its block is scored as if the right tokens came before it."""
+
+    def scores(self, tokens, draft):
+        yield from ()
+        text = list(tokens)
+        for _ in draft:
+            text.append(int(SCRIPT(text).argmax()))
+        return np.float32(torn(text))
+
+
+def test_a_block_heads_alternatives_go_deep():
+    def speedup(*, drafts_blocks):
+        race = Race(FLAT)
+        head = TornBlock("block", race.draft, costs({1: 0.01, 32: 0.02}), clock=race.target.clock)
+        head.drafts_blocks, race.engine.policy = drafts_blocks, adaptive(race.target, None, [head])
+        return race.speedup()
+
+    assert speedup(drafts_blocks=True) > 1.05 * speedup(drafts_blocks=False)
+
+
+def test_lookups_second_match_goes_deep():
+    start, older, newer = [1, 2, 3, 4, 5], [6, 7, 8, 9, 10], [11, 10, 9, 8, 7]
+    prompt = [*start, *older, *start, *newer, *start[:-1]]
+    race = Race(FLAT, lookup=LookupDrafter(), script=reciting(prompt, [5, *older, 1, 1]))
+    race.speedup(prompt)
+    step = race.outcome.steps[1]
+    assert race.target.batches[-len(race.outcome.steps) + 1][1] == newer[0]
+    assert len(step.accepted) > 1 and step.branches
+
+
 def test_success_at_copying_in_one_reply_does_not_slow_the_next():
     text = random.Random(2).choices(range(1, 12), k=200)
     race = Race({1: 42, 2: 66, 4: 97, 8: 177, 16: 221}, lookup=LookupDrafter())

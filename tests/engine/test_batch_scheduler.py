@@ -12,6 +12,7 @@ from localspec.selftest.steering import SAMPLING, text_of
 from testkit.pairs import load_pair
 from testkit.scripted import (
     CHEAP,
+    FLAT,
     GREEDY,
     LINEAR,
     STAIRCASE,
@@ -79,6 +80,29 @@ def with_lookup(target):
     return adaptive(target, LookupDrafter())
 
 
+class SharedDraft:
+    """A scripted draft model with a slot for each of the target's. It keeps every batch."""
+
+    def __init__(self, script, milliseconds, *, shares):
+        self.script, self.milliseconds, self.shares = script, milliseconds, shares
+        self.slots, self.batches = {}, []
+
+    def policy(self, target):
+        slot = self.slots[target.index] = ScriptedModel(
+            self.script, self.milliseconds, target.clock
+        )
+        slot.index, slot.score, self.clock = target.index, self.score, target.clock
+        return adaptive(target, None, [model_drafter(slot)])
+
+    def score(self, texts):
+        started, rows = self.clock.now, [len(text) for text in texts.values()]
+        scores = [self.slots[index].decode(text, 1)[0] for index, text in texts.items()]
+        if self.shares:
+            self.clock.now = started + costs(self.milliseconds).seconds(sum(rows), 0)
+        self.batches.append(rows)
+        return scores
+
+
 def blurred(script, noise):
     other = random_script(99, memory=3, sharpness=noise)
     return lambda context: script(context) + other(context)
@@ -123,6 +147,16 @@ def test_drafts_shorten_as_the_load_grows():
     assert list(lengths) == sorted(lengths, reverse=True)
     assert lengths[0] > 3 and lengths[-1] < 0.5
     assert gains[0] > gains[1] > gains[2] > 1.3 and gains[-1] > 0.97
+
+
+def test_a_draft_model_pays_where_only_a_shared_batch_makes_it_cheap():
+    script, dear = random_script(2, memory=6), {1: 30, 4: 31, 16: 35, 32: 40}
+    shared, apart = (SharedDraft(blurred(script, 1), dear, shares=it) for it in (True, False))
+    assert speedup(4, script, FLAT, shared.policy)[0] > 1.4
+    assert sum(len(rows) == 4 for rows in shared.batches) > len(shared.batches) / 3
+    # Where sharing turns out to save nothing, the scheduler stops counting on it.
+    assert 0.97 < speedup(4, script, FLAT, apart.policy)[0] < 1.2
+    assert len(apart.batches) < len(shared.batches) / 2
 
 
 @pytest.mark.parametrize("count", [2, 3, 8])
@@ -189,13 +223,13 @@ def test_in_llama_cpp_branches_stay_in_their_slot(tmp_path):
     request = Request(sampling=SAMPLING, max_tokens=50)
 
     class Hedging(Spoiling):
-        def propose(self, tokens, draft, limit):
-            (right,) = self.inner.propose(tokens, draft, limit)
+        def propose(self, tokens, draft):
+            right = yield from self.inner.propose(tokens, draft)
             if self.random.random() > self.share:
-                return [right]
-            return [
-                right._replace(token=tokens[0], confidence=0.6, alternatives=[(right.token, 0.4)])
-            ]
+                return right
+            return right._replace(
+                token=tokens[0], confidence=0.6, alternatives=[(right.token, 0.4)]
+            )
 
     with load_pair(path, path, length=3, parallel=3, fit=False, threads=1) as pair:
         for engine in pair.engines:

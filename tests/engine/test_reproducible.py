@@ -47,9 +47,9 @@ def batches(monkeypatch):
     """This gets each batch of each model. Any of them may take much longer than usual."""
     seen, decode, delays = [], Context.decode, random.Random()
 
-    def watched(context, parts, meanwhile):
+    def watched(context, parts, meanwhile=None):
         for index, part in parts.items():
-            seen.append((context, len(context.slots[index].tokens), [*part.tokens], part.branches))
+            seen.append((context, len(context.slots[index].tokens), [*part.tokens], part.parents))
         time.sleep(delays.choice([0, 0, 0, 0.004]))
         return decode(context, parts, meanwhile)
 

@@ -127,8 +127,8 @@ def test_branches_after_an_image_take_their_place(tmp_path):
         slot.rewind(start := len(prompt.tokens))
         assert slot.images.position(start) < start and slot.max_branches
         wrong = 3 + (expected[1] == 3)
-        slot.decode([expected[0], wrong], 2, [(start + 1, expected[1])])
-        slot.take_branch(0)
+        slot.decode([expected[0], wrong, expected[1]], 3, [0, 0])
+        slot.commit([2])
         branched = slot.decode([expected[2]], 1)[0].copy()
         slot.rewind(start)
         assert np.allclose(branched, slot.decode(expected[:3], 1)[0], atol=0.02)

@@ -131,7 +131,8 @@ def test_damaged_calibration_is_measured_again(tiny, plain, home, damage):
 
 def test_a_record_stored_without_branches_opens_whole():
     stored = {"acceptance": [(7.0, 9.0)] * 16, "probe_seconds": 0.5}
-    assert DrafterStats.from_json(stored).to_json() == stored | {"rivals": (0, 0)}
+    fresh = DrafterStats().to_json()
+    assert DrafterStats.from_json(stored).to_json() == fresh | stored != fresh
 
 
 def test_the_old_draft_is_freed_before_the_new_one_loads(tiny, plain, tmp_path, monkeypatch):

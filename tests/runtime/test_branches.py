@@ -7,15 +7,16 @@ from hypothesis import strategies as st
 
 from localspec.models.generated.tokenizer import TOKENS
 from localspec.models.gguf.shape import Cache, Shape
+from localspec.runtime.batches.tree import Tree
 from testkit.models.skeleton import write_skeleton
 from testkit.pairs import home_at, load_pair
 
 tokens = st.integers(3, len(TOKENS) - 1)
 steps = st.fixed_dictionaries(
     {
-        "batch": st.lists(tokens, min_size=1, max_size=6),
-        "branches": st.lists(st.tuples(st.integers(0, 5), tokens), max_size=4),
-        "taken": st.integers(0, 5),
+        "stem": st.lists(tokens, min_size=1, max_size=3),
+        "tree": st.lists(st.tuples(st.integers(0, 4), tokens), max_size=9),  # rows back, and token
+        "taken": st.integers(0, 9),
         "back": st.sampled_from([None, 0, 0, 1, 3, 12]),
     }
 )
@@ -45,19 +46,21 @@ def test_every_row_equals_its_text_decoded_alone(contexts, steps):
     context.rewind(0)
     text = []
     for step in steps:
-        batch = step["batch"]
-        branches = [(len(text) + 1 + at % len(batch), token) for at, token in step["branches"]]
-        logits = context.decode(batch, len(batch), branches)
-        text += batch
-        texts = [text[:end] for end in range(len(text) - len(batch) + 1, len(text) + 1)]
-        texts += [[*text[:position], token] for position, token in branches]
+        texts, paths, parents = [[*text, *step["stem"]]], [[]], []
+        for back, token in step["tree"]:
+            parent = max(0, len(parents) - back)
+            if Tree([*parents, parent]).branches <= context.max_branches:
+                parents.append(parent)
+                texts.append([*texts[parent], token])
+                paths.append([*paths[parent], len(parents)])
+        rows = [*step["stem"], *(each[-1] for each in texts[1:])]
+        logits = context.decode(rows, len(texts), parents)
         for row, alone in zip(logits, texts, strict=True):
             reference.rewind(0)
             expected = reference.decode(alone, 1)[0]
             np.testing.assert_array_equal(row, expected)
-        if step["taken"] < len(branches):
-            context.take_branch(step["taken"])
-            text = texts[len(batch) + step["taken"]]
+        context.commit(paths[taken := step["taken"] % len(paths)])
+        text = texts[taken]
         if step["back"] is not None:
             text = text[: max(0, len(text) - step["back"])]
             context.rewind(len(text))
@@ -67,14 +70,14 @@ def test_every_row_equals_its_text_decoded_alone(contexts, steps):
 def test_branches_leave_no_cells_behind(contexts):
     context, _ = contexts
     context.rewind(0)
-    while (length := len(context.tokens)) + 6 <= context.capacity:
-        context.decode([5, 6], 2, [(length + 1, token) for token in (7, 8, 9, 10)])
-        context.take_branch(length % 4)
+    while (length := len(context.tokens)) + 10 <= context.capacity:
+        context.decode(range(5, 15), 10, [0, 0, 0, 0, 0, 2, 3, 4, 5])
+        context.commit([2 + length % 4, 6 + length % 4][: length % 3])
     context.decode([5] * (context.capacity - length), 1)
     assert len(context.tokens) == context.capacity
 
 
 def test_a_sliding_window_has_no_branches(tmp_path):
     path = write(tmp_path, "gemma3", Cache(1, 2, 32), Cache(5, 2, 32, window=64))
-    with load_pair(path) as pair, pytest.raises(ValueError, match="cannot decode the branches"):
-        pair.slots[0].decode([5, 6], 2, [(1, 7)])
+    with load_pair(path) as pair, pytest.raises(ValueError, match="cannot decode the tree"):
+        pair.slots[0].decode([5, 6, 7], 3, [0, 0])

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from localspec.drafters import head_spec
 from localspec.drafters.head_drafter import HeadDrafter
 from localspec.drafters.spec import DraftCost, RelativeTime
+from localspec.engine.spec_decode.asks import Asking
 from localspec.models.catalog.entries import Head
 from localspec.models.gguf.head_kinds import DFLASH, DSPARK
 from localspec.models.gguf.model import GgufModel
 from localspec.models.gguf.shape import Cache
 from localspec.models.info import ModelInfo
+from localspec.runtime.batches.part import HeadPart
 from localspec.runtime.batches.scores import Scores, Shortlist
 from localspec.runtime.batches.state_log import States
 from localspec.runtime.layout import Subset, Wiring
@@ -124,29 +127,37 @@ class DsparkSpec(DflashSpec):
 class DflashDrafter(HeadDrafter):
     """The head's cache holds the target's states alone. Each row of a block scores a token."""
 
+    drafts_blocks = True
+
     def __init__(self, name: str, head: "HeadSlot", block: Block) -> None:
         super().__init__(name, head)
         self._block = block
         self.max_draft_length = block.size - block.first_row
 
-    def _append(self, tokens: Sequence[int], states: States) -> None:
-        self._head.decode(None, states, 0)
+    def _append(self, tokens: Sequence[int], states: States) -> Asking[Any]:
+        return self._decode(HeadPart(None, states))
 
-    def _begin(self, tokens: Sequence[int], states: States) -> Scores:
-        self._append(tokens, states)
-        self._run([tokens[-1], *[self._block.mask] * (self._block.size - 1)])
-        self._place = self._block.first_row
-        return self._scores()
+    def _begin(self, tokens: Sequence[int], states: States) -> Asking[Scores]:
+        yield from self._append(tokens, states)
+        block = [tokens[-1], *[self._block.mask] * (self._block.size - 1)]
+        self._output = yield from self._decode(self._part(block))
+        return self._scores(self._block.first_row, 0)
 
-    def _extend(self, token: int) -> Scores | None:
-        self._place += 1
-        return self._scores() if self._place < self._block.size else None
+    def _extend(self, token: int) -> Asking[Scores | None]:
+        yield from ()  # The block holds the answer.
+        place = self._block.first_row + len(self._path)
+        previous = self._choice(place - 1, token) if place < self._block.size else None
+        return None if previous is None else self._scores(place, previous)
 
-    def _run(self, block: Sequence[int]) -> None:
-        self._head.decode(block, None, len(block))
+    def _part(self, block: Sequence[int]) -> HeadPart:
+        return HeadPart(block, None, len(block), scored=len(block))
 
-    def _scores(self) -> Scores:
-        return self._head.scores(self._place)
+    def _choice(self, place: int, token: int) -> int | None:
+        """Number a token for the scores of the next place, which here do not depend on it."""
+        return 0
+
+    def _scores(self, place: int, previous: int) -> Scores:
+        return self._output.scores[place]
 
     def reaches(self, length: int) -> bool:
         return length + self._block.size - 1 <= self._head.capacity
@@ -158,23 +169,18 @@ class Dflash2Drafter(DflashDrafter):
     A row of the lattice holds the k ids and then the k × k scores.
     """
 
-    def _run(self, block: Sequence[int]) -> None:
-        self._head.decode(block, None, 0)
-        self._lattice, self._previous = self._head.own_states(), 0
+    def _part(self, block: Sequence[int]) -> HeadPart:
+        return HeadPart(block, None, own=len(block))
 
-    def _extend(self, token: int) -> Scores | None:
-        if self._place >= self._block.size or token not in (candidates := self._candidates()):
-            self._place = self._block.size  # Another drafter has left the lattice.
-            return None
-        self._previous = candidates.index(token)
-        return super()._extend(token)
+    def _choice(self, place: int, token: int) -> int | None:
+        """Another drafter's token may lie outside the lattice."""
+        candidates = self._candidates(place).tolist()
+        return candidates.index(token) if token in candidates else None
 
-    def _scores(self) -> Scores:
+    def _scores(self, place: int, previous: int) -> Scores:
         count = self._block.candidates
-        scores = self._lattice[self._place, count : count + count * count].reshape(count, count)
-        ids = np.array(self._candidates(), np.int32)
-        return Shortlist(ids, scores[self._previous], self._block.vocabulary)
+        scores = self._output.states[place, count : count + count * count].reshape(count, count)
+        return Shortlist(self._candidates(place), scores[previous], self._block.vocabulary)
 
-    def _candidates(self) -> list[int]:
-        ids: list[int] = self._lattice[self._place, : self._block.candidates].astype(int).tolist()
-        return ids
+    def _candidates(self, place: int) -> NDArray[np.int32]:
+        return self._output.states[place, : self._block.candidates].astype(np.int32)

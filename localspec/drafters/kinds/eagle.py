@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from localspec.drafters import head_spec
 from localspec.drafters.head_drafter import HeadDrafter
 from localspec.drafters.spec import DraftCost, RelativeTime
+from localspec.engine.spec_decode.asks import Asking
 from localspec.models.catalog.entries import Head
 from localspec.models.convert.eagle_config import EAGLE_TAPS
 from localspec.models.gguf.head_kinds import EAGLE3, HEAD_TITLES
 from localspec.models.gguf.local import LocalModel
 from localspec.models.gguf.model import GgufModel
 from localspec.models.info import ModelInfo
+from localspec.runtime.batches.part import HeadPart
 from localspec.runtime.batches.scores import Scores
 from localspec.runtime.batches.state_log import States
 from localspec.runtime.layout import Wiring
@@ -77,28 +79,27 @@ class EagleDrafter(HeadDrafter):
         super().__init__(name, head)
         self._norms = norms
 
-    def _append(self, tokens: Sequence[int], states: States) -> None:
-        self._head.decode(tokens, self._fuse(states), 0)
+    def _append(self, tokens: Sequence[int], states: States) -> Asking[None]:
+        yield from self._decode(HeadPart(tokens, (yield from self._fuse(states))))
 
-    def _begin(self, tokens: Sequence[int], states: States) -> Scores:
-        return self._score(tokens, self._fuse(states))
+    def _begin(self, tokens: Sequence[int], states: States) -> Asking[Scores]:
+        return (yield from self._score(tokens, (yield from self._fuse(states))))
 
-    def _extend(self, token: int) -> Scores:
+    def _extend(self, token: int) -> Asking[Scores]:
         return self._score([token], self._state)
 
-    def _fuse(self, states: States) -> States:
+    def _fuse(self, states: States) -> Asking[States]:
         if self._norms.each_tap:  # Their gains are part of the projection.
             taps = states.reshape(len(states), EAGLE_TAPS, -1)
             states = self._normalised(taps).reshape(states.shape)
-        return self._head.encode(states)
+        return self._ask(self._head.encode, states)
 
-    def _score(self, tokens: Sequence[int], states: States) -> Scores:
+    def _score(self, tokens: Sequence[int], states: States) -> Asking[Scores]:
         # The head's graph selects no rows: with one output, that would be the first token's.
-        rows, gain = len(tokens), self._norms.output_gain
-        self._head.decode(tokens, states, rows)
-        state = self._head.own_states()[-1:]
-        self._state = state.copy() if gain is None else self._normalised(state) * gain
-        return self._head.scores(rows - 1)
+        (scores,), state = yield from self._decode(HeadPart(tokens, states, len(tokens), 1, 1))
+        gain = self._norms.output_gain
+        self._state = state if gain is None else self._normalised(state) * gain
+        return scores
 
     def _normalised(self, states: States) -> States:
         squares = np.square(states).mean(axis=-1, keepdims=True)

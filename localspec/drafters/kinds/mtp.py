@@ -6,12 +6,13 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from localspec.drafters import head_spec
 from localspec.drafters.head_drafter import HeadDrafter
+from localspec.engine.spec_decode.asks import Asking, answer_alone
 from localspec.errors import LocalspecError
 from localspec.models.catalog.entries import Head
 from localspec.models.gguf import architectures
@@ -23,6 +24,7 @@ from localspec.models.gguf.weights import Weights
 from localspec.models.info import ModelInfo
 from localspec.models.library.installed import installed_models
 from localspec.models.reference import parse_named, where_to_look
+from localspec.runtime.batches.part import HeadPart
 from localspec.runtime.batches.scores import Scores
 from localspec.runtime.batches.state_log import States
 from localspec.runtime.layout import Wiring
@@ -101,7 +103,7 @@ class MtpSpec(head_spec.HeadSpec):
     def drafter(self, name: str, slot: "HeadSlot") -> HeadDrafter:
         if self.wiring.shares_cache:
             return AssistantDrafter(name, slot)
-        if self.layers > 1:
+        if self.wiring.has_several_layers:
             return LayeredMtpDrafter(name, slot, self.layers)
         return MtpDrafter(name, slot)
 
@@ -109,20 +111,20 @@ class MtpSpec(head_spec.HeadSpec):
 class MtpDrafter(HeadDrafter):
     """One layer proposes each later token from its own state."""
 
-    def _append(self, tokens: Sequence[int], states: States) -> None:
-        self._head.decode(tokens, states, 0)
+    def _append(self, tokens: Sequence[int], states: States) -> Asking[Any]:
+        return self._decode(HeadPart(tokens, states))
 
-    def _begin(self, tokens: Sequence[int], states: States) -> Scores:
-        self._head.decode(tokens, states, 1)
-        self._state = self._head.own_states()[-1:].copy()
-        return self._head.scores(0)
+    def _begin(self, tokens: Sequence[int], states: States) -> Asking[Scores]:
+        (scores,), self._state = yield from self._decode(HeadPart(tokens, states, 1, 1, 1))
+        return scores
 
-    def _extend(self, token: int) -> Scores:
+    def _extend(self, token: int) -> Asking[Scores]:
         return self._begin([token], self._state)
 
     def _take(self, tokens: Sequence[int], rows: range) -> tuple[Sequence[int], States]:
         if rows.start == 1 and not self._rows:  # The first token has a row too, with no state.
-            self._append(tokens[:1], np.zeros((1, self._head.states.width), np.float32))
+            nothing = np.zeros((1, self._head.states.width), np.float32)
+            answer_alone(self._append(tokens[:1], nothing))
             self._rows.append(0)
         return super()._take(tokens, rows)
 
@@ -137,45 +139,42 @@ class LayeredMtpDrafter(MtpDrafter):
         super().__init__(name, head)
         self.max_draft_length = layers
 
-    def _append(self, tokens: Sequence[int], states: States) -> None:
+    def _append(self, tokens: Sequence[int], states: States, first: int = 0) -> Asking[None]:
         length = self._head.length
-        for layer in range(self.max_draft_length):
-            self._run(layer, length, tokens, states, 0)
+        for layer in range(first, self.max_draft_length):
+            self._head.rewind(length)
+            yield from self._decode(HeadPart(tokens, states, layer=layer))
 
-    def _begin(self, tokens: Sequence[int], states: States) -> Scores:
+    def _begin(self, tokens: Sequence[int], states: States) -> Asking[Scores]:
         length = self._head.length
-        for layer in range(1, self.max_draft_length):
-            self._run(layer, length, tokens, states, 0)
+        yield from self._append(tokens, states, first=1)
         self._newest = length + len(tokens) - 1
         self._tokens, self._states = [tokens[-1]], [states[-1]]
-        return self._score(0, length, tokens, states)
+        return (yield from self._score(0, length, tokens, states))
 
-    def _extend(self, token: int) -> Scores:
+    def _extend(self, token: int) -> Asking[Scores]:
         """The next layer has seen none of the draft yet."""
         self._tokens.append(token)
         layer = len(self._tokens) - 1
         return self._score(layer, self._newest, self._tokens, np.array(self._states))
 
-    def _score(self, layer: int, position: int, tokens: Sequence[int], states: States) -> Scores:
-        self._run(layer, position, tokens, states, 1)
-        self._states.append(self._head.own_states()[-1].copy())
-        return self._head.scores(0)
-
-    def _run(
-        self, layer: int, position: int, tokens: Sequence[int], states: States, outputs: int
-    ) -> None:
+    def _score(
+        self, layer: int, position: int, tokens: Sequence[int], states: States
+    ) -> Asking[Scores]:
         self._head.rewind(position)
-        self._head.select_layer(layer)
-        self._head.decode(tokens, states, outputs)
+        (scores,), (state,) = yield from self._decode(HeadPart(tokens, states, 1, 1, 1, layer))
+        self._states.append(state)
+        return scores
 
 
 class AssistantDrafter(MtpDrafter):
     """Gemma's head attends to the target's cache, and proposes all tokens from one position."""
 
-    def _append(self, tokens: Sequence[int], states: States) -> None:
+    def _append(self, tokens: Sequence[int], states: States) -> Asking[None]:
         """The head has no cache to fill."""
+        yield from ()
 
-    def _begin(self, tokens: Sequence[int], states: States) -> Scores:
+    def _begin(self, tokens: Sequence[int], states: States) -> Asking[Scores]:
         return super()._begin(tokens[-1:], states[-1:])
 
     def _take(self, tokens: Sequence[int], rows: range) -> tuple[Sequence[int], States]:
@@ -188,13 +187,16 @@ class AssistantDrafter(MtpDrafter):
 def _wiring_and_layers(head: GgufModel, target: ModelInfo) -> tuple[Wiring, int]:
     own = [each.name for each in head.tensors if each.name.endswith("shared_head_head.weight")]
     subset = head_spec.subset_of(target, head, *own, *head_spec.OUTPUT_TENSORS)
+    layers = head.header.number("nextn_predict_layers")
+    is_assistant = head.header.architecture == ASSISTANT
     wiring = Wiring(
-        shares_cache=head.header.architecture == ASSISTANT,
+        shares_cache=is_assistant,
         states_for_all_rows=head.header.architecture in architectures.WITH_MTP_STATES_FOR_ALL_ROWS,
         is_nextn=True,
+        has_several_layers=layers > 1 and not is_assistant,
         subset=subset if len(own) < 2 else None,  # Each layer's own would need a copy.
     )
-    return wiring, head.header.number("nextn_predict_layers")
+    return wiring, layers
 
 
 def _has_inner_head(target: ModelInfo) -> bool:

@@ -1,4 +1,4 @@
-"""Views of a context's results. Each waits for the device, and lasts until the next batch."""
+"""Reading a context's results, which waits for the device. A view lasts until the next batch."""
 
 import ctypes
 import math
@@ -24,10 +24,10 @@ def logits_of(context: llama_cpp.llama_context_p, outputs: int, vocabulary: int)
 
 
 def shortlist_of(context: llama_cpp.llama_context_p, row: int, vocabulary: int) -> Scores:
-    """`row` is of the batch. A backend that cannot rank so many logits gives them all."""
+    """Copy it for a `row` of the batch. A backend that cannot rank so many logits gives all."""
     count = llama_cpp.llama_get_sampled_logits_count_ith(context, row)
-    logits = view(llama_cpp.llama_get_sampled_logits_ith(context, row), count)
+    logits = view(llama_cpp.llama_get_sampled_logits_ith(context, row), count).copy()
     if count == vocabulary:
         return logits
     ids = view(llama_cpp.llama_get_sampled_candidates_ith(context, row), count, dtype=np.int32)
-    return Shortlist(ids, logits, vocabulary)
+    return Shortlist(ids.copy(), logits, vocabulary)

@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from localspec.runtime.batches.scores import Scores
+from localspec.runtime.batches.state_log import States
+
 
 class Part(NamedTuple):
     tokens: Sequence[int]
@@ -19,6 +22,33 @@ class Part(NamedTuple):
     def stem(self) -> int:
         """Count the rows up to the tree's root, which all later rows follow."""
         return len(self.tokens) - len(self.parents)
+
+
+class HeadPart(NamedTuple):
+    """A head has a row for each token, state, or pair of them."""
+
+    tokens: Sequence[int] | None
+    states: States | None
+    outputs: int = 0
+    scored: int = 0
+    """The scores of so many of the last outputs are read."""
+    own: int = 0
+    """The head's own states are read for so many of the last rows."""
+    layer: int = 0
+
+    @property
+    def rows(self) -> int:
+        return len(self.tokens or ()) if self.states is None else len(self.states)
+
+    @property
+    def kind(self) -> tuple[bool, bool, int]:
+        """Only parts of one kind can share a batch."""
+        return self.tokens is None, self.states is None, self.layer
+
+
+class HeadOutput(NamedTuple):
+    scores: Sequence[Scores]
+    states: States
 
 
 def passes(rows: Mapping[int, int], most_rows: int, *, even: bool = False) -> Iterator[list[int]]:
