@@ -5,7 +5,8 @@
 The layers are random, and add little to a token's embedding. The output layer sends each token to
 a fixed successor, and a drafter knows three quarters of these. So the costs are real, and the
 acceptance is made up. No token recurs: lookup never gains, and nor does a cache of experts by
-locality. Each of llama-server's settings is raced in turn. Quote the lowest ratio.
+locality. As in real text, 3% of the tokens lie outside a head's subset. Each of llama-server's
+settings is raced in turn. Quote the lowest ratio.
 """
 
 import argparse
@@ -37,8 +38,17 @@ LAYER_WEIGHT, TOP_LOGIT = 0.1, 24
 SURE_AND_WRONG, UNSURE = 0.12, 0.13  # shares of a drafter's proposals
 CONTEXT, PROMPT_TOKENS, REPLY_TOKENS, PROMPTS_EACH = 8192, (256, 4096), 256, 2
 SERVER_LENGTHS = (2, 4, 7)
+COMMON_TOKENS, RARE_SHARE = 64_000, 0.03
 _BLOCK = 256  # values
 _RESIDUAL = ("attn_output", "ffn_down", "ssm_out")
+
+
+def cycles(vocabulary):
+    """A reply goes round the first, which has the common tokens and a few of the others."""
+    random = np.random.default_rng(1)
+    rare = random.permutation(np.arange(COMMON_TOKENS, vocabulary))
+    few, others = np.split(rare, [round(RARE_SHARE * COMMON_TOKENS)])
+    return random.permutation([*range(len(TOKENS), COMMON_TOKENS), *few]), others
 
 
 def write_model(folder, name, *, small, mtp_layers=0, is_draft=False):
@@ -59,9 +69,9 @@ def write_model(folder, name, *, small, mtp_layers=0, is_draft=False):
     kind, random = WEIGHT_TYPES["Q8_0" if is_draft else "Q4_K"], np.random.default_rng(0)
     # An embedding is a choice of sample blocks, and its successor's output row is the same choice.
     blocks = random.integers(_BLOCK, size=(shape.vocabulary, shape.width // _BLOCK))
-    words = np.random.default_rng(1).permutation(np.arange(len(TOKENS), shape.vocabulary))
     outputs, guessed = random.permutation(blocks.T).T, blocks.copy()
-    outputs[np.roll(words, -1)] = blocks[words]
+    for words in cycles(shape.vocabulary):
+        outputs[np.roll(words, -1)] = blocks[words]
     luck = random.random(shape.vocabulary)
     guessed[luck < SURE_AND_WRONG] = random.permutation(blocks)[luck < SURE_AND_WRONG]
     guessed[luck > 1 - UNSURE] = random.integers(_BLOCK, size=blocks.shape)[luck > 1 - UNSURE]
@@ -121,7 +131,7 @@ def main():
 
     def cases():
         for length in (tokens // shorter for tokens in PROMPT_TOKENS * PROMPTS_EACH):
-            prompt = random.integers(len(TOKENS), 100_000, length).tolist()
+            prompt = random.integers(len(TOKENS), COMMON_TOKENS, length).tolist()
             yield Case(f"{length} tokens", prompt, REPLY_TOKENS // shorter)
 
     for model, drafters, flags, settings in contests(options.race, write):

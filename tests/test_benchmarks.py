@@ -14,6 +14,7 @@ from localspec.models import generated
 from testkit.caches import slow_prefills
 from testkit.clients.commands import linux_only, posix_only
 from testkit.models.tiny import write_tiny_model
+from testkit.models.upstream import vocabulary_files
 
 pytestmark = posix_only
 
@@ -298,6 +299,19 @@ def test_step_time():
     output = run("step_time", "--rounds", 1, "--max-tokens", 200)
     assert count(output, "| * | # ms, # ms | # ms, # ms |") == 11
     assert count(output, "| * | # ms | # ms | # ms |") == 2
+
+
+def test_subset_coverage():
+    gguf, texts = vocabulary_files()["qwen35"], ["docs/fit.md", "localspec/runtime/subset/*.py"]
+    output = run("subset.coverage", gguf, *texts, "--prompts", "docs/chat.md")
+    assert count(output, "| * | # | #% (*%) | #% (*%) | #% (*%) | #% |") == 2
+
+
+def test_subset_step(home, tmp_path):
+    presets = home / "models.toml"
+    presets.write_text(presets.read_text().replace("100_000", "124_000"))
+    output = run("subset.step", tmp_path, "--rounds", 1)
+    assert count(output, "A draft's * token: # ms with the whole layer, and # ms with the") == 2
 
 
 def test_tool_loop(model):

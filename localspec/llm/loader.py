@@ -107,6 +107,10 @@ class DraftLoader:
             if subset := layout.subset:
                 files = plan.target.files if subset.is_the_targets else head.files
                 context.open_subsets(StoredLayer(*files.locate(subset.tensor)[1:]))
+                if not context.subsets:
+                    self.reporter.notice(
+                        f"{head.name} has an unusual output layer, so it scores every token."
+                    )
         self.pool.attach(context.handle)
         return context
 

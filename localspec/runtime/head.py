@@ -102,12 +102,10 @@ class HeadContext(BaseContext):
         return batch
 
     def open_subsets(self, stored: StoredLayer) -> None:
-        """Call this if the layout has a subset. Until then, the whole layer is scored."""
+        """`subsets` stays None if the graph does not end in the layer that the layout names."""
         if self.editor and self.editor.layer:
             vocabulary = self._target.model.vocabulary
             self.subsets = Subsets(self.editor, vocabulary, stored, self._forget_graph)
-        else:
-            native.log.debug("The head's graph has another output layer, and scores all of it.")
 
     def _forget_graph(self) -> None:
         """llama.cpp reuses no graph from before a change of this setting."""

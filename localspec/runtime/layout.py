@@ -25,7 +25,9 @@ CELL_STEP = 256
 # An image whose rows attend to each other needs one batch. Gemma 3's has 256, and Gemma 4's 280.
 WHOLE_IMAGE_TOKENS, _IMAGE_BATCH = 280, 288
 # A head scores a base of tokens that all slots share, and a page that is the slot's own.
+# Both are whole strips of a packed tensor.
 SUBSET_BASE, SUBSET_PAGE = 32 * 1024, 40 * 1024
+_LARGEST_SHARE = 0.6  # of the vocabulary
 
 
 def outputs_for(draft_tokens: int | None) -> int:
@@ -55,8 +57,8 @@ class Subset:
         return self.base + slots * self.page
 
     def pays(self, slots: int) -> bool:
-        """It must halve the layer for one slot, and be no dearer for a batch of all."""
-        return self.share <= 0.5 and self.rows(slots) <= self.vocabulary
+        """It must be much cheaper than the layer for one slot, and no dearer for a batch of all."""
+        return self.share <= _LARGEST_SHARE and self.rows(slots) <= self.vocabulary
 
 
 @dataclass(frozen=True)

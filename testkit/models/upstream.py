@@ -58,12 +58,16 @@ def vocabulary_files():
     return {path.stem.removeprefix("ggml-vocab-"): path for path in paths}
 
 
-@contextmanager
 def vocabulary(name):
+    return open_vocabulary(vocabulary_files()[name])
+
+
+@contextmanager
+def open_vocabulary(path):
     native.start()
     params = llama_cpp.llama_model_default_params()
     params.vocab_only = True
-    model = llama_cpp.llama_model_load_from_file(os.fsencode(vocabulary_files()[name]), params)
+    model = llama_cpp.llama_model_load_from_file(os.fsencode(path), params)
     try:
         yield Vocabulary(llama_cpp.llama_model_get_vocab(model))
     finally:

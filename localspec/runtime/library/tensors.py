@@ -35,6 +35,8 @@ GgmlTensor._fields_ = (
     ("view_offs", c_size_t),
     ("data", c_void_p),
     ("name", c_char * 64),
+    ("extra", c_void_p),
+    ("padding", c_char * 8),
 )
 
 
@@ -55,8 +57,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, and then the argument
     "pad": (_T, _P, _T, c_int, c_int, c_int, c_int),
     "mul_mat": (_T, _P, _T, _T),
     "concat": (_T, _P, _T, _T, c_int),
-    "backend_buffer_is_host": (ctypes.c_bool, _P),
     "backend_buffer_get_type": (_P, _P),
+    "backend_buft_name": (ctypes.c_char_p, _P),
+    "backend_buft_is_host": (ctypes.c_bool, _P),
     "backend_buft_get_device": (_P, _P),
     "backend_dev_buffer_type": (_P, _P),
     "backend_alloc_ctx_tensors_from_buft": (_P, _P, _P),
