@@ -18,18 +18,21 @@ from localspec.runtime.library.tensors import COMPUTE
 from localspec.runtime.subset.choice import Follower, Pages
 from localspec.selftest.steering import SAMPLING, text_of
 from testkit.models.heads import Case, dflash, eagle, errors_by_depth, load, two_turns, watch
+from testkit.models.lora import lora_for
 from testkit.models.subsets import BASE, HEADS, PAGE, in_subsets, shrink_subsets
-from testkit.pairs import planned
+from testkit.pairs import Notices, planned
 from testkit.plans import machine, plan_for
 from testkit.scripted import together
-from testkit.steering import Watching, drafter_of, reply
+from testkit.steering import Watching, assert_plain, drafter_of, reply
 
 TOLERANCE = 0.02
 
 # The ids of a vocabulary that is laid out like Qwen's, with a control token last.
-ENGLISH, CHINESE, RUSSIAN, KANA = range(3000), *(range(n, n + 400) for n in (3000, 3400, 3800))
+# Only Chinese has the first letter, and both it and Japanese have the last.
+ENGLISH = range(3000)
+CHINESE, RUSSIAN, KANA, HAN = (range(n, n + 300) for n in range(3000, 4200, 300))
 PIECES = [f" w{n}" for n in ENGLISH]
-PIECES += [letter + chr(0x4E00 + n) for letter in "中яカ" for n in range(400)]
+PIECES += [*(f"{letter}{n}" for letter in "这яカ中" for n in range(300)), "\t\t"]
 PAGES = Pages([*map(str.encode, PIECES), b"<end>"], [len(PIECES)], 500, 1000)
 
 
@@ -44,14 +47,16 @@ def subset_after(*parts):
 def test_a_subset_holds_the_frequent_tokens_the_controls_and_those_of_the_text():
     rare, tokens = [2999, 2000, CHINESE[7]], len(PIECES)
     subset = subset_after([5, 1400, *rare, 2**30])  # The last is a row of an image.
-    assert {*range(1400), tokens, *rare} <= set(subset)
+    assert {*range(1400), tokens - 1, tokens, *rare} <= set(subset)
     assert len(set(subset)) == len(subset) == 1500
 
 
 def test_a_subset_follows_the_script_of_the_reply():
     prompt = list(range(0, 1400, 7))
-    assert {*CHINESE, *prompt} <= set(subset_after(prompt, CHINESE[:3]))
-    assert {*CHINESE, *KANA} <= set(subset_after(prompt, KANA[:3]))
+    assert {*CHINESE, *HAN, *prompt} <= set(subset_after(prompt, CHINESE[:2]))
+    japanese = set(subset_after(prompt, KANA[:2]))
+    assert {*KANA, *HAN} <= japanese and japanese.isdisjoint(CHINESE)
+    assert set(CHINESE) <= set(subset_after(prompt, [2900, 2901, 2902], CHINESE[:2]))
     later = set(subset_after(prompt, CHINESE[:3], RUSSIAN[:5]))
     assert {*RUSSIAN, *CHINESE[:3]} <= later and CHINESE[3] not in later
 
@@ -66,7 +71,7 @@ def test_a_text_that_no_page_covers_gets_the_whole_layer_for_a_while():
 def test_a_subset_depends_on_the_text_alone(seed):
     chance, text = random.Random(seed), []
     for script in [*chance.choices([ENGLISH, CHINESE, RUSSIAN, KANA], k=12), ENGLISH[:1500]]:
-        text += chance.choices([*script, *[1] * 6 * len(script)], k=600)
+        text += chance.choices([*script, *[1] * 14 * len(script)], k=900)
     follower = Follower(PAGES)
     follower.follow(list(RUSSIAN))  # Another conversation had the slot.
     follower.start(text[:9])
@@ -82,6 +87,26 @@ def test_a_subsets_logits_are_those_of_the_whole_layer(tmp_path, monkeypatch, na
     shrink_subsets(monkeypatch)
     errors = two_turns(in_subsets(HEADS[name](tmp_path)), fit=name == "mtp")
     assert set(errors) == {1, 2, 3} and max(errors.values()) < TOLERANCE
+
+
+def test_an_adapter_of_the_output_layer_leaves_the_subset_alone(tmp_path, monkeypatch):
+    shrink_subsets(monkeypatch)
+    case = in_subsets(HEADS["mtp"](tmp_path))
+    with load(case, lora=lora_for(case.target, tmp_path / "a.gguf", ("output",))) as pair:
+        watcher, prompt = watch(pair), text_of(20)
+        assert_plain(pair, prompt, reply(pair, prompt, 4).tokens)
+    assert max(errors_by_depth(case, watcher.seen).values()) < TOLERANCE
+
+
+def test_an_unusual_output_layer_is_scored_whole_with_a_notice(tmp_path, monkeypatch):
+    shrink_subsets(monkeypatch)
+    monkeypatch.setattr("localspec.runtime.subset.graph._only_scales", lambda _: False)
+    case = HEADS["mtp with a scaled layer of its own"](tmp_path)
+    with load(case, reporter=(notices := Notices())) as pair:
+        watcher = watch(pair)
+        reply(pair, text_of(20), 6)
+    assert "scores every token" in notices.text
+    assert max(errors_by_depth(case, watcher.seen).values()) < TOLERANCE
 
 
 def test_rows_of_a_quantized_layer_give_the_same_bits(tmp_path, monkeypatch):

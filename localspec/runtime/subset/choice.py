@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 Ids = NDArray[np.int32]
 
 _FEWEST_TOKENS = 256  # A smaller script needs no page: its tokens join as they occur.
-_SAME_SCRIPT = {"HIRAGANA": "KANA", "KATAKANA": "KANA"}
-_WRITTEN_WITH = {"KANA": "CJK"}
-# The whole layer pays once a subset misses this share of the tokens.
-_TOLERATED_MISSES = 0.15
+# Unicode has one script for Japanese and both kinds of Chinese. Their charsets tell them apart.
+_JAPANESE = "shift_jis"
+_HAN_CHARSETS = ("gb2312", "big5", _JAPANESE)
+# Missing this share of the tokens is estimated to cost a large target what the subset saves.
+_TOLERATED_MISSES = 0.08
 # Another page must be ahead by so many tokens. The margin doubles with each change, since a change
 # copies rows. A few odd names in a row must not bring in the whole layer.
 _FIRST_MARGIN, _WIDEST_MARGIN, _WHOLE_LAYER_MARGIN = 2, 32, 16
@@ -37,18 +38,17 @@ class Pages:
         self, pieces: Iterable[bytes], controls: Iterable[int], base: int, page: int
     ) -> None:
         scripts, order = _classify(pieces, controls)
-        is_common = np.isin(scripts[order], (b"", b"LATIN"))
+        others = [token for name, ids in scripts.items() if name != "LATIN" for token in ids]
+        is_common = ~np.isin(order, others)
         common = np.concatenate([order[is_common], order[~is_common]])
         self.base: Ids = np.sort(common[:base])
         self.in_base = np.zeros(len(order), bool)
         self.in_base[self.base] = True
         usual, rest = common[base : base + page], order[~self.in_base[order]]
         self.pages = [_page(usual, usual[:0])]
-        names, counts = np.unique(scripts := scripts[rest], return_counts=True)
-        for name in names[(counts >= _FEWEST_TOKENS) & (names != b"")]:
-            parts = name, _WRITTEN_WITH.get(name.decode(), "none").encode()
-            own = np.concatenate([rest[scripts == part] for part in parts])
-            self.pages.append(_page(usual, own[:page]))
+        for ids in scripts.values():
+            if len(ids) >= _FEWEST_TOKENS:
+                self.pages.append(_page(usual, rest[np.isin(rest, ids)][:page]))
         self.holders = np.zeros((len(order), len(self.pages) + 1), np.int8)
         """For each token, 1 marks the pages that hold it. The last column is the whole layer."""
         self.holders[:, -1] = 1
@@ -62,7 +62,6 @@ class Follower:
     def __init__(self, pages: Pages) -> None:
         self._pages, self._whole = pages, len(pages.pages)
         self._costs = np.array([*[0] * self._whole, _TOLERATED_MISSES])
-        self._is_new: bool
         self._forget()
 
     @property
@@ -98,7 +97,7 @@ class Follower:
         self._seen: dict[int, int] = {}
         """These tokens are outside the base. They are numbered as they first occurred."""
         self._choice, self._margin, self._last_position = 0, _FIRST_MARGIN, 0
-        self._is_new = True
+        self._is_new: bool = True
         self._leads = np.zeros(len(self._costs))
         self._open(self._pages.pages[0])
 
@@ -106,9 +105,9 @@ class Follower:
         """Only a token's first occurrence can miss. A lead never falls below 0, as in CUSUM."""
         gains = self._pages.holders[token] - self._costs * (position - self._last_position)
         self._leads = np.maximum(0, self._leads + gains - gains[self._choice])
-        self._last_position, best = position, int(self._leads.argmax())
-        least = _WHOLE_LAYER_MARGIN if self._whole in (best, self._choice) else 0
-        if self._leads[best] >= max(self._margin, least):
+        self._last_position, margins = position, np.full(len(gains), self._margin)
+        margins[0 if self._choice == self._whole else -1 :] = max(self._margin, _WHOLE_LAYER_MARGIN)
+        if self._leads[best := int((self._leads - margins).argmax())] >= margins[best]:
             self._choice, self._margin = best, min(2 * self._margin, _WIDEST_MARGIN)
             self._leads[:] = 0
 
@@ -136,28 +135,42 @@ def _page(usual: Ids, own: Ids) -> Page:
     return Page(ids, np.concatenate([spare, taken]))
 
 
-def _classify(pieces: Iterable[bytes], controls: Iterable[int]) -> tuple[NDArray[np.bytes_], Ids]:
-    """Return each token's script, and the tokens from the most frequent to the least.
+def _classify(pieces: Iterable[bytes], controls: Iterable[int]) -> tuple[dict[str, list[int]], Ids]:
+    """Return each script's tokens, and all tokens from the most frequent to the least.
 
     Tokenizers number their pieces in that order, at least within a script. SentencePiece puts
     single characters last, in an order of their own, so those are spread over the whole range.
+    Controls and white space may have been added anywhere, as Gemma's tabs were, and come first.
     """
-    scripts, singles = [], []
+    scripts = {name: list[int]() for name in _HAN_CHARSETS}  # The earlier page wins a tie.
+    singles, foremost = [], list(controls)
     for token, piece in enumerate(pieces):
         text = piece.decode(errors="replace")
-        scripts.append(b"" if text.isascii() else next(filter(None, map(_script, text)), b""))
-        if len(text) == 1:
+        for script in () if text.isascii() else _scripts_of(text):
+            scripts.setdefault(script, []).append(token)
+        if piece.isspace():
+            foremost.append(token)
+        elif len(text) == 1:
             singles.append(token)
-    ranks = np.arange(len(scripts), dtype=float)
+    ranks = np.arange(token + 1, dtype=float)
     ranks[singles] = np.minimum(singles, np.linspace(0, len(ranks), len(singles), endpoint=False))
-    ranks[list(controls)] = -1
-    return np.array(scripts), ranks.argsort(kind="stable").astype(np.int32)
+    ranks[foremost] = -1
+    return scripts, ranks.argsort(kind="stable").astype(np.int32)
+
+
+def _scripts_of(text: str) -> frozenset[str]:
+    """A token belongs to the scripts that have all of its letters, or else to its first one's."""
+    first, *others = list(filter(None, map(_scripts_with, text))) or [frozenset[str]()]
+    return first.intersection(*others) or first
 
 
 @cache
-def _script(character: str) -> bytes:
+def _scripts_with(character: str) -> frozenset[str]:
     """ASCII, digits and signs belong to no script. A letter's name begins with its script."""
     if character.isascii() or unicodedata.category(character)[0] not in "LM":
-        return b""
+        return frozenset()
     name = unicodedata.name(character, "").replace("-", " ").partition(" ")[0]
-    return _SAME_SCRIPT.get(name, name).encode()
+    if name in ("HIRAGANA", "KATAKANA"):
+        return frozenset([_JAPANESE])
+    charsets = _HAN_CHARSETS if name in ("CJK", "IDEOGRAPHIC") else ()
+    return frozenset([each for each in charsets if character.encode(each, "ignore")] or [name])
