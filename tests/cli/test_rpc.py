@@ -11,6 +11,7 @@ from localspec.models import generated
 from localspec.runtime.library.rpc_link import KEY_VARIABLE
 from testkit.clients.commands import Terminal, error_of, posix_only, run, run_json
 from testkit.models.heads import mtp
+from testkit.models.subsets import mtp_with_a_large_vocabulary
 from testkit.surroundings.devices import layer_devices, worker
 
 pytestmark = posix_only
@@ -44,6 +45,13 @@ def test_a_hybrid_with_its_mtp_head_is_split_as_asked(workers, tmp_path, split, 
     places = ["RPC0"] * 4 + ["RPC1"] * 2 if split == "3,1" else ["RPC1"] * 6
     assert layer_devices([result.stderr]) == places
     assert result.stdout == run("chat", path, *SEEDED).stdout
+
+
+def test_a_heads_subset_gives_the_same_drafts_on_a_worker(workers, tmp_path):
+    asked = ("chat", mtp_with_a_large_vocabulary(tmp_path), *SEEDED, "--ctx", 512, "--draft", "mtp")
+    here, there = run_json(*asked), run_json(*asked, *workers[:2])
+    assert "RPC" in there["backend"] and here["accepted"] > 0
+    assert (there["text"], there["accepted"]) == (here["text"], here["accepted"])
 
 
 def test_a_draft_goes_on_the_worker_that_is_named(workers, tmp_path):

@@ -19,7 +19,15 @@ from localspec.runtime.subset.choice import Follower, Pages
 from localspec.selftest.steering import SAMPLING, text_of
 from testkit.models.heads import Case, dflash, eagle, errors_by_depth, load, two_turns, watch
 from testkit.models.lora import lora_for
-from testkit.models.subsets import BASE, HEADS, PAGE, in_subsets, shrink_subsets
+from testkit.models.subsets import (
+    BASE,
+    HEADS,
+    PAGE,
+    in_subsets,
+    mtp_with_a_large_vocabulary,
+    planned_and_allocated,
+    shrink_subsets,
+)
 from testkit.pairs import Notices, planned
 from testkit.plans import machine, plan_for
 from testkit.scripted import together
@@ -179,3 +187,8 @@ def test_fit_counts_the_copied_rows_and_the_cheaper_step():
     assert totals[0] - totals[1] == pytest.approx(layer * 72 * 1024 / 248_320, rel=0.02)
     costs = [each.cost(plan.target, None).each_token for each in (spec, whole)]
     assert 0.4 < costs[0] / costs[1] < 0.6
+
+
+def test_the_plan_covers_a_heads_graph_and_tables(tmp_path):
+    predicted, allocated = planned_and_allocated(mtp_with_a_large_vocabulary(tmp_path), parallel=2)
+    assert 1 <= predicted / allocated <= 1.1

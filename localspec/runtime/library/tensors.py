@@ -71,7 +71,11 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, and then the argument
 
 @functools.cache
 def ggml(name: str) -> Any:
-    """These calls keep the GIL: winning it back from a busy thread would take milliseconds."""
+    """Calls that build a graph keep the GIL, which a busy thread would be slow to give back.
+
+    Calls to a back end must release it: they may wait for the thread that carries RPC's traffic.
+    """
     address = address_of(f"ggml_{name}")
     assert address, f"llama.cpp lacks ggml_{name}"
-    return ctypes.PYFUNCTYPE(*_SIGNATURES[name])(address)
+    prototype = ctypes.CFUNCTYPE if name.startswith("backend_") else ctypes.PYFUNCTYPE
+    return prototype(*_SIGNATURES[name])(address)

@@ -2,8 +2,8 @@
 
 llama.cpp shows each new graph to its backend samplers, once for each output that a sequence may
 have. Ours answers with products of the tables, and the ids of their rows. So one graph still does
-the whole step, for any number of slots, and is reused as before. The whole layer stays in the graph,
-and is computed only for a batch in which some slot has no subset.
+the whole step, for any number of slots, and is reused as before. The whole layer stays in the
+graph, and is computed only for a batch in which some slot has no subset.
 """
 
 import ctypes
