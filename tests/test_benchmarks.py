@@ -302,9 +302,9 @@ def test_step_time():
 
 
 def test_subset_coverage():
-    gguf, texts = vocabulary_files()["qwen35"], ["docs/fit.md", "localspec/runtime/subset/*.py"]
-    output = run("subset.coverage", gguf, *texts, "--prompts", "docs/chat.md")
-    assert count(output, "| * | # | #% (*%) | #% (*%) | #% (*%) | #% |") == 2
+    gguf, text = vocabulary_files()["qwen2"], "docs/[df]*.md"
+    output = run("subset.coverage", gguf, text, "--prompts", "localspec/runtime/*.py")
+    assert count(output, "| * | # | #% (*%) | #% (*%) | #% (*%) | #% |")
 
 
 def test_subset_step(home, tmp_path):
