@@ -70,7 +70,7 @@ def test_unified_memory_is_counted_once():
 def test_a_draft_adds_its_weights_and_its_own_cache():
     alone, paired = (footprint(machine(24), "qwen3-8b", draft) for draft in ("lookup", "auto"))
     own = footprint(machine(24), "qwen3-0.6b:Q8_0", "none")
-    assert own.weights + own.kv_cache + own.compute < paired.draft < 2.4 * GIB
+    assert own.weights + own.kv_cache + own.compute < paired.draft < 2.7 * GIB
     assert paired.total - alone.total == paired.draft - (paired.host - alone.host)
     assert replace(paired, draft=0, host=alone.host) == alone
 

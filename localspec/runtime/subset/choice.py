@@ -62,6 +62,7 @@ class Follower:
     def __init__(self, pages: Pages) -> None:
         self._pages, self._whole = pages, len(pages.pages)
         self._costs = np.array([*[0] * self._whole, _TOLERATED_MISSES])
+        self._is_new: bool
         self._forget()
 
     @property
@@ -97,7 +98,7 @@ class Follower:
         self._seen: dict[int, int] = {}
         """These tokens are outside the base. They are numbered as they first occurred."""
         self._choice, self._margin, self._last_position = 0, _FIRST_MARGIN, 0
-        self._is_new: bool = True
+        self._is_new = True
         self._leads = np.zeros(len(self._costs))
         self._open(self._pages.pages[0])
 
