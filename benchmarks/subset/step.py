@@ -53,6 +53,7 @@ def main():
         for seed in range(options.rounds):
             prompt = random.Random(seed).sample(range(len(TOKENS), COMMON_TOKENS), PROMPT_TOKENS)
             for head in heads.values():
+                pair.slots[0].rewind(0)  # A cached prompt would give the second head other batches.
                 pair.engine.policy = FixedPolicy(DRAFT_TOKENS, None, [head])
                 Outcome(pair.engine, prompt, max_tokens=REPLY_TOKENS)
         for name, cost in (("first", "_first_cost"), ("later", "_later_cost")):
