@@ -202,6 +202,8 @@ class LoadConfig:
         bool, Meta(description="Check memory first, and adjust what no flag has set.")
     ] = True
     use: Use = "server"
+    learn: bool = False
+    """Memory is left for --learn, which only some commands have."""
     snapshots: int | None = None
     """llama.cpp keeps so many copies of a recurrent state. The planner fills this in."""
     checkpoints: int = 1

@@ -57,6 +57,10 @@ def format_memory(size: float) -> str:
     return f"{size / GIB:.1f} GiB" if size >= 1000 * MIB else f"{size / MIB:.0f} MiB"
 
 
+def gain_text(gain: float) -> str:
+    return f"{gain:.2f}× as fast as before (est.)"
+
+
 def shell_command(words: Sequence[object]) -> str:
     texts = list(map(str, words))
     return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)

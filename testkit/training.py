@@ -13,7 +13,7 @@ from localspec.models.generated.targets import VOCABULARY, WIDTH
 from localspec.models.gguf.local import open_model
 from localspec.reporting import Reporter
 from localspec.runtime.layout import Wiring
-from localspec.train.data.features import Features, channel_scales
+from localspec.train.data.features import Features
 from localspec.train.data.split import TeacherJob
 from localspec.train.head.dimensions import Design
 from localspec.train.head.initialize import write_initial_head
@@ -67,5 +67,4 @@ def initial_head(path, target, features, *, width=WIDTH, vocabulary=VOCABULARY, 
 
 
 def network_of(head, target, features):
-    scales = channel_scales(features, each_tap_normalised=head.header.value("fc_norm") is True)
-    return Network(head, open_model(target), scales)
+    return Network.reading(features, head, open_model(target))

@@ -9,7 +9,8 @@ PLAIN = "plain decoding"
 _PLAIN_TOKENS = 24  # A plain token costs the same whatever the text.
 
 
-def race_cases(lanes, cases, sampling, *, remembers):
+def race_cases(lanes, cases, sampling, *, remembers, check=lambda: None):
+    """`check` is called after each race."""
     race(dict.fromkeys(lanes.values(), 4), cases[0].prompt[:8], sampling)
     for lane in lanes.values():
         lane.remembers = remembers
@@ -21,6 +22,7 @@ def race_cases(lanes, cases, sampling, *, remembers):
     for group, prompt, most in cases:
         limits = {lane: _PLAIN_TOKENS if name == PLAIN else most for name, lane in lanes.items()}
         results = list(race(limits, prompt, sampling).values())
+        check()
         if min(result.tokens for result in results) < 2:
             print(f"A reply in {group} had no second token, and is left out.")
             continue

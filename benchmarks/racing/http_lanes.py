@@ -1,10 +1,12 @@
 """`localspec serve` and other servers as lanes of a race, which get the same HTTP requests."""
 
 import json
+import math
 import multiprocessing
 import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 
 import httpx2
 
@@ -13,6 +15,7 @@ from benchmarks.racing.race import SLICE_SECONDS, Lane
 from benchmarks.support.loading import options_of
 from localspec.server.service import Service
 from localspec.server.transport.listener import Listener
+from localspec.train.learning.learner import with_learning
 from localspec.ui.live.server_view import ServerView
 from localspec.ui.terminal.reporter import TerminalReporter
 
@@ -27,9 +30,9 @@ def serve(model, options, parent):
         nonlocal deadline
         if time.monotonic() >= deadline or parent.poll():
             parent.send(listener.url)
-            while not parent.recv():  # False asks to end a slice early, and may come too late.
+            while not (seconds := parent.recv()):  # 0 ends a slice early, and may come too late.
                 pass
-            deadline = time.monotonic() + SLICE_SECONDS
+            deadline = time.monotonic() + seconds
         return False
 
     with (
@@ -50,7 +53,7 @@ class Clients(Lane):
         prompts = prompts if isinstance(prompts[0], list) else [prompts]
         body = vars(sampling) | {"max_tokens": max_tokens, "stream": True}
         body["cache_prompt"] = self.remembers
-        self._characters = 0
+        self.text = ""
         self._replies = [self._pool.submit(self._read, body | {"prompt": p}) for p in prompts]
 
     def is_done_within(self, seconds):
@@ -67,9 +70,9 @@ class Clients(Lane):
                 if line.startswith("data: {"):
                     chunk = json.loads(line.removeprefix("data: "))
                     (choice,) = chunk["choices"]
-                    self._characters += len(choice["text"])
+                    self.text += choice["text"]
                     if choice["text"] or choice["finish_reason"]:  # A keep-alive has neither.
-                        self.reached(1 + self._characters / CHARACTERS_A_TOKEN)
+                        self.reached(1 + len(self.text) / CHARACTERS_A_TOKEN)
         return chunk["timings"]["predicted_n"] + self.end_tokens(chunk)
 
     def end_tokens(self, chunk):
@@ -79,11 +82,12 @@ class Clients(Lane):
 class Ours(Clients):
     """This is `localspec serve` with these drafts and flags. Use it as a context manager."""
 
-    def __init__(self, model, *drafts, **flags):
+    def __init__(self, model, *drafts, learn=False, **flags):
         super().__init__()
         context, options = multiprocessing.get_context("spawn"), options_of(*drafts, **flags)
         self._child, theirs = context.Pipe()
-        self._process = context.Process(target=serve, args=(model, options, theirs), daemon=True)
+        given = model, with_learning(options) if learn else options, theirs
+        self._process = context.Process(target=serve, args=given, daemon=True)
         self._process.start()
         theirs.close()  # so that a child that fails ends the wait
         self.http = httpx2.Client(base_url=self._child.recv(), timeout=None, trust_env=False)
@@ -93,11 +97,25 @@ class Ours(Clients):
 
     def __exit__(self, *_):
         self._process.kill()
+        self._process.join()
+
+    @property
+    def pid(self):
+        return self._process.pid
+
+    @contextmanager
+    def running(self):
+        """Within the block it is an ordinary server, with no slices."""
+        self._child.send(math.inf)
+        yield
+        if self._process.is_alive():
+            self._child.send(0)
+            self._child.recv()
 
     def work(self):
-        self._child.send(True)
+        self._child.send(SLICE_SECONDS)
         if is_done := self.is_done_within(SLICE_SECONDS):
-            self._child.send(False)
+            self._child.send(0)
         self._child.recv()
         return not is_done
 

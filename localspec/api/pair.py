@@ -83,7 +83,7 @@ class LoadedPair:
     def __init__(self, llm: "LLM") -> None:
         self._llm, self._replies = llm, list[Reply]()
         self._lock, self._thread = threading.RLock(), ThreadPoolExecutor(1, "localspec")
-        self.name, _, self.context, self.drafters = llm.model
+        self.name, _, self.context, self.drafters, _ = llm.model
 
     def __enter__(self) -> Self:
         return self
@@ -121,7 +121,7 @@ class LoadedPair:
             self._stop_replies(keeping=0)
             with self._lock:
                 self._llm.require_images()
-            _, _, self.context, self.drafters = self._llm.model
+            _, _, self.context, self.drafters, _ = self._llm.model
         reply = Reply(self._llm, request, self._lock, self._thread)
         self._stop_replies(keeping=self._llm.load.slots - 1)
         self._replies.append(reply)

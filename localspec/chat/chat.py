@@ -32,6 +32,7 @@ class Chat(AbstractContextManager["Chat"]):
         *,
         saves: bool,
         leaves_traces: bool = True,
+        learns: bool = False,
     ) -> None:
         """A chat that `saves` nothing may still note which model it ran."""
         self.model, self._reporter, self._leaves_traces = model, reporter, leaves_traces
@@ -40,7 +41,7 @@ class Chat(AbstractContextManager["Chat"]):
         """The attachments go with the next message."""
         self.session = ChatSession(lambda *asked: self.model.generate(*asked), settings, reporter)
         self.session.conversation.system = model.facts.system
-        self.session.may_store = saves
+        self.session.may_store = saves or learns
         self.session.on_change = self.save
         model.check_reasoning(settings.get("reasoning"))
 

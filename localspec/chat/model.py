@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from localspec.engine.events import Cancelled, Events
+from localspec.llm.learner import Learner
 from localspec.llm.remote.wire import ModelFacts
 from localspec.pipeline.request import ChatRequest
 from localspec.reporting import Reporter
@@ -57,6 +58,11 @@ class ChatModel(ABC):
     @property
     def calibration_seconds(self) -> float:
         return 0.0
+
+    @property
+    def learner(self) -> Learner | None:
+        """A server gives its own learner the time to work."""
+        return None
 
     def still_there(self) -> "ChatModel":
         """If its server has stopped, open the model anew."""

@@ -102,7 +102,7 @@ class ModelOpener(ExitStack):
                     yield server, name
 
     def _announced(self, remote: ModelOnServer) -> ChatModel:
-        imposed = remote.offer.imposed
+        imposed = [*remote.offer.imposed, *(["--learn"] if remote.facts.learns else ())]
         how = f", loaded with {_both(imposed)}" if imposed else ""
         self._reporter.notice(f"Using {remote.offer.name} on the server at {remote.server}{how}.")
         return remote

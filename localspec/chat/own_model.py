@@ -11,6 +11,7 @@ from localspec.engine.events import Cancelled, Events
 from localspec.engine.spec_decode.drafter import GAP
 from localspec.errors import LocalspecError
 from localspec.llm.chat_caches import restore_caches, save_caches
+from localspec.llm.learner import Learner
 from localspec.llm.llm import LLM
 from localspec.llm.options import ModelOptions
 from localspec.llm.remote.wire import ModelFacts
@@ -42,6 +43,10 @@ class OwnModel(ChatModel):
     @property
     def calibration_seconds(self) -> float:
         return self._llm.pair.calibration.profiling_seconds
+
+    @property
+    def learner(self) -> Learner | None:
+        return self._llm.learner
 
     def generate(self, request: ChatRequest, cancelled: Cancelled) -> Events:
         return self._llm.generate(request, cancelled)
@@ -76,7 +81,7 @@ class OwnModel(ChatModel):
         if length is not None and length > (most := self._llm.pair.max_draft_tokens):
             cause = f"This chat can verify up to {most} draft tokens a step."
             raise LocalspecError(cause, "For more, start it with --draft-tokens.")
-        self._llm.pair.switch(values, length)
+        self._llm.switch_drafts(values, length)
         return self
 
     def with_images(self) -> ChatModel:

@@ -15,6 +15,7 @@ from localspec.cli.commands import (
     doctor,
     drafts,
     fit,
+    learned,
     list_models,
     pull,
     rm,
@@ -53,6 +54,7 @@ app.command(cls=launch.LaunchCommand)(launch.launch)
 app.command()(cache.cache)
 app.command()(worker.worker)
 app.command()(train.train)
+app.command()(learned.learned)
 app.command()(drafts.drafts)
 app.command()(pull.pull)
 app.command()(create.create)

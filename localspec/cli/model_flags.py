@@ -51,7 +51,9 @@ class ModelFlags:
         bool, typer.Option("--recalibrate", help="Measure costs and acceptance afresh.")
     ] = False
 
-    def read(self, model: str | None, reporter: Reporter) -> tuple[str, "ModelOptions"]:
+    def read(
+        self, model: str | None, reporter: Reporter, *, learn: bool = False
+    ) -> tuple[str, "ModelOptions"]:
         """Check the values and read the files. Without a MODEL, take the last or ask for one."""
         from localspec.llm.lookup_texts import read_corpus
         from localspec.llm.options import ModelOptions
@@ -62,7 +64,7 @@ class ModelFlags:
         template = TemplateFile.read(self.chat_template) if self.chat_template else None
         corpus = read_corpus(self.lookup_corpus or (), reporter)
         model, drafts = choose_pair(model, self.draft, self.draft_tokens, self.config, reporter)
-        return model, ModelOptions(
+        options = ModelOptions(
             config=self.config,
             drafts=drafts,
             settings=settings,
@@ -70,6 +72,11 @@ class ModelFlags:
             corpus=corpus,
             recalibrate=self.recalibrate,
         )
+        if not learn:
+            return model, options
+        from localspec.train.learning.learner import with_learning
+
+        return model, with_learning(options)
 
 
 def model_flags(*omitted: str, ctx_help: str | None = None) -> Callable[[_Command], _Command]:

@@ -52,6 +52,12 @@ OptionalModel = Annotated[
 ]
 System = Annotated[str | None, typer.Option(metavar="TEXT", help="Set the system message.")]
 Meter = Annotated[bool, typer.Option(help="Show the live meter.")]
+Learn = Annotated[
+    bool,
+    typer.Option(
+        help="Keep your replies, and train a head on them while idle. It needs PyTorch.",
+    ),
+]
 Draft = Annotated[
     list[str] | None,
     typer.Option(

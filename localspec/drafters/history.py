@@ -1,6 +1,6 @@
-"""The earlier replies that lookup searches. They are kept in memory and never written to disk."""
+"""The earlier replies that lookup searches. Only --learn keeps any of them on disk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from localspec.drafters.suffix_array import SuffixArray
 from localspec.engine.spec_decode.drafter import GAP, LEAD_IN
@@ -25,8 +25,20 @@ class ReplyHistory:
 
     def add(self, prompt: Sequence[int], reply: Sequence[int], salt: str = "") -> None:
         """The prompt's end is kept too, so that a later reply can match from its first token."""
+        self._extend(salt, _entry(prompt, reply))
+
+    def replace_with(self, replies: Iterable[tuple[Sequence[int], Sequence[int], str]]) -> None:
+        """This takes the arguments of `add`. Sorting each index once is far quicker."""
+        texts: dict[str, list[int]] = {}
+        for prompt, reply, salt in replies:
+            texts.setdefault(salt, []).extend(_entry(prompt, reply))
+        self.clear()
+        for salt, text in texts.items():
+            self._extend(salt, text[-self._max_tokens :])
+
+    def _extend(self, salt: str, tokens: Sequence[int]) -> None:
         self._indexes[salt] = self._indexes.pop(salt, SuffixArray())
-        self._indexes[salt].extend([*prompt[-LEAD_IN:], *reply, GAP])
+        self._indexes[salt].extend(tokens)
         if len(self._indexes) > _MAX_SALTS:
             del self._indexes[next(iter(self._indexes))]
         if len(self) > self._max_tokens:
@@ -41,3 +53,7 @@ class ReplyHistory:
                 index.keep(count, len(index))
                 return
             count -= len(self._indexes.pop(salt))
+
+
+def _entry(prompt: Sequence[int], reply: Sequence[int]) -> list[int]:
+    return [*prompt[-LEAD_IN:], *reply, GAP]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, Self, TypeVar
 
 from localspec.engine.events import PrefillProgress, Step
 from localspec.errors import CancelledError, ClosedError
+from localspec.llm.learner import Learner
 
 if TYPE_CHECKING:  # It loads llama.cpp.
     from localspec.runtime.vocabulary import Vocabulary
@@ -24,6 +25,7 @@ class LoadedModel(NamedTuple):
     backend: str
     context: int
     drafters: tuple[str, ...] = ()
+    learned_gain: float | None = None
 
 
 class Load(NamedTuple):
@@ -49,6 +51,7 @@ class Worker(ABC, Generic[Asked, Given]):
 
     def __init__(self) -> None:
         self.load, self.arrival = Load(), threading.Event()
+        self.learner: Learner | None = None
         self.has_company = False
         """Another model's replies wait for each of this one's steps."""
         self._waiting: deque[Job[Asked, Given]] = deque()

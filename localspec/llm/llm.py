@@ -2,6 +2,7 @@
 
 import gc
 from collections import deque
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -104,6 +105,14 @@ class LLM(ReplyWorker):
             require_projector(self.pair.target, self._reporter)
         self.reload(images="on")
 
+    def switch_drafts(self, values: Sequence[str], length: int | None) -> None:
+        """A learned head is judged against the drafters that it replaces, so it goes with them."""
+        self._end_learning()
+        try:
+            self.pair.switch(values, length)
+        finally:
+            self._begin_learning()
+
     def reload(self, model: NamedModel | None = None, **flags: object) -> None:
         """Take another model, or other load flags. If that fails, the old model comes back."""
         while self._running or self._waiting:
@@ -138,7 +147,17 @@ class LLM(ReplyWorker):
             self.pair.add_corpus(options.corpus)
             self.processor = self.processor_with(options.template)
             self.check_reasoning(self.processor.settings({}).reasoning)
+            self._resources.callback(self._end_learning)
+            self._begin_learning()
             on_failure.pop_all()
+
+    def _begin_learning(self) -> None:
+        self.learner = self.options.learner(self, self._reporter) if self.options.learner else None
+
+    def _end_learning(self) -> None:
+        if learner := self.learner:
+            self.learner = None
+            learner.release()
 
     def _events(self, prepared: PreparedRequest, cancelled: Cancelled) -> Events:
         deliveries: deque[RequestEvent | Exception] = deque()

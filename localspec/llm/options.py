@@ -1,14 +1,16 @@
 """How a model is to be loaded and to answer, as flags or arguments say."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from localspec.config import LoadConfig
 from localspec.drafters.request import DraftRequest
+from localspec.llm.learner import Learner
 from localspec.models.gguf.model import GgufModel
 from localspec.models.presets import advised_settings
 from localspec.pipeline.request import TemplateFile
+from localspec.reporting import Reporter
 from localspec.sampling import Settings
 
 
@@ -21,6 +23,8 @@ class ModelOptions:
     template: TemplateFile | None = None
     corpus: Sequence[str] = ()
     recalibrate: bool = False
+    learner: Callable[[Any, Reporter], Learner] | None = None
+    """For --learn, this makes the learner of an LLM. Only the layers above know how to train."""
 
     def settings_for(self, model: GgufModel) -> dict[str, Any]:
         """Return the settings that apply where a request leaves them open."""

@@ -3,12 +3,13 @@
 import atexit
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import chain, count
 from typing import Self
 
 from localspec.drafters.kinds.lookup import LOOKUP, LookupDrafter
 from localspec.drafters.request import DraftPlan, DraftRequest
-from localspec.drafters.spec import BuiltDrafter
+from localspec.drafters.spec import BuiltDrafter, DrafterSpec
 from localspec.engine.batch_scheduler import BatchScheduler
 from localspec.engine.events import Statistics
 from localspec.engine.loop import Engine
@@ -26,7 +27,7 @@ from localspec.llm.lookup_texts import LookupTexts
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.prepare import drafters_for_loaded
 from localspec.reporting import Reporter, counted
-from localspec.runtime.context import Slot
+from localspec.runtime.context import Context, Slot
 from localspec.runtime.layout import outputs_for
 from localspec.store.stamps import Stamp
 
@@ -52,6 +53,8 @@ class Pair:
         self.plan, self.config, self.target = plan, plan.config, plan.target.files
         self.calibration = CalibrationStore(plan, reporter, start_afresh=recalibrate)
         self.drafters, self.lookup_texts = DraftPlan(), texts or LookupTexts()
+        self.learned: DrafterSpec | None = None
+        """For the owner's requests, this head drafts in place of the specs of `drafters`."""
         self.drafter_names: tuple[str, ...] = ()
         self._reporter, self._target_resources = reporter, ExitStack()
         self._loaded: _Drafters = {}
@@ -114,19 +117,41 @@ class Pair:
             )
         )
 
-    def use(self, drafters: DraftPlan) -> None:
+    def use(
+        self,
+        drafters: DraftPlan,
+        learned: DrafterSpec | None = None,
+        reporter: Reporter | None = None,
+    ) -> None:
         """The target and its cache stay. A drafter that fails to load is left out."""
         # The old drafters go first, because the plan has no room for both. Until the new ones are
         # ready, no policy may point at the old, in case loading is interrupted.
-        self.drafters = DraftPlan()
+        self.drafters, self.learned = DraftPlan(), None
         self._set_policies(self.drafters, {})
-        kept = {it.key for it in drafters.active_specs if it.stamp == self._stamps.get(it.key)}
+        wanted = replace(drafters, specs=(learned,)) if learned else drafters
+        kept = {it.key for it in wanted.active_specs if it.stamp == self._stamps.get(it.key)}
         self._unload(self._loaded.keys() - kept)
-        loaded = self._load(drafters)
-        self._set_policies(drafters, loaded)
-        failed = [spec for spec in drafters.active_specs if spec.key not in loaded]
-        self.drafters = drafters.without(failed)
-        self.calibration.save()
+        loaded = self._load(wanted, reporter)
+        if learned and not loaded:
+            return self.use(drafters, None, reporter)
+        failed = [spec for spec in wanted.active_specs if spec.key not in loaded]
+        self.drafters, self.learned = drafters.without(failed), learned
+        self._set_policies(wanted, loaded)
+        return self.calibration.save()
+
+    def prepare_engine(self, slot: int, *, for_owner: bool) -> None:
+        """A learned head's speed would give its owner's text away, so others go without."""
+        engine, policies = self.engines[slot], self._owners if for_owner else self._others
+        engine.policy, engine.reproducible = policies[slot]
+        engine.on_reply = self.lookup_texts.history.add if LOOKUP in self.drafter_names else None
+
+    def second_context(self, plan: LoadPlan) -> Context:
+        """Make a context for plain decoding on the target's weights. The caller closes it."""
+        weights = self.context.model
+        layout = plan.layout(plan.target, can_branch=False, together=bool(weights.window))
+        context = Context(weights, layout, plan.machine.threads)
+        self._pool.attach(context.handle)
+        return context
 
     def policies(self, drafters: DraftPlan) -> tuple[list[DraftPolicy], tuple[str, ...]]:
         """Return a policy for each slot, and the names of drafters that stay until `use`.
@@ -159,21 +184,31 @@ class Pair:
         return [ModelCache(self.slots[slot], target, machine, [*heads.values()]), *drafts]
 
     def _set_policies(self, drafters: DraftPlan, loaded: _Drafters) -> None:
+        self._owners, self.drafter_names = self._with_reproducible(drafters, loaded)
+        self._others = self._with_reproducible(drafters, {})[0] if self.learned else self._owners
+        self.scheduler = self.batch_scheduler(self._owners[0][0])
+        for slot in range(len(self.slots)):
+            self.prepare_engine(slot, for_owner=True)
+
+    def _with_reproducible(
+        self, drafters: DraftPlan, loaded: _Drafters
+    ) -> tuple[list[tuple[DraftPolicy, DraftPolicy | None]], tuple[str, ...]]:
+        """Return each slot's two policies for its `Engine`, and the drafters' names."""
         policies, names = self._policies(drafters, loaded, with_history=True)
+        if self.context.model.is_invariant:
+            return [(policy, None) for policy in policies], names
         costs, length, table = policies[0].costs, drafters.length, None
-        is_invariant = self.context.model.is_invariant
-        if costs and length is None and not is_invariant:
+        if costs and length is None:
             first = {key: built[0].drafter for key, built in loaded.items()}
             table = self.calibration.cost_table(costs, first)
-        for slot, engine in enumerate(self.engines):
-            engine.policy = policies[slot]
-            engine.on_reply = self.lookup_texts.history.add if LOOKUP in names else None
-            if not is_invariant and costs and (table or length):
-                lookup, models = self._of_slot(drafters, loaded, slot, with_history=True)
-                engine.reproducible = ReproduciblePolicy(length, lookup, models, costs, table)
-            elif not is_invariant:
-                engine.reproducible = ReproduciblePolicy()
-        self.drafter_names, self.scheduler = names, self.batch_scheduler(policies[0])
+
+        def reproducible(slot: int) -> DraftPolicy:
+            if not (costs and (table or length)):
+                return ReproduciblePolicy()
+            lookup, models = self._of_slot(drafters, loaded, slot, with_history=True)
+            return ReproduciblePolicy(length, lookup, models, costs, table)
+
+        return [(policy, reproducible(slot)) for slot, policy in enumerate(policies)], names
 
     def _policies(
         self, drafters: DraftPlan, loaded: _Drafters, *, with_history: bool
@@ -202,8 +237,8 @@ class Pair:
         lookup = self.lookup_texts.drafter(with_history=with_history) if drafters.lookup else None
         return lookup, [built[slot].drafter for built in loaded.values()]
 
-    def _load(self, drafters: DraftPlan) -> _Drafters:
-        specs = drafters.active_specs
+    def _load(self, drafters: DraftPlan, reporter: Reporter | None = None) -> _Drafters:
+        specs, reporter = drafters.active_specs, reporter or self._reporter
         for spec in (spec for spec in specs if spec.key not in self._loaded):
             taken = {LOOKUP, GRAMMAR, *(built[0].drafter.name for built in self._loaded.values())}
             names = chain([spec.name], (f"{spec.name} ({number})" for number in count(2)))
@@ -211,13 +246,13 @@ class Pair:
             try:
                 with ExitStack() as resources:
                     host = DraftLoader(
-                        self.plan, self.context, store, self._reporter, resources, self._pool
+                        self.plan, self.context, store, reporter, resources, self._pool
                     )
                     self._loaded[spec.key] = spec.build(name, host)
                     self._draft_resources[spec.key] = resources.pop_all()
                     self._stamps[spec.key] = spec.stamp
             except LocalspecError as error:
-                self._reporter.notice(f"Going on without the draft {spec.name}. {error}")
+                reporter.notice(f"Going on without the draft {spec.name}. {error}")
         return {spec.key: self._loaded[spec.key] for spec in specs if spec.key in self._loaded}
 
     def _unload(self, keys: Iterable[str]) -> None:

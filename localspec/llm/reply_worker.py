@@ -5,6 +5,7 @@ import math
 from collections import abc
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
+from localspec.drafters.spec import DrafterSpec
 from localspec.engine.decoder import TEMPLATE_SUFFIX_TOKENS, shared_prefix
 from localspec.engine.events import PrefillProgress, RequestEvent, Started, Step
 from localspec.engine.loop import Engine, step
@@ -16,6 +17,8 @@ from localspec.llm.pair import Pair
 from localspec.llm.prompt_keeper import Fetched, PromptKeeper
 from localspec.llm.slot_manager import SlotManager, is_worth_a_copy
 from localspec.pipeline.processor import PreparedRequest
+from localspec.reporting import Reporter
+from localspec.store.learned import is_owners
 
 _PREFILL_SECONDS = 0.8  # of a step for which other replies wait
 _REPLIES_SHARE = 0.25  # They then get this share of that time to themselves.
@@ -39,7 +42,10 @@ class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
     @property
     def model(self) -> LoadedModel:
         pair = self.pair
-        return LoadedModel(pair.target.name, pair.backend, pair.config.ctx, pair.drafter_names)
+        gain = self.learner.status.gain if self.learner else None
+        return LoadedModel(
+            pair.target.name, pair.backend, pair.config.ctx, pair.drafter_names, gain
+        )
 
     def step(self) -> abc.Sequence[PrefillProgress | Step]:
         self._admit_waiting()
@@ -50,6 +56,13 @@ class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
         if not (self._running or self.has_company):
             wait(filter(None, self._fetching.values()), _DISK_SECONDS, FIRST_COMPLETED)
         return events
+
+    def use_learned(self, head: DrafterSpec | None, reporter: Reporter) -> None:
+        """Call this between requests. The target's cached prompts stay."""
+        try:
+            self.pair.use(self.pair.drafters, head, reporter)
+        finally:
+            self.slots.forget_drafts()
 
     def refuse_jobs(self) -> None:
         super().refuse_jobs()
@@ -114,7 +127,7 @@ class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
         try:
             if self._keeper and (fetching := self._fetching.pop(job, None)):
                 self._keeper.restore(engine.target.index, prepared.prompt, fetching.result())
-            seq = engine.begin(prepared.prompt, prepared.request)
+            seq = self._begin(engine, prepared)
             if self._keeper:
                 self._keeper.begin(seq, prepared)
         except Exception:
@@ -122,6 +135,21 @@ class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
             raise
         self._running[seq] = job, engine
         job.deliver(Started(seq.sampler.seed, seq.statistics, prepared.forgotten))
+
+    def _begin(self, engine: Engine, prepared: PreparedRequest) -> Sequence:
+        def keep(prompt: abc.Sequence[int], reply: abc.Sequence[int], salt: str) -> None:
+            assert self.learner
+            self.learner.keep(seq.statistics, prompt, reply, salt)
+
+        if self.learner:
+            self.learner.pause()
+            is_owner = is_owners(prepared.request.cache_salt)
+            self.pair.prepare_engine(engine.target.index, for_owner=is_owner)
+            may_keep = prepared.may_store and prepared.reuse_cache and not prepared.request.images
+            if is_owner and may_keep:
+                engine.on_reply = keep
+        seq = engine.begin(prepared.prompt, prepared.request)
+        return seq
 
     def _step(self) -> abc.Sequence[PrefillProgress | Step]:
         before = self._prefilled_seconds()

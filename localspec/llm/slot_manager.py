@@ -6,7 +6,7 @@ prompt takes nothing from one with another cache salt, whose text its speed woul
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from localspec.engine.decoder import TEMPLATE_SUFFIX_TOKENS
@@ -85,6 +85,13 @@ class SlotManager:
         while len(self._entries) > _MAX_ENTRIES or self.prompt_cache_bytes > ram:
             del self._entries[self._least_needed()]
 
+    def forget_drafts(self) -> None:
+        """The drafters have changed, so only the target's part of each cached prompt is of use."""
+        target = self._pair.caches(0)[0]
+        self._entries = [
+            replace(it, copies=[target.without_heads(it.copies[0])]) for it in self._entries
+        ]
+
     def _clear(self, index: int) -> None:
         for cache in self._pair.caches(index):
             cache.rewind(0)
@@ -115,10 +122,10 @@ class SlotManager:
 
     def _fill(self, index: int, source: _PromptCacheEntry | int | None) -> None:
         for place, cache in enumerate(self._pair.caches(index)):
-            if isinstance(source, _PromptCacheEntry):
-                cache.restore(source.copies[place])
-            elif source is not None:
+            if isinstance(source, int):
                 cache.follow(self._pair.caches(source)[place])
+            elif source and place < len(source.copies):
+                cache.restore(source.copies[place])
 
     def _save(self, index: int) -> None:
         slot = self._pair.slots[index]

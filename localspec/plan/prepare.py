@@ -19,6 +19,7 @@ from localspec.plan.fallbacks import fallbacks, pinned_settings, without_refused
 from localspec.plan.hardware.choose import this_machine
 from localspec.plan.hardware.machine import Machine
 from localspec.plan.headroom import check_headroom
+from localspec.plan.learning import has_mtp_head, head_to_start_from, leaving_room_to_learn
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.memory.footprint import Footprint
 from localspec.plan.memory.sizer import BufferSizer
@@ -136,14 +137,16 @@ def _settled(
     warn_of_ignored_changes(plan, reporter)
     plan = with_drafters(plan, request, access, planner, reporter)
     asked = plan = _with_sound_projector(planner, plan, reporter)
+    if config.learn and not has_mtp_head(plan):
+        head_to_start_from(plan, access, reporter)  # This fetches it.
 
     # 2. Give up the least that makes them fit, at a short context.
     plan = fitter.fit(plan, may_requant=False) if config.fit else plan
 
     # 3. Spend what is spare, first on what gives the most: faster drafts, then a longer context.
     plan = plan.with_config(snapshots=planner.snapshots(plan))
-    plan = with_longest_context(planner, plan, config)
-    plan = with_more_checkpoints(planner, plan)
+    plan = with_longest_context(planner, leaving_room_to_learn(plan, planner), config)
+    plan = replace(with_more_checkpoints(planner, plan), machine=machine)
 
     # 4. The sizes are final, so each part gets its device.
     if machine.gpus or plan.projector:

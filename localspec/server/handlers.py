@@ -86,7 +86,8 @@ class Handlers:
         self.pool, self._registry, self._notice = pool, registry, observer.notice
         self.metrics, self.activity = Metrics(), Activity(registry.default_name)
         self._store = ResponseStore()
-        self._senders, self._large_text = Senders(self._notice, key), asyncio.Lock()
+        self._senders = Senders(self._notice, key, marks_owner=pool.loader.options.config.learn)
+        self._large_text = asyncio.Lock()
         self._listing = listing = Listing(pool, registry)
         self.posts: dict[str, Callable[[Exchange], Awaitable[object]]] = {
             "/v1/chat/completions": partial(self._reply, ChatBody, ChatWriter),

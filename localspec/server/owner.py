@@ -95,4 +95,5 @@ class OwnerRoutes:
             tokens_per_second=recent.tokens_per_second or None,
             acceptance=recent.acceptance_rate,
             unloads_in_seconds=None if math.isinf(seconds) else seconds,
+            learning=worker.learner.status if worker.learner else None,
         )

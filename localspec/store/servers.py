@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from localspec.errors import LocalspecError
 from localspec.store.files import Format, private_folder
 from localspec.store.home import home
+from localspec.store.learned import LearningStatus
 
 OWNER_ROUTES, OWNER_HEADER = "/owner/", "x-localspec-owner"
 _ANSWER_SECONDS, _STOP_SECONDS = 30, 60
@@ -43,6 +44,7 @@ class ModelStatus(msgspec.Struct, kw_only=True):
     acceptance: float | None
     unloads_in_seconds: float | None
     """This holds if nothing uses it meanwhile. None means never."""
+    learning: LearningStatus | None = None
 
 
 class ServerStatus(msgspec.Struct, kw_only=True):

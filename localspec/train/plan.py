@@ -95,7 +95,7 @@ def plan_training(
     for table in (EMBEDDINGS, output_table(target)):
         target.read_rows(table, np.zeros(1, int))
 
-    designs = [Design.of_head(start)] if start else _designs(config, target)
+    designs = [Design.of_head(start)] if start else designs_for(target, config.width)
     designs = trainable_designs(designs, device.speed * time_budget.training_share)
     design, context = designs[0], load.config.ctx
     if settings.fit:
@@ -103,15 +103,15 @@ def plan_training(
     return TrainPlan(config, load, start, wiring, design, device)
 
 
-def _designs(config: TrainConfig, target: LocalModel) -> list[Design]:
+def designs_for(target: LocalModel, width: int | None = None) -> list[Design]:
     shape = target.shape
-    if config.width and config.width > shape.width:
+    if width and width > shape.width:
         raise LocalspecError(
-            f"--width is {config.width:,}, and {target.name} is only {shape.width:,} wide.",
+            f"--width is {width:,}, and {target.name} is only {shape.width:,} wide.",
             "Lower it, or leave it out.",
         )
     step = weigh(target).bytes_read(shape)
-    return list(cheap_designs(shape.width, shape.vocabulary, step, config.width))
+    return list(cheap_designs(shape.width, shape.vocabulary, step, width))
 
 
 def _context(config: TrainConfig, sources: Sequence[Source]) -> int:
@@ -149,12 +149,12 @@ def has_torch() -> bool:
     return importlib.util.find_spec("torch") is not None
 
 
-def require_torch() -> None:
+def require_torch(what: str = "Training") -> None:
     if not has_torch():
         raise LocalspecError(
-            "Training needs PyTorch, which is not installed.",
+            f"{what} needs PyTorch, which is not installed.",
             "Install the extra localspec[train]: in localspec's folder, run "
-            '`pip install ".[train]"`, or start this command as `python3 run.py train`.',
+            '`pip install ".[train]"`. `python3 run.py train` installs it by itself.',
         )
 
 

@@ -81,6 +81,7 @@ def chat(
             show_default=False,
         ),
     ] = None,
+    learn: options.Learn = False,
     system: options.System = None,
     schema_file: SchemaFile = None,
     reply_format: ReplyFormat = None,
@@ -143,6 +144,11 @@ def chat(
         raise typer.BadParameter("give it or --resume, not both.", param_hint="--continue")
     if no_server and host is not None:
         raise typer.BadParameter("give it or --host, not both.", param_hint="--no-server")
+    if learn and save is False:
+        raise typer.BadParameter("it keeps replies, so leave out --no-save.", param_hint="--learn")
+    if learn and host is not None:
+        fix = "a server learns only from its own machine, so leave out --host."
+        raise typer.BadParameter(fix, param_hint="--learn")
     with (
         command(yes=yes, verbose=verbose, needs_runtime=host is None) as reporter,
         ExitStack() as resources,
@@ -168,7 +174,7 @@ def chat(
             elif model is None:
                 model, its_drafts = pair_of(saved.setup, reporter)
                 flags = replace(flags, draft=flags.draft or its_drafts)
-        model, chosen = flags.read(model if host is None else model or "", reporter)
+        model, chosen = flags.read(model if host is None else model or "", reporter, learn=learn)
 
         # What cannot fit even the longest context is refused before any model is fetched.
         preset = resolve(model).preset if host is None else Preset()
@@ -192,7 +198,14 @@ def chat(
             resources.callback(bracket_pastes, on=False)
         opened = resources.enter_context(opener).open(model, replace(chosen, config=config))
         saves = at_keyboard or sys.stdout.isatty() or reopens if save is None else save
-        chat = Chat(opened, chosen.settings, reporter, saves=saves, leaves_traces=save is not False)
+        chat = Chat(
+            opened,
+            chosen.settings,
+            reporter,
+            saves=saves,
+            leaves_traces=save is not False,
+            learns=learn,
+        )
         resources.enter_context(chat).remember_pair()
         chat.session.schema = schema
         chat.attach(attachments)

@@ -3,10 +3,12 @@
 import logging
 import re
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.eventloop import InputHookContext
 from rich.table import Table
 
 from localspec.chat.attachments import mentioned_paths
@@ -36,6 +38,7 @@ _KEYS = (
     'Enter sends, Alt-Enter or """ adds lines, Up recalls, and @ attaches a file, with Tab to '
     "complete it. During a reply, Ctrl-C stops it and Ctrl-T toggles the tint."
 )
+_KEY_SECONDS = 0.02  # between looks at the keyboard, beside a learner that has no work
 _log = logging.getLogger(__name__)
 
 
@@ -57,6 +60,7 @@ class Repl:
     def run(self) -> None:
         chat = self._chat
         editor = make_editor(self._commands, self._history)
+        editor.default_buffer.on_text_changed += self._leave_keys_alone
         chat.recall_saved_chats()
         self._say(f"{self._settings.describe_model()} /help lists the commands.")
         if chat.conversation.turns:
@@ -65,7 +69,7 @@ class Repl:
             self._conversation.show_attachments()
         while True:
             try:
-                self._handle(_read_line(editor))
+                self._handle(self._read_line(editor))
             except EOFError:
                 break
             except KeyboardInterrupt:
@@ -129,14 +133,33 @@ class Repl:
         self._reporter.console.print(table)
         self._say(_KEYS)
 
+    def _leave_keys_alone(self, _: object) -> None:
+        """A batch of the learner's would delay the next key."""
+        if learner := self._chat.model.learner:
+            learner.pause()
+
     def _exit(self, _: str) -> None:
         raise EOFError
 
+    def _read_line(self, editor: PromptSession[str]) -> str:
+        self._pause_learning()
+        try:
+            return editor.prompt(inputhook=self._learn if self._chat.model.learner else None)
+        except OSError as error:  # The terminal is gone.
+            raise EOFError from error
+        finally:
+            self._pause_learning()
+            bracket_pastes(on=True)  # The editor has turned the marking of pastes off.
 
-def _read_line(editor: PromptSession[str]) -> str:
-    try:
-        return editor.prompt()
-    except OSError as error:  # The terminal is gone.
-        raise EOFError from error
-    finally:
-        bracket_pastes(on=True)  # The editor has turned the marking of pastes off.
+    def _learn(self, editor: InputHookContext) -> None:
+        """The editor calls this whenever it would wait."""
+        while (learner := self._chat.model.learner) and not editor.input_is_ready():
+            learner.tidy()
+            if not learner.work():
+                time.sleep(_KEY_SECONDS)
+
+    def _pause_learning(self) -> None:
+        if learner := self._chat.model.learner:
+            learner.pause()
+            for notice in learner.take_notices():
+                self._say(notice)

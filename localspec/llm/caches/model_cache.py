@@ -6,8 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 
+from localspec.drafters.head_drafter import HeadCopy
 from localspec.drafters.spec import DraftCache
 from localspec.engine.decoder import shared_prefix
 from localspec.llm.caches.file import (
@@ -18,6 +20,7 @@ from localspec.llm.caches.file import (
     read_header,
 )
 from localspec.reporting import Advance
+from localspec.runtime.batches.state_log import LogCopy
 from localspec.runtime.context import Slot, SlotCopy
 from localspec.runtime.library import kernels
 from localspec.runtime.library.installation import VERSION
@@ -78,6 +81,13 @@ class ModelCache:
     def copy(self) -> ModelCopy:
         heads, seconds = [it.copy() for it in self.heads], self.slot.prefill_time.seconds_a_token
         return ModelCopy(self.slot.copy(), heads, seconds, self.rounding)
+
+    def without_heads(self, copy: ModelCopy) -> ModelCopy:
+        """Suit a copy that was made beside other heads. This cache's own get none of its text."""
+        widths = (tap.logs[0].width for tap in self.slot.context.taps)
+        logs = [LogCopy(0, np.empty((0, width), np.float32)) for width in widths]
+        heads = [HeadCopy(None, [], []) for _ in self.heads]
+        return copy._replace(slot=copy.slot._replace(logs=logs), heads=heads)
 
     def restore(self, copy: ModelCopy) -> None:
         is_same = copy.rounding == self.rounding

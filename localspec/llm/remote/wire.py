@@ -28,6 +28,7 @@ class ModelFacts(msgspec.Struct, frozen=True, kw_only=True):
     system: str | None
     """This and the advised settings come with the model, and not from a server's flags."""
     advised: dict[str, Any]
+    learns: bool = False
 
     @classmethod
     def of(cls, llm: "LLM") -> Self:
@@ -38,6 +39,7 @@ class ModelFacts(msgspec.Struct, frozen=True, kw_only=True):
             reads_images=pair.projector is not None,
             system=pair.target.preset.system,
             advised=advised_settings(pair.target),
+            learns=llm.learner is not None,
         )
 
 

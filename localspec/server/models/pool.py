@@ -24,6 +24,7 @@ import psutil
 from localspec.engine.events import Statistics
 from localspec.errors import CancelledError, LocalspecError
 from localspec.llm.jobs import Load, Worker
+from localspec.llm.learner import Learner
 from localspec.llm.llm import LLM
 from localspec.reporting import GIB, Reporter
 from localspec.runtime.heap import return_free_pages
@@ -112,12 +113,14 @@ class ModelPool:
             if model in self._residents and not (is_outdated or self._waiting()):
                 lease.worker.set_result(self._residents[model].worker)
             self._leases.append(lease)
+            self._pause_learning()
         if not lease.worker.done():
             self._arrival.set()
         try:
             yield lease.worker
         finally:
             with self._lock:
+                self._pause_learning()
                 self._leases.remove(lease)
                 self.keep(model, keep_seconds)
                 if self._waiting():
@@ -186,7 +189,8 @@ class ModelPool:
                 if not (is_busy := self._step()):
                     if was_busy:
                         return_free_pages()
-                    self._arrival.wait(_IDLE_SECONDS)
+                    if not self._learn():
+                        self._arrival.wait(_IDLE_SECONDS)
                 was_busy = is_busy
         finally:
             if self._chore:
@@ -224,8 +228,37 @@ class ModelPool:
         worker, events = next((each for each in stepped if each[1]), (None, ()))
         if worker:
             self._observer.working_on(worker.model)
-        self._observer.stepped(events, self.load, self.activity)
+        self._observer.stepped(events, self.load, self.activity or self._learning_activity)
         return bool(events) or any(each.load.busy or each.load.waiting for each, _ in stepped)
+
+    @property
+    def _learners(self) -> dict[ServedModel, Learner]:
+        workers = ((model, it.worker) for model, it in self.residents.items())
+        return {model: worker.learner for model, worker in workers if worker.learner}
+
+    @property
+    def _learning_activity(self) -> str:
+        return next((it.status.activity for it in self._learners.values() if it.holds_memory), "")
+
+    def _pause_learning(self) -> None:
+        """All models share the processors, so a request for one stops the training of any."""
+        for learner in self._learners.values():
+            learner.pause()
+
+    def _learn(self) -> bool:
+        """One model at a time gets the spare memory. Say whether more work can follow at once."""
+        if self._leases or self._chore:
+            return False
+        learners, has_more = self._learners, False
+        for model, learner in learners.items():
+            may_work = not any(it.holds_memory for it in learners.values() if it is not learner)
+            others = [self.loader.footprint(it) for it in self._residents if it != model]
+            learner.tidy()
+            has_more |= may_work and learner.work(others)
+            for notice in learner.take_notices():
+                self._observer.switching(notice)
+                self._observer.working_on(self._residents[model].worker.model)
+        return has_more
 
     def _waiting(self, model: ServedModel | None = None) -> list[_Lease]:
         with self._lock:
@@ -281,6 +314,8 @@ class ModelPool:
         return not shares_worker and sum(others, own).fits(machine)
 
     def _begin(self, activity: str, model: ServedModel, work: Callable[[], object]) -> None:
+        for learner in self._learners.values():  # A plan counts on the memory that a lesson has.
+            learner.release()
         self._reporter.activity = activity
         self._chore, self._chore_model = Chore(work, self._arrival.set), model
 

@@ -15,6 +15,8 @@ from localspec.sampling import ReasoningLevel
 from localspec.server.dialects.options import Body
 from localspec.server.dialects.parsing import Json
 
+_FLAGS = {"lora": "that --lora", "learn": "--learn"}
+
 
 class OfferBody(Body, kw_only=True):
     """Its values are only compared with the model's, so none leads to a file or is run."""
@@ -39,7 +41,7 @@ class OfferBody(Body, kw_only=True):
     def _unmet(self, llm: LLM) -> Iterator[str]:
         for name, value in self.load.items():
             if not _is_loaded_with(llm, name, value):
-                yield "that --lora" if name == "lora" else f"--{name.replace('_', '-')} {value}"
+                yield _FLAGS.get(name, f"--{name.replace('_', '-')} {value}")
         if not _drafts_as(llm, drafts := DraftRequest.parse(self.drafts, self.draft_tokens)):
             yield " ".join(drafts.flags(spell_out_auto=False))
         if self.template_source not in (None, llm.processor.prompts.template.source):
@@ -61,6 +63,8 @@ def _is_loaded_with(llm: LLM, name: str, value: object) -> bool:
     match name, value:
         case "ctx", int(tokens):
             return pair.config.ctx == min(tokens, pair.target.header.number("context_length"))
+        case "learn", _:
+            return llm.learner is not None
         case "threads", _:
             return pair.plan.machine.threads == value
         case "mmproj", _:

@@ -5,6 +5,8 @@ they come from the same user.
 """
 
 import ipaddress
+import os
+import re
 import secrets
 import sys
 from collections import OrderedDict
@@ -15,18 +17,22 @@ from pathlib import Path
 import psutil
 from starlette.requests import Request
 
-from localspec.server.transport.access import offered_keys
+from localspec.server.transport.access import LOOPBACK_ORIGINS, offered_keys
 from localspec.store.caches import UNKNOWN_SENDER
 from localspec.store.files import name_for
+from localspec.store.learned import OWNER
 
 _Address = tuple[str, int]
 _CONNECTIONS_KEPT = 1024
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
 
 
 class Senders:
-    def __init__(self, notice: Callable[[str], None], key: str | None = None) -> None:
+    def __init__(
+        self, notice: Callable[[str], None], key: str | None = None, *, marks_owner: bool = False
+    ) -> None:
         """The server's own `key` tells no clients apart, and `launch` has a new one each time."""
-        self._notice, self._key = notice, key
+        self._notice, self._key, self._marks_owner = notice, key, marks_owner
         self._users: OrderedDict[int, tuple[_Address, str]] = OrderedDict()
 
     def salt_for(self, request: Request, own_salt: str) -> str:
@@ -39,6 +45,8 @@ class Senders:
         other = request.headers.get("authorization", "")  # such as a proxy's Basic credentials
         keys = sorted({own_key, bearer or other} - {"", self._key})
         salt = name_for(ascii((request.headers.get("origin"), keys, host, user, own_salt)), 32)
+        if self._marks_owner and user == _own_user() and not own_salt and _is_direct(request):
+            return OWNER + salt
         return UNKNOWN_SENDER + salt if user and user.startswith(UNKNOWN_SENDER) else salt
 
     def _user(self, client: _Address, server: _Address) -> str:
@@ -60,6 +68,19 @@ def user_of(client: _Address, server: _Address) -> str | None:
     with suppress(OSError, psutil.Error):
         return (_from_linux if sys.platform == "linux" else _from_psutil)(client, server)
     return None
+
+
+def _own_user() -> str:
+    """Spell it as `user_of` does."""
+    return str(os.geteuid()) if sys.platform == "linux" else psutil.Process().username()
+
+
+def _is_direct(request: Request) -> bool:
+    """The owner's proxy passes on others' requests, and the owner's browser those of any site."""
+    headers = request.headers
+    origin, own_page = headers.get("origin"), f"http://{headers.get('host')}"
+    is_own = origin is None or origin == own_page or re.fullmatch(LOOPBACK_ORIGINS, origin)
+    return bool(is_own) and not any(name in headers for name in _PROXY_HEADERS)
 
 
 def _plain(address: _Address) -> _Address:

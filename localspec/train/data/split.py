@@ -12,10 +12,19 @@ MOST_REPLIES = 64  # to one prompt
 _FEWEST_HELD_OUT, _MOST_HELD_OUT, _HELD_OUT_SHARE = 4, 48, 0.1
 
 
+class TokenCase(NamedTuple):
+    """This prompt has been through its chat template."""
+
+    prompt: Sequence[int]
+    reply: Sequence[int]
+    """The target only scores this. If it is empty, the target writes one of up to `room` tokens."""
+    room: int
+
+
 class TeacherJob(NamedTuple):
     number: int
     """This tells its source and which reply to it this is. It is also the seed."""
-    case: Case
+    case: Case | TokenCase
     held_out: bool
     """If so, it is answered greedily."""
     scores_prompt: bool

@@ -1,7 +1,7 @@
 """The tensors of an EAGLE head's GGUF file, and writing it again with trained weights."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from localspec.models.gguf.head_kinds import EAGLE3
 from localspec.models.gguf.local import LocalModel
 from localspec.models.gguf.model import HEAD_VERSION, VERSION_KEY
-from localspec.models.gguf.writer import planned, quantized, stored_type, write_gguf
+from localspec.models.gguf.writer import Planned, planned, quantized, stored_type, write_gguf
 from localspec.store.files import replacing
 
 EMBEDDINGS, OUTPUT, FUSION = "token_embd.weight", "output.weight", "fc.weight"
@@ -27,10 +27,16 @@ def output_table(model: LocalModel) -> str:
 
 
 def export_head(
-    start: LocalModel, trained: Mapping[str, NDArray[np.float32]], path: Path, quant: str = QUANT
+    start: LocalModel,
+    trained: Mapping[str, NDArray[np.float32]],
+    path: Path,
+    quant: str = QUANT,
+    *,
+    tables: Sequence[Planned] = (),
 ) -> None:
-    plan = []
-    for tensor in start.tensors:
+    """The `tables` take the place of the start's tensors of the same names."""
+    plan, replaced = list(tables), {each.tensor.name for each in tables}
+    for tensor in (each for each in start.tensors if each.name not in replaced):
         name, shape = tensor.name, tensor.shape
         if name not in trained:
             plan.append(planned(name, tensor.type, shape, start.stored(name)[1].view))

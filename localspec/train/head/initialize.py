@@ -36,8 +36,9 @@ def write_initial_head(
     features: Features,
     *,
     with_norms: bool,
+    fewest_tokens: int = 0,
 ) -> None:
-    ids = _draft_vocabulary(token_mass(features, target.shape.vocabulary), design.vocabulary)
+    ids = _draft_vocabulary(features, target, fewest_tokens, design.vocabulary)
     design, random = replace(design, vocabulary=len(ids)), np.random.default_rng(0)
     scales = channel_scales(features, each_tap_normalised=with_norms)
 
@@ -53,26 +54,50 @@ def write_initial_head(
     plan += [
         planned(name, "F32", (design.width,), np.ones(design.width, "f4").copy) for name in NORMS
     ]
-    plan += [planned("d2t", "I64", ids.shape, ids.copy), _output(target, ids, design.width)]
+    plan += _tables(ids, _output(target, ids, design.width))
     if design.width != design.target_width:  # Otherwise it borrows the target's.
         plan.append(_embeddings(target, ids, design.width))
     write_gguf(path, EAGLE3, _metadata(target, design, taps, with_norms), plan)
 
 
-def _draft_vocabulary(mass: NDArray[np.float64], most: int) -> NDArray[np.int64]:
+def tables_for(
+    features: Features, head: LocalModel, target: LocalModel, fewest_tokens: int
+) -> list[Planned]:
+    """Choose again the tokens that a head from here scores, without changing any token's score.
+
+    Its output layer is an affine map of the target's, which the rows that it has give back.
+    """
+    old = head.read_vector("d2t")
+    ids = _draft_vocabulary(features, target, fewest_tokens, len(old))
+    known, wanted = (target.read_rows(output_table(target), each) for each in (old, ids))
+    mean, ours = known.mean(axis=0), head.read_rows(OUTPUT)
+    projection = np.linalg.lstsq(known - mean, ours, rcond=1e-4)[0]
+    return _tables(ids, (wanted - mean) @ projection)
+
+
+def _tables(ids: NDArray[np.int64], output: Floats) -> list[Planned]:
+    kind = stored_type(QUANT, output.shape)
+    scores = planned(OUTPUT, kind, output.shape, partial(quantized, output, kind))
+    return [planned("d2t", "I64", ids.shape, ids.copy), scores]
+
+
+def _draft_vocabulary(
+    features: Features, target: LocalModel, fewest: int, most: int
+) -> NDArray[np.int64]:
+    """Of tokens that the replies lack, the first come first, since a tokenizer's are common."""
+    mass = token_mass(features, target.shape.vocabulary)
     ranked = np.argsort(-mass, kind="stable")
     needed = int(np.searchsorted(mass[ranked].cumsum(), _COVERED_MASS * mass.sum()))
-    size = min(most, (needed // _VOCABULARY_STEP + 1) * _VOCABULARY_STEP)
+    size = min(most, max(fewest, (needed // _VOCABULARY_STEP + 1) * _VOCABULARY_STEP))
     return np.sort(ranked[:size]).astype(np.int64)
 
 
-def _output(target: LocalModel, ids: NDArray[np.int64], width: int) -> Planned:
+def _output(target: LocalModel, ids: NDArray[np.int64], width: int) -> Floats:
     rows = target.read_rows(output_table(target), ids)
     rows -= rows.mean(axis=0)  # That moves all logits alike.
     rows = rows @ _whitening(rows, width)
     rows *= _FIRST_LOGITS_SPREAD / np.sqrt(np.square(rows).sum(axis=1).mean())
-    kind = stored_type(QUANT, rows.shape)
-    return planned(OUTPUT, kind, rows.shape, partial(quantized, rows, kind))
+    return rows
 
 
 def _embeddings(target: LocalModel, common: NDArray[np.int64], width: int) -> Planned:

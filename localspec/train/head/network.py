@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, 
 from localspec.models.convert.eagle_config import EAGLE_TAPS
 from localspec.models.gguf.local import LocalModel
 from localspec.train.data.batches import TrainingBatch
+from localspec.train.data.features import Features, channel_scales
 from localspec.train.head.dimensions import Design
 from localspec.train.head.export import EMBEDDINGS, FUSION, NORMS, OUTPUT, output_table
 
@@ -58,6 +60,11 @@ class Network(nn.Module):
         buffers = {"ids": ids, "places": places, "output": output, "speeds": speeds}
         for name, fixed in buffers.items():
             self.register_buffer(name, torch.from_numpy(fixed), persistent=False)
+
+    @classmethod
+    def reading(cls, features: Features, head: LocalModel, target: LocalModel) -> Self:
+        is_normalised = head.header.value("fc_norm") is True
+        return cls(head, target, channel_scales(features, each_tap_normalised=is_normalised))
 
     def arrays(self) -> dict[str, NDArray[np.float32]]:
         tensors = {name: self.weights[_key(name)].detach().clone() for name in self._names}

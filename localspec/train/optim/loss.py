@@ -1,6 +1,6 @@
 """What a head is trained on, and what it is judged by."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -33,15 +33,30 @@ def draft_loss(network: Network, batch: TrainingBatch) -> tuple[Tensor, float]:
     return weighted.sum(), terms[0].item()
 
 
+def _judged_drafts(network: Network, batch: TrainingBatch) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the rows of each position of the drafts that are right so far, and which are again."""
+
+    def is_right(rows: Tensor, logits: Tensor) -> Tensor:
+        return network.ids[logits.argmax(-1)] == batch.ids[rows, 0]
+
+    for rows, logits in network.unroll(batch, DEPTH, is_right):
+        yield rows, is_right(rows, logits)
+
+
+@torch.no_grad()
+def right_tokens(network: Network, batch: TrainingBatch) -> Tensor:
+    """Count them in the draft that begins at each scored row."""
+    counts = torch.zeros_like(batch.tokens)
+    for step, (rows, is_right) in enumerate(_judged_drafts(network, batch)):
+        counts[rows - step] += is_right
+    return counts[batch.scored]
+
+
 @torch.no_grad()
 def acceptance_by_depth(network: Network, batches: Iterable[TrainingBatch]) -> tuple[float, ...]:
     """Return how often each draft token is the target's likeliest, if those before it were."""
     counts = torch.zeros(DEPTH, 2)  # right, tried
     for batch in batches:
-
-        def is_right(rows: Tensor, logits: Tensor, batch: TrainingBatch = batch) -> Tensor:
-            return network.ids[logits.argmax(-1)] == batch.ids[rows, 0]
-
-        for step, (rows, logits) in enumerate(network.unroll(batch, DEPTH, is_right)):
-            counts[step] += torch.tensor([int(is_right(rows, logits).sum()), len(rows)])
+        for step, (rows, is_right) in enumerate(_judged_drafts(network, batch)):
+            counts[step] += torch.tensor([int(is_right.sum()), len(rows)])
     return tuple(right / max(1, tried) for right, tried in counts.tolist())

@@ -20,7 +20,7 @@ from localspec.train.data.batches import TrainingBatch, grouped, make_batch
 from localspec.train.data.features import Features, Sample
 from localspec.train.head.network import Network
 from localspec.train.optim.device import TorchDevice
-from localspec.train.optim.loss import acceptance_by_depth, draft_loss
+from localspec.train.optim.loss import acceptance_by_depth, draft_loss, right_tokens
 from localspec.train.optim.muon import Muon
 from localspec.train.workspace import Workspace
 
@@ -73,7 +73,7 @@ class Trainer:
             before, latest, validated = clock(), self._validate(workspace), clock()
             end = max(end - 2 * (validated - before), 1e-9)  # for the last review, and the export
             interval = max((validated - before) / _VALIDATION_SHARE, end / _MAX_VALIDATIONS)
-            for batch in self._batches():
+            for batch in self._batches(self._samples, progress.steps):
                 done = max(clock() / end, progress.tokens / (MOST_EPOCHS * self._tokens))
                 if interrupted.is_set() or (done >= 1 and progress.steps):
                     break
@@ -85,6 +85,19 @@ class Trainer:
                 advance(done)
             self._validate(workspace)
         return not interrupted.is_set()
+
+    def take_steps(self, samples: Sequence[Sample], taken: int, steps: int) -> Iterator[int]:
+        """Go on to so many steps in all, and yield each one's number. The caller keeps the work."""
+        batches = self._batches(samples, len(samples) + taken)
+        for step, batch in zip(range(taken, steps), batches, strict=False):
+            self._step(batch, step / steps)
+            yield step + 1
+
+    def runs(self, samples: Sequence[Sample]) -> NDArray[np.int64]:
+        """Count the right tokens of the draft that begins at each scored row."""
+        with self._device.autocast():
+            counts = [right_tokens(self._network, batch) for batch in self._batches_of(samples)]
+        return torch.cat(counts).cpu().numpy()
 
     def resume(self, checkpoint: Path) -> bool:
         """Return False if the checkpoint is damaged, or another version's."""
@@ -102,10 +115,10 @@ class Trainer:
         self.best = {name: tensor.numpy() for name, tensor in saved["best"].items()}
         return True
 
-    def _batches(self) -> Iterator[TrainingBatch]:
-        random = np.random.default_rng(self.progress.steps)
+    def _batches(self, samples: Sequence[Sample], seed: int) -> Iterator[TrainingBatch]:
+        random = np.random.default_rng(seed)
         while True:
-            shuffled = [self._samples[at] for at in random.permutation(len(self._samples))]
+            shuffled = [samples[at] for at in random.permutation(len(samples))]
             yield from self._batches_of(shuffled, random)
 
     def _batches_of(

@@ -46,7 +46,7 @@ def make_agenda(run: TrainingRun, plan: TrainPlan, budget: int, time_budget: Tim
     if answered := {source_of(sample.job) for sample in samples}:
         wanted = len(new - answered) * most_rows / len(answered | new)
         room = min(max(wanted, text_rows), most_rows / 2) if wanted else 0
-        samples = _within(samples, most_rows - room) if room else samples
+        samples = within(samples, most_rows - room) if room else samples
     seconds = seconds_taken(samples, run.stored)
     time_budget.charge(seconds + run.workspace.trained_seconds)
     # The little room that an edit frees is for its own new text.
@@ -57,7 +57,7 @@ def make_agenda(run: TrainingRun, plan: TrainPlan, budget: int, time_budget: Tim
     return Agenda(run.data, samples, seconds, new, is_catching_up, budget, plan.row_bytes)
 
 
-def _within(samples: Sequence[Sample], most_rows: float) -> list[Sample]:
+def within(samples: Sequence[Sample], most_rows: float) -> list[Sample]:
     """Make room by dropping replies to the prompts that have the most."""
     excess, dropped = rows_used(samples) - most_rows, set[int]()
     training = [at for at, sample in enumerate(samples) if not sample.held_out]

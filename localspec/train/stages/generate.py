@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 
-import numpy as np
-
 from localspec.config import MAX_SLOTS
 from localspec.errors import LocalspecError
 from localspec.llm.llm import LLM
@@ -15,7 +13,7 @@ from localspec.reporting import Reporter, counted, format_size
 from localspec.runtime.interrupts import deferred_interrupt
 from localspec.train.config import TimeBudget
 from localspec.train.data.corpus import FEWEST_PROMPTS
-from localspec.train.data.features import Features, Rows, has_both_parts, unpacked
+from localspec.train.data.features import Features, Rows, has_both_parts
 from localspec.train.data.sources import Source
 from localspec.train.data.split import Data, TeacherJob, source_of
 from localspec.train.plan import TrainPlan
@@ -76,7 +74,7 @@ def _write(
     def store(job: TeacherJob, rows: Rows, first: int) -> None:
         nonlocal tokens, is_full
         is_full = is_full or features.size + rows.nbytes > agenda.budget
-        if not is_full and np.isfinite(unpacked(rows["states"])).all():
+        if not is_full:
             spent = earlier + time.monotonic() - started
             features.add(rows, first, job.number, spent, held_out=job.held_out)
             tokens += len(rows) - first

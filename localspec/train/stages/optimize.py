@@ -1,8 +1,10 @@
 """The second stage trains and exports the head, and scores simpler drafters beside it."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from statistics import fmean
 
+from localspec.drafters.history import ReplyHistory
 from localspec.drafters.kinds.eagle import eagle_title
 from localspec.drafters.kinds.lookup import LookupDrafter
 from localspec.errors import LocalspecError
@@ -10,7 +12,7 @@ from localspec.models.gguf.local import LocalModel, open_model
 from localspec.reporting import Reporter
 from localspec.store.files import replacing
 from localspec.train.config import TimeBudget
-from localspec.train.data.features import Features, channel_scales
+from localspec.train.data.features import Features, Sample
 from localspec.train.head.export import export_head
 from localspec.train.head.initialize import write_initial_head
 from localspec.train.head.network import Network
@@ -33,8 +35,7 @@ def train_head(
         start = plan.start or _untrained_head(plan, features, workspace)
         advance(0.5)
         bigram, lookup = bigram_acceptance(features), lookup_acceptance(features)
-        scales = channel_scales(features, each_tap_normalised=start.header.value("fc_norm") is True)
-        network = Network(start, plan.target, scales)
+        network = Network.reading(features, start, plan.target)
         trainer = Trainer(network, features, plan.device, is_new=plan.start is None)
     if workspace.checkpoint.exists() and not trainer.resume(workspace.checkpoint):
         reporter.notice("The checkpoint cannot be read, so training starts again.")
@@ -94,26 +95,35 @@ def bigram_acceptance(features: Features) -> float:
         if len(pairs) > _MOST_PAIRS:
             break
     table = dict(pair for pair, _ in reversed(pairs.most_common()))
-    return _share_right(features, lambda text, is_new: table.get(text[-1]))
+    held_out = features.part(held_out=True)
+    return fmean(_hits(features, held_out, lambda text, is_new: table.get(text[-1])))
 
 
 def lookup_acceptance(features: Features) -> float:
-    lookup = LookupDrafter()
+    return fmean(lookup_hits(features, features.part(held_out=True)))
+
+
+def lookup_hits(
+    features: Features, samples: Sequence[Sample], history: ReplyHistory | None = None
+) -> list[bool]:
+    lookup = LookupDrafter(history)
 
     def propose(text: list[int], is_new: bool) -> int | None:
         if is_new:
             lookup.start(text)
         return next((each.token for each in lookup.propose(text, (), 1)), None)
 
-    return _share_right(features, propose)
+    return _hits(features, samples, propose)
 
 
-def _share_right(features: Features, propose: Callable[[list[int], bool], int | None]) -> float:
-    right = tried = 0
-    for sample in features.part(held_out=True):
+def _hits(
+    features: Features, samples: Sequence[Sample], propose: Callable[[list[int], bool], int | None]
+) -> list[bool]:
+    """Say for each scored row whether the proposal is the target's likeliest token."""
+    hits = []
+    for sample in samples:
         rows = features.read(sample)
         tokens, wanted = rows["token"].tolist(), rows["ids"][:, 0].tolist()
         for place in range(sample.first, len(rows)):
-            right += propose(tokens[: place + 1], place == sample.first) == wanted[place]
-        tried += sample.scored
-    return right / tried
+            hits.append(propose(tokens[: place + 1], place == sample.first) == wanted[place])
+    return hits

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from localspec.engine.decoder import shared_prefix
+from localspec.messages.case import Case
 from localspec.reporting import format_size
 from localspec.train.config import GENERATION_SHARE, TimeBudget, TrainConfig
 from localspec.train.data.features import SHARED_ROWS, rows_used
@@ -89,7 +90,7 @@ def forecast(
             if spent >= seconds or rows + replies * lengths.reply >= most_rows:
                 break
             rows += unstored if repeat_of(job.number) else unshared
-            replies += len(job.case.turns)
+            replies += len(job.case.turns) if isinstance(job.case, Case) else 1
             if not job.held_out:
                 sources.add(source_of(job.number))
         step = pace.step * max(replies, 1) / pace.slots

@@ -1,5 +1,6 @@
 """The target at work on many prompts at once, with its states and odds written down."""
 
+import math
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ import numpy as np
 
 from localspec.engine.decoder import Logits, shared_prefix
 from localspec.engine.detokenizer import IncrementalDetokenizer
+from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
 from localspec.errors import LocalspecError, PromptTooLongError
 from localspec.llm.llm import LLM
@@ -19,10 +21,11 @@ from localspec.pipeline.output import as_message
 from localspec.pipeline.processor import PreparedRequest
 from localspec.pipeline.request import ChatRequest
 from localspec.runtime.batches.part import Part
+from localspec.runtime.context import Context
 from localspec.runtime.layout import Wiring
 from localspec.sampling import Sampling, Settings
-from localspec.train.data.features import LIKELIEST, Rows, packed, row_type
-from localspec.train.data.split import TeacherJob
+from localspec.train.data.features import LIKELIEST, Rows, packed, row_type, unpacked
+from localspec.train.data.split import TeacherJob, TokenCase
 
 _FEWEST_REPLY_TOKENS = 16
 _TIMED_TOKENS = 64
@@ -52,11 +55,36 @@ class _Generation:
     reply: IncrementalDetokenizer
 
 
+class _RowLimit:
+    """This follows how many rows a batch may have, if it is to end within so many seconds."""
+
+    def __init__(self, seconds: float, most: int) -> None:
+        self._seconds, self._most = seconds, most
+        self.rows = most if math.isinf(seconds) else 1
+
+    def observe(self, rows: int, seconds: float) -> None:
+        if seconds > self._seconds:
+            self.rows = max(1, self.rows // 2, int(rows * self._seconds / seconds))
+        elif (fitting := int(min(rows * self._seconds / seconds, 2 * rows))) > self.rows:
+            self.rows = min(fitting, self._most)
+
+
 class Teacher:
     """Unlike the engine, the teacher never drafts, and wants odds that the engine skips."""
 
-    def __init__(self, llm: LLM, wiring: Wiring) -> None:
-        self._context = context = llm.pair.context
+    def __init__(
+        self,
+        llm: LLM,
+        wiring: Wiring,
+        context: Context | None = None,
+        batch_seconds: float = math.inf,
+    ) -> None:
+        """With a `context` of its own on the same weights, it leaves the LLM's caches alone."""
+        self._context = context = context or llm.pair.context
+        self._prefill_limit, self._scoring_limit, self._step_limit = (
+            _RowLimit(batch_seconds, most)
+            for most in (context.layout.batch, context.layout.outputs, len(context.slots))
+        )
         self._processor, self._vocabulary = llm.processor, llm.vocabulary
         self._logs = context.tap(wiring).logs
         # Row i of a slot belongs to token i of its cache.
@@ -108,11 +136,11 @@ class Teacher:
 
     def work(self, jobs: Iterator[TeacherJob], store: Store) -> Generator[None, None, None]:
         """Pause after each batch. If it is closed there, store the replies as they stand."""
-        slots, in_use = len(self._context.slots), 0
+        in_use = 0
         try:
             while True:
                 # One more each step, so that long prompts cannot take all of a short run.
-                in_use = min(in_use + 1, slots)
+                in_use = min(in_use + 1, self._step_limit.rows)
                 for slot in range(in_use):
                     while slot not in self._running and (job := next(jobs, None)):
                         yield from self._begin(slot, job)
@@ -130,26 +158,38 @@ class Teacher:
 
     def _begin(self, index: int, job: TeacherJob) -> Iterator[None]:
         """Prefill all of the prompt but its last token, which goes with the next step."""
-        settings = {"seed": job.number} | ({"temperature": 0} if job.held_out else {})
-        if (prepared := self.prepare(job.case, settings)) is None:
+        if (prepared := self._prepared(job)) is None:
             yield
             return
         slot, tokens, request = self._context.slots[index], list(prepared.prompt), prepared.request
-        slot.rewind(shared_prefix(slot.tokens, tokens[:-1]))
-        first = max(1, len(slot.tokens)) if job.scores_prompt else len(tokens)
-        size = slot.max_outputs if job.scores_prompt else slot.max_batch
-        for start in range(len(slot.tokens), len(tokens) - 1, size):
-            batch = tokens[start : min(start + size, len(tokens) - 1)]
-            self._decode({index: Part(batch, len(batch) if job.scores_prompt else 0)})
+        first = len(job.case.prompt if isinstance(job.case, TokenCase) else tokens)
+        slot.rewind(shared_prefix(slot.tokens, tokens[: first - 1]))
+        first = max(1, len(slot.tokens)) if job.scores_prompt else first
+        while (start := len(slot.tokens)) < len(tokens) - 1:
+            is_scored = start >= first
+            limit = self._scoring_limit if is_scored else self._prefill_limit
+            batch = tokens[start : min(start + limit.rows, len(tokens) - 1)]
+            batch = batch if is_scored else batch[: first - start]
+            self._decode({index: Part(batch, len(batch) if is_scored else 0)}, limit)
             yield
         sampler, room = request.sampler(self._vocabulary, len(tokens)), slot.capacity - len(tokens)
         reply = request.reply(self._vocabulary, min(request.max_tokens or room, room))
         self._running[index] = _Generation(job, tokens, first, sampler, reply)
 
+    def _prepared(self, job: TeacherJob) -> PreparedRequest | None:
+        if isinstance(case := job.case, TokenCase):
+            most = 1 if case.reply else case.room
+            request = Request(sampling=Sampling(seed=job.number), max_tokens=most)
+            return PreparedRequest([*case.prompt, *case.reply], request)
+        return self.prepare(
+            case, {"seed": job.number} | ({"temperature": 0} if job.held_out else {})
+        )
+
     def _step(self) -> dict[int, _Generation]:
-        generation = dict(sorted(self._running.items()))
+        generation = dict(sorted(self._running.items())[: self._step_limit.rows])
         parts = {slot: Part(each.tokens[-1:], 1) for slot, each in generation.items()}
-        for each, logits in zip(generation.values(), self._decode(parts), strict=True):
+        outputs = self._decode(parts, self._step_limit)
+        for each, logits in zip(generation.values(), outputs, strict=True):
             each.tokens.append(
                 each.reply.choose(logits[0], partial(each.sampler.sample, tokens=each.tokens))
             )
@@ -158,8 +198,8 @@ class Teacher:
             slot: self._running.pop(slot) for slot, each in generation.items() if each.reply.reason
         }
 
-    def _decode(self, parts: dict[int, Part]) -> list[Logits]:
-        outputs = self._context.decode(parts)
+    def _decode(self, parts: dict[int, Part], limit: _RowLimit | None = None) -> list[Logits]:
+        started, outputs = time.perf_counter(), self._context.decode(parts)
         for (slot, part), logits in zip(parts.items(), outputs, strict=True):
             end = len(self._context.slots[slot].tokens)
             rows = self._rows[slot][end - part.rows : end]
@@ -167,11 +207,14 @@ class Teacher:
             rows["states"] = packed(self._logs[slot].read(end - part.rows, end))
             if part.outputs:
                 rows["ids"], rows["odds"] = _likeliest(logits)
+        if limit:
+            limit.observe(sum(part.rows for part in parts.values()), time.perf_counter() - started)
         return outputs
 
     def _store(self, slot: int, generation: _Generation, store: Store) -> None:
-        if (length := len(generation.tokens) - 1) > generation.first:
-            store(generation.job, self._rows[slot][:length], generation.first)
+        rows = self._rows[slot][: len(generation.tokens) - 1]
+        if len(rows) > generation.first and np.isfinite(unpacked(rows["states"])).all():
+            store(generation.job, rows, generation.first)
 
 
 def _likeliest(logits: Logits) -> tuple[np.ndarray, np.ndarray]:
@@ -187,7 +230,7 @@ def _likeliest(logits: Logits) -> tuple[np.ndarray, np.ndarray]:
 
 def _next_turn(ended: _Generation) -> TeacherJob | None:
     case = ended.job.case
-    if len(case.turns) == 1:
+    if isinstance(case, TokenCase) or len(case.turns) == 1:
         return None
     reply = as_message([*ended.reply.take_pieces(), *ended.reply.take_rest()])
     case = replace(case, history=(*case.opening, reply), turns=case.turns[1:])

@@ -90,6 +90,8 @@ class Meter:
             (f"{self._statistics.tokens_per_step:.2f}", "bold"), " tokens/step"
         )
         keys = Text(self._keys, "dim")
+        if gain := self._model.learned_gain:
+            footer = " · ".join(filter(None, (f"learned {gain - 1:+.0%} (est.)", footer)))
         activity = Text("○ waiting for requests", "dim") if idle else self._activity()
         return [
             _edge("╭╮", plain(self._model.name, "bold"), plain(self._model.backend), inner),

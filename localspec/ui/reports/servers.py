@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rich.table import Column
 
-from localspec.reporting import format_memory
+from localspec.reporting import counted, format_memory, gain_text
 from localspec.store.servers import ModelStatus, RunningServer, ServerStatus
 from localspec.ui.terminal.console import make_report_console, plain, simple_table
 
@@ -30,6 +30,16 @@ def show_servers(servers: Sequence[tuple[RunningServer, ServerStatus]]) -> None:
             for model in status.models:
                 table.add_row(*map(plain, _cells(model)))
             console.print(table)
+        for model in status.models:
+            if learning := model.learning:
+                figures = learning_text(learning.replies, learning.lessons, learning.gain)
+                line = f"{model.name} learns: {figures} · {learning.activity}"
+                console.print(plain(line), soft_wrap=True)
+
+
+def learning_text(replies: int, lessons: int, gain: float | None) -> str:
+    kept = f"{counted(replies, 'reply', 'replies')} kept, {counted(lessons, 'lesson')}"
+    return f"{kept}, {gain_text(gain) if gain else 'no head yet'}"
 
 
 def _cells(model: ModelStatus) -> tuple[str, ...]:

@@ -51,6 +51,7 @@ def launch(
     model: options.OptionalModel = None,
     cache_disk: CacheDisk = CACHE_DISK,
     cache_conversations: CacheConversations = False,
+    learn: options.Learn = False,
     *,
     flags: ModelFlags,
     yes: options.Yes = False,
@@ -75,7 +76,7 @@ def launch(
         if (program := shutil.which(tool)) is None:
             fix = f"Install it with `{CODING_TOOLS[tool].install}`."
             raise LocalspecError(f"There is no {tool} on the path.", fix)
-        model, chosen = flags.read(model, reporter)
+        model, chosen = flags.read(model, reporter, learn=learn)
         access, view = Access(api_key=(key := secrets.token_hex())), QuietView()
         service = Service(
             access=access, cache_disk=gigabytes(cache_disk), keeps_conversations=cache_conversations

@@ -110,6 +110,7 @@ def serve(
     ] = None,
     cache_disk: CacheDisk = CACHE_DISK,
     cache_conversations: CacheConversations = False,
+    learn: options.Learn = False,
     *,
     flags: ModelFlags,
     meter: options.Meter = True,
@@ -125,7 +126,7 @@ def serve(
     \b
     Examples:
       localspec serve --detach
-      localspec serve smollm2-1.7b
+      localspec serve smollm2-1.7b --learn
       localspec serve qwen3-coder-30b-a3b --parallel 4 --ctx 65536
       LOCALSPEC_API_KEY="$KEY" localspec serve --host 0.0.0.0
     """
@@ -157,7 +158,8 @@ def serve(
             is_recorded=True,
         )
         with closing(Listener(host, port)) as listener, ServerView(meter=meter) as view:
-            _, chosen = flags.read(model or "", reporter)  # None would ask for the last chat's.
+            # None would ask for the last chat's model.
+            _, chosen = flags.read(model or "", reporter, learn=learn)
             with (
                 ExitStack() as last,
                 service.open(model, chosen, listener, reporter, view) as pool,

@@ -1,0 +1,102 @@
+"""What the target is to write for the next lesson, and when that lesson is due.
+
+One user's replies are too few to train on, so the target also writes further replies to the kept
+prompts. Lessons begin short, so that a first gain comes early, and grow with the features.
+"""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+
+from localspec.runtime.layout import rounded_cells
+from localspec.store.learned import KeptReply, LearningProgress
+from localspec.train.data.corpus import FEWEST_PROMPTS
+from localspec.train.data.features import Sample
+from localspec.train.data.split import MOST_REPLIES, TeacherJob, TokenCase
+
+JUDGED_REPLIES = 48
+_OPENING_TOKENS, _PROMPT_TOKENS, _PASSAGE_TOKENS = 128, 640, 384
+_SHORTEST_FURTHER_REPLY, _REPLIES_A_PROMPT = 128, 32
+_HELD_OUT_ONE_IN, _FEWEST_HELD_OUT = 8, 3
+_FEWEST_NEW_TOKENS, _MOST_NEW_TOKENS, _GROWTH = 12_000, 100_000, 0.4
+_MOST_STALLS, _FEWEST_NEW_REPLIES = 2, 10
+
+
+def shortened(prompt: Sequence[int]) -> list[int]:
+    """An agent's prompt would take minutes to read again. Its two ends say most about a reply."""
+    tail = max(_OPENING_TOKENS, len(prompt) - _PROMPT_TOKENS + _OPENING_TOKENS)
+    return [*prompt[:_OPENING_TOKENS], *prompt[tail:]]
+
+
+def is_held_out(reply: KeptReply) -> bool:
+    """The prompt alone decides, so no other reply to a held-out prompt is ever trained on."""
+    return _number(reply.prompt) % _HELD_OUT_ONE_IN == 0
+
+
+def replies_lacking(replies: Sequence[KeptReply]) -> bool:
+    """Say whether there are too few different prompts to train on and to judge by."""
+    prompts = {tuple(reply.prompt): reply for reply in replies[-10 * JUDGED_REPLIES :]}
+    held_out = sum(map(is_held_out, prompts.values()))
+    return len(prompts) < FEWEST_PROMPTS or held_out < _FEWEST_HELD_OUT
+
+
+def has_news(replies: Sequence[KeptReply], progress: LearningProgress) -> bool:
+    """Once lessons have stopped helping, only new replies are worth another."""
+    new = sum(reply.time > progress.newest for reply in replies)
+    return progress.stalls < _MOST_STALLS or new >= _FEWEST_NEW_REPLIES
+
+
+class Syllabus:
+    def __init__(self, replies: Sequence[KeptReply], most_rows: int) -> None:
+        """Of the `most_rows` that the disk may hold, the latest replies get up to half."""
+        self._training, self._held_out = dict[int, TokenCase](), dict[int, TokenCase]()
+        rows, longest = 0, 0
+        for reply in reversed(replies):
+            part = self._held_out if is_held_out(reply) else self._training
+            for case in _passages(reply):
+                if part is self._training or len(part) < JUDGED_REPLIES:
+                    part[_number([*case.prompt, *case.reply])] = case
+                    rows += len(case.prompt) + len(case.reply)
+                    longest = max(longest, len(case.prompt) + case.room)
+            if rows > most_rows / 2:
+                break
+        self.sources = {*self._training, *self._held_out}
+        self.context = rounded_cells(longest + 1)
+        """Each slot of the teacher needs so many cells."""
+
+    def jobs(self, samples: Sequence[Sample]) -> Iterator[TeacherJob]:
+        """The user's own replies come first, and then the prompts that have the fewest."""
+        done = {sample.job for sample in samples}
+        rounds = [(self._held_out, 0), *((self._training, n) for n in range(_REPLIES_A_PROMPT))]
+        for part, repeat in rounds:
+            for source, case in part.items():
+                if (number := source * MOST_REPLIES + repeat) not in done:
+                    asked = case._replace(reply=()) if repeat else case
+                    yield TeacherJob(number, asked, part is self._held_out, False)
+
+
+def old_and_new(
+    samples: Sequence[Sample], progress: LearningProgress
+) -> tuple[list[Sample], list[Sample]]:
+    """Return the samples to train on: those that a lesson has had, and the others."""
+    old, new = samples[: progress.samples], samples[progress.samples :]
+    return [it for it in old if not it.held_out], [it for it in new if not it.held_out]
+
+
+def share_written(samples: Sequence[Sample], progress: LearningProgress) -> float:
+    """Return how much of the next lesson's new text there is."""
+    old, new = (sum(it.scored for it in part) for part in old_and_new(samples, progress))
+    return new / min(max(_GROWTH * old, _FEWEST_NEW_TOKENS), _MOST_NEW_TOKENS)
+
+
+def _passages(kept: KeptReply) -> Iterator[TokenCase]:
+    """A long reply is cut up, and each part has all that came before it as its prompt."""
+    for start in range(0, len(kept.reply), _PASSAGE_TOKENS):
+        prompt = shortened(kept.prompt + kept.reply[:start])
+        reply = kept.reply[start : start + _PASSAGE_TOKENS]
+        room = min(max(len(reply) * 3 // 2, _SHORTEST_FURTHER_REPLY), _PASSAGE_TOKENS)
+        yield TokenCase(prompt, reply, room)
+
+
+def _number(tokens: Sequence[int]) -> int:
+    return int.from_bytes(sha256(array("I", tokens)).digest()[:6])
