@@ -89,8 +89,8 @@ class OwnModel(ChatModel):
         return self
 
     def recall(self, answers: Callable[[], Sequence[str]]) -> None:
-        pair = self._llm.pair
-        if not len(history := pair.lookup_texts.history) and pair.engine.on_reply:
+        pair, history = self._llm.pair, self._llm.pair.lookup_texts.history
+        if (self.learner or not len(history)) and pair.engine.on_reply:
             tokenize = partial(pair.vocabulary.tokenize, parse_control=False)
             history.add((), [it for text in answers()[::-1] for it in (GAP, *tokenize(text))])
 

@@ -31,6 +31,8 @@ class KeptReply(Struct, frozen=True, kw_only=True):
     salt: str
     prompt: _Tokens
     reply: _Tokens
+    held_out: bool
+    """It judges heads, and none trains on it."""
     speedup: float | None = None
     """It was written so many times as fast as a plain reply, unless a learned head drafted it."""
 

@@ -105,6 +105,7 @@ class IdleLearner:
         rivals = [spec.key for spec in plan.drafters.specs], self._start and self._start.key
         self._course = Course(self._kept.folder / name_for(ascii(rivals), 12))
         self._progress, self._head = self._course.progress(), 0
+        self._width = EAGLE_TAPS * plan.target.shape.width
         self._lock, self._courtesy = threading.Lock(), Courtesy(plan.machine.threads)
         self._work: _Work | None = None
         self._process: BackgroundProcess | None = None
@@ -141,9 +142,10 @@ class IdleLearner:
         self._notice_deletion()
         self._pair.lookup_texts.history.add(prompt, reply, salt)
         kept = KeptReply(
-            time=time.time_ns(),
+            time=max([time.time_ns(), *(it.time + 1 for it in self._kept.replies[-1:])]),
             salt=salt,
-            prompt=syllabus.shortened(prompt),
+            prompt=(prompt := syllabus.shortened(prompt)),
+            held_out=syllabus.is_held_out(prompt, self._kept.replies),
             reply=list(reply),
             speedup=None if self._pair.learned else statistics.estimated_speedup,
         )
@@ -259,27 +261,29 @@ class IdleLearner:
         if syllabus.replies_lacking(replies):
             self._activity = "waiting for more replies"
             return
+        path = home() / "locks" / f"learning-{self._kept.folder.name}.lock"
         try:
-            lock = FileLock(home() / "locks" / f"learning-{self._kept.folder.name}.lock")
-            held = lock.acquire(blocking=False)
+            lock = FileLock(path, thread_local=False).acquire(blocking=False)
         except Timeout:
             self._activity, self._has_news = "another localspec is training", True
             self._due = time.monotonic() + _RETRY_SECONDS
             return
-        with held:
+        with lock:
             self._take_result()  # That other process may have left one.
+            yield 0
             if syllabus.has_news(replies, self._progress):
-                order = self._order(replies)
-                if (yield from self._write(order, Syllabus(replies, order.most_rows))):
-                    yield from self._train(order)
+                wanted = Syllabus(replies, self._most_rows())
+                yield 0
+                if (yield from self._write(wanted)):
+                    yield from self._train(self._order(replies, wanted))
                     self._take_result()
                     self._has_news = True
             self._activity = "up to date"
 
-    def _write(self, order: LessonOrder, wanted: Syllabus) -> Generator[float, None, bool]:
+    def _write(self, wanted: Syllabus) -> Generator[float, None, bool]:
         """Have the target write the features, and say whether they are worth a lesson."""
-        features = Features(self._course.folder, EAGLE_TAPS * self._pair.target.shape.width)
-        most_bytes = order.most_rows * features.row_type.itemsize
+        features = Features(self._course.folder, self._width)
+        most_bytes = wanted.most_rows * features.row_type.itemsize
         done = syllabus.share_written(features.samples, self._progress)
 
         def store(job: TeacherJob, rows: Rows, first: int) -> None:
@@ -295,7 +299,7 @@ class IdleLearner:
 
         if first := next(rest := jobs(), None):
             with ExitStack() as resources:
-                teacher = yield from self._teacher(order, resources)
+                teacher = yield from self._teacher(wanted.context, resources)
                 batches = teacher.work(chain([first], rest), store)
                 started = time.monotonic()
                 for _ in resources.enter_context(closing(batches)):
@@ -306,11 +310,10 @@ class IdleLearner:
         is_enough = done >= _SHARE_WORTH_A_LESSON or (done and features.size >= most_bytes)
         return bool(is_enough) and has_both_parts(features.samples)
 
-    def _teacher(self, order: LessonOrder, resources: ExitStack) -> Generator[float, None, Teacher]:
+    def _teacher(self, context: int, resources: ExitStack) -> Generator[float, None, Teacher]:
         """Clearing a context's memory may take a second, so another thread makes it."""
-        width = EAGLE_TAPS * self._pair.target.shape.width
-        row_bytes = row_type(width).itemsize + 4 * width  # with the tap's log
-        if not (plan := teacher_plan(self._plan, order.context, row_bytes, order.spare)):
+        row_bytes = row_type(self._width).itemsize + 4 * self._width  # with the tap's log
+        if not (plan := teacher_plan(self._plan, context, row_bytes, self._spare_memory())):
             cause = "Too little memory is spare beside the model."
             raise LocalspecError(cause, "Lower --ctx, or choose a smaller quant.")
         with ThreadPoolExecutor(1) as thread:
@@ -349,17 +352,18 @@ class IdleLearner:
                 name = self._pair.target.name
                 self._notices.notice(f"{name} has a new head, from {replies}: {gain_text(gain)}.")
 
-    def _order(self, replies: Sequence[KeptReply]) -> LessonOrder:
-        plan, pair, start, folder = self._plan, self._pair, self._start, self._course.folder
-        specs = [pair.learned] if pair.learned else plan.drafters.specs
-        spare = SpareMemory.of(
-            plan, sum(self._others, Planner().footprint(plan.with_specs(*specs)))
-        )
-        spare = spare._replace(ram=min(spare.ram, psutil.virtual_memory().available))
-        disk = shutil.disk_usage(self._kept.folder).free + folder_size(folder)
-        row_bytes = row_type(EAGLE_TAPS * pair.target.shape.width).itemsize
-        most_rows = int(min(_MOST_DISK, _SHARE_OF_FREE_DISK * disk) / row_bytes)
-        wanted, costs = Syllabus(replies, most_rows), pair.engine.policy.costs
+    def _spare_memory(self) -> SpareMemory:
+        plan = self._plan.with_specs(self._pair.learned) if self._pair.learned else self._plan
+        spare = SpareMemory.of(plan, sum(self._others, Planner().footprint(plan)))
+        return spare._replace(ram=min(spare.ram, psutil.virtual_memory().available))
+
+    def _most_rows(self) -> int:
+        disk = shutil.disk_usage(self._kept.folder).free + folder_size(self._course.folder)
+        return int(min(_MOST_DISK, _SHARE_OF_FREE_DISK * disk) / row_type(self._width).itemsize)
+
+    def _order(self, replies: Sequence[KeptReply], wanted: Syllabus) -> LessonOrder:
+        plan, pair, start = self._plan, self._pair, self._start
+        costs = pair.engine.policy.costs
         assert costs, "something drafts"
         seconds = [
             costs.seconds(1 + tokens, wanted.context // 2) for tokens in range(LONGEST_COPY + 1)
@@ -367,7 +371,7 @@ class IdleLearner:
         speedups = [it.speedup for it in replies if it.speedup][-10 * syllabus.JUDGED_REPLIES :]
         has_rival = any(spec is not start for spec in plan.drafters.specs)
         return LessonOrder(
-            course=str(folder),
+            course=str(self._course.folder),
             target=str(pair.target.shards[0]),
             taps=self._wiring.layers,
             start=str(start.info.files.shards[0]) if start else None,
@@ -376,10 +380,10 @@ class IdleLearner:
             has_lookup=plan.drafters.lookup,
             rival_speedup=statistics.geometric_mean(speedups) if has_rival and speedups else 1.0,
             step_costs=[each / seconds[0] for each in seconds],
-            spare=spare,
+            spare=self._spare_memory(),
             threads=plan.machine.threads,
             context=wanted.context,
-            most_rows=most_rows,
+            most_rows=wanted.most_rows,
             sources=wanted.sources,
             newest=replies[-1].time,
         )

@@ -17,7 +17,7 @@ from localspec.train.data.split import MOST_REPLIES, TeacherJob, TokenCase
 JUDGED_REPLIES = 48
 _OPENING_TOKENS, _PROMPT_TOKENS, _PASSAGE_TOKENS = 128, 640, 384
 _SHORTEST_FURTHER_REPLY, _REPLIES_A_PROMPT = 128, 32
-_HELD_OUT_ONE_IN, _FEWEST_HELD_OUT = 8, 3
+_HELD_OUT_ONE_IN, _FEWEST_HELD_OUT = 10, 3
 _FEWEST_NEW_TOKENS, _MOST_NEW_TOKENS, _GROWTH = 12_000, 100_000, 0.4
 _MOST_STALLS, _FEWEST_NEW_REPLIES = 2, 10
 
@@ -28,16 +28,18 @@ def shortened(prompt: Sequence[int]) -> list[int]:
     return [*prompt[:_OPENING_TOKENS], *prompt[tail:]]
 
 
-def is_held_out(reply: KeptReply) -> bool:
-    """The prompt alone decides, so no other reply to a held-out prompt is ever trained on."""
-    return _number(reply.prompt) % _HELD_OUT_ONE_IN == 0
+def is_held_out(prompt: list[int], earlier: Sequence[KeptReply]) -> bool:
+    """All replies to one prompt go the same way. The first to be held out come early."""
+    same = (reply.held_out for reply in earlier if reply.prompt == prompt)
+    held_out = sum(reply.held_out for reply in earlier)
+    return next(same, _HELD_OUT_ONE_IN * (held_out - 1) < len(earlier))
 
 
 def replies_lacking(replies: Sequence[KeptReply]) -> bool:
     """Say whether there are too few different prompts to train on and to judge by."""
     prompts = {tuple(reply.prompt): reply for reply in replies[-10 * JUDGED_REPLIES :]}
-    held_out = sum(map(is_held_out, prompts.values()))
-    return len(prompts) < FEWEST_PROMPTS or held_out < _FEWEST_HELD_OUT
+    held_out = sum(reply.held_out for reply in prompts.values())
+    return len(prompts) < FEWEST_PROMPTS or not _FEWEST_HELD_OUT <= held_out < len(prompts)
 
 
 def has_news(replies: Sequence[KeptReply], progress: LearningProgress) -> bool:
@@ -52,7 +54,7 @@ class Syllabus:
         self._training, self._held_out = dict[int, TokenCase](), dict[int, TokenCase]()
         rows, longest = 0, 0
         for reply in reversed(replies):
-            part = self._held_out if is_held_out(reply) else self._training
+            part = self._held_out if reply.held_out else self._training
             for case in _passages(reply):
                 if part is self._training or len(part) < JUDGED_REPLIES:
                     part[_number([*case.prompt, *case.reply])] = case
@@ -60,7 +62,7 @@ class Syllabus:
                     longest = max(longest, len(case.prompt) + case.room)
             if rows > most_rows / 2:
                 break
-        self.sources = {*self._training, *self._held_out}
+        self.most_rows, self.sources = most_rows, {*self._training, *self._held_out}
         self.context = rounded_cells(longest + 1)
         """Each slot of the teacher needs so many cells."""
 

@@ -1,0 +1,171 @@
+"""Whose replies --learn keeps, how many, and what the commands say of them."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from localspec.cli.app import app
+from localspec.drafters.resolve import DraftAccess
+from localspec.llm.jobs import LoadedModel
+from localspec.plan.learning import (
+    SpareMemory,
+    head_to_start_from,
+    leaving_room_to_learn,
+    teacher_plan,
+)
+from localspec.plan.planner import Planner
+from localspec.plan.spare import with_longest_context
+from localspec.reporting import GIB, Reporter
+from localspec.store import learned
+from localspec.store.learned import KeptReplies, KeptReply, LearningProgress, learned_folder
+from localspec.train.learning import syllabus
+from localspec.train.learning.judge import replayed_speedup, runs_of
+from localspec.train.optim.journal import Journal, place_in
+from localspec.ui.live.meter import Meter
+from testkit.clients.commands import Terminal, run, run_json
+from testkit.clients.in_process import InProcess
+from testkit.clients.learning import PROMPTS, answer, learning_llm, learning_server
+from testkit.clients.serving import Server
+from testkit.plans import machine, plan_for
+
+QUICK = ("--threads", 1, "--draft-tokens", 2, "--max-tokens", 8)
+NOT_KEPT = [
+    ({"origin": "https://example.org"}, {}),
+    ({"x-forwarded-for": "192.0.2.1"}, {}),
+    ({}, {"cache_salt": "another"}),
+    ({}, {"cache_prompt": False}),
+]
+
+
+def reply(time, prompt=(1,), tokens=(2,), held_out=False):
+    return KeptReply(time=time, salt="", prompt=[*prompt], reply=[*tokens], held_out=held_out)
+
+
+def count_kept():
+    return len(list(learned_folder().glob("*/replies/*.json")))
+
+
+def test_only_the_owners_replies_are_kept_and_none_without_the_flag(target, monkeypatch):
+    def post(server, headers=None, body=()):
+        body = {"prompt": "Hi", "max_tokens": 4, **dict(body)}
+        server.http.post("/v1/completions", json=body, headers=headers).raise_for_status()
+
+    with InProcess(target) as server:
+        post(server)
+    assert not learned_folder().exists()
+    with learning_server(target, origins=["https://example.org"]) as server:
+        for headers, body in NOT_KEPT:
+            post(server, headers, body)
+        assert not learned_folder().exists()
+        for headers in ({}, {"origin": server.url}, {"authorization": "Bearer any"}):
+            post(server, headers)
+        assert count_kept() == 3
+        monkeypatch.setattr("localspec.server.transport.senders._own_user", lambda: "another")
+        post(server)
+        assert count_kept() == 3
+
+
+def test_settings_turn_it_on_and_a_chat_uses_only_a_server_that_learns(target, home):
+    ask = ["chat", target, "-p", "Hi", "--learn", "--json", *QUICK]
+    with Server(target, *QUICK):
+        said = run(*ask)
+    assert "without --learn" in said.stderr and json.loads(said.stdout)["server"] is None
+    (home / "serve.toml").write_text("learn = true")
+    with Server(target, *QUICK) as server:
+        assert run_json(*ask)["server"] == server.url
+        (model,) = run_json("ps")["servers"][0]["models"]
+        assert model["learning"]["replies"] == count_kept() == 2
+        assert "learns: 2 replies kept, 0 lessons, no head yet" in run("ps").stdout
+
+
+@pytest.mark.parametrize("flags", [["--draft", "none"], ["--draft-tokens", "0"], []])
+def test_it_says_at_once_what_it_lacks(target, flags, monkeypatch, capsys):
+    monkeypatch.setattr("localspec.train.plan.has_torch", lambda: bool(flags))
+    words = ["chat", str(target), "-p", "Hi", "--learn", *flags]
+    assert app(words, standalone_mode=False) == 1
+    assert ("drafting is off" if flags else "--learn needs PyTorch") in capsys.readouterr().err
+
+
+def test_a_chat_learns_while_it_waits_for_a_message(target):
+    with learning_llm(target) as llm:
+        for prompt in PROMPTS:
+            answer(llm, prompt)
+    with Terminal("chat", target, "--learn", *QUICK) as terminal:
+        terminal.wait_until(lambda: list(learned_folder().glob("*/*/rows")))
+        assert "tok/s" in terminal.enter("Hello")
+        terminal.type_at_prompt("/exit\r")
+        assert terminal.exit_status() == 0
+    assert count_kept() == len(PROMPTS) + 1
+
+
+def test_the_oldest_replies_go_and_a_damaged_one_is_passed_over(monkeypatch):
+    monkeypatch.setattr(learned, "MOST_REPLIES_KEPT", 4)
+    monkeypatch.setattr(learned, "MOST_TOKENS_KEPT", 20)
+    kept = KeptReplies(learned_folder() / "a")
+    for time in range(6):
+        kept.add(reply(time), "a")
+    assert count_kept() == 4
+    kept.add(reply(6, tokens=[2] * 15), "a")
+    first, *others = sorted(kept.folder.glob("replies/*"))
+    first.write_bytes(first.read_bytes()[:-9])
+    (again := KeptReplies(kept.folder)).load()
+    assert len(others) == 2 and [it.time for it in again.replies] == [5, 6]
+
+
+def test_no_reply_to_a_held_out_prompt_is_trained_on_and_long_texts_are_cut():
+    replies = []
+    for time in range(90):
+        prompt = syllabus.shortened([time % 30] * 20_000)
+        replies.append(reply(time, prompt, [time] * 500, syllabus.is_held_out(prompt, replies)))
+    wanted = syllabus.Syllabus(replies, 10**9)
+    jobs = list(wanted.jobs([]))
+    held_out, training = (
+        {it.case.prompt[0] for it in jobs if it.held_out is n} for n in (True, False)
+    )
+    assert len(held_out) >= 3 and len(training) > 20 and not held_out & training
+    assert max(len(it.case.prompt) + it.case.room for it in jobs) < wanted.context <= 1280
+    assert not syllabus.replies_lacking(replies) and syllabus.replies_lacking(replies[:19])
+
+    stalled = LearningProgress(stalls=2, newest=85)
+    assert not syllabus.has_news(replies, stalled)
+    assert syllabus.has_news(replies, LearningProgress(stalls=2, newest=70))
+
+
+def test_a_damaged_journal_begins_again(tmp_path):
+    path, initial = tmp_path / "journal.npy", {"a": np.ones((2, 3), "f4"), "b": np.ones(2, "f4")}
+    Journal(path, initial).write({name: 2 * it for name, it in initial.items()}, 3, 7)
+    assert place_in(path) == (3, 7) and Journal(path, initial).arrays()["a"].sum() == 12
+    path.write_bytes(path.read_bytes()[:-4])
+    assert Journal(path, initial).arrays()["a"].sum() == 6 and place_in(path) == (0, 0)
+
+
+def test_a_replay_counts_the_cost_of_rows_and_of_the_head():
+    none, free, dear = np.zeros(100, int), [1.0] * 9, [1.0 + rows for rows in range(9)]
+    assert replayed_speedup(none, free, none + 4) == 5
+    assert replayed_speedup(none, free, none + 1, 0.25) == 2 / 1.25
+    assert replayed_speedup(none, dear, none + 4, 0.1) == 1
+    assert runs_of([True, True, False, True]).tolist() == [2, 1, 0, 1]
+    assert replayed_speedup(runs_of([True, False] * 50), free) == 2
+
+
+def test_a_plan_leaves_room_for_a_teacher_that_shrinks_to_it(hub):
+    planner, plan = Planner(), plan_for(machine(12, ram=32), "qwen3-8b:Q4_K_M", "lookup")
+    plan = plan.with_config(ctx=8192)
+    asked, learning = replace(plan.config, ctx=32768), plan.with_config(learn=True)
+    contexts = [
+        with_longest_context(planner, leaving_room_to_learn(it, planner), asked).config.ctx
+        for it in (plan, learning)
+    ]
+    assert 8192 < contexts[1] < contexts[0]
+    spare = SpareMemory.of(plan, planner.footprint(plan.with_config(ctx=contexts[1])))
+    slots = [teacher_plan(plan, 1024, 25_000, it) for it in (spare, SpareMemory(GIB, GIB))]
+    assert slots[0].config.parallel > slots[1].config.parallel > 1
+    assert teacher_plan(plan, 1024, 25_000, SpareMemory(0, GIB)) is None
+    assert "eagle" in head_to_start_from(plan, DraftAccess.CATALOG, Reporter()).kind
+
+
+def test_the_meter_says_what_was_gained():
+    meter = Meter(LoadedModel("big", "CPU", 512, ("learned", "lookup"), 1.32), color=False)
+    assert "learned +32% (est.)" in meter.lines(80, tinted=False)[-1].plain
