@@ -128,7 +128,7 @@ def main(arguments):
         return subprocess.call([PROGRAMS / "python", "-m", module, *rest], cwd=ROOT)
     if name != "setup" and (options := os.environ.get("CMAKE_ARGS")):
         once("runtime", options, lambda: call(PROGRAMS / "localspec", "setup"))
-    if name == "train":
+    if name == "train" or "--learn" in rest:
         set_up_training(on_gpu=has_nvidia_gpu())
     return hand_over(PROGRAMS / "localspec", *arguments)
 

@@ -280,6 +280,15 @@ def test_batch(model, questions):
     assert count(output, "| 4 | # | # | #× | #× | 6 |")
 
 
+def test_learning(model, questions, tmp_path):
+    (traffic := tmp_path / "traffic.jsonl").write_text(3 * questions.read_text())
+    sizes = "--minutes", 0.01, "--kills", 1, "--max-tokens", 8, "--threads", 1
+    output = run("service.learning", model, traffic, questions, *sizes)
+    assert count(output, "1 kills left no process behind, and lost 0 of # replies and 0 finished")
+    assert count(output, "With --learn: # requests waited up to * s")
+    assert count(output, "| all (1) | #, # tokens/s | #× ") and count(output, "# of # replies are")
+
+
 def test_load_gaps(model):
     output = run("service.load_gaps", model, "twin", "--tokens", 200)
     assert count(output, "*: * s, and the stream's longest gap is * s.") == 6

@@ -26,12 +26,20 @@ def serve(model, options, parent):
     """Its policy would take SIGSTOP for a slow step, so it stops itself between two steps."""
     reporter, listener, deadline = TerminalReporter(), Listener("127.0.0.1", 0), 0.0
 
+    def pause_learning():
+        """A pause outlasts a slice, so nothing is trained during a race."""
+        for resident in pool.residents.values():
+            if resident.worker.learner:
+                resident.worker.learner.pause()
+
     def between_steps():
         nonlocal deadline
         if time.monotonic() >= deadline or parent.poll():
+            pause_learning()
             parent.send(listener.url)
             while not (seconds := parent.recv()):  # 0 ends a slice early, and may come too late.
                 pass
+            pause_learning()
             deadline = time.monotonic() + seconds
         return False
 

@@ -76,6 +76,8 @@ class DraftLoader:
     reporter: Reporter
     resources: ExitStack
     pool: ThreadPool
+    head_weights: Model | None = None
+    """These have been loaded already."""
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -99,7 +101,9 @@ class DraftLoader:
                 f"Start the chat with --draft {head.reference}.",
             )
         with _advising(plan, is_draft=True):
-            if not is_inside:
+            if self.head_weights:
+                weights = self.head_weights
+            elif not is_inside:
                 weights = load_weights(plan, head, self.reporter, self.resources, with_head=True)
             layout = wiring.layout(self.target.layout)
             context = HeadContext(weights, wiring, layout, self.target, plan.machine.threads)

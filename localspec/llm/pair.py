@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain, count
-from typing import Self
+from typing import NamedTuple, Self
 
 from localspec.drafters.kinds.lookup import LOOKUP, LookupDrafter
 from localspec.drafters.request import DraftPlan, DraftRequest
@@ -22,16 +22,30 @@ from localspec.errors import LocalspecError
 from localspec.llm.caches.model_cache import ModelCache
 from localspec.llm.calibration import CalibrationStore
 from localspec.llm.expert_timing import faster_placement
-from localspec.llm.loader import DraftLoader, load_context, load_projector, start_threads
+from localspec.llm.loader import (
+    DraftLoader,
+    load_context,
+    load_projector,
+    load_weights,
+    start_threads,
+)
 from localspec.llm.lookup_texts import LookupTexts
 from localspec.plan.load_plan import LoadPlan
 from localspec.plan.prepare import drafters_for_loaded
 from localspec.reporting import Reporter, counted
 from localspec.runtime.context import Context, Slot
 from localspec.runtime.layout import outputs_for
+from localspec.runtime.model import Model
 from localspec.store.stamps import Stamp
 
 _Drafters = dict[str, list[BuiltDrafter]]  # by the key of its spec, and then by slot
+
+
+class PreloadedHead(NamedTuple):
+    spec: DrafterSpec
+    weights: Model
+    resources: ExitStack
+    """This frees the weights, unless `Pair.use` has taken them over."""
 
 
 class Pair:
@@ -120,7 +134,7 @@ class Pair:
     def use(
         self,
         drafters: DraftPlan,
-        learned: DrafterSpec | None = None,
+        learned: PreloadedHead | None = None,
         reporter: Reporter | None = None,
     ) -> None:
         """The target and its cache stay. A drafter that fails to load is left out."""
@@ -128,16 +142,21 @@ class Pair:
         # ready, no policy may point at the old, in case loading is interrupted.
         self.drafters, self.learned = DraftPlan(), None
         self._set_policies(self.drafters, {})
-        wanted = replace(drafters, specs=(learned,)) if learned else drafters
+        wanted = replace(drafters, specs=(learned.spec,)) if learned else drafters
         kept = {it.key for it in wanted.active_specs if it.stamp == self._stamps.get(it.key)}
         self._unload(self._loaded.keys() - kept)
-        loaded = self._load(wanted, reporter)
+        loaded = self._load(wanted, reporter, learned)
         if learned and not loaded:
             return self.use(drafters, None, reporter)
         failed = [spec for spec in wanted.active_specs if spec.key not in loaded]
-        self.drafters, self.learned = drafters.without(failed), learned
+        self.drafters, self.learned = drafters.without(failed), learned.spec if learned else None
         self._set_policies(wanted, loaded)
         return self.calibration.save()
+
+    def preload(self, head: DrafterSpec, resources: ExitStack) -> PreloadedHead:
+        """Any thread may read a head's weights for `use`, while replies go on."""
+        weights = load_weights(self.plan, head.info, Reporter(), resources, with_head=True)
+        return PreloadedHead(head, weights, resources)
 
     def prepare_engine(self, slot: int, *, for_owner: bool) -> None:
         """A learned head's speed would give its owner's text away, so others go without."""
@@ -237,16 +256,22 @@ class Pair:
         lookup = self.lookup_texts.drafter(with_history=with_history) if drafters.lookup else None
         return lookup, [built[slot].drafter for built in loaded.values()]
 
-    def _load(self, drafters: DraftPlan, reporter: Reporter | None = None) -> _Drafters:
+    def _load(
+        self,
+        drafters: DraftPlan,
+        reporter: Reporter | None = None,
+        head: PreloadedHead | None = None,
+    ) -> _Drafters:
         specs, reporter = drafters.active_specs, reporter or self._reporter
         for spec in (spec for spec in specs if spec.key not in self._loaded):
             taken = {LOOKUP, GRAMMAR, *(built[0].drafter.name for built in self._loaded.values())}
             names = chain([spec.name], (f"{spec.name} ({number})" for number in count(2)))
             name, store = next(each for each in names if each not in taken), self.calibration
             try:
-                with ExitStack() as resources:
+                with head.resources.pop_all() if head else ExitStack() as resources:
+                    weights = head.weights if head else None
                     host = DraftLoader(
-                        self.plan, self.context, store, reporter, resources, self._pool
+                        self.plan, self.context, store, reporter, resources, self._pool, weights
                     )
                     self._loaded[spec.key] = spec.build(name, host)
                     self._draft_resources[spec.key] = resources.pop_all()

@@ -5,7 +5,6 @@ import math
 from collections import abc
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-from localspec.drafters.spec import DrafterSpec
 from localspec.engine.decoder import TEMPLATE_SUFFIX_TOKENS, shared_prefix
 from localspec.engine.events import PrefillProgress, RequestEvent, Started, Step
 from localspec.engine.loop import Engine, step
@@ -13,7 +12,7 @@ from localspec.engine.sequence import Sequence
 from localspec.errors import ClosedError
 from localspec.llm.caches.disk import DiskCache
 from localspec.llm.jobs import Job, Load, LoadedModel, Worker
-from localspec.llm.pair import Pair
+from localspec.llm.pair import Pair, PreloadedHead
 from localspec.llm.prompt_keeper import Fetched, PromptKeeper
 from localspec.llm.slot_manager import SlotManager, is_worth_a_copy
 from localspec.pipeline.processor import PreparedRequest
@@ -57,7 +56,7 @@ class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
             wait(filter(None, self._fetching.values()), _DISK_SECONDS, FIRST_COMPLETED)
         return events
 
-    def use_learned(self, head: DrafterSpec | None, reporter: Reporter) -> None:
+    def use_learned(self, head: PreloadedHead | None, reporter: Reporter) -> None:
         """Call this between requests. The target's cached prompts stay."""
         try:
             self.pair.use(self.pair.drafters, head, reporter)

@@ -33,31 +33,40 @@ class KeptReply(Struct, frozen=True, kw_only=True):
     reply: _Tokens
     held_out: bool
     """It judges heads, and none trains on it."""
-    speedup: float | None = None
-    """It was written so many times as fast as a plain reply, unless a learned head drafted it."""
+    speedups: dict[str, Annotated[float, Meta(gt=0)]] = {}
+    """These drafters, which are not learned, wrote it so many times as fast as plain decoding."""
+
+
+class Verdict(Struct, frozen=True):
+    head: int = 0
+    """The head of this round is the fastest. 0 means that none has beaten the usual drafters."""
+    gain: float | None = None
+    """By an estimate, replies are so many times as fast with that head as with those."""
 
 
 class LearningProgress(Struct, frozen=True, kw_only=True):
-    """This says how far the lessons of one head have come."""
+    """This says how far the rounds of one head have come."""
 
-    lessons: int = 0
+    rounds: int = 0
     samples: int = 0
-    """The latest lesson had so many of the features' samples."""
+    """The latest round had so many of the features' samples."""
     newest: int = 0
     """It also had the replies that were kept up to this time."""
     accepted: float = 0.0
     """After it, so many tokens of a draft were right on the held-out replies."""
     stalls: int = 0
-    """So many lessons in a row have not raised that."""
-    head: int = 0
-    """The head in use came from this lesson. 0 means that none has won."""
-    gain: float | None = None
-    """By an estimate, replies are so many times as fast with that head as before any lesson."""
+    """So many rounds in a row have not raised that."""
+    verdicts: dict[str, Verdict] = {}
+    """There is one for each set of drafters that heads were compared with, the latest last."""
+
+    @property
+    def latest(self) -> Verdict:
+        return next(reversed(self.verdicts.values()), Verdict())
 
 
 class LearningStatus(Struct, frozen=True, kw_only=True):
     replies: int
-    lessons: int
+    rounds: int
     gain: float | None
     activity: str
 
@@ -71,26 +80,28 @@ def learned_folder() -> Path:
     return home() / "learned"
 
 
-class Course:
-    """A course is a folder for the lessons of one head, which is to replace certain drafters."""
+class HeadFolder:
+    """This holds the features of one head, its weights in training, and the heads that have won."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.start, self.journal = folder / "start.gguf", folder / "journal.npy"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.start, self.journal = path / "start.gguf", path / "journal.npy"
+        self._record = path / "progress.json"
 
-    def head(self, lesson: int) -> Path:
-        return self.folder / f"head-{lesson}.gguf"
+    def head(self, number: int) -> Path:
+        return self.path / f"head-{number}.gguf"
 
     def progress(self) -> LearningProgress:
         with suppress(msgspec.ValidationError):
-            return msgspec.convert(_PROGRESS.read(self.folder / "progress.json"), LearningProgress)
+            return msgspec.convert(_PROGRESS.read(self._record), LearningProgress)
         return LearningProgress()
 
     def note(self, progress: LearningProgress) -> None:
-        _PROGRESS.write(self.folder / "progress.json", msgspec.structs.asdict(progress))
+        _PROGRESS.write(self._record, msgspec.to_builtins(progress))
 
-    def remove_heads_besides(self, lesson: int) -> None:
-        for path in set(self.folder.glob("head-*.gguf")) - {self.head(lesson)}:
+    def remove_heads_besides(self, progress: LearningProgress) -> None:
+        winners = {self.head(verdict.head) for verdict in progress.verdicts.values()}
+        for path in set(self.path.glob("head-*.gguf")) - winners:
             with suppress(OSError):  # On Windows, another process may hold it.
                 path.unlink()
 
@@ -113,6 +124,14 @@ class KeptReplies:
     def were_deleted(self) -> bool:
         return self._known is not None and self._known != _MODEL.read(self._record)
 
+    def require_readable(self) -> None:
+        """Learning would write over what a newer localspec has kept."""
+        records = [(_PROGRESS, path) for path in self.folder.glob("*/progress.json")]
+        for kind, path in [(_MODEL, self._record), *records]:
+            if path.exists() and kind.read(path) is None:
+                fix = "Upgrade localspec, or run `localspec learned --clear`."
+                raise LocalspecError(f"{path} is damaged, or from a newer localspec.", fix)
+
     def load(self) -> None:
         for path in sorted(self._files.glob("*.json")) if self._known else ():
             with suppress(OSError, msgspec.DecodeError):
@@ -133,10 +152,15 @@ class KeptReplies:
             (self._files / f"{oldest.time:020}.json").unlink(missing_ok=True)
 
     @property
-    def latest_course(self) -> Course:
-        """Before any lesson, this has no progress."""
-        records = sorted(self.folder.glob("*/progress.json"), key=os.path.getmtime)
-        return Course(records[-1].parent if records else self.folder)
+    def latest_head(self) -> HeadFolder:
+        """Before any round, this has no progress."""
+        return next(reversed(head_folders(self.folder.name)), HeadFolder(self.folder))
+
+
+def head_folders(model: str = "*") -> list[HeadFolder]:
+    """List those of one model's folder or of all, the longest unchanged first."""
+    paths = (it for it in learned_folder().glob(f"{model}/*/") if it.name != "replies")
+    return [HeadFolder(path) for path in sorted(filter(Path.is_dir, paths), key=os.path.getmtime)]
 
 
 def kept_for_each_model() -> list[KeptReplies]:

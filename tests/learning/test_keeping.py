@@ -1,13 +1,17 @@
 """Whose replies --learn keeps, how many, and what the commands say of them."""
 
 import json
+import os
+import sys
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 
 from localspec.cli.app import app
 from localspec.drafters.resolve import DraftAccess
+from localspec.errors import LocalspecError
 from localspec.llm.jobs import LoadedModel
 from localspec.plan.learning import (
     SpareMemory,
@@ -19,16 +23,25 @@ from localspec.plan.planner import Planner
 from localspec.plan.spare import with_longest_context
 from localspec.reporting import GIB, Reporter
 from localspec.store import learned
-from localspec.store.learned import KeptReplies, KeptReply, LearningProgress, learned_folder
-from localspec.train.learning import syllabus
-from localspec.train.learning.judge import replayed_speedup, runs_of
+from localspec.store.learned import (
+    KeptReplies,
+    KeptReply,
+    LearningProgress,
+    Verdict,
+    learned_folder,
+)
+from localspec.train.learning import dataset
+from localspec.train.learning.replay import replayed_speedup, runs_of
 from localspec.train.optim.journal import Journal, place_in
 from localspec.ui.live.meter import Meter
-from testkit.clients.commands import Terminal, run, run_json
+from testkit.clients.commands import Terminal, posix_only, run, run_json
 from testkit.clients.in_process import InProcess
 from testkit.clients.learning import PROMPTS, answer, learning_llm, learning_server
 from testkit.clients.serving import Server
+from testkit.models.variants import Eagle
+from testkit.pairs import Notices
 from testkit.plans import machine, plan_for
+from testkit.surroundings.other_programs import place
 
 QUICK = ("--threads", 1, "--draft-tokens", 2, "--max-tokens", 8)
 NOT_KEPT = [
@@ -37,6 +50,18 @@ NOT_KEPT = [
     ({}, {"cache_salt": "another"}),
     ({}, {"cache_prompt": False}),
 ]
+
+FIRST_REPLY = """{"format": "localspec-kept-reply", "version": 1, "time": 1, "salt": "",
+"prompt": [1], "reply": [2, 3], "held_out": true, "speedups": {"4150af9effac": 1.1}}"""
+FIRST_PROGRESS = """{"format": "localspec-learned-head", "version": 1, "rounds": 3, "samples": 9,
+"newest": 1, "accepted": 1.5, "stalls": 1,
+"verdicts": {"4150af9effac": {"head": 2, "gain": 1.25}}}"""
+CLAUDE = """import json, os, urllib.request
+body = {"model": "local", "max_tokens": 8, "messages": [{"role": "user", "content": "Hi"}]}
+headers = {"x-api-key": os.environ["ANTHROPIC_AUTH_TOKEN"]}
+url = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages"
+urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers))
+"""
 
 
 def reply(time, prompt=(1,), tokens=(2,), held_out=False):
@@ -77,7 +102,7 @@ def test_settings_turn_it_on_and_a_chat_uses_only_a_server_that_learns(target, h
         assert run_json(*ask)["server"] == server.url
         (model,) = run_json("ps")["servers"][0]["models"]
         assert model["learning"]["replies"] == count_kept() == 2
-        assert "learns: 2 replies kept, 0 lessons, no head yet" in run("ps").stdout
+        assert "learns: 2 replies kept, 0 rounds of training, no head yet" in run("ps").stdout
 
 
 @pytest.mark.parametrize("flags", [["--draft", "none"], ["--draft-tokens", "0"], []])
@@ -117,20 +142,52 @@ def test_the_oldest_replies_go_and_a_damaged_one_is_passed_over(monkeypatch):
 def test_no_reply_to_a_held_out_prompt_is_trained_on_and_long_texts_are_cut():
     replies = []
     for time in range(90):
-        prompt = syllabus.shortened([time % 30] * 20_000)
-        replies.append(reply(time, prompt, [time] * 500, syllabus.is_held_out(prompt, replies)))
-    wanted = syllabus.Syllabus(replies, 10**9)
+        prompt = dataset.shortened([time % 30] * 20_000)
+        replies.append(reply(time, prompt, [time] * 500, dataset.is_held_out(prompt, replies)))
+    wanted = dataset.Dataset(replies, 10**9, "")
     jobs = list(wanted.jobs([]))
     held_out, training = (
         {it.case.prompt[0] for it in jobs if it.held_out is n} for n in (True, False)
     )
     assert len(held_out) >= 3 and len(training) > 20 and not held_out & training
     assert max(len(it.case.prompt) + it.case.room for it in jobs) < wanted.context <= 1280
-    assert not syllabus.replies_lacking(replies) and syllabus.replies_lacking(replies[:19])
+    assert not dataset.replies_lacking(replies) and dataset.replies_lacking(replies[:19])
 
-    stalled = LearningProgress(stalls=2, newest=85)
-    assert not syllabus.has_news(replies, stalled)
-    assert syllabus.has_news(replies, LearningProgress(stalls=2, newest=70))
+    stalled = LearningProgress(stalls=2, newest=85, verdicts={"lookup": Verdict()})
+    assert not dataset.has_news(replies, stalled, "lookup")
+    assert dataset.has_news(replies, stalled, "a draft model")
+    assert dataset.has_news(replies, msgspec.structs.replace(stalled, newest=70), "lookup")
+
+
+def test_files_of_the_first_version_open_and_a_newer_one_is_not_written_over(target):
+    with learning_llm(target) as llm:
+        answer(llm, "Hi")
+    (folder,) = learned_folder().iterdir()
+    for path in folder.glob("replies/*"):
+        path.write_text(FIRST_REPLY)
+    Eagle().as_gguf().write(place(folder / "new" / "head-2.gguf"))
+    (record := folder / "new" / "progress.json").write_text(FIRST_PROGRESS)
+    with learning_llm(target) as llm:
+        assert (llm.model.drafters, llm.model.learned_gain) == (("learned", "lookup"), 1.25)
+        assert llm.pair.lookup_texts.history.index("").tokens[:3].tolist() == [1, 2, 3]
+    (folder / "new" / "head-2.gguf").write_bytes(b"GGUF")
+    with learning_llm(target, reporter=(notices := Notices())) as llm:
+        assert llm.model.drafters == ("lookup",) and "without the learned head" in notices.text
+    record.write_text(FIRST_PROGRESS.replace('"version": 1', '"version": 2'))
+    with pytest.raises(LocalspecError, match="from a newer localspec"):
+        learning_llm(target)
+    assert count_kept() == 1 and run_json("learned", "--clear")["models"][0]["replies"] == 1
+    assert not learned_folder().exists()
+
+
+@posix_only
+def test_launch_keeps_its_tools_replies(target, tmp_path, monkeypatch):
+    (tool := place(tmp_path / "bin" / "claude")).write_text(f"#!{sys.executable} -S\n{CLAUDE}")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tool.parent), prepend=os.pathsep)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    said = run("launch", "claude", target, "--learn", "--ctx", 512, *QUICK)
+    assert count_kept() == 1, said.stderr
 
 
 def test_a_damaged_journal_begins_again(tmp_path):
@@ -163,7 +220,12 @@ def test_a_plan_leaves_room_for_a_teacher_that_shrinks_to_it(hub):
     slots = [teacher_plan(plan, 1024, 25_000, it) for it in (spare, SpareMemory(GIB, GIB))]
     assert slots[0].config.parallel > slots[1].config.parallel > 1
     assert teacher_plan(plan, 1024, 25_000, SpareMemory(0, GIB)) is None
-    assert "eagle" in head_to_start_from(plan, DraftAccess.CATALOG, Reporter()).kind
+
+
+def test_a_published_head_is_the_start_even_if_it_does_not_draft(hub):
+    plans = (plan_for(machine(24), it, "lookup") for it in ("gpt-oss-20b", "qwen3-8b"))
+    published, none = (head_to_start_from(it, DraftAccess.CATALOG, Reporter()) for it in plans)
+    assert "eagle3-gpt-oss-20b" in published.name and none is None
 
 
 def test_the_meter_says_what_was_gained():

@@ -30,12 +30,12 @@ def learned(
         records, lines = [], []
         for kept in filter(lambda it: it.model, kept_for_each_model()):
             kept.load()
-            size, course = sum(it.st_size for _, it in cache_files(kept.folder)), kept.latest_course
-            replies, progress = len(kept.replies), course.progress()
-            head = str(course.head(progress.head)) if progress.head else None
-            figures = {"replies": replies, "lessons": progress.lessons, "gain": progress.gain}
+            size, folder = sum(it.st_size for _, it in cache_files(kept.folder)), kept.latest_head
+            replies, progress = len(kept.replies), folder.progress()
+            head = str(folder.head(progress.latest.head)) if progress.latest.head else None
+            figures = {"replies": replies, "rounds": progress.rounds, "gain": progress.latest.gain}
             records.append({"model": kept.model, **figures, "head": head, "bytes": size})
-            text = learning_text(replies, progress.lessons, progress.gain)
+            text = learning_text(replies, progress.rounds, progress.latest.gain)
             lines.append(f"{kept.model}: {text} · {format_size(size)}")
         if clear:
             forget_everything()

@@ -314,7 +314,7 @@ class ModelPool:
         return not shares_worker and sum(others, own).fits(machine)
 
     def _begin(self, activity: str, model: ServedModel, work: Callable[[], object]) -> None:
-        for learner in self._learners.values():  # A plan counts on the memory that a lesson has.
+        for learner in self._learners.values():  # A plan counts on the memory that a round has.
             learner.release()
         self._reporter.activity = activity
         self._chore, self._chore_model = Chore(work, self._arrival.set), model

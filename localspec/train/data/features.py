@@ -76,6 +76,11 @@ def write_index(folder: Path, samples: Sequence[Sample]) -> None:
         scratch.write_bytes(b"".join(map(_line, samples)))
 
 
+def erase_features(folder: Path) -> None:
+    for name in ("index", "rows"):
+        (folder / name).unlink(missing_ok=True)
+
+
 def has_both_parts(samples: Sequence[Sample]) -> bool:
     return len({sample.held_out for sample in samples}) == 2
 

@@ -1,1 +1,1 @@
-"""--learn: training a head while a server or a chat is idle. Start with `learner.py`."""
+"""--learn: training a head in rounds, while its target is idle. Start with `learner.py`."""

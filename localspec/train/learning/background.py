@@ -1,4 +1,4 @@
-"""Staying out of the way: a child process that stops at once, and rests between batches."""
+"""Staying out of the way: work in short pieces, a child process that stops at once, and rests."""
 
 import os
 import subprocess
@@ -6,12 +6,18 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 
-_LOWEST_PRIORITY = 19
+T = TypeVar("T")
+Work = Generator[float, None, T]
+"""This yields after each short piece of work, with the seconds until the next is due."""
+
+_LOWEST_PRIORITY, _WAIT_SECONDS = 19, 0.02
 _LOOK_SECONDS, _LONGEST_REST = 2.0, 3.0  # in batches
 # A suspended process cannot notice that its parent is gone, so another does that for it.
 _WATCHDOG = "import os, sys; sys.stdin.read(); os.kill(int(sys.argv[1]), 9)"
@@ -81,7 +87,7 @@ class BackgroundProcess:
                 self._lines.append(line)
 
 
-class Courtesy:
+class Throttle:
     """A model's threads cannot lower their priority for a while, so they rest instead."""
 
     def __init__(self, threads: int) -> None:
@@ -96,6 +102,16 @@ class Courtesy:
             wanted = (self._looked[1] - before) / (now - then) + self._threads
             self._crowding = min(max(0.0, wanted - (os.cpu_count() or 1)) / self._threads, 1.0)
         return _LONGEST_REST * self._crowding * seconds
+
+
+def on_another_thread(function: Callable[[], T]) -> Work[T]:
+    """It may read and allocate while requests are served. Closing this waits for it."""
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(function)
+        while wait([result], _WAIT_SECONDS).not_done:
+            yield 0
+    yield 0  # A request may have come during the last wait.
+    return result.result()
 
 
 def is_on_battery() -> bool:

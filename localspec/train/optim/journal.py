@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from localspec.store.files import replacing
 
 Arrays = Mapping[str, NDArray[np.float32]]
-_PLACE = 2  # The file begins with the number of a lesson, and that of its steps so far.
+_PLACE = 2  # The file begins with the number of a round, and that of its steps so far.
 
 
 class Journal:
@@ -34,17 +34,17 @@ class Journal:
         parts = zip(self._shapes.items(), np.split(self._values[_PLACE:], ends[:-1]), strict=True)
         return {name: part.reshape(shape) for (name, shape), part in parts}
 
-    def write(self, arrays: Arrays, lesson: int, steps: int) -> None:
+    def write(self, arrays: Arrays, number: int, steps: int) -> None:
         for name, stored in self.arrays().items():
             stored[...] = arrays[name]
-        self._values[:_PLACE] = lesson, steps
+        self._values[:_PLACE] = number, steps
 
 
 def place_in(path: Path) -> tuple[int, int]:
-    """Return the latest lesson's number and its steps so far."""
+    """Return the latest round's number and its steps so far."""
     with suppress(OSError, ValueError, EOFError):
-        lesson, steps = np.load(path, mmap_mode="r")[:_PLACE]
-        return int(lesson), int(steps)
+        number, steps = np.load(path, mmap_mode="r")[:_PLACE]
+        return int(number), int(steps)
     return 0, 0
 
 

@@ -32,13 +32,13 @@ def show_servers(servers: Sequence[tuple[RunningServer, ServerStatus]]) -> None:
             console.print(table)
         for model in status.models:
             if learning := model.learning:
-                figures = learning_text(learning.replies, learning.lessons, learning.gain)
+                figures = learning_text(learning.replies, learning.rounds, learning.gain)
                 line = f"{model.name} learns: {figures} · {learning.activity}"
                 console.print(plain(line), soft_wrap=True)
 
 
-def learning_text(replies: int, lessons: int, gain: float | None) -> str:
-    kept = f"{counted(replies, 'reply', 'replies')} kept, {counted(lessons, 'lesson')}"
+def learning_text(replies: int, rounds: int, gain: float | None) -> str:
+    kept = f"{counted(replies, 'reply', 'replies')} kept, {counted(rounds, 'round')} of training"
     return f"{kept}, {gain_text(gain) if gain else 'no head yet'}"
 
 

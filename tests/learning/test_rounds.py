@@ -1,26 +1,43 @@
 """From kept replies to a head in use, on real llama.cpp and PyTorch."""
 
 import os
+import shutil
 import subprocess
 import sys
+import threading
+import time
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 import numpy as np
 import psutil
 import pytest
 
+from localspec.drafters.kinds.eagle import eagle_title
+from localspec.llm.pair import Pair
 from localspec.models import generated
 from localspec.models.gguf.local import open_model
-from localspec.store.learned import kept_for_each_model, learned_folder
+from localspec.store.learned import (
+    HeadFolder,
+    LearningProgress,
+    Verdict,
+    kept_for_each_model,
+    learned_folder,
+)
 from localspec.train.data.features import stored_samples
-from localspec.train.learning.lesson import Lesson
+from localspec.train.data.split import source_of
+from localspec.train.learning import learner, rounds
+from localspec.train.learning.rounds import Rounds
+from localspec.train.learning.training_round import TrainingRound
 from localspec.train.optim.journal import Journal, place_in
 from testkit.clients.commands import posix_only, run_json
 from testkit.clients.learning import PROMPTS, answer, learning_llm, learning_server, work_until
 from testkit.clients.serving import wait_until
 from testkit.models.variants import Eagle
 from testkit.pairs import Notices, load_llm, planned
+from testkit.surroundings.other_programs import place
+from testkit.training import cached, initial_head
 
 pytestmark = pytest.mark.usefixtures("quick")
 LONG = "A long prompt, whose cache is worth keeping. " * 6
@@ -36,7 +53,7 @@ def complete(server, prompt, headers=None, **body):
 def trainers():
     children = psutil.Process().children()
     alive = [it for it in children if it.status() != psutil.STATUS_ZOMBIE]
-    return [it for it in alive if it.cmdline()[-1:] == [Lesson.__module__]]
+    return [it for it in alive if it.cmdline()[-1:] == [TrainingRound.__module__]]
 
 
 def test_a_server_learns_for_its_owner_alone_and_forgets_when_told(target):
@@ -50,7 +67,7 @@ def test_a_server_learns_for_its_owner_alone_and_forgets_when_told(target):
         complete(server, LONG)
         complete(server, "A side request moves the long prompt to RAM.")
         (trainer,) = wait_until(trainers)
-        assert os.name == "nt" or trainer.nice() > os.nice(0)
+        wait_until(lambda: os.name == "nt" or trainer.nice() > os.nice(0))
         with server.pool.lease(server.pool.loader.default):
             wait_until(lambda: trainer.status() == psutil.STATUS_STOPPED)
         wait_until(lambda: llm.learner.status.activity == "up to date")
@@ -66,7 +83,7 @@ def test_a_server_learns_for_its_owner_alone_and_forgets_when_told(target):
         (kept,) = kept_for_each_model()
         kept.load()
         assert len(kept.replies) == len(PROMPTS) + 4
-        samples = stored_samples(kept.latest_course.folder)
+        samples = stored_samples(kept.latest_head.path)
         assert len(samples) > 2 * len(PROMPTS) and any(it.held_out for it in samples)
         assert os.name == "nt" or not learned_folder().stat().st_mode & 0o077
 
@@ -85,55 +102,102 @@ def test_a_server_learns_for_its_owner_alone_and_forgets_when_told(target):
         assert llm.learner.status.replies == 1
 
 
-def test_a_lesson_goes_on_from_its_last_step_and_a_head_that_loses_is_not_used(target, monkeypatch):
-    with learning_llm(target) as llm:
-        for prompt in PROMPTS:
-            answer(llm, prompt)
-        orders = []
+def first_round(llm, monkeypatch):
+    """Let the target write a round's features, and return what the child would be told."""
+    specs = []
 
-        def note(order):
-            orders.append(order)
-            yield 60
+    def note(_, spec):
+        specs.append(spec)
+        yield 60
 
-        monkeypatch.setattr(llm.learner, "_train", note)
-        work_until(llm.learner, lambda: orders)
-        course = llm.learner._course
-    steps, write = [], Journal.write
+    for prompt in PROMPTS:
+        answer(llm, prompt)
+    monkeypatch.setattr(Rounds, "_train", note)
+    work_until(llm.learner, lambda: specs)
+    return specs[0]
 
-    def write_until_killed(journal, arrays, lesson, step):
+
+def test_a_round_goes_on_from_its_last_step_and_only_a_head_that_wins_is_used(
+    target, tmp_path, monkeypatch
+):
+    draft = shutil.copy(target, tmp_path / "draft.gguf")
+    with learning_llm(target, draft, "lookup") as llm:
+        spec, usual = first_round(llm, monkeypatch), llm.model.drafters
+    folder, steps, write = HeadFolder(Path(spec.folder)), [], Journal.write
+    held_out = {source_of(it.job) for it in stored_samples(folder.path) if it.held_out}
+    assert spec.speedups.keys() == held_out
+
+    def write_until_killed(journal, arrays, number, step):
         steps.append(step)
         if len(steps) == 4:
             raise KeyboardInterrupt
-        write(journal, arrays, lesson, step)
+        write(journal, arrays, number, step)
+
+    def drafters_after_a_round(**changes):
+        TrainingRound(msgspec.structs.replace(spec, **changes)).run()
+        with learning_llm(target, draft, "lookup") as llm:
+            return llm.model.drafters
 
     monkeypatch.setattr(Journal, "write", write_until_killed)
     with pytest.raises(KeyboardInterrupt):
-        Lesson(orders[0]).run()
-    assert place_in(course.journal) == (1, 3) and not course.progress().lessons
-    Lesson(msgspec.structs.replace(orders[0], rival_speedup=100)).run()
-    assert steps[:6] == [1, 2, 3, 4, 4, 5]
-    progress = course.progress()
-    assert (progress.lessons, progress.head, progress.gain) == (1, 0, None) and progress.accepted
-    assert not list(course.folder.glob("head-*"))
+        TrainingRound(spec).run()
+    assert place_in(folder.journal) == (1, 3) and not folder.progress().rounds
+    assert drafters_after_a_round(speedups=dict.fromkeys(held_out, 100)) == usual
+    assert steps[:6] == [1, 2, 3, 4, 4, 5] and not list(folder.path.glob("head-*"))
+    assert drafters_after_a_round(speedups={}) == usual
+    assert drafters_after_a_round(speedups=dict.fromkeys(held_out, 0.5)) == ("learned", "lookup")
+    assert folder.progress().latest.head == 3 and folder.progress().latest.gain > 2
 
-    # The tables of each lesson are the first one's, for the tokens that both have.
-    start, later = (
-        open_model(course.folder / name, as_draft=True) for name in ("start.gguf", "lesson.gguf")
-    )
+    # The tables of each round are the first one's, for the tokens that both have.
+    start, later = (open_model(it, as_draft=True) for it in (folder.start, folder.head(3)))
     assert np.allclose(*(it.read_rows("output.weight") for it in (start, later)), atol=0.02)
 
 
+def test_a_request_is_answered_while_a_new_head_is_read(target, monkeypatch):
+    may_read, preload = threading.Event(), Pair.preload
+    monkeypatch.setattr(Pair, "preload", lambda *given: may_read.wait(60) and preload(*given))
+    with learning_llm(target) as llm:
+        before = [answer(llm, prompt).tokens for prompt in PROMPTS]
+        student = llm.learner._student
+        Eagle().as_gguf().write(place(student.folder.head(1)))
+        verdicts = {student.rivals: Verdict(1, 1.5)}
+        student.folder.note(LearningProgress(stalls=9, newest=2**62, verdicts=verdicts))
+        work_until(llm.learner, lambda: llm.learner.holds_memory)
+        assert answer(llm, PROMPTS[0]).tokens == before[0] and llm.model.drafters == ("lookup",)
+        may_read.set()
+        work_until(llm.learner, lambda: llm.model.learned_gain)
+        assert (finished := answer(llm, "Another?")).statistics.by_drafter["learned"]
+        assert answer(llm, PROMPTS[0]).tokens == before[0] and finished.tokens
+
+
+def test_models_take_turns_and_share_one_bound_on_the_disk(target, tmp_path, monkeypatch):
+    other = generated.target("llama", context=0.2).write(tmp_path / "other.gguf", "Q8_0")
+    with learning_llm(target) as first, learning_llm(other) as second:
+        features = Path(first_round(first, monkeypatch).folder) / "rows"
+        for prompt in PROMPTS:
+            answer(second, prompt)
+        monkeypatch.setattr(learner, "_RETRY_SECONDS", 0)
+        work_until(second.learner, lambda: "another localspec" in second.learner.status.activity)
+        first.learner.release()
+        monkeypatch.setattr(rounds, "_MOST_DISK", bound := features.stat().st_size * 0.7)
+        work_until(second.learner, lambda: not features.exists())
+        work_until(second.learner, lambda: second.learner._due > time.monotonic() + 30)
+        (written,) = learned_folder().glob("*/*/rows")
+        assert written != features and bound / 2 < written.stat().st_size <= bound
+        assert first.learner.status.replies == len(PROMPTS)
+
+
 def test_an_eagle_head_in_use_is_trained_on(target, tmp_path):
-    head = Eagle(scored=250).as_gguf().write(tmp_path / "published.gguf")
+    features, head = cached(tmp_path / "features", target), tmp_path / "published.gguf"
+    published = initial_head(head, target, features, vocabulary=250, with_norms=False)
     with learning_llm(target, head, "lookup") as llm:
         for prompt in PROMPTS:
             answer(llm, prompt)
-        work_until(llm.learner, lambda: llm.learner.status.lessons)
+        work_until(llm.learner, lambda: llm.learner.status.rounds)
         learned = llm.pair.learned.info.files
         assert llm.model.drafters == ("learned", "lookup") and llm.model.learned_gain > 1
-        assert np.array_equal(
-            learned.read_vector("d2t"), open_model(head, as_draft=True).read_vector("d2t")
-        )
+        assert np.array_equal(learned.read_vector("d2t"), published.read_vector("d2t"))
+        assert eagle_title(learned) == eagle_title(published) == "EAGLE-3"
         llm.switch_drafts(["lookup"], 2)
         assert llm.model.drafters == ("lookup",) and llm.learner.status.replies == len(PROMPTS)
 
@@ -143,7 +207,7 @@ def test_beside_an_mtp_head_only_lookup_learns(tmp_path):
     with learning_llm(path, "auto", reporter=(notices := Notices())) as llm:
         for prompt in PROMPTS:
             answer(llm, prompt)
-        llm.learner._quiet_at = 0
+        llm.learner._rounds.pause_until(0)
         assert not llm.learner.work() and not llm.learner.holds_memory
         assert "cannot beat the MTP head" in notices.text
         assert not list(learned_folder().glob("*/*/index"))
@@ -164,7 +228,7 @@ def test_without_spare_memory_nothing_is_trained_and_replies_go_on(target):
 def test_a_suspended_trainer_does_not_outlive_a_parent_that_is_killed():
     script = (
         "from localspec.train.learning.background import BackgroundProcess\n"
-        "(child := BackgroundProcess('localspec.train.learning.lesson', b'')).set_suspended(True)\n"
+        f"(child := BackgroundProcess({TrainingRound.__module__!r}, b'')).set_suspended(True)\n"
         "print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -1,7 +1,7 @@
-"""What the target is to write for the next lesson, and when that lesson is due.
+"""What the target is to write for the next round, and when that round is due.
 
 One user's replies are too few to train on, so the target also writes further replies to the kept
-prompts. Lessons begin short, so that a first gain comes early, and grow with the features.
+prompts. Rounds begin short, so that a first gain comes early, and grow with the features.
 """
 
 from array import array
@@ -11,14 +11,14 @@ from hashlib import sha256
 from localspec.runtime.layout import rounded_cells
 from localspec.store.learned import KeptReply, LearningProgress
 from localspec.train.data.corpus import FEWEST_PROMPTS
-from localspec.train.data.features import Sample
+from localspec.train.data.features import Features, Sample
 from localspec.train.data.split import MOST_REPLIES, TeacherJob, TokenCase
 
 JUDGED_REPLIES = 48
 _OPENING_TOKENS, _PROMPT_TOKENS, _PASSAGE_TOKENS = 128, 640, 384
 _SHORTEST_FURTHER_REPLY, _REPLIES_A_PROMPT = 128, 32
-_HELD_OUT_ONE_IN, _FEWEST_HELD_OUT = 10, 3
-_FEWEST_NEW_TOKENS, _MOST_NEW_TOKENS, _GROWTH = 12_000, 100_000, 0.4
+_HELD_OUT_ONE_IN, FEWEST_HELD_OUT = 10, 3
+_FEWEST_NEW_TOKENS, MOST_NEW_TOKENS, _GROWTH = 12_000, 100_000, 0.4
 _MOST_STALLS, _FEWEST_NEW_REPLIES = 2, 10
 
 
@@ -39,25 +39,30 @@ def replies_lacking(replies: Sequence[KeptReply]) -> bool:
     """Say whether there are too few different prompts to train on and to judge by."""
     prompts = {tuple(reply.prompt): reply for reply in replies[-10 * JUDGED_REPLIES :]}
     held_out = sum(reply.held_out for reply in prompts.values())
-    return len(prompts) < FEWEST_PROMPTS or not _FEWEST_HELD_OUT <= held_out < len(prompts)
+    return len(prompts) < FEWEST_PROMPTS or not FEWEST_HELD_OUT <= held_out < len(prompts)
 
 
-def has_news(replies: Sequence[KeptReply], progress: LearningProgress) -> bool:
-    """Once lessons have stopped helping, only new replies are worth another."""
+def has_news(replies: Sequence[KeptReply], progress: LearningProgress, rivals: str) -> bool:
+    """Once rounds have stopped helping, only new replies are worth another."""
     new = sum(reply.time > progress.newest for reply in replies)
-    return progress.stalls < _MOST_STALLS or new >= _FEWEST_NEW_REPLIES
+    is_unjudged = rivals not in progress.verdicts
+    return is_unjudged or progress.stalls < _MOST_STALLS or new >= _FEWEST_NEW_REPLIES
 
 
-class Syllabus:
-    def __init__(self, replies: Sequence[KeptReply], most_rows: int) -> None:
+class Dataset:
+    def __init__(self, replies: Sequence[KeptReply], most_rows: int, rivals: str) -> None:
         """Of the `most_rows` that the disk may hold, the latest replies get up to half."""
         self._training, self._held_out = dict[int, TokenCase](), dict[int, TokenCase]()
+        self.speedups: dict[int, float] = {}
+        """The `rivals` drafted these held-out sources, at so many times the plain speed."""
         rows, longest = 0, 0
         for reply in reversed(replies):
             part = self._held_out if reply.held_out else self._training
             for case in _passages(reply):
                 if part is self._training or len(part) < JUDGED_REPLIES:
-                    part[_number([*case.prompt, *case.reply])] = case
+                    part[source := _number([*case.prompt, *case.reply])] = case
+                    if reply.held_out and rivals in reply.speedups:
+                        self.speedups.setdefault(source, reply.speedups[rivals])
                     rows += len(case.prompt) + len(case.reply)
                     longest = max(longest, len(case.prompt) + case.room)
             if rows > most_rows / 2:
@@ -65,6 +70,9 @@ class Syllabus:
         self.most_rows, self.sources = most_rows, {*self._training, *self._held_out}
         self.context = rounded_cells(longest + 1)
         """Each slot of the teacher needs so many cells."""
+
+    def is_full(self, features: Features) -> bool:
+        return features.size // features.row_type.itemsize + self.context > self.most_rows
 
     def jobs(self, samples: Sequence[Sample]) -> Iterator[TeacherJob]:
         """The user's own replies come first, and then the prompts that have the fewest."""
@@ -80,15 +88,15 @@ class Syllabus:
 def old_and_new(
     samples: Sequence[Sample], progress: LearningProgress
 ) -> tuple[list[Sample], list[Sample]]:
-    """Return the samples to train on: those that a lesson has had, and the others."""
+    """Return the samples to train on: those that a round has had, and the others."""
     old, new = samples[: progress.samples], samples[progress.samples :]
     return [it for it in old if not it.held_out], [it for it in new if not it.held_out]
 
 
 def share_written(samples: Sequence[Sample], progress: LearningProgress) -> float:
-    """Return how much of the next lesson's new text there is."""
+    """Return how much of the next round's new text there is."""
     old, new = (sum(it.scored for it in part) for part in old_and_new(samples, progress))
-    return new / min(max(_GROWTH * old, _FEWEST_NEW_TOKENS), _MOST_NEW_TOKENS)
+    return new / min(max(_GROWTH * old, _FEWEST_NEW_TOKENS), MOST_NEW_TOKENS)
 
 
 def _passages(kept: KeptReply) -> Iterator[TokenCase]:
