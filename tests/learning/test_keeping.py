@@ -145,7 +145,7 @@ def test_no_reply_to_a_held_out_prompt_is_trained_on_and_long_texts_are_cut():
         prompt = dataset.shortened([time % 30] * 20_000)
         replies.append(reply(time, prompt, [time] * 500, dataset.is_held_out(prompt, replies)))
     wanted = dataset.Dataset(replies, 10**9, "")
-    jobs = list(wanted.jobs([]))
+    jobs = list(wanted.jobs([], lambda token: False))
     held_out, training = (
         {it.case.prompt[0] for it in jobs if it.held_out is n} for n in (True, False)
     )

@@ -14,6 +14,7 @@ from torch import Tensor
 from localspec.train.data.features import Rows, Sample, unpacked
 
 _JUMPING_SHARE, _LONGEST_JUMP = 0.25, 16384
+_SHORTENED_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,10 @@ def make_batch(
     """Each text comes with the first of its rows that has odds.
 
     With `random`, the positions of some texts jump ahead early on. So the head meets the distances
-    of a long context, and learns to ignore what is far away.
+    of a long context, and learns to ignore what is far away. Some texts also lose their
+    beginning, as they do for a head that was loaded or woken after the target had read that.
     """
+    texts = [_shortened(*text, random) for text in texts] if random else texts
     positions, scored = [], []
     for rows, first in texts:
         own = np.arange(len(rows) - 1)
@@ -66,6 +69,11 @@ def make_batch(
         is_last=tensor(is_last),
         ends=ends.tolist(),
     )
+
+
+def _shortened(rows: Rows, first: int, random: np.random.Generator) -> tuple[Rows, int]:
+    lost = int(random.integers(1 + first * 3 // 4)) * (random.random() < _SHORTENED_SHARE)
+    return rows[lost:], first - lost
 
 
 def grouped(samples: Sequence[Sample], scored_rows: int, all_rows: int) -> Iterator[list[Sample]]:

@@ -9,6 +9,7 @@ from localspec.messages.case import Case
 from localspec.train.data.sources import Source
 
 MOST_REPLIES = 64  # to one prompt
+MOST_INVENTED_TOKENS = 64  # of a user's turn
 _FEWEST_HELD_OUT, _MOST_HELD_OUT, _HELD_OUT_SHARE = 4, 48, 0.1
 
 
@@ -19,6 +20,9 @@ class TokenCase(NamedTuple):
     reply: Sequence[int]
     """The target only scores this. If it is empty, the target writes one of up to `room` tokens."""
     room: int
+    ending: Sequence[int] = ()
+    """With this, the prompt breaks off within the user's turn. The target writes the rest of that
+    turn, these tokens close it, and the reply follows."""
 
 
 class TeacherJob(NamedTuple):

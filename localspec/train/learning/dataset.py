@@ -1,22 +1,25 @@
 """What the target is to write for the next round, and when that round is due.
 
-One user's replies are too few to train on, so the target also writes further replies to the kept
-prompts. Rounds begin short, so that a first gain comes early, and grow with the features.
+One user's replies are too few to train on, and further replies to the same prompts say little that
+is new. So the target also invents prompts of that kind, by finishing the user's own in its way (as
+in Magpie, Xu et al., 2024). Rounds begin short, so that a first gain comes early, and then grow.
 """
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
+from random import Random
 
 from localspec.runtime.layout import rounded_cells
 from localspec.store.learned import KeptReply, LearningProgress
 from localspec.train.data.corpus import FEWEST_PROMPTS
 from localspec.train.data.features import Features, Sample
-from localspec.train.data.split import MOST_REPLIES, TeacherJob, TokenCase
+from localspec.train.data.split import MOST_INVENTED_TOKENS, MOST_REPLIES, TeacherJob, TokenCase
 
 JUDGED_REPLIES = 48
 _OPENING_TOKENS, _PROMPT_TOKENS, _PASSAGE_TOKENS = 128, 640, 384
 _SHORTEST_FURTHER_REPLY, _REPLIES_A_PROMPT = 128, 32
+_HEADER_TOKENS, _LONGEST_ENDING = 6, 16  # of a template, before and after the user's words
 _HELD_OUT_ONE_IN, FEWEST_HELD_OUT = 10, 3
 _FEWEST_NEW_TOKENS, MOST_NEW_TOKENS, _GROWTH = 12_000, 100_000, 0.4
 _MOST_STALLS, _FEWEST_NEW_REPLIES = 2, 10
@@ -68,20 +71,22 @@ class Dataset:
             if rows > most_rows / 2:
                 break
         self.most_rows, self.sources = most_rows, {*self._training, *self._held_out}
-        self.context = rounded_cells(longest + 1)
+        self.context = rounded_cells(longest + MOST_INVENTED_TOKENS + 1)
         """Each slot of the teacher needs so many cells."""
 
     def is_full(self, features: Features) -> bool:
         return features.size // features.row_type.itemsize + self.context > self.most_rows
 
-    def jobs(self, samples: Sequence[Sample]) -> Iterator[TeacherJob]:
+    def jobs(
+        self, samples: Sequence[Sample], ends_turn: Callable[[int], bool]
+    ) -> Iterator[TeacherJob]:
         """The user's own replies come first, and then the prompts that have the fewest."""
         done = {sample.job for sample in samples}
         rounds = [(self._held_out, 0), *((self._training, n) for n in range(_REPLIES_A_PROMPT))]
         for part, repeat in rounds:
             for source, case in part.items():
                 if (number := source * MOST_REPLIES + repeat) not in done:
-                    asked = case._replace(reply=()) if repeat else case
+                    asked = _varied(case, ends_turn, Random(number)) if repeat else case
                     yield TeacherJob(number, asked, part is self._held_out, False)
 
 
@@ -106,6 +111,18 @@ def _passages(kept: KeptReply) -> Iterator[TokenCase]:
         reply = kept.reply[start : start + _PASSAGE_TOKENS]
         room = min(max(len(reply) * 3 // 2, _SHORTEST_FURTHER_REPLY), _PASSAGE_TOKENS)
         yield TokenCase(prompt, reply, room)
+
+
+def _varied(case: TokenCase, ends_turn: Callable[[int], bool], random: Random) -> TokenCase:
+    """Break the prompt off within its last turn, mostly early. Without turns it stays whole."""
+    prompt = case.prompt
+    ends = [place for place, token in enumerate(prompt) if ends_turn(token)]
+    before, end = [0, 0, *ends][-2:]
+    start = max(before + _HEADER_TOKENS, end - MOST_INVENTED_TOKENS // 2)
+    if start >= end or len(prompt) - end > _LONGEST_ENDING:
+        return case._replace(reply=())
+    cut = int(random.triangular(start, end, start))
+    return TokenCase(prompt[:cut], (), case.room, prompt[end:])
 
 
 def _number(tokens: Sequence[int]) -> int:

@@ -105,7 +105,7 @@ class Rounds:
                 done = dataset.share_written(features.samples, progress)
 
         def jobs() -> Iterator[TeacherJob]:
-            for job in data.jobs(features.samples):
+            for job in data.jobs(features.samples, self._llm.vocabulary.ends_reply):
                 if data.is_full(features) or (done >= 1 and not job.held_out):
                     return
                 yield job

@@ -37,7 +37,14 @@ class Student:
 
     @property
     def wiring(self) -> Wiring:
-        return self.start.wiring if self.start else Wiring(choose_taps(self.plan.target.files))
+        """From little text, a new head learns more with late layers than with EAGLE-3's."""
+        layers = self.plan.target.shape.layers
+        late = (
+            max(0, min(layers // 2, layers - 3)),
+            max(0, min(3 * layers // 4, layers - 2)),
+            layers - 1,
+        )
+        return self.start.wiring if self.start else Wiring(late)
 
     @property
     def obstacle(self) -> str | None:

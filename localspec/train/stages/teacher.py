@@ -25,7 +25,7 @@ from localspec.runtime.context import Context
 from localspec.runtime.layout import Wiring
 from localspec.sampling import Sampling, Settings
 from localspec.train.data.features import LIKELIEST, Rows, packed, row_type, unpacked
-from localspec.train.data.split import TeacherJob, TokenCase
+from localspec.train.data.split import MOST_INVENTED_TOKENS, TeacherJob, TokenCase
 
 _FEWEST_REPLY_TOKENS = 16
 _TIMED_TOKENS = 64
@@ -178,7 +178,7 @@ class Teacher:
 
     def _prepared(self, job: TeacherJob) -> PreparedRequest | None:
         if isinstance(case := job.case, TokenCase):
-            most = 1 if case.reply else case.room
+            most = 1 if case.reply else MOST_INVENTED_TOKENS if case.ending else case.room
             request = Request(sampling=Sampling(seed=job.number), max_tokens=most)
             return PreparedRequest([*case.prompt, *case.reply], request)
         return self.prepare(
@@ -212,6 +212,8 @@ class Teacher:
         return outputs
 
     def _store(self, slot: int, generation: _Generation, store: Store) -> None:
+        if isinstance(case := generation.job.case, TokenCase) and case.ending:
+            return
         rows = self._rows[slot][: len(generation.tokens) - 1]
         if len(rows) > generation.first and np.isfinite(unpacked(rows["states"])).all():
             store(generation.job, rows, generation.first)
@@ -230,6 +232,8 @@ def _likeliest(logits: Logits) -> tuple[np.ndarray, np.ndarray]:
 
 def _next_turn(ended: _Generation) -> TeacherJob | None:
     case = ended.job.case
+    if isinstance(case, TokenCase) and case.ending:  # The last token may be its own end of turn.
+        return ended.job._replace(case=TokenCase([*ended.tokens[:-1], *case.ending], (), case.room))
     if isinstance(case, TokenCase) or len(case.turns) == 1:
         return None
     reply = as_message([*ended.reply.take_pieces(), *ended.reply.take_rest()])
