@@ -56,7 +56,7 @@ class Watcher:
                 tokens = sum(sample.scored for sample in stored_samples(folder.path))
                 print(
                     f"{(time.monotonic() - self.started) / 60:.1f} min: round {self.rounds} had "
-                    f"{tokens:,} tokens, and {progress.accepted:.2f} of a draft's are right.",
+                    f"{tokens:,} tokens, and {progress.acceptance:.0%} are accepted.",
                     f"The gain is put at {gain:.2f}×." if gain else "No head has won.",
                     flush=True,
                 )

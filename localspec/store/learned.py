@@ -52,8 +52,8 @@ class LearningProgress(Struct, frozen=True, kw_only=True):
     """The latest round had so many of the features' samples."""
     newest: int = 0
     """It also had the replies that were kept up to this time."""
-    accepted: float = 0.0
-    """After it, so many tokens of a draft were right on the held-out replies."""
+    acceptance: float = 0.0
+    """After it, a draft's first token was right so often on the held-out replies."""
     stalls: int = 0
     """So many rounds in a row have not raised that."""
     verdicts: dict[str, Verdict] = {}

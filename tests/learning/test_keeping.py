@@ -31,7 +31,7 @@ from localspec.store.learned import (
     learned_folder,
 )
 from localspec.train.learning import dataset
-from localspec.train.learning.replay import replayed_speedup, runs_of
+from localspec.train.learning.replay import Guesses, replayed_speedup
 from localspec.train.optim.journal import Journal, place_in
 from localspec.ui.live.meter import Meter
 from testkit.clients.commands import Terminal, posix_only, run, run_json
@@ -54,7 +54,7 @@ NOT_KEPT = [
 FIRST_REPLY = """{"format": "localspec-kept-reply", "version": 1, "time": 1, "salt": "",
 "prompt": [1], "reply": [2, 3], "held_out": true, "speedups": {"4150af9effac": 1.1}}"""
 FIRST_PROGRESS = """{"format": "localspec-learned-head", "version": 1, "rounds": 3, "samples": 9,
-"newest": 1, "accepted": 1.5, "stalls": 1,
+"newest": 1, "acceptance": 0.5, "stalls": 1,
 "verdicts": {"4150af9effac": {"head": 2, "gain": 1.25}}}"""
 CLAUDE = """import json, os, urllib.request
 body = {"model": "local", "max_tokens": 8, "messages": [{"role": "user", "content": "Hi"}]}
@@ -151,7 +151,7 @@ def test_no_reply_to_a_held_out_prompt_is_trained_on_and_long_texts_are_cut():
     )
     assert len(held_out) >= 3 and len(training) > 20 and not held_out & training
     assert max(len(it.case.prompt) + it.case.room for it in jobs) < wanted.context <= 1280
-    assert not dataset.replies_lacking(replies) and dataset.replies_lacking(replies[:19])
+    assert not dataset.replies_lacking(replies) and dataset.replies_lacking(replies[:11])
 
     stalled = LearningProgress(stalls=2, newest=85, verdicts={"lookup": Verdict()})
     assert not dataset.has_news(replies, stalled, "lookup")
@@ -198,13 +198,29 @@ def test_a_damaged_journal_begins_again(tmp_path):
     assert Journal(path, initial).arrays()["a"].sum() == 6 and place_in(path) == (0, 0)
 
 
-def test_a_replay_counts_the_cost_of_rows_and_of_the_head():
-    none, free, dear = np.zeros(100, int), [1.0] * 9, [1.0 + rows for rows in range(9)]
-    assert replayed_speedup(none, free, none + 4) == 5
-    assert replayed_speedup(none, free, none + 1, 0.25) == 2 / 1.25
-    assert replayed_speedup(none, dear, none + 4, 0.1) == 1
-    assert runs_of([True, True, False, True]).tolist() == [2, 1, 0, 1]
-    assert replayed_speedup(runs_of([True, False] * 50), free) == 2
+def guesses(are_right, confidences, shape=900):
+    are_right, confidences = (np.resize(it, shape) for it in (are_right, confidences))
+    return Guesses(are_right.astype(int), confidences, are_right)
+
+
+def test_a_replay_counts_costs_and_cannot_foresee_a_miss():
+    free, dear = [1.0] * 9, [1.0 + 0.6 * rows for rows in range(9)]
+    silent, perfect = guesses(False, 0.0), guesses(True, 1.0, (4, 900))
+    assert replayed_speedup(free, silent, perfect) == 9
+    assert replayed_speedup(free, silent, perfect, 0.05) == pytest.approx(9 / 1.4)
+    assert replayed_speedup(dear, silent, perfect, 0.5) == 1
+    assert replayed_speedup(dear, guesses([False, True], 0.5)) == 1
+    assert replayed_speedup(dear, guesses([True, False], [0.99, 0.1])) == pytest.approx(2 / 1.6)
+
+
+def test_further_prompts_break_off_within_the_users_last_turn():
+    prompt = [*range(10, 20), 0, *range(20, 40), 0, 7, 8]
+    replies = [reply(1, prompt), reply(2, [5] * 40)]
+    _, _, *further = dataset.Dataset(replies, 10**9, "").jobs([], lambda token: token == 0)
+    turns, raw = ([it.case for it in further if it.case.prompt[0] == n] for n in (10, 5))
+    assert all(it.ending == [0, 7, 8] and 11 < len(it.prompt) < 31 for it in turns)
+    assert len({len(it.prompt) for it in turns}) > 5
+    assert raw and all(len(it.prompt) == 40 and not (it.ending or it.reply) for it in raw)
 
 
 def test_a_plan_leaves_room_for_a_teacher_that_shrinks_to_it(hub):

@@ -12,7 +12,6 @@ from random import Random
 
 from localspec.runtime.layout import rounded_cells
 from localspec.store.learned import KeptReply, LearningProgress
-from localspec.train.data.corpus import FEWEST_PROMPTS
 from localspec.train.data.features import Features, Sample
 from localspec.train.data.split import MOST_INVENTED_TOKENS, MOST_REPLIES, TeacherJob, TokenCase
 
@@ -20,7 +19,7 @@ JUDGED_REPLIES = 48
 _OPENING_TOKENS, _PROMPT_TOKENS, _PASSAGE_TOKENS = 128, 640, 384
 _SHORTEST_FURTHER_REPLY, _REPLIES_A_PROMPT = 128, 32
 _HEADER_TOKENS, _LONGEST_ENDING = 6, 16  # of a template, before and after the user's words
-_HELD_OUT_ONE_IN, FEWEST_HELD_OUT = 10, 3
+_HELD_OUT_ONE_IN, FEWEST_HELD_OUT, _FEWEST_PROMPTS = 10, 3, 12
 _FEWEST_NEW_TOKENS, MOST_NEW_TOKENS, _GROWTH = 12_000, 100_000, 0.4
 _MOST_STALLS, _FEWEST_NEW_REPLIES = 2, 10
 
@@ -42,7 +41,7 @@ def replies_lacking(replies: Sequence[KeptReply]) -> bool:
     """Say whether there are too few different prompts to train on and to judge by."""
     prompts = {tuple(reply.prompt): reply for reply in replies[-10 * JUDGED_REPLIES :]}
     held_out = sum(reply.held_out for reply in prompts.values())
-    return len(prompts) < FEWEST_PROMPTS or not FEWEST_HELD_OUT <= held_out < len(prompts)
+    return len(prompts) < _FEWEST_PROMPTS or not FEWEST_HELD_OUT <= held_out < len(prompts)
 
 
 def has_news(replies: Sequence[KeptReply], progress: LearningProgress, rivals: str) -> bool:

@@ -25,7 +25,7 @@ from localspec.train.data.split import TeacherJob
 from localspec.train.learning import dataset
 from localspec.train.learning.background import BackgroundProcess, Throttle, Work, on_another_thread
 from localspec.train.learning.dataset import Dataset
-from localspec.train.learning.replay import LONGEST_COPY
+from localspec.train.learning.replay import LONGEST_DRAFT
 from localspec.train.learning.round_spec import RoundSpec
 from localspec.train.learning.student import Student
 from localspec.train.stages.teacher import Teacher
@@ -154,7 +154,7 @@ class Rounds:
         student, costs = self._student, self._llm.pair.engine.policy.costs
         plan, start = student.plan, student.start
         assert costs, "something drafts"
-        seconds = [costs.seconds(1 + size, data.context // 2) for size in range(LONGEST_COPY + 1)]
+        seconds = [costs.seconds(1 + size, data.context // 2) for size in range(LONGEST_DRAFT + 1)]
         can_replay = all(spec is start for spec in plan.drafters.specs)
         return RoundSpec(
             folder=str(student.folder.path),

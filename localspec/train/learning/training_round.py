@@ -1,41 +1,36 @@
 """One round, in a process of its own: train on, and keep the head if it beats the one in use."""
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
-from localspec.drafters.head_spec import call_cost
-from localspec.drafters.history import ReplyHistory
 from localspec.errors import LocalspecError, explained
 from localspec.models.convert.eagle_config import EAGLE_TAPS
 from localspec.models.gguf.local import LocalModel, open_model
-from localspec.models.info import ModelInfo
 from localspec.plan.hardware.machine import Machine
 from localspec.reporting import Reporter, format_memory
 from localspec.store.files import remove_scratch, replacing
-from localspec.store.learned import HeadFolder, LearningProgress, Verdict
-from localspec.train.data.features import Features, Sample, rows_used
-from localspec.train.data.split import repeat_of, source_of
+from localspec.store.learned import HeadFolder, LearningProgress
+from localspec.train.data.features import Features, rows_used
+from localspec.train.data.split import source_of
 from localspec.train.head.dimensions import Design, trainable_designs
 from localspec.train.head.export import export_head
 from localspec.train.head.initialize import tables_for, write_initial_head
 from localspec.train.head.network import Network
-from localspec.train.learning.dataset import FEWEST_HELD_OUT, JUDGED_REPLIES, old_and_new
-from localspec.train.learning.replay import Runs, replayed_speedup, runs_of
+from localspec.train.learning.dataset import old_and_new
+from localspec.train.learning.judge import Judge
 from localspec.train.learning.round_spec import RoundSpec
 from localspec.train.optim.device import TorchDevice, choose_device
 from localspec.train.optim.journal import Journal, place_in
 from localspec.train.optim.trainer import Trainer
 from localspec.train.plan import designs_for
 from localspec.train.stages.agenda import within
-from localspec.train.stages.optimize import lookup_hits
 
 _PASSES = 8  # A round reads so many times as much as is new. Half of that is older text.
 _DESIGN_SECONDS, _LONGEST_STEP = 1800, 30
 _FEWEST_TOKENS = 4096  # that a head scores. A few replies hold fewer than the next will need.
-_CLEAR_GAIN = 1.005
+_RISE = 1.003  # A round that raises the acceptance by less has not helped.
 _KEPT_SHARE = 0.7  # of a full disk
 
 
@@ -45,7 +40,7 @@ class TrainingRound:
         self._target, self._before = open_model(Path(spec.target)), self._folder.progress()
         self._features = Features(self._folder.path, EAGLE_TAPS * self._target.shape.width)
         self._published = open_model(Path(spec.start), as_draft=True) if spec.start else None
-        self._held_out = self._features.part(held_out=True)[-JUDGED_REPLIES:]
+        self._number = self._before.rounds + 1
         self._device, self._design = self._choose_device()
 
     def run(self) -> None:
@@ -54,7 +49,9 @@ class TrainingRound:
             start = self._published or self._own_start()
             network = Network.reading(self._features, start, self._target)
             self._train(network)
-            progress = self._judged(start, network)
+            export_head(start, network.arrays(), self._folder.head(self._number))
+            del network
+            progress = self._judged()
         self._make_room()
         self._folder.note(msgspec.structs.replace(progress, samples=len(self._features.samples)))
 
@@ -99,7 +96,7 @@ class TrainingRound:
         old, new = old_and_new(self._features.samples, self._before)
         samples = old + new * max(1, round(len(old) / max(1, len(new))))
         steps = 1 + _PASSES * sum(sample.scored for sample in new) // network.design.batch_rows[0]
-        journal, number = Journal(self._folder.journal, network.arrays()), self._before.rounds + 1
+        journal, number = Journal(self._folder.journal, network.arrays()), self._number
         network.load_arrays(journal.arrays())
         trainer = Trainer(network, self._features, self._device, is_new=not self._published)
         latest, taken = place_in(self._folder.journal)
@@ -107,65 +104,21 @@ class TrainingRound:
             journal.write(network.arrays(), number, step)
             print(f"{step / steps:.0%}", flush=True)
 
-    def _judged(self, start: LocalModel, network: Network) -> LearningProgress:
-        spec, before, number = self._spec, self._before, self._before.rounds + 1
-        runs = self._runs(network, self._held_out)
-        verdict = self._verdict(network, runs, number)
-        if verdict.head == number:
-            export_head(start, network.arrays(), self._folder.head(number))
+    def _judged(self) -> LearningProgress:
+        spec, before, number = self._spec, self._before, self._number
+        judge = Judge(spec, self._features, self._target, self._device)
+        acceptance, verdict = judge.verdict(number, before.verdicts.get(spec.rivals))
+        if verdict.head != number:
+            self._folder.head(number).unlink()
         others = {key: it for key, it in before.verdicts.items() if key != spec.rivals}
+        has_stalled = spec.newest == before.newest and acceptance <= _RISE * before.acceptance
         return LearningProgress(
             rounds=number,
             newest=spec.newest,
-            accepted=(accepted := float(runs.mean())),
-            stalls=0 if accepted > _CLEAR_GAIN * before.accepted else before.stalls + 1,
+            acceptance=acceptance,
+            stalls=before.stalls + 1 if has_stalled else 0,
             verdicts=others | {spec.rivals: verdict},
         )
-
-    def _verdict(self, network: Network, runs: Runs, number: int) -> Verdict:
-        """All drafters are compared on the same replies, on which none of them has trained."""
-        spec, samples = self._spec, self._held_out
-        if spec.speedups is not None and not spec.head:
-            samples = [it for it in samples if source_of(it.job) in spec.speedups]
-            if len(samples) < FEWEST_HELD_OUT:
-                return Verdict()
-            runs = self._runs(network, samples)
-        lookup = runs_of(lookup_hits(self._features, samples, self._history())) * spec.has_lookup
-
-        def speedup(runs: Runs, design: Design) -> float:
-            cost = call_cost(ModelInfo.read(self._target), own_bytes=design.bytes_read)
-            return replayed_speedup(lookup, spec.step_costs, runs, cost)
-
-        def speedup_of(head: LocalModel) -> float:
-            rival = Network.reading(self._features, head, self._target)
-            return speedup(self._runs(rival, samples), rival.design)
-
-        in_use = spec.head and speedup_of(open_model(self._folder.head(spec.head), as_draft=True))
-        if spec.speedups is None:
-            usual = replayed_speedup(lookup, spec.step_costs)
-            if self._published and spec.drafts_with_start:
-                usual = speedup_of(self._published)
-        elif in_use:  # The rivals have drafted nothing since a head beat them.
-            usual = in_use / (self._before.verdicts.get(spec.rivals, Verdict()).gain or 1)
-        else:
-            steps = sum(it.scored / spec.speedups[source_of(it.job)] for it in samples)
-            usual = len(runs) / steps
-        if (new := speedup(runs, network.design)) > _CLEAR_GAIN * max(in_use, usual):
-            return Verdict(number, new / usual)
-        return Verdict(spec.head, in_use / usual) if in_use else Verdict()
-
-    def _runs(self, network: Network, samples: Sequence[Sample]) -> Runs:
-        trainer = Trainer(network, self._features, self._device, is_new=False)
-        return trainer.runs(samples)
-
-    def _history(self) -> ReplyHistory:
-        """Lookup would know the user's other replies, and none that were written for a round."""
-        history = ReplyHistory()
-        for sample in self._features.part(held_out=False):
-            if not repeat_of(sample.job):
-                tokens = self._features.read(sample)["token"].tolist()
-                history.add(tokens[: sample.first], tokens[sample.first :])
-        return history
 
     def _make_room(self) -> None:
         samples, most = self._features.samples, _KEPT_SHARE * self._spec.most_rows

@@ -1,6 +1,6 @@
 """What a head is trained on, and what it is judged by."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -33,30 +33,30 @@ def draft_loss(network: Network, batch: TrainingBatch) -> tuple[Tensor, float]:
     return weighted.sum(), terms[0].item()
 
 
-def _judged_drafts(network: Network, batch: TrainingBatch) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield the rows of each position of the drafts that are right so far, and which are again."""
-
-    def is_right(rows: Tensor, logits: Tensor) -> Tensor:
-        return network.ids[logits.argmax(-1)] == batch.ids[rows, 0]
-
-    for rows, logits in network.unroll(batch, DEPTH, is_right):
-        yield rows, is_right(rows, logits)
-
-
-@torch.no_grad()
-def right_tokens(network: Network, batch: TrainingBatch) -> Tensor:
-    """Count them in the draft that begins at each scored row."""
-    counts = torch.zeros_like(batch.tokens)
-    for step, (rows, is_right) in enumerate(_judged_drafts(network, batch)):
-        counts[rows - step] += is_right
-    return counts[batch.scored]
-
-
 @torch.no_grad()
 def acceptance_by_depth(network: Network, batches: Iterable[TrainingBatch]) -> tuple[float, ...]:
     """Return how often each draft token is the target's likeliest, if those before it were."""
     counts = torch.zeros(DEPTH, 2)  # right, tried
     for batch in batches:
-        for step, (rows, is_right) in enumerate(_judged_drafts(network, batch)):
-            counts[step] += torch.tensor([int(is_right.sum()), len(rows)])
+
+        def is_right(rows: Tensor, logits: Tensor, batch: TrainingBatch = batch) -> Tensor:
+            return network.ids[logits.argmax(-1)] == batch.ids[rows, 0]
+
+        for step, (rows, logits) in enumerate(network.unroll(batch, DEPTH, is_right)):
+            counts[step] += torch.tensor([int(is_right(rows, logits).sum()), len(rows)])
     return tuple(right / max(1, tried) for right, tried in counts.tolist())
+
+
+@torch.no_grad()
+def guesses_by_depth(network: Network, batch: TrainingBatch) -> tuple[Tensor, Tensor]:
+    """Return each scored row's likeliest token and its probability, as [depth in a draft, row].
+
+    The draft's earlier tokens are the text's. A reply's first rows repeat their deepest guess.
+    """
+    tokens = batch.tokens.new_zeros(DEPTH, len(batch.tokens))
+    confidences = torch.zeros_like(tokens, dtype=torch.float32)
+    drafts = network.unroll(batch, DEPTH, lambda rows, _: torch.ones_like(rows, dtype=torch.bool))
+    for depth, (rows, logits) in enumerate(drafts):
+        confidences[depth:, rows], best = logits.softmax(-1, torch.float32).max(-1)
+        tokens[depth:, rows] = network.ids[best]
+    return tokens[:, batch.scored], confidences[:, batch.scored]

@@ -20,7 +20,7 @@ from localspec.train.data.batches import TrainingBatch, grouped, make_batch
 from localspec.train.data.features import Features, Sample
 from localspec.train.head.network import Network
 from localspec.train.optim.device import TorchDevice
-from localspec.train.optim.loss import acceptance_by_depth, draft_loss, right_tokens
+from localspec.train.optim.loss import acceptance_by_depth, draft_loss, guesses_by_depth
 from localspec.train.optim.muon import Muon
 from localspec.train.workspace import Workspace
 
@@ -93,11 +93,11 @@ class Trainer:
             self._step(batch, step / steps)
             yield step + 1
 
-    def runs(self, samples: Sequence[Sample]) -> NDArray[np.int64]:
-        """Count the right tokens of the draft that begins at each scored row."""
+    def guesses(self, samples: Sequence[Sample]) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         with self._device.autocast():
-            counts = [right_tokens(self._network, batch) for batch in self._batches_of(samples)]
-        return torch.cat(counts).cpu().numpy()
+            parts = [guesses_by_depth(self._network, batch) for batch in self._batches_of(samples)]
+        tokens, confidences = (torch.cat(it, 1).cpu().numpy() for it in zip(*parts, strict=True))
+        return tokens, confidences
 
     def resume(self, checkpoint: Path) -> bool:
         """Return False if the checkpoint is damaged, or another version's."""

@@ -1,12 +1,13 @@
 """The second stage trains and exports the head, and scores simpler drafters beside it."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from localspec.drafters.history import ReplyHistory
 from localspec.drafters.kinds.eagle import eagle_title
 from localspec.drafters.kinds.lookup import LookupDrafter
+from localspec.engine.spec_decode.drafter import DraftToken
 from localspec.errors import LocalspecError
 from localspec.models.gguf.local import LocalModel, open_model
 from localspec.reporting import Reporter
@@ -95,35 +96,32 @@ def bigram_acceptance(features: Features) -> float:
         if len(pairs) > _MOST_PAIRS:
             break
     table = dict(pair for pair, _ in reversed(pairs.most_common()))
-    held_out = features.part(held_out=True)
-    return fmean(_hits(features, held_out, lambda text, is_new: table.get(text[-1])))
+    texts = _scored_texts(features, features.part(held_out=True))
+    return fmean(table.get(text[-1]) == wanted for text, wanted, _ in texts)
 
 
 def lookup_acceptance(features: Features) -> float:
-    return fmean(lookup_hits(features, features.part(held_out=True)))
+    guesses = lookup_guesses(features, features.part(held_out=True))
+    return fmean(bool(guess and guess.token == wanted) for guess, wanted in guesses)
 
 
-def lookup_hits(
+def lookup_guesses(
     features: Features, samples: Sequence[Sample], history: ReplyHistory | None = None
-) -> list[bool]:
+) -> Iterator[tuple[DraftToken | None, int]]:
+    """Yield lookup's first token for each scored row, with the target's likeliest."""
     lookup = LookupDrafter(history)
-
-    def propose(text: list[int], is_new: bool) -> int | None:
+    for text, wanted, is_new in _scored_texts(features, samples):
         if is_new:
             lookup.start(text)
-        return next((each.token for each in lookup.propose(text, (), 1)), None)
-
-    return _hits(features, samples, propose)
+        yield next(iter(lookup.propose(text, (), 1)), None), wanted
 
 
-def _hits(
-    features: Features, samples: Sequence[Sample], propose: Callable[[list[int], bool], int | None]
-) -> list[bool]:
-    """Say for each scored row whether the proposal is the target's likeliest token."""
-    hits = []
+def _scored_texts(
+    features: Features, samples: Sequence[Sample]
+) -> Iterator[tuple[list[int], int, bool]]:
+    """Yield the text up to each scored row, the likeliest next token, and if a reply begins."""
     for sample in samples:
         rows = features.read(sample)
         tokens, wanted = rows["token"].tolist(), rows["ids"][:, 0].tolist()
         for place in range(sample.first, len(rows)):
-            hits.append(propose(tokens[: place + 1], place == sample.first) == wanted[place])
-    return hits
+            yield tokens[: place + 1], wanted[place], place == sample.first

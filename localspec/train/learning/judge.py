@@ -1,0 +1,85 @@
+"""Whether a new head beats what drafts now, on replies that none of them has trained on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from localspec.drafters.history import ReplyHistory
+from localspec.drafters.kinds.eagle import EagleSpec
+from localspec.models.gguf.local import LocalModel, open_model
+from localspec.models.info import ModelInfo
+from localspec.store.learned import HeadFolder, Verdict
+from localspec.train.data.features import Features, Sample
+from localspec.train.data.split import repeat_of, source_of
+from localspec.train.head.network import Network
+from localspec.train.learning.dataset import FEWEST_HELD_OUT, JUDGED_REPLIES
+from localspec.train.learning.replay import Guesses, replayed_speedup
+from localspec.train.learning.round_spec import RoundSpec
+from localspec.train.optim.device import TorchDevice
+from localspec.train.optim.trainer import Trainer
+from localspec.train.stages.optimize import lookup_guesses
+
+_CLEAR_GAIN, _GAIN_OVER_A_TIMING = 1.005, 1.03  # A replay and a clock never quite agree.
+
+
+class Judge:
+    def __init__(
+        self, spec: RoundSpec, features: Features, target: LocalModel, device: TorchDevice
+    ) -> None:
+        self._spec, self._features, self._target, self._device = spec, features, target, device
+        self._samples = samples = features.part(held_out=True)[-JUDGED_REPLIES:]
+        timed = [it for it in samples if source_of(it.job) in (spec.speedups or ())]
+        self._is_timed = not spec.head and len(timed) >= FEWEST_HELD_OUT
+        if self._is_timed:
+            self._samples = timed
+        texts = (features.read(it)[it.first :] for it in self._samples)
+        pairs = [np.stack([rows["token"], rows["ids"][:, 0]]) for rows in texts]
+        tokens, self._likeliest = np.hstack(pairs)
+        self._written = np.roll(tokens, -1)  # A reply's last token has no row.
+        ends = np.cumsum([it.scored for it in self._samples]) - 1
+        self._written[ends] = self._likeliest[ends]
+        self._lookup = self._lookup_after(
+            [it for it in features.part(held_out=False) if not repeat_of(it.job)]
+        )
+
+    def verdict(self, number: int, before: Verdict | None) -> tuple[float, Verdict]:
+        """Judge that round's head. Also return how often the first token of its draft is right."""
+        spec, folder = self._spec, HeadFolder(Path(self._spec.folder))
+        acceptance, new = self._replay(folder.head(number))
+        in_use = self._replay(folder.head(spec.head))[1] if spec.head else 0
+        if spec.speedups is None and spec.start and spec.drafts_with_start:
+            _, usual = self._replay(Path(spec.start))
+        elif spec.speedups is None:
+            usual = replayed_speedup(spec.step_costs, self._lookup)
+        elif in_use:  # The rivals have drafted nothing since a head beat them.
+            usual = in_use / ((before and before.gain) or 1)
+        elif self._is_timed:
+            steps = sum(it.scored / spec.speedups[source_of(it.job)] for it in self._samples)
+            usual = len(self._written) / steps
+        else:
+            return acceptance, Verdict()
+        if new > (_GAIN_OVER_A_TIMING if self._is_timed else _CLEAR_GAIN) * max(in_use, usual):
+            return acceptance, Verdict(number, new / usual)
+        return acceptance, Verdict(spec.head, in_use / usual) if in_use else Verdict()
+
+    def _replay(self, path: Path) -> tuple[float, float]:
+        """A head shares the sampler's noise, so it is held to the target's likeliest token."""
+        file, target = open_model(path, as_draft=True), ModelInfo.read(self._target)
+        network = Network.reading(self._features, file, self._target)
+        trainer = Trainer(network, self._features, self._device, is_new=False)
+        tokens, confidences = trainer.guesses(self._samples)
+        head = Guesses(tokens, confidences, tokens == self._likeliest)
+        cost = EagleSpec.read(file, target).cost(target, lambda _: 1.0).each_token
+        speedup = replayed_speedup(self._spec.step_costs, self._lookup, head, cost)
+        return float(head.are_right[0].mean()), speedup
+
+    def _lookup_after(self, earlier: Sequence[Sample]) -> Guesses:
+        history = ReplyHistory()
+        texts = ((self._features.read(it)["token"].tolist(), it.first) for it in earlier)
+        history.replace_with((text[: first + 1], text[first + 1 :], "") for text, first in texts)
+        tokens, confidences = np.full(len(self._written), -1), np.zeros(len(self._written), "f4")
+        for place, (guess, _) in enumerate(lookup_guesses(self._features, self._samples, history)):
+            if guess and self._spec.has_lookup:
+                tokens[place], confidences[place] = guess.token, guess.confidence
+        return Guesses(tokens, confidences, tokens == self._written)
