@@ -16,12 +16,17 @@ def target(tmp_path):
 
 @pytest.fixture
 def quick(monkeypatch):
-    """Rounds are short and never wait, and no timing decides whether a head wins."""
+    """Rounds are short and never wait, and no timing decides whether a head wins.
+
+    Lookup soon knows all that so small a model can say, so heads are judged without it.
+    """
     spec = Rounds._spec
 
     def with_cheap_rows(*given, **named):
         real = spec(*given, **named)
-        return msgspec.structs.replace(real, step_costs=[1.0] * len(real.step_costs))
+        return msgspec.structs.replace(
+            real, step_costs=[1.0] * len(real.step_costs), has_lookup=False
+        )
 
     monkeypatch.setattr(Rounds, "_spec", with_cheap_rows)
     monkeypatch.setattr(learner, "QUIET_SECONDS", 0.05)

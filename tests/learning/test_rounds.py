@@ -18,6 +18,7 @@ from localspec.drafters.kinds.eagle import eagle_title
 from localspec.llm.pair import Pair
 from localspec.models import generated
 from localspec.models.gguf.local import open_model
+from localspec.pipeline.request import ChatRequest
 from localspec.store.learned import (
     HeadFolder,
     LearningProgress,
@@ -25,19 +26,21 @@ from localspec.store.learned import (
     kept_for_each_model,
     learned_folder,
 )
-from localspec.train.data.features import stored_samples
-from localspec.train.data.split import source_of
-from localspec.train.learning import learner, rounds
+from localspec.train.data.features import Features, stored_samples
+from localspec.train.data.split import repeat_of, source_of
+from localspec.train.head.export import export_head
+from localspec.train.learning import dataset, learner, rounds
 from localspec.train.learning.rounds import Rounds
 from localspec.train.learning.training_round import TrainingRound
 from localspec.train.optim.journal import Journal, place_in
+from localspec.train.optim.trainer import Trainer
 from testkit.clients.commands import posix_only, run_json
 from testkit.clients.learning import PROMPTS, answer, learning_llm, learning_server, work_until
 from testkit.clients.serving import wait_until
 from testkit.models.variants import Eagle
 from testkit.pairs import Notices, load_llm, planned
 from testkit.surroundings.other_programs import place
-from testkit.training import cached, initial_head
+from testkit.training import CPU, cached, initial_head, network_of
 
 pytestmark = pytest.mark.usefixtures("quick")
 LONG = "A long prompt, whose cache is worth keeping. " * 6
@@ -56,7 +59,8 @@ def trainers():
     return [it for it in alive if it.cmdline()[-1:] == [TrainingRound.__module__]]
 
 
-def test_a_server_learns_for_its_owner_alone_and_forgets_when_told(target):
+def test_a_server_learns_for_its_owner_alone_and_forgets_when_told(target, monkeypatch):
+    monkeypatch.setattr(dataset, "_FEWEST_PROMPTS", len(PROMPTS) + 2)
     with learning_server(target) as server:
         (llm,) = (it.worker for it in server.pool.residents.values())
         before, _ = complete(server, "An unseen question?", cache_prompt=False)
@@ -75,7 +79,8 @@ def test_a_server_learns_for_its_owner_alone_and_forgets_when_told(target):
         assert not trainers() and any("new head" in it for it in server.seen.switches)
 
         assert complete(server, LONG)[1].cached_tokens > 200
-        text, owners = complete(server, "An unseen question?", cache_prompt=False)
+        no_history = {"authorization": "Bearer another of the owner's programs"}
+        text, owners = complete(server, "An unseen question?", no_history, cache_prompt=False)
         assert text == before and owners.by_drafter["learned"][0] > 0
         text, guests = complete(server, "An unseen question?", cache_salt="guest")
         assert text == before and "learned" not in guests.by_drafter
@@ -84,7 +89,7 @@ def test_a_server_learns_for_its_owner_alone_and_forgets_when_told(target):
         kept.load()
         assert len(kept.replies) == len(PROMPTS) + 4
         samples = stored_samples(kept.latest_head.path)
-        assert len(samples) > 2 * len(PROMPTS) and any(it.held_out for it in samples)
+        assert any(repeat_of(it.job) for it in samples) and any(it.held_out for it in samples)
         assert os.name == "nt" or not learned_folder().stat().st_mode & 0o077
 
         with learning_llm(target) as restarted:
@@ -189,17 +194,38 @@ def test_models_take_turns_and_share_one_bound_on_the_disk(target, tmp_path, mon
 
 def test_an_eagle_head_in_use_is_trained_on(target, tmp_path):
     features, head = cached(tmp_path / "features", target), tmp_path / "published.gguf"
-    published = initial_head(head, target, features, vocabulary=250, with_norms=False)
+    published = initial_head(tmp_path / "new.gguf", target, features, with_norms=False)
+    network = network_of(published, target, features)
+    list(Trainer(network, features, CPU, is_new=True).take_steps(features.samples, 0, 14))
+    export_head(published, network.arrays(), head)
     with learning_llm(target, head, "lookup") as llm:
         for prompt in PROMPTS:
             answer(llm, prompt)
-        work_until(llm.learner, lambda: llm.learner.status.rounds)
+        work_until(llm.learner, lambda: llm.model.learned_gain)
         learned = llm.pair.learned.info.files
         assert llm.model.drafters == ("learned", "lookup") and llm.model.learned_gain > 1
-        assert np.array_equal(learned.read_vector("d2t"), published.read_vector("d2t"))
+        assert np.array_equal(*(it.read_rows("output.weight") for it in (learned, published)))
         assert eagle_title(learned) == eagle_title(published) == "EAGLE-3"
         llm.switch_drafts(["lookup"], 2)
         assert llm.model.drafters == ("lookup",) and llm.learner.status.replies == len(PROMPTS)
+
+
+@pytest.mark.parametrize("architecture", ["qwen35", "gemma4"])
+def test_a_target_that_cannot_rewind_invents_prompts_and_keeps_its_own_cache(
+    architecture, tmp_path, monkeypatch
+):
+    path = generated.target(architecture, context=0.2).write(tmp_path / "target.gguf")
+    with learning_llm(path) as llm:
+        monkeypatch.setattr(llm.vocabulary, "ends_reply", lambda token: token == mark)
+        (mark,) = llm.vocabulary.tokenize("??", parse_control=False)[-1:]
+        folder = Path(first_round(llm, monkeypatch).folder)
+        last = llm.processor.prepare(ChatRequest(prompt=PROMPTS[-1])).prompt
+        assert llm.pair.slots[0].tokens[: len(last)] == list(last)
+    features = Features(folder, 3 * llm.pair.target.shape.width)
+    prompts = {0: set(), 1: set()}
+    for sample in features.part(held_out=False):
+        prompts[repeat_of(sample.job)].add(tuple(features.read(sample)["token"][: sample.first]))
+    assert len(prompts[1] - prompts[0]) > 10 and {it[-1] for it in prompts[1]} == {mark}
 
 
 def test_beside_an_mtp_head_only_lookup_learns(tmp_path):

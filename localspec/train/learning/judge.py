@@ -77,7 +77,7 @@ class Judge:
     def _lookup_after(self, earlier: Sequence[Sample]) -> Guesses:
         history = ReplyHistory()
         texts = ((self._features.read(it)["token"].tolist(), it.first) for it in earlier)
-        history.replace_with((text[: first + 1], text[first + 1 :], "") for text, first in texts)
+        history.replace_with((text[:first], text[first:], "") for text, first in texts)
         tokens, confidences = np.full(len(self._written), -1), np.zeros(len(self._written), "f4")
         for place, (guess, _) in enumerate(lookup_guesses(self._features, self._samples, history)):
             if guess and self._spec.has_lookup:
