@@ -17,7 +17,8 @@ from localspec.store.home import home
 
 OWNER = "!"
 """A server that learns begins the cache salts of its owner's requests so."""
-MOST_REPLIES_KEPT, MOST_TOKENS_KEPT = 4096, 2**21
+MOST_REPLIES_KEPT, MOST_TOKENS_KEPT, MOST_INVENTED_KEPT = 4096, 2**21, 2**19
+_OWN, _INVENTED = "replies", "invented"
 _FORGETTING_SECONDS = 10
 _MODEL, _PROGRESS = Format("localspec-learned-model", 1), Format("localspec-learned-head", 1)
 _Tokens = Annotated[list[Annotated[int, Meta(ge=0)]], Meta(min_length=1)]
@@ -109,8 +110,10 @@ class HeadFolder:
 class KeptReplies:
     """Each reply is a file, so several processes may add to them, and a kill spoils only one."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._files = folder, folder / "replies"
+    def __init__(self, folder: Path, *, invented: bool = False) -> None:
+        """The target's replies to `invented` prompts lie apart from the user's own."""
+        self.folder, self._files = folder, folder / (_INVENTED if invented else _OWN)
+        self._most_tokens = MOST_INVENTED_KEPT if invented else MOST_TOKENS_KEPT
         self._record = folder / "model.json"
         self._known = _MODEL.read(self._record)
         self.replies: list[KeptReply] = []  # the oldest first
@@ -123,6 +126,11 @@ class KeptReplies:
     @property
     def were_deleted(self) -> bool:
         return self._known is not None and self._known != _MODEL.read(self._record)
+
+    @property
+    def next_time(self) -> int:
+        """Some clocks are too coarse to tell two replies apart."""
+        return max([time.time_ns(), *(it.time + 1 for it in self.replies[-1:])])
 
     def require_readable(self) -> None:
         """Learning would write over what a newer localspec has kept."""
@@ -146,7 +154,7 @@ class KeptReplies:
             file.write(msgspec.json.encode(reply))
         self.replies.append(reply)
         tokens = sum(len(it.prompt) + len(it.reply) for it in self.replies)
-        while len(self.replies) > MOST_REPLIES_KEPT or tokens > MOST_TOKENS_KEPT:
+        while len(self.replies) > MOST_REPLIES_KEPT or tokens > self._most_tokens:
             oldest = self.replies.pop(0)
             tokens -= len(oldest.prompt) + len(oldest.reply)
             (self._files / f"{oldest.time:020}.json").unlink(missing_ok=True)
@@ -159,7 +167,7 @@ class KeptReplies:
 
 def head_folders(model: str = "*") -> list[HeadFolder]:
     """List those of one model's folder or of all, the longest unchanged first."""
-    paths = (it for it in learned_folder().glob(f"{model}/*/") if it.name != "replies")
+    paths = (it for it in learned_folder().glob(f"{model}/*/") if it.name not in (_OWN, _INVENTED))
     return [HeadFolder(path) for path in sorted(filter(Path.is_dir, paths), key=os.path.getmtime)]
 
 

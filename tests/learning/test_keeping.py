@@ -207,7 +207,9 @@ def test_a_replay_counts_costs_and_cannot_foresee_a_miss():
     free, dear = [1.0] * 9, [1.0 + 0.6 * rows for rows in range(9)]
     silent, perfect = guesses(False, 0.0), guesses(True, 1.0, (4, 900))
     assert replayed_speedup(free, silent, perfect) == 9
-    assert replayed_speedup(free, silent, perfect, 0.05) == pytest.approx(9 / 1.4)
+    assert replayed_speedup(free, silent, perfect, 0.05) == pytest.approx(
+        9 / (1 + 0.05 * (8 + 0.4 * 9))
+    )
     assert replayed_speedup(dear, silent, perfect, 0.5) == 1
     assert replayed_speedup(dear, guesses([False, True], 0.5)) == 1
     assert replayed_speedup(dear, guesses([True, False], [0.99, 0.1])) == pytest.approx(2 / 1.6)

@@ -94,7 +94,10 @@ def test_a_server_learns_for_its_owner_alone_and_forgets_when_told(target, monke
 
         with learning_llm(target) as restarted:
             assert restarted.model.drafters == ("learned", "lookup")
-            assert len(restarted.pair.lookup_texts.history) > 32 * len(PROMPTS)
+            invented = len(list(learned_folder().glob("*/invented/*")))
+            assert invented == sum(bool(repeat_of(it.job)) for it in samples)
+            history = restarted.pair.lookup_texts.history
+            assert len(history) > 32 * (len(PROMPTS) + invented) and history.index("") is None
         with load_llm(target, "auto", fit=False, threads=1, length=2) as without:
             assert without.model.drafters == ("lookup",)
 

@@ -57,12 +57,14 @@ class Dataset:
         self._training, self._held_out = dict[int, TokenCase](), dict[int, TokenCase]()
         self.speedups: dict[int, float] = {}
         """The `rivals` drafted these held-out sources, at so many times the plain speed."""
+        self.salts: dict[int, str] = {}  # by source
         rows, longest = 0, 0
         for reply in reversed(replies):
             part = self._held_out if reply.held_out else self._training
             for case in _passages(reply):
                 if part is self._training or len(part) < JUDGED_REPLIES:
                     part[source := _number([*case.prompt, *case.reply])] = case
+                    self.salts.setdefault(source, reply.salt)
                     if reply.held_out and rivals in reply.speedups:
                         self.speedups.setdefault(source, reply.speedups[rivals])
                     rows += len(case.prompt) + len(case.reply)

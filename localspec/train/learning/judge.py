@@ -1,6 +1,5 @@
 """Whether a new head beats what drafts now, on replies that none of them has trained on."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from localspec.models.gguf.local import LocalModel, open_model
 from localspec.models.info import ModelInfo
 from localspec.store.learned import HeadFolder, Verdict
 from localspec.train.data.features import Features, Sample
-from localspec.train.data.split import repeat_of, source_of
+from localspec.train.data.split import source_of
 from localspec.train.head.network import Network
 from localspec.train.learning.dataset import FEWEST_HELD_OUT, JUDGED_REPLIES
 from localspec.train.learning.replay import Guesses, replayed_speedup
@@ -20,7 +19,7 @@ from localspec.train.optim.device import TorchDevice
 from localspec.train.optim.trainer import Trainer
 from localspec.train.stages.optimize import lookup_guesses
 
-_CLEAR_GAIN, _GAIN_OVER_A_TIMING = 1.005, 1.03  # A replay and a clock never quite agree.
+_CLEAR_GAIN, _GAIN_OVER_A_TIMING = 1.005, 1.05  # A replay leaves out the policy's own time.
 
 
 class Judge:
@@ -39,9 +38,7 @@ class Judge:
         self._written = np.roll(tokens, -1)  # A reply's last token has no row.
         ends = np.cumsum([it.scored for it in self._samples]) - 1
         self._written[ends] = self._likeliest[ends]
-        self._lookup = self._lookup_after(
-            [it for it in features.part(held_out=False) if not repeat_of(it.job)]
-        )
+        self._lookup = self._lookup_guesses()
 
     def verdict(self, number: int, before: Verdict | None) -> tuple[float, Verdict]:
         """Judge that round's head. Also return how often the first token of its draft is right."""
@@ -74,12 +71,22 @@ class Judge:
         speedup = replayed_speedup(self._spec.step_costs, self._lookup, head, cost)
         return float(head.are_right[0].mean()), speedup
 
-    def _lookup_after(self, earlier: Sequence[Sample]) -> Guesses:
-        history = ReplyHistory()
-        texts = ((self._features.read(it)["token"].tolist(), it.first) for it in earlier)
-        history.replace_with((text[:first], text[first:], "") for text, first in texts)
-        tokens, confidences = np.full(len(self._written), -1), np.zeros(len(self._written), "f4")
-        for place, (guess, _) in enumerate(lookup_guesses(self._features, self._samples, history)):
+    def _lookup_guesses(self) -> Guesses:
+        """Beside a rival's timing, lookup knows only what was stored before each timed reply."""
+        samples, history, guesses = self._features.samples, ReplyHistory(), []
+        if not self._is_timed:
+            history.replace_with(self._entry(it) for it in samples if not it.held_out)
+        for sample in samples[: samples.index(self._samples[-1]) + 1]:
+            if sample in self._samples:
+                guesses += [it for it, _ in lookup_guesses(self._features, [sample], history)]
+            elif self._is_timed and not sample.held_out:
+                history.add(*self._entry(sample))
+        tokens, confidences = np.full(len(guesses), -1), np.zeros(len(guesses), np.float32)
+        for place, guess in enumerate(guesses):
             if guess and self._spec.has_lookup:
                 tokens[place], confidences[place] = guess.token, guess.confidence
         return Guesses(tokens, confidences, tokens == self._written)
+
+    def _entry(self, sample: Sample) -> tuple[list[int], list[int], str]:
+        tokens = self._features.read(sample)["token"].tolist()
+        return tokens[: sample.first], tokens[sample.first :], ""

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from localspec.drafters.request import NONE
 from localspec.engine.events import Statistics
+from localspec.engine.spec_decode.drafter import LEAD_IN
 from localspec.errors import LocalspecError, explained
 from localspec.llm.llm import LLM
 from localspec.llm.options import ModelOptions
@@ -19,7 +20,13 @@ from localspec.plan.memory.footprint import Footprint
 from localspec.reporting import Reporter, counted, gain_text
 from localspec.store.files import name_for
 from localspec.store.home import home
-from localspec.store.learned import KeptReplies, KeptReply, LearningStatus, learned_folder
+from localspec.store.learned import (
+    MOST_INVENTED_KEPT,
+    KeptReplies,
+    KeptReply,
+    LearningStatus,
+    learned_folder,
+)
 from localspec.train.learning import dataset
 from localspec.train.learning.background import Work, is_on_battery
 from localspec.train.learning.head_in_use import HeadInUse
@@ -61,7 +68,10 @@ class IdleLearner:
         self._student = student = Student.of(llm.pair, self._kept.folder, reporter)
         self._kept.require_readable()
         self._kept.load()
-        self._head, self._rounds = HeadInUse(llm, student), Rounds(llm, student)
+        self._head, self._rounds = (
+            HeadInUse(llm, student),
+            Rounds(llm, student, self._keep_invented),
+        )
         self._progress, self._obstacle = student.folder.progress(), student.obstacle
         self._work: Work[None] | None = None
         self._due = self._next_look = 0.0
@@ -102,7 +112,7 @@ class IdleLearner:
         self._pair.lookup_texts.history.add(prompt, reply, salt)
         speedup = None if self._pair.learned else statistics.estimated_speedup
         kept = KeptReply(
-            time=max([time.time_ns(), *(it.time + 1 for it in self._kept.replies[-1:])]),
+            time=self._kept.next_time,
             salt=salt,
             prompt=(prompt := dataset.shortened(prompt)),
             held_out=dataset.is_held_out(prompt, self._kept.replies),
@@ -156,6 +166,14 @@ class IdleLearner:
             with suppress(OSError):  # Replies that cannot be stored are written again.
                 work.close()
 
+    def _keep_invented(self, prompt: list[int], reply: list[int], salt: str) -> None:
+        """Lookup gains from these too, but they must not push the user's own out of its history."""
+        history, now = self._pair.lookup_texts.history, self._invented.next_time
+        if len(history) < MOST_INVENTED_KEPT and not self._kept.were_deleted:
+            history.add(prompt := prompt[-LEAD_IN:], reply, salt)
+            kept = KeptReply(time=now, salt=salt, prompt=prompt, reply=reply, held_out=False)
+            self._invented.add(kept, self._pair.target.name)
+
     def _round(self, others: Sequence[Footprint]) -> Work[None]:
         replies = list(self._kept.replies)
         if dataset.replies_lacking(replies):
@@ -192,8 +210,12 @@ class IdleLearner:
     def _recall(self) -> None:
         """Lookup's history is what the disk holds, and so loses what was deleted there."""
         history, size = self._pair.lookup_texts.history, self._pair.vocabulary.size
-        self._kept.replies = [it for it in self._kept.replies if max(it.prompt + it.reply) < size]
-        history.replace_with((it.prompt, it.reply, it.salt) for it in self._kept.replies)
+        self._invented = KeptReplies(self._kept.folder, invented=True)
+        self._invented.load()
+        for kept in (self._invented, self._kept):
+            kept.replies = [it for it in kept.replies if max(it.prompt + it.reply) < size]
+        replies = self._invented.replies + self._kept.replies
+        history.replace_with((it.prompt, it.reply, it.salt) for it in replies)
 
     def _notice_deletion(self) -> bool:
         """A reply may be under way, so the head itself goes only at the next `tidy`."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 LONGEST_DRAFT = 8
 _EDGES = (0.15, 0.3, 0.45, 0.6, 0.8, 0.93)
 _PRIOR_TRIALS, _SURE = 5, 0.85
+_FEEDING = 0.4  # The head reads each new token, for about this share of a call.
 _ROUNDS = 3  # The speed sets the price of time, so each replay takes that of the one before.
 
 
@@ -55,7 +56,7 @@ def replayed_speedup(
                 break
             accepted += is_right and accepted == size
             size += 1
-        return 1 + accepted, step_costs[size] + calls * head_cost
+        return 1 + accepted, step_costs[size] + (calls + _FEEDING * (1 + accepted)) * head_cost
 
     rate = 1.0
     for _ in range(_ROUNDS):
@@ -64,7 +65,7 @@ def replayed_speedup(
             tokens, steps = step(place, max(rate, 1))
             place, cost = place + tokens, cost + steps
         rate = place / cost
-    return rate
+    return max(rate, 1)  # A drafter that does not pay is paused.
 
 
 def _odds(guesses: Guesses, agrees: NDArray[np.bool_] | bool = False) -> NDArray[np.float64]:

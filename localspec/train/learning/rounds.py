@@ -8,7 +8,7 @@ after a kill.
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain
 
@@ -21,7 +21,7 @@ from localspec.plan.learning import SpareMemory, teacher_plan
 from localspec.runtime.heap import return_free_pages
 from localspec.store.learned import KeptReply, LearningProgress, head_folders
 from localspec.train.data.features import Features, Rows, erase_features, has_both_parts, row_type
-from localspec.train.data.split import TeacherJob
+from localspec.train.data.split import TeacherJob, repeat_of, source_of
 from localspec.train.learning import dataset
 from localspec.train.learning.background import BackgroundProcess, Throttle, Work, on_another_thread
 from localspec.train.learning.dataset import Dataset
@@ -39,8 +39,11 @@ _CHILD = "localspec.train.learning.training_round"
 
 
 class Rounds:
-    def __init__(self, llm: LLM, student: Student) -> None:
-        self._llm, self._student = llm, student
+    def __init__(
+        self, llm: LLM, student: Student, on_invented: Callable[[list[int], list[int], str], None]
+    ) -> None:
+        """`on_invented` gets the prompt, the reply and the cache salt of each further reply."""
+        self._llm, self._student, self._on_invented = llm, student, on_invented
         self._width = EAGLE_TAPS * student.plan.target.shape.width
         self._row_bytes = row_type(self._width).itemsize
         self._lock, self._throttle = threading.Lock(), Throttle(student.plan.machine.threads)
@@ -103,6 +106,9 @@ class Rounds:
             if not data.is_full(features):
                 features.add(rows, first, job.number, 0.0, held_out=job.held_out)
                 done = dataset.share_written(features.samples, progress)
+                if repeat_of(job.number):
+                    tokens, salt = rows["token"].tolist(), data.salts[source_of(job.number)]
+                    self._on_invented(tokens[:first], tokens[first:], salt)
 
         def jobs() -> Iterator[TeacherJob]:
             for job in data.jobs(features.samples, self._llm.vocabulary.ends_reply):
