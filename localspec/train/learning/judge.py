@@ -19,7 +19,10 @@ from localspec.train.optim.device import TorchDevice
 from localspec.train.optim.trainer import Trainer
 from localspec.train.stages.optimize import lookup_guesses
 
-_CLEAR_GAIN, _GAIN_OVER_A_TIMING = 1.005, 1.05  # A replay leaves out the policy's own time.
+_CLEAR_GAIN = 1.005
+# The engine reaches less than a replay, and more so with a head. On SmolLM2 360M, a head's replay
+# was so much too fast beside lookup's replay, and beside the clock.
+_OVER_LOOKUP, _OVER_THE_CLOCK = 1.05, 1.1
 
 
 class Judge:
@@ -48,15 +51,15 @@ class Judge:
         if spec.speedups is None and spec.start and spec.drafts_with_start:
             _, usual = self._replay(Path(spec.start))
         elif spec.speedups is None:
-            usual = replayed_speedup(spec.step_costs, self._lookup)
+            usual = _OVER_LOOKUP * replayed_speedup(spec.step_costs, self._lookup)
         elif in_use:  # The rivals have drafted nothing since a head beat them.
             usual = in_use / ((before and before.gain) or 1)
         elif self._is_timed:
             steps = sum(it.scored / spec.speedups[source_of(it.job)] for it in self._samples)
-            usual = len(self._written) / steps
+            usual = _OVER_THE_CLOCK * len(self._written) / steps
         else:
             return acceptance, Verdict()
-        if new > (_GAIN_OVER_A_TIMING if self._is_timed else _CLEAR_GAIN) * max(in_use, usual):
+        if new > _CLEAR_GAIN * max(in_use, usual):
             return acceptance, Verdict(number, new / usual)
         return acceptance, Verdict(spec.head, in_use / usual) if in_use else Verdict()
 
