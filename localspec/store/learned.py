@@ -38,7 +38,7 @@ class KeptReply(Struct, frozen=True, kw_only=True):
     """These drafters, which are not learned, wrote it so many times as fast as plain decoding."""
 
 
-class Verdict(Struct, frozen=True):
+class HeadVerdict(Struct, frozen=True):
     head: int = 0
     """The head of this round is the fastest. 0 means that none has beaten the usual drafters."""
     gain: float | None = None
@@ -57,12 +57,12 @@ class LearningProgress(Struct, frozen=True, kw_only=True):
     """After it, a draft's first token was right so often on the held-out replies."""
     stalls: int = 0
     """So many rounds in a row have not raised that."""
-    verdicts: dict[str, Verdict] = {}
+    verdicts: dict[str, HeadVerdict] = {}
     """There is one for each set of drafters that heads were compared with, the latest last."""
 
     @property
-    def latest(self) -> Verdict:
-        return next(reversed(self.verdicts.values()), Verdict())
+    def latest(self) -> HeadVerdict:
+        return next(reversed(self.verdicts.values()), HeadVerdict())
 
 
 class LearningStatus(Struct, frozen=True, kw_only=True):

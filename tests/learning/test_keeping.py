@@ -24,10 +24,10 @@ from localspec.plan.spare import with_longest_context
 from localspec.reporting import GIB, Reporter
 from localspec.store import learned
 from localspec.store.learned import (
+    HeadVerdict,
     KeptReplies,
     KeptReply,
     LearningProgress,
-    Verdict,
     learned_folder,
 )
 from localspec.train.learning import dataset
@@ -153,7 +153,7 @@ def test_no_reply_to_a_held_out_prompt_is_trained_on_and_long_texts_are_cut():
     assert max(len(it.case.prompt) + it.case.room for it in jobs) < wanted.context <= 1280
     assert not dataset.replies_lacking(replies) and dataset.replies_lacking(replies[:11])
 
-    stalled = LearningProgress(stalls=2, newest=85, verdicts={"lookup": Verdict()})
+    stalled = LearningProgress(stalls=2, newest=85, verdicts={"lookup": HeadVerdict()})
     assert not dataset.has_news(replies, stalled, "lookup")
     assert dataset.has_news(replies, stalled, "a draft model")
     assert dataset.has_news(replies, msgspec.structs.replace(stalled, newest=70), "lookup")

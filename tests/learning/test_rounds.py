@@ -21,8 +21,8 @@ from localspec.models.gguf.local import open_model
 from localspec.pipeline.request import ChatRequest
 from localspec.store.learned import (
     HeadFolder,
+    HeadVerdict,
     LearningProgress,
-    Verdict,
     kept_for_each_model,
     learned_folder,
 )
@@ -168,7 +168,7 @@ def test_a_request_is_answered_while_a_new_head_is_read(target, monkeypatch):
         before = [answer(llm, prompt).tokens for prompt in PROMPTS]
         student = llm.learner._student
         Eagle().as_gguf().write(place(student.folder.head(1)))
-        verdicts = {student.rivals: Verdict(1, 1.5)}
+        verdicts = {student.rivals: HeadVerdict(1, 1.5)}
         student.folder.note(LearningProgress(stalls=9, newest=2**62, verdicts=verdicts))
         work_until(llm.learner, lambda: llm.learner.holds_memory)
         assert answer(llm, PROMPTS[0]).tokens == before[0] and llm.model.drafters == ("lookup",)

@@ -1,8 +1,8 @@
 """What the target is to write for the next round, and when that round is due.
 
 One user's replies are too few to train on, and further replies to the same prompts say little that
-is new. So the target also invents prompts of that kind, by finishing the user's own in its way (as
-in Magpie, Xu et al., 2024). Rounds begin short, so that a first gain comes early, and then grow.
+is new. So the target also invents prompts of that kind, by finishing the user's own in its way.
+Rounds begin short, so that a first gain comes early, and then grow.
 """
 
 from array import array

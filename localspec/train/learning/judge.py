@@ -8,7 +8,7 @@ from localspec.drafters.history import ReplyHistory
 from localspec.drafters.kinds.eagle import EagleSpec
 from localspec.models.gguf.local import LocalModel, open_model
 from localspec.models.info import ModelInfo
-from localspec.store.learned import HeadFolder, Verdict
+from localspec.store.learned import HeadFolder, HeadVerdict
 from localspec.train.data.features import Features, Sample
 from localspec.train.data.split import source_of
 from localspec.train.head.network import Network
@@ -43,7 +43,7 @@ class Judge:
         self._written[ends] = self._likeliest[ends]
         self._lookup = self._lookup_guesses()
 
-    def verdict(self, number: int, before: Verdict | None) -> tuple[float, Verdict]:
+    def verdict(self, number: int, before: HeadVerdict | None) -> tuple[float, HeadVerdict]:
         """Judge that round's head. Also return how often the first token of its draft is right."""
         spec, folder = self._spec, HeadFolder(Path(self._spec.folder))
         acceptance, new = self._replay(folder.head(number))
@@ -58,10 +58,10 @@ class Judge:
             steps = sum(it.scored / spec.speedups[source_of(it.job)] for it in self._samples)
             usual = _OVER_THE_CLOCK * len(self._written) / steps
         else:
-            return acceptance, Verdict()
+            return acceptance, HeadVerdict()
         if new > _CLEAR_GAIN * max(in_use, usual):
-            return acceptance, Verdict(number, new / usual)
-        return acceptance, Verdict(spec.head, in_use / usual) if in_use else Verdict()
+            return acceptance, HeadVerdict(number, new / usual)
+        return acceptance, HeadVerdict(spec.head, in_use / usual) if in_use else HeadVerdict()
 
     def _replay(self, path: Path) -> tuple[float, float]:
         """A head shares the sampler's noise, so it is held to the target's likeliest token."""
