@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from benchmarks.support.loading import open_llm
-from benchmarks.support.traces import Clock, Recording, record
+from benchmarks.support.traces import BlockHead, Clock, Recording, record
 from benchmarks.support.workloads import DATA, GREEDY, REPLY_TOKENS, eight_prompts, spec_bench
 from localspec.drafters.kinds.lookup import LookupDrafter
 from localspec.drafters.kinds.model import ModelDrafter
@@ -30,6 +30,7 @@ from localspec.plan.speed.published import Curve, published
 from localspec.runtime.layout import MAX_BRANCHES
 
 FIXED_LENGTHS = (1, 2, 3, 4, 5, 7, 15)
+UNBRANCHED = ("gemma3", "gpt-oss", "nemotron")  # These have a window or recurrent state.
 
 
 def gpu_curves(named):
@@ -44,16 +45,16 @@ def cost_table(curve, sizes, scale=1.0):
     return {rows: scale * float(np.interp(rows, curve.rows, curve.costs)) for rows in sizes}
 
 
-def speedups(traces, curve, draft_cost, reshape, length=None, *, lookup=True):
+def speedups(traces, curve, draft_cost, reshape, kind, length=None, *, lookup=True, tree=True):
     """Return the rate of each reply. The policy starts knowing the costs and nothing else."""
     clock, size = Clock(), max(trace.vocabulary_size for trace in traces)
     tables = cost_table(curve, TARGET_SIZES), cost_table(curve, DRAFTER_SIZES, draft_cost)
     target = Recording(tables[0], clock, size, reshape, is_draft=False)
     draft = Recording(tables[1], clock, size, reshape * draft_cost, is_draft=True)
-    target.max_branches = MAX_BRANCHES
+    target.max_branches = MAX_BRANCHES if tree and not curve.model.startswith(UNBRANCHED) else 0
     costs = [CostModel.measured(table) for table in tables]
     costs[0].reshape, costs[1].reshape = (reshape,), (reshape * draft_cost,)
-    models = [ModelDrafter("model", draft, costs[1], clock=clock)]
+    models = [kind("model", draft, costs[1], clock=clock)]
     copier, records = LookupDrafter() if lookup else None, {"model": DrafterStats()}
     if length is None:
         records["lookup"] = DrafterStats()
@@ -94,11 +95,14 @@ def main():
     parser.add_argument("--reshape", type=float, default=0.62, help="in plain steps")
     parser.add_argument("--max-tokens", type=int, default=REPLY_TOKENS, help="of a recording")
     parser.add_argument("--curves", default="", help="only those whose names have this text")
+    parser.add_argument("--block-head", action="store_true", help="in place of the draft model")
     arguments = parser.parse_args()
-    traces, costs = load_traces(arguments), (arguments.draft_cost, arguments.reshape)
-    print("| Curve (simulated) | Policy | Its worst reply | Best fixed length | Ratio |")
+    kind = BlockHead if arguments.block_head else ModelDrafter
+    traces, costs = load_traces(arguments), (arguments.draft_cost, arguments.reshape, kind)
+    print("| Curve (simulated) | Policy | Worst reply | Best fixed length | Ratio | Over a chain |")
     for curve in gpu_curves(arguments.curves):
         ours = speedups(traces, curve, *costs)
+        chain = geometric_mean(speedups(traces, curve, *costs, tree=False))
         fixed, length, lookup = max(
             (geometric_mean(speedups(traces, curve, *costs, length, lookup=lookup)), length, lookup)
             for length in FIXED_LENGTHS
@@ -108,7 +112,7 @@ def main():
         mean, best = geometric_mean(ours), f"{length} with lookup" if lookup else length
         print(
             f"| {curve.model} | {mean:.2f}× | {min(ours):.2f}× | {fixed:.2f}× ({best}) "
-            f"| {mean / fixed:.2f} |",
+            f"| {mean / fixed:.2f} | {mean / chain:.3f} |",
             flush=True,
         )
 

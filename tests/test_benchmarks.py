@@ -250,10 +250,11 @@ def test_python_prompts(tmp_path):
     assert prompts and all("Python" in prompt for prompt in prompts)
 
 
-def test_replay(model, tmp_path):
+@pytest.mark.parametrize("drafter", [[], ["--block-head"]], ids=["model", "block-head"])
+def test_replay(model, tmp_path, drafter):
     flags = ["--model", model, "--draft", "twin", "--max-tokens", 16, "--curves", "7B Q4_0 on RTX"]
-    output = run("replay", "--traces", tmp_path / "traces", *flags)
-    assert count(output, "| llama 7B Q4_0 on RTX 3090 | #× | #× | #× (#*) | # |")
+    output = run("replay", "--traces", tmp_path / "traces", *flags, *drafter)
+    assert count(output, "| llama 7B Q4_0 on RTX 3090 | #× | #× | #× (#*) | # | # |")
 
 
 def test_serving_against_chat(model):

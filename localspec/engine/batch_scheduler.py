@@ -8,13 +8,14 @@ how many rows there are.
 
 from collections import abc
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import accumulate
 
-from localspec.engine.costs.cost_model import CostModel, RunningCost, Timing
+from localspec.engine.costs.cost_model import CostModel, Timing
 from localspec.engine.costs.speedup import SpeedupTracker
 from localspec.engine.decoder import Clock, Decoder, Logits
 from localspec.engine.sequence import Sequence
-from localspec.engine.spec_decode.asks import answer_together
+from localspec.engine.spec_decode.asks import SharedDrafting
 from localspec.engine.spec_decode.draft import Candidate, Draft
 from localspec.engine.spec_decode.policy import BatchShare, DraftPolicy
 from localspec.runtime.batches.part import Part
@@ -22,7 +23,6 @@ from localspec.runtime.batches.part import Part
 _LONGEST_LEAD = 4.0  # A server never restarts its tracker, so old gains must not hide new losses.
 _MAX_SHARES = 2  # One sequence may take twice its even share of rows. More would waste proposals.
 _SIZE_STEP = 8  # Beyond the profiled sizes, few are tried, so that each is soon measured.
-_FORGETTING = 0.995  # In each step with no proposal, sharing one is thought a little cheaper again.
 
 
 class BatchScheduler:
@@ -39,7 +39,7 @@ class BatchScheduler:
         # llama.cpp takes recurrent states through one pass only if each gets as many rows.
         self._even_rows = target.max_rollback_rows < target.max_batch
         self._speedups: dict[int, SpeedupTracker] = {}
-        self._drafting: dict[int, RunningCost] = {}  # as a share of the time alone
+        self._drafting = SharedDrafting()
 
     def costs(self, count: int, depth: int) -> CostModel | None:
         return self._speedup(count, depth).costs if self._alone else None
@@ -56,12 +56,11 @@ class BatchScheduler:
         speedup, sizes = self._speedup(count, depth), range(1, rows + 1)
         whole = speedup.costs.curve([1 + count * (size - 1) for size in sizes], depth)
         seconds = {size: whole[size - 1] / count for size in sizes}
-        # At first, a batch of proposals is taken to cost what one does, so that it gets tried.
-        drafting = self._drafting.setdefault(count, RunningCost(1 / count))
-        return BatchShare(rows, seconds, speedup, drafting.seconds)
+        return BatchShare(rows, seconds, speedup, partial(self._drafting.share, count))
 
     def draft(self, seqs: abc.Sequence[Sequence], clock: Clock) -> list[Draft]:
-        share, depth = self.share(seqs), mean_depth(seqs)
+        share = self.share(seqs)._replace(drafting=self._drafting.next_share)
+        depth = mean_depth(seqs)
         if share.speedup and share.speedup.is_plain_due(depth):
             share = share._replace(rows=1)
         budgets = [seq.budget(share) for seq in seqs]
@@ -69,14 +68,14 @@ class BatchScheduler:
             seq.policy.candidates(seq.tokens, budget)
             for seq, budget in zip(seqs, budgets, strict=True)
         ]
-        found, seconds = answer_together(askers, clock)
+        found = self._drafting.answer(askers, clock)
         most = [budget.rows - 1 for budget in budgets]
         candidates = [
             own.ranked(budget.rows - 1, budget.branches)
             for own, budget in zip(found, budgets, strict=True)
         ]
         if share.speedup:
-            self._note_drafting(len(seqs), seconds, sum(own.propose_seconds for own in found))
+            self._drafting.observe(sum(own.propose_seconds for own in found))
             extras = self._best_extras(candidates, most, share.speedup, depth)
         else:
             longest = max(map(len, candidates))
@@ -87,13 +86,6 @@ class BatchScheduler:
         if self._alone:
             counted = timing._replace(rows=timing.counted_rows)
             self._speedup(timing.num_seqs, timing.depth).observe(tokens / timing.num_seqs, counted)
-
-    def _note_drafting(self, count: int, seconds: float, seconds_alone: float) -> None:
-        drafting = self._drafting[count]
-        if seconds_alone:
-            drafting.observe(seconds / seconds_alone)
-        else:
-            drafting.seconds = max(1 / count, _FORGETTING * drafting.seconds)
 
     def _best_extras(
         self,

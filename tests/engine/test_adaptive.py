@@ -13,6 +13,8 @@ from localspec.drafters.kinds.model import ModelDrafter
 from localspec.engine.costs.profiling import TARGET_SIZES
 from localspec.engine.events import Finished, Step
 from localspec.engine.request import Request
+from localspec.engine.sampling.sampler import Sampler
+from localspec.engine.spec_decode.asks import answer_alone
 from localspec.engine.spec_decode.drafter_state import (
     LONG_PREFILL,
     PROBE_SHARE,
@@ -321,13 +323,13 @@ def test_a_block_heads_alternatives_go_deep():
 
 
 def test_lookups_second_match_goes_deep():
-    start, older, newer = [1, 2, 3, 4, 5], [6, 7, 8, 9, 10], [11, 10, 9, 8, 7]
-    prompt = [*start, *older, *start, *newer, *start[:-1]]
-    race = Race(FLAT, lookup=LookupDrafter(), script=reciting(prompt, [5, *older, 1, 1]))
-    race.speedup(prompt)
-    step = race.outcome.steps[1]
-    assert race.target.batches[-len(race.outcome.steps) + 1][1] == newer[0]
-    assert len(step.accepted) > 1 and step.branches
+    start, endings = [1, 2, 3, 4, 5], ((6, 7, 8, 9, 10), (11, 10, 9, 8, 7))
+    tokens = [*start, *endings[0], *start, *endings[1], *start]
+    policy = Race(FLAT, lookup=LookupDrafter()).engine.policy
+    policy.start(tokens, Sampler(GREEDY, ()), Request(), 0)
+    budget = StepBudget(100, 16, 4, 16, 0)
+    ranked = answer_alone(policy.candidates(tokens, budget)).ranked(15, 4)
+    assert {ending[:3] for ending in endings} <= {each.path for each in ranked}
 
 
 def test_success_at_copying_in_one_reply_does_not_slow_the_next():

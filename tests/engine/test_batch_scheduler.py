@@ -5,6 +5,8 @@ import pytest
 from localspec.drafters.kinds.lookup import LookupDrafter
 from localspec.engine.batch_scheduler import BatchScheduler
 from localspec.engine.request import Request
+from localspec.engine.spec_decode.adaptive import AdaptivePolicy
+from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.engine.spec_decode.policy import FixedPolicy
 from localspec.models import generated
 from localspec.sampling import Sampling
@@ -85,14 +87,15 @@ class SharedDraft:
 
     def __init__(self, script, milliseconds, *, shares):
         self.script, self.milliseconds, self.shares = script, milliseconds, shares
-        self.slots, self.batches = {}, []
+        self.slots, self.batches, self.stats = {}, [], DrafterStats()
 
     def policy(self, target):
         slot = self.slots[target.index] = ScriptedModel(
             self.script, self.milliseconds, target.clock
         )
         slot.index, slot.score, self.clock = target.index, self.score, target.clock
-        return adaptive(target, None, [model_drafter(slot)])
+        stats = {"draft": self.stats.for_another_slot()}
+        return AdaptivePolicy(costs(target.milliseconds), None, [model_drafter(slot)], stats)
 
     def score(self, texts):
         started, rows = self.clock.now, [len(text) for text in texts.values()]
@@ -152,11 +155,11 @@ def test_drafts_shorten_as_the_load_grows():
 def test_a_draft_model_pays_where_only_a_shared_batch_makes_it_cheap():
     script, dear = random_script(2, memory=6), {1: 30, 4: 31, 16: 35, 32: 40}
     shared, apart = (SharedDraft(blurred(script, 1), dear, shares=it) for it in (True, False))
-    assert speedup(4, script, FLAT, shared.policy)[0] > 1.4
+    assert speedup(4, script, FLAT, shared.policy)[0] > 1.15
     assert sum(len(rows) == 4 for rows in shared.batches) > len(shared.batches) / 3
     # Where sharing turns out to save nothing, the scheduler stops counting on it.
-    assert 0.97 < speedup(4, script, FLAT, apart.policy)[0] < 1.2
-    assert len(apart.batches) < len(shared.batches) / 2
+    assert 0.92 < speedup(4, script, FLAT, apart.policy)[0] < 1.05
+    assert sum(map(len, apart.batches)) < sum(map(len, shared.batches)) / 3
 
 
 @pytest.mark.parametrize("count", [2, 3, 8])

@@ -1,6 +1,6 @@
 """What the loop asks of a draft policy, and the policy that drafts a fixed length."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from localspec.engine.costs.cost_model import CostModel, Timing
@@ -24,7 +24,7 @@ class BatchShare(NamedTuple):
     """If every sequence sent so many rows, each would account for this much of the time."""
     speedup: SpeedupTracker | None = None
     """A fixed draft length needs none."""
-    drafting: float = 1.0
+    drafting: Callable[[], float] = lambda: 1.0
     """In a batch with the others', a proposal takes this share of its time alone."""
 
 
@@ -41,7 +41,7 @@ class StepBudget(NamedTuple):
 
     def shared(self, cost: ProposeCost) -> ProposeCost:
         """Return this sequence's part of what proposals cost."""
-        part = self.share.drafting if self.share else 1.0
+        part = self.share.drafting() if self.share else 1.0
         return ProposeCost(part * cost.first_seconds, part * cost.later_seconds, cost.max_tokens)
 
 
