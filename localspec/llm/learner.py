@@ -27,8 +27,8 @@ class Learner(Protocol):
     def tidy(self) -> None:
         """Let go of whatever the user has deleted. No reply may be under way."""
 
-    def work(self, others: Sequence["Footprint"] = ()) -> bool:
-        """Do a fraction of a second's work, and say whether more can follow at once.
+    def work(self, others: Sequence["Footprint"] = ()) -> float:
+        """Do a fraction of a second's work, and return the seconds until more is due, or infinity.
 
         No reply may be under way. The `others` are the models that are loaded beside this one.
         """

@@ -38,7 +38,7 @@ def answer(llm, prompt, **options):
 def work_until(learner, condition):
     def is_met():
         learner.tidy()
-        while learner.work() and not condition():
+        while not learner.work() and not condition():
             pass
         activity = learner.status.activity
         assert condition() or not activity.startswith("not training"), activity

@@ -29,7 +29,7 @@ from localspec.store.learned import (
 from localspec.train.data.features import Features, stored_samples
 from localspec.train.data.split import repeat_of, source_of
 from localspec.train.head.export import export_head
-from localspec.train.learning import dataset, learner, rounds
+from localspec.train.learning import background, dataset, learner, rounds
 from localspec.train.learning.rounds import Rounds
 from localspec.train.learning.training_round import TrainingRound
 from localspec.train.optim.journal import Journal, place_in
@@ -108,6 +108,17 @@ def test_a_server_learns_for_its_owner_alone_and_forgets_when_told(target, monke
         assert not len(llm.pair.lookup_texts.history) and not learned_folder().exists()
         assert complete(server, "An unseen question?")[0] == before
         assert llm.learner.status.replies == 1
+
+
+def test_a_server_rests_between_the_targets_batches_only_as_long_as_it_is_told(target, monkeypatch):
+    monkeypatch.setattr(background.Throttle, "rest_after", lambda *_: 0.003)
+    with learning_server(target) as server:
+        rests, wait = [], server.pool._arrival.wait
+        monkeypatch.setattr(server.pool._arrival, "wait", lambda it: rests.append(it) or wait(it))
+        for prompt in PROMPTS:
+            complete(server, prompt)
+        wait_until(trainers)
+    assert 0.003 in rests
 
 
 def first_round(llm, monkeypatch):
@@ -237,7 +248,7 @@ def test_beside_an_mtp_head_only_lookup_learns(tmp_path):
         for prompt in PROMPTS:
             answer(llm, prompt)
         llm.learner._rounds.pause_until(0)
-        assert not llm.learner.work() and not llm.learner.holds_memory
+        assert llm.learner.work() > 0 and not llm.learner.holds_memory
         assert "cannot beat the MTP head" in notices.text
         assert not list(learned_folder().glob("*/*/index"))
     with learning_llm(path, "auto") as llm:

@@ -155,8 +155,7 @@ class Repl:
         """The editor calls this whenever it would wait."""
         while (learner := self._chat.model.learner) and not editor.input_is_ready():
             learner.tidy()
-            if not learner.work():
-                time.sleep(_KEY_SECONDS)
+            time.sleep(min(learner.work(), _KEY_SECONDS))
 
     def _pause_learning(self) -> None:
         if learner := self._chat.model.learner:

@@ -189,8 +189,7 @@ class ModelPool:
                 if not (is_busy := self._step()):
                     if was_busy:
                         return_free_pages()
-                    if not self._learn():
-                        self._arrival.wait(_IDLE_SECONDS)
+                    self._arrival.wait(self._learn())
                 was_busy = is_busy
         finally:
             if self._chore:
@@ -245,20 +244,18 @@ class ModelPool:
         for learner in self._learners.values():
             learner.pause()
 
-    def _learn(self) -> bool:
-        """One model at a time gets the spare memory. Say whether more work can follow at once."""
-        if self._leases or self._chore:
-            return False
-        learners, has_more = self._learners, False
+    def _learn(self) -> float:
+        """One model at a time gets the spare memory. Return how long to wait for a request."""
+        learners, rest = {} if self._leases or self._chore else self._learners, _IDLE_SECONDS
         for model, learner in learners.items():
             may_work = not any(it.holds_memory for it in learners.values() if it is not learner)
             others = [self.loader.footprint(it) for it in self._residents if it != model]
             learner.tidy()
-            has_more |= may_work and learner.work(others)
+            rest = min(rest, learner.work(others)) if may_work else rest
             for notice in learner.take_notices():
                 self._observer.switching(notice)
                 self._observer.working_on(self._residents[model].worker.model)
-        return has_more
+        return rest
 
     def _waiting(self, model: ServedModel | None = None) -> list[_Lease]:
         with self._lock:

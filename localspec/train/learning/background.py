@@ -19,6 +19,7 @@ Work = Generator[float, None, T]
 
 _LOWEST_PRIORITY, _WAIT_SECONDS = 19, 0.02
 _LOOK_SECONDS, _LONGEST_REST = 2.0, 3.0  # in batches
+_IDLE_LOAD = 0.1  # The system's own chores take this much of a core.
 # A suspended process cannot notice that its parent is gone, so another does that for it.
 _WATCHDOG = "import os, sys; sys.stdin.read(); os.kill(int(sys.argv[1]), 9)"
 
@@ -99,7 +100,7 @@ class Throttle:
         (then, before), now = self._looked, time.monotonic()
         if now - then >= _LOOK_SECONDS:
             self._looked = now, _others_seconds()
-            wanted = (self._looked[1] - before) / (now - then) + self._threads
+            wanted = (self._looked[1] - before) / (now - then) + self._threads - _IDLE_LOAD
             self._crowding = min(max(0.0, wanted - (os.cpu_count() or 1)) / self._threads, 1.0)
         return _LONGEST_REST * self._crowding * seconds
 

@@ -1,6 +1,7 @@
 """--learn for one loaded model: it keeps its owner's replies, and decides when a round may run."""
 
 import logging
+import math
 import shutil
 import time
 from collections.abc import Sequence
@@ -136,13 +137,13 @@ class IdleLearner:
             self._notice_deletion()
         self._head.unload_if_forgotten(self._notices)
 
-    def work(self, others: Sequence[Footprint] = ()) -> bool:
-        if (now := time.monotonic()) < self._due or self._rounds.is_paused:
-            return False
+    def work(self, others: Sequence[Footprint] = ()) -> float:
+        if (now := time.monotonic()) < (due := max(self._due, self._rounds.paused_until)):
+            return due - now
         if not self._work and self._has_news and not self._obstacle:
             self._has_news, self._work = False, self._round(others)
         if not self._work:
-            return False
+            return math.inf
         try:
             if is_on_battery():
                 self.release()
@@ -151,14 +152,14 @@ class IdleLearner:
                 self._work = None
             else:
                 self._due = time.monotonic() + rest
-                return not rest
+                return rest
         except Exception as error:  # The replies go on, whatever happens to a round.
             _log.debug("A round of training failed.", exc_info=True)
             self._work, self._due = None, now
             if not self._notice_deletion():
                 self._obstacle = str(explained(error))
                 self._notices.notice(f"Training has stopped. {self._obstacle}")
-        return False
+        return 0
 
     def release(self) -> None:
         if work := self._work:

@@ -48,17 +48,13 @@ class Rounds:
         self._row_bytes = row_type(self._width).itemsize
         self._lock, self._throttle = threading.Lock(), Throttle(student.plan.machine.threads)
         self._process: BackgroundProcess | None = None
-        self._paused_until = 0.0
+        self.paused_until = 0.0
         self.activity = "waiting"
-
-    @property
-    def is_paused(self) -> bool:
-        return time.monotonic() < self._paused_until
 
     def pause_until(self, moment: float) -> None:
         """Any thread may call this. The child goes on only once `run` does."""
         with self._lock:
-            self._paused_until = moment
+            self.paused_until = moment
             if self._process:
                 self._process.set_suspended(True)
 
@@ -144,7 +140,7 @@ class Rounds:
             while (status := process.status) is None:
                 with self._lock:  # A request may have come just now.
                     self._process = process
-                    process.set_suspended(self.is_paused)
+                    process.set_suspended(time.monotonic() < self.paused_until)
                 done = line if (line := process.last_line).endswith("%") else "0%"
                 self.activity = f"training, {done}"
                 yield _LOOK_SECONDS
