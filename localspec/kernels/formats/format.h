@@ -78,6 +78,8 @@ struct DecodedWeights {
     static constexpr bool kDecodes = false;
     static constexpr int kParts = Arithmetic::kGroups;
     static constexpr int kVectors = Arithmetic::kVectors / kParts;
+    // A pass prefetches at most a third of a block's lines, if there are several tiles.
+    static constexpr int kRequests = divide_up(Arithmetic::kVectors * kVectorBytes, 3 * kCacheLine);
 
     const Words* words;  // The other strip's block follows.
     Upcoming& upcoming;
@@ -85,9 +87,8 @@ struct DecodedWeights {
     [[nodiscard]] INLINE DecodedWeights part(int index) const {
         return {words + index * kVectors, upcoming};
     }
-    // Several passes share the prefetching, so a request for every eight vectors is enough.
     [[nodiscard]] INLINE Words word(int strip, int i) const {
-        if (strip == 0) upcoming.prefetch<Arithmetic::kVectors / 8, kVectors, kParts>(i);
+        if (strip == 0) upcoming.prefetch<kRequests, kVectors, kParts>(i);
         return words[strip * sizeof(DecodedBlock<Arithmetic>) / sizeof(Words) + i];
     }
 };

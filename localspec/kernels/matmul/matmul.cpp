@@ -9,8 +9,6 @@
 namespace localspec {
 namespace {
 
-// This covers the latency of memory at the speed that one core reads a strip.
-constexpr int64_t kPrefetchBytes = 2048;
 constexpr int64_t kMostAheadBytes =
     32768;  // So much of each strip of a later product is prefetched.
 constexpr int64_t kLeastClaimBytes = 16384;
@@ -111,14 +109,15 @@ class Product {
 
     // The share that these panels belong to stops at `end`.
     void multiply_panels(Thread& thread, Range panels, int64_t end) {
-        // Weights in ggml's form are read across all of a strip's rows at once, so the prefetching
-        // must be a whole strip ahead.
-        const int64_t ahead = divide_up(kPrefetchBytes, strip_bytes_);
-        const int64_t distance = is_packed(weights_) ? kPrefetchBytes : ahead * strip_bytes_;
         for (int64_t at = panels.begin; at < panels.end;) {
             const Group& group = routing_.groups[at / panels_];
             const int64_t base = at - at % panels_;
             const int64_t stop = std::min(panels.end, base + panels_);
+            // Weights in ggml's form are read across all of a strip's rows at once, so the
+            // prefetching must be whole strips ahead.
+            const int64_t lead = product_.prefetch_lead(group.count);
+            const int64_t ahead = divide_up(lead, strip_bytes_);
+            const int64_t distance = is_packed(weights_) ? lead : ahead * strip_bytes_;
             // From here on, the weights that follow in memory are not the next to be read.
             const int64_t jump = std::min(end, base + panels_) - ahead;
             for (int64_t row = 0; row < group.count; row += PanelProduct::kMostRows) {

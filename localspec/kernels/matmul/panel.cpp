@@ -4,6 +4,9 @@
 
 namespace localspec {
 
+// This covers the latency of memory at the speed that one core reads a strip.
+constexpr int64_t kPrefetchBytes = 2048;
+
 PanelProduct::PanelProduct(const ggml_tensor& weights, const Kernel* kernel)
     : weights_(&weights),
       kernel_(kernel),
@@ -11,6 +14,12 @@ PanelProduct::PanelProduct(const ggml_tensor& weights, const Kernel* kernel)
       blocks_(kernel->blocks(weights)),
       most_blocks_(kSlabBytes / (kStrips * kernel->decoded_bytes)),
       row_bytes_(weights.ne[0] * kernel->block_bytes / kernel->block_values) {}
+
+// Several tiles share a slab, which is read in a burst when it is decoded. All of it must have
+// arrived by then, or the arithmetic and the memory take turns, and six rows cost 1.6 times five.
+int64_t PanelProduct::prefetch_lead(int64_t rows) const {
+    return kPrefetchBytes + (is_packed_ && rows > kTileRows ? kSlabBytes / kStrips : 0);
+}
 
 void PanelProduct::set_rows(const char* const* inputs, float* const* outputs, int count) {
     inputs_ = inputs;

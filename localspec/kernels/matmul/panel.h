@@ -40,6 +40,8 @@ class PanelProduct {
 
     PanelProduct(const ggml_tensor& weights, const Kernel* kernel);
 
+    // Returns how many bytes of a strip the prefetching must be ahead, for so many rows.
+    [[nodiscard]] int64_t prefetch_lead(int64_t rows) const;
     // The panels that follow will meet these rows, whose inputs are prepared.
     void set_rows(const char* const* inputs, float* const* outputs, int count);
     // The passes over the slabs share the prefetching of as many bytes as the panel has.
