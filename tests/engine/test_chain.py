@@ -230,7 +230,7 @@ def test_openais_penalties_count_the_whole_reply_and_not_the_prompt(scope, expec
         {"xtc_probability": 0.5},
         {"typical_p": 0.5},
         {"top_n_sigma": 0.5},
-        {"dynatemp_range": 1, "temperature": 1.3},
+        {"dynatemp_range": 1.3, "dynatemp_exponent": 4, "temperature": 1.3},
         {"min_keep": 10, "samplers": "tkm", "temperature": 1.5},
         {"mirostat": 1, "temperature": 1.2},
         {"mirostat": 2, "temperature": 1.2},

@@ -61,7 +61,12 @@ def proposals_of(llm):
     """Return a list that gets all that the pair's drafter proposes."""
     drafter, seen = llm.pair.neural_drafters[0], []
     propose = drafter.propose
-    drafter.propose = lambda *asked: seen.append(propose(*asked)) or seen[-1]
+
+    def watched(*asked):
+        seen.append(proposal := (yield from propose(*asked)))
+        return proposal
+
+    drafter.propose = watched
     return seen
 
 

@@ -114,7 +114,11 @@ def test_its_calibration_is_found_and_read_whole(release, models, home, tmp_path
             assert Planner().speeds(pair.plan)[1].measured
     assert len(stored) == {"7395e8a": 7, "383023e": 10}[release] and all(map(found.get, stored))
     read = found | saved  # Fixed costs and a projector's success are not written again.
-    assert json.loads(json.dumps({subject: read[subject] for subject in stored})) == stored
+    for subject, before in stored.items():
+        now = json.loads(json.dumps(read[subject]))
+        if subject.startswith("guesses"):  # No release drafted beyond a branch's first token.
+            assert not any(map(any, now.pop("on_branches")))
+        assert now == before
 
 
 def test_its_chats_and_its_last_pair_open(home, tmp_path):

@@ -85,7 +85,7 @@ def test_a_completion_takes_text_or_tokens_and_carries_llama_servers_timings(ser
         return server.openai.completions.create(model="local", prompt=prompt, **GREEDY, **options)
 
     whole = complete(COUNTING, max_tokens=20)
-    assert whole.choices[0].finish_reason == "length" and "one two" in whole.choices[0].text
+    assert whole.choices[0].finish_reason == "length" and "two three" in whole.choices[0].text
     chunks = list(complete([COUNTING], max_tokens=20, stream=True))
     assert "".join(chunk.choices[0].text for chunk in chunks) == whole.choices[0].text
     for timings in (whole.timings, chunks[-1].timings):

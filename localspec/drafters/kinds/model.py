@@ -17,7 +17,7 @@ from localspec.engine.decoder import (
     shared_prefix,
 )
 from localspec.engine.sampling.sampler import Sampler
-from localspec.engine.spec_decode.asks import Answer, Ask, Asking
+from localspec.engine.spec_decode.asks import Ask, Asking, AskResult
 from localspec.engine.spec_decode.drafter import (
     DraftToken,
     ProposeCost,
@@ -162,7 +162,7 @@ class ModelDrafter:
         scores: Scores = answer.result
         return scores
 
-    def _decode(self, tokens: Sequence[int], depth: int) -> Asking[Answer]:
+    def _decode(self, tokens: Sequence[int], depth: int) -> Asking[AskResult]:
         """Go row by row where that is quicker than changing the batch's shape and back again."""
         costs, rows = self._costs, len(tokens)
         is_steady = (

@@ -12,7 +12,7 @@ from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.acceptance import mean_acceptance
 from localspec.engine.spec_decode.asks import Asking, answer_alone
 from localspec.engine.spec_decode.builder import DraftBuilder
-from localspec.engine.spec_decode.draft import Candidate, Candidates, Draft
+from localspec.engine.spec_decode.draft import Candidate, CandidateTree, Draft
 from localspec.engine.spec_decode.drafter import Lookup, NeuralDrafter
 from localspec.engine.spec_decode.drafter_state import DrafterState, DrafterStats, Proposed
 from localspec.engine.spec_decode.loss_limit import LossLimit
@@ -107,7 +107,7 @@ class AdaptivePolicy:
             self._unlearned.append(partial(self._observe_rows, *step))
         return Draft.of(ranked, objective.best_rows([each.probability for each in ranked]))
 
-    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Asking[Candidates]:
+    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Asking[CandidateTree]:
         """The batch scheduler prices a shared batch as a whole."""
         verify_cost, plain, speedup = self._step_costs(tokens, budget)
         objective = DraftObjective(verify_cost, speedup.rate / plain, budget)

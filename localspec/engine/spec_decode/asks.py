@@ -1,6 +1,6 @@
 """How the drafters of several sequences share their batches.
 
-A drafter does not call its model. It yields an `Ask`, and is resumed with the `Answer`. The policy
+A drafter does not call its model. It yields an `Ask`, and gets an `AskResult` back. The policy
 that it serves waits likewise, so every sequence can get as far as its next ask before any is run.
 """
 
@@ -23,20 +23,20 @@ class Ask(NamedTuple):
     rows: Any
 
 
-class Answer(NamedTuple):
+class AskResult(NamedTuple):
     result: Any
     is_alone: bool
     """No other sequence is drafting, so the time since the ask is what it cost."""
 
 
-Asking = Generator[Ask, Answer, T]
+Asking = Generator[Ask, AskResult, T]
 
 
 def answer_alone(asker: Asking[T]) -> T:
     try:
         ask = next(asker)
         while True:
-            ask = asker.send(Answer(ask.run({ask.slot: ask.rows})[0], is_alone=True))
+            ask = asker.send(AskResult(ask.run({ask.slot: ask.rows})[0], is_alone=True))
     except StopIteration as end:
         result: T = end.value
         return result
@@ -86,7 +86,7 @@ class SharedDrafting:
             self._seconds, self._askers = self._seconds + clock() - started, len(answers)
             self._sizes.append(len(answers))
             for index, result in answers.items():
-                resume(index, Answer(result, is_alone=False))
+                resume(index, AskResult(result, is_alone=False))
         return [results[index] for index in range(len(askers))]
 
     def observe(self, seconds_alone: float) -> None:

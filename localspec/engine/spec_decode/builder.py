@@ -6,7 +6,7 @@ from operator import mul
 
 from localspec.engine.spec_decode.acceptance import Forecast
 from localspec.engine.spec_decode.asks import Asking
-from localspec.engine.spec_decode.draft import Candidate, Candidates, Path
+from localspec.engine.spec_decode.draft import Candidate, CandidateTree, Path
 from localspec.engine.spec_decode.drafter import DraftToken, NeuralDrafter, ProposeCost
 from localspec.engine.spec_decode.drafter_state import DrafterState, DrafterStats, Proposed
 from localspec.engine.spec_decode.model_free import ModelFreeDrafter
@@ -27,13 +27,13 @@ class DraftBuilder:
     ) -> None:
         self._tokens, self._objective, self._budget = tokens, objective, objective.budget
         self._model_free, self._states, self._stats = model_free, states, stats
-        self.candidates, self.estimate, self._trunk = Candidates(), objective.plain, Path()
+        self.candidates, self.estimate, self._trunk = CandidateTree(), objective.plain, Path()
         self.proposed: list[Proposed] = []
         """All that was proposed is here, whether or not it is a candidate."""
         self.unused_odds: list[float] = []
         """These belong to the model-free tokens that could follow the trunk."""
 
-    def build(self) -> Asking[Candidates]:
+    def build(self) -> Asking[CandidateTree]:
         while more := (yield from self._propose()):
             for proposal in more:
                 odds = self._stats[proposal.drafter].acceptance.probability(proposal)

@@ -24,7 +24,7 @@ class Candidate(NamedTuple):
         return (*self.before, self.proposal.token)
 
 
-class Candidates:
+class CandidateTree:
     """These are the tokens that a step could verify."""
 
     def __init__(self) -> None:

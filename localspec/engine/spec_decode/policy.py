@@ -8,7 +8,7 @@ from localspec.engine.costs.speedup import SpeedupTracker
 from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.asks import Asking, answer_alone
-from localspec.engine.spec_decode.draft import Candidates, Draft, Path
+from localspec.engine.spec_decode.draft import CandidateTree, Draft, Path
 from localspec.engine.spec_decode.drafter import DraftToken, Lookup, NeuralDrafter, ProposeCost
 from localspec.engine.spec_decode.model_free import ModelFreeDrafter
 
@@ -66,7 +66,7 @@ class DraftPolicy(Protocol):
 
     def draft(self, tokens: Sequence[int], budget: StepBudget) -> Draft: ...
 
-    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Asking[Candidates]:
+    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Asking[CandidateTree]:
         """Collect what might be worth a row. A shared batch skips `draft`."""
 
     def observe(self, produced: Sequence[int], timing: Timing) -> None:
@@ -103,9 +103,9 @@ class FixedPolicy:
         candidates = answer_alone(self.candidates(tokens, budget)).by_path.values()
         return Draft.chain([each.proposal for each in candidates])
 
-    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Asking[Candidates]:
+    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Asking[CandidateTree]:
         length = min(self._length, budget.max_new_tokens - 1, budget.rows - 1)
-        candidates, path = Candidates(), Path()
+        candidates, path = CandidateTree(), Path()
         while len(path) < length and (more := (yield from self._propose(tokens, path, length))):
             for proposal in more:
                 path = candidates.add(path, proposal, 1.0)

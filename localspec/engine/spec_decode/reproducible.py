@@ -16,7 +16,7 @@ from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.adaptive import AdaptivePolicy
 from localspec.engine.spec_decode.asks import Asking
-from localspec.engine.spec_decode.draft import Candidates, Draft
+from localspec.engine.spec_decode.draft import CandidateTree, Draft
 from localspec.engine.spec_decode.drafter import Lookup, NeuralDrafter
 from localspec.engine.spec_decode.drafter_state import DrafterStats
 from localspec.engine.spec_decode.policy import DraftPolicy, FixedPolicy, StepBudget
@@ -108,7 +108,7 @@ class ReproduciblePolicy:
         )
         return self._draft
 
-    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Asking[Candidates]:
+    def candidates(self, tokens: Sequence[int], budget: StepBudget) -> Asking[CandidateTree]:
         self._to_repeat.clear()
         self._steps = []  # A batch that was shared cannot be repeated.
         return self._inner.candidates(tokens, budget)
