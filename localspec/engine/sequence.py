@@ -50,7 +50,7 @@ class Sequence:
         self._is_reproducible = isinstance(policy, ReproduciblePolicy)
         self.tokens = list(prompt)
         self.checkpoint_seconds: float | None = None
-        self._started, self._request, self._on_reply = clock(), request, on_reply
+        self._started, self._request, self.on_reply = clock(), request, on_reply
         self._drafting_seconds = 0.0  # of drafters' prefills and of rollbacks, since the last step
         self.sampler = request.sampler(detokenizer, len(prompt))
         limit = target.capacity - len(prompt)
@@ -154,8 +154,8 @@ class Sequence:
     def finish(self) -> Finished:
         reply = self._output
         self._prefills.close()
-        if self._on_reply and (prompt := self.statistics.prompt_tokens) < len(self.tokens):
-            self._on_reply(self.tokens[:prompt], self.tokens[prompt:], self._request.cache_salt)
+        if self.on_reply and (prompt := self.statistics.prompt_tokens) < len(self.tokens):
+            self.on_reply(self.tokens[:prompt], self.tokens[prompt:], self._request.cache_salt)
         if self.sampler.constraint:
             self.sampler.constraint.check()
         self.statistics.seconds = self.statistics.seconds or self.clock() - self._started

@@ -137,21 +137,24 @@ class Pair:
         learned: PreloadedHead | None = None,
         reporter: Reporter | None = None,
     ) -> None:
-        """The target and its cache stay. A drafter that fails to load is left out."""
+        """The target and its cache stay. A drafter that fails to load is left out.
+
+        The `learned` head takes the place of the plan's models and heads, unless it fails.
+        """
         # The old drafters go first, because the plan has no room for both. Until the new ones are
         # ready, no policy may point at the old, in case loading is interrupted.
         self.drafters, self.learned = DraftPlan(), None
         self._set_policies(self.drafters, {})
-        wanted = replace(drafters, specs=(learned.spec,)) if learned else drafters
-        kept = {it.key for it in wanted.active_specs if it.stamp == self._stamps.get(it.key)}
-        self._unload(self._loaded.keys() - kept)
-        loaded = self._load(wanted, reporter, learned)
-        if learned and not loaded:
-            return self.use(drafters, None, reporter)
+        for head in (learned, None) if learned else (None,):
+            wanted = replace(drafters, specs=(head.spec,)) if head else drafters
+            kept = {it.key for it in wanted.active_specs if it.stamp == self._stamps.get(it.key)}
+            self._unload(self._loaded.keys() - kept)
+            if loaded := self._load(wanted, reporter, head):
+                break
         failed = [spec for spec in wanted.active_specs if spec.key not in loaded]
-        self.drafters, self.learned = drafters.without(failed), learned.spec if learned else None
+        self.drafters, self.learned = drafters.without(failed), head.spec if head else None
         self._set_policies(wanted, loaded)
-        return self.calibration.save()
+        self.calibration.save()
 
     def preload(self, head: DrafterSpec, resources: ExitStack) -> PreloadedHead:
         """Any thread may read a head's weights for `use`, while replies go on."""
@@ -260,13 +263,14 @@ class Pair:
         self,
         drafters: DraftPlan,
         reporter: Reporter | None = None,
-        head: PreloadedHead | None = None,
+        preloaded: PreloadedHead | None = None,
     ) -> _Drafters:
         specs, reporter = drafters.active_specs, reporter or self._reporter
         for spec in (spec for spec in specs if spec.key not in self._loaded):
             taken = {LOOKUP, GRAMMAR, *(built[0].drafter.name for built in self._loaded.values())}
             names = chain([spec.name], (f"{spec.name} ({number})" for number in count(2)))
             name, store = next(each for each in names if each not in taken), self.calibration
+            head = preloaded if preloaded and preloaded.spec is spec else None
             try:
                 with head.resources.pop_all() if head else ExitStack() as resources:
                     weights = head.weights if head else None

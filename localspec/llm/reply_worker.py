@@ -4,6 +4,7 @@ import logging
 import math
 from collections import abc
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 
 from localspec.engine.decoder import TEMPLATE_SUFFIX_TOKENS, shared_prefix
 from localspec.engine.events import PrefillProgress, RequestEvent, Started, Step
@@ -136,18 +137,14 @@ class ReplyWorker(Worker[PreparedRequest, RequestEvent]):
         job.deliver(Started(seq.sampler.seed, seq.statistics, prepared.forgotten))
 
     def _begin(self, engine: Engine, prepared: PreparedRequest) -> Sequence:
-        def keep(prompt: abc.Sequence[int], reply: abc.Sequence[int], salt: str) -> None:
-            assert self.learner
-            self.learner.keep(seq.statistics, prompt, reply, salt)
-
-        if self.learner:
-            self.learner.pause()
-            is_owner = is_owners(prepared.request.cache_salt)
-            self.pair.prepare_engine(engine.target.index, for_owner=is_owner)
-            may_keep = prepared.may_store and prepared.reuse_cache and not prepared.request.images
-            if is_owner and may_keep:
-                engine.on_reply = keep
+        if not self.learner:
+            return engine.begin(prepared.prompt, prepared.request)
+        self.learner.pause()
+        is_owner = is_owners(prepared.request.cache_salt)
+        self.pair.prepare_engine(engine.target.index, for_owner=is_owner)
         seq = engine.begin(prepared.prompt, prepared.request)
+        if is_owner and prepared.may_store and prepared.reuse_cache and not prepared.request.images:
+            seq.on_reply = partial(self.learner.keep, seq.statistics)
         return seq
 
     def _step(self) -> abc.Sequence[PrefillProgress | Step]:
