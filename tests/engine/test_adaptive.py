@@ -15,6 +15,7 @@ from localspec.engine.events import Finished, Step
 from localspec.engine.request import Request
 from localspec.engine.sampling.sampler import Sampler
 from localspec.engine.spec_decode.asks import answer_alone
+from localspec.engine.spec_decode.drafter import DraftToken
 from localspec.engine.spec_decode.drafter_state import (
     LONG_PREFILL,
     PROBE_SHARE,
@@ -214,6 +215,59 @@ def test_lookup_and_a_model_together_beat_either_alone():
 
     together = speedup(draft, LookupDrafter())
     assert together > 1.1 * max(speedup(draft, None), speedup(None, LookupDrafter()))
+
+
+class Hunches(ErraticDrafter):
+    """It offers one token at a time, and is right at a share of the places that it claims."""
+
+    name = "lookup"
+
+    def __init__(self, script, share):
+        self.script, self.share = script, share
+
+    def propose(self, tokens, draft, limit):
+        text = [*tokens, *draft]
+        token = int(self.script(text).argmax())
+        is_right = random.Random(-len(text) - 10**6).random() < self.share
+        return [
+            DraftToken(token if is_right else token % 11 + 1, self.name, self.share, copied=True)
+        ]
+
+
+def guessing(sure_share, claim):
+    """A model that is right wherever it is sure, and claims a wrong token elsewhere."""
+
+    def script(context):
+        token, logits = int(SCRIPT(context).argmax()), np.full(12, -50.0)
+        if random.Random(len(context)).random() < sure_share:
+            logits[token] = 0
+        else:
+            logits[[(token + n) % 11 + 1 for n in (1, 2, 3, 4)]] = np.log([claim, 0.2, 0.2, 0.2])
+        return logits
+
+    return script
+
+
+def tokens_a_step(model, lookup):
+    free = dict.fromkeys(CHEAP, 0.01)
+    race = Race(dict.fromkeys((1, 2), 100), model, free, lookup=lookup)
+    race.target.max_outputs = 2
+    race.speedup(tokens=1200)
+    return len(race.outcome.tokens) / len(race.outcome.steps)
+
+
+def test_where_lookup_and_a_model_differ_the_surer_of_them_gets_the_row():
+    # The model knows half of the tokens, and lookup 60% of the rest.
+    assert tokens_a_step(guessing(0.5, claim=0.3), Hunches(SCRIPT, 0.6)) == pytest.approx(
+        1.8, abs=0.04
+    )
+
+
+def test_lookup_does_not_outvote_a_model_that_is_modest_but_always_right():
+    def modest(context):
+        return np.where(np.arange(12) == SCRIPT(context).argmax(), 1.0, 0.0)
+
+    assert tokens_a_step(modest, Hunches(SCRIPT, 0.7)) > 1.97
 
 
 def test_a_wrong_calibration_is_corrected_by_the_steps_taken():

@@ -1,8 +1,8 @@
 """Growing one step's candidates: a trunk token by token, and then the branches that are free."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
-from operator import mul
+from operator import itemgetter, mul
 
 from localspec.engine.spec_decode.acceptance import Forecast
 from localspec.engine.spec_decode.asks import Asking
@@ -14,6 +14,8 @@ from localspec.engine.spec_decode.objective import DraftObjective
 
 # A shared batch may have a spare row, so it gets even the model-free tokens that are this likely.
 _SPARE_ROW_PROBABILITY = 0.2
+
+_Vote = tuple[DraftToken, float]  # with the odds that it is accepted
 
 
 class DraftBuilder:
@@ -34,12 +36,8 @@ class DraftBuilder:
         """These belong to the model-free tokens that could follow the trunk."""
 
     def build(self) -> Asking[CandidateTree]:
-        while more := (yield from self._propose()):
-            for proposal in more:
-                odds = self._stats[proposal.drafter].acceptance.probability(proposal)
-                before, self._trunk = self._trunk, self.candidates.add(self._trunk, proposal, odds)
-                others = self._add_alternatives(before, proposal)
-                self.estimate = self._objective.extended(self.estimate, [odds], others)
+        while (yield from self._grow_trunk()):
+            pass
         chosen = self.ranked()[: self.estimate.best_rows - 1] if self._budget.branches else []
         for each in chosen:
             if each.is_alternative:  # What follows it must be as likely as the row that it takes.
@@ -49,14 +47,22 @@ class DraftBuilder:
     def ranked(self) -> list[Candidate]:
         return self.candidates.ranked(self._budget.rows - 1, self._budget.branches)
 
-    def _add_alternatives(self, before: Path, proposal: DraftToken) -> list[float]:
-        if not (self._budget.branches and proposal.alternatives):
-            return []
-        others = self._stats[proposal.drafter].alternatives.probabilities(proposal)
-        for (token, confidence), odds in zip(proposal.alternatives, others, strict=True):
-            other = DraftToken(token, proposal.drafter, confidence)
-            self.candidates.add(before, other, odds, is_alternative=True)
-        return others
+    def _add(self, *votes: _Vote) -> None:
+        """The trunk gains the first token. The others for its place may become branches."""
+        before, (proposal, odds) = self._trunk, votes[0]
+        self._trunk, others = self.candidates.add(before, proposal, odds), []
+        for other, chance in self._alternatives(votes) if self._budget.branches else ():
+            if (*before, other.token) not in self.candidates.by_path:
+                self.candidates.add(before, other, chance, is_alternative=True)
+                others.append(chance)
+        self.estimate = self._objective.extended(self.estimate, [odds], others)
+
+    def _alternatives(self, votes: Sequence[_Vote]) -> Iterator[_Vote]:
+        yield from votes[1:]
+        for each, _ in votes:
+            others = self._stats[each.drafter].alternatives.probabilities(each)
+            for (token, confidence), odds in zip(each.alternatives, others, strict=True):
+                yield DraftToken(token, each.drafter, confidence), odds
 
     def _grow_branch(self, first: Candidate, floor: float) -> Asking[None]:
         """A block head goes on from its own alternatives, and lookup from any other."""
@@ -76,12 +82,12 @@ class DraftBuilder:
             if not (model and more):
                 return
 
-    def _propose(self) -> Asking[list[DraftToken]]:
-        """Extend the trunk with model-free tokens or a model's, or return nothing to end it."""
+    def _grow_trunk(self) -> Asking[bool]:
+        """Add model-free tokens, or ask a model for one. Return False once the trunk has ended."""
         draft, estimate = self._trunk, self.estimate
         limit, self.unused_odds = self._objective.max_draft_length - len(draft), []
         if limit == 0:
-            return []
+            return False
         copied = self._model_free.propose(self._tokens, draft, limit)
         odds = [self._stats[each.drafter].acceptance.probability(each) for each in copied]
         self.unused_odds = odds
@@ -93,14 +99,20 @@ class DraftBuilder:
                 spare = sum(each >= _SPARE_ROW_PROBABILITY for each in survivals)
             proposals = copied[: max(num_copied, spare, 0)]
             self._note(proposals or copied[:1])
-            return proposals
+            for vote in zip(proposals, odds, strict=False):
+                self._add(vote)
+            return bool(proposals)
         self._note(copied[:1])
         if (proposal := (yield from self._ask(model, draft))) is None:
-            return []
-        if copied and proposal.token == copied[0].token:
-            proposal = proposal._replace(lookup_agrees=True)
-        self._note([proposal])
-        return [proposal]
+            return False
+        agrees = bool(copied) and proposal.token == copied[0].token
+        self._note([proposal := proposal._replace(lookup_agrees=agrees)])
+        chance = self._stats[proposal.drafter].acceptance.probability(proposal)
+        votes = [(proposal, chance)]
+        if copied and not agrees:  # A small head seldom learns to copy, so lookup may know better.
+            votes.append(_doubted(copied[0], odds[0], chance))
+        self._add(*sorted(votes, key=itemgetter(1), reverse=True))
+        return True
 
     def _choose(
         self, copied: Sequence[DraftToken], odds: Sequence[float]
@@ -140,6 +152,12 @@ class DraftBuilder:
         for proposal in proposals:
             self.proposed.append(Proposed(before, proposal))
             before += (proposal.token,)
+
+
+def _doubted(copy: DraftToken, odds: float, against: float) -> _Vote:
+    """Lookup's tokens count only if a model's other token, whose odds are `against`, is wrong."""
+    others = [(other, (1 - against) * each) for other, each in copy.alternatives]
+    return copy._replace(alternatives=others), (1 - against) * odds
 
 
 def _beside_lookup(forecast: Forecast, lookup_odds: float) -> Forecast:
