@@ -165,10 +165,15 @@ def test_a_round_goes_on_from_its_last_step_and_only_a_head_that_wins_is_used(
     assert steps[:6] == [1, 2, 3, 4, 4, 5] and not list(folder.path.glob("head-*"))
     assert drafters_after_a_round(speedups={}) == usual
     assert drafters_after_a_round(speedups=dict.fromkeys(held_out, 0.5)) == ("learned", "lookup")
-    assert folder.progress().latest.head == 3 and folder.progress().latest.gain > 2
+    assert folder.progress().latest.head == 3
+    # However slow the rivals once were, a head gets no credit for what plain steps or lookup do.
+    assert 1.1 < folder.progress().latest.gain < 1.5
+    drafters_after_a_round(has_lookup=True, head=3)
+    assert folder.progress().latest.gain < 1.1
 
     # The tables of each round are the first one's, for the tokens that both have.
-    start, later = (open_model(it, as_draft=True) for it in (folder.start, folder.head(3)))
+    latest = folder.head(folder.progress().latest.head)
+    start, later = (open_model(it, as_draft=True) for it in (folder.start, latest))
     assert np.allclose(*(it.read_rows("output.weight") for it in (start, later)), atol=0.02)
 
 

@@ -48,20 +48,25 @@ class Judge:
         spec, folder = self._spec, HeadFolder(Path(self._spec.folder))
         acceptance, new = self._replay(folder.head(number))
         in_use = self._replay(folder.head(spec.head))[1] if spec.head else 0
+        usual = _OVER_LOOKUP * replayed_speedup(spec.step_costs, self._lookup)
         if spec.speedups is None and spec.start and spec.drafts_with_start:
             _, usual = self._replay(Path(spec.start))
-        elif spec.speedups is None:
-            usual = _OVER_LOOKUP * replayed_speedup(spec.step_costs, self._lookup)
-        elif in_use:  # The rivals have drafted nothing since a head beat them.
-            usual = in_use / ((before and before.gain) or 1)
-        elif self._is_timed:
-            steps = sum(it.scored / spec.speedups[source_of(it.job)] for it in self._samples)
-            usual = _OVER_THE_CLOCK * len(self._written) / steps
-        else:
-            return acceptance, HeadVerdict()
+        elif spec.speedups is not None:
+            if not (in_use or self._is_timed):
+                return acceptance, HeadVerdict()
+            # Lookup is one of the rivals, and has gone on learning since they were timed.
+            usual = max(usual, self._timed_speedup(in_use, before))
         if new > _CLEAR_GAIN * max(in_use, usual):
             return acceptance, HeadVerdict(number, new / usual)
         return acceptance, HeadVerdict(spec.head, in_use / usual) if in_use else HeadVerdict()
+
+    def _timed_speedup(self, in_use: float, before: HeadVerdict | None) -> float:
+        """Return the speed of rivals that cannot be replayed, on the scale of a head's replay."""
+        if in_use:  # They have drafted nothing since a head beat them.
+            return in_use / ((before and before.gain) or 1)
+        speedups = self._spec.speedups or {}
+        steps = sum(it.scored / speedups[source_of(it.job)] for it in self._samples)
+        return _OVER_THE_CLOCK * len(self._written) / steps
 
     def _replay(self, path: Path) -> tuple[float, float]:
         """A head shares the sampler's noise, so it is held to the target's likeliest token."""
