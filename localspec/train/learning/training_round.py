@@ -27,7 +27,9 @@ from localspec.train.optim.trainer import Trainer
 from localspec.train.plan import designs_for
 from localspec.train.stages.agenda import within
 
-_PASSES = 8  # A round reads so many times as much as is new. Half of that is older text.
+# A round reads so many times as much as is new, and half of that is older text. More passes would
+# take the time that writing more text needs.
+_PASSES, _FIRST_PASSES = 4, 8
 _DESIGN_SECONDS, _LONGEST_STEP = 1800, 30
 _FEWEST_TOKENS = 4096  # that a head scores. A few replies hold fewer than the next will need.
 _RISE = 1.003  # A round that raises the acceptance by less has not helped.
@@ -95,7 +97,8 @@ class TrainingRound:
     def _train(self, network: Network) -> None:
         old, new = old_and_new(self._features.samples, self._before)
         samples = old + new * max(1, round(len(old) / max(1, len(new))))
-        steps = 1 + _PASSES * sum(sample.scored for sample in new) // network.design.batch_rows[0]
+        rows = (_PASSES if old else _FIRST_PASSES) * sum(sample.scored for sample in new)
+        steps = 1 + rows // network.design.batch_rows[0]
         journal, number = Journal(self._folder.journal, network.arrays()), self._number
         network.load_arrays(journal.arrays())
         trainer = Trainer(network, self._features, self._device, is_new=not self._published)
