@@ -154,7 +154,9 @@ def test_a_cancelled_task_stops_its_reply_and_frees_the_model(tiny):
                 task.cancel()
 
         await asyncio.wait([task := asyncio.create_task(read())])
-        return "".join([text async for text in pair.stream("Ho", max_tokens=5)])
+        later = pair.stream("Ho", max_tokens=5)
+        assert [text async for text in later]
+        return later.tokens
 
     with load(tiny, draft="none", threads=1) as pair:
         reply = pair.stream("Hi")
